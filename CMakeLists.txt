@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.22)
+project(cordon VERSION 0.1.0 LANGUAGES C)
+
+option(CORDON_SANITIZE "Build the unit tests, with ASan and UBSan, instead of the product" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE CORDON_VERSION="${PROJECT_VERSION}")
+add_compile_options(
+    -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wundef -Wvla -Wimplicit-fallthrough
+    -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
+    -fPIE -fstack-protector-strong -fstack-clash-protection -fno-strict-aliasing
+    -ftrivial-auto-var-init=zero -ffunction-sections -fdata-sections)
+add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed)
+if(CORDON_SANITIZE)
+    add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+    add_link_options(-fsanitize=address,undefined)
+else()
+    add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3)
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+# What the command finds relative to itself: see vmm/base/locations.h.
+set(CORDON_RESOURCES ${PROJECT_BINARY_DIR}/lib/cordon)
+
+# cordon_library(NAME FOLDERS folder... [USES library...]): every .c file but main.c.
+function(cordon_library name)
+    cmake_parse_arguments(PARSE_ARGV 1 library "" "" "FOLDERS;USES")
+    list(TRANSFORM library_FOLDERS APPEND /*.c)
+    file(GLOB sources CONFIGURE_DEPENDS ${library_FOLDERS})
+    list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    if(sources)
+        add_library(${name} STATIC ${sources})
+        target_link_libraries(${name} PUBLIC ${library_USES})
+    else()
+        add_library(${name} INTERFACE)
+    endif()
+endfunction()
+
+# cordon_program(NAME FOLDER DESTINATION LIBRARY [STATIC]): FOLDER/main.c linked with LIBRARY.
+function(cordon_program name folder destination library)
+    cmake_parse_arguments(PARSE_ARGV 4 program STATIC "" "")
+    file(GLOB main CONFIGURE_DEPENDS ${folder}/main.c)
+    if(CORDON_SANITIZE OR NOT main)
+        return()
+    endif()
+    add_executable(${name} ${main})
+    target_link_libraries(${name} PRIVATE ${library})
+    target_link_options(${name} PRIVATE $<IF:$<BOOL:${program_STATIC}>,-static-pie,-pie>)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${destination})
+endfunction()
+
+cordon_library(base FOLDERS vmm/base)
+cordon_library(snapshot FOLDERS vmm/snapshot USES base)
+cordon_library(fs FOLDERS devices/fs USES base)
+cordon_library(devices
+    FOLDERS devices/virtio devices/blk devices/vsock devices/balloon devices/serial
+            devices/fs/transport
+    USES fs snapshot)
+cordon_library(machine FOLDERS vmm/machine vmm/machine/${CMAKE_SYSTEM_PROCESSOR} USES snapshot)
+cordon_library(monitor FOLDERS vmm/monitor USES machine devices)
+cordon_library(guest FOLDERS vmm/guest USES base)
+cordon_library(emulator FOLDERS vmm/emulator USES base)
+cordon_library(sandbox FOLDERS vmm/sandbox USES monitor guest emulator jansson)
+cordon_library(cli FOLDERS vmm/cli USES sandbox)
+
+cordon_program(cordon vmm/cli ${PROJECT_BINARY_DIR} cli)
+cordon_program(cordon-vmm vmm/monitor ${CORDON_RESOURCES} monitor STATIC)
+
+add_subdirectory(guest-init)
+add_subdirectory(vmm/emulator)
+if(CORDON_SANITIZE)
+    enable_testing()
+    add_subdirectory(tests/unit)
+endif()

@@ -1,0 +1,60 @@
+/*
+ * The FUSE server, apart from any transport. One thread at a time may call it.
+ *
+ * Its root is a synthetic, read-only directory with one entry per share, which guest-init mounts
+ * out of sight and binds from. So one device serves any number of shares, and a template, saved
+ * with none, gains them on restore. Every file appears to belong to the owner of that root,
+ * which guest-init sets by changing its owner.
+ */
+#pragma once
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/error.h"
+#include "vmm/base/vectors.h"
+#include "vmm/base/wire.h"
+
+enum fs_share_mode {
+    FS_SHARE_READ_WRITE, /* live: the guest's next open sees a host edit */
+    FS_SHARE_READ_ONLY,  /* live too */
+    FS_SHARE_BRANCH,     /* read-only, cached for good, the lower layer of an overlay */
+};
+
+struct fs_share {
+    const char *name; /* in the synthetic root */
+    const char *host_path;
+    enum fs_share_mode mode;
+};
+
+enum {
+    FS_SHARE_LIMIT = 32,
+    FS_VECTOR_LIMIT = 1024, /* parts of one request or reply */
+};
+
+struct fs_server_config {
+    const struct fs_share *shares; /* copied */
+    size_t share_count;
+};
+
+struct fs_server;
+
+struct fs_server *fs_server_create(const struct fs_server_config *config, struct error *error);
+void fs_server_destroy(struct fs_server *server);
+DEFINE_CLEANUP(fs_server)
+
+/*
+ * Serves one request. Both buffers may be memory that the guest is changing, and `reply` may be
+ * empty or too small. Returns the number of bytes of reply, which is 0 where none is due.
+ */
+size_t fs_server_handle(struct fs_server *server, struct vectors *request, struct vectors *reply);
+
+/* Forgets the session, as when the device is reset. */
+void fs_server_reset(struct fs_server *server);
+
+/* The session: options, nodes and open files, but no host path. The server carries on. */
+void fs_server_save(struct fs_server *server, struct wire_writer *state);
+
+/*
+ * Loads untrusted state into a new server. Shares are matched by name, and grant only what
+ * today's configuration does: whatever belonged to a missing one is stale.
+ */
+bool fs_server_restore(struct fs_server *server, struct wire_reader *state, struct error *error);

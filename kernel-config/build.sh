@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Builds the guest kernel from the fragments beside this script.
+#
+# usage: build.sh OUTPUT
+#   KERNEL_SOURCE       a Linux 6.12 source tree (default: Debian's linux-source-6.12)
+#   KERNEL_WORK         a directory to build in and keep, for quick rebuilds after a config change
+#   CORDON_BUILD_CACHE  where results are kept (default: ~/.cache/cordon-build)
+set -euo pipefail
+
+output=${1:?usage: build.sh OUTPUT}
+here=$(cd "$(dirname "$0")" && pwd)
+cache=${CORDON_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cordon-build}
+package=linux-source-6.12
+
+fail() {
+    echo "kernel: $*" >&2
+    exit 1
+}
+
+requested_options() {
+    grep -hE '^(CONFIG_|# CONFIG_.* is not set$)' \
+        "$here"/{base,userspace,filesystems,devices,network,x86_64}.config
+}
+
+source_identity() {
+    if [ -n "${KERNEL_SOURCE:-}" ]; then
+        [ "$(make -s -C "$KERNEL_SOURCE" kernelversion 2>/dev/null | cut -d. -f1,2)" = 6.12 ] ||
+            fail "$KERNEL_SOURCE is not a Linux 6.12 source tree; correct or unset KERNEL_SOURCE"
+        find "$KERNEL_SOURCE/" -name .git -prune -o -type f -printf '%P %s %T@\n' | sort
+    else
+        LC_ALL=C apt-cache policy "$package" 2>/dev/null | grep -E 'Candidate: [0-9]' ||
+            fail "apt does not offer $package; run apt-get update, or set KERNEL_SOURCE to a 6.12 tree"
+    fi
+}
+
+unpack_debian_source() {
+    [ ! -d "$work/$package" ] || return 0
+    echo "kernel: downloading and unpacking $package" >&2
+    (cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package")
+    dpkg-deb --fsys-tarfile "$work/${package}"_*.deb | tar -xO "./usr/src/$package.tar.xz" |
+        tar -xJ -C "$work"
+    rm "$work/${package}"_*.deb
+}
+
+kernel_make() {
+    make -C "$source" O="$work/objects" ARCH=x86_64 KBUILD_BUILD_USER=cordon \
+        KBUILD_BUILD_HOST=cordon KBUILD_BUILD_TIMESTAMP=1970-01-01 KBUILD_BUILD_VERSION=1 "$@"
+}
+
+# Kconfig silently drops an option whose dependencies are unmet.
+check_options_took() {
+    local line name missed=
+    while read -r line; do
+        case $line in
+        '#'*)
+            name=${line#\# }
+            ! grep -q "^${name%% *}=" "$work/objects/.config" || missed+=$'\n'"  $line"
+            ;;
+        *) grep -qxF "$line" "$work/objects/.config" || missed+=$'\n'"  $line" ;;
+        esac
+    done <"$work/requested.config"
+    [ -z "$missed" ] || fail "these options did not take; add what they depend on:$missed"
+}
+
+build() {
+    if [ -n "${KERNEL_WORK:-}" ]; then
+        work=$KERNEL_WORK
+    else
+        work=$cache/kernel-work
+        rm -rf "$work"
+        trap 'rm -rf "$work"' EXIT
+    fi
+    mkdir -p "$work/objects"
+    source=${KERNEL_SOURCE:-$work/$package}
+    [ -n "${KERNEL_SOURCE:-}" ] || unpack_debian_source
+    requested_options >"$work/requested.config"
+    kernel_make -s KCONFIG_ALLCONFIG="$work/requested.config" allnoconfig
+    check_options_took
+    echo "kernel: compiling about 1,400 files (ten minutes on two cores, once)" >&2
+    kernel_make -j"$(nproc)" vmlinux |
+        awk '$1 == "CC" && ++count % 100 == 0 { print "kernel: " count " files"; fflush() }' >&2
+    strip -o "$result.new" "$work/objects/vmlinux"
+    mv "$result.new" "$result"
+}
+
+unset MAKEFLAGS MAKELEVEL MFLAGS
+identity=$(source_identity)
+result=$cache/kernel-$({ echo "$identity" && requested_options; } | sha256sum | cut -c1-16)
+mkdir -p "$cache" "$(dirname "$output")"
+exec 9>"$cache/kernel.lock"
+flock 9
+[ -f "$result" ] || build
+if ! cmp -s "$result" "$output"; then
+    cp "$result" "$output.new"
+    mv "$output.new" "$output"
+fi

@@ -1,0 +1,17 @@
+# Each folder is named after the library it tests. Every test_*.c in it is one program, linked
+# with the folder's other .c files.
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(test ${tests})
+    cmake_path(GET test PARENT_PATH library)
+    cmake_path(GET test STEM stem)
+    if(NOT TARGET ${library}_support)
+        file(GLOB support CONFIGURE_DEPENDS ${library}/*.c)
+        list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
+        add_library(${library}_support STATIC scratch.c ${support})
+        target_link_libraries(${library}_support PUBLIC ${library} cmocka)
+    endif()
+    add_executable(${library}_${stem} ${test})
+    target_link_libraries(${library}_${stem} PRIVATE ${library}_support)
+    add_test(NAME ${library}_${stem} COMMAND ${library}_${stem})
+    set_tests_properties(${library}_${stem} PROPERTIES TIMEOUT 120)
+endforeach()

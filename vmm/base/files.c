@@ -1,0 +1,132 @@
+#include "vmm/base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/io.h"
+
+bool files_exist(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+bool files_make_directories(const char *path, struct error *error)
+{
+    if (mkdir(path, 0700) == 0 || errno == EEXIST)
+        return true;
+    if (errno == ENOENT && path[0]) {
+        scoped_free char *parent = text_copy(path);
+        if (!files_make_directories(dirname(parent), error))
+            return false;
+        if (mkdir(path, 0700) == 0 || errno == EEXIST)
+            return true;
+    }
+    return failure_errno(error, "cannot create %s", path);
+}
+
+static bool is_dot_entry(const char *name)
+{
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+static bool remove_at(int parent, const char *name)
+{
+    if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
+        return true;
+    if (errno != EISDIR)
+        return false;
+    fchmodat(parent, name, 0700, 0);
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    if (!directory)
+        return errno == ENOENT;
+    for (struct dirent *entry; (entry = readdir(directory));) {
+        if (!is_dot_entry(entry->d_name) && !remove_at(fd, entry->d_name))
+            return false;
+    }
+    return unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT;
+}
+
+bool files_remove_tree(const char *path, struct error *error)
+{
+    return remove_at(AT_FDCWD, path) || failure_errno(error, "cannot remove %s", path);
+}
+
+bool files_list(const char *path, struct text_list *names, struct error *error)
+{
+    scoped_directory DIR *directory = opendir(path);
+    if (!directory)
+        return errno == ENOENT || failure_errno(error, "cannot list %s", path);
+    for (struct dirent *entry; (entry = readdir(directory));) {
+        if (!is_dot_entry(entry->d_name))
+            text_list_add(names, entry->d_name);
+    }
+    text_list_sort(names);
+    return true;
+}
+
+bool files_read(const char *path, size_t limit, struct wire_writer *contents, struct error *error)
+{
+    enum {
+        CHUNK = 16384
+    };
+    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return failure_errno(error, "cannot open %s", path);
+    contents->size = 0;
+    for (;;) {
+        uint8_t *chunk = wire_extend(contents, CHUNK);
+        contents->size -= CHUNK;
+        ssize_t result = TEMP_FAILURE_RETRY(read(fd, chunk, CHUNK));
+        if (result < 0)
+            return failure_errno(error, "cannot read %s", path);
+        if (result == 0) {
+            *chunk = '\0';
+            return true;
+        }
+        contents->size += result;
+        if (contents->size > limit)
+            return failure(error, "%s is larger than %zu bytes", path, limit);
+    }
+}
+
+bool files_replace(const char *path, const void *bytes, size_t size, enum durability durability,
+                   struct error *error)
+{
+    scoped_free char *temporary = text_format("%s.new-XXXXXX", path);
+    scoped_fd int fd = mkostemp(temporary, O_CLOEXEC);
+    if (fd < 0)
+        return failure_errno(error, "cannot write %s", path);
+    bool written = io_write(fd, bytes, size, error) || failure_within(error, "%s", path);
+    if (written && ((durability == DURABILITY_POWER && fsync(fd) < 0) || rename(temporary, path)))
+        written = failure_errno(error, "cannot write %s", path);
+    if (!written) {
+        unlink(temporary);
+        return false;
+    }
+    return durability != DURABILITY_POWER || files_sync(dirname(temporary), error);
+}
+
+bool files_sync(const char *path, struct error *error)
+{
+    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return (fd >= 0 && fsync(fd) == 0) || failure_errno(error, "cannot flush %s", path);
+}
+
+int files_lock(const char *path, int flags, int operation, struct error *error)
+{
+    scoped_fd int fd = open(path, flags | O_CLOEXEC, 0600);
+    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, operation)) < 0) {
+        error_set_errno(error, "cannot lock %s", path);
+        return -1;
+    }
+    return take_fd(&fd);
+}

@@ -1,0 +1,38 @@
+/* Cordon's own files. Whatever is created here is private to the user. */
+#pragma once
+
+#include "vmm/base/error.h"
+#include "vmm/base/text.h"
+#include "vmm/base/wire.h"
+
+bool files_exist(const char *path);
+
+/* Creates `path` and any missing parents. */
+bool files_make_directories(const char *path, struct error *error);
+
+/* Follows no symbolic link. A missing `path` is a success. */
+bool files_remove_tree(const char *path, struct error *error);
+
+/* Adds the names in a directory to `names`, and sorts them. A missing directory is empty. */
+bool files_list(const char *path, struct text_list *names, struct error *error);
+
+/* Replaces `contents` with the file's, followed by a NUL that its size does not count. */
+bool files_read(const char *path, size_t limit, struct wire_writer *contents, struct error *error);
+
+enum durability {
+    DURABILITY_PROCESS, /* survives the death of any process */
+    DURABILITY_POWER,   /* survives a power cut too */
+};
+
+/* Readers see the old file or the new one, whole. */
+bool files_replace(const char *path, const void *bytes, size_t size, enum durability durability,
+                   struct error *error);
+
+/* Flushes a file or a directory to its device. */
+bool files_sync(const char *path, struct error *error);
+
+/*
+ * Opens `path`, creating it if `flags` has O_CREAT, and locks it with flock's `operation` until
+ * the descriptor is closed. With LOCK_NB, a lock held elsewhere has the code EWOULDBLOCK.
+ */
+int files_lock(const char *path, int flags, int operation, struct error *error);

@@ -1,0 +1,64 @@
+#include "vmm/base/locations.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
+
+static const char *absolute_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[0] == '/' ? value : NULL;
+}
+
+const char *locations_user_home(void)
+{
+    return absolute_variable("HOME");
+}
+
+static bool find_resources(struct locations *locations, struct error *error)
+{
+    scoped_free char *executable = realpath("/proc/self/exe", NULL);
+    if (!executable)
+        return failure_errno(error, "cannot find this program through /proc/self/exe");
+    const char *folder = dirname(executable);
+    scoped_free char *built = text_format("%s/lib/cordon", folder);
+    scoped_free char *installed = text_format("%s/../lib/cordon", folder);
+    locations->resources = realpath(files_exist(built) ? built : installed, NULL);
+    return locations->resources ||
+           failure(error, "%s is missing; run `make`, or reinstall Cordon", built);
+}
+
+static bool find_home(struct locations *locations, struct error *error)
+{
+    const char *chosen = getenv("CORDON_HOME");
+    const char *state = absolute_variable("XDG_STATE_HOME");
+    scoped_free char *home = NULL;
+    if (chosen && chosen[0])
+        home = text_copy(chosen);
+    else if (state)
+        home = text_format("%s/cordon", state);
+    else if (locations_user_home())
+        home = text_format("%s/.local/state/cordon", locations_user_home());
+    else
+        return failure(error, "HOME is not set, so there is nowhere to keep sandboxes; "
+                              "set HOME or CORDON_HOME");
+    if (!files_make_directories(home, error)) {
+        error_append(error, "; set CORDON_HOME to a directory that you can write");
+        return false;
+    }
+    locations->home = realpath(home, NULL);
+    return locations->home || failure_errno(error, "cannot use %s", home);
+}
+
+bool locations_find(struct locations *locations, struct error *error)
+{
+    return find_resources(locations, error) && find_home(locations, error);
+}
+
+void locations_clear(struct locations *locations)
+{
+    free_pointer(&locations->resources);
+    free_pointer(&locations->home);
+}

@@ -1,0 +1,20 @@
+/* Starting other programs on this machine. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "vmm/base/error.h"
+
+struct process_options {
+    const char *const *arguments;   /* the first is looked up on PATH */
+    const char *const *environment; /* NULL: ours */
+    const char *directory;          /* NULL: ours */
+    int streams[3];                 /* its stdin, stdout and stderr; -1 is /dev/null */
+    bool own_session;               /* out of reach of the terminal's signals */
+};
+
+/* The child inherits no other descriptor, no blocked signal and no ignored one. -1 on failure. */
+pid_t process_spawn(const struct process_options *options, struct error *error);
+
+/* Reaps a child. Returns its exit status as a shell would. */
+int process_wait(pid_t child);

@@ -1,0 +1,112 @@
+#include "vmm/base/text.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+
+char *text_copy(const char *text)
+{
+    if (!text)
+        return NULL;
+    size_t size = strlen(text) + 1;
+    return memcpy(allocate(size, 1), text, size);
+}
+
+char *text_format(const char *format, ...)
+{
+    va_list arguments;
+    char *text = NULL;
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0)
+        abort();
+    va_end(arguments);
+    return text;
+}
+
+bool text_equal(const char *first, const char *second)
+{
+    return first && second ? strcmp(first, second) == 0 : first == second;
+}
+
+bool text_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* The length of the well-formed, non-control UTF-8 character at `bytes`, or 0. */
+static size_t printable_length(const uint8_t *bytes, size_t size)
+{
+    static const uint32_t smallest[] = {0, 0, 0xa0, 0x800, 0x10000};
+    if (bytes[0] < 0x80)
+        return bytes[0] >= 0x20 && bytes[0] != 0x7f;
+    size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+    if (bytes[0] < 0xc2 || bytes[0] > 0xf4 || length > size)
+        return 0;
+    uint32_t point = bytes[0] & (0x7f >> length);
+    for (size_t index = 1; index < length; index++) {
+        if ((bytes[index] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (bytes[index] & 0x3f);
+    }
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    bool reorders_text =
+        (point >= 0x202a && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+    return point < smallest[length] || point > 0x10ffff || surrogate || reorders_text ? 0 : length;
+}
+
+char *text_printable(const void *bytes, size_t size, bool keep_layout)
+{
+    const uint8_t *input = bytes;
+    char *text = allocate(size + 1, 4);
+    char *output = text;
+    for (size_t index = 0; index < size;) {
+        bool layout = keep_layout && (input[index] == '\n' || input[index] == '\t');
+        size_t length = layout ? 1 : printable_length(input + index, size - index);
+        if (length == 0)
+            output += snprintf(output, 5, "\\x%02x", input[index++]);
+        output = mempcpy(output, input + index, length);
+        index += length;
+    }
+    return text;
+}
+
+void text_list_add(struct text_list *list, const char *text)
+{
+    size_t slots = list->items ? list->count + 1 : 0;
+    if (slots == 0)
+        *array_append(list->items, slots) = NULL;
+    *array_append(list->items, slots) = NULL;
+    list->items[list->count++] = text_copy(text);
+}
+
+bool text_list_contains(const struct text_list *list, const char *text)
+{
+    for (size_t index = 0; index < list->count; index++) {
+        if (text_equal(list->items[index], text))
+            return true;
+    }
+    return false;
+}
+
+static int compare_items(const void *first, const void *second)
+{
+    return strcmp(*(char *const *)first, *(char *const *)second);
+}
+
+void text_list_sort(struct text_list *list)
+{
+    if (list->count > 1)
+        qsort(list->items, list->count, sizeof *list->items, compare_items);
+}
+
+void text_list_clear(struct text_list *list)
+{
+    for (size_t index = 0; index < list->count; index++)
+        free(list->items[index]);
+    free(list->items);
+    *list = (struct text_list){0};
+}

@@ -1,0 +1,32 @@
+/* Strings. Every result is allocated, and belongs to the caller. */
+#pragma once
+
+#include <stddef.h>
+
+#include "vmm/base/error.h"
+
+/* Passes NULL through. */
+char *text_copy(const char *text);
+printf_like(1) __attribute__((returns_nonnull)) char *text_format(const char *format, ...);
+
+/* Either may be NULL, which equals only NULL. */
+bool text_equal(const char *first, const char *second);
+bool text_starts_with(const char *text, const char *prefix);
+
+/*
+ * Makes untrusted bytes safe for a terminal: control characters and invalid UTF-8 become \xNN.
+ * Newlines and tabs are kept only with `keep_layout`.
+ */
+char *text_printable(const void *bytes, size_t size, bool keep_layout);
+
+/* A list that owns its strings. Zeroed, it is empty; otherwise `items` ends with a NULL. */
+struct text_list {
+    char **items;
+    size_t count;
+};
+
+void text_list_add(struct text_list *list, const char *text);
+bool text_list_contains(const struct text_list *list, const char *text);
+void text_list_sort(struct text_list *list);
+void text_list_clear(struct text_list *list);
+#define scoped_text_list __attribute__((cleanup(text_list_clear)))

@@ -1,0 +1,92 @@
+/*
+ * The host's side of guest-init's protocol. Everything that comes back is hostile.
+ *
+ * Each function takes a stream to guest-init's port, and leaves closing it to the caller.
+ * After guest_configure the same stream may carry one more request.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "vmm/base/error.h"
+#include "vmm/base/text.h"
+
+enum guest_mount_mode {
+    GUEST_MOUNT_READ_WRITE,
+    GUEST_MOUNT_READ_ONLY
+};
+
+struct guest_mount {
+    const char *share; /* its name in the file server's root */
+    const char *path;
+    enum guest_mount_mode mode;
+};
+
+enum guest_arrival {
+    GUEST_ARRIVES_FRESH,   /* just booted, or restored from a template */
+    GUEST_ARRIVES_CLONED,  /* a fork or a rollback: attached commands have lost their callers */
+    GUEST_ARRIVES_RESUMED, /* after a pause: their callers may attach again */
+};
+
+struct guest_configuration {
+    enum guest_arrival arrival;
+    const char *hostname;
+    const char *share_owner; /* the user whom shared files appear to belong to; NULL: unchanged */
+    const struct guest_mount *mounts; /* all that it should have; any other is detached */
+    size_t mount_count;
+};
+
+/* Returns once the guest answers requests, and changes nothing in it. */
+bool guest_ping(int stream, struct error *error);
+
+/*
+ * Comes before any command, after every boot and restore. Sets the clock and reseeds the
+ * kernel's generator; unless resuming, also makes a new machine-id.
+ */
+bool guest_configure(int stream, const struct guest_configuration *configuration,
+                     struct error *error);
+
+struct guest_command {
+    struct text_list arguments;
+    struct text_list environment;  /* K=V, over guest-init's defaults */
+    const char *user;              /* NAME, UID or either with :GROUP; NULL: the default user */
+    const char *directory;         /* NULL: /workspace if it is mounted, else the user's home */
+    uint64_t timeout_milliseconds; /* 0: none */
+    bool terminal;
+    bool detach; /* return once it has started; its output goes to the sandbox's log */
+};
+
+struct guest_streams {
+    int input; /* -1: none */
+    int output;
+    int errors;
+    /* Pass this process's signals on, and with `terminal` its terminal's size and raw input. */
+    bool forward_signals;
+    /*
+     * Called when the stream breaks. Returns a new stream to the same guest, after waiting out a
+     * pause, or -1 with the reason the guest is gone. The command carries on with no byte lost.
+     */
+    int (*reconnect)(void *context, struct error *error);
+    void *context;
+};
+
+struct guest_result {
+    int status; /* as Cordon exits with it: its own, 128+signal, 124, 126 or 127 */
+    int signal; /* 0: none */
+    bool timed_out;
+    bool out_of_memory;
+    uint32_t process; /* its identifier in the guest */
+    uint64_t duration_milliseconds;
+    char complaint[512]; /* printable; why it could not be started, or empty */
+};
+
+/* False only when Cordon failed. A command that fails or cannot be found is a result. */
+bool guest_run(int stream, const struct guest_command *command, const struct guest_streams *streams,
+               struct guest_result *result, struct error *error);
+
+/* Copy a file or a tree, with the path rules of `cp -r`. */
+bool guest_copy_in(int stream, const char *host_path, const char *guest_path, struct error *error);
+bool guest_copy_out(int stream, const char *guest_path, const char *host_path, struct error *error);
+
+/* On success the stream has become a TCP connection to that port on the guest's loopback. */
+bool guest_connect_port(int stream, uint16_t port, struct error *error);
