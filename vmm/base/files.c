@@ -43,7 +43,6 @@ static bool remove_at(int parent, const char *name)
         return true;
     if (errno != EISDIR)
         return false;
-    fchmodat(parent, name, 0700, 0);
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory)
