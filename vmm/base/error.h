@@ -12,7 +12,7 @@ struct error {
     char message[2048];
 };
 
-#define printf_like(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define printf_like(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 printf_like(2) void error_set(struct error *error, const char *format, ...);
 
