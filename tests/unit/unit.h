@@ -10,6 +10,7 @@
 
 #include "vmm/base/error.h"
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration, not an expression */
 #define unused_state void **state __attribute__((unused))
 
 /* Fails the test with the message in `error`, a struct error in scope, unless `call` succeeds. */
