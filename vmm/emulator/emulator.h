@@ -23,5 +23,24 @@ int emulator_spawn(const struct locations *locations, const char *path, struct e
  */
 int emulator_connect(const struct locations *locations, const char *path, struct error *error);
 
-/* Sends SIGKILL to a process that emulator_spawn started, by its identifier there. */
+/*
+ * Sends SIGKILL to a process that emulator_spawn started, by its identifier there. If it has
+ * already ended, the error's code is ESRCH.
+ */
 bool emulator_kill(const struct locations *locations, pid_t process, struct error *error);
+
+/*
+ * Runs a command there with this process's directory, environment, umask and standard streams,
+ * and forwards signals to it. The result is its exit status as a shell would give it, or -1.
+ * The process must exit afterwards: a thread may be left reading stdin.
+ */
+int emulator_run(const struct locations *locations, char *const *arguments, struct error *error);
+
+/*
+ * Stops the host, if it runs, and waits until it is gone. Without `force`, a host that holds a
+ * process of ours is left alone, and the error's code is EBUSY.
+ */
+bool emulator_stop(const struct locations *locations, bool force, struct error *error);
+
+/* Says on stderr what a user gives up by choosing emulation. */
+void emulator_print_notice(void);

@@ -1,0 +1,168 @@
+#include "vmm/emulator/supervisor/hardware.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/process.h"
+#include "vmm/base/text.h"
+#include "vmm/base/unix_socket.h"
+#include "vmm/emulator/protocol.h"
+#include "vmm/emulator/requirements.h"
+
+/*
+ * The timer checks misjudge a CPU that is short of time, and the mitigations and the clearing of
+ * allocations only slow down a machine that is no security boundary.
+ */
+#define KERNEL_OPTIONS                                                                             \
+    "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable nowatchdog mitigations=off "         \
+    "init_on_alloc=0 noautogroup"
+
+struct child {
+    const char *const *arguments;
+    const int *descriptors; /* that it inherits, under the same numbers */
+    size_t descriptor_count;
+    bool needs_root;
+};
+
+static bool become_child(const struct child *child, pid_t parent, struct error *error)
+{
+    if (child->needs_root && !requirements_become_root(error))
+        return false;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+        return failure(error, "the supervisor has gone");
+    for (size_t index = 0; index < child->descriptor_count; index++)
+        fcntl(child->descriptors[index], F_SETFD, 0);
+    /* Our stdin is the lock and our stdout is the client's pipe: neither is theirs to hold. */
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    execv(child->arguments[0], (char *const *)child->arguments);
+    return failure_errno(error, "cannot start %s", child->arguments[0]);
+}
+
+static bool start_child(struct hardware *hardware, const struct child *child, struct error *error)
+{
+    pid_t parent = getpid();
+    pid_t process = fork();
+    if (process < 0)
+        return failure_errno(error, "cannot start %s", child->arguments[0]);
+    if (process == 0) {
+        become_child(child, parent, error);
+        fprintf(stderr, "%s\n", error->message);
+        _exit(1);
+    }
+    hardware->processes[hardware->process_count++] = process;
+    return true;
+}
+
+/*
+ * Returns a connection for QEMU. Names and attributes are never cached, so a change made outside
+ * shows at once. File contents are dropped at each open with a `cache` of "auto", and only when the
+ * size or the modification time changes with "always".
+ */
+static int start_share(struct hardware *hardware, const char *home, const char *cache,
+                       struct error *error)
+{
+    scoped_free char *virtiofsd = requirements_find_virtiofsd(error);
+    scoped_free char *path = text_format("%s/" EMULATOR_FOLDER "/share", home);
+    scoped_fd int listener = virtiofsd ? unix_socket_listen(path, error) : -1;
+    scoped_fd int connection = listener >= 0 ? unix_socket_connect(path, 0, error) : -1;
+    unlink(path);
+    if (connection < 0)
+        return -1;
+    scoped_free char *socket_option = text_format("--fd=%d", listener);
+    scoped_free char *options = text_format(
+        "source=/,sandbox=chroot,cache=%s,timeout=0,flock,xattr,announce_submounts,log_level=warn",
+        cache);
+    struct child child = {
+        .arguments =
+            (const char *[]){virtiofsd, socket_option, "--rlimit-nofile=0", "-o", options, NULL},
+        .descriptors = &listener,
+        .descriptor_count = 1,
+        .needs_root = true,
+    };
+    return start_child(hardware, &child, error) ? take_fd(&connection) : -1;
+}
+
+enum {
+    ROOT_SHARE,
+    CACHED_SHARE,
+    PORT,
+    SOCKET_COUNT
+};
+
+static bool start_qemu(struct hardware *hardware, const char *resources, unsigned long mebibytes,
+                       const int sockets[SOCKET_COUNT], struct error *error)
+{
+    scoped_free char *qemu = requirements_find_qemu(error);
+    scoped_free char *kernel = requirements_find_resource(resources, EMULATOR_KERNEL, error);
+    scoped_free char *initramfs = requirements_find_resource(resources, EMULATOR_INITRAMFS, error);
+    if (!qemu || !kernel || !initramfs)
+        return false;
+    scoped_free char *memory = text_format("memory-backend-memfd,id=ram,size=%luM", mebibytes);
+    scoped_free char *root = text_format("socket,id=root,fd=%d", sockets[ROOT_SHARE]);
+    scoped_free char *cached = text_format("socket,id=cached,fd=%d", sockets[CACHED_SHARE]);
+    scoped_free char *port = text_format("socket,id=port,fd=%d", sockets[PORT]);
+    /* clang-format off */
+    const char *const arguments[] = {
+        qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
+        "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
+        "-object", memory,
+        /* With more than one emulated CPU, the guests of its KVM hang and panic. */
+        "-accel", "tcg", "-cpu", "max", "-smp", "1",
+        "-kernel", kernel, "-initrd", initramfs, "-append", KERNEL_OPTIONS,
+        "-chardev", "stdio,id=console", "-serial", "chardev:console",
+        "-chardev", port,
+        "-device", "virtio-serial-pci,max_ports=2,addr=1", "-device", "virtserialport,chardev=port",
+        "-chardev", root,
+        "-device", "vhost-user-fs-pci,chardev=root,queue-size=1024,tag=" EMULATOR_ROOT_TAG,
+        "-chardev", cached,
+        "-device", "vhost-user-fs-pci,chardev=cached,queue-size=1024,tag=" EMULATOR_CACHED_TAG,
+        "-device", "virtio-balloon-pci,free-page-reporting=on",
+        NULL,
+    };
+    /* clang-format on */
+    struct child child = {
+        .arguments = arguments, .descriptors = sockets, .descriptor_count = SOCKET_COUNT};
+    return start_child(hardware, &child, error);
+}
+
+int hardware_start(struct hardware *hardware, const struct locations *locations,
+                   unsigned long mebibytes, struct error *error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
+        error_set_errno(error, "cannot create a socket");
+        return -1;
+    }
+    scoped_fd int ours = ends[0];
+    scoped_fd int port = ends[1];
+    scoped_fd int root = start_share(hardware, locations->home, "auto", error);
+    scoped_fd int cached = root >= 0 ? start_share(hardware, locations->home, "always", error) : -1;
+    const int sockets[] = {[ROOT_SHARE] = root, [CACHED_SHARE] = cached, [PORT] = port};
+    if (cached < 0 || !start_qemu(hardware, locations->resources, mebibytes, sockets, error))
+        return -1;
+    return take_fd(&ours);
+}
+
+bool hardware_check(const struct hardware *hardware, struct error *error)
+{
+    siginfo_t ended = {0};
+    waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
+    bool qemu = ended.si_pid == hardware->processes[hardware->process_count - 1];
+    return ended.si_pid == 0 || failure(error, "%s ended", qemu ? "QEMU" : "virtiofsd");
+}
+
+void hardware_stop(struct hardware *hardware)
+{
+    while (hardware->process_count > 0) {
+        pid_t process = hardware->processes[--hardware->process_count];
+        kill(process, SIGKILL);
+        process_wait(process);
+    }
+}

@@ -1,0 +1,25 @@
+/* The processes that stand in for a machine: QEMU, and a virtiofsd for each view of the root. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "vmm/base/locations.h"
+
+/* Zeroed, nothing runs. */
+struct hardware {
+    pid_t processes[3];
+    size_t process_count;
+};
+
+/*
+ * The result is the serial port to the agent, which closes if QEMU ends. The processes write to
+ * our stderr, as does the kernel, and they die with us. Stop them even after a failure.
+ */
+int hardware_start(struct hardware *hardware, const struct locations *locations,
+                   unsigned long mebibytes, struct error *error);
+
+/* False once any of the processes has ended. */
+bool hardware_check(const struct hardware *hardware, struct error *error);
+
+/* Pulls the plug. The shares write through, so no completed write is lost. */
+void hardware_stop(struct hardware *hardware);
