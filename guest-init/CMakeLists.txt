@@ -1,0 +1,25 @@
+cordon_library(init FOLDERS ${CMAKE_CURRENT_SOURCE_DIR} USES guest)
+if(CORDON_SANITIZE)
+    return()
+endif()
+
+# Not position-independent: relocating would dirty pages in every guest, and protect nothing.
+add_executable(guest-init main.c)
+target_link_libraries(guest-init PRIVATE init)
+target_link_options(guest-init PRIVATE -static -no-pie)
+
+find_program(CPIO cpio REQUIRED)
+set(initramfs ${CORDON_RESOURCES}/initramfs.cpio)
+add_custom_command(
+    OUTPUT ${initramfs}
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${CORDON_RESOURCES}
+    COMMAND ${CMAKE_STRIP} --remove-section=.note.gnu.build-id -o init $<TARGET_FILE:guest-init>
+    COMMAND chmod 755 init
+    COMMAND touch --date=@0 init
+    COMMAND echo init | ${CPIO} --create --quiet --format=newc --reproducible --owner=+0:+0
+            -O ${initramfs}.new
+    COMMAND ${CMAKE_COMMAND} -E rename ${initramfs}.new ${initramfs}
+    DEPENDS guest-init
+    COMMENT "Packing guest-init"
+    VERBATIM)
+add_custom_target(initramfs ALL DEPENDS ${initramfs})

@@ -1,0 +1,31 @@
+/* What makes a restored guest a machine of its own: its clock, randomness and names. */
+#pragma once
+
+#include <stdint.h>
+
+#include "guest-init/protocol.h"
+#include "vmm/base/error.h"
+
+/*
+ * The three files are in memory and bound over /etc, as in a container, so that renaming a clone
+ * writes nothing to its disk and works when that disk is full.
+ */
+struct identity {
+    int random;
+    int hostname;
+    int hosts;
+    int machine_id;
+};
+
+bool identity_open(struct identity *identity, struct error *error);
+
+bool identity_reseed(const struct identity *identity, const uint8_t entropy[INIT_ENTROPY_SIZE],
+                     struct error *error);
+bool identity_set_hostname(const struct identity *identity, const char *hostname,
+                           struct error *error);
+bool identity_set_machine_id(const struct identity *identity,
+                             const uint8_t machine_id[INIT_MACHINE_ID_SIZE], struct error *error);
+
+void identity_set_clock(uint64_t nanoseconds);
+/* Sets it only if it is off by more than half a second. */
+void identity_correct_clock(uint64_t nanoseconds);

@@ -1,0 +1,36 @@
+/* The host's shared directories, bound from the file server's root to their paths. */
+#pragma once
+
+#include "guest-init/protocol.h"
+#include "vmm/base/error.h"
+#include "vmm/base/wire.h"
+
+struct mount_entry {
+    char *share;
+    char *path;
+    enum init_mount_mode mode;
+};
+
+/* Sorted by path, so a mount comes before those inside it. */
+struct mount_list {
+    struct mount_entry entries[INIT_MOUNT_LIMIT];
+    size_t count;
+};
+
+/* Decodes INIT_CONFIGURE's list into an empty `list`. A bad one fails the reader. */
+void mount_list_decode(struct mount_list *list, struct wire_reader *reader);
+void mount_list_clear(struct mount_list *list);
+
+struct mounts {
+    int shares; /* the file server's root */
+    bool has_owner;
+    struct mount_list attached;
+};
+
+/* Chooses whom shared files appear to belong to. `owner` is as for user_find. */
+bool mounts_set_owner(struct mounts *mounts, const char *owner, struct error *error);
+
+/* Makes `wanted` the attached list, leaving alone the mounts that need not change. */
+bool mounts_reconcile(struct mounts *mounts, const struct mount_list *wanted, struct error *error);
+
+bool mounts_have_workspace(const struct mounts *mounts);

@@ -1,0 +1,128 @@
+#include "guest-init/requests.h"
+
+#include "guest-init/command.h"
+#include "vmm/base/cleanup.h"
+
+static bool check_decoded(const struct wire_reader *payload, struct error *error)
+{
+    return wire_finished(payload) || failure(error, "guest-init received a malformed request");
+}
+
+static bool answer_done(struct connection *connection)
+{
+    link_put(&connection->link, INIT_DONE, NULL);
+    return true;
+}
+
+static bool configure(struct server *server, struct wire_reader *payload, struct error *error)
+{
+    uint8_t entropy[INIT_ENTROPY_SIZE];
+    uint8_t machine_id[INIT_MACHINE_ID_SIZE];
+    scoped(mount_list_clear) struct mount_list mounts = {0};
+    uint64_t time = wire_get_u64(payload);
+    wire_get_raw(payload, entropy, sizeof entropy);
+    wire_get_raw(payload, machine_id, sizeof machine_id);
+    bool resumed = wire_get_u8(payload) == INIT_ARRIVES_RESUMED;
+    const char *hostname = wire_get_text(payload);
+    bool new_owner = wire_get_u8(payload);
+    const char *owner = wire_get_text(payload);
+    mount_list_decode(&mounts, payload);
+    if (!check_decoded(payload, error))
+        return false;
+
+    identity_set_clock(time);
+    if (resumed)
+        commands_await_callers(server);
+    else
+        commands_detach_all(server);
+    bool set_owner = mounts.count > 0 && (new_owner || !server->mounts.has_owner);
+    return identity_reseed(&server->identity, entropy, error) &&
+           identity_set_hostname(&server->identity, hostname, error) &&
+           (resumed || identity_set_machine_id(&server->identity, machine_id, error)) &&
+           (!set_owner || mounts_set_owner(&server->mounts, owner, error)) &&
+           mounts_reconcile(&server->mounts, &mounts, error);
+}
+
+static void clear_command_request(struct command_request *request)
+{
+    text_list_clear(&request->spawn.arguments);
+    text_list_clear(&request->spawn.environment);
+}
+
+static bool run(struct connection *connection, struct wire_reader *payload, struct error *error)
+{
+    scoped(clear_command_request) struct command_request request = {0};
+    uint64_t time = wire_get_u64(payload);
+    request.identifier = wire_get_u64(payload);
+    uint8_t flags = wire_get_u8(payload);
+    request.detach = flags & INIT_RUN_DETACH;
+    request.spawn.terminal = flags & INIT_RUN_TERMINAL;
+    request.spawn.size.ws_row = wire_get_u16(payload);
+    request.spawn.size.ws_col = wire_get_u16(payload);
+    request.timeout_milliseconds = wire_get_u64(payload);
+    request.spawn.user = wire_get_text(payload);
+    request.spawn.directory = wire_get_text(payload);
+    wire_get_text_list(payload, &request.spawn.arguments);
+    wire_get_text_list(payload, &request.spawn.environment);
+    request.spawn.has_workspace = mounts_have_workspace(&connection->server->mounts);
+    if (!check_decoded(payload, error))
+        return false;
+    if (request.spawn.arguments.count == 0)
+        return failure(error, "there is no command to run; name one");
+    identity_correct_clock(time);
+    return command_run(connection, &request, error);
+}
+
+static bool attach(struct connection *connection, struct wire_reader *payload, struct error *error)
+{
+    uint64_t identifier = wire_get_u64(payload);
+    return check_decoded(payload, error) && command_attach(connection, identifier, error);
+}
+
+static bool set_clock(struct wire_reader *payload, struct error *error)
+{
+    uint64_t time = wire_get_u64(payload);
+    if (!check_decoded(payload, error))
+        return false;
+    identity_set_clock(time);
+    return true;
+}
+
+static bool dispatch(struct connection *connection, struct frame *frame, struct error *error)
+{
+    struct wire_reader *payload = &frame->payload;
+    if (frame->type == INIT_SET_CLOCK)
+        return set_clock(payload, error);
+    uint32_t version = wire_get_u32(payload);
+    if (version != INIT_VERSION)
+        return failure(error,
+                       "the sandbox speaks version %d of Cordon's protocol, not version %u; use "
+                       "the Cordon that created it, or create a new sandbox",
+                       INIT_VERSION, version);
+    switch (frame->type) {
+    case INIT_PING:
+        return check_decoded(payload, error) && answer_done(connection);
+    case INIT_CONFIGURE:
+        return configure(connection->server, payload, error) && answer_done(connection);
+    case INIT_RUN:
+        return run(connection, payload, error);
+    case INIT_ATTACH:
+        return attach(connection, payload, error);
+    default:
+        return failure(error,
+                       "the sandbox was created by an older Cordon, which lacks request %u; "
+                       "create a new sandbox",
+                       frame->type);
+    }
+}
+
+void requests_serve(struct connection *connection, struct frame *frame)
+{
+    struct error error;
+    if (dispatch(connection, frame, &error))
+        return;
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_text(&payload, error.message);
+    link_put(&connection->link, INIT_FAILED, &payload);
+    connection->refused = true;
+}

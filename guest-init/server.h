@@ -1,0 +1,46 @@
+/*
+ * PID 1's event loop, and the state that its parts share.
+ *
+ * Callbacks only move bytes and record what happened. After each batch of events, every command
+ * and connection is advanced, and only then is anything freed. So no callback can pull an object
+ * from under another, and what a batch produces leaves in one write.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "guest-init/cgroups.h"
+#include "guest-init/identity.h"
+#include "guest-init/log.h"
+#include "guest-init/mounts.h"
+
+struct command;
+
+struct connection {
+    LIST_ENTRY(connection) siblings;
+    struct server *server;
+    struct loop_watch watch;
+    struct link link;
+    enum link_status status;
+    bool refused;            /* INIT_FAILED is sent; it only remains for the host to close */
+    struct command *command; /* whose conversation it carries, if any */
+};
+
+struct server {
+    struct loop loop;
+    struct loop_watch listener;
+    struct loop_watch children;
+    struct identity identity;
+    struct mounts mounts;
+    struct cgroups cgroups;
+    struct log log;
+    LIST_HEAD(, connection) connections;
+    LIST_HEAD(, command) commands;
+    size_t command_count;
+    /* The latest commands whose callers never came back, so that a late INIT_RUN is not rerun. */
+    uint64_t abandoned[INIT_COMMAND_LIMIT];
+    size_t abandoned_total;
+};
+
+bool server_open(struct server *server, int listener, int shares, struct error *error);
+_Noreturn void server_run(struct server *server);

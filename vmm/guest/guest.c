@@ -1,0 +1,48 @@
+/* The requests that take one answer. Commands are in run.c, and copying in copy.c. */
+#include "vmm/guest/guest.h"
+
+#include "vmm/base/io.h"
+#include "vmm/guest/request.h"
+
+bool guest_ping(int stream, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    return request_exchange(stream, INIT_PING, &payload, error);
+}
+
+bool guest_configure(int stream, const struct guest_configuration *configuration,
+                     struct error *error)
+{
+    static const uint8_t arrivals[] = {
+        [GUEST_ARRIVES_FRESH] = INIT_ARRIVES_FRESH,
+        [GUEST_ARRIVES_CLONED] = INIT_ARRIVES_CLONED,
+        [GUEST_ARRIVES_RESUMED] = INIT_ARRIVES_RESUMED,
+    };
+    static const uint8_t modes[] = {
+        [GUEST_MOUNT_READ_WRITE] = INIT_MOUNT_READ_WRITE,
+        [GUEST_MOUNT_READ_ONLY] = INIT_MOUNT_READ_ONLY,
+    };
+    scoped_writer struct wire_writer payload = request_begin();
+    request_put_time(&payload);
+    size_t random_size = INIT_ENTROPY_SIZE + INIT_MACHINE_ID_SIZE;
+    io_random(wire_extend(&payload, random_size), random_size);
+    wire_put_u8(&payload, arrivals[configuration->arrival]);
+    wire_put_text(&payload, configuration->hostname);
+    wire_put_u8(&payload, configuration->share_owner != NULL);
+    wire_put_text(&payload, configuration->share_owner);
+    wire_put_u32(&payload, configuration->mount_count);
+    for (size_t index = 0; index < configuration->mount_count; index++) {
+        const struct guest_mount *mount = &configuration->mounts[index];
+        wire_put_text(&payload, mount->share);
+        wire_put_text(&payload, mount->path);
+        wire_put_u8(&payload, modes[mount->mode]);
+    }
+    return request_exchange(stream, INIT_CONFIGURE, &payload, error);
+}
+
+bool guest_connect_port(int stream, uint16_t port, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_u16(&payload, port);
+    return request_exchange(stream, INIT_CONNECT, &payload, error);
+}

@@ -1,0 +1,24 @@
+/* What the host's requests have in common. */
+#pragma once
+
+#include "guest-init/protocol.h"
+#include "vmm/base/frame.h"
+
+enum {
+    /* Long enough for a cold boot on a busy emulated host. */
+    REQUEST_PATIENCE_MILLISECONDS = 180 * 1000
+};
+
+/* A payload that holds the version. */
+struct wire_writer request_begin(void);
+void request_put_time(struct wire_writer *payload);
+
+/* Waits for INIT_DONE. */
+bool request_await(int stream, struct error *error);
+/* Sends a request, and waits for INIT_DONE. */
+bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
+                      struct error *error);
+
+/* These return false, having set `error`: to the text of a failure, or to a protocol violation. */
+bool request_refused(struct wire_reader *payload, struct error *error);
+bool request_violated(struct error *error);
