@@ -43,7 +43,6 @@ int cgroups_create(struct cgroups *cgroups, uint64_t *number, struct error *erro
 }
 
 /* A command that runs containers leaves cgroups of its own inside ours. */
-// NOLINTNEXTLINE(misc-no-recursion): bounded by NESTING_LIMIT
 static void remove_nested(int parent, const char *name, int depth)
 {
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -316,8 +316,10 @@ static void advance_caller(struct command *command, int64_t now)
         drop_connection(command);
         command->caller_deadline = now + INIT_ATTACH_MILLISECONDS;
     } else if (command->connection->status == LINK_CLOSED) {
-        if (!command->verdict_type)
+        if (!command->verdict_type) {
             kill_tree(command);
+            streams_close(&command->streams);
+        }
         dismiss_caller(command);
     }
 }

@@ -29,7 +29,7 @@ static bool bind_file(const char *name, int *fd, struct error *error)
     scoped_free char *target = text_format("/etc/%s", name);
     struct stat status;
     if (lstat(target, &status) < 0 || !S_ISREG(status.st_mode)) {
-        remove(target);
+        unlink(target);
         mknod(target, S_IFREG | 0644, 0);
     }
     *fd = open(source, O_RDWR | O_CREAT | O_CLOEXEC, 0644);

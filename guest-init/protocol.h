@@ -55,8 +55,8 @@ enum init_message {
     /* u64 identifier. Takes a command over from a broken connection. Answered as INIT_RUN is. */
     INIT_ATTACH = 4,
     /*
-     * Text source, text destination. After INIT_DONE the host sends a tree (vmm/guest/tree.h),
-     * which is answered with INIT_DONE, or at any point with INIT_FAILED.
+     * Text name of the source, text destination. After INIT_DONE the host sends a tree
+     * (vmm/guest/tree.h), which is answered with INIT_DONE, or at any point with INIT_FAILED.
      */
     INIT_COPY_IN = 5,
     /* Text source. After INIT_DONE the guest sends a tree. */

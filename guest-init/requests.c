@@ -1,6 +1,7 @@
 #include "guest-init/requests.h"
 
 #include "guest-init/command.h"
+#include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
 
 static bool check_decoded(const struct wire_reader *payload, struct error *error)
@@ -79,6 +80,18 @@ static bool attach(struct connection *connection, struct wire_reader *payload, s
     return check_decoded(payload, error) && command_attach(connection, identifier, error);
 }
 
+static bool start_worker(struct connection *connection, struct frame *frame, struct error *error)
+{
+    struct worker_request request = {.type = frame->type};
+    if (request.type == INIT_CONNECT)
+        request.port = wire_get_u16(&frame->payload);
+    else
+        request.source = wire_get_text(&frame->payload);
+    if (request.type == INIT_COPY_IN)
+        request.destination = wire_get_text(&frame->payload);
+    return check_decoded(&frame->payload, error) && worker_start(connection, &request, error);
+}
+
 static bool set_clock(struct wire_reader *payload, struct error *error)
 {
     uint64_t time = wire_get_u64(payload);
@@ -108,6 +121,10 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
         return run(connection, payload, error);
     case INIT_ATTACH:
         return attach(connection, payload, error);
+    case INIT_COPY_IN:
+    case INIT_COPY_OUT:
+    case INIT_CONNECT:
+        return start_worker(connection, frame, error);
     default:
         return failure(error,
                        "the sandbox was created by an older Cordon, which lacks request %u; "

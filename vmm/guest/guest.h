@@ -31,7 +31,8 @@ enum guest_arrival {
 struct guest_configuration {
     enum guest_arrival arrival;
     const char *hostname;
-    const char *share_owner; /* the user whom shared files appear to belong to; NULL: unchanged */
+    /* Whom shared files appear to belong to. "": the default user, as at first; NULL: unchanged. */
+    const char *share_owner;
     const struct guest_mount *mounts; /* all that it should have; any other is detached */
     size_t mount_count;
 };
@@ -65,6 +66,8 @@ struct guest_streams {
     /*
      * Called when the stream breaks. Returns a new stream to the same guest, after waiting out a
      * pause, or -1 with the reason the guest is gone. The command carries on with no byte lost.
+     * guest_run closes the streams that this returns. Meanwhile signals and the terminal are back
+     * to normal. May be NULL.
      */
     int (*reconnect)(void *context, struct error *error);
     void *context;
@@ -80,11 +83,17 @@ struct guest_result {
     char complaint[512]; /* printable; why it could not be started, or empty */
 };
 
-/* False only when Cordon failed. A command that fails or cannot be found is a result. */
+/*
+ * False only when Cordon failed. A command that fails or cannot be found is a result.
+ *
+ * With `forward_signals`, three interruptions in quick succession (on a raw terminal, three of
+ * Ctrl-backslash) kill the command and return at once, and a guest that leaves one unanswered for
+ * ten seconds is a failure. Other threads of the caller must block those signals.
+ */
 bool guest_run(int stream, const struct guest_command *command, const struct guest_streams *streams,
                struct guest_result *result, struct error *error);
 
-/* Copy a file or a tree, with the path rules of `cp -r`. */
+/* Copy a file or a tree, with the path rules of `cp -r`. See tree.h for what is kept. */
 bool guest_copy_in(int stream, const char *host_path, const char *guest_path, struct error *error);
 bool guest_copy_out(int stream, const char *guest_path, const char *host_path, struct error *error);
 

@@ -1,0 +1,12 @@
+/* Joins a connection from the host to a TCP service in the guest. Blocks, so it needs a worker. */
+#pragma once
+
+#include <stdint.h>
+
+#include "vmm/base/error.h"
+
+/* Tries 127.0.0.1, then ::1. */
+int relay_connect(uint16_t port, struct error *error);
+
+/* Copies both ways, passing each half-close on, until both directions have ended. */
+void relay_run(int host, int service);
