@@ -75,6 +75,7 @@ cordon_program(cordon-vmm vmm/monitor ${CORDON_RESOURCES} monitor STATIC)
 
 add_subdirectory(guest-init)
 add_subdirectory(vmm/emulator)
+add_subdirectory(tests/fuse)
 if(CORDON_SANITIZE)
     enable_testing()
     add_subdirectory(tests/unit)

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "devices/fs/rules.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/error.h"
 #include "vmm/base/vectors.h"
@@ -23,6 +24,14 @@ struct fs_share {
     const char *name; /* in the synthetic root */
     const char *host_path;
     enum fs_share_mode mode;
+    struct path_rule_lists rules;
+    /* Branch only: the journal of what was served (baseline.h). Created if it is missing. */
+    const char *baseline_path;
+    /*
+     * Branch only: this is Cordon's own copy, which never changes. It may lie in a hidden
+     * directory, and a session carries on in another copy that has the same sizes and mtimes.
+     */
+    bool frozen;
 };
 
 enum {
@@ -33,10 +42,23 @@ enum {
 struct fs_server_config {
     const struct fs_share *shares; /* copied */
     size_t share_count;
+    /* Directories that no share exposes or lets the guest move. Missing ones are passed over. */
+    struct text_list hidden_paths;
+    /* Called for each request that a rule refuses. The guest chooses `path` and the rate. */
+    void (*denied)(void *context, const char *share, const char *path, const char *rule);
+    void *context;
+    /* How long the guest may trust names and attributes in live shares. 0: one second. */
+    uint32_t live_cache_milliseconds;
+    /* How many files the server remembers before it makes the guest look some up again. 0: 2^20. */
+    uint32_t node_limit;
 };
 
 struct fs_server;
 
+/*
+ * Opens every path that the server will use, and /proc/self/fd, so the process must not fork
+ * between this and serving. The server uses up to half of the soft limit on descriptors.
+ */
 struct fs_server *fs_server_create(const struct fs_server_config *config, struct error *error);
 void fs_server_destroy(struct fs_server *server);
 DEFINE_CLEANUP(fs_server)
@@ -55,6 +77,7 @@ void fs_server_save(struct fs_server *server, struct wire_writer *state);
 
 /*
  * Loads untrusted state into a new server. Shares are matched by name, and grant only what
- * today's configuration does: whatever belonged to a missing one is stale.
+ * today's configuration does: whatever belonged to a missing one is stale. A session that has
+ * served branch shares alone has told the guest to stop sending OPEN, and cannot gain a live one.
  */
 bool fs_server_restore(struct fs_server *server, struct wire_reader *state, struct error *error);

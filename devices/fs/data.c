@@ -1,0 +1,154 @@
+/* The contents of files. Data moves between the guest's buffers and the file with no copy here. */
+#include <fcntl.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "devices/fs/descriptor.h"
+#include "devices/fs/request.h"
+
+enum {
+    COPY_LIMIT = 16 << 20, /* for one request, as all others wait for it */
+    FALLOCATE_MODES = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE,
+};
+
+static int open_file(struct fs_node *node, uint64_t handle, enum fs_access access)
+{
+    if (!fs_is_branch(node->tree) && (node->opens == 0 || handle != node->id))
+        return -EBADF;
+    int fd = fs_descriptor_get(node, access);
+    if (fd >= 0 && access == FS_ACCESS_WRITE) {
+        node->told = 0;
+        node->version = 0;
+        node->tree->unsynced = true;
+    }
+    return fd;
+}
+
+/* Checked after reading, since a writer changes the times before it changes the data. */
+static int check_unchanged(struct fs_node *node)
+{
+    scoped_object struct fs_object object = {0};
+    return fs_is_branch(node->tree) ? fs_descriptor_object(node, &object) : 0;
+}
+
+int fs_read(struct fs_request *request)
+{
+    const struct fuse_read_in *in = &request->in.read;
+    /* A short reply would be taken for the end of the file. */
+    if (in->size > FS_TRANSFER_LIMIT || in->size > request->output->size || in->offset > INT64_MAX)
+        return -EINVAL;
+    int fd = open_file(request->node, in->fh, FS_ACCESS_READ);
+    if (fd < 0)
+        return fd;
+    struct iovec parts[FS_VECTOR_LIMIT];
+    struct vectors data = vectors_front(request->output, in->size, parts);
+    int size = fs_host_result(preadv(fd, data.parts, (int)data.count, (off_t)in->offset));
+    if (size < 0)
+        return size;
+    vectors_skip(request->output, size);
+    return check_unchanged(request->node);
+}
+
+static int write_options(const struct fuse_write_in *in)
+{
+    if (in->write_flags & FUSE_WRITE_CACHE)
+        return 0;
+    /* The guest's idea of where the file ends is wrong if the host has appended too. */
+    return (in->flags & O_APPEND ? RWF_APPEND : 0) | (in->flags & O_DSYNC ? RWF_DSYNC : 0) |
+           ((in->flags & O_SYNC) == O_SYNC ? RWF_SYNC : 0);
+}
+
+int fs_write(struct fs_request *request)
+{
+    const struct fuse_write_in *in = &request->in.write;
+    if (in->size > FS_TRANSFER_LIMIT || in->size > request->input->size || in->offset > INT64_MAX)
+        return -EINVAL;
+    int fd = open_file(request->node, in->fh, FS_ACCESS_WRITE);
+    if (fd < 0)
+        return fd;
+    struct iovec parts[FS_VECTOR_LIMIT];
+    struct vectors data = vectors_front(request->input, in->size, parts);
+    struct fuse_write_out out = {0};
+    /* The guest takes a short write of a cached page for a whole one, so go on to the error. */
+    while (data.size > 0) {
+        ssize_t size = pwritev2(fd, data.parts, (int)data.count, (off_t)(in->offset + out.size),
+                                write_options(in));
+        if (size < 0 && (out.size == 0 || (in->write_flags & FUSE_WRITE_CACHE)))
+            return -errno;
+        if (size <= 0)
+            break;
+        out.size += size;
+        vectors_skip(&data, size);
+    }
+    return fs_request_reply(request, &out, sizeof out);
+}
+
+int fs_fsync(struct fs_request *request)
+{
+    if (request->node->tree->mode != FS_SHARE_READ_WRITE)
+        return 0;
+    int fd = open_file(request->node, request->in.fsync.fh, FS_ACCESS_READ);
+    if (fd < 0)
+        return fd;
+    bool data_only = request->in.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC;
+    return fs_host_result(data_only ? fdatasync(fd) : fsync(fd));
+}
+
+int fs_syncfs(struct fs_request *request)
+{
+    for (size_t i = 0; i < request->server->tree_count; i++) {
+        struct fs_tree *tree = &request->server->trees[i];
+        if (tree->unsynced && syncfs(tree->root_fd) < 0)
+            return -errno;
+        tree->unsynced = false;
+    }
+    return 0;
+}
+
+int fs_fallocate(struct fs_request *request)
+{
+    const struct fuse_fallocate_in *in = &request->in.fallocate;
+    if (in->mode & ~FALLOCATE_MODES)
+        return -EOPNOTSUPP;
+    int fd = open_file(request->node, in->fh, FS_ACCESS_WRITE);
+    if (fd < 0)
+        return fd;
+    return fs_host_result(fallocate(fd, (int)in->mode, (off_t)in->offset, (off_t)in->length));
+}
+
+int fs_lseek(struct fs_request *request)
+{
+    const struct fuse_lseek_in *in = &request->in.lseek;
+    if (in->whence != SEEK_DATA && in->whence != SEEK_HOLE)
+        return -EINVAL;
+    int fd = open_file(request->node, in->fh, FS_ACCESS_READ);
+    if (fd < 0)
+        return fd;
+    off_t offset = lseek(fd, (off_t)in->offset, (int)in->whence);
+    int result = offset < 0 ? -errno : 0;
+    /* The overlay's copy-up skips what this calls a hole. */
+    if (check_unchanged(request->node) < 0)
+        return -ESTALE;
+    struct fuse_lseek_out out = {.offset = offset};
+    return result < 0 ? result : fs_request_reply(request, &out, sizeof out);
+}
+
+int fs_copy_file_range(struct fs_request *request)
+{
+    const struct fuse_copy_file_range_in *in = &request->in.copy;
+    struct fs_node *target = NULL;
+    int result = fs_request_other_node(request, in->nodeid_out, &target);
+    if (result < 0)
+        return result;
+    /* The target first: were it also the source, gaining write access would close the other. */
+    int target_fd = open_file(target, in->fh_out, FS_ACCESS_WRITE);
+    int source_fd = target_fd < 0 ? target_fd : open_file(request->node, in->fh_in, FS_ACCESS_READ);
+    if (source_fd < 0)
+        return source_fd;
+    off_t source_offset = (off_t)in->off_in;
+    off_t target_offset = (off_t)in->off_out;
+    result = fs_host_result(copy_file_range(source_fd, &source_offset, target_fd, &target_offset,
+                                            MIN(in->len, COPY_LIMIT), 0));
+    struct fuse_write_out out = {.size = result};
+    return result < 0 ? result : fs_request_reply(request, &out, sizeof out);
+}

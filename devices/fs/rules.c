@@ -1,0 +1,192 @@
+/*
+ * A pattern is a list of names, and is run over a path as a set of positions in that list, so
+ * the cost is bounded by the product of their lengths whatever the guest calls its files.
+ */
+#include "devices/fs/rules.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PATTERN_NAME_LIMIT = 60
+}; /* positions are the bits of one word */
+
+struct pattern {
+    char *text;
+    struct text_list names;
+    uint64_t spanning; /* the positions that hold `**` */
+};
+
+struct pattern_list {
+    struct pattern *items;
+    size_t count;
+};
+
+struct path_rules {
+    struct pattern_list deny, protect, unprotect;
+};
+
+static uint64_t position(size_t index)
+{
+    return UINT64_C(1) << index;
+}
+
+static void add_name(struct pattern *pattern, const char *name)
+{
+    if (text_equal(name, "**"))
+        pattern->spanning |= position(pattern->names.count);
+    text_list_add(&pattern->names, name);
+}
+
+static bool compile(struct pattern *pattern, const char *text, struct error *error)
+{
+    *pattern = (struct pattern){.text = text_copy(text)};
+    if (text[0] == '!')
+        return failure(error, "patterns cannot be negated; write \\! for a name that starts so");
+    const char *slash = strchr(text, '/');
+    if (!slash || slash[strspn(slash, "/")] == '\0')
+        add_name(pattern, "**");
+    size_t implied = pattern->names.count;
+
+    scoped_free char *copy = text_copy(text);
+    char *rest = NULL;
+    for (char *name = strtok_r(copy, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
+        if (text_equal(name, ".."))
+            return failure(error, "it has \"..\"; write it relative to the shared directory");
+        if (pattern->names.count == PATTERN_NAME_LIMIT)
+            return failure(error, "it has more than %d parts; use **", PATTERN_NAME_LIMIT);
+        if (!text_equal(name, "."))
+            add_name(pattern, name);
+    }
+    if (pattern->names.count == implied)
+        return failure(error, "it names nothing; use * for everything");
+    /* A final `**` matches what is inside a directory, and not the directory. */
+    if (pattern->spanning & position(pattern->names.count - 1))
+        add_name(pattern, "*");
+    return true;
+}
+
+static bool compile_list(struct pattern_list *list, const struct text_list *texts,
+                         struct error *error)
+{
+    for (size_t i = 0; i < texts->count; i++) {
+        if (!compile(array_append(list->items, list->count), texts->items[i], error))
+            return failure_within(error, "bad path pattern \"%s\"", texts->items[i]);
+    }
+    return true;
+}
+
+struct path_rules *path_rules_create(const struct path_rule_lists *lists, struct error *error)
+{
+    scoped(path_rules_cleanup) struct path_rules *rules = allocate(1, sizeof *rules);
+    if (!compile_list(&rules->deny, &lists->deny, error) ||
+        !compile_list(&rules->protect, &lists->protect, error) ||
+        !compile_list(&rules->unprotect, &lists->unprotect, error))
+        return NULL;
+    return take_pointer(&rules);
+}
+
+static void clear_list(struct pattern_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        free(list->items[i].text);
+        text_list_clear(&list->items[i].names);
+    }
+    free(list->items);
+}
+
+void path_rules_destroy(struct path_rules *rules)
+{
+    clear_list(&rules->deny);
+    clear_list(&rules->protect);
+    clear_list(&rules->unprotect);
+    free(rules);
+}
+
+/* `**` may match no name at all. */
+static uint64_t skip_spans(const struct pattern *pattern, uint64_t positions)
+{
+    for (size_t i = 0; i < pattern->names.count; i++)
+        positions |= (positions & pattern->spanning & position(i)) << 1;
+    return positions;
+}
+
+static uint64_t advance(const struct pattern *pattern, uint64_t positions, const char *name)
+{
+    uint64_t next = positions & (pattern->spanning | position(pattern->names.count));
+    for (size_t i = 0; i < pattern->names.count; i++) {
+        if ((positions & ~pattern->spanning & position(i)) &&
+            fnmatch(pattern->names.items[i], name, 0) == 0)
+            next |= position(i + 1);
+    }
+    return skip_spans(pattern, next);
+}
+
+/* The positions reached after `path`. The one past the last name is a match. */
+static uint64_t run(const struct pattern *pattern, const char *path)
+{
+    uint64_t positions = skip_spans(pattern, position(0));
+    while (*path && positions) {
+        char name[NAME_MAX + 1];
+        size_t length = strcspn(path, "/");
+        size_t kept = length < NAME_MAX ? length : NAME_MAX;
+        memcpy(name, path, kept);
+        name[kept] = '\0';
+        positions = advance(pattern, positions, name);
+        path += length + (path[length] == '/');
+    }
+    return positions;
+}
+
+static const char *first_match(const struct pattern_list *list, const char *path)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const struct pattern *pattern = &list->items[i];
+        if (run(pattern, path) & position(pattern->names.count))
+            return pattern->text;
+    }
+    return NULL;
+}
+
+const char *path_rules_match(const struct path_rules *rules, enum path_rule_kind kind,
+                             const char *path)
+{
+    if (kind == PATH_RULE_DENY)
+        return first_match(&rules->deny, path);
+    const char *rule = first_match(&rules->protect, path);
+    return rule && !first_match(&rules->unprotect, path) ? rule : NULL;
+}
+
+const char *path_rules_forbid_writing(const struct path_rules *rules, const char *path)
+{
+    const char *rule = path_rules_match(rules, PATH_RULE_DENY, path);
+    return rule ? rule : path_rules_match(rules, PATH_RULE_PROTECT, path);
+}
+
+const char *path_rules_forbid_symlink(const struct path_rules *rules, const char *path)
+{
+    if (first_match(&rules->unprotect, path))
+        return NULL;
+    for (size_t i = 0; i < rules->protect.count; i++) {
+        const struct pattern *pattern = &rules->protect.items[i];
+        /* Positions that hold everywhere also hold wherever in the tree a link may lead. */
+        uint64_t everywhere = pattern->spanning & position(0) ? run(pattern, "") : 0;
+        if (run(pattern, path) & ~everywhere)
+            return pattern->text;
+    }
+    return NULL;
+}
+
+bool path_rules_reach_below(const struct path_rules *rules, enum path_rule_kind kind,
+                            const char *path)
+{
+    const struct pattern_list *list = kind == PATH_RULE_DENY ? &rules->deny : &rules->protect;
+    for (size_t i = 0; i < list->count; i++) {
+        if (run(&list->items[i], path))
+            return true;
+    }
+    return false;
+}

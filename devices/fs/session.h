@@ -1,0 +1,142 @@
+/*
+ * What the server's files share.
+ *
+ * A node is a name under a parent, and the identity of the file that was found there. No
+ * descriptor is kept for it: each request resolves the path afresh from the share's root
+ * (resolve.h), so a rename on the host cannot carry the guest out of the share or past a rule, and
+ * the number of nodes has no bearing on the number of descriptors. Where the name no longer leads
+ * to that file the answer is ESTALE, on which the guest's kernel looks the path up again.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "devices/fs/host.h"
+#include "devices/fs/server.h"
+
+struct fs_identity {
+    uint64_t device, inode;
+};
+
+struct fs_identity_list {
+    struct fs_identity *items;
+    size_t count;
+};
+
+/* Files that have several names, of which a rule covers at least one. See guard.c. */
+struct fs_link_survey {
+    struct fs_restricted_link *items; /* sorted */
+    size_t count;
+    int64_t time; /* on the clock of file times; 0: not yet made */
+    bool complete;
+};
+
+/* A share, being served. */
+struct fs_tree {
+    struct fs_server *server;
+    char *name;
+    enum fs_share_mode mode;
+    bool frozen;
+    int root_fd;
+    dev_t device;
+    uint64_t salt; /* from the name; keeps IDs and inode numbers apart from other shares' */
+    struct fs_node *root;
+    struct path_rules *rules;
+    struct fs_link_survey surveys[2]; /* by enum path_rule_kind */
+    struct fs_recorder *recorder;     /* NULL without a baseline */
+    bool unsynced;
+};
+
+/* Tells an open file that we have closed from a later one with its inode number. */
+struct fs_mark {
+    uint64_t generation; /* 0 where the filesystem has none, and then the rest is used */
+    uint64_t stamp;
+    uint64_t start_hash;
+    uint8_t start_size;
+};
+
+struct fs_node {
+    uint64_t id;
+    struct fs_tree *tree;
+    struct fs_node *parent; /* NULL for a share's root, and once the name is removed */
+    char *name;
+    struct fs_identity identity; /* the device of the share's root is 0, so as to outlive a boot */
+    mode_t type;
+
+    uint64_t lookups; /* these three keep the node alive */
+    uint32_t children;
+    uint32_t opens;
+
+    uint64_t told;     /* fs_stamp of the attributes that the guest holds; 0: it will ask */
+    uint64_t version;  /* fs_version of the contents that the guest may hold; 0: unknown */
+    int64_t refreshed; /* of a directory: when the guest last got attributes of files in it */
+
+    bool indexed;       /* lookups of this identity find this node */
+    bool linked;        /* has had several names */
+    bool link_writable; /* and none of those is protected */
+    bool uncached;      /* its opens go round the guest's page cache */
+    bool unvetted;      /* restored, and not yet checked against today's host and rules */
+
+    struct fs_descriptor *descriptor;
+    struct fs_mark *mark; /* while the guest has it open and we do not */
+    struct fs_node *next_by_id, *next_by_identity;
+};
+
+struct fs_node_table {
+    struct fs_node **by_id, **by_identity; /* chains */
+    size_t buckets, count, limit;
+    size_t sweep; /* the next bucket to evict from */
+    uint64_t seed, next_id;
+};
+
+struct fs_descriptor_list {
+    TAILQ_HEAD(, fs_descriptor) queue; /* least recently used first */
+    size_t count, limit;
+};
+
+/* An OPEN that was refused to make the guest look again, and whose repeat must succeed. */
+struct fs_retry {
+    uint64_t node_id;
+    uint32_t process;
+};
+
+enum {
+    FS_CURSOR_LIMIT = 16,
+    FS_RETRY_LIMIT = 64,
+    FS_TRANSFER_LIMIT = 1 << 20, /* bytes in one read or write */
+};
+
+struct fs_server {
+    struct fs_tree trees[FS_SHARE_LIMIT];
+    size_t tree_count;
+    struct fs_identity_list hidden, above_hidden; /* with the host's own device numbers */
+    void (*denied)(void *context, const char *share, const char *path, const char *rule);
+    void *context;
+    uint32_t live_cache_milliseconds;
+    int proc_fd; /* /proc/self/fd */
+
+    bool initialized;
+    bool maps_uncached;  /* the guest can map a file that it opened past its page cache */
+    bool calls_declined; /* the guest was told not to send some calls that live shares need */
+    uint32_t owner, group;
+    struct fs_node_table nodes;
+    struct fs_descriptor_list reopenable, pinned;
+    struct fs_cursor *cursors[FS_CURSOR_LIMIT]; /* most recently used first */
+    struct fs_retry retries[FS_RETRY_LIMIT];
+    size_t next_retry;
+};
+
+static inline bool fs_is_branch(const struct fs_tree *tree)
+{
+    return tree->mode == FS_SHARE_BRANCH;
+}
+
+static inline bool fs_is_root(const struct fs_node *node)
+{
+    return node == node->tree->root;
+}
+
+static inline bool fs_same_identity(struct fs_identity first, struct fs_identity second)
+{
+    return first.device == second.device && first.inode == second.inode;
+}

@@ -1,0 +1,202 @@
+#include "devices/fs/tree.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "devices/fs/hash.h"
+#include "devices/fs/recorder.h"
+#include "vmm/base/clock.h"
+
+enum {
+    SECOND = 1000000000,
+    FINE_TIME_STEP = SECOND / 50, /* two ticks of the slowest kernel clock */
+    COARSE_TIME_STEP = 2 * SECOND,
+};
+
+static struct fs_identity host_identity(const struct stat *status)
+{
+    return (struct fs_identity){status->st_dev, status->st_ino};
+}
+
+bool fs_identity_listed(const struct fs_identity_list *list, const struct stat *status)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (fs_same_identity(list->items[i], host_identity(status)))
+            return true;
+    }
+    return false;
+}
+
+/* Adds each directory above `path`, as far up as can be seen. */
+static void list_ancestors(const char *path, struct fs_identity_list *list)
+{
+    scoped_free char *real = realpath(path, NULL);
+    if (!real)
+        return;
+    for (char *slash = strrchr(real, '/'); slash; slash = strrchr(real, '/')) {
+        struct stat status;
+        *slash = '\0';
+        if (stat(*real ? real : "/", &status) == 0)
+            *array_append(list->items, list->count) = host_identity(&status);
+    }
+}
+
+static bool hide(struct fs_server *server, const char *path, struct error *error)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return errno == ENOENT || failure_errno(error, "cannot examine %s", path);
+    *array_append(server->hidden.items, server->hidden.count) = host_identity(&status);
+    list_ancestors(path, &server->above_hidden);
+    return true;
+}
+
+static bool lies_in_hidden(const struct fs_server *server, const char *path)
+{
+    struct fs_identity_list above = {0};
+    list_ancestors(path, &above);
+    bool found = false;
+    for (size_t i = 0; i < above.count && !found; i++) {
+        struct stat status = {.st_dev = above.items[i].device, .st_ino = above.items[i].inode};
+        found = fs_identity_listed(&server->hidden, &status);
+    }
+    free(above.items);
+    return found;
+}
+
+static bool open_root(struct fs_tree *tree, const char *path, struct error *error)
+{
+    struct stat status;
+    tree->root_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (tree->root_fd < 0 || fstat(tree->root_fd, &status) < 0)
+        return failure_errno(error, "cannot share %s", path);
+    tree->device = status.st_dev;
+    if (fs_is_procfs(tree->root_fd))
+        return failure(error, "cannot share %s: it is part of /proc; choose another", path);
+    if (fs_identity_listed(&tree->server->hidden, &status) ||
+        (!tree->frozen && lies_in_hidden(tree->server, path)))
+        return failure(error, "cannot share %s: it holds Cordon's own files; choose another", path);
+    return true;
+}
+
+static bool add_tree(struct fs_server *server, const struct fs_share *share, struct error *error)
+{
+    if (fs_host_check_name(share->name) < 0 || fs_trees_find(server, share->name))
+        return failure(error, "the share name \"%s\" is malformed or repeated", share->name);
+    if (share->mode != FS_SHARE_BRANCH && (share->frozen || share->baseline_path))
+        return failure(error, "share %s is live, so it has no baseline or copy", share->name);
+    struct fs_tree *tree = &server->trees[server->tree_count++];
+    *tree = (struct fs_tree){
+        .server = server,
+        .name = text_copy(share->name),
+        .mode = share->mode,
+        .frozen = share->frozen,
+        .root_fd = -1,
+        .salt = fs_hash_path(share->name) >> 1,
+    };
+    tree->rules = path_rules_create(&share->rules, error);
+    if (!tree->rules || !open_root(tree, share->host_path, error))
+        return false;
+    if (!share->baseline_path)
+        return true;
+    tree->recorder = fs_recorder_create(share->baseline_path, error);
+    return tree->recorder != NULL;
+}
+
+bool fs_trees_open(struct fs_server *server, const struct fs_server_config *config,
+                   struct error *error)
+{
+    if (config->share_count > FS_SHARE_LIMIT)
+        return failure(error, "more than %d shared directories; share one that contains several",
+                       FS_SHARE_LIMIT);
+    for (size_t i = 0; i < config->hidden_paths.count; i++) {
+        if (!hide(server, config->hidden_paths.items[i], error))
+            return false;
+    }
+    for (size_t i = 0; i < config->share_count; i++) {
+        if (!add_tree(server, &config->shares[i], error))
+            return false;
+    }
+    return true;
+}
+
+void fs_trees_close(struct fs_server *server)
+{
+    for (size_t i = 0; i < server->tree_count; i++) {
+        struct fs_tree *tree = &server->trees[i];
+        free(tree->name);
+        close_fd(&tree->root_fd);
+        if (tree->rules)
+            path_rules_destroy(tree->rules);
+        if (tree->recorder)
+            fs_recorder_destroy(tree->recorder);
+        free(tree->surveys[PATH_RULE_DENY].items);
+        free(tree->surveys[PATH_RULE_PROTECT].items);
+    }
+    free(server->hidden.items);
+    free(server->above_hidden.items);
+}
+
+struct fs_tree *fs_trees_find(struct fs_server *server, const char *name)
+{
+    for (size_t i = 0; i < server->tree_count; i++) {
+        if (text_equal(server->trees[i].name, name))
+            return &server->trees[i];
+    }
+    return NULL;
+}
+
+bool fs_trees_include_live(const struct fs_server *server)
+{
+    for (size_t i = 0; i < server->tree_count; i++) {
+        if (!fs_is_branch(&server->trees[i]))
+            return true;
+    }
+    return false;
+}
+
+struct fs_identity fs_identify(const struct fs_tree *tree, const struct stat *status)
+{
+    return (struct fs_identity){status->st_dev == tree->device ? 0 : status->st_dev,
+                                status->st_ino};
+}
+
+uint64_t fs_path_id(const struct fs_tree *tree, const char *path)
+{
+    return fs_hash_path(path) ^ tree->salt;
+}
+
+uint64_t fs_stamp(const struct stat *status)
+{
+    return 1 | fs_hash_words(status->st_mode, status->st_size, status->st_mtim.tv_sec,
+                             status->st_mtim.tv_nsec);
+}
+
+uint64_t fs_version(const struct fs_tree *tree, const struct stat *status)
+{
+    if (tree->frozen)
+        return fs_stamp(status);
+    return 1 | fs_hash_words(fs_stamp(status), status->st_ino, status->st_ctim.tv_sec,
+                             status->st_ctim.tv_nsec);
+}
+
+int64_t fs_change_time(const struct stat *status)
+{
+    return (int64_t)((uint64_t)status->st_ctim.tv_sec * SECOND + status->st_ctim.tv_nsec);
+}
+
+uint64_t fs_settled_version(const struct fs_tree *tree, const struct stat *status)
+{
+    int64_t step = status->st_ctim.tv_nsec ? FINE_TIME_STEP : COARSE_TIME_STEP;
+    bool settled = fs_change_time(status) < clock_nanoseconds(CLOCK_REALTIME) - step;
+    return settled ? fs_version(tree, status) : 0;
+}
+
+bool fs_is_procfs(int fd)
+{
+    struct statfs filesystem;
+    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC;
+}
