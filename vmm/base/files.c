@@ -120,10 +120,25 @@ bool files_sync(const char *path, struct error *error)
     return (fd >= 0 && fsync(fd) == 0) || failure_errno(error, "cannot flush %s", path);
 }
 
+/* On the emulated host's shared files flock cannot wait, so there it is tried repeatedly. */
+static bool take_lock(int fd, int operation)
+{
+    if (TEMP_FAILURE_RETRY(flock(fd, operation)) == 0)
+        return true;
+    if (errno != EOPNOTSUPP)
+        return false;
+    while (flock(fd, operation | LOCK_NB) < 0) {
+        if (errno != EWOULDBLOCK)
+            return false;
+        usleep(10 * 1000);
+    }
+    return true;
+}
+
 int files_lock(const char *path, int flags, int operation, struct error *error)
 {
     scoped_fd int fd = open(path, flags | O_CLOEXEC, 0600);
-    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, operation)) < 0) {
+    if (fd < 0 || !take_lock(fd, operation)) {
         error_set_errno(error, "cannot lock %s", path);
         return -1;
     }
