@@ -2,6 +2,7 @@
  * The emulated host: a QEMU machine whose CPU has virtualization extensions, and so a real KVM.
  * It sees this machine's files at the same paths, with working flock. There is one per state
  * directory; it starts on demand, and exits when it has been idle with no process of ours in it.
+ * There, flock itself cannot wait for a lock (EOPNOTSUPP), so use files_lock, which can.
  * Streams are sockets on this machine that carry back-pressure, half-close and close.
  */
 #pragma once

@@ -1,14 +1,12 @@
 #include "vmm/emulator/requirements.h"
 
-#include <fcntl.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
-#include "vmm/base/text.h"
+#include "vmm/base/process.h"
 #include "vmm/emulator/protocol.h"
 
 char *requirements_find_program(const char *name, const char *folders)
@@ -33,13 +31,36 @@ char *requirements_find_qemu(struct error *error)
     return path;
 }
 
+static bool succeeds(const char *const *arguments)
+{
+    struct process_options options = {.arguments = arguments, .streams = {-1, -1, -1}};
+    struct error ignored;
+    pid_t child = process_spawn(&options, &ignored);
+    return child >= 0 && process_wait(child) == 0;
+}
+
+/* QEMU's virtiofsd does. Its successor in Rust, known by an option of its own, has no flock. */
+static bool passes_flock(const char *virtiofsd)
+{
+    return !succeeds(
+        (const char *[]){"/bin/sh", "-c", "\"$0\" --help | grep -q shared-dir", virtiofsd, NULL});
+}
+
 char *requirements_find_virtiofsd(struct error *error)
 {
-    char *path = requirements_find_program("virtiofsd", "/usr/lib/qemu:/usr/libexec:/usr/lib");
-    if (!path)
+    scoped_free char *path =
+        requirements_find_program("virtiofsd", "/usr/lib/qemu:/usr/libexec:/usr/lib");
+    if (path && passes_flock(path))
+        return take_pointer(&path);
+    if (path)
+        error_set(error,
+                  "emulation needs a virtiofsd that passes flock through, and %s does not; put "
+                  "the one from QEMU 7.2 (Debian 12's qemu-system-common) on PATH",
+                  path);
+    else
         error_set(error, "emulation needs virtiofsd, which was not found; install the package "
-                         "qemu-system-common (Debian 12) or virtiofsd");
-    return path;
+                         "qemu-system-common");
+    return NULL;
 }
 
 char *requirements_find_resource(const char *resources, const char *name, struct error *error)
@@ -51,22 +72,21 @@ char *requirements_find_resource(const char *resources, const char *name, struct
     return NULL;
 }
 
-static bool write_setting(const char *path, const char *text)
-{
-    scoped_fd int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && write(fd, text, strlen(text)) >= 0;
-}
-
-bool requirements_become_root(struct error *error)
+bool requirements_add_root_prefix(struct text_list *command, struct error *error)
 {
     if (geteuid() == 0)
         return true;
-    scoped_free char *user = text_format("0 %u 1", geteuid());
-    scoped_free char *group = text_format("0 %u 1", getegid());
-    if (unshare(CLONE_NEWUSER) == 0 && write_setting("/proc/self/setgroups", "deny") &&
-        write_setting("/proc/self/uid_map", user) && write_setting("/proc/self/gid_map", group))
+    text_list_add(command, "unshare");
+    text_list_add(command, "--map-root-user");
+    if (!succeeds((const char *[]){"unshare", "--map-root-user", "true", NULL}))
+        return failure(error, "emulation needs `unshare --map-root-user`, which fails; allow "
+                              "unprivileged user namespaces, or run as root");
+    if (getgroups(0, NULL) == 0)
         return true;
-    error_set_errno(error, "emulation cannot create a user namespace for virtiofsd");
-    error_append(error, "; allow unprivileged user namespaces, or run as root");
-    return false;
+    /* virtiofsd drops supplementary groups, which takes a namespace that newgidmap has set up. */
+    text_list_add(command, "--map-groups=auto");
+    return succeeds(
+               (const char *[]){"unshare", "--map-root-user", "--map-groups=auto", "true", NULL}) ||
+           failure(error, "emulation needs `unshare --map-groups=auto`, which fails; install the "
+                          "package uidmap and give your user a range in /etc/subgid");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vmm/base/error.h"
+#include "vmm/base/text.h"
 
 char *requirements_find_qemu(struct error *error);
 char *requirements_find_virtiofsd(struct error *error);
@@ -16,7 +17,7 @@ char *requirements_find_resource(const char *resources, const char *name, struct
 char *requirements_find_program(const char *name, const char *folders);
 
 /*
- * virtiofsd runs only as root. This makes an ordinary user the root of a new user namespace, with
- * the same access to files as before. The process must have one thread.
+ * virtiofsd runs only as root. For an ordinary user, this adds to `command` the words that make the
+ * rest of it the root of a new user namespace, after checking that they work.
  */
-bool requirements_become_root(struct error *error);
+bool requirements_add_root_prefix(struct text_list *command, struct error *error);

@@ -148,10 +148,20 @@ static sigset_t block_forwarded_signals(void)
     return signals;
 }
 
+/* A socket of ours must not take the number of a standard stream that the caller closed. */
+static void fill_closed_streams(void)
+{
+    for (int index = 0; index < 3; index++) {
+        if (fcntl(index, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+    }
+}
+
 int emulator_run(const struct locations *locations, char *const *arguments, struct error *error)
 {
     /* A read of the terminal cannot be called off, so stdin's copier outlives this call. */
     static struct copier copiers[3];
+    fill_closed_streams();
     uint8_t terminals = terminal_streams();
     scoped_fd int session = client_request_starting(locations, EMULATOR_SESSION, NULL, error);
     if (session < 0 || !attach_streams(locations, session, copiers, error))

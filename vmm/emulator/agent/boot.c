@@ -15,6 +15,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
+#include "vmm/emulator/agent/trimmer.h"
 #include "vmm/emulator/protocol.h"
 
 #define NEW_ROOT "/outside"
@@ -78,7 +79,7 @@ static bool cache_folder(const char *path, struct error *error)
             failure_errno(error, "cannot mount %s", path));
 }
 
-static bool apply_setup(int port, struct error *error)
+static bool apply_setup(int port, uint64_t *share_limit, struct error *error)
 {
     scoped_writer struct wire_writer buffer = {0};
     struct wire_reader setup;
@@ -88,6 +89,7 @@ static bool apply_setup(int port, struct error *error)
     const char *name = wire_get_text(&setup);
     scoped_text_list struct text_list folders = {0};
     wire_get_text_list(&setup, &folders);
+    *share_limit = wire_get_u64(&setup);
     for (size_t index = 0; index < folders.count; index++) {
         if (!cache_folder(folders.items[index], error))
             return false;
@@ -138,8 +140,10 @@ int boot_host(struct error *error)
     if (!load_modules(error) || !mount_filesystems(error))
         return -1;
     scoped_fd int port = open_port();
-    bool ready = apply_setup(port, error) && switch_root(error) && prepare_devices(error) &&
-                 start_loopback(error) && raise_descriptor_limit(error);
+    uint64_t share_limit = 0;
+    bool ready = apply_setup(port, &share_limit, error) && switch_root(error) &&
+                 prepare_devices(error) && start_loopback(error) && raise_descriptor_limit(error) &&
+                 trimmer_start(share_limit, error);
     protocol_send_reply(port, ready ? NULL : error);
     return ready ? take_fd(&port) : -1;
 }

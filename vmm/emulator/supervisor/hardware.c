@@ -19,21 +19,17 @@
  * The timer checks misjudge a CPU that is short of time, and the mitigations and the clearing of
  * allocations only slow down a machine that is no security boundary.
  */
-#define KERNEL_OPTIONS                                                                             \
-    "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable nowatchdog mitigations=off "         \
-    "init_on_alloc=0 noautogroup"
+static const char kernel_options[] = "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable "
+                                     "nowatchdog mitigations=off init_on_alloc=0 noautogroup";
 
 struct child {
     const char *const *arguments;
     const int *descriptors; /* that it inherits, under the same numbers */
     size_t descriptor_count;
-    bool needs_root;
 };
 
 static bool become_child(const struct child *child, pid_t parent, struct error *error)
 {
-    if (child->needs_root && !requirements_become_root(error))
-        return false;
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         return failure(error, "the supervisor has gone");
     for (size_t index = 0; index < child->descriptor_count; index++)
@@ -41,7 +37,7 @@ static bool become_child(const struct child *child, pid_t parent, struct error *
     /* Our stdin is the lock and our stdout is the client's pipe: neither is theirs to hold. */
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
-    execv(child->arguments[0], (char *const *)child->arguments);
+    execvp(child->arguments[0], (char *const *)child->arguments);
     return failure_errno(error, "cannot start %s", child->arguments[0]);
 }
 
@@ -68,23 +64,29 @@ static bool start_child(struct hardware *hardware, const struct child *child, st
 static int start_share(struct hardware *hardware, const char *home, const char *cache,
                        struct error *error)
 {
+    scoped_text_list struct text_list command = {0};
     scoped_free char *virtiofsd = requirements_find_virtiofsd(error);
+    if (!virtiofsd || !requirements_add_root_prefix(&command, error))
+        return -1;
     scoped_free char *path = text_format("%s/" EMULATOR_FOLDER "/share", home);
-    scoped_fd int listener = virtiofsd ? unix_socket_listen(path, error) : -1;
+    scoped_fd int listener = unix_socket_listen(path, error);
     scoped_fd int connection = listener >= 0 ? unix_socket_connect(path, 0, error) : -1;
     unlink(path);
     if (connection < 0)
         return -1;
     scoped_free char *socket_option = text_format("--fd=%d", listener);
     scoped_free char *options = text_format(
-        "source=/,sandbox=chroot,cache=%s,timeout=0,flock,xattr,announce_submounts,log_level=warn",
+        "-osource=/"
+        ",sandbox=chroot,cache=%s,timeout=0,flock,xattr,announce_submounts,log_level=warn",
         cache);
+    text_list_add(&command, virtiofsd);
+    text_list_add(&command, socket_option);
+    text_list_add(&command, options);
+    text_list_add(&command, "--rlimit-nofile=0");
     struct child child = {
-        .arguments =
-            (const char *[]){virtiofsd, socket_option, "--rlimit-nofile=0", "-o", options, NULL},
+        .arguments = (const char *const *)command.items,
         .descriptors = &listener,
         .descriptor_count = 1,
-        .needs_root = true,
     };
     return start_child(hardware, &child, error) ? take_fd(&connection) : -1;
 }
@@ -114,15 +116,17 @@ static bool start_qemu(struct hardware *hardware, const char *resources, unsigne
         "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
         "-object", memory,
         /* With more than one emulated CPU, the guests of its KVM hang and panic. */
-        "-accel", "tcg", "-cpu", "max", "-smp", "1",
-        "-kernel", kernel, "-initrd", initramfs, "-append", KERNEL_OPTIONS,
+        "-accel", "tcg", "-smp", "1",
+        /* The "fast" string instructions are emulated a byte at a time. */
+        "-cpu", "max,erms=off,fsrm=off",
+        "-kernel", kernel, "-initrd", initramfs, "-append", kernel_options,
         "-chardev", "stdio,id=console", "-serial", "chardev:console",
         "-chardev", port,
         "-device", "virtio-serial-pci,max_ports=2,addr=1", "-device", "virtserialport,chardev=port",
         "-chardev", root,
-        "-device", "vhost-user-fs-pci,chardev=root,queue-size=1024,tag=" EMULATOR_ROOT_TAG,
+        "-device", ("vhost-user-fs-pci,chardev=root,queue-size=1024,tag=" EMULATOR_ROOT_TAG),
         "-chardev", cached,
-        "-device", "vhost-user-fs-pci,chardev=cached,queue-size=1024,tag=" EMULATOR_CACHED_TAG,
+        "-device", ("vhost-user-fs-pci,chardev=cached,queue-size=1024,tag=" EMULATOR_CACHED_TAG),
         "-device", "virtio-balloon-pci,free-page-reporting=on",
         NULL,
     };

@@ -33,6 +33,7 @@ struct supervisor {
     struct locations locations;
     char *socket_path, *log_path;
     unsigned long idle_seconds, mebibytes;
+    uint64_t descriptor_limit;
     struct hardware hardware;
     int port, listener;
 };
@@ -69,13 +70,14 @@ static bool open_log(const char *path, struct error *error)
            failure_errno(error, "cannot write %s", path);
 }
 
-/* virtiofsd keeps a descriptor for every file that the emulated kernel remembers. */
-static void raise_descriptor_limit(void)
+/* For virtiofsd's sake: see agent/trimmer.h. Returns the limit. */
+static uint64_t raise_descriptor_limit(void)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
 }
 
 /* In these folders files are replaced rather than edited, so their contents can stay cached. */
@@ -90,6 +92,7 @@ static bool send_setup(const struct supervisor *supervisor, struct error *error)
     scoped_writer struct wire_writer setup = {0};
     wire_put_text(&setup, name);
     wire_put_text_list(&setup, &folders);
+    wire_put_u64(&setup, supervisor->descriptor_limit);
     return frame_send(supervisor->port, EMULATOR_SETUP, &setup, error);
 }
 
@@ -125,7 +128,7 @@ static bool boot(struct supervisor *supervisor, struct error *error)
 {
     if (!read_settings(supervisor, error) || !open_log(supervisor->log_path, error))
         return false;
-    raise_descriptor_limit();
+    supervisor->descriptor_limit = raise_descriptor_limit();
     supervisor->port =
         hardware_start(&supervisor->hardware, &supervisor->locations, supervisor->mebibytes, error);
     if (supervisor->port < 0 || !await_agent(supervisor, error))

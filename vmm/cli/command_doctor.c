@@ -1,0 +1,259 @@
+#include <getopt.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/locations.h"
+#include "vmm/cli/commands.h"
+#include "vmm/emulator/requirements.h"
+#include "vmm/machine/probe.h"
+
+enum {
+    NOT_READY = 1,
+    MISUSED = 2,
+    LEAST_FREE_MEBIBYTES = 1024,
+};
+
+enum accelerator {
+    KVM = 1 << 0,
+    EMULATED = 1 << 1,
+    EITHER = KVM | EMULATED,
+};
+
+struct doctor {
+    enum accelerator accelerator;
+    bool json, help;
+    struct locations locations;
+    struct error locations_error; /* why a member of `locations` is NULL */
+};
+
+/* Each check returns an allocated description of what it found, or NULL with `error` set. */
+struct requirement {
+    const char *name;
+    enum accelerator needed_by;
+    char *(*check)(const struct doctor *doctor, const char *subject, struct error *error);
+    const char *subject;
+};
+
+#define maybe_unused __attribute__((unused))
+
+static char *check_kvm(maybe_unused const struct doctor *doctor, const char *subject,
+                       struct error *error)
+{
+    scoped_fd int kvm = probe_open_kvm(error);
+    return kvm < 0 ? NULL : text_copy(subject);
+}
+
+static char *check_linux(maybe_unused const struct doctor *doctor, const char *oldest,
+                         struct error *error)
+{
+    struct utsname system;
+    uname(&system);
+    if (strverscmp(system.release, oldest) >= 0)
+        return text_copy(system.release);
+    error_set(error, "Linux %s is too old; use %s or later", system.release, oldest);
+    return NULL;
+}
+
+static char *check_resource(const struct doctor *doctor, const char *name, struct error *error)
+{
+    if (!doctor->locations.resources) {
+        *error = doctor->locations_error;
+        return NULL;
+    }
+    scoped_free char *path = text_format("%s/%s", doctor->locations.resources, name);
+    if (access(path, R_OK) == 0)
+        return take_pointer(&path);
+    error_set_errno(error, "cannot read %s", path);
+    error_append(error, "; run `make`, or reinstall Cordon");
+    return NULL;
+}
+
+static char *check_mke2fs(maybe_unused const struct doctor *doctor, const char *name,
+                          struct error *error)
+{
+    char *path = requirements_find_program(name, "/usr/sbin:/sbin");
+    if (!path)
+        error_set(error, "%s was not found; install the package e2fsprogs", name);
+    return path;
+}
+
+static char *check_state(const struct doctor *doctor, maybe_unused const char *subject,
+                         struct error *error)
+{
+    const char *home = doctor->locations.home;
+    struct statvfs space;
+    if (!home) {
+        *error = doctor->locations_error;
+        return NULL;
+    }
+    if (statvfs(home, &space) < 0 || access(home, W_OK | X_OK) < 0) {
+        error_set_errno(error, "cannot write in %s", home);
+        error_append(error, "; set CORDON_HOME to a directory that you can write");
+        return NULL;
+    }
+    unsigned long mebibytes = space.f_bavail * space.f_frsize >> 20;
+    if (mebibytes >= LEAST_FREE_MEBIBYTES)
+        return text_format("%s, %lu GiB free", home, mebibytes >> 10);
+    error_set(error, "%s has only %lu MiB free; make room for %d MiB, or set CORDON_HOME", home,
+              mebibytes, LEAST_FREE_MEBIBYTES);
+    return NULL;
+}
+
+static char *check_qemu(maybe_unused const struct doctor *doctor, maybe_unused const char *subject,
+                        struct error *error)
+{
+    return requirements_find_qemu(error);
+}
+
+static char *check_virtiofsd(maybe_unused const struct doctor *doctor,
+                             maybe_unused const char *subject, struct error *error)
+{
+    return requirements_find_virtiofsd(error);
+}
+
+static char *check_namespace(maybe_unused const struct doctor *doctor,
+                             maybe_unused const char *subject, struct error *error)
+{
+    scoped_text_list struct text_list prefix = {0};
+    if (!requirements_add_root_prefix(&prefix, error))
+        return NULL;
+    return text_copy(prefix.count > 0 ? "available" : "not needed by root");
+}
+
+static const struct requirement requirements[] = {
+    {"kvm", KVM, check_kvm, "/dev/kvm"},
+    {"linux", EITHER, check_linux, "5.15"},
+    {"vmm", EITHER, check_resource, "cordon-vmm"},
+    {"guest-kernel", EITHER, check_resource, "vmlinux"},
+    {"guest-initramfs", EITHER, check_resource, "initramfs.cpio"},
+    {"image-base", EITHER, check_resource, "images/base.erofs"},
+    {"image-tiny", EITHER, check_resource, "images/tiny.erofs"},
+    {"mke2fs", EITHER, check_mke2fs, "mke2fs"},
+    {"state-directory", EITHER, check_state, NULL},
+    {"qemu", EMULATED, check_qemu, NULL},
+    {"virtiofsd", EMULATED, check_virtiofsd, NULL},
+    {"user-namespace", EMULATED, check_namespace, NULL},
+    {"emulator", EMULATED, check_resource, "emulator/" EMULATOR_SUPERVISOR},
+    {"emulator-kernel", EMULATED, check_resource, "emulator/" EMULATOR_KERNEL},
+    {"emulator-initramfs", EMULATED, check_resource, "emulator/" EMULATOR_INITRAMFS},
+};
+
+static const char *accelerator_name(enum accelerator accelerator)
+{
+    return accelerator == KVM ? "kvm" : "emulated";
+}
+
+static json_t *describe(const char *name, bool met, bool required, const char *text)
+{
+    scoped_free char *detail = text_printable(text, strlen(text), false);
+    char *remedy = met ? NULL : strstr(detail, "; ");
+    if (remedy) {
+        *remedy = '\0';
+        remedy += strlen("; ");
+    }
+    return json_pack("{s:s, s:b, s:b, s:s, s:s?}", "name", name, "ok", met, "required", required,
+                     "detail", detail, "remedy", remedy);
+}
+
+/* Adds a row for each requirement, and returns the accelerators whose needs are all met. */
+static unsigned examine(const struct doctor *doctor, json_t *rows)
+{
+    unsigned usable = EITHER;
+    for (size_t index = 0; index < ARRAY_LENGTH(requirements); index++) {
+        const struct requirement *requirement = &requirements[index];
+        struct error error;
+        scoped_free char *found = requirement->check(doctor, requirement->subject, &error);
+        if (!found)
+            usable &= ~requirement->needed_by;
+        json_array_append_new(rows, describe(requirement->name, found != NULL,
+                                             requirement->needed_by & doctor->accelerator,
+                                             found ? found : error.message));
+    }
+    return usable;
+}
+
+static void print_row(const json_t *row)
+{
+    const char *remedy = json_string_value(json_object_get(row, "remedy"));
+    const char *status = "ok";
+    if (json_is_false(json_object_get(row, "ok")))
+        status = json_is_true(json_object_get(row, "required")) ? "FAILED" : "unused";
+    printf("%-7s %-19s %s\n", status, json_string_value(json_object_get(row, "name")),
+           json_string_value(json_object_get(row, "detail")));
+    if (remedy)
+        printf("%-27s remedy: %s\n", "", remedy);
+}
+
+static void print_report(const struct doctor *doctor, const json_t *rows, unsigned usable)
+{
+    for (size_t index = 0; index < json_array_size(rows); index++)
+        print_row(json_array_get(rows, index));
+    bool ready = usable & doctor->accelerator;
+    printf("\nSandboxes %s run with --accel %s.\n", ready ? "can" : "cannot",
+           accelerator_name(doctor->accelerator));
+    if (!ready && usable)
+        printf("They can with --accel %s%s.\n", accelerator_name(usable),
+               usable == EMULATED ? ", which is slow and is no security boundary" : "");
+}
+
+static bool parse_options(int count, char **arguments, struct doctor *doctor, struct error *error)
+{
+    static const struct option options[] = {
+        {"json", no_argument, NULL, 'j'},
+        {"accel", required_argument, NULL, 'a'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    const char *accelerator = getenv("CORDON_ACCEL");
+    bool unknown = false;
+    opterr = 0;
+    for (int option; (option = getopt_long(count, arguments, "+h", options, NULL)) != -1;) {
+        doctor->json |= option == 'j';
+        doctor->help |= option == 'h';
+        unknown |= option == '?';
+        if (option == 'a')
+            accelerator = optarg;
+    }
+    if (unknown || optind < count)
+        return failure(error, "doctor takes only --json and --accel kvm|emulated; see `cordon "
+                              "doctor --help`");
+    doctor->accelerator = text_equal(accelerator, "emulated") ? EMULATED : KVM;
+    return !accelerator || !accelerator[0] ||
+           text_equal(accelerator, accelerator_name(doctor->accelerator)) ||
+           failure(error, "there is no accelerator '%s'; use kvm or emulated", accelerator);
+}
+
+int command_doctor(int count, char **arguments)
+{
+    struct doctor doctor = {0};
+    struct error error;
+    if (!parse_options(count, arguments, &doctor, &error)) {
+        fprintf(stderr, "cordon: %s\n", error.message);
+        return MISUSED;
+    }
+    if (doctor.help)
+        return fputs("usage: cordon doctor [--json] [--accel kvm|emulated]\n\n"
+                     "Checks what sandboxes need from this machine, and says how to mend what is "
+                     "missing.\n",
+                     stdout) < 0;
+    locations_find(&doctor.locations, &doctor.locations_error);
+    json_auto_t *rows = json_array();
+    unsigned usable = examine(&doctor, rows);
+    locations_clear(&doctor.locations);
+    bool ready = usable & doctor.accelerator;
+    if (doctor.json) {
+        json_auto_t *report = json_pack("{s:b, s:s, s:O}", "ok", ready, "accel",
+                                        accelerator_name(doctor.accelerator), "checks", rows);
+        json_dumpf(report, stdout, JSON_INDENT(2));
+        putchar('\n');
+    } else {
+        print_report(&doctor, rows, usable);
+    }
+    return ready ? 0 : NOT_READY;
+}
