@@ -111,6 +111,7 @@ enum init_mount_mode {
 enum init_run_flags {
     INIT_RUN_TERMINAL = 1,
     INIT_RUN_DETACH = 2,
+    INIT_RUN_MERGE_OUTPUT = 4, /* stderr is the same pipe as stdout, which keeps their order */
 };
 
 enum init_result_flags {

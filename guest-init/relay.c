@@ -74,7 +74,7 @@ static bool advance(struct direction *direction)
                         direction->size - direction->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
     direction->sent += MAX(size, 0);
     /* A peer that takes no more may still have an answer on its way. */
-    direction->ended = size < 0 && errno != EAGAIN;
+    direction->ended = size < 0 && errno != EAGAIN && errno != ENOMEM;
     return true;
 }
 

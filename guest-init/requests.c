@@ -58,6 +58,7 @@ static bool run(struct connection *connection, struct wire_reader *payload, stru
     uint8_t flags = wire_get_u8(payload);
     request.detach = flags & INIT_RUN_DETACH;
     request.spawn.terminal = flags & INIT_RUN_TERMINAL;
+    request.spawn.merge_output = request.detach || (flags & INIT_RUN_MERGE_OUTPUT);
     request.spawn.size.ws_row = wire_get_u16(payload);
     request.spawn.size.ws_col = wire_get_u16(payload);
     request.timeout_milliseconds = wire_get_u64(payload);

@@ -66,17 +66,15 @@ static bool open_ends(struct ends *ends, const struct spawn_request *request)
 {
     if (request->terminal)
         return open_terminal(ends, &request->size) && open_pipe(ends, REPORT);
-    for (int index = 0; index < END_COUNT; index++) {
-        if (!open_pipe(ends, index))
-            return false;
-    }
-    return true;
+    return open_pipe(ends, STDIN_FILENO) && open_pipe(ends, STDOUT_FILENO) &&
+           (request->merge_output || open_pipe(ends, STDERR_FILENO)) && open_pipe(ends, REPORT);
 }
 
 static bool start_session(const struct ends *ends, bool terminal, struct error *error)
 {
+    /* A stream without an end of its own shares the one before it. */
     for (int stream = 0; stream < STREAM_COUNT; stream++)
-        dup2(ends->theirs[terminal ? STDIN_FILENO : stream], stream);
+        dup2(ends->theirs[stream] >= 0 ? ends->theirs[stream] : stream - 1, stream);
     /* At once: were we to block, these copies would keep other commands' streams open. */
     system_close_others(ends->theirs[REPORT]);
     sigset_t none;

@@ -14,13 +14,14 @@ struct spawn_request {
     const char *directory; /* relative to the default one; may be empty */
     bool has_workspace;
     bool terminal;
+    bool merge_output;
     struct winsize size;
 };
 
 /* Our ends of the child's descriptors: non-blocking, or -1. */
 struct spawned {
     pid_t process;
-    int streams[3]; /* with a terminal, the first two are its master and the third is absent */
+    int streams[3]; /* a terminal's master is the first two; merged output has no third */
     int terminal;   /* its other side, held so that the master outlasts a gap between opens */
     int report;     /* readable once the child has executed the command or given up */
 };

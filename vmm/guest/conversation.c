@@ -27,7 +27,8 @@ static bool put_run(struct conversation *conversation, struct error *error)
     request_put_time(&payload);
     wire_put_u64(&payload, conversation->identifier);
     wire_put_u8(&payload, (command->terminal ? INIT_RUN_TERMINAL : 0) |
-                              (command->detach ? INIT_RUN_DETACH : 0));
+                              (command->detach ? INIT_RUN_DETACH : 0) |
+                              (conversation->merge_output ? INIT_RUN_MERGE_OUTPUT : 0));
     wire_put_u16(&payload, conversation->size.ws_row);
     wire_put_u16(&payload, conversation->size.ws_col);
     wire_put_u64(&payload, command->timeout_milliseconds);

@@ -14,6 +14,7 @@ enum {
 struct conversation {
     const struct guest_command *command;
     struct guest_result *result;
+    bool merge_output;
     uint64_t identifier;
     struct link link;
     struct flow flows[INIT_CHANNEL_COUNT];

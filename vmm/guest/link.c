@@ -18,7 +18,8 @@ void link_clear(struct link *link)
 /* A vsock peer's close or RST is an end of file or EPIPE. Only a transport reset gives these. */
 static enum link_status status_of_errno(void)
 {
-    if (errno == EAGAIN || errno == EINTR)
+    /* A guest that is short of memory must not lose its commands for it. */
+    if (errno == EAGAIN || errno == EINTR || errno == ENOMEM)
         return LINK_OPEN;
     return errno == ENOTCONN || errno == ECONNRESET ? LINK_RESET : LINK_CLOSED;
 }

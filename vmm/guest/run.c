@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
@@ -193,7 +194,7 @@ static bool reconnect(struct run *run, struct error *error)
 static bool use_stream(struct run *run, short events, struct error *error)
 {
     struct link *link = &run->conversation.link;
-    /* A broken stream may still hold the result, so only reading decides that it is over. */
+    /* A stream that refuses writes may still hold the result. It is over once it yields nothing. */
     if ((events & POLLOUT) && link_flush(link, run->stream) != LINK_OPEN)
         events |= POLLIN;
     if (!(events & ~POLLOUT))
@@ -291,6 +292,14 @@ static bool start_pumps(struct run *run, struct error *error)
     return true;
 }
 
+static bool is_same_file(int first, int second)
+{
+    struct stat one;
+    struct stat other;
+    return fstat(first, &one) == 0 && fstat(second, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
 static bool is_over(const struct run *run)
 {
     return run->abandoned || (run->conversation.finished && run->pumps[INIT_CHANNEL_OUTPUT] < 0 &&
@@ -302,7 +311,10 @@ bool guest_run(int stream, const struct guest_command *command, const struct gue
 {
     scoped(run_clear) struct run run = {
         .streams = streams,
-        .conversation = {.command = command, .result = result, .size = console_size(streams)},
+        .conversation = {.command = command,
+                         .result = result,
+                         .merge_output = is_same_file(streams->output, streams->errors),
+                         .size = console_size(streams)},
         .stream = stream,
         .own_stream = -1,
         .pumps = {-1, -1, -1},

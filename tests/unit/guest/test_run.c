@@ -230,6 +230,22 @@ static void reconnecting_is_bounded(unused_state)
     assert_mentions(&fixture.error, "broke before the command ended");
 }
 
+static void output_is_merged_only_when_it_has_one_destination(unused_state)
+{
+    for (int merged = 0; merged < 2; merged++) {
+        FIXTURE(fixture);
+        if (merged)
+            assert_return_code(dup2(fixture.streams.output, fixture.streams.errors), 0);
+        script_add_text(&fixture.first, INIT_FAILED, "enough");
+        assert_false(run_to_end(&fixture));
+        struct wire_reader request = script_expect(&fixture.first, INIT_RUN);
+        wire_get_u32(&request);
+        wire_get_u64(&request);
+        wire_get_u64(&request);
+        assert_int_equal(wire_get_u8(&request), merged ? INIT_RUN_MERGE_OUTPUT : 0);
+    }
+}
+
 static void a_file_can_be_the_input(unused_state)
 {
     FIXTURE(fixture);
@@ -336,6 +352,7 @@ int main(void)
         run_test_case(a_broken_connection_loses_and_repeats_nothing),
         run_test_case(an_unanswered_request_is_repeated_under_its_identifier),
         run_test_case(reconnecting_is_bounded),
+        run_test_case(output_is_merged_only_when_it_has_one_destination),
         run_test_case(a_file_can_be_the_input),
         run_test_case(the_guest_hears_when_the_reader_leaves),
         run_test_case(output_that_cannot_be_written_is_a_failure),
