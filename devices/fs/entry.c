@@ -81,13 +81,29 @@ static int live_node(const struct fs_place *place, const struct stat *status,
     return 0;
 }
 
+/*
+ * While the guest still holds a path's node from before the host changed the file, the new
+ * version gets an ID of its own. A new generation under the old ID would make the guest's kernel
+ * fail every use of the old inode, even an fstat of the overlay's copy of it.
+ */
+static uint64_t branch_id(const struct fs_tree *tree, const char *path, const struct stat *status)
+{
+    uint64_t id = fs_path_id(tree, path);
+    uint64_t version = S_ISDIR(status->st_mode) ? 0 : fs_version(tree, status);
+    uint64_t successor = fs_hash_words(id, version) | UINT64_C(1) << 63;
+    const struct fs_node *held = fs_node_find(tree->server, id);
+    bool outdated = held && held->lookups > 0 && !fs_resolve_matches(held, status);
+    return outdated || fs_node_find(tree->server, successor) ? successor : id;
+}
+
 static int branch_node(const struct fs_place *place, const struct stat *status,
                        struct fs_node **found)
 {
     struct fs_tree *tree = place->parent->tree;
-    uint64_t id = fs_path_id(tree, place->path);
+    uint64_t id = branch_id(tree, place->path, status);
     struct fs_node *node = fs_node_find(tree->server, id);
-    if (node && !fs_node_is_at(node, place->parent, place->name))
+    if (node && (node->tree != tree || !text_equal(node->name, place->name) ||
+                 is_within(place->parent, node)))
         return -EIO; /* two paths with one hash */
     if (!node)
         node = fs_node_add(tree, id);
@@ -169,11 +185,11 @@ struct fuse_entry_out fs_entry_describe(struct fs_node *node, const struct stat 
         .attr = attributes.attr,
     };
     bool branch = fs_is_branch(node->tree);
-    /* With a new generation, the guest fails all use of what it holds of the old contents. */
+    /* A handle that the overlay stored for other contents must not match. */
     if (branch && node->type != S_IFDIR)
         entry.generation = node->version >> 32;
-    /* No later request would show that the host had changed one of the other names. */
-    if (branch || !(has_several_names(status) || node->type == S_IFLNK)) {
+    /* No later request would show that the host had changed such a name. */
+    if (branch || !(node->linked || node->type == S_IFLNK)) {
         entry.entry_valid = entry.attr_valid;
         entry.entry_valid_nsec = entry.attr_valid_nsec;
     }
@@ -249,7 +265,7 @@ struct fs_node *fs_entry_recover(struct fs_server *server, uint64_t id, bool unc
     struct fs_node *node = NULL;
     for (size_t i = 0; i < server->tree_count && !node; i++) {
         struct fs_tree *tree = &server->trees[i];
-        if (fs_is_branch(tree) && (!unchanged || tree->frozen))
+        if (tree->frozen || (fs_is_branch(tree) && !tree->recorder && !unchanged))
             node = search_tree(tree, id);
     }
     return node;

@@ -15,7 +15,10 @@ static int reply_entry(struct fs_request *request, struct fs_node *node, const s
     return fs_request_reply(request, &entry, sizeof entry);
 }
 
-/* The guest asks for "." and ".." to turn a file handle back into a file. */
+/*
+ * The guest asks for "." and ".." to turn a file handle back into a file. That file then has no
+ * name but "/" and no parent but itself, which is what the overlay revalidates it by.
+ */
 static int lookup_known(struct fs_request *request, struct fs_node *node)
 {
     scoped_object struct fs_object object = {0};
@@ -59,7 +62,7 @@ int fs_lookup(struct fs_request *request)
     int result = fs_request_text(request, name, sizeof name);
     if (result < 0)
         return result;
-    if (text_equal(name, "."))
+    if (text_equal(name, ".") || (text_equal(name, "/") && fs_is_branch(request->node->tree)))
         return lookup_known(request, request->node);
     if (text_equal(name, ".."))
         return lookup_known(request, request->node->parent);
