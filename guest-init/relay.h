@@ -4,9 +4,7 @@
 #include <stdint.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/relay.h"
 
 /* Tries 127.0.0.1, then ::1. */
 int relay_connect(uint16_t port, struct error *error);
-
-/* Copies both ways, passing each half-close on, until both directions have ended. */
-void relay_run(int host, int service);

@@ -4,10 +4,13 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
 
 pid_t process_spawn(const struct process_options *options, struct error *error)
 {
@@ -50,4 +53,37 @@ int process_wait(pid_t child)
     if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
         return 127;
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+/* Its identifier, start time and the boot's identifier; NULL if it is gone or a zombie. */
+static char *describe(long process)
+{
+    enum {
+        FIELDS_FROM_STATE_TO_START = 19
+    };
+    scoped_free char *path = text_format("/proc/%ld/stat", process);
+    scoped_writer struct wire_writer status = {0};
+    scoped_writer struct wire_writer boot = {0};
+    struct error gone;
+    if (!files_read(path, 4096, &status, &gone) ||
+        !files_read("/proc/sys/kernel/random/boot_id", 64, &boot, &gone))
+        return NULL;
+    /* The command's name, in parentheses, may itself hold spaces and parentheses. */
+    char *rest = strrchr((char *)status.data, ')');
+    if (!rest || text_starts_with(rest, ") Z"))
+        return NULL;
+    for (int field = 0; field <= FIELDS_FROM_STATE_TO_START; field++)
+        strsep(&rest, " ");
+    return text_format("%ld %s %.36s", process, strsep(&rest, " ") ?: "", (char *)boot.data);
+}
+
+char *process_describe_self(void)
+{
+    return describe(getpid());
+}
+
+bool process_is_alive(const char *description)
+{
+    scoped_free char *present = description ? describe(strtol(description, NULL, 10)) : NULL;
+    return present && text_equal(present, description);
 }

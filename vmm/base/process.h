@@ -18,3 +18,9 @@ pid_t process_spawn(const struct process_options *options, struct error *error);
 
 /* Reaps a child. Returns its exit status as a shell would. */
 int process_wait(pid_t child);
+
+/* Names this process in a way that no later one will match, after a restart too. Allocated. */
+char *process_describe_self(void);
+
+/* Whether the process so described is running. NULL describes none. */
+bool process_is_alive(const char *description);

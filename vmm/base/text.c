@@ -83,6 +83,12 @@ void text_list_add(struct text_list *list, const char *text)
     list->items[list->count++] = text_copy(text);
 }
 
+void text_list_extend(struct text_list *list, const struct text_list *more)
+{
+    for (size_t index = 0; index < more->count; index++)
+        text_list_add(list, more->items[index]);
+}
+
 bool text_list_contains(const struct text_list *list, const char *text)
 {
     for (size_t index = 0; index < list->count; index++) {
