@@ -1,0 +1,9 @@
+/* virtio-blk, with 4096-byte blocks so that no request splits a block of a layer. */
+#pragma once
+
+#include "devices/device.h"
+#include "vmm/snapshot/disk.h"
+
+/* Borrows `disk`, which others may use only while the device is quiesced. */
+struct device *blk_create(const struct device_wiring *wiring, struct disk *disk,
+                          struct error *error);
