@@ -64,3 +64,13 @@ int probe_open_kvm(struct error *error)
     scoped_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     return check_kvm(kvm, kvm < 0 ? errno : 0, error) ? take_fd(&kvm) : -1;
 }
+
+void probe_describe_processor(struct wire_writer *description)
+{
+    /* Vendor, then family, model and stepping. Features are checked on restore, through KVM. */
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    __get_cpuid(0, &eax, &ebx, &ecx, &edx);
+    wire_put_u32(description, ebx);
+    __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+    wire_put_u32(description, eax);
+}

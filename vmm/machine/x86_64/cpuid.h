@@ -1,0 +1,23 @@
+/* The processor that the guest is shown. */
+#pragma once
+
+#include "vmm/machine/architecture.h"
+
+enum {
+    CPUID_ENTRY_LIMIT = 256
+};
+
+struct cpuid_table {
+    struct kvm_cpuid2 header;
+    struct kvm_cpuid_entry2 entries[CPUID_ENTRY_LIMIT];
+};
+
+/* What KVM supports here, less whatever has state that a snapshot does not carry. */
+bool cpuid_for_guest(const struct machine *machine, struct cpuid_table *table, struct error *error);
+
+/* Gives each vCPU the table, with its own place in one package of single-threaded cores. */
+bool cpuid_apply(const struct machine *machine, struct cpuid_table *table, struct error *error);
+
+/* Whether a guest that was shown `saved` can run where `offered` is available. */
+bool cpuid_check_compatible(const struct cpuid_table *saved, const struct cpuid_table *offered,
+                            struct error *error);

@@ -1,0 +1,148 @@
+#include "vmm/monitor/board.h"
+
+#include <string.h>
+
+#include "devices/balloon/balloon.h"
+#include "devices/blk/blk.h"
+#include "devices/fs/transport/virtio_fs.h"
+#include "devices/serial/serial.h"
+#include "devices/vsock/vsock.h"
+#include "guest-init/protocol.h"
+#include "vmm/base/io.h"
+#include "vmm/base/unix_socket.h"
+#include "vmm/snapshot/generation.h"
+
+static void note(void *context, const char *message)
+{
+    log_write_line(&((struct monitor *)context)->log, "cordon: ", message, strlen(message));
+}
+
+static void fault(void *context, const char *message)
+{
+    monitor_stop(context, message);
+}
+
+static bool mentions(const char *line, size_t size, const char *words)
+{
+    return memmem(line, size, words, strlen(words)) != NULL;
+}
+
+/* The guest can lie here, but only about its own death. */
+static void console_line(void *context, const char *line, size_t size)
+{
+    struct monitor *monitor = context;
+    log_write_line(&monitor->log, "", line, size);
+    if (mentions(line, size, "] Kernel panic - not syncing"))
+        __atomic_store_n(&monitor->panicked, true, __ATOMIC_SEQ_CST);
+    /* A guest with no power management can only halt, which KVM does not report. */
+    if (mentions(line, size, "] reboot: ") && mentions(line, size, "System halted"))
+        monitor_stop(monitor, "the guest shut itself down");
+}
+
+static int connect_for_guest(void *context, struct loop *loop, uint32_t port)
+{
+    return port == INIT_PORT_LOG ? log_open_stream(&((struct monitor *)context)->log, loop) : -1;
+}
+
+static void release_memory(void *context, void *host, size_t size)
+{
+    machine_release_memory(context, host, size);
+}
+
+static void access_device(void *context, uint64_t offset, void *data, uint32_t size, bool write)
+{
+    struct device *device = context;
+    device->operations->access(device, offset, data, size, write);
+}
+
+/* The board being put together, with the slot that waits for its device. */
+struct assembly {
+    struct monitor *monitor;
+    struct machine_slot *slot;
+    struct device_wiring wiring;
+};
+
+static bool open_slot(struct assembly *assembly, enum machine_slot_kind kind, struct error *error)
+{
+    assembly->slot = machine_add_slot(assembly->monitor->machine, kind, error);
+    if (!assembly->slot)
+        return false;
+    assembly->wiring = (struct device_wiring){
+        .memory = &assembly->monitor->memory,
+        .interrupt_fd = assembly->slot->interrupt_fd,
+        .doorbell_fd = assembly->slot->doorbell_fd,
+        .note = note,
+        .fault = fault,
+        .context = assembly->monitor,
+    };
+    return true;
+}
+
+static bool plug(struct assembly *assembly, struct device *device)
+{
+    if (!device)
+        return false;
+    assembly->slot->access = access_device;
+    assembly->slot->context = device;
+    assembly->monitor->devices[assembly->monitor->device_count++] = device;
+    return true;
+}
+
+static bool add_disk(struct assembly *assembly, struct disk *disk, struct error *error)
+{
+    return disk && open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
+           plug(assembly, blk_create(&assembly->wiring, disk, error));
+}
+
+static bool add_disks(struct assembly *assembly, const struct launch *launch,
+                      const struct text_list *names, struct error *error)
+{
+    static const char *const kinds[MONITOR_DISK_COUNT] = {KIND_ROOT_DISK, KIND_BRANCH_DISK};
+    struct monitor *monitor = assembly->monitor;
+    if (!add_disk(assembly, disk_open_image(FILE_IMAGE, error), error))
+        return false;
+    for (size_t index = 0; index < MONITOR_DISK_COUNT; index++) {
+        const struct disk_config config = {
+            ".", names, kinds[index], monitor->generation, launch->durable,
+        };
+        monitor->disks[index] = disk_open(&config, error);
+        if (!add_disk(assembly, monitor->disks[index], error))
+            return false;
+    }
+    return true;
+}
+
+static bool add_vsock(struct assembly *assembly, struct error *error)
+{
+    const struct vsock_config config = {
+        .listener_fd = unix_socket_listen(FILE_VSOCK_SOCKET, error),
+        .ready_port = INIT_PORT_READY,
+        .connect = connect_for_guest,
+        .context = assembly->monitor,
+    };
+    if (config.listener_fd < 0)
+        return false;
+    io_set_nonblocking(config.listener_fd, true);
+    return open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
+           plug(assembly, vsock_create(&assembly->wiring, &config, error));
+}
+
+static bool add_shares(struct assembly *assembly, const struct launch *launch, struct error *error)
+{
+    struct fs_server *server = fs_server_create(&launch->files, error);
+    return server && open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
+           plug(assembly, virtio_fs_create(&assembly->wiring, server, error));
+}
+
+bool board_add_devices(struct monitor *monitor, const struct launch *launch,
+                       const struct text_list *names, struct error *error)
+{
+    struct assembly assembly = {.monitor = monitor};
+    return open_slot(&assembly, MACHINE_SLOT_SERIAL, error) &&
+           plug(&assembly, serial_create(&assembly.wiring, console_line, monitor)) &&
+           add_disks(&assembly, launch, names, error) && add_vsock(&assembly, error) &&
+           add_shares(&assembly, launch, error) &&
+           open_slot(&assembly, MACHINE_SLOT_VIRTIO, error) &&
+           plug(&assembly,
+                balloon_create(&assembly.wiring, release_memory, monitor->machine, error));
+}

@@ -1,0 +1,61 @@
+/*
+ * How a front end drives cordon-vmm: paths and byte streams only, so that the two may be on
+ * different sides of the emulated host. Messages are frames (vmm/base/frame.h).
+ *
+ * The monitor reads CONTROL_LAUNCH on its stdin and answers on its stdout. It exits when that
+ * stream ends, unless it has been sent CONTROL_DETACH. Every other request may also be made on
+ * the control socket. Each gets CONTROL_DONE, or CONTROL_FAILED with a message.
+ */
+#pragma once
+
+#include "devices/fs/server.h"
+#include "vmm/base/error.h"
+#include "vmm/base/wire.h"
+
+/* The monitor's files in a sandbox's directory, besides its generations. */
+#define FILE_KERNEL "kernel"
+#define FILE_IMAGE "image"
+#define FILE_CONTROL_SOCKET "control.sock"
+#define FILE_VSOCK_SOCKET "vsock.sock"
+#define FILE_MONITOR_LOCK "monitor.lock" /* locked while it lives; holds its process identifier */
+#define FILE_LOG "log"
+#define FILE_OLDER_LOG "log.1"
+#define FILE_STOP_REASON "stopped" /* why the guest ended, if it was not asked to */
+#define FILE_PAUSED "paused"       /* the newest saved machine is its whole present state */
+
+/* A monitor outlives upgrades of the front end, so these numbers never change. */
+enum control_message {
+    CONTROL_DONE = 1,
+    CONTROL_FAILED = 2,
+    CONTROL_LAUNCH = 3,
+    CONTROL_DETACH = 4,
+    CONTROL_QUIT = 5,
+    /* Ends a generation. The reply has its number (u32) and the guest's pause in ns (u64). */
+    CONTROL_SAVE = 6,
+    /* Likewise, but the guest stays stopped until CONTROL_PAUSE, or until the caller leaves. */
+    CONTROL_SAVE_AND_HOLD = 7,
+    /* After CONTROL_SAVE_AND_HOLD: creates FILE_PAUSED and exits. */
+    CONTROL_PAUSE = 8,
+    /* The disks' layers were compacted. */
+    CONTROL_RELOAD_DISKS = 9,
+};
+
+struct launch {
+    const char *directory;
+    /* To boot FILE_KERNEL with. If empty, the newest saved machine is restored instead. */
+    const char *initramfs;
+    uint64_t memory_size;
+    uint32_t vcpu_count;
+    bool durable;     /* whether the guest's flushes reach the host's device */
+    int64_t deadline; /* when to stop the guest, in seconds since the epoch; 0: never */
+    struct fs_server_config files;
+};
+
+void control_encode_launch(const struct launch *launch, struct wire_writer *payload);
+
+/* `launch` borrows from the payload, and from allocations that last as long as the process. */
+bool control_decode_launch(struct wire_reader *payload, struct launch *launch, struct error *error);
+
+/* Sends a request and waits for its answer. `reply` may be NULL. */
+bool control_call(int stream, enum control_message request, const struct wire_writer *payload,
+                  struct wire_writer *reply, struct error *error);

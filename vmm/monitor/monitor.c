@@ -1,0 +1,162 @@
+#include "vmm/monitor/monitor.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "vmm/base/files.h"
+#include "vmm/monitor/board.h"
+#include "vmm/snapshot/generation.h"
+#include "vmm/snapshot/memory_layers.h"
+#include "vmm/snapshot/state_file.h"
+
+/*
+ * A panic ends the machine at once. Expedited grace periods make mounts and cgroups quick, and
+ * nothing needs a bounce buffer.
+ */
+#define KERNEL_OPTIONS "quiet panic=-1 rcupdate.rcu_expedited=1 swiotlb=noforce"
+
+void monitor_stop(struct monitor *monitor, const char *reason)
+{
+    char *none = NULL;
+    char *copy = text_copy(reason);
+    if (__atomic_compare_exchange_n(&monitor->stop_reason, &none, copy, false, __ATOMIC_SEQ_CST,
+                                    __ATOMIC_SEQ_CST))
+        eventfd_write(monitor->stop_fd, 1);
+    else
+        free(copy);
+}
+
+static void machine_stopped(void *context, const char *reason)
+{
+    struct monitor *monitor = context;
+    if (!reason)
+        reason = __atomic_load_n(&monitor->panicked, __ATOMIC_SEQ_CST)
+                     ? "the guest's kernel panicked"
+                     : "the guest reset itself";
+    monitor_stop(monitor, reason);
+}
+
+static bool map_saved_memory(struct monitor *monitor, const struct text_list *names,
+                             struct error *error)
+{
+    scoped_chain struct chain chain = {0};
+    return chain_open(&chain, ".", names, KIND_MEMORY, error) &&
+           memory_layers_map(&monitor->memory, &chain, error);
+}
+
+static bool restore_state(struct monitor *monitor, const struct text_list *names,
+                          struct error *error)
+{
+    uint32_t generation;
+    if (!generation_newest(names, KIND_MACHINE, &generation))
+        return failure(error, "there is no saved machine");
+    scoped_free char *path = generation_path(".", KIND_MACHINE, generation);
+    scoped_writer struct wire_writer buffer = {0};
+    struct wire_reader state;
+    if (!state_file_read(path, &buffer, &state, error))
+        return false;
+    struct wire_reader section = wire_get_bytes(&state);
+    if (!machine_restore(monitor->machine, &section, error))
+        return false;
+    for (size_t index = 0; index < monitor->device_count && wire_finished(&section); index++) {
+        struct device *device = monitor->devices[index];
+        section = wire_get_bytes(&state);
+        if (!device->operations->restore(device, &section, error))
+            return false;
+    }
+    if (!wire_finished(&section) || !wire_finished(&state))
+        return failure(error, "%s is malformed", path);
+    return true;
+}
+
+bool monitor_start(struct monitor *monitor, const struct launch *launch, struct error *error)
+{
+    log_init(&monitor->log);
+    monitor->stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (monitor->stop_fd < 0)
+        return failure_errno(error, "cannot create an eventfd");
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(".", &names, error))
+        return false;
+    generation_newest(&names, NULL, &monitor->generation);
+    monitor->generation++;
+
+    bool boots = launch->initramfs[0] != '\0';
+    if (!machine_create_memory(&monitor->memory, launch->memory_size, error) ||
+        (!boots && !map_saved_memory(monitor, &names, error)))
+        return false;
+    const struct machine_config config = {&monitor->memory, launch->vcpu_count, machine_stopped,
+                                          monitor};
+    monitor->machine = machine_create(&config, error);
+    if (!monitor->machine || !board_add_devices(monitor, launch, &names, error))
+        return false;
+    const struct machine_boot boot = {FILE_KERNEL, launch->initramfs, KERNEL_OPTIONS};
+    if (boots ? !machine_load_kernel(monitor->machine, &boot, error)
+              : !restore_state(monitor, &names, error))
+        return false;
+    /* From the guest's first instruction, the saved machine is the past. */
+    unlink(FILE_PAUSED);
+    return monitor_resume(monitor, error);
+}
+
+void monitor_pause(struct monitor *monitor)
+{
+    machine_pause(monitor->machine);
+    for (size_t index = 0; index < monitor->device_count; index++)
+        monitor->devices[index]->operations->quiesce(monitor->devices[index]);
+}
+
+bool monitor_resume(struct monitor *monitor, struct error *error)
+{
+    for (size_t index = 0; index < monitor->device_count; index++) {
+        if (!monitor->devices[index]->operations->resume(monitor->devices[index], error))
+            return false;
+    }
+    return machine_resume(monitor->machine, error);
+}
+
+static bool collect_state(struct monitor *monitor, struct wire_writer *state, struct error *error)
+{
+    scoped_writer struct wire_writer section = {0};
+    if (!machine_save(monitor->machine, &section, error))
+        return false;
+    wire_put_bytes(state, section.data, section.size);
+    for (size_t index = 0; index < monitor->device_count; index++) {
+        section.size = 0;
+        monitor->devices[index]->operations->save(monitor->devices[index], &section);
+        wire_put_bytes(state, section.data, section.size);
+    }
+    return true;
+}
+
+/*
+ * Each step leaves a valid chain, so there is nothing to undo: a layer without its machine file
+ * is simply part of the next save. The machine file comes last, and makes the generation whole.
+ */
+bool monitor_save(struct monitor *monitor, uint32_t *generation, struct error *error)
+{
+    if (__atomic_load_n(&monitor->stop_reason, __ATOMIC_SEQ_CST))
+        return failure(error, "%s", monitor->stop_reason);
+    *generation = monitor->generation++;
+    scoped_writer struct wire_writer state = {0};
+    if (!collect_state(monitor, &state, error))
+        return false;
+    for (size_t index = 0; index < MONITOR_DISK_COUNT; index++) {
+        if (!disk_freeze(monitor->disks[index], monitor->generation, error))
+            return false;
+    }
+    scoped_free char *memory_path = generation_path(".", KIND_MEMORY, *generation);
+    scoped_free char *state_path = generation_path(".", KIND_MACHINE, *generation);
+    return memory_layers_save(&monitor->memory, memory_path, error) &&
+           state_file_write(state_path, &state, error);
+}
+
+bool monitor_reload_disks(struct monitor *monitor, struct error *error)
+{
+    for (size_t index = 0; index < MONITOR_DISK_COUNT; index++) {
+        if (!disk_reload(monitor->disks[index], error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+/* One guest: a machine and its devices, working in the sandbox's directory as the current one. */
+#pragma once
+
+#include "devices/device.h"
+#include "vmm/machine/machine.h"
+#include "vmm/monitor/control.h"
+#include "vmm/monitor/log.h"
+#include "vmm/snapshot/disk.h"
+
+enum {
+    MONITOR_DISK_COUNT = 2
+};
+
+/* Lives until the process exits. */
+struct monitor {
+    struct guest_memory memory;
+    struct machine *machine;
+    struct disk *disks[MONITOR_DISK_COUNT];
+    struct device *devices[MACHINE_VIRTIO_LIMIT + 1];
+    size_t device_count;
+    struct log log;
+    uint32_t generation; /* the one being written */
+
+    /* Becomes readable once `stop_reason` is set, by whichever thread found the guest dead. */
+    int stop_fd;
+    char *stop_reason;
+    bool panicked;
+};
+
+/* Builds the guest, boots or restores it, and lets it run. */
+bool monitor_start(struct monitor *monitor, const struct launch *launch, struct error *error);
+
+/* Any thread. Only the first reason is kept. */
+void monitor_stop(struct monitor *monitor, const char *reason);
+
+void monitor_pause(struct monitor *monitor);
+bool monitor_resume(struct monitor *monitor, struct error *error);
+
+/* While paused: ends the generation. After a failure the guest can carry on, and loses nothing. */
+bool monitor_save(struct monitor *monitor, uint32_t *generation, struct error *error);
+
+/* While paused. */
+bool monitor_reload_disks(struct monitor *monitor, struct error *error);
