@@ -67,7 +67,8 @@ cordon_library(machine FOLDERS vmm/machine vmm/machine/${CMAKE_SYSTEM_PROCESSOR}
 cordon_library(monitor FOLDERS vmm/monitor USES machine devices)
 cordon_library(guest FOLDERS vmm/guest USES base)
 cordon_library(emulator FOLDERS vmm/emulator USES base)
-cordon_library(sandbox FOLDERS vmm/sandbox USES monitor guest emulator jansson)
+# Static, because loading a shared library costs a good part of a restore.
+cordon_library(sandbox FOLDERS vmm/sandbox USES monitor guest emulator libjansson.a libzstd.a)
 cordon_library(cli FOLDERS vmm/cli USES sandbox)
 
 cordon_program(cordon vmm/cli ${PROJECT_BINARY_DIR} cli)

@@ -1,4 +1,3 @@
-#include <getopt.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,24 +9,22 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
 #include "vmm/cli/commands.h"
+#include "vmm/cli/output.h"
 #include "vmm/emulator/requirements.h"
 #include "vmm/machine/probe.h"
 
 enum {
-    NOT_READY = 1,
-    MISUSED = 2,
     LEAST_FREE_MEBIBYTES = 1024,
 };
 
-enum accelerator {
-    KVM = 1 << 0,
-    EMULATED = 1 << 1,
+enum accelerator_set {
+    KVM = 1 << ACCELERATOR_KVM,
+    EMULATED = 1 << ACCELERATOR_EMULATED,
     EITHER = KVM | EMULATED,
 };
 
 struct doctor {
     enum accelerator accelerator;
-    bool json, help;
     struct locations locations;
     struct error locations_error; /* why a member of `locations` is NULL */
 };
@@ -35,7 +32,7 @@ struct doctor {
 /* Each check returns an allocated description of what it found, or NULL with `error` set. */
 struct requirement {
     const char *name;
-    enum accelerator needed_by;
+    enum accelerator_set needed_by;
     char *(*check)(const struct doctor *doctor, const char *subject, struct error *error);
     const char *subject;
 };
@@ -144,11 +141,6 @@ static const struct requirement requirements[] = {
     {"emulator-initramfs", EMULATED, check_resource, "emulator/" EMULATOR_INITRAMFS},
 };
 
-static const char *accelerator_name(enum accelerator accelerator)
-{
-    return accelerator == KVM ? "kvm" : "emulated";
-}
-
 static json_t *describe(const char *name, bool met, bool required, const char *text)
 {
     scoped_free char *detail = text_printable(text, strlen(text), false);
@@ -172,7 +164,7 @@ static unsigned examine(const struct doctor *doctor, json_t *rows)
         if (!found)
             usable &= ~requirement->needed_by;
         json_array_append_new(rows, describe(requirement->name, found != NULL,
-                                             requirement->needed_by & doctor->accelerator,
+                                             requirement->needed_by & 1U << doctor->accelerator,
                                              found ? found : error.message));
     }
     return usable;
@@ -194,66 +186,29 @@ static void print_report(const struct doctor *doctor, const json_t *rows, unsign
 {
     for (size_t index = 0; index < json_array_size(rows); index++)
         print_row(json_array_get(rows, index));
-    bool ready = usable & doctor->accelerator;
+    bool ready = usable & 1U << doctor->accelerator;
     printf("\nSandboxes %s run with --accel %s.\n", ready ? "can" : "cannot",
            accelerator_name(doctor->accelerator));
     if (!ready && usable)
-        printf("They can with --accel %s%s.\n", accelerator_name(usable),
+        printf("They can with --accel %s%s.\n",
+               accelerator_name(usable == KVM ? ACCELERATOR_KVM : ACCELERATOR_EMULATED),
                usable == EMULATED ? ", which is slow and is no security boundary" : "");
 }
 
-static bool parse_options(int count, char **arguments, struct doctor *doctor, struct error *error)
+int command_doctor(struct invocation *invocation, maybe_unused struct error *error)
 {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'},
-        {"accel", required_argument, NULL, 'a'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
-    const char *accelerator = getenv("CORDON_ACCEL");
-    bool unknown = false;
-    opterr = 0;
-    for (int option; (option = getopt_long(count, arguments, "+h", options, NULL)) != -1;) {
-        doctor->json |= option == 'j';
-        doctor->help |= option == 'h';
-        unknown |= option == '?';
-        if (option == 'a')
-            accelerator = optarg;
-    }
-    if (unknown || optind < count)
-        return failure(error, "doctor takes only --json and --accel kvm|emulated; see `cordon "
-                              "doctor --help`");
-    doctor->accelerator = text_equal(accelerator, "emulated") ? EMULATED : KVM;
-    return !accelerator || !accelerator[0] ||
-           text_equal(accelerator, accelerator_name(doctor->accelerator)) ||
-           failure(error, "there is no accelerator '%s'; use kvm or emulated", accelerator);
-}
-
-int command_doctor(int count, char **arguments)
-{
-    struct doctor doctor = {0};
-    struct error error;
-    if (!parse_options(count, arguments, &doctor, &error)) {
-        fprintf(stderr, "cordon: %s\n", error.message);
-        return MISUSED;
-    }
-    if (doctor.help)
-        return fputs("usage: cordon doctor [--json] [--accel kvm|emulated]\n\n"
-                     "Checks what sandboxes need from this machine, and says how to mend what is "
-                     "missing.\n",
-                     stdout) < 0;
+    struct doctor doctor = {.accelerator = invocation->runtime.accelerator};
     locations_find(&doctor.locations, &doctor.locations_error);
     json_auto_t *rows = json_array();
     unsigned usable = examine(&doctor, rows);
     locations_clear(&doctor.locations);
-    bool ready = usable & doctor.accelerator;
-    if (doctor.json) {
+    bool ready = usable & 1U << doctor.accelerator;
+    if (invocation->json) {
         json_auto_t *report = json_pack("{s:b, s:s, s:O}", "ok", ready, "accel",
                                         accelerator_name(doctor.accelerator), "checks", rows);
-        json_dumpf(report, stdout, JSON_INDENT(2));
-        putchar('\n');
+        output_json(report);
     } else {
         print_report(&doctor, rows, usable);
     }
-    return ready ? 0 : NOT_READY;
+    return ready ? 0 : EXIT_FAILED;
 }

@@ -1,0 +1,121 @@
+/* `run` and `exec`. */
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "vmm/base/io.h"
+#include "vmm/cli/commands.h"
+#include "vmm/cli/output.h"
+#include "vmm/sandbox/collection.h"
+#include "vmm/sandbox/document.h"
+
+/* Opened first, so that a bad path is found before the command has had its effects. */
+static bool open_result(const struct invocation *invocation, int *fd, struct error *error)
+{
+    const char *path = invocation->result_path;
+    if (path)
+        *fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    return !path || *fd >= 0 || failure_errno(error, "--result: cannot create %s", path);
+}
+
+/* `result` is NULL if Cordon failed, for the reason in `error`. */
+static int finish(int result_fd, const char *sandbox, const struct guest_result *result,
+                  struct error *error)
+{
+    if (result_fd < 0)
+        return result ? result->status : -1;
+    const struct guest_result shown =
+        result ? *result : (struct guest_result){.status = EXIT_CORDON_FAILED};
+    scoped_json json_t *object =
+        json_pack("{ss? si so sb sb s[] sI so}", "sandbox", sandbox, "status", shown.status,
+                  "signal", shown.signal ? json_integer(shown.signal) : json_null(), "timed_out",
+                  shown.timed_out, "out_of_memory", shown.out_of_memory, "denials", "duration_ms",
+                  (json_int_t)shown.duration_milliseconds, "error",
+                  document_text(!result              ? error->message
+                                : shown.complaint[0] ? shown.complaint
+                                                     : NULL));
+    scoped_free char *text = json_dumps(object, JSON_INDENT(2));
+    scoped_free char *line = text_format("%s\n", text);
+    struct error unwritten;
+    if (!io_write(result_fd, line, strlen(line), result ? error : &unwritten))
+        return -1;
+    return result ? result->status : -1;
+}
+
+static void explain(const struct sandbox *sandbox, const struct guest_result *result)
+{
+    if (result->complaint[0])
+        output_notice(result->complaint);
+    if (result->timed_out)
+        output_notice("the command ran out of time and was killed; see --timeout");
+    if (result->out_of_memory) {
+        scoped_free char *tail = sandbox_log_tail(sandbox);
+        runtime_notify(sandbox->runtime,
+                       "the guest ran out of memory and killed a process; give it more with "
+                       "--memory%s%s",
+                       tail[0] ? "; its log ends:" : "", tail);
+    }
+}
+
+static bool execute(struct invocation *invocation, struct sandbox *sandbox,
+                    struct guest_result *result, struct error *error)
+{
+    struct guest_command command = invocation->command;
+    command.environment = invocation->request.specification.environment;
+    command.user = invocation->request.specification.user;
+    bool has_input = !invocation->no_input && !command.detach;
+    command.terminal = invocation->terminal || (!invocation->no_terminal && has_input &&
+                                                isatty(STDIN_FILENO) && isatty(STDOUT_FILENO));
+    const struct guest_streams streams = {
+        .input = has_input ? STDIN_FILENO : -1,
+        .output = STDOUT_FILENO,
+        .errors = STDERR_FILENO,
+        .forward_signals = true,
+    };
+    if (!sandbox_execute(sandbox, &command, &streams, result, error))
+        return false;
+    explain(sandbox, result);
+    return true;
+}
+
+int command_exec(struct invocation *invocation, struct error *error)
+{
+    const char *name = invocation->operands.items[0];
+    scoped_fd int result_fd = -1;
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct guest_result result;
+    bool ran = open_result(invocation, &result_fd, error) &&
+               sandbox_open(&sandbox, &invocation->runtime, name, SANDBOX_USE, error) &&
+               execute(invocation, &sandbox, &result, error);
+    return finish(result_fd, sandbox.name, ran ? &result : NULL, error);
+}
+
+static void take_over(void *context, struct sandbox *sandbox)
+{
+    *(struct sandbox *)context = *sandbox;
+    *sandbox = SANDBOX_CLOSED;
+}
+
+int command_run(struct invocation *invocation, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct sandbox_request request = invocation->request;
+    scoped_free char *name = request.name ? text_copy(request.name) : store_invent_name();
+    request.name = name;
+    request.transient = !invocation->command.detach;
+    request.created = take_over;
+    request.context = &sandbox;
+
+    scoped_fd int result_fd = -1;
+    struct guest_result result;
+    bool ran = open_result(invocation, &result_fd, error) &&
+               collection_start_janitor(&invocation->runtime, name, error) &&
+               sandbox_create(&invocation->runtime, &request, error) &&
+               execute(invocation, &sandbox, &result, error);
+    int status = finish(result_fd, sandbox.name, ran ? &result : NULL, error);
+    if (!request.transient && status == 0)
+        puts(name);
+    else if (sandbox.name)
+        collection_abandon(&sandbox);
+    return status;
+}

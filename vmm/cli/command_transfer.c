@@ -1,0 +1,69 @@
+/* `cp` and `forward`. */
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/units.h"
+#include "vmm/cli/commands.h"
+#include "vmm/cli/output.h"
+#include "vmm/sandbox/forwarding.h"
+
+/* Cuts SANDBOX:PATH in two and returns the path. A host path with a colon begins with ./ or /. */
+static const char *split_guest_path(char *operand)
+{
+    char *separator = strpbrk(operand, ":/");
+    if (!separator || *separator != ':' || separator == operand)
+        return NULL;
+    *separator = '\0';
+    return separator[1] ? separator + 1 : ".";
+}
+
+int command_copy(struct invocation *invocation, struct error *error)
+{
+    char *source = invocation->operands.items[0];
+    char *target = invocation->operands.items[1];
+    const char *guest_source = split_guest_path(source);
+    const char *guest_target = split_guest_path(target);
+    if (!guest_source == !guest_target) {
+        output_notice("exactly one side must be in a sandbox, as in `cordon cp FILE NAME:/tmp`");
+        return EXIT_MISUSED;
+    }
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!sandbox_open(&sandbox, &invocation->runtime, guest_source ? source : target, SANDBOX_USE,
+                      error))
+        return -1;
+    scoped_fd int stream = sandbox_connect(&sandbox, error);
+    sandbox_unlock(&sandbox);
+    bool copied =
+        stream >= 0 && (guest_source ? guest_copy_out(stream, guest_source, target, error)
+                                     : guest_copy_in(stream, source, guest_target, error));
+    return copied ? 0 : -1;
+}
+
+int command_forward(struct invocation *invocation, struct error *error)
+{
+    char *host = invocation->operands.items[1];
+    char *colon = strchr(host, ':');
+    uint64_t host_port, guest_port;
+    if (colon)
+        *colon = '\0';
+    if (!units_parse_count(host, 0, UINT16_MAX, &host_port, error) ||
+        !units_parse_count(colon ? colon + 1 : host, 1, UINT16_MAX, &guest_port, error)) {
+        error_prefix(error, "ports are written like 8080:80, or 0:80 for any free one");
+        output_notice(error->message);
+        return EXIT_MISUSED;
+    }
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    uint16_t bound = (uint16_t)host_port;
+    if (!sandbox_open(&sandbox, &invocation->runtime, invocation->operands.items[0], SANDBOX_PEEK,
+                      error))
+        return -1;
+    scoped_fd int listener = forwarding_listen(&bound, error);
+    if (listener < 0)
+        return -1;
+    printf("127.0.0.1:%u\n", bound);
+    fflush(stdout);
+    runtime_notify(&invocation->runtime, "forwarding to port %u of %s until interrupted",
+                   (unsigned)guest_port, sandbox.name);
+    forwarding_serve(&sandbox, listener, (uint16_t)guest_port, error);
+    return -1;
+}

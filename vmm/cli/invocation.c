@@ -1,0 +1,124 @@
+#include "vmm/cli/invocation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/cli/options.h"
+
+void invocation_clear(struct invocation *invocation)
+{
+    locations_clear(&invocation->runtime.locations);
+    text_list_clear(&invocation->operands);
+    text_list_clear(&invocation->filters);
+    text_list_clear(&invocation->command.arguments);
+    specification_clear(&invocation->request.specification);
+}
+
+static bool takes(const struct command *command, const struct option_definition *option)
+{
+    return option->group & (command->option_groups | OPTIONS_EVERYWHERE);
+}
+
+/* Finds the option that `word` names, and any value joined to it, as in --cpus=2 or -n2. */
+static const struct option_definition *find_option(const struct command *command, const char *word,
+                                                   const char **joined)
+{
+    for (const struct option_definition *option = options_all(); option->name; option++) {
+        if (!takes(command, option))
+            continue;
+        if (word[1] == option->letter && (option->value || !word[2])) {
+            *joined = word[2] ? word + 2 : NULL;
+            return option;
+        }
+        if (word[1] != '-' || !text_starts_with(word + 2, option->name))
+            continue;
+        const char *rest = word + 2 + strlen(option->name);
+        if (*rest == '\0' || (*rest == '=' && option->value)) {
+            *joined = *rest ? rest + 1 : NULL;
+            return option;
+        }
+    }
+    return NULL;
+}
+
+static bool parse_option(struct invocation *invocation, const struct command *command,
+                         char *const **cursor, struct error *error)
+{
+    const char *word = *(*cursor)++;
+    const char *value = NULL;
+    const struct option_definition *option = find_option(command, word, &value);
+    if (!option)
+        return failure(error, "%s has no option %s; see `cordon %s --help`", command->name, word,
+                       command->name);
+    if (!option->value) {
+        *(bool *)((char *)invocation + option->offset) = true;
+        return true;
+    }
+    if (!value && (!**cursor || text_equal(**cursor, "--")))
+        return failure(error, "--%s needs a value, as in --%s %s", option->name, option->name,
+                       option->value);
+    return option->apply(invocation, value ?: *(*cursor)++, error) ||
+           failure_within(error, "--%s", option->name);
+}
+
+static bool check_whole(struct invocation *invocation, const struct command *command,
+                        struct error *error)
+{
+    struct sandbox_request *request = &invocation->request;
+    size_t operands = invocation->operands.count;
+    if (operands < command->least_operands || operands > command->most_operands ||
+        (command->runs_command && invocation->command.arguments.count == 0))
+        return failure(error, "usage: cordon %s [OPTIONS]%s%s", command->name,
+                       command->operands[0] ? " " : "", command->operands);
+    if (invocation->terminal && invocation->no_terminal)
+        return failure(error, "-t and --no-tty contradict each other; leave one out");
+    if (invocation->no_workspace && (request->mode_chosen || request->specification.workspace))
+        return failure(error, "--no-workspace contradicts --workspace and --mode; leave one out");
+    request->mode_chosen |= invocation->no_workspace;
+    if (request->mode_chosen && request->specification.mode == WORKSPACE_NONE)
+        free_pointer(&request->specification.workspace);
+    return true;
+}
+
+bool invocation_parse(struct invocation *invocation, const struct command *command,
+                      char *const *arguments, struct error *error)
+{
+    const char *accelerator = getenv("CORDON_ACCEL");
+    invocation->runtime.accelerator_chosen = accelerator && accelerator[0];
+    if (invocation->runtime.accelerator_chosen &&
+        !accelerator_parse(accelerator, &invocation->runtime.accelerator, error))
+        return failure_within(error, "CORDON_ACCEL");
+
+    for (bool options_ended = false; *arguments && !invocation->help;) {
+        const char *word = *arguments;
+        if (!options_ended && text_equal(word, "--")) {
+            options_ended = true;
+            arguments++;
+        } else if (!options_ended && word[0] == '-' && word[1]) {
+            if (!parse_option(invocation, command, &arguments, error))
+                return false;
+        } else if (command->runs_command &&
+                   (options_ended || invocation->operands.count == command->most_operands)) {
+            options_ended = true;
+            while (*arguments)
+                text_list_add(&invocation->command.arguments, *arguments++);
+        } else {
+            text_list_add(&invocation->operands, *arguments++);
+        }
+    }
+    return invocation->help || check_whole(invocation, command, error);
+}
+
+void invocation_print_help(const struct command *command, FILE *stream)
+{
+    fprintf(stream, "usage: cordon %s [OPTIONS]%s%s\n\n%s.\n\n", command->name,
+            command->operands[0] ? " " : "", command->operands, command->summary);
+    for (const struct option_definition *option = options_all(); option->name; option++) {
+        if (!takes(command, option))
+            continue;
+        const char letter[] = {'-', option->letter, ',', '\0'};
+        scoped_free char *spelling = text_format("--%s %s", option->name, option->value ?: "");
+        fprintf(stream, "  %3s %-24s %s\n", option->letter ? letter : "", spelling, option->help);
+    }
+}

@@ -1,0 +1,61 @@
+/* A command line, parsed. */
+#pragma once
+
+#include <stdio.h>
+
+#include "vmm/sandbox/sandbox.h"
+
+/* The groups of options that a command may take. */
+enum option_group {
+    OPTIONS_MACHINE = 1 << 0,     /* image and shape */
+    OPTIONS_SHARES = 1 << 1,      /* workspace and mounts */
+    OPTIONS_IDENTITY = 1 << 2,    /* name, labels, lifetime */
+    OPTIONS_ENVIRONMENT = 1 << 3, /* variables */
+    OPTIONS_USER = 1 << 4,
+    OPTIONS_EXECUTION = 1 << 5,
+    OPTIONS_COUNT = 1 << 6,
+    OPTIONS_FROM = 1 << 7,
+    OPTIONS_CLONING = 1 << 8,
+    OPTIONS_JSON = 1 << 9,
+    OPTIONS_FILTER = 1 << 10,
+    OPTIONS_REMOVAL = 1 << 11,
+    OPTIONS_RESUME = 1 << 12,
+    OPTIONS_COLLECTION = 1 << 13,
+    OPTIONS_EVERYWHERE = 1 << 30,
+};
+
+struct invocation {
+    struct runtime runtime;
+    struct text_list operands;
+    /* Variables and the user go here, whether they are for a sandbox or for one command. */
+    struct sandbox_request request;
+    struct guest_command command;
+    const char *from;
+    const char *result_path;
+    struct text_list filters;
+    bool help, json, force, tree, templates, last_saved;
+    bool no_workspace, terminal, no_terminal, no_input;
+};
+
+void invocation_clear(struct invocation *invocation);
+
+struct command {
+    const char *name; /* one word or two */
+    const char *operands;
+    const char *summary;
+    unsigned option_groups;
+    size_t least_operands;
+    size_t most_operands;
+    /* After its operands comes a command for the guest, whose exit status becomes ours. */
+    bool runs_command;
+    /* Returns the exit status, or -1 with `error` set. */
+    int (*run)(struct invocation *invocation, struct error *error);
+    /* Instead of `run`, for a command that parses its own arguments, the first being its name. */
+    int (*main)(int count, char **arguments);
+};
+
+/* `arguments` are those after the command's name, ending with NULL. */
+bool invocation_parse(struct invocation *invocation, const struct command *command,
+                      char *const *arguments, struct error *error);
+
+void invocation_print_help(const struct command *command, FILE *stream);

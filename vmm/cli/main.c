@@ -1,0 +1,157 @@
+/* cordon: finds the command, parses its arguments, runs it. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/cli/commands.h"
+#include "vmm/cli/output.h"
+
+enum {
+    OPTIONS_NEW = OPTIONS_MACHINE | OPTIONS_SHARES | OPTIONS_IDENTITY,
+    OPTIONS_PROCESS = OPTIONS_ENVIRONMENT | OPTIONS_USER,
+};
+
+// clang-format off
+static const struct command commands[] = {
+    {"run", "-- COMMAND...", "Run one command in a fresh sandbox",
+     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_EXECUTION, 0, 0, true, command_run, NULL},
+    {"create", "", "Start long-lived sandboxes, and print their names",
+     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_COUNT | OPTIONS_FROM | OPTIONS_CLONING | OPTIONS_JSON,
+     0, 0, false, command_create, NULL},
+    {"exec", "SANDBOX -- COMMAND...", "Run a command in a sandbox",
+     OPTIONS_PROCESS | OPTIONS_EXECUTION, 1, 1, true, command_exec, NULL},
+    {"ls", "", "List sandboxes",
+     OPTIONS_FILTER | OPTIONS_JSON, 0, 0, false, command_list, NULL},
+    {"logs", "SANDBOX", "Print kernel messages and the output of detached commands",
+     OPTIONS_JSON, 1, 1, false, command_logs, NULL},
+    {"cp", "[SANDBOX:]SOURCE [SANDBOX:]TARGET", "Copy a file or directory into or out of a sandbox",
+     0, 2, 2, false, command_copy, NULL},
+    {"forward", "SANDBOX HOSTPORT:PORT", "Reach a port of a sandbox from this machine's loopback",
+     0, 2, 2, false, command_forward, NULL},
+    {"rm", "SANDBOX...", "Stop and delete sandboxes",
+     OPTIONS_REMOVAL, 1, SIZE_MAX, false, command_remove, NULL},
+    {"fork", "SANDBOX", "Clone a sandbox, processes and all, and print the clones' names",
+     OPTIONS_IDENTITY | OPTIONS_ENVIRONMENT | OPTIONS_COUNT | OPTIONS_CLONING | OPTIONS_JSON,
+     1, 1, false, command_fork, NULL},
+    {"pause", "SANDBOX", "Save a sandbox to disk, and free its memory",
+     0, 1, 1, false, command_pause, NULL},
+    {"resume", "SANDBOX", "Start a paused or stopped sandbox again",
+     OPTIONS_RESUME, 1, 1, false, command_resume, NULL},
+    {"rollback", "SANDBOX SNAPSHOT", "Return a sandbox to a snapshot",
+     OPTIONS_CLONING, 2, 2, false, command_rollback, NULL},
+    {"snapshot create", "SANDBOX [SNAPSHOT]", "Save a sandbox's state, and print the snapshot's name",
+     0, 1, 2, false, command_snapshot_create, NULL},
+    {"snapshot ls", "", "List snapshots, as a tree",
+     OPTIONS_JSON, 0, 0, false, command_snapshot_list, NULL},
+    {"snapshot rm", "SNAPSHOT...", "Delete snapshots; whatever came from them keeps working",
+     0, 1, SIZE_MAX, false, command_snapshot_remove, NULL},
+    {"snapshot export", "SNAPSHOT FILE|-", "Write a snapshot as one compressed file",
+     0, 2, 2, false, command_snapshot_export, NULL},
+    {"snapshot import", "FILE|- [SNAPSHOT]", "Read an exported snapshot, and print its name",
+     0, 1, 2, false, command_snapshot_import, NULL},
+    {"gc", "", "Delete what has expired, and whatever a crash left",
+     OPTIONS_COLLECTION | OPTIONS_JSON, 0, 0, false, command_collect, NULL},
+    {"doctor", "", "Check this machine, and say how to mend what is missing",
+     OPTIONS_JSON, 0, 0, false, command_doctor, NULL},
+    {.name = "emulate", .summary = "Run any command on an emulated host that has KVM",
+     .main = command_emulate},
+};
+// clang-format on
+
+static void print_commands(FILE *stream, const char *prefix)
+{
+    fputs("usage: cordon COMMAND [OPTIONS] [ARGUMENTS]\n\n", stream);
+    for (size_t index = 0; index < ARRAY_LENGTH(commands); index++) {
+        if (text_starts_with(commands[index].name, prefix))
+            fprintf(stream, "  %-16s %s\n", commands[index].name, commands[index].summary);
+    }
+    fputs("\n`cordon COMMAND --help` lists a command's options.\n", stream);
+}
+
+static const struct command *find_command(char **words, int *used)
+{
+    scoped_free char *two_words = text_format("%s %s", words[0], words[1] ?: "");
+    for (size_t index = 0; index < ARRAY_LENGTH(commands); index++) {
+        *used = strchr(commands[index].name, ' ') ? 2 : 1;
+        if (text_equal(commands[index].name, *used == 2 ? two_words : words[0]))
+            return &commands[index];
+    }
+    return NULL;
+}
+
+static bool asks_for_help(const char *word)
+{
+    return text_equal(word, "help") || text_equal(word, "--help") || text_equal(word, "-h");
+}
+
+static int answer_without_command(char **words)
+{
+    if (text_equal(words[0], "--version") || text_equal(words[0], "version"))
+        return puts("cordon " CORDON_VERSION) < 0;
+    bool group = text_equal(words[0], "snapshot");
+    if (asks_for_help(words[group])) {
+        print_commands(stdout, group ? words[0] : "");
+        return 0;
+    }
+    scoped_free char *message = NULL;
+    if (words[group])
+        message = text_format("there is no command '%s'; see `cordon --help`", words[group]);
+    if (message)
+        output_notice(message);
+    else
+        print_commands(stderr, group ? words[0] : "");
+    return EXIT_MISUSED;
+}
+
+static int invoke(const struct command *command, char **arguments)
+{
+    scoped(invocation_clear) struct invocation invocation = {.runtime.notify = output_notice};
+    struct error error;
+    if (!invocation_parse(&invocation, command, arguments, &error)) {
+        output_notice(error.message);
+        return command->runs_command ? EXIT_CORDON_FAILED : EXIT_MISUSED;
+    }
+    if (invocation.help) {
+        invocation_print_help(command, stdout);
+        return 0;
+    }
+    /* The doctor must work where the installation does not. */
+    bool located =
+        command->run == command_doctor || locations_find(&invocation.runtime.locations, &error);
+    int status = located ? command->run(&invocation, &error) : -1;
+    if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout))) {
+        error_set_errno(&error, "cannot write the result");
+        status = -1;
+    }
+    if (status >= 0)
+        return status;
+    output_notice(error.message);
+    return command->runs_command ? EXIT_CORDON_FAILED : EXIT_FAILED;
+}
+
+/* Otherwise the next file that we opened would pass for one of them. */
+static void fill_closed_streams(void)
+{
+    for (int stream = 0; stream < 3; stream++) {
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            _exit(EXIT_CORDON_FAILED);
+    }
+}
+
+int main(int count, char **arguments)
+{
+    fill_closed_streams();
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    int used = 0;
+    const struct command *command = count > 1 ? find_command(arguments + 1, &used) : NULL;
+    if (!command)
+        return answer_without_command(arguments + (count > 0));
+    if (command->main)
+        return command->main(count - 1, arguments + 1);
+    return invoke(command, arguments + 1 + used);
+}

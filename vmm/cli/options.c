@@ -1,0 +1,222 @@
+#include "vmm/cli/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/base/units.h"
+#include "vmm/machine/machine.h"
+#include "vmm/sandbox/document.h"
+
+enum {
+    COUNT_LIMIT = 1000
+};
+
+#define APPLY(name)                                                                                \
+    static bool name(struct invocation *invocation, const char *value,                             \
+                     __attribute__((unused)) struct error *error)
+
+static bool replace(char **text, const char *value)
+{
+    free(*text);
+    *text = text_copy(value);
+    return true;
+}
+
+static bool add_pair(struct text_list *list, const char *value, struct error *error)
+{
+    if (value[0] == '=' || !strchr(value, '='))
+        return failure(error, "'%s' is not a pair; write it like KEY=VALUE", value);
+    text_list_add(list, value);
+    return true;
+}
+
+static bool parse_size(const char *value, uint64_t *size, struct error *error)
+{
+    return units_parse_size(value, size, error) &&
+           (*size > 0 || failure(error, "it cannot be zero; give a size like 512M"));
+}
+
+static bool parse_count(const char *value, uint32_t most, uint32_t *count, struct error *error)
+{
+    uint64_t parsed;
+    bool valid = units_parse_count(value, 1, most, &parsed, error);
+    *count = (uint32_t)parsed;
+    return valid;
+}
+
+APPLY(set_name)
+{
+    invocation->request.name = value;
+    return true;
+}
+
+APPLY(add_label)
+{
+    scoped_json json_t *text = json_string(value);
+    if (!text)
+        return failure(error, "a label must be UTF-8 text");
+    return add_pair(&invocation->request.specification.labels, value, error);
+}
+
+APPLY(set_lifetime)
+{
+    return units_parse_duration(value, &invocation->request.lifetime_milliseconds, error);
+}
+
+APPLY(set_workspace)
+{
+    return replace(&invocation->request.specification.workspace, value);
+}
+
+APPLY(set_mode)
+{
+    invocation->request.mode_chosen = true;
+    return workspace_mode_parse(value, &invocation->request.specification.mode, error);
+}
+
+/* From the right, because the host's path may itself hold colons. */
+APPLY(add_mount)
+{
+    struct specification *specification = &invocation->request.specification;
+    scoped_free char *host = text_copy(value);
+    char *colon = strrchr(host, ':');
+    bool writable = text_equal(colon, ":rw");
+    if (writable || text_equal(colon, ":ro")) {
+        *colon = '\0';
+        colon = strrchr(host, ':');
+    }
+    if (!colon || colon == host || colon[1] != '/')
+        return failure(error, "'%s' is not a mount; write it like DIR:/data or DIR:/data:rw",
+                       value);
+    if (specification->mount_count == MOUNT_LIMIT)
+        return failure(error, "there can be at most %d; mount a common parent", MOUNT_LIMIT);
+    *colon = '\0';
+    char *guest = colon + 1;
+    for (size_t length = strlen(guest); length > 1 && guest[length - 1] == '/';)
+        guest[--length] = '\0';
+    specification->mounts[specification->mount_count++] =
+        (struct mount_specification){text_copy(host), text_copy(guest), writable};
+    return true;
+}
+
+APPLY(set_image)
+{
+    return replace(&invocation->request.specification.shape.image, value);
+}
+
+APPLY(set_cpus)
+{
+    return parse_count(value, MACHINE_VCPU_LIMIT, &invocation->request.specification.shape.cpus,
+                       error);
+}
+
+APPLY(set_memory)
+{
+    return parse_size(value, &invocation->request.specification.shape.memory, error);
+}
+
+APPLY(set_disk)
+{
+    return parse_size(value, &invocation->request.specification.shape.disk, error);
+}
+
+APPLY(add_variable)
+{
+    return add_pair(&invocation->request.specification.environment, value, error);
+}
+
+APPLY(set_user)
+{
+    return replace(&invocation->request.specification.user, value);
+}
+
+APPLY(set_directory)
+{
+    invocation->command.directory = value;
+    return true;
+}
+
+APPLY(set_timeout)
+{
+    return units_parse_duration(value, &invocation->command.timeout_milliseconds, error);
+}
+
+APPLY(set_result)
+{
+    invocation->result_path = value;
+    return true;
+}
+
+APPLY(set_count)
+{
+    return parse_count(value, COUNT_LIMIT, &invocation->request.count, error);
+}
+
+APPLY(set_from)
+{
+    invocation->from = value;
+    return true;
+}
+
+APPLY(add_filter)
+{
+    return add_pair(&invocation->filters, value, error);
+}
+
+APPLY(set_accelerator)
+{
+    invocation->runtime.accelerator_chosen = true;
+    return accelerator_parse(value, &invocation->runtime.accelerator, error);
+}
+
+#define SWITCH(member) NULL, offsetof(struct invocation, member)
+
+const struct option_definition *options_all(void)
+{
+    // clang-format off
+    static const struct option_definition options[] = {
+        {"name", 0, OPTIONS_IDENTITY, "NAME", "name the sandbox", set_name, 0},
+        {"label", 0, OPTIONS_IDENTITY, "K=V", "label it, for ls --filter", add_label, 0},
+        {"ttl", 0, OPTIONS_IDENTITY, "1h", "stop it after this long", set_lifetime, 0},
+        {"count", 'n', OPTIONS_COUNT, "COUNT", "make this many", set_count, 0},
+        {"from", 0, OPTIONS_FROM, "SNAPSHOT", "start from a snapshot", set_from, 0},
+        {"share-workspace", 0, OPTIONS_CLONING, NULL,
+         "go ahead although it writes straight to a host directory", SWITCH(request.share_workspace)},
+        {"workspace", 0, OPTIONS_SHARES, "DIR",
+         "the directory at /workspace (default: the current one)", set_workspace, 0},
+        {"no-workspace", 0, OPTIONS_SHARES, NULL, "share no workspace", SWITCH(no_workspace)},
+        {"mode", 0, OPTIONS_SHARES, "MODE", "branch (default), copy, rw or ro", set_mode, 0},
+        {"mount", 0, OPTIONS_SHARES, "DIR:GUEST[:rw]",
+         "share another directory, read-only by default", add_mount, 0},
+        {"image", 0, OPTIONS_MACHINE, "NAME", "base (default) or tiny", set_image, 0},
+        {"cpus", 0, OPTIONS_MACHINE, "N", "1 (default) to 32", set_cpus, 0},
+        {"memory", 0, OPTIONS_MACHINE, "SIZE", "RAM (default: 512M)", set_memory, 0},
+        {"disk", 0, OPTIONS_MACHINE, "SIZE", "writable disk (default: 8G, sparse)", set_disk, 0},
+        {"cold", 0, OPTIONS_MACHINE, NULL, "boot, instead of restoring a template", SWITCH(request.cold)},
+        {"env", 'e', OPTIONS_ENVIRONMENT, "K=V", "set an environment variable", add_variable, 0},
+        {"user", 0, OPTIONS_USER, "USER", "run as this user (default: user)", set_user, 0},
+        {"workdir", 0, OPTIONS_EXECUTION, "DIR", "run there (default: /workspace)", set_directory, 0},
+        {"timeout", 0, OPTIONS_EXECUTION, "30s", "end the command's whole tree after this long", set_timeout, 0},
+        {"tty", 't', OPTIONS_EXECUTION, NULL,
+         "give it a terminal (default when stdin and stdout are)", SWITCH(terminal)},
+        {"no-tty", 0, OPTIONS_EXECUTION, NULL, "give it no terminal", SWITCH(no_terminal)},
+        {"no-stdin", 0, OPTIONS_EXECUTION, NULL, "give it an empty stdin", SWITCH(no_input)},
+        {"detach", 'd', OPTIONS_EXECUTION, NULL,
+         "return once it has started; its output goes to the log", SWITCH(command.detach)},
+        {"result", 0, OPTIONS_EXECUTION, "FILE", "write how it ended there, as JSON", set_result, 0},
+        {"filter", 0, OPTIONS_FILTER, "K=V",
+         "only those with this label, name, state, image, mode or parent", add_filter, 0},
+        {"force", 'f', OPTIONS_REMOVAL, NULL, "pass over names that do not exist", SWITCH(force)},
+        {"tree", 0, OPTIONS_REMOVAL, NULL, "remove their forks too, to any depth", SWITCH(tree)},
+        {"last-saved", 0, OPTIONS_RESUME, NULL,
+         "if it has stopped, go back to its last pause, fork or snapshot", SWITCH(last_saved)},
+        {"templates", 0, OPTIONS_COLLECTION, NULL, "remove the templates too", SWITCH(templates)},
+        {"json", 0, OPTIONS_JSON, NULL, "print JSON", SWITCH(json)},
+        {"accel", 0, OPTIONS_EVERYWHERE, "kvm|emulated",
+         "where to start guests (default: $CORDON_ACCEL, or kvm)", set_accelerator, 0},
+        {"help", 'h', OPTIONS_EVERYWHERE, NULL, "print this", SWITCH(help)},
+        {0},
+    };
+    // clang-format on
+    return options;
+}

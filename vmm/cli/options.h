@@ -1,0 +1,19 @@
+/* Every option of every command: its names, its help, and what it does to an invocation. */
+#pragma once
+
+#include "vmm/cli/invocation.h"
+
+struct option_definition {
+    const char *name; /* without its dashes */
+    char letter;      /* 0: none */
+    enum option_group group;
+    const char *value; /* what to call it in the help; NULL for a switch */
+    const char *help;
+    /* For an option with a value, which lasts as long as the process. */
+    bool (*apply)(struct invocation *invocation, const char *value, struct error *error);
+    /* For a switch: where its bool is in an invocation. */
+    size_t offset;
+};
+
+/* Ends with a NULL name. */
+const struct option_definition *options_all(void);

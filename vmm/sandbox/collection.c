@@ -1,0 +1,144 @@
+#include "vmm/sandbox/collection.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "vmm/base/files.h"
+#include "vmm/base/io.h"
+#include "vmm/base/process.h"
+#include "vmm/sandbox/instance.h"
+
+enum {
+    ROUTINE_INTERVAL_SECONDS = 3600,
+    MONITOR_EXIT_MILLISECONDS = 30000
+};
+
+/* Deletes every directory on a shelf that nobody has locked. */
+static bool sweep(const struct runtime *runtime, const char *shelf, size_t *count,
+                  struct error *error)
+{
+    scoped_free char *shelf_path = store_path(runtime, shelf, NULL);
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(shelf_path, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_free char *path = store_path(runtime, shelf, names.items[index]);
+        scoped_entry struct entry entry = ENTRY_EMPTY;
+        struct error busy;
+        if (!entry_lock(&entry, path, LOCK_EX | LOCK_NB, &busy))
+            continue;
+        /* A monitor here has lost its lifeline, and is on its way out. */
+        instance_await_exit(&entry, MONITOR_EXIT_MILLISECONDS);
+        if ((!text_equal(shelf, SHELF_STAGING) && !entry_withdraw(&entry, runtime, error)) ||
+            !files_remove_tree(entry.path, error))
+            return false;
+        ++*count;
+    }
+    return true;
+}
+
+static bool is_rubbish(const struct sandbox *sandbox)
+{
+    /* A `run` is left to report the end of its own sandbox. */
+    if (sandbox->transient)
+        return !process_is_alive(sandbox->owner);
+    return sandbox_has_expired(sandbox);
+}
+
+static bool collect_sandbox(struct runtime *runtime, const char *name)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct error skipped;
+    return sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &skipped) && is_rubbish(&sandbox) &&
+           sandbox_relock(&sandbox, SANDBOX_CHANGE, &skipped) && is_rubbish(&sandbox) &&
+           sandbox_remove(&sandbox, &skipped);
+}
+
+static bool collect_objects(const struct runtime *runtime, size_t *count, struct error *error)
+{
+    scoped_free char *shelf = store_path(runtime, SHELF_OBJECTS, NULL);
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(shelf, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_free char *path = store_path(runtime, SHELF_OBJECTS, names.items[index]);
+        struct stat status;
+        *count += lstat(path, &status) == 0 && status.st_nlink == 1 && unlink(path) == 0;
+    }
+    return true;
+}
+
+bool collection_run(struct runtime *runtime, bool templates, struct collected *collected,
+                    struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!sandbox_list(runtime, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        if (collect_sandbox(runtime, names.items[index]))
+            text_list_add(&collected->sandboxes, names.items[index]);
+    }
+    return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&
+           sweep(runtime, SHELF_STAGING, &collected->leftovers, error) &&
+           collect_objects(runtime, &collected->objects, error);
+}
+
+static bool routine_collection_is_due(const struct runtime *runtime)
+{
+    scoped_free char *stamp = store_path(runtime, "collected", NULL);
+    struct stat status;
+    struct error ignored;
+    if (stat(stamp, &status) == 0 && time(NULL) - status.st_mtime < ROUTINE_INTERVAL_SECONDS)
+        return false;
+    return files_replace(stamp, "", 0, DURABILITY_PROCESS, &ignored);
+}
+
+static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int owner)
+{
+    /* Out of the terminal's reach, and holding nothing that a caller may wait to see closed. */
+    setsid();
+    owner = fcntl(owner, F_DUPFD, 3);
+    int nothing = open("/dev/null", O_RDWR);
+    for (int stream = 0; stream < 3; stream++)
+        dup2(nothing, stream);
+    dup2(owner, 3);
+    closefrom(4);
+    /* Readable once the owner has exited, by when its locks are released. */
+    io_wait(3, POLLIN, -1);
+
+    struct collected collected = {0};
+    struct error ignored;
+    collect_sandbox(runtime, name);
+    sweep(runtime, SHELF_STAGING, &collected.leftovers, &ignored);
+    if (routine_collection_is_due(runtime))
+        collection_run(runtime, false, &collected, &ignored);
+    _exit(0);
+}
+
+bool collection_start_janitor(struct runtime *runtime, const char *name, struct error *error)
+{
+    scoped_fd int owner = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    pid_t janitor = owner < 0 ? -1 : fork();
+    if (janitor == 0)
+        be_janitor(runtime, name, owner);
+    return janitor > 0 || failure_errno(error, "cannot start a process");
+}
+
+void collection_abandon(struct sandbox *sandbox)
+{
+    struct error left_for_janitor;
+    if (sandbox_relock(sandbox, SANDBOX_CHANGE, &left_for_janitor)) {
+        /* After a pause or a rollback its monitor is not the one on our lifeline. */
+        if (sandbox->lifeline < 0 || io_wait(sandbox->lifeline, POLLIN, 0))
+            instance_stop(sandbox);
+        entry_withdraw(&sandbox->entry, sandbox->runtime, &left_for_janitor);
+        sandbox->entry.staged = false;
+    }
+    sandbox_close(sandbox);
+}

@@ -1,0 +1,24 @@
+/* Removing what crashes and expiry leave in the state directory. */
+#pragma once
+
+#include "vmm/sandbox/sandbox.h"
+
+struct collected {
+    struct text_list sandboxes; /* expired, or left by a `run` that was killed */
+    size_t leftovers;           /* unfinished directories */
+    size_t templates;
+    size_t objects; /* kernels, images and blank disks that nothing uses */
+};
+
+/* Safe beside any other command. Templates, which are only a cache, go if `templates` is set. */
+bool collection_run(struct runtime *runtime, bool templates, struct collected *collected,
+                    struct error *error);
+
+/*
+ * Starts a process that waits for this one to end, however it ends, and then removes its
+ * transient sandbox `name` and whatever it left unfinished. Call before any thread starts.
+ */
+bool collection_start_janitor(struct runtime *runtime, const char *name, struct error *error);
+
+/* Gives a transient sandbox's name up at once, and leaves the rest to the janitor. */
+void collection_abandon(struct sandbox *sandbox);

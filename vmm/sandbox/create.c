@@ -1,0 +1,229 @@
+/* New sandboxes: booted, or restored from a template, a snapshot or another sandbox. */
+#include "vmm/sandbox/sandbox.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/sysinfo.h>
+#include <time.h>
+
+#include "vmm/base/process.h"
+#include "vmm/base/units.h"
+#include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/objects.h"
+#include "vmm/sandbox/record.h"
+#include "vmm/sandbox/saving.h"
+#include "vmm/sandbox/shares.h"
+#include "vmm/sandbox/snapshots.h"
+#include "vmm/sandbox/template.h"
+
+static uint32_t requested_count(const struct sandbox_request *request)
+{
+    return MAX(request->count, 1);
+}
+
+static char *choose_name(const struct sandbox_request *request, uint32_t index)
+{
+    if (!request->name)
+        return store_invent_name();
+    return request->count > 1 ? text_format("%s-%u", request->name, index + 1)
+                              : text_copy(request->name);
+}
+
+static bool name_is_taken(const char *name, struct error *error)
+{
+    return failure(error, "a sandbox named '%s' exists; remove it, or choose another --name", name);
+}
+
+/* `model` is the record that all the new sandboxes share. Refuses whatever can be foreseen. */
+static bool complete_model(struct sandbox *model, const struct sandbox_request *request,
+                           struct error *error)
+{
+    struct specification *specification = &model->specification;
+    struct sysinfo host;
+    if (!shape_check(&specification->shape, error))
+        return false;
+    if (sysinfo(&host) == 0 &&
+        specification->shape.memory / host.mem_unit > host.totalram + host.totalswap)
+        return failure(error, "--memory of %s is more than this machine's %s; give less",
+                       units_format_size(specification->shape.memory).text,
+                       units_format_size((uint64_t)host.totalram * host.mem_unit).text);
+    for (uint32_t index = 0; request->name && index < requested_count(request); index++) {
+        scoped_free char *name = choose_name(request, index);
+        scoped_free char *path = store_path(model->runtime, SHELF_SANDBOXES, name);
+        if (!store_check_name(name, error))
+            return false;
+        if (files_exist(path))
+            return name_is_taken(name, error);
+    }
+    model->transient = request->transient;
+    free(model->owner);
+    model->owner = request->transient ? process_describe_self() : NULL;
+    if (request->lifetime_milliseconds)
+        model->deadline = time(NULL) + (int64_t)howmany(request->lifetime_milliseconds, 1000);
+    return shares_resolve(model->runtime, specification, error) &&
+           runtime_check_host(model->runtime, model->accelerator, error);
+}
+
+/* Starts sandbox number `index`, from the machine saved in `source` or else by booting. */
+static bool start_one(const struct sandbox *model, const struct sandbox_request *request,
+                      uint32_t index, const struct entry *source, enum guest_arrival arrival,
+                      struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    sandbox.runtime = model->runtime;
+    record_copy(&sandbox, model);
+    sandbox.name = choose_name(request, index);
+    sandbox.identifier = store_invent_identifier();
+    sandbox.created = time(NULL);
+    const struct shape *shape = &sandbox.specification.shape;
+    if (!entry_stage(&sandbox.entry, sandbox.runtime, error) ||
+        !(source ? entry_link_machine(&sandbox.entry, source->path, error)
+                 : objects_provide(sandbox.runtime, shape, &sandbox.entry, error)) ||
+        !record_write(&sandbox, sandbox.transient ? DURABILITY_PROCESS : DURABILITY_POWER, error) ||
+        !instance_start(&sandbox, source ? INSTANCE_RESTORE : INSTANCE_BOOT, arrival, error))
+        return false;
+    if (!entry_publish(&sandbox.entry, sandbox.runtime, SHELF_SANDBOXES, sandbox.name, error))
+        return error->code == EEXIST ? name_is_taken(sandbox.name, error) : false;
+    if (!sandbox.transient && !instance_detach(&sandbox, error))
+        return false;
+    request->created(request->context, &sandbox);
+    return true;
+}
+
+static bool start_clones(const struct sandbox *model, const struct sandbox_request *request,
+                         const struct entry *source, struct error *error)
+{
+    for (uint32_t index = 0; index < requested_count(request); index++) {
+        if (!start_one(model, request, index, source, GUEST_ARRIVES_CLONED, error))
+            return false;
+    }
+    return true;
+}
+
+static bool start_from_template(const struct sandbox *model, const struct sandbox_request *request,
+                                uint32_t index, struct error *error)
+{
+    /* A template is only a cache. If an old one fails, as after a host upgrade, make another. */
+    for (int attempt = 0;; attempt++) {
+        scoped_entry struct entry template = ENTRY_EMPTY;
+        bool built;
+        if (!template_open(&template, model->runtime, &model->specification.shape, &built, error))
+            return false;
+        if (start_one(model, request, index, &template, GUEST_ARRIVES_FRESH, error))
+            return true;
+        if (built || attempt > 0 || error->code != EBADMSG)
+            return false;
+        template_discard(&template, model->runtime);
+    }
+}
+
+bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
+                    struct error *error)
+{
+    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
+    model.runtime = runtime;
+    model.accelerator = runtime->accelerator;
+    struct specification *specification = &model.specification;
+    specification_copy(specification, &request->specification);
+    struct shape *shape = &specification->shape;
+    shape->image = shape->image ?: text_copy("base");
+    shape->cpus = shape->cpus ?: 1;
+    shape->memory = shape->memory ?: 512 * MEBIBYTE;
+    shape->disk = shape->disk ?: 8 * GIBIBYTE;
+    if (!request->mode_chosen)
+        specification->mode = WORKSPACE_READ_WRITE;
+    if (specification->mode != WORKSPACE_NONE && !specification->workspace)
+        specification->workspace = text_copy(".");
+    if (!complete_model(&model, request, error))
+        return false;
+    for (uint32_t index = 0; index < requested_count(request); index++) {
+        if (request->cold ? !start_one(&model, request, index, NULL, GUEST_ARRIVES_FRESH, error)
+                          : !start_from_template(&model, request, index, error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_shape_kept(const struct sandbox_request *request, const struct shape *kept,
+                             struct error *error)
+{
+    const struct shape *asked = &request->specification.shape;
+    if (request->cold || (asked->image && !text_equal(asked->image, kept->image)) ||
+        (asked->cpus && asked->cpus != kept->cpus) ||
+        (asked->memory && asked->memory != kept->memory) ||
+        (asked->disk && asked->disk != kept->disk))
+        return failure(error, "a clone keeps the machine that was saved; leave out --image, "
+                              "--cpus, --memory, --disk and --cold");
+    return true;
+}
+
+/* Shares come from the caller. Only a workspace that was granted on this machine is remembered. */
+static bool specify_from_snapshot(struct specification *specification,
+                                  const struct snapshot *snapshot,
+                                  const struct sandbox_request *request, struct error *error)
+{
+    const struct specification *saved = &snapshot->specification;
+    if (request->mode_chosen && request->specification.mode != saved->mode)
+        return failure(error, "%s keeps its mode, which is %s; leave out --mode and --no-workspace",
+                       snapshot->name, workspace_mode_name(saved->mode));
+    if (saved->mode == WORKSPACE_NONE && request->specification.workspace)
+        return failure(error, "%s has no workspace; leave out --workspace, or use --mount",
+                       snapshot->name);
+    specification_copy(specification, &request->specification);
+    specification->mode = saved->mode;
+    specification->workspace = specification->workspace ?: text_copy(saved->workspace);
+    specification->user = specification->user ?: text_copy(saved->user);
+    text_list_clear(&specification->environment);
+    text_list_extend(&specification->environment, &saved->environment);
+    text_list_extend(&specification->environment, &request->specification.environment);
+    if (saved->mode != WORKSPACE_NONE && !specification->workspace)
+        return failure(error,
+                       "%s was imported, so it is granted no directory; pass --workspace DIR",
+                       snapshot->name);
+    return true;
+}
+
+bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
+                         const struct sandbox_request *request, struct error *error)
+{
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
+    model.runtime = runtime;
+    model.accelerator = runtime->accelerator;
+    if (!snapshot_open(&snapshot, runtime, snapshot_name, error) ||
+        !check_shape_kept(request, &snapshot.specification.shape, error) ||
+        !specify_from_snapshot(&model.specification, &snapshot, request, error))
+        return false;
+    snapshot_adopt(&snapshot, &model);
+    scoped_free char *action = text_format("clone %s", snapshot_name);
+    if (!saving_check_shareable(&snapshot.specification, request->share_workspace, action, error) ||
+        !complete_model(&model, request, error) ||
+        !snapshot_verify(&snapshot, VERIFY_CHANGED, error))
+        return false;
+    return start_clones(&model, request, &snapshot.entry, error) ||
+           failure_within(error, "cannot restore %s", snapshot_name);
+}
+
+bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
+                  uint64_t *pause_nanoseconds, struct error *error)
+{
+    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
+    model.runtime = parent->runtime;
+    record_copy(&model, parent);
+    free(model.parent);
+    model.parent = take_pointer(&model.name);
+    text_list_add(&model.ancestors, model.identifier);
+    free_pointer(&model.identifier);
+    text_list_extend(&model.specification.labels, &request->specification.labels);
+    text_list_extend(&model.specification.environment, &request->specification.environment);
+
+    scoped_free char *action = text_format("fork %s", parent->name);
+    scoped_entry struct entry saved = ENTRY_EMPTY;
+    if (!saving_check_shareable(&model.specification, request->share_workspace, action, error) ||
+        !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error) ||
+        !saving_capture(parent, &saved, pause_nanoseconds, error))
+        return false;
+    sandbox_unlock(parent);
+    return start_clones(&model, request, &saved, error);
+}

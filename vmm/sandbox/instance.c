@@ -1,0 +1,174 @@
+#include "vmm/sandbox/instance.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "guest-init/protocol.h"
+#include "vmm/base/clock.h"
+#include "vmm/base/files.h"
+#include "vmm/base/frame.h"
+#include "vmm/base/io.h"
+#include "vmm/sandbox/objects.h"
+#include "vmm/sandbox/shares.h"
+
+enum {
+    EXIT_MILLISECONDS = 3000,
+    KILLED_MILLISECONDS = 60000
+};
+
+bool instance_launch(struct sandbox *sandbox, enum instance_start start, struct error *error)
+{
+    scoped_free char *initramfs = objects_initramfs_path(sandbox->runtime);
+    scoped_free char *old_reason = entry_file(&sandbox->entry, FILE_STOP_REASON);
+    unlink(old_reason);
+    scoped(shares_clear) struct shares shares = {0};
+    shares_plan(sandbox, &shares);
+    const struct launch launch = {
+        .directory = sandbox->entry.path,
+        .initramfs = start == INSTANCE_BOOT ? initramfs : "",
+        .memory_size = sandbox->specification.shape.memory,
+        .vcpu_count = sandbox->specification.shape.cpus,
+        .durable = !sandbox->transient,
+        .deadline = sandbox->deadline,
+        .files = shares.server,
+    };
+    scoped_writer struct wire_writer payload = {0};
+    control_encode_launch(&launch, &payload);
+    close_fd(&sandbox->guest_stream);
+    close_fd(&sandbox->lifeline);
+    sandbox->lifeline = runtime_spawn_monitor(sandbox->runtime, sandbox->accelerator, error);
+    if (sandbox->lifeline < 0)
+        return false;
+    if (control_call(sandbox->lifeline, CONTROL_LAUNCH, &payload, NULL, error))
+        return true;
+    error->code = EBADMSG;
+    return false;
+}
+
+static bool configure(struct sandbox *sandbox, enum guest_arrival arrival, struct error *error)
+{
+    scoped(shares_clear) struct shares shares = {0};
+    shares_plan(sandbox, &shares);
+    const struct guest_configuration configuration = {
+        .arrival = arrival,
+        .hostname = sandbox->name,
+        .share_owner = sandbox->specification.user,
+        .mounts = shares.mounts,
+        .mount_count = shares.server.share_count,
+    };
+    sandbox->guest_stream = instance_connect_guest(sandbox, error);
+    if (sandbox->guest_stream >= 0 && guest_configure(sandbox->guest_stream, &configuration, error))
+        return true;
+    instance_explain(sandbox, error);
+    return false;
+}
+
+bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
+                    struct error *error)
+{
+    if (instance_launch(sandbox, start, error) && configure(sandbox, arrival, error))
+        return true;
+    instance_stop(sandbox);
+    return false;
+}
+
+bool instance_detach(struct sandbox *sandbox, struct error *error)
+{
+    scoped_fd int lifeline = take_fd(&sandbox->lifeline);
+    return control_call(lifeline, CONTROL_DETACH, NULL, NULL, error);
+}
+
+static int connect_to(struct sandbox *sandbox, const char *socket_name, struct error *error)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, socket_name);
+    return runtime_connect(sandbox->runtime, sandbox->accelerator, path, error);
+}
+
+int instance_connect_control(struct sandbox *sandbox, struct error *error)
+{
+    return connect_to(sandbox, FILE_CONTROL_SOCKET, error);
+}
+
+int instance_connect_guest(struct sandbox *sandbox, struct error *error)
+{
+    const uint32_t port = INIT_PORT_REQUESTS;
+    scoped_fd int stream = connect_to(sandbox, FILE_VSOCK_SOCKET, error);
+    return stream >= 0 && io_write(stream, &port, sizeof port, error) ? take_fd(&stream) : -1;
+}
+
+bool instance_is_alive(const struct entry *entry)
+{
+    scoped_free char *path = entry_file(entry, FILE_MONITOR_LOCK);
+    struct error error;
+    scoped_fd int lock = files_lock(path, O_RDONLY, LOCK_SH | LOCK_NB, &error);
+    return lock < 0 && error.code == EWOULDBLOCK;
+}
+
+bool instance_await_exit(const struct entry *entry, int milliseconds)
+{
+    int64_t deadline = clock_milliseconds() + milliseconds;
+    for (useconds_t delay = 250; instance_is_alive(entry); delay = MIN(2 * delay, 10000)) {
+        if (clock_milliseconds() >= deadline)
+            return false;
+        usleep(delay);
+    }
+    return true;
+}
+
+static void kill_monitor(struct sandbox *sandbox)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_MONITOR_LOCK);
+    scoped_writer struct wire_writer contents = {0};
+    struct error ignored;
+    /* It holds the lock, so the identifier is still its own. */
+    if (!files_read(path, 64, &contents, &ignored) || !instance_is_alive(&sandbox->entry))
+        return;
+    pid_t monitor = (pid_t)strtol((char *)contents.data, NULL, 10);
+    if (monitor > 1)
+        runtime_kill_monitor(sandbox->runtime, sandbox->accelerator, monitor);
+}
+
+void instance_stop(struct sandbox *sandbox)
+{
+    close_fd(&sandbox->guest_stream);
+    close_fd(&sandbox->lifeline);
+    if (!instance_is_alive(&sandbox->entry))
+        return;
+    struct error ignored;
+    scoped_fd int control = instance_connect_control(sandbox, &ignored);
+    if (control >= 0)
+        frame_send(control, CONTROL_QUIT, NULL, &ignored);
+    if (instance_await_exit(&sandbox->entry, EXIT_MILLISECONDS))
+        return;
+    kill_monitor(sandbox);
+    instance_await_exit(&sandbox->entry, KILLED_MILLISECONDS);
+}
+
+char *instance_stop_reason(const struct sandbox *sandbox)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_STOP_REASON);
+    scoped_writer struct wire_writer reason = {0};
+    struct error absent;
+    if (files_read(path, 1024, &reason, &absent))
+        return text_printable(reason.data, reason.size, false);
+    return text_copy("its monitor was killed, or the host restarted");
+}
+
+void instance_explain(const struct sandbox *sandbox, struct error *error)
+{
+    bool broke = error->code == EPIPE || error->code == ECONNRESET || error->code == ECONNREFUSED;
+    if (instance_await_exit(&sandbox->entry, broke ? EXIT_MILLISECONDS : 0)) {
+        scoped_free char *reason = instance_stop_reason(sandbox);
+        error_set(error, "the sandbox %s stopped: %s", sandbox->name, reason);
+        error->code = EBADMSG;
+    } else if (error->code != ETIMEDOUT) {
+        return;
+    }
+    scoped_free char *tail = sandbox_log_tail(sandbox);
+    if (tail[0])
+        error_append(error, "; its log ends:%s", tail);
+}

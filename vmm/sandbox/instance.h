@@ -1,0 +1,39 @@
+/* The monitor process of one sandbox, and the guest in it. Private to this folder. */
+#pragma once
+
+#include "vmm/monitor/control.h"
+#include "vmm/sandbox/sandbox.h"
+
+/* Where the monitor refused or the guest died, the code of an error is EBADMSG. */
+
+enum instance_start {
+    INSTANCE_BOOT,
+    INSTANCE_RESTORE
+};
+
+/* Starts a monitor in the sandbox's directory. It lives while `sandbox->lifeline` is open. */
+bool instance_launch(struct sandbox *sandbox, enum instance_start start, struct error *error);
+
+/* Launches, then gives the guest its clock, identity and shares. After a failure it is gone. */
+bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
+                    struct error *error);
+
+/* Lets the monitor outlive this process. */
+bool instance_detach(struct sandbox *sandbox, struct error *error);
+
+int instance_connect_control(struct sandbox *sandbox, struct error *error);
+int instance_connect_guest(struct sandbox *sandbox, struct error *error);
+
+bool instance_is_alive(const struct entry *entry);
+
+/* True if there is no monitor in the directory within the time. */
+bool instance_await_exit(const struct entry *entry, int milliseconds);
+
+/* Ends the monitor, if there is one, by force if need be, and waits until it is gone. */
+void instance_stop(struct sandbox *sandbox);
+
+/* Why a stopped sandbox stopped. Allocated and printable. */
+char *instance_stop_reason(const struct sandbox *sandbox);
+
+/* After a stream broke: if the guest has died, replaces `error` with why, and the log's tail. */
+void instance_explain(const struct sandbox *sandbox, struct error *error);

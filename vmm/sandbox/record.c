@@ -1,0 +1,97 @@
+#include "vmm/sandbox/record.h"
+
+#include "vmm/base/cleanup.h"
+#include "vmm/sandbox/document.h"
+#include "vmm/sandbox/instance.h"
+
+#define FILE_RECORD "sandbox.json"
+enum {
+    FORMAT = 1
+};
+
+static json_t *encode(const struct sandbox *sandbox)
+{
+    json_t *object = json_pack("{ss ss ss sI so sb ss?}", "name", sandbox->name, "id",
+                               sandbox->identifier, "accel", accelerator_name(sandbox->accelerator),
+                               "created", (json_int_t)sandbox->created, "expires",
+                               sandbox->deadline ? json_integer(sandbox->deadline) : json_null(),
+                               "transient", sandbox->transient, "parent", sandbox->parent);
+    specification_encode(&sandbox->specification, object);
+    return object;
+}
+
+bool record_write(const struct sandbox *sandbox, enum durability durability, struct error *error)
+{
+    scoped_json json_t *object = encode(sandbox);
+    json_object_update_new(
+        object, json_pack("{si ss? so ss? so}", "format", FORMAT, "owner", sandbox->owner,
+                          "ancestors", document_text_list(&sandbox->ancestors), "snapshot",
+                          sandbox->snapshot, "lineage", document_text_list(&sandbox->lineage)));
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_RECORD);
+    return document_write(path, object, durability, error);
+}
+
+void record_clear(struct sandbox *sandbox)
+{
+    free_pointer(&sandbox->name);
+    free_pointer(&sandbox->identifier);
+    free_pointer(&sandbox->owner);
+    free_pointer(&sandbox->parent);
+    free_pointer(&sandbox->snapshot);
+    text_list_clear(&sandbox->ancestors);
+    text_list_clear(&sandbox->lineage);
+    specification_clear(&sandbox->specification);
+}
+
+bool record_read(struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_RECORD);
+    scoped_json json_t *object = document_read(path, FORMAT, error);
+    if (!object)
+        return false;
+    record_clear(sandbox);
+    sandbox->name = document_get_text(object, "name");
+    sandbox->identifier = document_get_text(object, "id");
+    sandbox->owner = document_get_text(object, "owner");
+    sandbox->parent = document_get_text(object, "parent");
+    sandbox->snapshot = document_get_text(object, "snapshot");
+    sandbox->created = document_get_integer(object, "created");
+    sandbox->deadline = document_get_integer(object, "expires");
+    sandbox->transient = json_is_true(json_object_get(object, "transient"));
+    document_get_text_list(object, "ancestors", &sandbox->ancestors);
+    document_get_text_list(object, "lineage", &sandbox->lineage);
+    scoped_free char *accelerator = document_get_text(object, "accel");
+    if (!sandbox->name || !sandbox->identifier || !accelerator ||
+        !accelerator_parse(accelerator, &sandbox->accelerator, error) ||
+        !specification_decode(object, &sandbox->specification, error))
+        return failure(error, "%s is damaged", path);
+    return true;
+}
+
+json_t *sandbox_describe(const struct sandbox *sandbox)
+{
+    json_t *object = encode(sandbox);
+    enum sandbox_state state = sandbox_state(sandbox);
+    scoped_free char *reason = state == SANDBOX_STOPPED ? instance_stop_reason(sandbox) : NULL;
+    /* Values in the environment are often secret. */
+    json_object_del(object, "environment");
+    json_object_set_new(object, "state", json_string(sandbox_state_name(state)));
+    json_object_set_new(object, "stop_reason", document_text(reason));
+    return object;
+}
+
+void record_copy(struct sandbox *copy, const struct sandbox *original)
+{
+    copy->name = text_copy(original->name);
+    copy->identifier = text_copy(original->identifier);
+    copy->owner = text_copy(original->owner);
+    copy->parent = text_copy(original->parent);
+    copy->snapshot = text_copy(original->snapshot);
+    copy->accelerator = original->accelerator;
+    copy->created = original->created;
+    copy->deadline = original->deadline;
+    copy->transient = original->transient;
+    text_list_extend(&copy->ancestors, &original->ancestors);
+    text_list_extend(&copy->lineage, &original->lineage);
+    specification_copy(&copy->specification, &original->specification);
+}

@@ -1,0 +1,127 @@
+/* The one interface to sandboxes, for every front end. Snapshots are in snapshots.h. */
+#pragma once
+
+#include "vmm/base/wire.h"
+#include "vmm/guest/guest.h"
+#include "vmm/sandbox/specification.h"
+#include "vmm/sandbox/store.h"
+
+/* An open sandbox. Its directory stays locked until it is closed or unlocked. */
+struct sandbox {
+    struct runtime *runtime;
+    struct entry entry;
+
+    /* Its record. */
+    char *name;
+    char *identifier; /* unlike a name, never used again */
+    struct specification specification;
+    enum accelerator accelerator;
+    int64_t created;
+    int64_t deadline;           /* when it is stopped and may be collected; 0: never */
+    bool transient;             /* it belongs to one `run`, and ends with it */
+    char *owner;                /* that process, from process_describe_self; or NULL */
+    char *parent;               /* the name of the sandbox it was forked from, or NULL */
+    struct text_list ancestors; /* their identifiers, oldest first */
+    char *snapshot;             /* the name of the snapshot it last made or came from, or NULL */
+    struct text_list lineage;   /* the identifiers of that snapshot and those before it */
+
+    /* Only in the process that started it. */
+    int lifeline;     /* closing this stops the monitor */
+    int guest_stream; /* left over from configuring, for the first request */
+};
+
+#define SANDBOX_CLOSED ((struct sandbox){.entry.lock = -1, .lifeline = -1, .guest_stream = -1})
+void sandbox_close(struct sandbox *sandbox);
+#define scoped_sandbox __attribute__((cleanup(sandbox_close)))
+
+enum sandbox_access {
+    SANDBOX_PEEK,   /* no lock: never waits, and may see an operation half done */
+    SANDBOX_USE,    /* waits until nobody is changing it */
+    SANDBOX_CHANGE, /* waits until it is ours alone */
+};
+
+/* If there is no such sandbox the error's code is ENOENT. */
+bool sandbox_open(struct sandbox *sandbox, struct runtime *runtime, const char *name,
+                  enum sandbox_access access, struct error *error);
+
+/* Lets others at it, during something long. */
+void sandbox_unlock(struct sandbox *sandbox);
+
+/* Locks it again and rereads its record. Fails if it has been removed, whatever has its name. */
+bool sandbox_relock(struct sandbox *sandbox, enum sandbox_access access, struct error *error);
+
+bool sandbox_list(const struct runtime *runtime, struct text_list *names, struct error *error);
+
+/* Adds the names of the forks of `name`, to any depth, that `names` lacks. */
+bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_list *names,
+                        struct error *error);
+
+/* With `force`, a sandbox that is missing is no error, and one whose record is damaged goes too. */
+bool sandbox_remove_named(struct runtime *runtime, const char *name, bool force,
+                          struct error *error);
+
+enum sandbox_state {
+    SANDBOX_RUNNING,
+    SANDBOX_PAUSED,
+    SANDBOX_STOPPED
+};
+enum sandbox_state sandbox_state(const struct sandbox *sandbox);
+const char *sandbox_state_name(enum sandbox_state state);
+bool sandbox_has_expired(const struct sandbox *sandbox);
+
+/* Its record and state, as `ls --json` shows them. */
+json_t *sandbox_describe(const struct sandbox *sandbox);
+
+/* What the caller asks of new sandboxes. Zero and NULL mean that it did not say. */
+struct sandbox_request {
+    struct specification specification; /* host paths as the user gave them */
+    bool mode_chosen;
+    const char *name; /* with a count above one, -1, -2 and so on are added */
+    uint32_t count;
+    uint64_t lifetime_milliseconds;
+    bool cold;
+    bool transient;
+    bool share_workspace;
+    /* Given each new sandbox, running and locked. It may take it over, leaving it closed. */
+    void (*created)(void *context, struct sandbox *sandbox);
+    void *context;
+};
+
+bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
+                    struct error *error);
+bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
+                         const struct sandbox_request *request, struct error *error);
+
+/* The functions from here to sandbox_remove need SANDBOX_CHANGE. */
+
+/* Unlocks the parent as soon as it is saved. Reports how long it was stopped. */
+bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
+                  uint64_t *pause_nanoseconds, struct error *error);
+
+bool sandbox_pause(struct sandbox *sandbox, struct error *error);
+
+/*
+ * A paused sandbox carries on. A stopped one boots again on its disks as they were last flushed,
+ * or with `last_saved` goes back, processes and all, to its last pause, fork or snapshot.
+ */
+bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error);
+
+bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
+                      struct error *error);
+
+/* Stops it. Its files go when it is closed. */
+bool sandbox_remove(struct sandbox *sandbox, struct error *error);
+
+/* A stream for one request to guest-init. Explains why not, if it is not running. */
+int sandbox_connect(struct sandbox *sandbox, struct error *error);
+
+/* Runs a command, unlocked, with the sandbox's defaults, and follows it through any pause. */
+bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *command,
+                     const struct guest_streams *streams, struct guest_result *result,
+                     struct error *error);
+
+/* Its log, oldest first: bytes from the guest, unfit for a terminal. */
+void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log);
+
+/* The log's last lines, printable and indented, each after a newline. Allocated. */
+char *sandbox_log_tail(const struct sandbox *sandbox);

@@ -1,0 +1,215 @@
+#include "vmm/sandbox/saving.h"
+
+#include <unistd.h>
+
+#include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/record.h"
+#include "vmm/sandbox/shares.h"
+#include "vmm/sandbox/snapshots.h"
+#include "vmm/snapshot/chain.h"
+#include "vmm/snapshot/disk.h"
+#include "vmm/snapshot/generation.h"
+
+/* Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. */
+static bool drop_generations(const struct entry *entry, const char *kind, uint32_t first,
+                             uint32_t last, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(entry->path, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_free char *path = entry_file(entry, names.items[index]);
+        uint32_t generation;
+        if (generation_parse(names.items[index], kind, &generation) && generation >= first &&
+            generation <= last && unlink(path) < 0)
+            return failure_errno(error, "cannot remove %s", path);
+    }
+    return true;
+}
+
+/* The save is good without this, so a failure is only worth a warning. */
+static void tidy(struct sandbox *sandbox, int running_control, uint32_t saved)
+{
+    const char *directory = sandbox->entry.path;
+    struct error error;
+    bool memory_changed = false;
+    bool disks_changed = false;
+    if (!drop_generations(&sandbox->entry, KIND_MACHINE, 0, saved - 1, &error) ||
+        !chain_compact(directory, KIND_MEMORY, &memory_changed, &error) ||
+        !chain_compact(directory, KIND_ROOT_DISK, &disks_changed, &error) ||
+        !chain_compact(directory, KIND_BRANCH_DISK, &disks_changed, &error) ||
+        (disks_changed && running_control >= 0 &&
+         !control_call(running_control, CONTROL_RELOAD_DISKS, NULL, NULL, &error)))
+        runtime_notify(sandbox->runtime, "%s was saved, but not compacted: %s", sandbox->name,
+                       error.message);
+}
+
+static bool request_save(struct sandbox *sandbox, int control, enum control_message request,
+                         uint32_t *generation, uint64_t *pause_nanoseconds, struct error *error)
+{
+    scoped_writer struct wire_writer reply = {0};
+    if (control < 0 || !control_call(control, request, NULL, &reply, error)) {
+        instance_explain(sandbox, error);
+        error_prefix(error, "cannot save %s", sandbox->name);
+        if (instance_is_alive(&sandbox->entry))
+            error_append(error, "; it is still running, so make room and try again");
+        return false;
+    }
+    struct wire_reader reader = wire_reader_of(reply.data, reply.size);
+    *generation = wire_get_u32(&reader);
+    *pause_nanoseconds = wire_get_u64(&reader);
+    return *generation > 0 || failure(error, "the monitor's answer is malformed");
+}
+
+static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *reason = instance_stop_reason(sandbox);
+    return failure(error, "%s has stopped (%s); `cordon resume %s` starts it again", sandbox->name,
+                   reason, sandbox->name);
+}
+
+bool saving_capture(struct sandbox *sandbox, const struct entry *target,
+                    uint64_t *pause_nanoseconds, struct error *error)
+{
+    enum sandbox_state state = sandbox_state(sandbox);
+    *pause_nanoseconds = 0;
+    if (state == SANDBOX_STOPPED)
+        return refuse_stopped(sandbox, error);
+    if (state == SANDBOX_RUNNING) {
+        scoped_fd int control = instance_connect_control(sandbox, error);
+        uint32_t generation;
+        if (!request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error))
+            return false;
+        tidy(sandbox, control, generation);
+    }
+    return entry_link_machine(target, sandbox->entry.path, error);
+}
+
+bool saving_check_shareable(const struct specification *specification, bool share_workspace,
+                            const char *action, struct error *error)
+{
+    return share_workspace || !specification_writes_to_host(specification) ||
+           failure(error,
+                   "cannot %s: it writes straight to a host directory, which is not part of a "
+                   "snapshot; pass --share-workspace to go on with that directory as it is now",
+                   action);
+}
+
+bool sandbox_pause(struct sandbox *sandbox, struct error *error)
+{
+    enum sandbox_state state = sandbox_state(sandbox);
+    if (state != SANDBOX_RUNNING)
+        return state == SANDBOX_PAUSED || refuse_stopped(sandbox, error);
+    /* If this process dies before the last step, the guest simply carries on. */
+    scoped_fd int control = instance_connect_control(sandbox, error);
+    uint32_t generation;
+    uint64_t pause;
+    if (!request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error) ||
+        !entry_sync(&sandbox->entry, error) ||
+        !control_call(control, CONTROL_PAUSE, NULL, NULL, error))
+        return false;
+    instance_stop(sandbox);
+    tidy(sandbox, -1, generation);
+    return true;
+}
+
+static bool return_to_last_save(struct sandbox *sandbox, const struct text_list *names,
+                                struct error *error)
+{
+    uint32_t saved;
+    if (!generation_newest(names, KIND_MACHINE, &saved))
+        return failure(error, "%s has never been saved; resume it without --last-saved",
+                       sandbox->name);
+    return drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
+}
+
+static bool prepare_reboot(struct sandbox *sandbox, const struct text_list *names,
+                           struct error *error)
+{
+    for (size_t index = 0; index < names->count; index++) {
+        scoped_free char *path = entry_file(&sandbox->entry, names->items[index]);
+        uint32_t generation;
+        if ((generation_parse(names->items[index], KIND_ROOT_DISK, &generation) ||
+             generation_parse(names->items[index], KIND_BRANCH_DISK, &generation)) &&
+            !disk_recover_layer(path, error))
+            return false;
+    }
+    return drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
+           drop_generations(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error);
+}
+
+/* Unless told otherwise, a sandbox starts again where it ran before. */
+static bool check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
+                            struct error *error)
+{
+    struct runtime *runtime = sandbox->runtime;
+    *accelerator = runtime->accelerator_chosen ? runtime->accelerator : sandbox->accelerator;
+    if (sandbox_has_expired(sandbox))
+        return failure(error, "the time to live of %s has run out; create another", sandbox->name);
+    return runtime_check_host(runtime, *accelerator, error) &&
+           shares_resolve(runtime, &sandbox->specification, error);
+}
+
+bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error)
+{
+    enum sandbox_state state = sandbox_state(sandbox);
+    if (state == SANDBOX_RUNNING)
+        return true;
+    scoped_text_list struct text_list names = {0};
+    enum accelerator accelerator;
+    if (!check_can_start(sandbox, &accelerator, error) ||
+        !files_list(sandbox->entry.path, &names, error))
+        return false;
+    instance_stop(sandbox);
+    sandbox->accelerator = accelerator;
+    bool reboots = state == SANDBOX_STOPPED && !last_saved;
+    if (reboots)
+        runtime_notify(sandbox->runtime,
+                       "%s had stopped, so it boots again on its disk, without its processes",
+                       sandbox->name);
+    enum guest_arrival arrival = reboots                   ? GUEST_ARRIVES_FRESH
+                                 : state == SANDBOX_PAUSED ? GUEST_ARRIVES_RESUMED
+                                                           : GUEST_ARRIVES_CLONED;
+    bool started =
+        (reboots ? prepare_reboot : return_to_last_save)(sandbox, &names, error) &&
+        record_write(sandbox, DURABILITY_POWER, error) &&
+        instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
+        instance_detach(sandbox, error);
+    return started || failure_within(error, "cannot resume %s", sandbox->name);
+}
+
+bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool share_workspace,
+                      struct error *error)
+{
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    scoped_free char *action = text_format("roll %s back", sandbox->name);
+    struct specification *specification = &sandbox->specification;
+    enum accelerator accelerator;
+    if (!snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error) ||
+        !saving_check_shareable(specification, share_workspace, action, error) ||
+        !check_can_start(sandbox, &accelerator, error))
+        return false;
+    if (snapshot.specification.mode != specification->mode ||
+        !text_equal(snapshot.specification.workspace, specification->workspace))
+        return failure(error,
+                       "cannot %s: %s was taken with another workspace or mode; "
+                       "use `cordon create --from %s`",
+                       action, snapshot_name, snapshot_name);
+
+    /* The replacement runs before the original is touched, so a refusal loses nothing. */
+    scoped_sandbox struct sandbox replacement = SANDBOX_CLOSED;
+    replacement.runtime = sandbox->runtime;
+    if (!entry_stage(&replacement.entry, sandbox->runtime, error) ||
+        !snapshot_verify(&snapshot, VERIFY_CHANGED, error) ||
+        !entry_link_machine(&replacement.entry, snapshot.entry.path, error))
+        return false;
+    record_copy(&replacement, sandbox);
+    replacement.accelerator = accelerator;
+    snapshot_adopt(&snapshot, &replacement);
+    if (!record_write(&replacement, DURABILITY_POWER, error) ||
+        !instance_start(&replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error))
+        return failure_within(error, "cannot %s to %s", action, snapshot_name);
+    instance_stop(sandbox);
+    return entry_exchange(&sandbox->entry, &replacement.entry, error) &&
+           instance_detach(&replacement, error) && record_read(sandbox, error);
+}

@@ -1,0 +1,136 @@
+#include "vmm/sandbox/specification.h"
+
+#include <stdlib.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/units.h"
+#include "vmm/machine/machine.h"
+#include "vmm/sandbox/document.h"
+
+static const char *const mode_names[] = {"none", "branch", "copy", "rw", "ro"};
+
+void specification_clear(struct specification *specification)
+{
+    free(specification->shape.image);
+    free(specification->workspace);
+    free(specification->user);
+    for (size_t index = 0; index < specification->mount_count; index++) {
+        free(specification->mounts[index].host_path);
+        free(specification->mounts[index].guest_path);
+    }
+    text_list_clear(&specification->labels);
+    text_list_clear(&specification->environment);
+    *specification = (struct specification){0};
+}
+
+void specification_copy(struct specification *copy, const struct specification *original)
+{
+    *copy = *original;
+    copy->shape.image = text_copy(original->shape.image);
+    copy->workspace = text_copy(original->workspace);
+    copy->user = text_copy(original->user);
+    for (size_t index = 0; index < original->mount_count; index++) {
+        copy->mounts[index].host_path = text_copy(original->mounts[index].host_path);
+        copy->mounts[index].guest_path = text_copy(original->mounts[index].guest_path);
+    }
+    copy->labels = copy->environment = (struct text_list){0};
+    text_list_extend(&copy->labels, &original->labels);
+    text_list_extend(&copy->environment, &original->environment);
+}
+
+const char *workspace_mode_name(enum workspace_mode mode)
+{
+    return mode_names[mode];
+}
+
+bool workspace_mode_parse(const char *name, enum workspace_mode *mode, struct error *error)
+{
+    for (size_t index = 0; index < ARRAY_LENGTH(mode_names); index++) {
+        if (text_equal(name, mode_names[index])) {
+            *mode = index;
+            return true;
+        }
+    }
+    return failure(error, "'%s' is not a mode; use branch, copy, rw or ro", name);
+}
+
+bool specification_writes_to_host(const struct specification *specification)
+{
+    for (size_t index = 0; index < specification->mount_count; index++) {
+        if (specification->mounts[index].writable)
+            return true;
+    }
+    return specification->mode == WORKSPACE_READ_WRITE;
+}
+
+static bool check_size(const char *option, uint64_t size, struct error *error)
+{
+    if (size < 64 * MEBIBYTE || size > 1024 * GIBIBYTE)
+        return failure(error, "%s of %s is out of range; give a size from 64M to 1T", option,
+                       units_format_size(size).text);
+    return size % MEBIBYTE == 0 ||
+           failure(error, "%s is not a whole number of MiB; round it, as in 512M", option);
+}
+
+bool shape_check(const struct shape *shape, struct error *error)
+{
+    if (shape->cpus < 1 || shape->cpus > MACHINE_VCPU_LIMIT)
+        return failure(error, "--cpus is out of range; give 1 to %d", MACHINE_VCPU_LIMIT);
+    return check_size("--memory", shape->memory, error) && check_size("--disk", shape->disk, error);
+}
+
+void specification_encode(const struct specification *specification, json_t *object)
+{
+    json_t *mounts = json_array();
+    for (size_t index = 0; index < specification->mount_count; index++) {
+        const struct mount_specification *mount = &specification->mounts[index];
+        json_array_append_new(
+            mounts, json_pack("{so so sb}", "host", document_text(mount->host_path), "guest",
+                              document_text(mount->guest_path), "writable", mount->writable));
+    }
+    const struct shape *shape = &specification->shape;
+    json_object_update_new(
+        object, json_pack("{so si sI sI ss so so so so so}", "image", document_text(shape->image),
+                          "cpus", (int)shape->cpus, "memory", (json_int_t)shape->memory, "disk",
+                          (json_int_t)shape->disk, "mode", workspace_mode_name(specification->mode),
+                          "workspace", document_text(specification->workspace), "mounts", mounts,
+                          "labels", document_pairs(&specification->labels), "environment",
+                          document_text_list(&specification->environment), "user",
+                          document_text(specification->user)));
+}
+
+static bool decode_mounts(json_t *mounts, struct specification *specification)
+{
+    if (json_array_size(mounts) > MOUNT_LIMIT)
+        return false;
+    for (size_t index = 0; index < json_array_size(mounts); index++) {
+        json_t *item = json_array_get(mounts, index);
+        struct mount_specification *mount = &specification->mounts[specification->mount_count++];
+        mount->host_path = document_get_text(item, "host");
+        mount->guest_path = document_get_text(item, "guest");
+        mount->writable = json_is_true(json_object_get(item, "writable"));
+        if (!mount->host_path || !mount->guest_path)
+            return false;
+    }
+    return true;
+}
+
+bool specification_decode(json_t *object, struct specification *specification, struct error *error)
+{
+    specification->shape = (struct shape){
+        .image = document_get_text(object, "image"),
+        .cpus = (uint32_t)document_get_integer(object, "cpus"),
+        .memory = document_get_integer(object, "memory"),
+        .disk = document_get_integer(object, "disk"),
+    };
+    specification->workspace = document_get_text(object, "workspace");
+    specification->user = document_get_text(object, "user");
+    document_get_pairs(object, "labels", &specification->labels);
+    document_get_text_list(object, "environment", &specification->environment);
+    const char *mode = json_string_value(json_object_get(object, "mode"));
+    if (!specification->shape.image || !mode ||
+        !workspace_mode_parse(mode, &specification->mode, error) ||
+        !decode_mounts(json_object_get(object, "mounts"), specification))
+        return failure(error, "its image, mode or mounts are invalid");
+    return shape_check(&specification->shape, error);
+}

@@ -1,0 +1,63 @@
+/* What a sandbox is made of, and what it is granted. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "vmm/base/text.h"
+
+enum workspace_mode {
+    WORKSPACE_NONE,
+    WORKSPACE_BRANCH,
+    WORKSPACE_COPY,
+    WORKSPACE_READ_WRITE,
+    WORKSPACE_READ_ONLY,
+};
+
+enum {
+    MOUNT_LIMIT = 16
+};
+
+struct mount_specification {
+    char *host_path;
+    char *guest_path;
+    bool writable;
+};
+
+/* Fixed for the life of a machine, through every snapshot and fork. */
+struct shape {
+    char *image;
+    uint32_t cpus;
+    uint64_t memory;
+    uint64_t disk;
+};
+
+/* Owns its strings. Host paths are canonical. */
+struct specification {
+    struct shape shape;
+    enum workspace_mode mode;
+    char *workspace; /* NULL with WORKSPACE_NONE, and in an imported snapshot */
+    struct mount_specification mounts[MOUNT_LIMIT];
+    size_t mount_count;
+    struct text_list labels;      /* K=V */
+    struct text_list environment; /* K=V, for every command */
+    char *user;                   /* for every command, and the owner of shared files; or NULL */
+};
+
+void specification_clear(struct specification *specification);
+#define scoped_specification __attribute__((cleanup(specification_clear)))
+void specification_copy(struct specification *copy, const struct specification *original);
+
+bool workspace_mode_parse(const char *name, enum workspace_mode *mode, struct error *error);
+const char *workspace_mode_name(enum workspace_mode mode);
+
+/* Whether the guest writes to a host directory, which no snapshot can take back. */
+bool specification_writes_to_host(const struct specification *specification);
+
+bool shape_check(const struct shape *shape, struct error *error);
+
+/* Adds the specification's members to `object`. */
+void specification_encode(const struct specification *specification, json_t *object);
+
+/* Into an empty specification. `object` is untrusted. */
+bool specification_decode(json_t *object, struct specification *specification, struct error *error);
