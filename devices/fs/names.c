@@ -19,8 +19,9 @@ static int open_place(struct fs_request *request, struct fs_node *parent, struct
 {
     char name[NAME_MAX + 1];
     int result = fs_request_text(request, name, sizeof name);
-    if (result == 0)
-        result = fs_place_open_to_write(place, parent, name);
+    if (result < 0)
+        return result;
+    result = fs_place_open_to_write(place, parent, name);
     parent->tree->unsynced |= result == 0;
     return result;
 }
@@ -274,5 +275,5 @@ int fs_rename(struct fs_request *request)
         result = open_place(request, request->node, &from);
     if (result == 0)
         result = open_place(request, new_parent, &to);
-    return result < 0 ? result : rename_places(&from, &to, flags);
+    return result == 0 ? rename_places(&from, &to, flags) : result;
 }

@@ -116,7 +116,9 @@ int fs_release(struct fs_request *request)
     if (node->opens == 0 || request->in.release.fh != node->id)
         return -EBADF;
     if (--node->opens == 0) {
-        fs_descriptor_close(node);
+        /* Of a deleted file, an OPEN may yet be on its way. */
+        if (node->indexed)
+            fs_descriptor_close(node);
         fs_node_collect(node);
     }
     return 0;

@@ -58,7 +58,7 @@ static struct slot *probe(const struct fs_recorder *recorder, uint64_t key)
 static void grow(struct fs_recorder *recorder)
 {
     scoped_free struct slot *old = recorder->slots;
-    size_t old_capacity = recorder->capacity;
+    size_t old_capacity = old ? recorder->capacity : 0;
     recorder->capacity = old_capacity ? 2 * old_capacity : 64;
     recorder->slots = allocate(recorder->capacity, sizeof *old);
     for (size_t i = 0; i < old_capacity; i++) {

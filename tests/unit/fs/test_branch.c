@@ -44,6 +44,8 @@ static void node_ids_outlive_the_server(unused_state)
         client_start(&client, configs[i]);
         assert_done(client_lookup(&client, file, "."));
         assert_memory_equal(&client.reply.entry, &first, sizeof first);
+        assert_done(client_lookup(&client, file, "/"));
+        assert_memory_equal(&client.reply.entry, &first, sizeof first);
         assert_done(client_lookup(&client, directory, ".."));
         assert_int_equal(client.reply.entry.nodeid, client.root);
     }
