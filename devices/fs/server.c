@@ -191,9 +191,11 @@ static int run(struct fs_request *request, const struct operation *operation)
     if (operation->nodeless)
         return operation->nodeless(request);
     int result = run_on_node(request, operation);
+    /* The guest learns of a path in a branch only once the baseline has it. */
+    if (result == 0 && (!request->node || fs_is_branch(request->node->tree)))
+        result = flush_baselines(request->server);
     fs_nodes_trim(request->server);
-    /* The guest learns of a path only once the baseline has it. */
-    return result < 0 ? result : flush_baselines(request->server);
+    return result;
 }
 
 size_t fs_server_handle(struct fs_server *server, struct vectors *request, struct vectors *reply)
