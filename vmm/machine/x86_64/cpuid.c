@@ -63,6 +63,7 @@ static void filter_entry(struct kvm_cpuid_entry2 *entry)
         entry->ecx &= ~(BIT(2) | BIT(3) | BIT(4) | BIT(5) | BIT(15)); /* debug, MWAIT, VT-x, PMU */
         entry->ecx |= BIT(24) | BIT(31);                       /* TSC deadline timer, hypervisor */
         entry->edx &= ~(BIT(7) | BIT(12) | BIT(14) | BIT(21)); /* machine checks, MTRRs, debug */
+        entry->edx |= BIT(28); /* a package has several cores */
     } else if (entry->function == 7 && entry->index == 0) {
         entry->eax = MIN(entry->eax, 1);
         entry->ebx &= ~(BIT(2) | BIT(14) | BIT(25)); /* SGX, MPX, processor trace */
@@ -109,7 +110,6 @@ static void place_in_package(struct kvm_cpuid_entry2 *entry, uint32_t vcpu, uint
     const uint32_t last_core = MACHINE_VCPU_LIMIT - 1;
     if (entry->function == 1) {
         entry->ebx = (entry->ebx & 0xffff) | MACHINE_VCPU_LIMIT << 16 | vcpu << 24;
-        entry->edx |= BIT(28); /* the count above is valid */
     } else if (entry->function == 4 && (entry->eax & 0x1f) != 0) {
         bool shared = (entry->eax >> 5 & 7) >= 3;
         entry->eax = (entry->eax & 0x3fff) | (shared ? last_core << 14 : 0) | last_core << 26;
