@@ -9,6 +9,8 @@
 
 enum {
     ENTRY_MARKER = 0x00b500e1,
+    /* Not a byte of the marker, so the start of one entry cannot complete a torn one. */
+    ENTRY_END = '\n',
     SCAN_WINDOW = 256 << 10,
 };
 
@@ -74,6 +76,7 @@ void journal_encode(struct wire_writer *bytes, const struct baseline_record *rec
     put_time(bytes, record->changed);
     wire_put_text(bytes, record->path);
     wire_put_u64(bytes, XXH3_64bits(bytes->data + start, bytes->size - start));
+    wire_put_u8(bytes, ENTRY_END);
 }
 
 /* Returns the size of the entry at the start of `data`, or 0 if there is none. */
@@ -91,7 +94,8 @@ static size_t decode(const uint8_t *data, size_t size, struct journal_entry *ent
     entry->record.changed = get_time(&bytes);
     entry->record.path = wire_get_text(&bytes);
     uint64_t expected = XXH3_64bits(data, size - bytes.size);
-    return wire_get_u64(&bytes) == expected && !bytes.failed ? size - bytes.size : 0;
+    bool whole = wire_get_u64(&bytes) == expected && wire_get_u8(&bytes) == ENTRY_END;
+    return whole ? size - bytes.size : 0;
 }
 
 bool journal_read(int fd, uint64_t offset, uint8_t buffer[JOURNAL_ENTRY_LIMIT],

@@ -165,6 +165,24 @@ static void a_torn_journal_loses_only_its_tail(unused_state)
     assert_null(fs_server_create(BRANCH, &error));
 }
 
+static void the_next_entry_never_completes_a_torn_one(unused_state)
+{
+    struct error error;
+    scoped_fd int root = open(".", O_PATH | O_CLOEXEC);
+    host_write("host/file", "text");
+    /* Enough names for their checksums to end in every byte. */
+    for (int i = 0; i < 2000; i++) {
+        scoped_free char *name = text_format("torn-%d", i);
+        struct stat status;
+        assert_succeeds(baseline_record_again("journal", root, name, &error));
+        assert_done(stat("journal", &status));
+        assert_done(truncate("journal", status.st_size - 1 - i % 2));
+        assert_succeeds(baseline_record_again("journal", root, "whole", &error));
+        assert_int_equal(change_of("whole"), BASELINE_UNCHANGED);
+        assert_done(unlink("journal"));
+    }
+}
+
 static void a_long_journal_is_read_whole(unused_state)
 {
     enum {
@@ -195,6 +213,7 @@ int main(void)
         scratch_test(host_files_cannot_pose_as_overlay_markers),
         scratch_test(the_baseline_shows_what_moved),
         scratch_test(a_torn_journal_loses_only_its_tail),
+        scratch_test(the_next_entry_never_completes_a_torn_one),
         scratch_test(a_long_journal_is_read_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
