@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "devices/fs/rules.h"
 #include "vmm/base/text.h"
 
 enum workspace_mode {
@@ -39,6 +40,8 @@ struct specification {
     char *workspace; /* NULL with WORKSPACE_NONE, and in an imported snapshot */
     struct mount_specification mounts[MOUNT_LIMIT];
     size_t mount_count;
+    struct path_rule_lists rules; /* as the user gave them, for every share */
+    uint32_t branch_number;       /* counts the times its changes were discarded */
     struct text_list labels;      /* K=V */
     struct text_list environment; /* K=V, for every command */
     char *user;                   /* for every command, and the owner of shared files; or NULL */

@@ -1,0 +1,22 @@
+/* What Cordon must know about git in a directory that it shares. Nothing in it is executed. */
+#pragma once
+
+#include "devices/fs/rules.h"
+
+struct repository_facts {
+    /* Patterns for cordon.yaml and for all that would make the host's git run code there. */
+    struct text_list protect;
+    /* As git would use them there, or NULL. */
+    char *user_name;
+    char *user_email;
+    /* Git directories outside it that it needs, as a worktree's or a submodule's. Canonical. */
+    struct text_list outside;
+};
+
+/* Works on any directory, git or not, and with no git installed. On the path of every start. */
+bool repository_inspect(const char *directory, struct repository_facts *facts, struct error *error);
+void repository_facts_clear(struct repository_facts *facts);
+
+/* Adds a few of the denied paths, if any, that the repository's history or index still holds. */
+void repository_find_denied(const char *directory, const struct path_rules *rules,
+                            struct text_list *paths);
