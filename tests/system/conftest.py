@@ -1,0 +1,37 @@
+"""Each pytest worker has one state directory, and so shares its templates and emulated host."""
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Cordon  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def session_cordon(tmp_path_factory):
+    cordon = Cordon(tmp_path_factory.mktemp("cordon"))
+    # It is stopped below. Until then, a test that boots nothing must not let it go cold.
+    cordon.environment["CORDON_EMULATOR_IDLE"] = "900"
+    yield cordon
+    cordon("emulate", "--stop", "--force")
+
+
+@pytest.fixture(scope="module")
+def module_cordon(session_cordon):
+    """For fixtures whose sandboxes serve a whole file."""
+    with session_cordon.tidying():
+        yield session_cordon
+
+
+@pytest.fixture
+def cordon(module_cordon):
+    """The sandboxes and snapshots that a test makes are removed after it."""
+    with module_cordon.tidying():
+        yield module_cordon
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    directory = tmp_path / "workspace"
+    directory.mkdir()
+    return directory

@@ -1,0 +1,198 @@
+"""Drives the `cordon` program as a user would. conftest.py hands these out as fixtures."""
+
+import contextlib
+import copy
+import functools
+import json
+import os
+import select
+import subprocess
+import time
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+BINARY = Path(
+    os.environ.get("CORDON_BINARY") or Path(__file__).parents[2] / "build/cordon"
+).resolve()
+# In seconds. It only turns a hang into a failure, so it allows for a busy emulated host.
+PATIENCE = 240
+EMULATION_NOTICE = "cordon: using an emulated host, which is slow and is no security boundary\n"
+# Each image and shape costs a boot, for its template. Most tests need no more than this one.
+TINY = ("--image", "tiny", "--memory", "128M")
+
+
+@functools.cache
+def accelerator():
+    doctor = subprocess.run(
+        [BINARY, "doctor", "--accel", "kvm"], capture_output=True, timeout=PATIENCE, check=False
+    )
+    return "kvm" if doctor.returncode == 0 else "emulated"
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return result
+
+
+def read_until(stream, ending=b"\n"):
+    """Reads a pipe or terminal up to and including `ending`, and no further."""
+    deadline = time.monotonic() + PATIENCE
+    data = b""
+    while not data.endswith(ending):
+        ready, _, _ = select.select([stream], [], [], max(0, deadline - time.monotonic()))
+        assert ready, f"{ending!r} never came after {data!r}"
+        byte = os.read(stream.fileno(), 1)
+        assert byte, f"the stream ended without {ending!r} after {data!r}"
+        data += byte
+    return data
+
+
+class Result:
+    """`data` is stdout as bytes, `out` as text. `err` is stderr less the notice of emulation."""
+
+    def __init__(self, status, data, errors):
+        self.status = status
+        self.data = data
+        self.err = errors.decode(errors="replace").replace(EMULATION_NOTICE, "")
+
+    @property
+    def out(self):
+        return self.data.decode(errors="replace")
+
+    @classmethod
+    def of(cls, process, input=None):
+        """Waits for what Cordon.start() started."""
+        data, errors = process.communicate(input, timeout=PATIENCE)
+        return cls(process.returncode, data or b"", errors or b"")
+
+    def __repr__(self):
+        return f"status {self.status}, stdout {self.data[-1000:]!r}, stderr:\n{self.err[-4000:]}"
+
+
+class Cordon:
+    """The program with one state directory. Calls run in `directory`, with `environment`."""
+
+    def __init__(self, root):
+        self.home = root / "state"
+        self.directory = root / "empty"
+        self.command = [BINARY]
+        self.environment = {
+            "PATH": "/usr/bin:/bin",
+            "HOME": str(root / "home"),
+            "CORDON_HOME": str(self.home),
+            "CORDON_ACCEL": accelerator(),
+        }
+        for directory in (self.directory, root / "home"):
+            directory.mkdir()
+
+    def variant(self, **attributes):
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    @contextlib.contextmanager
+    def start(self, *arguments, env=None, **options):
+        """Yields a running Popen, and kills it afterwards."""
+        defaults = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, "cwd": self.directory}
+        with subprocess.Popen(
+            [*self.command, *map(str, arguments)],
+            env=self.environment | (env or {}),
+            **defaults | options,
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def __call__(self, *arguments, status=0, input=None, **options):
+        """Runs to the end, and checks the exit status unless `status` is None."""
+        if input is not None:
+            options["stdin"] = PIPE
+        with self.start(*arguments, **options) as process:
+            result = Result.of(process, input)
+        assert status in (None, result.status), f"cordon {arguments}: {result}"
+        return result
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).data)
+
+    def refusal(self, *arguments, status=None, **options):
+        """Checks that Cordon fails with one line and no output, and returns the line."""
+        status = status or (125 if arguments[0] in ("run", "exec") else 1)
+        result = self(*arguments, status=status, **options)
+        assert result.data == b"", result
+        assert result.err.startswith("cordon: ") and result.err.count("\n") == 1, result
+        return result.err
+
+    def create(self, *arguments, **options):
+        [name] = self("create", *arguments, **options).out.split()
+        return Sandbox(self, name)
+
+    def sandboxes(self):
+        return {sandbox["name"]: sandbox for sandbox in self.json("ls")}
+
+    def snapshots(self):
+        return {snapshot["name"]: snapshot for snapshot in self.json("snapshot", "ls")}
+
+    def on_host(self, script, **options):
+        """Runs a shell script on the machine where the monitors run, and returns its stdout."""
+        if accelerator() == "emulated":
+            return self("emulate", "--", "sh", "-c", script, **options).out
+        return self.variant(command=["sh"])("-c", script, **options).out
+
+    @contextlib.contextmanager
+    def tidying(self):
+        """Removes the sandboxes and snapshots that are made meanwhile."""
+        sandboxes, snapshots = self.sandboxes(), self.snapshots()
+        try:
+            yield self
+        finally:
+            if made := self.sandboxes().keys() - sandboxes:
+                self("rm", "--force", *made)
+            if made := self.snapshots().keys() - snapshots:
+                self("snapshot", "rm", *made)
+
+
+class Sandbox:
+    def __init__(self, cordon, name):
+        self.cordon = cordon
+        self.name = name
+        self.directory = cordon.home / "sandboxes" / name
+
+    def __str__(self):
+        return self.name
+
+    def exec(self, *command, flags=(), **options):
+        return self.cordon("exec", *flags, self, "--", *command, **options)
+
+    def shell(self, script, *flags, **options):
+        """Runs a script under `sh -e`, with exec's `flags`, and returns its stdout."""
+        return self.exec("sh", "-ec", script, flags=flags, **options).out
+
+    def start(self, script, *flags, **options):
+        return self.cordon.start("exec", *flags, self, "--", "sh", "-ec", script, **options)
+
+    def fork(self, *flags):
+        names = self.cordon("fork", self, *flags).out.split()
+        return [Sandbox(self.cordon, name) for name in names]
+
+    def snapshot(self, *name):
+        return self.cordon("snapshot", "create", self, *name).out.strip()
+
+    def cycle(self):
+        self.cordon("pause", self)
+        self.cordon("resume", self)
+
+    def state(self):
+        return self.cordon.sandboxes()[self.name]["state"]
+
+    def monitor(self):
+        """The process identifier of its cordon-vmm, for Cordon.on_host()."""
+        return int((self.directory / "monitor.lock").read_text())
+
+    def kill_monitor(self):
+        self.cordon.on_host(f"kill -KILL {self.monitor()}")
+        wait_until(lambda: self.state() != "running")
