@@ -1,12 +1,42 @@
 /*
- * A branch's changes, as frames on a socket. guest-init calls the first three, with descriptors
- * of the overlay's upper directory and of the merged view; the host calls the last.
+ * A branch's changes, as frames (vmm/base/frame.h) on a socket. guest-init calls the first three
+ * functions, with descriptors of the overlay's upper directory and of the merged view; the host
+ * calls the last. The overlay's work directory must be beside the upper one, and be named "work".
+ *
+ *   changes = entry* CHANGES_END
+ *   entry   = CHANGES_FILE CHANGES_DATA* | CHANGES_SYMLINK | CHANGES_REMOVED
+ *           | (CHANGES_DIRECTORY | CHANGES_WHOLE_DIRECTORY) entry* CHANGES_CLOSE
+ *
+ * An entry's payload is: text name, u16 permission bits, u64 size of a file, u64 seconds and u32
+ * nanoseconds of its modification time, text target of a symbolic link. A name is one component,
+ * so the format has no way to spell a path. Names in a directory ascend in strcmp's order.
+ *
+ * A file is cut into blocks of CHANGES_BLOCK_SIZE, and those that hold only zeros are left out.
+ * Equal files therefore have equal frames. Devices, FIFOs and sockets count as removed.
  */
 #pragma once
 
 #include <stdint.h>
 
 #include "vmm/base/error.h"
+
+/* Distinct from every init_message and tree_message, as they share a connection. */
+enum changes_message {
+    CHANGES_FILE = 80,
+    CHANGES_SYMLINK = 81,
+    CHANGES_REMOVED = 82,
+    CHANGES_DIRECTORY = 83,       /* what it does not list is as on the host */
+    CHANGES_WHOLE_DIRECTORY = 84, /* what it does not list is gone */
+    CHANGES_DATA = 85,            /* u64 offset, then one block */
+    CHANGES_CLOSE = 86,           /* empty */
+    CHANGES_END = 87,             /* empty */
+    CHANGES_FAILED = 88,          /* text; may come at any point, and ends the stream */
+};
+
+enum {
+    CHANGES_BLOCK_SIZE = 64 << 10,
+    CHANGES_DEPTH_LIMIT = 256, /* directories inside one another */
+};
 
 /* Cheaply: false only if there is surely nothing worth keeping. */
 bool changes_exist(int upper);

@@ -1,0 +1,17 @@
+/* Reading overlayfs's own bookkeeping. Only for changes_*.c. */
+#pragma once
+
+#include "vmm/base/text.h"
+
+/* Follows no symbolic link. Sets errno on failure, as does overlay_list. */
+int overlay_open_directory(int parent, const char *name);
+
+/* Adds the names in a directory, and sorts them. */
+bool overlay_list(int directory, struct text_list *names);
+
+/* Of a directory in the upper layer: it hides the lower one of its name, or shows another. */
+bool overlay_is_opaque(int upper);
+bool overlay_is_renamed(int upper);
+
+/* The merged view without whatever is mounted inside it, where the kernel allows. */
+int overlay_open_view(int merged);

@@ -1,0 +1,46 @@
+/* Only the framing and the size are checked here. vmm/review/changeset.c checks the rest. */
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/frame.h"
+#include "vmm/base/io.h"
+#include "vmm/base/units.h"
+#include "vmm/guest/changes.h"
+
+enum {
+    PATIENCE_MILLISECONDS = 5 * 60 * 1000,
+    SHOWN_LIMIT = 1024, /* bytes of the sender's text in a message */
+};
+
+static bool report_failure(struct frame *frame, struct error *error)
+{
+    const char *text = wire_get_text(&frame->payload);
+    scoped_free char *printable = text_printable(text, strnlen(text, SHOWN_LIMIT), false);
+    return failure(error, "the sandbox could not list its changes: %s", printable);
+}
+
+bool changes_receive(int socket, int spool, uint64_t limit, struct error *error)
+{
+    scoped_writer struct wire_writer buffer = {0};
+    scoped_writer struct wire_writer pending = {0};
+    uint64_t total = 0;
+    for (struct frame frame = {0}; frame.type != CHANGES_END;) {
+        if (!frame_receive(socket, PATIENCE_MILLISECONDS, &buffer, &frame, error))
+            return failure_within(error, "the sandbox's list of changes was cut short");
+        if (frame.type < CHANGES_FILE || frame.type >= CHANGES_FAILED)
+            return report_failure(&frame, error);
+        total += FRAME_HEADER_SIZE + frame.payload.size;
+        if (total > limit)
+            return failure(error,
+                           "the changes come to more than %s; delete some in the sandbox, or "
+                           "fetch what you need with `cordon cp`",
+                           units_format_size(limit).text);
+        frame_put(&pending, frame.type, frame.payload.data, frame.payload.size);
+        if (pending.size < CHANGES_BLOCK_SIZE && frame.type != CHANGES_END)
+            continue;
+        if (!io_write(spool, pending.data, pending.size, error))
+            return failure_within(error, "cannot store the changes");
+        pending.size = 0;
+    }
+    return true;
+}
