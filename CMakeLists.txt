@@ -67,8 +67,10 @@ cordon_library(machine FOLDERS vmm/machine vmm/machine/${CMAKE_SYSTEM_PROCESSOR}
 cordon_library(monitor FOLDERS vmm/monitor USES machine devices)
 cordon_library(guest FOLDERS vmm/guest USES base)
 cordon_library(emulator FOLDERS vmm/emulator USES base)
+cordon_library(workspace FOLDERS vmm/workspace USES fs snapshot)
 # Static, because loading a shared library costs a good part of a restore.
-cordon_library(sandbox FOLDERS vmm/sandbox USES monitor guest emulator libjansson.a libzstd.a)
+cordon_library(sandbox FOLDERS vmm/sandbox
+    USES monitor guest emulator workspace libjansson.a libzstd.a)
 cordon_library(cli FOLDERS vmm/cli USES sandbox)
 
 cordon_program(cordon vmm/cli ${PROJECT_BINARY_DIR} cli)
@@ -76,6 +78,7 @@ cordon_program(cordon-vmm vmm/monitor ${CORDON_RESOURCES} monitor STATIC)
 
 add_subdirectory(guest-init)
 add_subdirectory(vmm/emulator)
+add_subdirectory(vmm/review)
 add_subdirectory(tests/fuse)
 if(CORDON_SANITIZE)
     enable_testing()

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "guest-init/branch.h"
 #include "guest-init/system.h"
 #include "vmm/base/cleanup.h"
 
@@ -61,17 +62,25 @@ static bool assemble_root(struct error *error)
            system_make_directories("/disk/work", error) && mount_filesystem(&root, error);
 }
 
-/* It stays in the initramfs: still in our namespace, as binding from it requires, but covered. */
-static bool open_shares(int *shares, struct error *error)
+/* These stay in the initramfs: still in our namespace, as binding requires, but covered. */
+static bool mount_hidden(int *hidden, struct error *error)
 {
-    static const struct filesystem server = {"shares", "/shares", "virtiofs", NO_PRIVILEGES, NULL};
-    if (!mount_filesystem(&server, error))
-        return false;
-    *shares = open(server.path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    /* Asking waits for the FUSE handshake, which then need not be repeated by every clone. */
-    struct stat status;
-    return (*shares >= 0 && fstat(*shares, &status) == 0) ||
-           failure_errno(error, "the file server does not answer");
+    static const struct filesystem filesystems[] = {
+        {INIT_TAG_LIVE, "/" INIT_TAG_LIVE, "virtiofs", NO_PRIVILEGES, NULL},
+        {INIT_TAG_BASE, "/" INIT_TAG_BASE, "virtiofs", NO_PRIVILEGES, NULL},
+        {"/dev/vdc", "/" BRANCH_DISK, "ext4", MS_NOATIME, "noinit_itable,discard"},
+    };
+    for (size_t index = 0; index < ARRAY_LENGTH(filesystems); index++) {
+        if (!mount_filesystem(&filesystems[index], error))
+            return false;
+        /* Asking waits for the FUSE handshake, which then need not be repeated by every clone. */
+        struct stat status;
+        if (stat(filesystems[index].path, &status) < 0)
+            return failure_errno(error, "%s does not answer", filesystems[index].path);
+    }
+    *hidden = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return (*hidden >= 0 || failure_errno(error, "cannot open the initramfs")) &&
+           system_make_directories("/" BRANCH_MERGED, error);
 }
 
 /* The kernel refuses user namespaces under a plain chroot, so the root moves on top of the old. */
@@ -154,10 +163,10 @@ static bool raise_loopback(struct error *error)
            failure_errno(error, "cannot bring the loopback interface up");
 }
 
-bool boot_machine(int *shares, struct error *error)
+bool boot_machine(int *hidden, struct error *error)
 {
     umask(022);
-    return assemble_root(error) && open_shares(shares, error) && switch_root(error) &&
+    return assemble_root(error) && mount_hidden(hidden, error) && switch_root(error) &&
            mount_kernel_filesystems(error) && make_customary_files(error) && set_limits(error) &&
            raise_loopback(error);
 }

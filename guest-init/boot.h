@@ -5,6 +5,7 @@
 
 /*
  * Leaves the initramfs for the real root, with the kernel's filesystems, limits and loopback
- * ready. `shares` becomes the file server's root, to which no path leads.
+ * ready. `hidden` becomes the initramfs, to which no path leads any more. The roots of the file
+ * servers are in it, under their tags.
  */
-bool boot_machine(int *shares, struct error *error);
+bool boot_machine(int *hidden, struct error *error);

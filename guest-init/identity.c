@@ -114,6 +114,21 @@ bool identity_set_machine_id(const struct identity *identity,
            failure_within(error, "cannot record the guest's machine-id");
 }
 
+bool identity_write_files(const struct text_list *files, struct error *error)
+{
+    for (size_t index = 0; index + 1 < files->count; index += 2) {
+        scoped_free char *path = text_format("/run/cordon/%s", files->items[index]);
+        const char *contents = files->items[index + 1];
+        unlink(path);
+        scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+        if (fd < 0)
+            return failure_errno(error, "cannot create %s", path);
+        if (!io_write(fd, contents, strlen(contents), error))
+            return failure_within(error, "%s", path);
+    }
+    return true;
+}
+
 void identity_set_clock(uint64_t nanoseconds)
 {
     struct timespec now = {.tv_sec = (time_t)(nanoseconds / NANOSECONDS_PER_SECOND),

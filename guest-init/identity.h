@@ -5,6 +5,7 @@
 
 #include "guest-init/protocol.h"
 #include "vmm/base/error.h"
+#include "vmm/base/text.h"
 
 /*
  * The three files are in memory and bound over /etc, as in a container, so that renaming a clone
@@ -25,6 +26,9 @@ bool identity_set_hostname(const struct identity *identity, const char *hostname
                            struct error *error);
 bool identity_set_machine_id(const struct identity *identity,
                              const uint8_t machine_id[INIT_MACHINE_ID_SIZE], struct error *error);
+
+/* `files` holds names and contents in turn. They go in /run/cordon, for anyone to read. */
+bool identity_write_files(const struct text_list *files, struct error *error);
 
 void identity_set_clock(uint64_t nanoseconds);
 /* Sets it only if it is off by more than half a second. */

@@ -11,11 +11,11 @@
 
 static bool start(struct server *server, struct error *error)
 {
-    int shares = -1;
-    if (!boot_machine(&shares, error))
+    int hidden = -1;
+    if (!boot_machine(&hidden, error))
         return false;
     int listener = vsock_listen(INIT_PORT_REQUESTS, error);
-    if (listener < 0 || !server_open(server, listener, shares, error))
+    if (listener < 0 || !server_open(server, listener, hidden, error))
         return false;
     /* Otherwise every clone of the template would write the same blocks out for itself. */
     sync();

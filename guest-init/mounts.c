@@ -6,6 +6,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include "guest-init/branch.h"
 #include "guest-init/system.h"
 #include "guest-init/users.h"
 #include "vmm/base/cleanup.h"
@@ -17,10 +18,10 @@ static int compare_paths(const void *first, const void *second)
 }
 
 static void add(struct mount_list *list, const char *share, const char *path,
-                enum init_mount_mode mode)
+                enum init_mount_mode mode, uint32_t branch_number)
 {
     list->entries[list->count++] =
-        (struct mount_entry){.share = text_copy(share), .path = text_copy(path), .mode = mode};
+        (struct mount_entry){text_copy(share), text_copy(path), mode, branch_number};
     qsort(list->entries, list->count, sizeof *list->entries, compare_paths);
 }
 
@@ -38,10 +39,11 @@ void mount_list_decode(struct mount_list *list, struct wire_reader *reader)
         const char *share = wire_get_text(reader);
         const char *path = wire_get_text(reader);
         uint8_t mode = wire_get_u8(reader);
-        if (list->count == INIT_MOUNT_LIMIT || path[0] != '/' || mode > INIT_MOUNT_READ_ONLY)
+        uint32_t branch_number = wire_get_u32(reader);
+        if (list->count == INIT_MOUNT_LIMIT || path[0] != '/' || mode > INIT_MOUNT_BRANCH)
             reader->failed = true;
         else
-            add(list, share, path, mode);
+            add(list, share, path, mode, branch_number);
     }
 }
 
@@ -51,14 +53,18 @@ void mount_list_clear(struct mount_list *list)
         remove_at(list, list->count - 1);
 }
 
-bool mounts_set_owner(struct mounts *mounts, const char *owner, struct error *error)
+bool mounts_set_owner(struct mounts *mounts, const struct mount_list *wanted, const char *owner,
+                      struct error *error)
 {
     scoped_user struct user user = {0};
     if (!user_find(owner, &user, error))
         return false;
-    if (fchownat(mounts->shares, "", user.uid, user.gid, AT_EMPTY_PATH) < 0)
-        return failure_errno(error, "cannot give the shared directories to '%s'", user.name);
-    mounts->has_owner = true;
+    for (size_t index = 0; index < wanted->count; index++) {
+        const char *server =
+            wanted->entries[index].mode == INIT_MOUNT_BRANCH ? INIT_TAG_BASE : INIT_TAG_LIVE;
+        if (fchownat(mounts->hidden, server, user.uid, user.gid, 0) < 0)
+            return failure_errno(error, "cannot give the shared directories to '%s'", user.name);
+    }
     return true;
 }
 
@@ -67,7 +73,7 @@ static bool contains(const struct mount_list *list, const struct mount_entry *en
     for (size_t index = 0; index < list->count; index++) {
         const struct mount_entry *other = &list->entries[index];
         if (text_equal(other->path, entry->path) && text_equal(other->share, entry->share) &&
-            other->mode == entry->mode)
+            other->mode == entry->mode && other->branch_number == entry->branch_number)
             return true;
     }
     return false;
@@ -88,11 +94,15 @@ static bool agrees_above(const struct mount_list *first, const struct mount_list
     return true;
 }
 
-static bool attach(int shares, const struct mount_entry *entry, struct error *error)
+static bool attach(int hidden, const struct mount_entry *entry, struct error *error)
 {
-    if (!system_make_directories(entry->path, error))
+    bool branch = entry->mode == INIT_MOUNT_BRANCH;
+    if (!system_make_directories(entry->path, error) ||
+        (branch && !branch_mount(hidden, entry->share, entry->branch_number, error)))
         return false;
-    scoped_fd int tree = open_tree(shares, entry->share, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    scoped_free char *source =
+        branch ? text_copy(BRANCH_MERGED) : text_format(INIT_TAG_LIVE "/%s", entry->share);
+    scoped_fd int tree = open_tree(hidden, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     if (tree < 0)
         return failure_errno(error, "the host does not share '%s'", entry->share);
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
@@ -113,15 +123,17 @@ bool mounts_reconcile(struct mounts *mounts, const struct mount_list *wanted, st
             continue;
         /* A command may have unmounted it already. It is the host that withdraws access. */
         umount2(path, MNT_DETACH);
+        if (attached->entries[index].mode == INIT_MOUNT_BRANCH)
+            branch_unmount(mounts->hidden);
         remove_at(attached, index);
     }
     for (size_t index = 0; index < wanted->count; index++) {
         const struct mount_entry *entry = &wanted->entries[index];
         if (contains(attached, entry))
             continue;
-        if (!attach(mounts->shares, entry, error))
+        if (!attach(mounts->hidden, entry, error))
             return failure_within(error, "cannot mount %s in the sandbox", entry->path);
-        add(attached, entry->share, entry->path, entry->mode);
+        add(attached, entry->share, entry->path, entry->mode, entry->branch_number);
     }
     return true;
 }
@@ -133,4 +145,13 @@ bool mounts_have_workspace(const struct mounts *mounts)
             return true;
     }
     return false;
+}
+
+const struct mount_entry *mounts_branch(const struct mounts *mounts)
+{
+    for (size_t index = 0; index < mounts->attached.count; index++) {
+        if (mounts->attached.entries[index].mode == INIT_MOUNT_BRANCH)
+            return &mounts->attached.entries[index];
+    }
+    return NULL;
 }

@@ -9,6 +9,7 @@ struct mount_entry {
     char *share;
     char *path;
     enum init_mount_mode mode;
+    uint32_t branch_number;
 };
 
 /* Sorted by path, so a mount comes before those inside it. */
@@ -22,15 +23,18 @@ void mount_list_decode(struct mount_list *list, struct wire_reader *reader);
 void mount_list_clear(struct mount_list *list);
 
 struct mounts {
-    int shares; /* the file server's root */
-    bool has_owner;
+    int hidden; /* from boot_machine */
     struct mount_list attached;
 };
 
 /* Chooses whom shared files appear to belong to. `owner` is as for user_find. */
-bool mounts_set_owner(struct mounts *mounts, const char *owner, struct error *error);
+bool mounts_set_owner(struct mounts *mounts, const struct mount_list *wanted, const char *owner,
+                      struct error *error);
 
 /* Makes `wanted` the attached list, leaving alone the mounts that need not change. */
 bool mounts_reconcile(struct mounts *mounts, const struct mount_list *wanted, struct error *error);
 
 bool mounts_have_workspace(const struct mounts *mounts);
+
+/* The attached branch, or NULL. */
+const struct mount_entry *mounts_branch(const struct mounts *mounts);

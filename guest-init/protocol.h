@@ -20,6 +20,10 @@ enum {
     INIT_PORT_LOG = 3,
 };
 
+/* The two virtio-fs devices: live shares, and the base of a branch. */
+#define INIT_TAG_LIVE "shares"
+#define INIT_TAG_BASE "base"
+
 enum {
     INIT_VERSION = 1,
     INIT_COMMAND_LIMIT = 256, /* running at once; their background processes do not count */
@@ -40,9 +44,10 @@ enum init_message {
     /* Nothing more. Answered with INIT_DONE. */
     INIT_PING = 1,
     /*
-     * Time, raw entropy, raw machine-id, u8 init_arrival, text hostname, u8 whether the shares'
-     * owner changes, text owner, u32 count, and for each mount: text share, text path,
-     * u8 init_mount_mode. Answered with INIT_DONE.
+     * Time, raw entropy, raw machine-id, u8 init_arrival, text hostname, text owner of the
+     * shares, u32 count, and for each mount: text share, text path,
+     * u8 init_mount_mode, u32 number of the branch; then a list of names and contents, in turn,
+     * for files in /run/cordon. Answered with INIT_DONE.
      */
     INIT_CONFIGURE = 2,
     /*
@@ -63,6 +68,14 @@ enum init_message {
     INIT_COPY_OUT = 6,
     /* u16 port. After INIT_DONE the connection carries that TCP stream, unframed. */
     INIT_CONNECT = 7,
+    /* Nothing more. Answered with INIT_DONE if the branch has no changes, else INIT_CHANGED. */
+    INIT_BRANCH_QUERY = 8,
+    /* Likewise, once the changes no longer lean on the base and are all on the disk. */
+    INIT_BRANCH_SETTLE = 9,
+    /* Nothing more. After INIT_DONE the guest sends its changes (vmm/guest/changes.h). */
+    INIT_BRANCH_EXPORT = 10,
+    /* A list of paths in the base that moved. Answered with INIT_DONE once caches are dropped. */
+    INIT_BRANCH_REFRESH = 11,
 
     /* Time, with no version before it and no answer. Allowed wherever a request is. */
     INIT_SET_CLOCK = 16,
@@ -71,6 +84,8 @@ enum init_message {
     INIT_DONE = 32,
     /* Text: one line for a person. The guest ignores whatever else the connection brings. */
     INIT_FAILED = 33,
+    /* Empty. */
+    INIT_CHANGED = 34,
 
     /*
      * A command's conversation. The host need not wait for INIT_STARTED. If it closes the
@@ -106,6 +121,7 @@ enum init_arrival {
 enum init_mount_mode {
     INIT_MOUNT_READ_WRITE = 0,
     INIT_MOUNT_READ_ONLY = 1,
+    INIT_MOUNT_BRANCH = 2, /* one at most; each number is a fresh set of changes */
 };
 
 enum init_run_flags {
@@ -117,6 +133,7 @@ enum init_run_flags {
 enum init_result_flags {
     INIT_RESULT_TIMED_OUT = 1,
     INIT_RESULT_OUT_OF_MEMORY = 2,
+    INIT_RESULT_CHANGED_BRANCH = 4,
 };
 
 enum init_channel {

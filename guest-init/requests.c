@@ -25,9 +25,10 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
     wire_get_raw(payload, machine_id, sizeof machine_id);
     bool resumed = wire_get_u8(payload) == INIT_ARRIVES_RESUMED;
     const char *hostname = wire_get_text(payload);
-    bool new_owner = wire_get_u8(payload);
     const char *owner = wire_get_text(payload);
     mount_list_decode(&mounts, payload);
+    scoped_text_list struct text_list files = {0};
+    wire_get_text_list(payload, &files);
     if (!check_decoded(payload, error))
         return false;
 
@@ -36,11 +37,11 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
         commands_await_callers(server);
     else
         commands_detach_all(server);
-    bool set_owner = mounts.count > 0 && (new_owner || !server->mounts.has_owner);
     return identity_reseed(&server->identity, entropy, error) &&
            identity_set_hostname(&server->identity, hostname, error) &&
            (resumed || identity_set_machine_id(&server->identity, machine_id, error)) &&
-           (!set_owner || mounts_set_owner(&server->mounts, owner, error)) &&
+           identity_write_files(&files, error) &&
+           (mounts.count == 0 || mounts_set_owner(&server->mounts, &mounts, owner, error)) &&
            mounts_reconcile(&server->mounts, &mounts, error);
 }
 
@@ -93,6 +94,23 @@ static bool start_worker(struct connection *connection, struct frame *frame, str
     return check_decoded(&frame->payload, error) && worker_start(connection, &request, error);
 }
 
+static bool start_branch_worker(struct connection *connection, struct frame *frame,
+                                struct error *error)
+{
+    scoped_text_list struct text_list moved = {0};
+    if (frame->type == INIT_BRANCH_REFRESH)
+        wire_get_text_list(&frame->payload, &moved);
+    const struct mount_entry *branch = mounts_branch(&connection->server->mounts);
+    if (!branch)
+        return failure(error, "the sandbox has no branch");
+    const struct worker_request request = {
+        .type = frame->type,
+        .branch =
+            &(struct branch_request){frame->type, branch->share, branch->branch_number, &moved},
+    };
+    return check_decoded(&frame->payload, error) && worker_start(connection, &request, error);
+}
+
 static bool set_clock(struct wire_reader *payload, struct error *error)
 {
     uint64_t time = wire_get_u64(payload);
@@ -126,6 +144,11 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     case INIT_COPY_OUT:
     case INIT_CONNECT:
         return start_worker(connection, frame, error);
+    case INIT_BRANCH_QUERY:
+    case INIT_BRANCH_SETTLE:
+    case INIT_BRANCH_EXPORT:
+    case INIT_BRANCH_REFRESH:
+        return start_branch_worker(connection, frame, error);
     default:
         return failure(error,
                        "the sandbox was created by an older Cordon, which lacks request %u; "

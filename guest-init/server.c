@@ -78,7 +78,7 @@ static void advance_connection(struct connection *connection)
     free(connection);
 }
 
-bool server_open(struct server *server, int listener, int shares, struct error *error)
+bool server_open(struct server *server, int listener, int hidden, struct error *error)
 {
     sigset_t signals;
     sigemptyset(&signals);
@@ -90,7 +90,7 @@ bool server_open(struct server *server, int listener, int shares, struct error *
     *server = (struct server){
         .listener = {.fd = listener, .ready = listener_ready, .context = server},
         .children = {.fd = children, .ready = children_ready, .context = server},
-        .mounts = {.shares = shares},
+        .mounts = {.hidden = hidden},
     };
     if (!loop_open(&server->loop, error) || !identity_open(&server->identity, error) ||
         !cgroups_open(&server->cgroups, error))

@@ -42,5 +42,5 @@ struct server {
     size_t abandoned_total;
 };
 
-bool server_open(struct server *server, int listener, int shares, struct error *error);
+bool server_open(struct server *server, int listener, int hidden, struct error *error);
 _Noreturn void server_run(struct server *server);

@@ -58,6 +58,8 @@ static bool connect_port(int socket, uint16_t port, struct error *error)
 static bool serve(int socket, const struct worker_request *request, bool has_workspace,
                   struct error *error)
 {
+    if (request->branch)
+        return branch_serve(socket, request->branch, error);
     if (request->type == INIT_CONNECT)
         return connect_port(socket, request->port, error);
     bool copied = request->type == INIT_COPY_IN
@@ -86,6 +88,8 @@ bool worker_start(struct connection *connection, const struct worker_request *re
         return failure_errno(error, "cannot start a process in the guest");
     if (child == 0) {
         int socket = connection->watch.fd;
+        if (request->branch && fchdir(connection->server->mounts.hidden) < 0)
+            _exit(1);
         system_close_others(socket);
         if (!serve(socket, request, mounts_have_workspace(&connection->server->mounts), error))
             refuse(socket, error);

@@ -1,10 +1,12 @@
 /* Requests that may block or last long. Each is served by a child that takes the connection. */
 #pragma once
 
+#include "guest-init/branch.h"
 #include "guest-init/server.h"
 
 struct worker_request {
-    enum init_message type; /* INIT_COPY_IN, INIT_COPY_OUT or INIT_CONNECT */
+    enum init_message type;
+    const struct branch_request *branch; /* for INIT_BRANCH_ requests, instead of the rest */
     const char *source;
     const char *destination;
     uint16_t port;

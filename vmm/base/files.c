@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -43,6 +44,9 @@ static bool remove_at(int parent, const char *name)
         return true;
     if (errno != EISDIR)
         return false;
+    /* A frozen project keeps the modes of its directories, and some are read-only. */
+    if (faccessat(parent, name, R_OK | W_OK | X_OK, 0) < 0 && fchmodat(parent, name, 0700, 0) < 0)
+        return errno == ENOENT;
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory)
@@ -143,4 +147,16 @@ int files_lock(const char *path, int flags, int operation, struct error *error)
         return -1;
     }
     return take_fd(&fd);
+}
+
+bool files_copy_contents(int input, int output)
+{
+    const size_t piece = 1 << 30;
+    for (;;) {
+        ssize_t copied = copy_file_range(input, NULL, output, NULL, piece, 0);
+        if (copied < 0)
+            copied = sendfile(output, input, NULL, piece); /* between filesystems */
+        if (copied <= 0)
+            return copied == 0;
+    }
 }

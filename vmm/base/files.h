@@ -36,3 +36,6 @@ bool files_sync(const char *path, struct error *error);
  * the descriptor is closed. With LOCK_NB, a lock held elsewhere has the code EWOULDBLOCK.
  */
 int files_lock(const char *path, int flags, int operation, struct error *error);
+
+/* From each one's offset, sharing blocks where the filesystem can. Sets errno on failure. */
+bool files_copy_contents(int input, int output);

@@ -25,7 +25,9 @@ static bool find_resources(struct locations *locations, struct error *error)
     const char *folder = dirname(executable);
     scoped_free char *built = text_format("%s/lib/cordon", folder);
     scoped_free char *installed = text_format("%s/../lib/cordon", folder);
-    locations->resources = realpath(files_exist(built) ? built : installed, NULL);
+    scoped_free char *sibling = text_format("%s/cordon-vmm", folder);
+    const char *found = files_exist(built) ? built : files_exist(sibling) ? folder : installed;
+    locations->resources = realpath(found, NULL);
     return locations->resources ||
            failure(error, "%s is missing; run `make`, or reinstall Cordon", built);
 }

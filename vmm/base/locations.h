@@ -4,7 +4,7 @@
 #include "vmm/base/error.h"
 
 struct locations {
-    /* lib/cordon, beside the executable or beside its folder: programs, kernel, images. */
+    /* lib/cordon, which holds the executable or is beside it or its folder: kernel, images. */
     char *resources;
     /* $CORDON_HOME, or cordon under $XDG_STATE_HOME: sandboxes, snapshots, templates. */
     char *home;

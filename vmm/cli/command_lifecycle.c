@@ -1,8 +1,9 @@
 /* The commands that make, change and remove long-lived sandboxes. */
-#include <errno.h>
 
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
+#include "vmm/cli/reviewer.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/collection.h"
 #include "vmm/sandbox/document.h"
 
@@ -81,6 +82,12 @@ int command_rollback(struct invocation *invocation, struct error *error)
     return done ? 0 : -1;
 }
 
+int command_discard(struct invocation *invocation, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    return open_to_change(invocation, &sandbox, error) && branch_discard(&sandbox, error) ? 0 : -1;
+}
+
 int command_remove(struct invocation *invocation, struct error *error)
 {
     struct runtime *runtime = &invocation->runtime;
@@ -94,7 +101,8 @@ int command_remove(struct invocation *invocation, struct error *error)
     }
     int status = 0;
     for (size_t index = 0; index < names.count; index++) {
-        if (sandbox_remove_named(runtime, names.items[index], invocation->force, error))
+        if ((invocation->force || reviewer_check_applied(runtime, names.items[index], error)) &&
+            sandbox_remove_named(runtime, names.items[index], invocation->force, error))
             continue;
         output_notice(error->message);
         status = EXIT_FAILED;

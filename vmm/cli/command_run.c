@@ -6,6 +6,7 @@
 #include "vmm/base/io.h"
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/collection.h"
 #include "vmm/sandbox/document.h"
 
@@ -96,6 +97,24 @@ static void take_over(void *context, struct sandbox *sandbox)
     *sandbox = SANDBOX_CLOSED;
 }
 
+/* `result` is NULL if the command was cut short, in which case only the disk can tell. */
+static bool keep_changes(const struct invocation *invocation, struct sandbox *sandbox,
+                         const struct guest_result *result)
+{
+    bool kept = false;
+    struct error error;
+    if (invocation->drop_changes || (result && !result->changed_branch))
+        return false;
+    if (!branch_keep_if_changed(sandbox, &kept, &error))
+        runtime_notify(sandbox->runtime, "its changes could not be kept: %s", error.message);
+    if (kept)
+        runtime_notify(sandbox->runtime,
+                       "changes to the workspace are kept for a week as %s:\n"
+                       "  cordon diff %s\n  cordon apply %s",
+                       sandbox->name, sandbox->name, sandbox->name);
+    return kept;
+}
+
 int command_run(struct invocation *invocation, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
@@ -115,7 +134,7 @@ int command_run(struct invocation *invocation, struct error *error)
     int status = finish(result_fd, sandbox.name, ran ? &result : NULL, error);
     if (!request.transient && status == 0)
         puts(name);
-    else if (sandbox.name)
+    else if (sandbox.name && !keep_changes(invocation, &sandbox, ran ? &result : NULL))
         collection_abandon(&sandbox);
     return status;
 }

@@ -78,13 +78,14 @@ int command_snapshot_remove(struct invocation *invocation, struct error *error)
     return status;
 }
 
-static bool export_to_file(const struct snapshot *snapshot, const char *path, struct error *error)
+static bool export_to_file(const struct snapshot *snapshot, const struct runtime *runtime,
+                           const char *path, struct error *error)
 {
     scoped_free char *temporary = text_format("%s.part-XXXXXX", path);
     scoped_fd int output = mkostemp(temporary, O_CLOEXEC);
     if (output < 0)
         return failure_errno(error, "cannot create a file beside %s", path);
-    bool written = snapshot_export(snapshot, output, error) &&
+    bool written = snapshot_export(snapshot, runtime, output, error) &&
                    ((fsync(output) == 0 && rename(temporary, path) == 0) ||
                     failure_errno(error, "cannot write %s", path));
     if (!written)
@@ -101,12 +102,13 @@ int command_snapshot_export(struct invocation *invocation, struct error *error)
         return -1;
     bool exported;
     if (text_equal(path, "-"))
-        exported = isatty(STDOUT_FILENO) ? failure(error, "stdout is a terminal; name a file")
-                                         : snapshot_export(&snapshot, STDOUT_FILENO, error);
+        exported = isatty(STDOUT_FILENO)
+                       ? failure(error, "stdout is a terminal; name a file")
+                       : snapshot_export(&snapshot, &invocation->runtime, STDOUT_FILENO, error);
     else if (lstat(path, &target) == 0 && !S_ISREG(target.st_mode))
         exported = failure(error, "%s is not a regular file; name one, or - for stdout", path);
     else
-        exported = export_to_file(&snapshot, path, error);
+        exported = export_to_file(&snapshot, &invocation->runtime, path, error);
     return exported || failure_within(error, "cannot export %s", snapshot.name) ? 0 : -1;
 }
 

@@ -11,6 +11,7 @@ int command_fork(struct invocation *invocation, struct error *error);
 int command_pause(struct invocation *invocation, struct error *error);
 int command_resume(struct invocation *invocation, struct error *error);
 int command_rollback(struct invocation *invocation, struct error *error);
+int command_discard(struct invocation *invocation, struct error *error);
 int command_remove(struct invocation *invocation, struct error *error);
 int command_collect(struct invocation *invocation, struct error *error);
 

@@ -1,10 +1,14 @@
 #include "vmm/cli/invocation.h"
 
+#include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/cli/options.h"
+#include "vmm/cli/output.h"
 
 void invocation_clear(struct invocation *invocation)
 {
@@ -121,4 +125,42 @@ void invocation_print_help(const struct command *command, FILE *stream)
         scoped_free char *spelling = text_format("--%s %s", option->name, option->value ?: "");
         fprintf(stream, "  %3s %-24s %s\n", option->letter ? letter : "", spelling, option->help);
     }
+}
+
+int invocation_run(const struct command *command, char *const *arguments)
+{
+    scoped(invocation_clear) struct invocation invocation = {.runtime.notify = output_notice};
+    struct error error;
+    if (!invocation_parse(&invocation, command, arguments, &error)) {
+        output_notice(error.message);
+        return command->runs_command ? EXIT_CORDON_FAILED : EXIT_MISUSED;
+    }
+    if (invocation.help) {
+        invocation_print_help(command, stdout);
+        return 0;
+    }
+    /* The doctor must work where the installation does not. */
+    bool located = text_equal(command->name, "doctor") ||
+                   locations_find(&invocation.runtime.locations, &error);
+    int status = located ? command->run(&invocation, &error) : -1;
+    if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout))) {
+        error_set_errno(&error, "cannot write the result");
+        status = -1;
+    }
+    if (status >= 0)
+        return status;
+    output_notice(error.message);
+    return command->runs_command ? EXIT_CORDON_FAILED : EXIT_FAILED;
+}
+
+void invocation_prepare_process(void)
+{
+    /* Otherwise the next file that we opened would pass for a closed standard stream. */
+    for (int stream = 0; stream < 3; stream++) {
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            _exit(EXIT_CORDON_FAILED);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
 }

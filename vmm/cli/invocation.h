@@ -21,6 +21,11 @@ enum option_group {
     OPTIONS_REMOVAL = 1 << 11,
     OPTIONS_RESUME = 1 << 12,
     OPTIONS_COLLECTION = 1 << 13,
+    OPTIONS_DIFF = 1 << 14,
+    OPTIONS_APPLY = 1 << 15,
+    OPTIONS_HIDDEN = 1 << 16, /* the files that a review only summarises */
+    OPTIONS_KEEPING = 1 << 17,
+    OPTIONS_RULES = 1 << 18,
     OPTIONS_EVERYWHERE = 1 << 30,
 };
 
@@ -32,8 +37,11 @@ struct invocation {
     struct guest_command command;
     const char *from;
     const char *result_path;
+    const char *color; /* "auto", "always", "never", or NULL */
+    const char *git_branch;
     struct text_list filters;
     bool help, json, force, tree, templates, last_saved;
+    bool stat, ignored, git_directory, drop_changes;
     bool no_workspace, terminal, no_terminal, no_input;
 };
 
@@ -59,3 +67,9 @@ bool invocation_parse(struct invocation *invocation, const struct command *comma
                       char *const *arguments, struct error *error);
 
 void invocation_print_help(const struct command *command, FILE *stream);
+
+/* Once, at the start of main. */
+void invocation_prepare_process(void);
+
+/* Parses `arguments`, runs the command and reports any error. Returns the exit status. */
+int invocation_run(const struct command *command, char *const *arguments);

@@ -1,23 +1,21 @@
 /* cordon: finds the command, parses its arguments, runs it. */
-#include <fcntl.h>
-#include <signal.h>
 #include <stdint.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
+#include "vmm/cli/reviewer.h"
 
 enum {
-    OPTIONS_NEW = OPTIONS_MACHINE | OPTIONS_SHARES | OPTIONS_IDENTITY,
+    OPTIONS_NEW = OPTIONS_MACHINE | OPTIONS_SHARES | OPTIONS_RULES | OPTIONS_IDENTITY,
     OPTIONS_PROCESS = OPTIONS_ENVIRONMENT | OPTIONS_USER,
 };
 
 // clang-format off
 static const struct command commands[] = {
     {"run", "-- COMMAND...", "Run one command in a fresh sandbox",
-     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_EXECUTION, 0, 0, true, command_run, NULL},
+     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_EXECUTION | OPTIONS_KEEPING, 0, 0, true, command_run, NULL},
     {"create", "", "Start long-lived sandboxes, and print their names",
      OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_COUNT | OPTIONS_FROM | OPTIONS_CLONING | OPTIONS_JSON,
      0, 0, false, command_create, NULL},
@@ -36,6 +34,12 @@ static const struct command commands[] = {
     {"fork", "SANDBOX", "Clone a sandbox, processes and all, and print the clones' names",
      OPTIONS_IDENTITY | OPTIONS_ENVIRONMENT | OPTIONS_COUNT | OPTIONS_CLONING | OPTIONS_JSON,
      1, 1, false, command_fork, NULL},
+    {.name = "diff", .summary = "Show a branch's changes as a patch, or compare two branches",
+     .main = reviewer_execute},
+    {.name = "apply", .summary = "Write a branch's changes to the workspace",
+     .main = reviewer_execute},
+    {"discard", "SANDBOX", "Drop a branch's changes",
+     0, 1, 1, false, command_discard, NULL},
     {"pause", "SANDBOX", "Save a sandbox to disk, and free its memory",
      0, 1, 1, false, command_pause, NULL},
     {"resume", "SANDBOX", "Start a paused or stopped sandbox again",
@@ -106,52 +110,15 @@ static int answer_without_command(char **words)
     return EXIT_MISUSED;
 }
 
-static int invoke(const struct command *command, char **arguments)
-{
-    scoped(invocation_clear) struct invocation invocation = {.runtime.notify = output_notice};
-    struct error error;
-    if (!invocation_parse(&invocation, command, arguments, &error)) {
-        output_notice(error.message);
-        return command->runs_command ? EXIT_CORDON_FAILED : EXIT_MISUSED;
-    }
-    if (invocation.help) {
-        invocation_print_help(command, stdout);
-        return 0;
-    }
-    /* The doctor must work where the installation does not. */
-    bool located =
-        command->run == command_doctor || locations_find(&invocation.runtime.locations, &error);
-    int status = located ? command->run(&invocation, &error) : -1;
-    if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout))) {
-        error_set_errno(&error, "cannot write the result");
-        status = -1;
-    }
-    if (status >= 0)
-        return status;
-    output_notice(error.message);
-    return command->runs_command ? EXIT_CORDON_FAILED : EXIT_FAILED;
-}
-
-/* Otherwise the next file that we opened would pass for one of them. */
-static void fill_closed_streams(void)
-{
-    for (int stream = 0; stream < 3; stream++) {
-        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
-            _exit(EXIT_CORDON_FAILED);
-    }
-}
-
 int main(int count, char **arguments)
 {
-    fill_closed_streams();
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL);
+    invocation_prepare_process();
     int used = 0;
     const struct command *command = count > 1 ? find_command(arguments + 1, &used) : NULL;
     if (!command)
         return answer_without_command(arguments + (count > 0));
+    reviewer_recover();
     if (command->main)
         return command->main(count - 1, arguments + 1);
-    return invoke(command, arguments + 1 + used);
+    return invocation_run(command, arguments + 1 + used);
 }

@@ -163,6 +163,37 @@ APPLY(add_filter)
     return add_pair(&invocation->filters, value, error);
 }
 
+APPLY(set_color)
+{
+    invocation->color = value;
+    return text_equal(value, "auto") || text_equal(value, "always") || text_equal(value, "never") ||
+           failure(error, "'%s' will not do; use auto, always or never", value);
+}
+
+APPLY(set_git_branch)
+{
+    invocation->git_branch = value;
+    return true;
+}
+
+APPLY(deny_path)
+{
+    text_list_add(&invocation->request.specification.rules.deny, value);
+    return true;
+}
+
+APPLY(protect_path)
+{
+    text_list_add(&invocation->request.specification.rules.protect, value);
+    return true;
+}
+
+APPLY(unprotect_path)
+{
+    text_list_add(&invocation->request.specification.rules.unprotect, value);
+    return true;
+}
+
 APPLY(set_accelerator)
 {
     invocation->runtime.accelerator_chosen = true;
@@ -188,6 +219,11 @@ const struct option_definition *options_all(void)
         {"mode", 0, OPTIONS_SHARES, "MODE", "branch (default), copy, rw or ro", set_mode, 0},
         {"mount", 0, OPTIONS_SHARES, "DIR:GUEST[:rw]",
          "share another directory, read-only by default", add_mount, 0},
+        {"deny-path", 0, OPTIONS_RULES, "GLOB", "never let it read or write these", deny_path, 0},
+        {"protect", 0, OPTIONS_RULES, "GLOB", "never let it change these", protect_path, 0},
+        {"unprotect", 0, OPTIONS_RULES, "GLOB",
+         "let it change these, though protected by default", unprotect_path, 0},
+        {"rm", 0, OPTIONS_KEEPING, NULL, "drop its changes to the workspace afterwards", SWITCH(drop_changes)},
         {"image", 0, OPTIONS_MACHINE, "NAME", "base (default) or tiny", set_image, 0},
         {"cpus", 0, OPTIONS_MACHINE, "N", "1 (default) to 32", set_cpus, 0},
         {"memory", 0, OPTIONS_MACHINE, "SIZE", "RAM (default: 512M)", set_memory, 0},
@@ -206,11 +242,17 @@ const struct option_definition *options_all(void)
         {"result", 0, OPTIONS_EXECUTION, "FILE", "write how it ended there, as JSON", set_result, 0},
         {"filter", 0, OPTIONS_FILTER, "K=V",
          "only those with this label, name, state, image, mode or parent", add_filter, 0},
-        {"force", 'f', OPTIONS_REMOVAL, NULL, "pass over names that do not exist", SWITCH(force)},
+        {"force", 'f', OPTIONS_REMOVAL, NULL, "drop unapplied changes; pass over missing names", SWITCH(force)},
         {"tree", 0, OPTIONS_REMOVAL, NULL, "remove their forks too, to any depth", SWITCH(tree)},
         {"last-saved", 0, OPTIONS_RESUME, NULL,
          "if it has stopped, go back to its last pause, fork or snapshot", SWITCH(last_saved)},
         {"templates", 0, OPTIONS_COLLECTION, NULL, "remove the templates too", SWITCH(templates)},
+        {"stat", 0, OPTIONS_DIFF, NULL, "list the files, with the size of each change", SWITCH(stat)},
+        {"color", 0, OPTIONS_DIFF, "WHEN", "auto (default), always or never", set_color, 0},
+        {"force", 'f', OPTIONS_APPLY, NULL, "overwrite files that you have changed too", SWITCH(force)},
+        {"git-branch", 0, OPTIONS_APPLY, "NAME", "bring its commits over as this branch", set_git_branch, 0},
+        {"ignored", 0, OPTIONS_HIDDEN, NULL, "include the files that git ignores", SWITCH(ignored)},
+        {"git-dir", 0, OPTIONS_HIDDEN, NULL, "include the inside of .git", SWITCH(git_directory)},
         {"json", 0, OPTIONS_JSON, NULL, "print JSON", SWITCH(json)},
         {"accel", 0, OPTIONS_EVERYWHERE, "kvm|emulated",
          "where to start guests (default: $CORDON_ACCEL, or kvm)", set_accelerator, 0},

@@ -113,6 +113,7 @@ static bool take_result(struct conversation *conversation, struct wire_reader *p
     const char *complaint = wire_get_text(payload);
     result.timed_out = flags & INIT_RESULT_TIMED_OUT;
     result.out_of_memory = flags & INIT_RESULT_OUT_OF_MEMORY;
+    result.changed_branch = flags & INIT_RESULT_CHANGED_BRANCH;
     if (!wire_finished(payload) || result.signal >= NSIG ||
         result.duration_milliseconds > INT64_MAX ||
         (result.timed_out && conversation->command->timeout_milliseconds == 0))

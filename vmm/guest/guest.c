@@ -2,6 +2,7 @@
 #include "vmm/guest/guest.h"
 
 #include "vmm/base/io.h"
+#include "vmm/guest/changes.h"
 #include "vmm/guest/request.h"
 
 bool guest_ping(int stream, struct error *error)
@@ -21,6 +22,7 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
     static const uint8_t modes[] = {
         [GUEST_MOUNT_READ_WRITE] = INIT_MOUNT_READ_WRITE,
         [GUEST_MOUNT_READ_ONLY] = INIT_MOUNT_READ_ONLY,
+        [GUEST_MOUNT_BRANCH] = INIT_MOUNT_BRANCH,
     };
     scoped_writer struct wire_writer payload = request_begin();
     request_put_time(&payload);
@@ -28,7 +30,6 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
     io_random(wire_extend(&payload, random_size), random_size);
     wire_put_u8(&payload, arrivals[configuration->arrival]);
     wire_put_text(&payload, configuration->hostname);
-    wire_put_u8(&payload, configuration->share_owner != NULL);
     wire_put_text(&payload, configuration->share_owner);
     wire_put_u32(&payload, configuration->mount_count);
     for (size_t index = 0; index < configuration->mount_count; index++) {
@@ -36,7 +37,9 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
         wire_put_text(&payload, mount->share);
         wire_put_text(&payload, mount->path);
         wire_put_u8(&payload, modes[mount->mode]);
+        wire_put_u32(&payload, mount->branch_number);
     }
+    wire_put_text_list(&payload, &configuration->files);
     return request_exchange(stream, INIT_CONFIGURE, &payload, error);
 }
 
@@ -45,4 +48,25 @@ bool guest_connect_port(int stream, uint16_t port, struct error *error)
     scoped_writer struct wire_writer payload = request_begin();
     wire_put_u16(&payload, port);
     return request_exchange(stream, INIT_CONNECT, &payload, error);
+}
+
+bool guest_query_branch(int stream, bool settle, bool *changed, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    return request_ask(stream, settle ? INIT_BRANCH_SETTLE : INIT_BRANCH_QUERY, &payload, changed,
+                       error);
+}
+
+bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    return request_exchange(stream, INIT_BRANCH_EXPORT, &payload, error) &&
+           changes_receive(stream, spool, limit, error);
+}
+
+bool guest_refresh_branch(int stream, const struct text_list *moved, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_text_list(&payload, moved);
+    return request_exchange(stream, INIT_BRANCH_REFRESH, &payload, error);
 }

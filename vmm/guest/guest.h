@@ -13,13 +13,15 @@
 
 enum guest_mount_mode {
     GUEST_MOUNT_READ_WRITE,
-    GUEST_MOUNT_READ_ONLY
+    GUEST_MOUNT_READ_ONLY,
+    GUEST_MOUNT_BRANCH
 };
 
 struct guest_mount {
     const char *share; /* its name in the file server's root */
     const char *path;
     enum guest_mount_mode mode;
+    uint32_t branch_number; /* another number drops the changes made under this one */
 };
 
 enum guest_arrival {
@@ -31,10 +33,11 @@ enum guest_arrival {
 struct guest_configuration {
     enum guest_arrival arrival;
     const char *hostname;
-    /* Whom shared files appear to belong to. "": the default user, as at first; NULL: unchanged. */
+    /* Whom shared files appear to belong to. NULL: the default user. */
     const char *share_owner;
     const struct guest_mount *mounts; /* all that it should have; any other is detached */
     size_t mount_count;
+    struct text_list files; /* names and contents, in turn, for /run/cordon */
 };
 
 /* Returns once the guest answers requests, and changes nothing in it. */
@@ -78,7 +81,8 @@ struct guest_result {
     int signal; /* 0: none */
     bool timed_out;
     bool out_of_memory;
-    uint32_t process; /* its identifier in the guest */
+    bool changed_branch; /* by then, the branch held changes */
+    uint32_t process;    /* its identifier in the guest */
     uint64_t duration_milliseconds;
     char complaint[512]; /* printable; why it could not be started, or empty */
 };
@@ -99,3 +103,12 @@ bool guest_copy_out(int stream, const char *guest_path, const char *host_path, s
 
 /* On success the stream has become a TCP connection to that port on the guest's loopback. */
 bool guest_connect_port(int stream, uint16_t port, struct error *error);
+
+/* With `settle`, the changes are first made to stand alone on the branch's disk. */
+bool guest_query_branch(int stream, bool settle, bool *changed, struct error *error);
+
+/* Stores the guest's account of its changes (changes.h), of at most `limit` bytes. */
+bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *error);
+
+/* Has the guest forget what it cached of the base. */
+bool guest_refresh_branch(int stream, const struct text_list *moved, struct error *error);

@@ -21,7 +21,7 @@ void request_put_time(struct wire_writer *payload)
     wire_put_u64(payload, clock_nanoseconds(CLOCK_REALTIME));
 }
 
-bool request_await(int stream, struct error *error)
+static bool await(int stream, bool *changed, struct error *error)
 {
     scoped_writer struct wire_writer buffer = {0};
     struct frame frame;
@@ -29,15 +29,29 @@ bool request_await(int stream, struct error *error)
         return failure_within(error, "the guest did not answer");
     if (frame.type == INIT_FAILED)
         return request_refused(&frame.payload, error);
-    return (frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error);
+    if (changed)
+        *changed = frame.type == INIT_CHANGED;
+    bool expected = frame.type == INIT_DONE || (changed && *changed);
+    return (expected && wire_finished(&frame.payload)) || request_violated(error);
+}
+
+bool request_await(int stream, struct error *error)
+{
+    return await(stream, NULL, error);
+}
+
+bool request_ask(int stream, enum init_message type, const struct wire_writer *payload,
+                 bool *changed, struct error *error)
+{
+    if (!frame_send(stream, type, payload, error))
+        return failure_within(error, "cannot reach the guest");
+    return await(stream, changed, error);
 }
 
 bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
                       struct error *error)
 {
-    if (!frame_send(stream, type, payload, error))
-        return failure_within(error, "cannot reach the guest");
-    return request_await(stream, error);
+    return request_ask(stream, type, payload, NULL, error);
 }
 
 bool request_refused(struct wire_reader *payload, struct error *error)

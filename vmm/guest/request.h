@@ -19,6 +19,10 @@ bool request_await(int stream, struct error *error);
 bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
                       struct error *error);
 
+/* Likewise for a request that may also be answered with INIT_CHANGED. */
+bool request_ask(int stream, enum init_message type, const struct wire_writer *payload,
+                 bool *changed, struct error *error);
+
 /* These return false, having set `error`: to the text of a failure, or to a protocol violation. */
 bool request_refused(struct wire_reader *payload, struct error *error);
 bool request_violated(struct error *error);

@@ -127,11 +127,12 @@ static bool add_vsock(struct assembly *assembly, struct error *error)
            plug(assembly, vsock_create(&assembly->wiring, &config, error));
 }
 
-static bool add_shares(struct assembly *assembly, const struct launch *launch, struct error *error)
+static bool add_files(struct assembly *assembly, const char *tag,
+                      const struct fs_server_config *files, struct error *error)
 {
-    struct fs_server *server = fs_server_create(&launch->files, error);
+    struct fs_server *server = fs_server_create(files, error);
     return server && open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
-           plug(assembly, virtio_fs_create(&assembly->wiring, server, error));
+           plug(assembly, virtio_fs_create(&assembly->wiring, tag, server, error));
 }
 
 bool board_add_devices(struct monitor *monitor, const struct launch *launch,
@@ -141,7 +142,8 @@ bool board_add_devices(struct monitor *monitor, const struct launch *launch,
     return open_slot(&assembly, MACHINE_SLOT_SERIAL, error) &&
            plug(&assembly, serial_create(&assembly.wiring, console_line, monitor)) &&
            add_disks(&assembly, launch, names, error) && add_vsock(&assembly, error) &&
-           add_shares(&assembly, launch, error) &&
+           add_files(&assembly, INIT_TAG_LIVE, &launch->live_files, error) &&
+           add_files(&assembly, INIT_TAG_BASE, &launch->base_files, error) &&
            open_slot(&assembly, MACHINE_SLOT_VIRTIO, error) &&
            plug(&assembly,
                 balloon_create(&assembly.wiring, release_memory, monitor->machine, error));

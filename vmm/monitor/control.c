@@ -9,6 +9,44 @@ enum {
     ANSWER_MILLISECONDS = 30 * 60 * 1000
 };
 
+static void encode_files(const struct fs_server_config *files, struct wire_writer *payload)
+{
+    wire_put_text_list(payload, &files->hidden_paths);
+    wire_put_u32(payload, files->share_count);
+    for (size_t index = 0; index < files->share_count; index++) {
+        const struct fs_share *share = &files->shares[index];
+        wire_put_text(payload, share->name);
+        wire_put_text(payload, share->host_path);
+        wire_put_u32(payload, share->mode);
+        wire_put_text_list(payload, &share->rules.deny);
+        wire_put_text_list(payload, &share->rules.protect);
+        wire_put_text_list(payload, &share->rules.unprotect);
+        wire_put_text(payload, share->baseline_path);
+        wire_put_u8(payload, share->frozen);
+    }
+}
+
+static void decode_files(struct wire_reader *payload, struct fs_server_config *files)
+{
+    wire_get_text_list(payload, &files->hidden_paths);
+    files->share_count = wire_get_u32(payload);
+    payload->failed |= files->share_count > FS_SHARE_LIMIT;
+    struct fs_share *shares = allocate(payload->failed ? 0 : files->share_count, sizeof *shares);
+    files->shares = shares;
+    for (size_t index = 0; index < files->share_count && !payload->failed; index++) {
+        struct fs_share *share = &shares[index];
+        share->name = wire_get_text(payload);
+        share->host_path = wire_get_text(payload);
+        share->mode = wire_get_u32(payload);
+        wire_get_text_list(payload, &share->rules.deny);
+        wire_get_text_list(payload, &share->rules.protect);
+        wire_get_text_list(payload, &share->rules.unprotect);
+        const char *baseline = wire_get_text(payload);
+        share->baseline_path = baseline[0] ? baseline : NULL;
+        share->frozen = wire_get_u8(payload);
+    }
+}
+
 void control_encode_launch(const struct launch *launch, struct wire_writer *payload)
 {
     wire_put_text(payload, CORDON_VERSION);
@@ -18,13 +56,8 @@ void control_encode_launch(const struct launch *launch, struct wire_writer *payl
     wire_put_u32(payload, launch->vcpu_count);
     wire_put_u8(payload, launch->durable);
     wire_put_u64(payload, launch->deadline);
-    wire_put_u32(payload, launch->files.share_count);
-    for (size_t index = 0; index < launch->files.share_count; index++) {
-        const struct fs_share *share = &launch->files.shares[index];
-        wire_put_text(payload, share->name);
-        wire_put_text(payload, share->host_path);
-        wire_put_u32(payload, share->mode);
-    }
+    encode_files(&launch->live_files, payload);
+    encode_files(&launch->base_files, payload);
 }
 
 bool control_decode_launch(struct wire_reader *payload, struct launch *launch, struct error *error)
@@ -37,16 +70,8 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     launch->vcpu_count = wire_get_u32(payload);
     launch->durable = wire_get_u8(payload);
     launch->deadline = (int64_t)wire_get_u64(payload);
-    launch->files.share_count = wire_get_u32(payload);
-    payload->failed |= launch->files.share_count > FS_SHARE_LIMIT;
-    struct fs_share *shares = allocate(FS_SHARE_LIMIT, sizeof *shares);
-    launch->files.shares = shares;
-    for (size_t index = 0; index < launch->files.share_count && !payload->failed; index++) {
-        struct fs_share *share = &shares[index];
-        share->name = wire_get_text(payload);
-        share->host_path = wire_get_text(payload);
-        share->mode = wire_get_u32(payload);
-    }
+    decode_files(payload, &launch->live_files);
+    decode_files(payload, &launch->base_files);
     return wire_finished(payload) || failure(error, "the launch request is malformed");
 }
 

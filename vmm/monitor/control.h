@@ -48,7 +48,9 @@ struct launch {
     uint32_t vcpu_count;
     bool durable;     /* whether the guest's flushes reach the host's device */
     int64_t deadline; /* when to stop the guest, in seconds since the epoch; 0: never */
-    struct fs_server_config files;
+    /* Apart, because a server that has only a branch's base can spare the guest every open. */
+    struct fs_server_config live_files;
+    struct fs_server_config base_files;
 };
 
 void control_encode_launch(const struct launch *launch, struct wire_writer *payload);

@@ -12,8 +12,10 @@
 
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
+#include "vmm/guest/tree.h"
 #include "vmm/sandbox/compression.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/manifest.h"
 
 #define MAGIC "CORDONEX"
@@ -33,7 +35,9 @@ enum {
 /* Whatever named a directory or a secret on the machine that made it. */
 static void drop_grants(struct specification *specification)
 {
-    struct specification bare = {.shape = specification->shape, .mode = specification->mode};
+    struct specification bare = {.shape = specification->shape,
+                                 .mode = specification->mode,
+                                 .branch_number = specification->branch_number};
     specification->shape.image = NULL;
     bare.user = take_pointer(&specification->user);
     specification_clear(specification);
@@ -88,7 +92,8 @@ static bool export_start(struct compressor *compressor, const struct snapshot *s
     return compressor_put(compressor, RECORD_START, record.data, record.size, false, error);
 }
 
-bool snapshot_export(const struct snapshot *snapshot, int output, struct error *error)
+bool snapshot_export(const struct snapshot *snapshot, const struct runtime *runtime, int output,
+                     struct error *error)
 {
     scoped(compressor_close) struct compressor compressor;
     compressor_open(&compressor, output);
@@ -100,12 +105,16 @@ bool snapshot_export(const struct snapshot *snapshot, int output, struct error *
         if (!export_file(&compressor, &snapshot->entry, json_object_iter_key(at), error))
             return false;
     }
+    if (snapshot->specification.frozen &&
+        !frozen_export(runtime, snapshot->specification.frozen, &compressor, error))
+        return false;
     return compressor_put(&compressor, RECORD_END, NULL, 0, true, error);
 }
 
 struct import {
     struct snapshot *snapshot;
     struct decompressor decompressor;
+    struct entry frozen;
     int fd; /* of the file being written */
     uint64_t file_size;
     uint64_t offset; /* data only moves forward */
@@ -115,6 +124,7 @@ struct import {
 static void import_close(struct import *import)
 {
     decompressor_close(&import->decompressor);
+    entry_release(&import->frozen);
     close_fd(&import->fd);
 }
 
@@ -191,11 +201,24 @@ static bool import_data(struct import *import, struct wire_reader *record, struc
     return io_write_at(import->fd, record->data, record->size, offset, error);
 }
 
-static bool import_records(struct import *import, struct error *error)
+static bool import_records(struct import *import, const struct runtime *runtime,
+                           struct error *error)
 {
+    struct specification *specification = &import->snapshot->specification;
     for (struct frame record; decompressor_get(&import->decompressor, &record, error);) {
+        if (record.type == RECORD_END && specification->mode == WORKSPACE_COPY &&
+            !specification->frozen)
+            return failure(error, "it lacks its frozen project");
         if (record.type == RECORD_END)
             return decompressor_finish(&import->decompressor, error);
+        if (record.type == TREE_DIRECTORY && specification->mode == WORKSPACE_COPY &&
+            !specification->frozen) {
+            if (!frozen_import(&import->frozen, runtime, &record, &import->decompressor,
+                               &specification->frozen, error) ||
+                !frozen_pin(runtime, specification->frozen, &import->snapshot->entry, error))
+                return false;
+            continue;
+        }
         if (record.type != RECORD_FILE && record.type != RECORD_DATA)
             return failure(error, "it holds a record of unknown type %u", record.type);
         if (!(record.type == RECORD_FILE ? import_file : import_data)(import, &record.payload,
@@ -208,7 +231,8 @@ static bool import_records(struct import *import, struct error *error)
 bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, int input,
                      const char *name, struct error *error)
 {
-    scoped(import_close) struct import import = {.snapshot = snapshot, .fd = -1};
+    scoped(import_close) struct import import = {
+        .snapshot = snapshot, .frozen = ENTRY_EMPTY, .fd = -1};
     decompressor_open(&import.decompressor, input);
     if (!entry_stage(&snapshot->entry, runtime, error) || !import_start(&import, error))
         return false;
@@ -222,7 +246,7 @@ bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, i
     text_list_clear(&snapshot->lineage);
     scoped_json json_t *declared = json_incref(snapshot->files);
     return manifest_check_name_free(runtime, snapshot->name, error) &&
-           import_records(&import, error) && manifest_survey(snapshot, NULL, error) &&
+           import_records(&import, runtime, error) && manifest_survey(snapshot, NULL, error) &&
            manifest_compare(declared, snapshot->files, error) &&
            manifest_publish(snapshot, runtime, error);
 }

@@ -8,11 +8,18 @@
 
 /* In a sandbox's directory: how the host's files looked when first served (fs/baseline.h). */
 #define FILE_BASELINE "baseline"
+/* The changes to the base that the guest and the user have been told of. */
+#define FILE_MOVED "moved"
+/* The export of a sandbox that is not running, which stands until it runs again. */
+#define FILE_EXPORT "export"
 /* A directory there that belongs to the review, and is dropped with the changes. */
 #define FILE_REVIEW "review"
 
 /* Fails, with the reason, unless the sandbox has a branch. */
 bool branch_check(const struct sandbox *sandbox, struct error *error);
+
+/* Asks a running guest. With `settle`, its changes are also made whole on its disk. */
+bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct error *error);
 
 /* False only if the branch surely holds no changes. Boots nothing. */
 bool branch_may_have_changes(struct sandbox *sandbox);
@@ -23,7 +30,8 @@ bool branch_may_have_changes(struct sandbox *sandbox);
  */
 bool branch_export(struct sandbox *sandbox, int spool, struct error *error);
 
-/* In copy mode, the directory that holds the project as it was frozen; otherwise NULL. Allocated. */
+/* In copy mode, the directory that holds the project as it was frozen; otherwise NULL. Allocated.
+ */
 char *branch_frozen_path(const struct sandbox *sandbox);
 
 /* Takes these paths of the workspace, as they are now, for the branch's base. */

@@ -12,6 +12,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
+#include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
 
 enum {
@@ -86,6 +87,7 @@ bool collection_run(struct runtime *runtime, bool templates, struct collected *c
     }
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&
            sweep(runtime, SHELF_STAGING, &collected->leftovers, error) &&
+           frozen_collect(runtime, &collected->objects, error) &&
            collect_objects(runtime, &collected->objects, error);
 }
 
@@ -116,6 +118,7 @@ static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int 
     struct error ignored;
     collect_sandbox(runtime, name);
     sweep(runtime, SHELF_STAGING, &collected.leftovers, &ignored);
+    frozen_collect(runtime, &collected.objects, &ignored);
     if (routine_collection_is_due(runtime))
         collection_run(runtime, false, &collected, &ignored);
     _exit(0);

@@ -7,7 +7,7 @@ struct collected {
     struct text_list sandboxes; /* expired, or left by a `run` that was killed */
     size_t leftovers;           /* unfinished directories */
     size_t templates;
-    size_t objects; /* kernels, images and blank disks that nothing uses */
+    size_t objects; /* kernels, images, blank disks and frozen projects that nothing uses */
 };
 
 /* Safe beside any other command. Templates, which are only a cache, go if `templates` is set. */

@@ -9,6 +9,7 @@
 
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
+#include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/objects.h"
 #include "vmm/sandbox/record.h"
@@ -80,6 +81,7 @@ static bool start_one(const struct sandbox *model, const struct sandbox_request 
     if (!entry_stage(&sandbox.entry, sandbox.runtime, error) ||
         !(source ? entry_link_machine(&sandbox.entry, source->path, error)
                  : objects_provide(sandbox.runtime, shape, &sandbox.entry, error)) ||
+        !frozen_pin(sandbox.runtime, sandbox.specification.frozen, &sandbox.entry, error) ||
         !record_write(&sandbox, sandbox.transient ? DURABILITY_PROCESS : DURABILITY_POWER, error) ||
         !instance_start(&sandbox, source ? INSTANCE_RESTORE : INSTANCE_BOOT, arrival, error))
         return false;
@@ -132,10 +134,13 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
     shape->memory = shape->memory ?: 512 * MEBIBYTE;
     shape->disk = shape->disk ?: 8 * GIBIBYTE;
     if (!request->mode_chosen)
-        specification->mode = WORKSPACE_READ_WRITE;
+        specification->mode = WORKSPACE_BRANCH;
     if (specification->mode != WORKSPACE_NONE && !specification->workspace)
         specification->workspace = text_copy(".");
-    if (!complete_model(&model, request, error))
+    scoped_entry struct entry frozen = ENTRY_EMPTY;
+    if (!complete_model(&model, request, error) ||
+        (specification->mode == WORKSPACE_COPY &&
+         !frozen_create(&frozen, runtime, specification, error)))
         return false;
     for (uint32_t index = 0; index < requested_count(request); index++) {
         if (request->cold ? !start_one(&model, request, index, NULL, GUEST_ARRIVES_FRESH, error)
@@ -177,6 +182,12 @@ static bool specify_from_snapshot(struct specification *specification,
     text_list_clear(&specification->environment);
     text_list_extend(&specification->environment, &saved->environment);
     text_list_extend(&specification->environment, &request->specification.environment);
+    /* Its memory may hold whatever it was let read, but restrictions still carry over. */
+    text_list_extend(&specification->rules.deny, &saved->rules.deny);
+    text_list_extend(&specification->rules.protect, &saved->rules.protect);
+    /* A frozen project needs no directory, except to apply to. */
+    if (saved->mode == WORKSPACE_COPY && !specification->workspace)
+        specification->workspace = text_copy(".");
     if (saved->mode != WORKSPACE_NONE && !specification->workspace)
         return failure(error,
                        "%s was imported, so it is granted no directory; pass --workspace DIR",

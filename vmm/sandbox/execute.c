@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/instance.h"
 
 int sandbox_connect(struct sandbox *sandbox, struct error *error)
@@ -56,6 +57,10 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     followed.reconnect = reconnect;
     followed.context = sandbox;
 
+    /* A guest that this process has just configured has seen the base as it is. */
+    if (sandbox->guest_stream < 0 && sandbox_state(sandbox) == SANDBOX_RUNNING &&
+        !branch_follow_base(sandbox, error))
+        return false;
     scoped_fd int stream = sandbox_connect(sandbox, error);
     sandbox_unlock(sandbox);
     return stream >= 0 && guest_run(stream, &complete, &followed, result, error);

@@ -12,6 +12,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/objects.h"
 #include "vmm/sandbox/shares.h"
 
@@ -20,24 +21,27 @@ enum {
     KILLED_MILLISECONDS = 60000
 };
 
-bool instance_launch(struct sandbox *sandbox, enum instance_start start, struct error *error)
+static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
+                   struct error *error)
 {
+    static const char *const outdated[] = {FILE_STOP_REASON, FILE_EXPORT};
+    for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
+        scoped_free char *path = entry_file(&sandbox->entry, outdated[index]);
+        unlink(path);
+    }
     scoped_free char *initramfs = objects_initramfs_path(sandbox->runtime);
-    scoped_free char *old_reason = entry_file(&sandbox->entry, FILE_STOP_REASON);
-    unlink(old_reason);
-    scoped(shares_clear) struct shares shares = {0};
-    shares_plan(sandbox, &shares);
-    const struct launch launch = {
+    const struct launch request = {
         .directory = sandbox->entry.path,
         .initramfs = start == INSTANCE_BOOT ? initramfs : "",
         .memory_size = sandbox->specification.shape.memory,
         .vcpu_count = sandbox->specification.shape.cpus,
         .durable = !sandbox->transient,
         .deadline = sandbox->deadline,
-        .files = shares.server,
+        .live_files = shares->live,
+        .base_files = shares->base,
     };
     scoped_writer struct wire_writer payload = {0};
-    control_encode_launch(&launch, &payload);
+    control_encode_launch(&request, &payload);
     close_fd(&sandbox->guest_stream);
     close_fd(&sandbox->lifeline);
     sandbox->lifeline = runtime_spawn_monitor(sandbox->runtime, sandbox->accelerator, error);
@@ -49,17 +53,23 @@ bool instance_launch(struct sandbox *sandbox, enum instance_start start, struct 
     return false;
 }
 
-static bool configure(struct sandbox *sandbox, enum guest_arrival arrival, struct error *error)
+bool instance_boot_bare(struct sandbox *sandbox, struct error *error)
 {
-    scoped(shares_clear) struct shares shares = {0};
-    shares_plan(sandbox, &shares);
+    return launch(sandbox, INSTANCE_BOOT, &(struct shares){0}, error);
+}
+
+static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
+                      const struct shares *shares, struct error *error)
+{
     const struct guest_configuration configuration = {
         .arrival = arrival,
         .hostname = sandbox->name,
         .share_owner = sandbox->specification.user,
-        .mounts = shares.mounts,
-        .mount_count = shares.server.share_count,
+        .mounts = shares->mounts,
+        .mount_count = shares->mount_count,
+        .files = shares->guest_files,
     };
+    close_fd(&sandbox->guest_stream);
     sandbox->guest_stream = instance_connect_guest(sandbox, error);
     if (sandbox->guest_stream >= 0 && guest_configure(sandbox->guest_stream, &configuration, error))
         return true;
@@ -70,10 +80,20 @@ static bool configure(struct sandbox *sandbox, enum guest_arrival arrival, struc
 bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
                     struct error *error)
 {
-    if (instance_launch(sandbox, start, error) && configure(sandbox, arrival, error))
+    scoped(shares_clear) struct shares shares = {0};
+    if (shares_plan(sandbox, &shares, error) && launch(sandbox, start, &shares, error) &&
+        configure(sandbox, arrival, &shares, error) &&
+        (arrival == GUEST_ARRIVES_FRESH || branch_follow_base(sandbox, error)))
         return true;
     instance_stop(sandbox);
     return false;
+}
+
+bool instance_reconfigure(struct sandbox *sandbox, struct error *error)
+{
+    scoped(shares_clear) struct shares shares = {0};
+    return shares_plan(sandbox, &shares, error) &&
+           configure(sandbox, GUEST_ARRIVES_RESUMED, &shares, error);
 }
 
 bool instance_detach(struct sandbox *sandbox, struct error *error)

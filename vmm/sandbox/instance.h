@@ -11,12 +11,15 @@ enum instance_start {
     INSTANCE_RESTORE
 };
 
-/* Starts a monitor in the sandbox's directory. It lives while `sandbox->lifeline` is open. */
-bool instance_launch(struct sandbox *sandbox, enum instance_start start, struct error *error);
+/* Boots with no shares, for a template. Any monitor lives while `sandbox->lifeline` is open. */
+bool instance_boot_bare(struct sandbox *sandbox, struct error *error);
 
 /* Launches, then gives the guest its clock, identity and shares. After a failure it is gone. */
 bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
                     struct error *error);
+
+/* Brings a running guest's mounts into line with the record. */
+bool instance_reconfigure(struct sandbox *sandbox, struct error *error);
 
 /* Lets the monitor outlive this process. */
 bool instance_detach(struct sandbox *sandbox, struct error *error);

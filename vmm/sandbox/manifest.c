@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "vmm/monitor/control.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/snapshot/checksum.h"
 #include "vmm/snapshot/generation.h"
@@ -21,7 +22,8 @@ bool manifest_allows(const char *name)
     /* The limit leaves a restored machine room to go on counting. */
     if (generation_parse(name, NULL, &generation))
         return generation < 500000000;
-    return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE);
+    return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
+           text_equal(name, FILE_BASELINE) || text_equal(name, FILE_MOVED);
 }
 
 bool manifest_read(struct snapshot *snapshot, struct error *error)

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/shares.h"
@@ -100,6 +101,13 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error)
     enum sandbox_state state = sandbox_state(sandbox);
     if (state != SANDBOX_RUNNING)
         return state == SANDBOX_PAUSED || refuse_stopped(sandbox, error);
+    /* So that the branch can be reviewed from its disk. A guest that will not is still paused. */
+    bool changed;
+    if (specification_has_branch(&sandbox->specification) &&
+        !branch_query(sandbox, true, &changed, error))
+        runtime_notify(sandbox->runtime,
+                       "the latest changes of %s may not show until it is resumed: %s",
+                       sandbox->name, error->message);
     /* If this process dies before the last step, the guest simply carries on. */
     scoped_fd int control = instance_connect_control(sandbox, error);
     uint32_t generation;
@@ -113,39 +121,47 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error)
     return true;
 }
 
-static bool return_to_last_save(struct sandbox *sandbox, const struct text_list *names,
-                                struct error *error)
+static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
 {
+    scoped_text_list struct text_list names = {0};
     uint32_t saved;
-    if (!generation_newest(names, KIND_MACHINE, &saved))
+    if (!files_list(sandbox->entry.path, &names, error))
+        return false;
+    if (!generation_newest(&names, KIND_MACHINE, &saved))
         return failure(error, "%s has never been saved; resume it without --last-saved",
                        sandbox->name);
     return drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
 }
 
-static bool prepare_reboot(struct sandbox *sandbox, const struct text_list *names,
-                           struct error *error)
+bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
 {
-    for (size_t index = 0; index < names->count; index++) {
-        scoped_free char *path = entry_file(&sandbox->entry, names->items[index]);
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(sandbox->entry.path, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_free char *path = entry_file(&sandbox->entry, names.items[index]);
         uint32_t generation;
-        if ((generation_parse(names->items[index], KIND_ROOT_DISK, &generation) ||
-             generation_parse(names->items[index], KIND_BRANCH_DISK, &generation)) &&
+        if ((generation_parse(names.items[index], KIND_ROOT_DISK, &generation) ||
+             generation_parse(names.items[index], KIND_BRANCH_DISK, &generation)) &&
             !disk_recover_layer(path, error))
             return false;
     }
-    return drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
+    return true;
+}
+
+bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error)
+{
+    return saving_recover_disks(sandbox, error) &&
+           drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
            drop_generations(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error);
 }
 
 /* Unless told otherwise, a sandbox starts again where it ran before. */
-static bool check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
+bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
                             struct error *error)
 {
     struct runtime *runtime = sandbox->runtime;
     *accelerator = runtime->accelerator_chosen ? runtime->accelerator : sandbox->accelerator;
-    if (sandbox_has_expired(sandbox))
-        return failure(error, "the time to live of %s has run out; create another", sandbox->name);
     return runtime_check_host(runtime, *accelerator, error) &&
            shares_resolve(runtime, &sandbox->specification, error);
 }
@@ -155,10 +171,10 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     enum sandbox_state state = sandbox_state(sandbox);
     if (state == SANDBOX_RUNNING)
         return true;
-    scoped_text_list struct text_list names = {0};
     enum accelerator accelerator;
-    if (!check_can_start(sandbox, &accelerator, error) ||
-        !files_list(sandbox->entry.path, &names, error))
+    if (sandbox_has_expired(sandbox))
+        return failure(error, "the time to live of %s has run out; create another", sandbox->name);
+    if (!saving_check_can_start(sandbox, &accelerator, error))
         return false;
     instance_stop(sandbox);
     sandbox->accelerator = accelerator;
@@ -171,7 +187,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
                                  : state == SANDBOX_PAUSED ? GUEST_ARRIVES_RESUMED
                                                            : GUEST_ARRIVES_CLONED;
     bool started =
-        (reboots ? prepare_reboot : return_to_last_save)(sandbox, &names, error) &&
+        (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
         record_write(sandbox, DURABILITY_POWER, error) &&
         instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
         instance_detach(sandbox, error);
@@ -187,10 +203,11 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     enum accelerator accelerator;
     if (!snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error) ||
         !saving_check_shareable(specification, share_workspace, action, error) ||
-        !check_can_start(sandbox, &accelerator, error))
+        !saving_check_can_start(sandbox, &accelerator, error))
         return false;
     if (snapshot.specification.mode != specification->mode ||
-        !text_equal(snapshot.specification.workspace, specification->workspace))
+        (snapshot.specification.workspace &&
+         !text_equal(snapshot.specification.workspace, specification->workspace)))
         return failure(error,
                        "cannot %s: %s was taken with another workspace or mode; "
                        "use `cordon create --from %s`",

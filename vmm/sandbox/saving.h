@@ -10,6 +10,16 @@
 bool saving_capture(struct sandbox *sandbox, const struct entry *target,
                     uint64_t *pause_nanoseconds, struct error *error);
 
+/* Leaves a sandbox that is not running with its disks, as they were last flushed, and no more. */
+bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error);
+
+/* Where a sandbox that is not running would start, if it can. */
+bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
+                            struct error *error);
+
+/* Seals the disks' layers that a dead monitor left open. */
+bool saving_recover_disks(const struct sandbox *sandbox, struct error *error);
+
 /* Refuses to copy or turn back a machine whose writes go straight to the host. */
 bool saving_check_shareable(const struct specification *specification, bool share_workspace,
                             const char *action, struct error *error);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "vmm/sandbox/branch.h"
 #include "vmm/snapshot/checksum.h"
 
 #define WORKSPACE_PATH "/workspace"
@@ -87,41 +88,83 @@ bool shares_resolve(const struct runtime *runtime, struct specification *specifi
     return true;
 }
 
-static void add_share(struct shares *shares, const char *host_path, const char *guest_path,
-                      bool writable)
+void shares_list_hidden(const struct runtime *runtime, struct text_list *paths)
 {
+    text_list_add(paths, runtime->locations.home);
+    text_list_add(paths, runtime->locations.resources);
+}
+
+static const char *keep(struct shares *shares, const char *text)
+{
+    text_list_add(&shares->strings, text);
+    return shares->strings.items[shares->strings.count - 1];
+}
+
+static struct fs_share *add_share(struct shares *shares, const struct specification *specification,
+                                  const char *host_path, const char *guest_path,
+                                  enum guest_mount_mode mode)
+{
+    static const enum fs_share_mode served_modes[] = {
+        [GUEST_MOUNT_READ_WRITE] = FS_SHARE_READ_WRITE,
+        [GUEST_MOUNT_READ_ONLY] = FS_SHARE_READ_ONLY,
+        [GUEST_MOUNT_BRANCH] = FS_SHARE_BRANCH,
+    };
     /* Named for its place in the guest, so that a restored guest finds it there again. */
     scoped_free char *name =
         text_format("%016" PRIx64, checksum_bytes(guest_path, strlen(guest_path), 0));
-    text_list_add(&shares->strings, name);
-    const char *kept_name = shares->strings.items[shares->strings.count - 1];
-    size_t index = shares->server.share_count++;
-    shares->served[index] = (struct fs_share){
-        .name = kept_name,
-        .host_path = host_path,
-        .mode = writable ? FS_SHARE_READ_WRITE : FS_SHARE_READ_ONLY,
+    struct fs_share *share = &shares->served[shares->mount_count];
+    *share = (struct fs_share){
+        .name = keep(shares, name),
+        .host_path = keep(shares, host_path),
+        .mode = served_modes[mode],
+        .rules = specification->rules,
     };
-    shares->mounts[index] = (struct guest_mount){
-        .share = kept_name,
-        .path = guest_path,
-        .mode = writable ? GUEST_MOUNT_READ_WRITE : GUEST_MOUNT_READ_ONLY,
-    };
+    shares->mounts[shares->mount_count++] =
+        (struct guest_mount){share->name, guest_path, mode,
+                             mode == GUEST_MOUNT_BRANCH ? specification->branch_number : 0};
+    return share;
 }
 
-void shares_plan(const struct sandbox *sandbox, struct shares *shares)
+static void add_workspace(struct shares *shares, const struct sandbox *sandbox)
 {
     const struct specification *specification = &sandbox->specification;
-    shares->server.shares = shares->served;
+    scoped_free char *frozen = branch_frozen_path(sandbox);
+    enum guest_mount_mode mode = specification_has_branch(specification) ? GUEST_MOUNT_BRANCH
+                                 : specification->mode == WORKSPACE_READ_WRITE
+                                     ? GUEST_MOUNT_READ_WRITE
+                                     : GUEST_MOUNT_READ_ONLY;
+    struct fs_share *share =
+        add_share(shares, specification, frozen ?: specification->workspace, WORKSPACE_PATH, mode);
+    share->frozen = frozen != NULL;
+    share->baseline_path = specification->mode == WORKSPACE_BRANCH ? FILE_BASELINE : NULL;
+    shares->base.share_count = mode == GUEST_MOUNT_BRANCH;
+}
+
+bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct error *error)
+{
+    (void)error;
+    const struct specification *specification = &sandbox->specification;
     if (specification->workspace)
-        add_share(shares, specification->workspace, WORKSPACE_PATH,
-                  specification->mode == WORKSPACE_READ_WRITE);
+        add_workspace(shares, sandbox);
     for (size_t index = 0; index < specification->mount_count; index++) {
         const struct mount_specification *mount = &specification->mounts[index];
-        add_share(shares, mount->host_path, mount->guest_path, mount->writable);
+        add_share(shares, specification, mount->host_path, mount->guest_path,
+                  mount->writable ? GUEST_MOUNT_READ_WRITE : GUEST_MOUNT_READ_ONLY);
     }
+    shares->base.shares = shares->served;
+    shares->live.shares = shares->served + shares->base.share_count;
+    shares->live.share_count = shares->mount_count - shares->base.share_count;
+    if (shares->base.share_count > 0)
+        shares_list_hidden(sandbox->runtime, &shares->base.hidden_paths);
+    if (shares->live.share_count > 0)
+        shares_list_hidden(sandbox->runtime, &shares->live.hidden_paths);
+    return true;
 }
 
 void shares_clear(struct shares *shares)
 {
+    text_list_clear(&shares->live.hidden_paths);
+    text_list_clear(&shares->base.hidden_paths);
+    text_list_clear(&shares->guest_files);
     text_list_clear(&shares->strings);
 }

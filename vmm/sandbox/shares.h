@@ -8,13 +8,20 @@
 bool shares_resolve(const struct runtime *runtime, struct specification *specification,
                     struct error *error);
 
-/* The same shares as the file server and as guest-init are told of them. Borrows the sandbox. */
+/* Adds the paths of Cordon's own state and installation, which no share may expose. */
+void shares_list_hidden(const struct runtime *runtime, struct text_list *paths);
+
+/* The same shares as the file servers and as guest-init are told of them. Borrows the sandbox. */
 struct shares {
-    struct fs_server_config server;
-    struct fs_share served[MOUNT_LIMIT + 1];
+    struct fs_server_config live;
+    struct fs_server_config base;
     struct guest_mount mounts[MOUNT_LIMIT + 1];
+    size_t mount_count;
+    struct text_list guest_files; /* as in struct guest_configuration */
+
+    struct fs_share served[MOUNT_LIMIT + 1]; /* a branch's base is the first */
     struct text_list strings;
 };
 
-void shares_plan(const struct sandbox *sandbox, struct shares *shares);
+bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct error *error);
 void shares_clear(struct shares *shares);

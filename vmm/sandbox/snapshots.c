@@ -73,6 +73,9 @@ void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
     free(sandbox->specification.shape.image);
     sandbox->specification.shape = snapshot->specification.shape;
     sandbox->specification.shape.image = text_copy(snapshot->specification.shape.image);
+    free(sandbox->specification.frozen);
+    sandbox->specification.frozen = text_copy(snapshot->specification.frozen);
+    sandbox->specification.branch_number = snapshot->specification.branch_number;
     inherit_history(sandbox, snapshot);
 }
 

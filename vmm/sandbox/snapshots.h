@@ -42,11 +42,13 @@ enum verification {
 bool snapshot_verify(const struct snapshot *snapshot, enum verification verification,
                      struct error *error);
 
-/* Gives a sandbox that is to be restored from it the snapshot's shape and history. */
+/* Gives a sandbox that is to be restored from it the snapshot's shape, branch and history. */
 void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox);
 
-/* Writes one compressed stream that holds the snapshot with its kernel and image. */
-bool snapshot_export(const struct snapshot *snapshot, int output, struct error *error);
+/* Writes one compressed stream that holds the snapshot with its kernel, image and any
+ * frozen project. */
+bool snapshot_export(const struct snapshot *snapshot, const struct runtime *runtime, int output,
+                     struct error *error);
 
 /* Reads such a stream, which is untrusted. With no `name`, it keeps the one it had. */
 bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, int input,

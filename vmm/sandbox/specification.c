@@ -9,15 +9,25 @@
 
 static const char *const mode_names[] = {"none", "branch", "copy", "rw", "ro"};
 
+void specification_drop_mounts(struct specification *specification)
+{
+    for (size_t index = 0; index < specification->mount_count; index++) {
+        free(specification->mounts[index].host_path);
+        free(specification->mounts[index].guest_path);
+    }
+    specification->mount_count = 0;
+}
+
 void specification_clear(struct specification *specification)
 {
     free(specification->shape.image);
     free(specification->workspace);
     free(specification->user);
-    for (size_t index = 0; index < specification->mount_count; index++) {
-        free(specification->mounts[index].host_path);
-        free(specification->mounts[index].guest_path);
-    }
+    specification_drop_mounts(specification);
+    free(specification->frozen);
+    text_list_clear(&specification->rules.deny);
+    text_list_clear(&specification->rules.protect);
+    text_list_clear(&specification->rules.unprotect);
     text_list_clear(&specification->labels);
     text_list_clear(&specification->environment);
     *specification = (struct specification){0};
@@ -33,6 +43,11 @@ void specification_copy(struct specification *copy, const struct specification *
         copy->mounts[index].host_path = text_copy(original->mounts[index].host_path);
         copy->mounts[index].guest_path = text_copy(original->mounts[index].guest_path);
     }
+    copy->frozen = text_copy(original->frozen);
+    copy->rules = (struct path_rule_lists){0};
+    text_list_extend(&copy->rules.deny, &original->rules.deny);
+    text_list_extend(&copy->rules.protect, &original->rules.protect);
+    text_list_extend(&copy->rules.unprotect, &original->rules.unprotect);
     copy->labels = copy->environment = (struct text_list){0};
     text_list_extend(&copy->labels, &original->labels);
     text_list_extend(&copy->environment, &original->environment);
@@ -89,14 +104,21 @@ void specification_encode(const struct specification *specification, json_t *obj
                               document_text(mount->guest_path), "writable", mount->writable));
     }
     const struct shape *shape = &specification->shape;
-    json_object_update_new(
-        object, json_pack("{so si sI sI ss so so so so so}", "image", document_text(shape->image),
-                          "cpus", (int)shape->cpus, "memory", (json_int_t)shape->memory, "disk",
-                          (json_int_t)shape->disk, "mode", workspace_mode_name(specification->mode),
-                          "workspace", document_text(specification->workspace), "mounts", mounts,
-                          "labels", document_pairs(&specification->labels), "environment",
-                          document_text_list(&specification->environment), "user",
-                          document_text(specification->user)));
+    json_object_set_new(object, "image", document_text(shape->image));
+    json_object_set_new(object, "cpus", json_integer(shape->cpus));
+    json_object_set_new(object, "memory", json_integer((json_int_t)shape->memory));
+    json_object_set_new(object, "disk", json_integer((json_int_t)shape->disk));
+    json_object_set_new(object, "mode", json_string(workspace_mode_name(specification->mode)));
+    json_object_set_new(object, "workspace", document_text(specification->workspace));
+    json_object_set_new(object, "frozen", document_text(specification->frozen));
+    json_object_set_new(object, "discards", json_integer(specification->branch_number));
+    json_object_set_new(object, "mounts", mounts);
+    json_object_set_new(object, "deny", document_text_list(&specification->rules.deny));
+    json_object_set_new(object, "protect", document_text_list(&specification->rules.protect));
+    json_object_set_new(object, "unprotect", document_text_list(&specification->rules.unprotect));
+    json_object_set_new(object, "labels", document_pairs(&specification->labels));
+    json_object_set_new(object, "environment", document_text_list(&specification->environment));
+    json_object_set_new(object, "user", document_text(specification->user));
 }
 
 static bool decode_mounts(json_t *mounts, struct specification *specification)
@@ -125,6 +147,11 @@ bool specification_decode(json_t *object, struct specification *specification, s
     };
     specification->workspace = document_get_text(object, "workspace");
     specification->user = document_get_text(object, "user");
+    specification->frozen = document_get_text(object, "frozen");
+    specification->branch_number = (uint32_t)document_get_integer(object, "discards");
+    document_get_text_list(object, "deny", &specification->rules.deny);
+    document_get_text_list(object, "protect", &specification->rules.protect);
+    document_get_text_list(object, "unprotect", &specification->rules.unprotect);
     document_get_pairs(object, "labels", &specification->labels);
     document_get_text_list(object, "environment", &specification->environment);
     const char *mode = json_string_value(json_object_get(object, "mode"));

@@ -42,6 +42,7 @@ struct specification {
     size_t mount_count;
     struct path_rule_lists rules; /* as the user gave them, for every share */
     uint32_t branch_number;       /* counts the times its changes were discarded */
+    char *frozen;                 /* in copy mode, the identifier of the frozen project */
     struct text_list labels;      /* K=V */
     struct text_list environment; /* K=V, for every command */
     char *user;                   /* for every command, and the owner of shared files; or NULL */
@@ -49,10 +50,16 @@ struct specification {
 
 void specification_clear(struct specification *specification);
 #define scoped_specification __attribute__((cleanup(specification_clear)))
+void specification_drop_mounts(struct specification *specification);
 void specification_copy(struct specification *copy, const struct specification *original);
 
 bool workspace_mode_parse(const char *name, enum workspace_mode *mode, struct error *error);
 const char *workspace_mode_name(enum workspace_mode mode);
+
+static inline bool specification_has_branch(const struct specification *specification)
+{
+    return specification->mode == WORKSPACE_BRANCH || specification->mode == WORKSPACE_COPY;
+}
 
 /* Whether the guest writes to a host directory, which no snapshot can take back. */
 bool specification_writes_to_host(const struct specification *specification);

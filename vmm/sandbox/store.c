@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,6 +15,8 @@
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/monitor/control.h"
+#include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/frozen.h"
 #include "vmm/snapshot/generation.h"
 
 void entry_release(struct entry *entry)
@@ -165,7 +166,8 @@ static bool belongs_to_machine(const char *name, uint32_t saved)
 {
     uint32_t generation;
     if (!generation_parse(name, NULL, &generation))
-        return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE);
+        return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
+               text_equal(name, FILE_FROZEN);
     return generation_is_layer(name) ? generation <= saved : generation == saved;
 }
 
@@ -182,22 +184,21 @@ bool entry_link_machine(const struct entry *target, const char *source, struct e
         scoped_free char *to = entry_file(target, names.items[index]);
         if (belongs_to_machine(names.items[index], saved) && link(from, to) < 0)
             return failure_errno(error, "cannot link %s", from);
+        /* These go on changing, so each machine needs its own. */
+        bool mutable = text_equal(names.items[index], FILE_BASELINE) ||
+                       text_equal(names.items[index], FILE_MOVED);
+        if (mutable && !store_copy_file(from, to, error))
+            return false;
     }
     return true;
 }
 
 bool store_copy_file(const char *source, const char *target, struct error *error)
 {
-    const size_t piece = 1 << 30;
     scoped_fd int input = open(source, O_RDONLY | O_CLOEXEC);
     if (input < 0)
         return failure_errno(error, "cannot open %s", source);
     scoped_fd int output = open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    ssize_t copied = output < 0 ? -1 : 1;
-    while (copied > 0) {
-        copied = copy_file_range(input, NULL, output, NULL, piece, 0);
-        if (copied < 0)
-            copied = sendfile(output, input, NULL, piece); /* between filesystems */
-    }
-    return copied == 0 || failure_errno(error, "cannot copy %s to %s", source, target);
+    return (output >= 0 && files_copy_contents(input, output)) ||
+           failure_errno(error, "cannot copy %s to %s", source, target);
 }

@@ -18,6 +18,7 @@
 #define SHELF_SNAPSHOTS "snapshots"
 #define SHELF_TEMPLATES "templates"
 #define SHELF_OBJECTS "objects"
+#define SHELF_FROZEN "frozen"
 #define SHELF_STAGING "staging"
 
 /* A directory in the store, and our lock on it. */
@@ -60,7 +61,8 @@ bool entry_withdraw(struct entry *entry, const struct runtime *runtime, struct e
 /* Swaps the places of two locked directories in one step. */
 bool entry_exchange(struct entry *first, struct entry *second, struct error *error);
 
-/* Gives `target` the newest saved machine in `source`: its state, layers, kernel and image. */
+/* Gives `target` the newest saved machine in `source`: its state, layers, kernel and image,
+ * and what its branch stands on. */
 bool entry_link_machine(const struct entry *target, const char *source, struct error *error);
 
 /* A private copy of a file, made without reading it where the filesystem can. */

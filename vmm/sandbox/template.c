@@ -56,7 +56,7 @@ static bool boot_and_save(struct sandbox *booted, struct error *error)
 {
     if (!entry_stage(&booted->entry, booted->runtime, error) ||
         !objects_provide(booted->runtime, &booted->specification.shape, &booted->entry, error) ||
-        !instance_launch(booted, INSTANCE_BOOT, error))
+        !instance_boot_bare(booted, error))
         return false;
     booted->guest_stream = instance_connect_guest(booted, error);
     if (booted->guest_stream < 0 || !guest_ping(booted->guest_stream, error)) {

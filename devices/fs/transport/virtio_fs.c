@@ -50,8 +50,8 @@ static bool restore(struct virtio *virtio, struct wire_reader *state, struct err
     return fs_server_restore(server_of(virtio), state, error);
 }
 
-struct device *virtio_fs_create(const struct device_wiring *wiring, struct fs_server *server,
-                                struct error *error)
+struct device *virtio_fs_create(const struct device_wiring *wiring, const char *tag,
+                                struct fs_server *server, struct error *error)
 {
     static const struct virtio_type type = {
         .name = "file",
@@ -68,7 +68,8 @@ struct device *virtio_fs_create(const struct device_wiring *wiring, struct fs_se
     if (!device)
         return NULL;
     device->server = server;
-    const struct virtio_fs_config config = {.tag = "shares", .num_request_queues = 1};
+    struct virtio_fs_config config = {.num_request_queues = 1};
+    memcpy(config.tag, tag, strnlen(tag, sizeof config.tag));
     memcpy(device->virtio.config, &config, sizeof config);
     return &device->virtio.device;
 }

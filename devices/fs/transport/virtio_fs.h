@@ -1,9 +1,9 @@
-/* virtio-fs: carries FUSE requests to the server. The guest mounts it by the tag "shares". */
+/* virtio-fs: carries FUSE requests to the server. The guest mounts it by its `tag`. */
 #pragma once
 
 #include "devices/device.h"
 #include "devices/fs/server.h"
 
 /* Borrows `server`, whose state it saves and restores with its own. */
-struct device *virtio_fs_create(const struct device_wiring *wiring, struct fs_server *server,
-                                struct error *error);
+struct device *virtio_fs_create(const struct device_wiring *wiring, const char *tag,
+                                struct fs_server *server, struct error *error);

@@ -1,0 +1,30 @@
+/*
+ * A branched workspace: an overlay of the branch disk on a read-only share. `hidden` is the
+ * initramfs, to which no path leads; the disk, the base and the overlay are all mounted in it.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "guest-init/protocol.h"
+#include "vmm/base/error.h"
+#include "vmm/base/text.h"
+
+#define BRANCH_DISK "branch"
+#define BRANCH_MERGED "merged"
+
+/* Mounts the overlay at BRANCH_MERGED, with the changes made under `number`. Drops all others. */
+bool branch_mount(int hidden, const char *share, uint32_t number, struct error *error);
+void branch_unmount(int hidden);
+
+bool branch_has_changes(int hidden, uint32_t number);
+
+struct branch_request {
+    enum init_message type; /* one of INIT_BRANCH_ */
+    const char *share;
+    uint32_t number;
+    const struct text_list *moved;
+};
+
+/* Answers on `socket`, in a worker whose current directory is the hidden one. */
+bool branch_serve(int socket, const struct branch_request *request, struct error *error);

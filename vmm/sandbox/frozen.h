@@ -1,0 +1,34 @@
+/*
+ * Frozen projects, for copy mode: read-only copies in the store, each shared by every sandbox and
+ * snapshot made from the same files. Private to this folder.
+ */
+#pragma once
+
+#include "vmm/sandbox/compression.h"
+#include "vmm/sandbox/specification.h"
+#include "vmm/sandbox/store.h"
+
+/* An empty file. Whatever needs a frozen project holds a hard link to its one. */
+#define FILE_FROZEN "frozen"
+
+/* The directory of its files. Allocated. */
+char *frozen_path(const struct runtime *runtime, const char *identifier);
+
+/* Freezes the workspace, less what is denied, and sets `frozen` in the specification. */
+bool frozen_create(struct entry *frozen, const struct runtime *runtime,
+                   struct specification *specification, struct error *error);
+
+/* Keeps it for as long as `holder` exists. `identifier` may be NULL, for none. */
+bool frozen_pin(const struct runtime *runtime, const char *identifier, const struct entry *holder,
+                struct error *error);
+
+/* Deletes those that are neither pinned nor locked. */
+bool frozen_collect(const struct runtime *runtime, size_t *count, struct error *error);
+
+/* As a tree (vmm/guest/tree.h) within an archive. */
+bool frozen_export(const struct runtime *runtime, const char *identifier,
+                   struct compressor *compressor, struct error *error);
+
+/* Reads an untrusted tree whose `first` frame has been read, and gives it a new identifier. */
+bool frozen_import(struct entry *frozen, const struct runtime *runtime, const struct frame *first,
+                   struct decompressor *decompressor, char **identifier, struct error *error);
