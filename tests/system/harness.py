@@ -137,11 +137,16 @@ class Cordon:
     def snapshots(self):
         return {snapshot["name"]: snapshot for snapshot in self.json("snapshot", "ls")}
 
+    def host_prefix(self):
+        """What makes a command run on the machine where the monitors run."""
+        return [*self.command, "emulate", "--"] if accelerator() == "emulated" else []
+
     def on_host(self, script, **options):
-        """Runs a shell script on the machine where the monitors run, and returns its stdout."""
-        if accelerator() == "emulated":
-            return self("emulate", "--", "sh", "-c", script, **options).out
-        return self.variant(command=["sh"])("-c", script, **options).out
+        """Runs a shell script there, and returns its stdout."""
+        return self.variant(command=self.host_prefix())("sh", "-c", script, **options).out
+
+    def start_on_host(self, script, **options):
+        return self.variant(command=self.host_prefix()).start("sh", "-c", script, **options)
 
     @contextlib.contextmanager
     def tidying(self):
