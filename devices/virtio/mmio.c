@@ -79,8 +79,8 @@ static void write_status(struct virtio *virtio, uint32_t value)
             value &= ~VIRTIO_CONFIG_S_FEATURES_OK;
         if (!(value & VIRTIO_CONFIG_S_FEATURES_OK))
             value &= ~VIRTIO_CONFIG_S_DRIVER_OK;
-        /* Only a reset clears a bit. */
-        virtio->status |= value & UINT8_MAX;
+        /* Only a reset clears a bit, and only the device asks for one. */
+        virtio->status |= value & UINT8_MAX & ~VIRTIO_CONFIG_S_NEEDS_RESET;
     }
     if (virtio->reset_pending || (virtio->status & VIRTIO_CONFIG_S_DRIVER_OK))
         virtio_wake(virtio);
@@ -152,12 +152,12 @@ static uint32_t access_register(struct virtio *virtio, uint64_t offset, uint32_t
         return __atomic_load_n(&virtio->interrupt_status, __ATOMIC_SEQ_CST);
     if (offset == VIRTIO_MMIO_INTERRUPT_ACK && write)
         return __atomic_and_fetch(&virtio->interrupt_status, ~value, __ATOMIC_SEQ_CST);
-    pthread_mutex_lock(&virtio->lock);
+    virtio_lock(virtio);
     if (write)
         write_register(virtio, offset, value);
     else
         value = read_register(virtio, offset);
-    pthread_mutex_unlock(&virtio->lock);
+    virtio_unlock(virtio);
     return value;
 }
 

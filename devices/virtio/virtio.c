@@ -16,6 +16,20 @@ void virtio_wake(struct virtio *virtio)
     eventfd_write(virtio->wiring.doorbell_fd, 1);
 }
 
+void virtio_lock(struct virtio *virtio)
+{
+    __atomic_fetch_add(&virtio->waiting, 1, __ATOMIC_RELAXED);
+    pthread_mutex_lock(&virtio->turnstile);
+    pthread_mutex_lock(&virtio->lock);
+    pthread_mutex_unlock(&virtio->turnstile);
+    __atomic_fetch_sub(&virtio->waiting, 1, __ATOMIC_RELAXED);
+}
+
+void virtio_unlock(struct virtio *virtio)
+{
+    pthread_mutex_unlock(&virtio->lock);
+}
+
 bool virtio_pop(struct virtio *virtio, uint32_t queue)
 {
     const uint32_t relevant = VIRTIO_CONFIG_S_DRIVER_OK | VIRTIO_CONFIG_S_NEEDS_RESET;
@@ -31,6 +45,8 @@ void virtio_serve_queue(struct virtio *virtio, uint32_t queue,
             return;
         uint32_t written = answer(virtio, &virtio->chain);
         virtqueue_push(&virtio->queues[queue], virtio->chain.head, written);
+        if (__atomic_load_n(&virtio->waiting, __ATOMIC_RELAXED) > 0)
+            break;
     }
     virtio_wake(virtio);
 }
@@ -70,25 +86,25 @@ static void *run_thread(void *context)
     struct virtio *virtio = context;
     for (bool stopping = false; !stopping;) {
         io_wait(virtio->loop.epoll_fd, POLLIN, -1);
-        pthread_mutex_lock(&virtio->lock);
+        virtio_lock(virtio);
         stopping = virtio->stopping;
         if (!stopping)
             virtio_step(virtio);
-        pthread_mutex_unlock(&virtio->lock);
+        virtio_unlock(virtio);
     }
     return NULL;
 }
 
 static void quiesce(struct device *device)
 {
-    pthread_mutex_lock(&((struct virtio *)device)->lock);
+    virtio_lock((struct virtio *)device);
 }
 
 static bool resume(struct device *device, struct error *error)
 {
     struct virtio *virtio = (struct virtio *)device;
     if (virtio->started) {
-        pthread_mutex_unlock(&virtio->lock);
+        virtio_unlock(virtio);
         return true;
     }
     errno = pthread_create(&virtio->thread, NULL, run_thread, virtio);
@@ -123,10 +139,10 @@ static void destroy(struct device *device)
 {
     struct virtio *virtio = (struct virtio *)device;
     if (virtio->started) {
-        pthread_mutex_lock(&virtio->lock);
+        virtio_lock(virtio);
         virtio->stopping = true;
         virtio_wake(virtio);
-        pthread_mutex_unlock(&virtio->lock);
+        virtio_unlock(virtio);
         pthread_join(virtio->thread, NULL);
     }
     if (virtio->type->release)
@@ -156,6 +172,7 @@ void *virtio_create(const struct virtio_type *type, uint64_t features,
                                UINT64_C(1) << VIRTIO_RING_F_INDIRECT_DESC |
                                UINT64_C(1) << VIRTIO_RING_F_EVENT_IDX;
     pthread_mutex_init(&virtio->lock, NULL);
+    pthread_mutex_init(&virtio->turnstile, NULL);
     if (!loop_open(&virtio->loop, error))
         return NULL;
     virtio->doorbell =

@@ -17,7 +17,7 @@ enum {
     VIRTIO_QUEUE_LIMIT = 3,
     VIRTIO_CONFIG_LIMIT = 64,
     VIRTIO_WINDOW_SIZE = 4096,
-    /* Requests served before the lock is offered to others. */
+    /* Requests served before the device's other queues and events get a turn. */
     VIRTIO_PASS_BUDGET = 256,
 };
 
@@ -57,6 +57,8 @@ struct virtio {
     bool reset_pending;
 
     pthread_mutex_t lock;
+    pthread_mutex_t turnstile; /* held by whoever is next in line for `lock` */
+    uint32_t waiting;          /* atomic: how many threads want `lock` */
     pthread_t thread;
     bool started;
     bool stopping;
@@ -68,6 +70,13 @@ struct virtio {
 /* Allocates `type->size` zeroed bytes that begin with a prepared struct virtio. */
 void *virtio_create(const struct virtio_type *type, uint64_t features,
                     const struct device_wiring *wiring, struct error *error);
+
+/*
+ * A fair lock: a waiter gets it once the request in hand is answered. A plain mutex would not do,
+ * since a guest can lay out its rings so that each answer offers another request.
+ */
+void virtio_lock(struct virtio *virtio);
+void virtio_unlock(struct virtio *virtio);
 
 /* Takes the next request of a queue into `virtio->chain`, if the driver is running. */
 bool virtio_pop(struct virtio *virtio, uint32_t queue);
