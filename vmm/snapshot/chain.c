@@ -67,6 +67,8 @@ bool chain_open(struct chain *chain, const char *directory, const struct text_li
             return false;
         if (!chain_push(chain, &layer, error))
             return failure_within(error, "cannot use %s", path);
+        if (chain->extents.count > LAYER_EXTENT_LIMIT)
+            return failure(error, "cannot use %s: its changes are too scattered to index", path);
     }
     return chain->fd_count > 0 || failure(error, "%s has no %s layer", directory, kind);
 }

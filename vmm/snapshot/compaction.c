@@ -113,10 +113,12 @@ bool chain_compact(const char *directory, const char *kind, bool *compacted, str
     for (size_t index = 0; index < count; index++) {
         scoped_free char *path = generation_path(directory, kind, layers[index].generation);
         scoped_layer struct layer layer = LAYER_CLOSED;
-        if (!layer_open(&layer, path, O_RDONLY, error))
+        /* A running monitor may be creating the newest at this moment. */
+        bool opened = layer_open(&layer, path, O_RDONLY, error);
+        if (!opened && index + 1 < count)
             return false;
         layers[index].size = layer_data_size(&layer);
-        if (!layer.sealed)
+        if (!opened || !layer.sealed)
             count = index;
     }
     if (count < LENGTH_LIMIT)

@@ -327,7 +327,7 @@ bool disk_reload(struct disk *disk, struct error *error)
 bool disk_recover_layer(const char *path, struct error *error)
 {
     scoped_layer struct layer layer = LAYER_CLOSED;
-    if (!layer_open(&layer, path, O_RDWR, error)) {
+    if (!layer_open_for_recovery(&layer, path, error)) {
         /* A layer whose header was never written has had no flush either. */
         uint8_t header[64] = {0};
         static const uint8_t zeros[sizeof header];

@@ -45,5 +45,5 @@ bool disk_freeze(struct disk *disk, uint32_t generation, struct error *error);
 /* Reads the sealed layers again, to let go of those that compaction replaced. */
 bool disk_reload(struct disk *disk, struct error *error);
 
-/* Seals the layer at `path` as of its last flush, if its writer died before doing so. */
+/* Seals the layer at `path` as of its last flush, if its writer or the power failed first. */
 bool disk_recover_layer(const char *path, struct error *error);

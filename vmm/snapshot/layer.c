@@ -90,6 +90,8 @@ bool layer_create(struct layer *layer, const char *path, uint64_t block_count, s
 
 bool layer_seal(struct layer *layer, struct error *error)
 {
+    if (layer->extents.count > LAYER_EXTENT_LIMIT)
+        return failure(error, "its changes are too scattered to index");
     scoped_writer struct wire_writer index = {0};
     encode_index(layer, &index);
     layer->sealed = io_write_at(layer->fd, index.data, index.size, index_offset(layer), error) &&
@@ -99,11 +101,8 @@ bool layer_seal(struct layer *layer, struct error *error)
 
 static bool read_index(struct layer *layer, uint64_t count, uint64_t checksum, struct error *error)
 {
-    enum {
-        COUNT_LIMIT = 1 << 24
-    };
     struct stat status;
-    if (count > layer->block_count || count > COUNT_LIMIT)
+    if (count > layer->block_count || count > LAYER_EXTENT_LIMIT)
         return failure(error, "its index is too large");
     size_t size = count * INDEX_ENTRY_SIZE;
     if (fstat(layer->fd, &status) < 0 || (uint64_t)status.st_size < index_offset(layer) + size)
@@ -128,7 +127,13 @@ static bool read_index(struct layer *layer, uint64_t count, uint64_t checksum, s
     return true;
 }
 
-static bool read_layer(struct layer *layer, struct error *error)
+static bool ends_before_index(const struct layer *layer)
+{
+    struct stat status;
+    return fstat(layer->fd, &status) == 0 && (uint64_t)status.st_size == index_offset(layer);
+}
+
+static bool read_layer(struct layer *layer, bool recovering, struct error *error)
 {
     uint8_t bytes[HEADER_SIZE];
     if (!io_read_at(layer->fd, bytes, sizeof bytes, 0, error))
@@ -146,18 +151,31 @@ static bool read_layer(struct layer *layer, struct error *error)
     if (wire_get_u64(&header) != checksum_bytes(bytes, sizeof bytes - sizeof(uint64_t), 0) ||
         layer->block_count == 0 || layer->block_count > LAYER_BLOCK_LIMIT)
         return failure(error, "its header is damaged");
+    if (recovering && extent_count > 0 && ends_before_index(layer))
+        layer->sealed = false;
     return !layer->sealed || read_index(layer, extent_count, index_checksum, error);
 }
 
-bool layer_open(struct layer *layer, const char *path, int flags, struct error *error)
+static bool open_layer(struct layer *layer, const char *path, int flags, bool recovering,
+                       struct error *error)
 {
     *layer = (struct layer){.fd = open(path, flags | O_CLOEXEC)};
     if (layer->fd < 0)
         return failure_errno(error, "cannot open %s", path);
-    if (read_layer(layer, error))
+    if (read_layer(layer, recovering, error))
         return true;
     layer_close(layer);
     return failure_within(error, "cannot use %s", path);
+}
+
+bool layer_open(struct layer *layer, const char *path, int flags, struct error *error)
+{
+    return open_layer(layer, path, flags, false, error);
+}
+
+bool layer_open_for_recovery(struct layer *layer, const char *path, struct error *error)
+{
+    return open_layer(layer, path, O_RDWR, true, error);
 }
 
 bool layer_checksum(const struct layer *layer, uint64_t *checksum, struct error *error)

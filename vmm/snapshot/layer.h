@@ -15,6 +15,8 @@ enum {
     LAYER_DATA_OFFSET = 65536, /* the largest page size of any host */
 };
 #define LAYER_BLOCK_LIMIT (UINT64_C(1) << 28)
+/* Of a layer, and of a chain. It bounds the memory that untrusted files can claim. */
+#define LAYER_EXTENT_LIMIT (UINT64_C(1) << 24)
 
 enum block_state {
     BLOCK_ABSENT, /* look in the layer below */
@@ -75,6 +77,12 @@ bool layer_seal(struct layer *layer, struct error *error);
 
 /* Opens an untrusted file with open's `flags`, and validates its header and any index. */
 bool layer_open(struct layer *layer, const char *path, int flags, struct error *error);
+
+/*
+ * Opens a layer for writing. If a power cut kept the header of its seal but none of the index
+ * behind it, the layer counts as unsealed.
+ */
+bool layer_open_for_recovery(struct layer *layer, const char *path, struct error *error);
 
 /* Over the index and the data, so it does not depend on where the file has holes. */
 bool layer_checksum(const struct layer *layer, uint64_t *checksum, struct error *error);
