@@ -63,12 +63,19 @@ static void filter_entry(struct kvm_cpuid_entry2 *entry)
         entry->ecx &= ~(BIT(2) | BIT(3) | BIT(4) | BIT(5) | BIT(15)); /* debug, MWAIT, VT-x, PMU */
         entry->ecx |= BIT(24) | BIT(31);                       /* TSC deadline timer, hypervisor */
         entry->edx &= ~(BIT(7) | BIT(12) | BIT(14) | BIT(21)); /* machine checks, MTRRs, debug */
-        entry->edx |= BIT(28); /* a package has several cores */
+        entry->edx |= BIT(28);                                 /* a package has several cores */
     } else if (entry->function == 7 && entry->index == 0) {
         entry->eax = MIN(entry->eax, 1);
         entry->ebx &= ~(BIT(2) | BIT(14) | BIT(25)); /* SGX, MPX, processor trace */
         entry->ecx &= ~(BIT(5) | BIT(7) | BIT(30));  /* UMWAIT, shadow stacks, SGX */
         entry->edx &= ~(BIT(19) | BIT(20) | BIT(22) | BIT(24) | BIT(25)); /* LBR, IBT, AMX */
+    } else if (entry->function == 7 && entry->index == 1) {
+        entry->eax &= ~(BIT(17) | BIT(21)); /* FRED, AMX */
+    } else if (entry->function == LEAF_SAVE_AREA && entry->index == 0) {
+        entry->eax &= ~(BIT(3) | BIT(4) | BIT(17) | BIT(18)); /* the registers of MPX and AMX */
+    } else if (entry->function == LEAF_SAVE_AREA && entry->index == 1) {
+        entry->eax &= ~BIT(4); /* XFD, which only AMX uses */
+        entry->ecx = 0;        /* supervisor state, such as shadow stacks */
     } else if (entry->function == KVM_CPUID_FEATURES) {
         entry->eax &= paravirtual;
         entry->edx = 0;
@@ -147,6 +154,27 @@ static uint32_t lookup(const struct cpuid_table *table, uint32_t leaf, uint32_t 
     return 0;
 }
 
+/* KVM turns on whole subsystems, such as the PMU or Hyper-V's interface, by their leaves alone. */
+static bool check_leaves(const struct cpuid_table *saved, const struct cpuid_table *offered,
+                         struct error *error)
+{
+    for (uint32_t index = 0; index < saved->header.nent; index++) {
+        uint32_t leaf = saved->entries[index].function;
+        if (!is_shown(leaf) && leaf != LEAF_TOPOLOGY)
+            return failure(error, "the saved CPUID has leaf %#x, which no guest is shown", leaf);
+        /* Or else KVM could act on an entry that `lookup` passes over. */
+        bool indexed = leaf == 4 || leaf == 7 || leaf == LEAF_TOPOLOGY || leaf == LEAF_SAVE_AREA;
+        if (!indexed && (saved->entries[index].flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX))
+            return failure(error, "the saved CPUID gives subleaves to leaf %#x", leaf);
+    }
+    for (enum cpuid_register which = EBX; which <= EDX; which++) {
+        if (lookup(saved, KVM_CPUID_SIGNATURE, 0, which) !=
+            lookup(offered, KVM_CPUID_SIGNATURE, 0, which))
+            return failure(error, "the saved CPUID names another hypervisor");
+    }
+    return true;
+}
+
 bool cpuid_check_compatible(const struct cpuid_table *saved, const struct cpuid_table *offered,
                             struct error *error)
 {
@@ -161,12 +189,15 @@ bool cpuid_check_compatible(const struct cpuid_table *saved, const struct cpuid_
         {7, 0, EDX},
         {7, 1, EAX},
         {7, 1, EDX},
+        {7, 2, EDX},
         {LEAF_SAVE_AREA, 0, EAX},
         {LEAF_SAVE_AREA, 0, EDX},
         {LEAF_SAVE_AREA, 1, EAX},
+        {LEAF_SAVE_AREA, 1, ECX},
         {KVM_CPUID_FEATURES, 0, EAX},
         {EXTENDED(1), 0, ECX},
         {EXTENDED(1), 0, EDX},
+        {EXTENDED(8), 0, EBX},
     };
     const char *remedy = "restore it on the kind of machine that saved it";
     if (lookup(saved, 0, 0, EBX) != lookup(offered, 0, 0, EBX))
@@ -190,5 +221,5 @@ bool cpuid_check_compatible(const struct cpuid_table *saved, const struct cpuid_
                 lookup(offered, LEAF_SAVE_AREA, component, EBX))
             return failure(error, "it was saved on a CPU with another XSAVE layout; %s", remedy);
     }
-    return true;
+    return check_leaves(saved, offered, error);
 }
