@@ -1,0 +1,17 @@
+/* Asking the host's git about a directory whose contents a guest may have chosen. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Returns false once it has heard enough. */
+typedef bool git_query_reader(void *context, const char *record);
+
+/*
+ * Runs git there, and passes on each record of its output, which NULs must divide. Git that is
+ * missing, fails or takes more than a few seconds just yields fewer records.
+ *
+ * The file monitor, hooks and all transports are off. The caller's `arguments`, which end with a
+ * NULL, must turn off whatever else their subcommand could start.
+ */
+void git_query(const char *directory, const char *const *arguments, git_query_reader *reader,
+               void *context);
