@@ -1,10 +1,19 @@
 """Each pytest worker has one state directory, and so shares its templates and emulated host."""
 
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Cordon  # noqa: E402
+
+
+def pytest_sessionstart():
+    # A background job or nohup ignores these. Children would inherit that, but not a handler.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
