@@ -85,15 +85,16 @@ static bool merge(const char *directory, const char *kind, const struct candidat
             return false;
         text_list_add(&paths, path);
     }
+    scoped_free char *newest = generation_path(directory, kind, layers[count - 1].generation);
     scoped_free char *temporary = text_format("%s/merging", directory);
     unlink(temporary);
-    bool written = write_merged(&chain, temporary, error) &&
-                   (rename(temporary, paths.items[count - 1]) == 0 ||
-                    failure_errno(error, "cannot rename %s", temporary));
+    bool written =
+        write_merged(&chain, temporary, error) &&
+        (rename(temporary, newest) == 0 || failure_errno(error, "cannot rename %s", temporary));
     unlink(temporary);
     if (!written || !files_sync(directory, error))
         return false;
-    for (size_t index = 0; index + 1 < count; index++)
+    for (size_t index = 0; index + 1 < paths.count; index++)
         unlink(paths.items[index]);
     return true;
 }

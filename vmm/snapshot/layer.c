@@ -22,12 +22,15 @@ void extent_list_add(struct extent_list *list, struct extent extent)
 {
     if (extent.count == 0 || extent.state == BLOCK_ABSENT)
         return;
-    struct extent *last = list->count ? &list->items[list->count - 1] : NULL;
-    if (last && last->first + last->count == extent.first && last->state == extent.state &&
-        last->fd == extent.fd)
-        last->count += extent.count;
-    else
-        *array_append(list->items, list->count) = extent;
+    if (list->count > 0) {
+        struct extent *last = &list->items[list->count - 1];
+        if (last->first + last->count == extent.first && last->state == extent.state &&
+            last->fd == extent.fd) {
+            last->count += extent.count;
+            return;
+        }
+    }
+    *array_append(list->items, list->count) = extent;
 }
 
 void extent_list_clear(struct extent_list *list)
