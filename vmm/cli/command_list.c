@@ -1,4 +1,4 @@
-/* `ls` and `logs`. */
+/* `ls`, `logs` and `audit`. */
 #include <errno.h>
 #include <string.h>
 #include <time.h>
@@ -8,6 +8,7 @@
 #include "vmm/base/units.h"
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/document.h"
 
 static bool passes(json_t *description, const struct text_list *filters)
@@ -91,4 +92,11 @@ int command_logs(struct invocation *invocation, struct error *error)
         fwrite(log.data, 1, log.size, stdout);
     }
     return 0;
+}
+
+int command_audit(struct invocation *invocation, struct error *error)
+{
+    bool printed = audit_print(&invocation->runtime, invocation->operands.items[0],
+                               invocation->follow, STDOUT_FILENO, error);
+    return printed || error->code == EPIPE ? 0 : -1;
 }

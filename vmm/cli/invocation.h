@@ -26,6 +26,8 @@ enum option_group {
     OPTIONS_HIDDEN = 1 << 16, /* the files that a review only summarises */
     OPTIONS_KEEPING = 1 << 17,
     OPTIONS_RULES = 1 << 18,
+    OPTIONS_FOLLOW = 1 << 19,
+    OPTIONS_EXPIRY = 1 << 20,
     OPTIONS_EVERYWHERE = 1 << 30,
 };
 
@@ -41,7 +43,8 @@ struct invocation {
     const char *git_branch;
     struct text_list filters;
     bool help, json, force, tree, templates, last_saved;
-    bool stat, ignored, git_directory, drop_changes;
+    uint64_t expiry_milliseconds; /* 0: none */
+    bool follow, stat, ignored, git_directory, drop_changes;
     bool no_workspace, terminal, no_terminal, no_input;
 };
 

@@ -56,6 +56,8 @@ static const struct command commands[] = {
      0, 2, 2, false, command_snapshot_export, NULL},
     {"snapshot import", "FILE|- [SNAPSHOT]", "Read an exported snapshot, and print its name",
      0, 1, 2, false, command_snapshot_import, NULL},
+    {"audit", "SANDBOX", "Print its commands, connections, denials and policy changes, as JSON Lines",
+     OPTIONS_FOLLOW | OPTIONS_JSON, 1, 1, false, command_audit, NULL},
     {"gc", "", "Delete what has expired, and whatever a crash left",
      OPTIONS_COLLECTION | OPTIONS_JSON, 0, 0, false, command_collect, NULL},
     {"doctor", "", "Check this machine, and say how to mend what is missing",

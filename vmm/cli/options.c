@@ -163,6 +163,11 @@ APPLY(add_filter)
     return add_pair(&invocation->filters, value, error);
 }
 
+APPLY(set_expiry)
+{
+    return units_parse_duration(value, &invocation->expiry_milliseconds, error);
+}
+
 APPLY(set_color)
 {
     invocation->color = value;
@@ -253,6 +258,8 @@ const struct option_definition *options_all(void)
         {"git-branch", 0, OPTIONS_APPLY, "NAME", "bring its commits over as this branch", set_git_branch, 0},
         {"ignored", 0, OPTIONS_HIDDEN, NULL, "include the files that git ignores", SWITCH(ignored)},
         {"git-dir", 0, OPTIONS_HIDDEN, NULL, "include the inside of .git", SWITCH(git_directory)},
+        {"follow", 'f', OPTIONS_FOLLOW, NULL, "go on until the sandbox is removed", SWITCH(follow)},
+        {"for", 0, OPTIONS_EXPIRY, "10m", "take it back after this long", set_expiry, 0},
         {"json", 0, OPTIONS_JSON, NULL, "print JSON", SWITCH(json)},
         {"accel", 0, OPTIONS_EVERYWHERE, "kvm|emulated",
          "where to start guests (default: $CORDON_ACCEL, or kvm)", set_accelerator, 0},

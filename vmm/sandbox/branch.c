@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "vmm/base/units.h"
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/base_changes.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
@@ -138,6 +139,7 @@ bool branch_discard(struct sandbox *sandbox, struct error *error)
     scoped_free char *review = entry_file(&sandbox->entry, FILE_REVIEW);
     scoped_free char *export = entry_file(&sandbox->entry, FILE_EXPORT);
     sandbox->specification.branch_number++;
+    audit_record(sandbox, "discard", NULL);
     if (!files_remove_tree(review, error) || !files_remove_tree(export, error) ||
         !record_write(sandbox, DURABILITY_POWER, error) || !base_changes_accept_all(sandbox, error))
         return false;

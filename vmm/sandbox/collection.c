@@ -12,6 +12,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
 
@@ -88,7 +89,7 @@ bool collection_run(struct runtime *runtime, bool templates, struct collected *c
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&
            sweep(runtime, SHELF_STAGING, &collected->leftovers, error) &&
            frozen_collect(runtime, &collected->objects, error) &&
-           collect_objects(runtime, &collected->objects, error);
+           collect_objects(runtime, &collected->objects, error) && audit_collect(runtime, error);
 }
 
 static bool routine_collection_is_due(const struct runtime *runtime)
@@ -140,6 +141,7 @@ void collection_abandon(struct sandbox *sandbox)
         /* After a pause or a rollback its monitor is not the one on our lifeline. */
         if (sandbox->lifeline < 0 || io_wait(sandbox->lifeline, POLLIN, 0))
             instance_stop(sandbox);
+        audit_record(sandbox, "remove", NULL);
         entry_withdraw(&sandbox->entry, sandbox->runtime, &left_for_janitor);
         sandbox->entry.staged = false;
     }

@@ -9,6 +9,7 @@
 
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/objects.h"
@@ -89,6 +90,7 @@ static bool start_one(const struct sandbox *model, const struct sandbox_request 
         return error->code == EEXIST ? name_is_taken(sandbox.name, error) : false;
     if (!sandbox.transient && !instance_detach(&sandbox, error))
         return false;
+    audit_record(&sandbox, "create", sandbox_describe(&sandbox));
     request->created(request->context, &sandbox);
     return true;
 }

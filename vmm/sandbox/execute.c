@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
 
 int sandbox_connect(struct sandbox *sandbox, struct error *error)
@@ -63,5 +65,23 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
         return false;
     scoped_fd int stream = sandbox_connect(sandbox, error);
     sandbox_unlock(sandbox);
-    return stream >= 0 && guest_run(stream, &complete, &followed, result, error);
+    if (stream < 0)
+        return false;
+    scoped_free char *run = store_invent_identifier();
+    audit_record(sandbox, "command",
+                 json_pack("{ss so so so sb}", "command", run, "arguments",
+                           document_text_list(&command->arguments), "user", document_text(user),
+                           "directory", document_text(command->directory), "detached",
+                           command->detach));
+    bool ran = guest_run(stream, &complete, &followed, result, error);
+    if (!ran)
+        audit_record(sandbox, "exit",
+                     json_pack("{ss so}", "command", run, "error", document_text(error->message)));
+    else if (!command->detach || result->status != 0)
+        audit_record(sandbox, "exit",
+                     json_pack("{ss si sb sb sI}", "command", run, "status", result->status,
+                               "timed_out", result->timed_out, "out_of_memory",
+                               result->out_of_memory, "duration_ms",
+                               (json_int_t)result->duration_milliseconds));
+    return ran;
 }

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/record.h"
 
@@ -128,6 +129,8 @@ bool sandbox_has_expired(const struct sandbox *sandbox)
 bool sandbox_remove(struct sandbox *sandbox, struct error *error)
 {
     instance_stop(sandbox);
+    if (sandbox->name && sandbox->identifier)
+        audit_record(sandbox, "remove", NULL);
     return entry_withdraw(&sandbox->entry, sandbox->runtime, error);
 }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/record.h"
@@ -118,6 +119,7 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error)
         return false;
     instance_stop(sandbox);
     tidy(sandbox, -1, generation);
+    audit_record(sandbox, "pause", NULL);
     return true;
 }
 
@@ -191,6 +193,8 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
         record_write(sandbox, DURABILITY_POWER, error) &&
         instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
         instance_detach(sandbox, error);
+    if (started)
+        audit_record(sandbox, "resume", sandbox_describe(sandbox));
     return started || failure_within(error, "cannot resume %s", sandbox->name);
 }
 
@@ -227,6 +231,7 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
         !instance_start(&replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error))
         return failure_within(error, "cannot %s to %s", action, snapshot_name);
     instance_stop(sandbox);
+    audit_record(&replacement, "rollback", json_pack("{ss}", "snapshot", snapshot_name));
     return entry_exchange(&sandbox->entry, &replacement.entry, error) &&
            instance_detach(&replacement, error) && record_read(sandbox, error);
 }

@@ -6,6 +6,8 @@
 
 #include "devices/fs/rules.h"
 #include "vmm/base/text.h"
+#include "vmm/egress/rules.h"
+#include "vmm/jail/layers.h"
 
 enum workspace_mode {
     WORKSPACE_NONE,
@@ -43,6 +45,8 @@ struct specification {
     struct path_rule_lists rules; /* as the user gave them, for every share */
     uint32_t branch_number;       /* counts the times its changes were discarded */
     char *frozen;                 /* in copy mode, the identifier of the frozen project */
+    struct network_rules network;
+    struct jail_demands jail;
     struct text_list labels;      /* K=V */
     struct text_list environment; /* K=V, for every command */
     char *user;                   /* for every command, and the owner of shared files; or NULL */

@@ -1,0 +1,56 @@
+/*
+ * What a sandbox may reach, and which credentials it may use. No value of a secret is here.
+ *
+ * A pattern is a host name, `*.suffix`, `*`, an address or a CIDR, with an optional `:PORT` (an
+ * IPv6 address then goes in brackets). Lists hold patterns in their canonical spelling.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "vmm/base/text.h"
+
+enum secret_source { SECRET_FROM_ENVIRONMENT, SECRET_FROM_FILE, SECRET_FROM_COMMAND };
+
+struct secret_rule {
+    char *variable; /* holds the placeholder in the guest */
+    char *host;     /* one host name, with an optional port; naming it also allows it */
+    enum secret_source source;
+    char *origin;             /* the host's variable, an absolute path, or a line for sh -c */
+    struct text_list methods; /* empty: any */
+    struct text_list paths;   /* globs; empty: any */
+};
+
+/* Zeroed, it allows nothing. Owns its strings. */
+struct network_rules {
+    struct text_list allow;
+    struct text_list deny; /* wins */
+    /* With `has_ceiling`, a connection must also match one of these, whatever is allowed later. */
+    bool has_ceiling;
+    struct text_list ceiling;
+    struct secret_rule *secrets;
+    size_t secret_count;
+    char *upstream_proxy; /* a URL, or NULL for the host's HTTPS_PROXY and NO_PROXY */
+    char *upstream_ca;    /* a file of further roots to trust, or NULL */
+};
+
+void network_rules_clear(struct network_rules *rules);
+void network_rules_copy(struct network_rules *copy, const struct network_rules *original);
+/* Copies `secret`. */
+void network_rules_add_secret(struct network_rules *rules, const struct secret_rule *secret);
+
+json_t *network_rules_encode(const struct network_rules *rules);
+/* Into zeroed rules. A NULL `object` allows nothing. */
+bool network_rules_decode(json_t *object, struct network_rules *rules, struct error *error);
+
+/* Adds a pattern as a person wrote it, or the patterns of a preset such as `pypi` or `npm`. */
+bool network_patterns_add(struct text_list *patterns, const char *text, struct error *error);
+
+/* Whether `outer` matches every destination that `inner` does. */
+bool network_pattern_covers(const char *outer, const char *inner);
+
+/* Parses NAME@HOST into a zeroed rule that reads the host's variable NAME. */
+bool secret_rule_parse(const char *text, struct secret_rule *secret, struct error *error);
+/* Checks a rule that was filled in by hand, and makes its host canonical. */
+bool secret_rule_check(struct secret_rule *secret, struct error *error);
+void secret_rule_clear(struct secret_rule *secret);

@@ -1,0 +1,140 @@
+#include "vmm/sandbox/audit.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "vmm/base/io.h"
+#include "vmm/sandbox/document.h"
+
+#define CURRENT ".jsonl"
+#define OLDER ".older"
+
+static char *log_path(const struct runtime *runtime, const char *name, const char *suffix)
+{
+    scoped_free char *file = text_format("%s%s", name, suffix);
+    return store_path(runtime, SHELF_AUDIT, file);
+}
+
+static char *encode(const struct sandbox *sandbox, const char *event, json_t *details)
+{
+    struct timespec now;
+    struct tm parts;
+    char seconds[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    scoped_free char *time = text_format("%s.%03ldZ", seconds, now.tv_nsec / 1000000);
+    scoped_json json_t *object = json_pack("{ss ss ss ss}", "time", time, "sandbox", sandbox->name,
+                                           "id", sandbox->identifier, "event", event);
+    if (details)
+        json_object_update_missing_new(object, details);
+    /* ASCII only, so that nothing that a guest chose can drive the reader's terminal. */
+    scoped_free char *text = json_dumps(object, JSON_COMPACT | JSON_ENSURE_ASCII);
+    return text_format("%s\n", text);
+}
+
+/* Under the file's lock, so that lines stay whole and only one writer starts the next file. */
+static bool append(const struct runtime *runtime, const char *name, const char *line,
+                   struct error *error)
+{
+    scoped_free char *shelf = store_path(runtime, SHELF_AUDIT, NULL);
+    scoped_free char *path = log_path(runtime, name, CURRENT);
+    scoped_free char *older = log_path(runtime, name, OLDER);
+    if (!files_make_directories(shelf, error))
+        return false;
+    for (;;) {
+        scoped_fd int fd = files_lock(path, O_WRONLY | O_CREAT | O_APPEND, LOCK_EX, error);
+        struct stat locked, named;
+        if (fd < 0)
+            return false;
+        if (fstat(fd, &locked) < 0)
+            return failure_errno(error, "cannot use %s", path);
+        if (locked.st_size < AUDIT_FILE_LIMIT)
+            return io_write(fd, line, strlen(line), error);
+        if (stat(path, &named) == 0 && named.st_ino == locked.st_ino && rename(path, older) < 0)
+            return failure_errno(error, "cannot rename %s", path);
+    }
+}
+
+void audit_record(const struct sandbox *sandbox, const char *event, json_t *details)
+{
+    scoped_free char *line = encode(sandbox, event, details);
+    struct error error;
+    if (!append(sandbox->runtime, sandbox->name, line, &error))
+        runtime_notify(sandbox->runtime, "the audit log of %s misses an entry: %s", sandbox->name,
+                       error.message);
+}
+
+static bool copy_rest(int log, int output, struct error *error)
+{
+    char buffer[1 << 16];
+    for (ssize_t size; log >= 0 && (size = read(log, buffer, sizeof buffer)) != 0;) {
+        if (size < 0)
+            return failure_errno(error, "cannot read the audit log");
+        if (!io_write(output, buffer, size, error))
+            return false;
+    }
+    return true;
+}
+
+static bool was_replaced(int log, const char *path)
+{
+    struct stat open_file, named;
+    return stat(path, &named) == 0 &&
+           (fstat(log, &open_file) < 0 || open_file.st_ino != named.st_ino);
+}
+
+bool audit_print(struct runtime *runtime, const char *name, bool follow, int output,
+                 struct error *error)
+{
+    enum {
+        POLL_MILLISECONDS = 200
+    };
+    if (!store_check_name(name, error))
+        return false;
+    scoped_free char *path = log_path(runtime, name, CURRENT);
+    scoped_free char *older = log_path(runtime, name, OLDER);
+    scoped_free char *sandbox = store_path(runtime, SHELF_SANDBOXES, name);
+    if (!files_exist(path) && !files_exist(sandbox))
+        return failure(error, "there is no audit log for '%s'; `cordon ls` lists sandboxes", name);
+    scoped_fd int log = open(older, O_RDONLY | O_CLOEXEC);
+    for (;;) {
+        /* Both are looked at before reading, so that no line written until then is missed. */
+        bool last = !follow || !files_exist(sandbox);
+        bool replaced = was_replaced(log, path);
+        if (!copy_rest(log, output, error))
+            return false;
+        if (replaced) {
+            close_fd(&log);
+            log = open(path, O_RDONLY | O_CLOEXEC);
+            if (log < 0)
+                return failure_errno(error, "cannot open %s", path);
+        } else if (last || io_wait(output, POLLERR, POLL_MILLISECONDS)) {
+            return true;
+        }
+    }
+}
+
+bool audit_collect(const struct runtime *runtime, struct error *error)
+{
+    scoped_free char *shelf = store_path(runtime, SHELF_AUDIT, NULL);
+    scoped_text_list struct text_list files = {0};
+    if (!files_list(shelf, &files, error))
+        return false;
+    for (size_t index = 0; index < files.count; index++) {
+        scoped_free char *path = store_path(runtime, SHELF_AUDIT, files.items[index]);
+        *(strrchr(files.items[index], '.') ?: files.items[index]) = '\0';
+        scoped_free char *sandbox = store_path(runtime, SHELF_SANDBOXES, files.items[index]);
+        struct stat status;
+        if (!files_exist(sandbox) && stat(path, &status) == 0 &&
+            time(NULL) - status.st_mtime > (time_t)AUDIT_KEPT_DAYS * 24 * 3600)
+            unlink(path);
+    }
+    return true;
+}
