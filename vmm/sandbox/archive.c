@@ -17,6 +17,8 @@
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/manifest.h"
+#include "vmm/snapshot/generation.h"
+#include "vmm/snapshot/layer.h"
 
 #define MAGIC "CORDONEX"
 enum {
@@ -32,7 +34,7 @@ enum {
 };
 #define FILE_SIZE_LIMIT (2048 * GIBIBYTE)
 
-/* Whatever named a directory or a secret on the machine that made it. */
+/* Whatever named a directory, a host or a secret where it was made. Restrictions stay. */
 static void drop_grants(struct specification *specification)
 {
     struct specification bare = {.shape = specification->shape,
@@ -40,6 +42,8 @@ static void drop_grants(struct specification *specification)
                                  .branch_number = specification->branch_number};
     specification->shape.image = NULL;
     bare.user = take_pointer(&specification->user);
+    text_list_extend(&bare.rules.deny, &specification->rules.deny);
+    text_list_extend(&bare.rules.protect, &specification->rules.protect);
     specification_clear(specification);
     *specification = bare;
 }
@@ -118,6 +122,7 @@ struct import {
     int fd; /* of the file being written */
     uint64_t file_size;
     uint64_t offset; /* data only moves forward */
+    uint64_t written;
     uint64_t budget; /* of bytes, so that a small archive cannot fill the disk */
 };
 
@@ -141,6 +146,7 @@ static bool set_budget(struct import *import, struct error *error)
     if (statvfs(import->snapshot->entry.path, &space) < 0)
         return failure_errno(error, "cannot measure the free space");
     uint64_t available = (uint64_t)space.f_bavail * space.f_frsize;
+    available -= available / 10; /* running sandboxes need some too */
     if (import->budget > available)
         return failure(error, "it needs %s, and the state directory has %s free; make room",
                        units_format_size(import->budget).text, units_format_size(available).text);
@@ -193,10 +199,11 @@ static bool import_data(struct import *import, struct wire_reader *record, struc
     if (record->failed || record->size == 0 || import->fd < 0 || offset < import->offset ||
         offset > import->file_size || record->size > import->file_size - offset)
         return failure(error, "it holds data that is out of place");
-    uint64_t cost = roundup(record->size, BLOCK);
+    uint64_t cost = roundup(offset % BLOCK + record->size, BLOCK);
     if (cost > import->budget)
         return failure(error, "it holds far more data than it declares");
     import->budget -= cost;
+    import->written += cost;
     import->offset = offset + record->size;
     return io_write_at(import->fd, record->data, record->size, offset, error);
 }
@@ -228,6 +235,34 @@ static bool import_records(struct import *import, const struct runtime *runtime,
     return false;
 }
 
+/* Before any checksum: holes cost an archive nothing to claim, and us hours to read. */
+static bool check_claims(const struct import *import, struct error *error)
+{
+    const struct snapshot *snapshot = import->snapshot;
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(snapshot->entry.path, &names, error))
+        return false;
+    uint64_t claimed = 0;
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        scoped_free char *path = entry_file(&snapshot->entry, name);
+        scoped_layer struct layer layer = LAYER_CLOSED;
+        struct stat status;
+        if (!generation_is_layer(name)) {
+            claimed += stat(path, &status) == 0 ? status.st_size : 0;
+            continue;
+        }
+        if (!layer_open(&layer, path, O_RDONLY, error))
+            return false;
+        if (!text_starts_with(name, KIND_MEMORY) &&
+            layer.block_count != snapshot->specification.shape.disk / LAYER_BLOCK_SIZE)
+            return failure(error, "its file %s is not the size of its disk", name);
+        claimed += layer_data_size(&layer);
+    }
+    return claimed <= 16 * import->written + GIBIBYTE ||
+           failure(error, "it claims far more data than it holds");
+}
+
 bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, int input,
                      const char *name, struct error *error)
 {
@@ -246,7 +281,8 @@ bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, i
     text_list_clear(&snapshot->lineage);
     scoped_json json_t *declared = json_incref(snapshot->files);
     return manifest_check_name_free(runtime, snapshot->name, error) &&
-           import_records(&import, runtime, error) && manifest_survey(snapshot, NULL, error) &&
+           import_records(&import, runtime, error) && check_claims(&import, error) &&
+           manifest_survey(snapshot, NULL, error) &&
            manifest_compare(declared, snapshot->files, error) &&
            manifest_publish(snapshot, runtime, error);
 }
