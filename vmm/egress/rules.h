@@ -10,7 +10,11 @@
 
 #include "vmm/base/text.h"
 
-enum secret_source { SECRET_FROM_ENVIRONMENT, SECRET_FROM_FILE, SECRET_FROM_COMMAND };
+enum secret_source {
+    SECRET_FROM_ENVIRONMENT,
+    SECRET_FROM_FILE,
+    SECRET_FROM_COMMAND
+};
 
 struct secret_rule {
     char *variable; /* holds the placeholder in the guest */
@@ -45,6 +49,9 @@ bool network_rules_decode(json_t *object, struct network_rules *rules, struct er
 
 /* Adds a pattern as a person wrote it, or the patterns of a preset such as `pypi` or `npm`. */
 bool network_patterns_add(struct text_list *patterns, const char *text, struct error *error);
+
+/* The preset that holds this host name, or NULL. */
+const char *network_preset_of(const char *name);
 
 /* Whether `outer` matches every destination that `inner` does. */
 bool network_pattern_covers(const char *outer, const char *inner);
