@@ -199,6 +199,20 @@ APPLY(unprotect_path)
     return true;
 }
 
+APPLY(allow_host)
+{
+    return network_patterns_add(&invocation->request.specification.network.allow, value, error);
+}
+
+APPLY(add_secret)
+{
+    scoped(secret_rule_clear) struct secret_rule secret = {0};
+    if (!secret_rule_parse(value, &secret, error))
+        return false;
+    network_rules_add_secret(&invocation->request.specification.network, &secret);
+    return true;
+}
+
 APPLY(set_accelerator)
 {
     invocation->runtime.accelerator_chosen = true;
@@ -228,6 +242,10 @@ const struct option_definition *options_all(void)
         {"protect", 0, OPTIONS_RULES, "GLOB", "never let it change these", protect_path, 0},
         {"unprotect", 0, OPTIONS_RULES, "GLOB",
          "let it change these, though protected by default", unprotect_path, 0},
+        {"allow", 0, OPTIONS_RULES, "HOST[:PORT]",
+         "let it connect there: a name, *.suffix, CIDR or preset", allow_host, 0},
+        {"secret", 0, OPTIONS_RULES, "ENVNAME@HOST",
+         "use this variable's value with that host, unseen by the guest", add_secret, 0},
         {"rm", 0, OPTIONS_KEEPING, NULL, "drop its changes to the workspace afterwards", SWITCH(drop_changes)},
         {"image", 0, OPTIONS_MACHINE, "NAME", "base (default) or tiny", set_image, 0},
         {"cpus", 0, OPTIONS_MACHINE, "N", "1 (default) to 32", set_cpus, 0},

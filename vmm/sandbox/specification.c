@@ -28,6 +28,7 @@ void specification_clear(struct specification *specification)
     text_list_clear(&specification->rules.deny);
     text_list_clear(&specification->rules.protect);
     text_list_clear(&specification->rules.unprotect);
+    network_rules_clear(&specification->network);
     text_list_clear(&specification->labels);
     text_list_clear(&specification->environment);
     *specification = (struct specification){0};
@@ -48,6 +49,8 @@ void specification_copy(struct specification *copy, const struct specification *
     text_list_extend(&copy->rules.deny, &original->rules.deny);
     text_list_extend(&copy->rules.protect, &original->rules.protect);
     text_list_extend(&copy->rules.unprotect, &original->rules.unprotect);
+    copy->network = (struct network_rules){0};
+    network_rules_copy(&copy->network, &original->network);
     copy->labels = copy->environment = (struct text_list){0};
     text_list_extend(&copy->labels, &original->labels);
     text_list_extend(&copy->environment, &original->environment);
@@ -94,6 +97,12 @@ bool shape_check(const struct shape *shape, struct error *error)
     return check_size("--memory", shape->memory, error) && check_size("--disk", shape->disk, error);
 }
 
+static json_t *encode_jail(const struct jail_demands *jail)
+{
+    return json_pack("{sI sI}", "required", (json_int_t)jail->required, "workspace_write_limit",
+                     (json_int_t)jail->workspace_write_limit);
+}
+
 void specification_encode(const struct specification *specification, json_t *object)
 {
     json_t *mounts = json_array();
@@ -116,6 +125,8 @@ void specification_encode(const struct specification *specification, json_t *obj
     json_object_set_new(object, "deny", document_text_list(&specification->rules.deny));
     json_object_set_new(object, "protect", document_text_list(&specification->rules.protect));
     json_object_set_new(object, "unprotect", document_text_list(&specification->rules.unprotect));
+    json_object_set_new(object, "network", network_rules_encode(&specification->network));
+    json_object_set_new(object, "jail", encode_jail(&specification->jail));
     json_object_set_new(object, "labels", document_pairs(&specification->labels));
     json_object_set_new(object, "environment", document_text_list(&specification->environment));
     json_object_set_new(object, "user", document_text(specification->user));
@@ -154,10 +165,16 @@ bool specification_decode(json_t *object, struct specification *specification, s
     document_get_text_list(object, "unprotect", &specification->rules.unprotect);
     document_get_pairs(object, "labels", &specification->labels);
     document_get_text_list(object, "environment", &specification->environment);
+    json_t *jail = json_object_get(object, "jail");
+    specification->jail = (struct jail_demands){
+        .required = (uint32_t)document_get_integer(jail, "required"),
+        .workspace_write_limit = document_get_integer(jail, "workspace_write_limit"),
+    };
     const char *mode = json_string_value(json_object_get(object, "mode"));
     if (!specification->shape.image || !mode ||
         !workspace_mode_parse(mode, &specification->mode, error) ||
         !decode_mounts(json_object_get(object, "mounts"), specification))
         return failure(error, "its image, mode or mounts are invalid");
-    return shape_check(&specification->shape, error);
+    return shape_check(&specification->shape, error) &&
+           network_rules_decode(json_object_get(object, "network"), &specification->network, error);
 }
