@@ -1,7 +1,7 @@
 /*
  * A branch's changes, as frames (vmm/base/frame.h) on a socket. guest-init calls the first three
  * functions, with descriptors of the overlay's upper directory and of the merged view; the host
- * calls the last. The overlay's work directory must be beside the upper one, and be named "work".
+ * calls the last. If the upper directory is NAMEupper, the work directory must be NAMEwork.
  *
  *   changes = entry* CHANGES_END
  *   entry   = CHANGES_FILE CHANGES_DATA* | CHANGES_SYMLINK | CHANGES_REMOVED

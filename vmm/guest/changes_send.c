@@ -132,7 +132,7 @@ static int compare_times(const void *first_pointer, const void *second_pointer)
  */
 static void find_linked_files(struct sender *sender, int upper)
 {
-    scoped_fd int directory = overlay_open_directory(upper, "../work/index");
+    scoped_fd int directory = overlay_open_index(upper);
     scoped_text_list struct text_list names = {0};
     if (directory < 0 || !overlay_list(directory, &names))
         return;

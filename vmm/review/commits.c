@@ -1,0 +1,247 @@
+/*
+ * The guest's objects are laid out in a scratch directory that is no repository: it has no
+ * configuration, hooks, alternates or references, and packs are indexed afresh. libgit2 checks the
+ * hash of whatever it reads from there. An object reaches the host only after all that it names,
+ * so the host's repository is connected at every moment.
+ */
+#include "vmm/review/commits.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <git2/odb_backend.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/base/files.h"
+#include "vmm/base/units.h"
+#include "vmm/review/library.h"
+
+#define OBJECTS ".git/objects/"
+#define UNSOUND "the sandbox's commits are damaged or incomplete"
+#define OBJECT_SIZE_LIMIT GIBIBYTE
+#define TOTAL_SIZE_LIMIT (16 * GIBIBYTE)
+
+enum {
+    PENDING_LIMIT = 8 << 20
+};
+
+struct wanted {
+    git_oid hash;
+    git_object_t type;
+    bool expanded; /* what it names has been asked for */
+};
+
+struct copier {
+    git_odb *host;
+    git_odb *guest;
+    git_repository *parser; /* wraps `guest` */
+    struct wanted *pending;
+    size_t pending_count, pending_capacity;
+    uint64_t total_size;
+    size_t commit_count;
+};
+
+static void copier_clear(struct copier *copier)
+{
+    git_repository_free(copier->parser);
+    git_odb_free(copier->guest);
+    git_odb_free(copier->host);
+    free(copier->pending);
+}
+
+static bool count_size(struct copier *copier, uint64_t size, struct error *error)
+{
+    copier->total_size += size;
+    return (size <= OBJECT_SIZE_LIMIT && copier->total_size <= TOTAL_SIZE_LIMIT) ||
+           failure(error, "the sandbox's commits are too large; apply its files instead");
+}
+
+static bool lay_out_loose(const char *directory, const struct version *file, struct error *error)
+{
+    const char *name = file->path + strlen(OBJECTS);
+    scoped_free char *folder = text_format("%s/%.2s", directory, name);
+    scoped_free char *path = path_join(directory, name);
+    if (!files_make_directories(folder, error))
+        return false;
+    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd < 0 ? path_failure("write", path, error) : version_write(file, fd, error);
+}
+
+static bool lay_out_pack(const char *directory, const struct version *file, struct error *error)
+{
+    scoped_free char *folder = path_join(directory, "pack");
+    scoped_writer struct wire_writer contents = {0};
+    if (!files_make_directories(folder, error) || !version_load(file, &contents, error))
+        return false;
+    scoped_git(git_indexer) *indexer = NULL;
+    git_indexer_progress progress = {0};
+    return (git_indexer_new(&indexer, folder, 0, NULL, NULL) == 0 &&
+            git_indexer_append(indexer, contents.data, contents.size, &progress) == 0 &&
+            git_indexer_commit(indexer, &progress) == 0) ||
+           library_failure(UNSOUND, error);
+}
+
+static bool lay_out(struct copier *copier, const char *directory, const struct changeset *changeset,
+                    struct error *error)
+{
+    for (size_t index = 0; index < changeset->count; index++) {
+        const struct version *file = &changeset->entries[index].version;
+        bool loose = fnmatch(OBJECTS "[0-9a-f][0-9a-f]/[0-9a-f]*", file->path, FNM_PATHNAME) == 0;
+        bool pack = fnmatch(OBJECTS "pack/*.pack", file->path, FNM_PATHNAME) == 0;
+        if (!S_ISREG(file->mode) || !(loose || pack))
+            continue;
+        if (!count_size(copier, file->size, error) ||
+            !(loose ? lay_out_loose : lay_out_pack)(directory, file, error))
+            return false;
+    }
+    git_odb_backend *loose = NULL, *packed = NULL;
+    return (git_odb_new(&copier->guest) == 0 &&
+            git_odb_backend_loose(&loose, directory, -1, false, 0, 0) == 0 &&
+            git_odb_add_backend(copier->guest, loose, 1) == 0 &&
+            git_odb_backend_pack(&packed, directory) == 0 &&
+            git_odb_add_backend(copier->guest, packed, 2) == 0 &&
+            git_repository_wrap_odb(&copier->parser, copier->guest) == 0) ||
+           library_failure("cannot read the sandbox's commits", error);
+}
+
+static bool want(struct copier *copier, const git_oid *hash, git_object_t type, struct error *error)
+{
+    if (copier->pending_count == PENDING_LIMIT)
+        return count_size(copier, TOTAL_SIZE_LIMIT, error);
+    if (copier->pending_count == copier->pending_capacity)
+        array_append(copier->pending, copier->pending_capacity);
+    copier->pending[copier->pending_count++] = (struct wanted){.hash = *hash, .type = type};
+    return true;
+}
+
+static bool want_history(struct copier *copier, const git_commit *commit, struct error *error)
+{
+    for (unsigned index = 0; index < git_commit_parentcount(commit); index++) {
+        if (!want(copier, git_commit_parent_id(commit, index), GIT_OBJECT_COMMIT, error))
+            return false;
+    }
+    return want(copier, git_commit_tree_id(commit), GIT_OBJECT_TREE, error);
+}
+
+static bool want_entries(struct copier *copier, const git_tree *tree, struct error *error)
+{
+    for (size_t index = 0; index < git_tree_entrycount(tree); index++) {
+        const git_tree_entry *entry = git_tree_entry_byindex(tree, index);
+        const char *name = git_tree_entry_name(entry);
+        if (strchr(name, '/') || text_equal(name, ".") || text_equal(name, "..") ||
+            strcasecmp(name, ".git") == 0) {
+            scoped_free char *printable = path_printable(name);
+            return failure(error, "a commit holds a file named '%.200s', which git forbids",
+                           printable);
+        }
+        /* A submodule's commit belongs to another repository. */
+        git_object_t type = git_tree_entry_type(entry);
+        if (type != GIT_OBJECT_COMMIT && !want(copier, git_tree_entry_id(entry), type, error))
+            return false;
+    }
+    return true;
+}
+
+static bool expand(struct copier *copier, const struct wanted *wanted, struct error *error)
+{
+    if (wanted->type == GIT_OBJECT_BLOB)
+        return true;
+    scoped_git(git_object) *object = NULL;
+    if (git_object_lookup(&object, copier->parser, &wanted->hash, wanted->type) < 0)
+        return library_failure(UNSOUND, error);
+    return wanted->type == GIT_OBJECT_TREE ? want_entries(copier, (git_tree *)object, error)
+                                           : want_history(copier, (git_commit *)object, error);
+}
+
+static bool copy(struct copier *copier, const struct wanted *wanted, struct error *error)
+{
+    scoped_git(git_odb_object) *object = NULL;
+    if (git_odb_read(&object, copier->guest, &wanted->hash) < 0)
+        return library_failure(UNSOUND, error);
+    git_oid written;
+    copier->commit_count += wanted->type == GIT_OBJECT_COMMIT;
+    return git_odb_write(&written, copier->host, git_odb_object_data(object),
+                         git_odb_object_size(object), wanted->type) == 0 ||
+           library_failure("cannot write to the repository", error);
+}
+
+static bool visit(struct copier *copier, struct error *error)
+{
+    struct wanted wanted = copier->pending[--copier->pending_count];
+    if (wanted.expanded)
+        return copy(copier, &wanted, error);
+    bool known = git_odb_exists_ext(copier->host, &wanted.hash, GIT_ODB_LOOKUP_NO_REFRESH) == 1;
+    size_t size = 0;
+    git_object_t type = GIT_OBJECT_INVALID;
+    if (git_odb_read_header(&size, &type, known ? copier->host : copier->guest, &wanted.hash) < 0)
+        return library_failure(UNSOUND, error);
+    if (type != wanted.type)
+        return failure(error, UNSOUND ": %s is of the wrong type", git_oid_tostr_s(&wanted.hash));
+    if (known)
+        return true;
+    copier->pending[copier->pending_count++].expanded = true;
+    return count_size(copier, size, error) && expand(copier, &wanted, error);
+}
+
+static bool copy_objects(struct commit_import *import, git_repository *repository,
+                         const struct changeset *changeset, struct error *error)
+{
+    scoped(copier_clear) struct copier copier = {0};
+    if (git_repository_odb(&copier.host, repository) < 0)
+        return library_failure("cannot open the repository", error);
+    bool copied = lay_out(&copier, import->scratch, changeset, error) &&
+                  want(&copier, &import->head, GIT_OBJECT_COMMIT, error);
+    while (copied && copier.pending_count > 0)
+        copied = visit(&copier, error);
+    import->commit_count = copier.commit_count;
+    return copied;
+}
+
+static bool check_branch(const struct commit_import *import, git_repository *repository,
+                         const char *name, struct error *error)
+{
+    int valid = 0;
+    if (git_branch_name_is_valid(&valid, import->branch) < 0 || !valid)
+        return failure(error, "'%s' cannot be the name of a git branch; choose another",
+                       import->branch);
+    scoped_git(git_reference) *head = NULL;
+    scoped_git(git_reference) *existing = NULL;
+    bool exists = git_reference_lookup(&existing, repository, name) == 0;
+    if (exists && git_reference_target(existing) &&
+        git_oid_equal(git_reference_target(existing), &import->head))
+        return true;
+    if ((git_reference_lookup(&head, repository, "HEAD") == 0 &&
+         text_equal(git_reference_symbolic_target(head), name)) ||
+        (exists && git_branch_is_checked_out(existing)))
+        return failure(error, "the branch %s is checked out; choose another name, and merge that",
+                       import->branch);
+    return !exists || import->force ||
+           failure(error, "the branch %s exists; choose another name, or move it with --force",
+                   import->branch);
+}
+
+bool commits_import(struct commit_import *import, const struct destination *destination,
+                    const struct changeset *changeset, struct error *error)
+{
+    scoped_git(git_repository) *repository = NULL;
+    if (git_repository_open(&repository, destination->path) < 0)
+        return library_failure("--git-branch needs a workspace at the top of a repository", error);
+    scoped_free char *name = text_format("refs/heads/%s", import->branch);
+    if (!check_branch(import, repository, name, error) ||
+        !files_remove_tree(import->scratch, error) ||
+        !files_make_directories(import->scratch, error))
+        return false;
+    bool copied = copy_objects(import, repository, changeset, error);
+    struct error ignored;
+    files_remove_tree(import->scratch, &ignored);
+    if (!copied)
+        return false;
+    git_oid present;
+    if (git_reference_name_to_id(&present, repository, name) == 0 &&
+        git_oid_equal(&present, &import->head))
+        return true;
+    scoped_git(git_reference) *branch = NULL;
+    return git_reference_create(&branch, repository, name, &import->head, import->force,
+                                "cordon apply") == 0 ||
+           library_failure("cannot make the branch", error);
+}

@@ -1,0 +1,27 @@
+/* The selected changes of a comparison, for people and for programs. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "vmm/review/comparison.h"
+
+struct report {
+    const struct comparison *comparison;
+    FILE *stream;
+    bool escape; /* control characters in a patch, which is then no longer fit to apply */
+    bool color;
+    void (*notify)(const char *message); /* given printable lines */
+};
+
+bool report_patch(const struct report *report, struct error *error);
+
+/* A line for each path, and a total. Like report_describe, it needs patch_measure first. */
+void report_summary(const struct report *report);
+
+/* Notifies of what needs a second look, and of what was left out. */
+void report_notes(const struct report *report);
+
+/* All of the above. docs/review.md lists the members. */
+json_t *report_describe(const struct comparison *comparison, bool with_patches,
+                        struct error *error);

@@ -1,0 +1,31 @@
+/* Which changes a command is about, and whether they may be applied. */
+#pragma once
+
+#include "vmm/review/comparison.h"
+
+struct selection {
+    bool ignored;           /* git-ignored files too */
+    bool git_directory;     /* the inside of .git too */
+    struct text_list paths; /* only these and what is below them; empty for everything */
+};
+
+/*
+ * Adds a path as a user gives it: relative to the workspace, or absolute and inside it.
+ * `workspace` is canonical.
+ */
+bool selection_add_path(struct selection *selection, const char *workspace, const char *path,
+                        struct error *error);
+
+/*
+ * Marks the selected changes. A new directory is selected with anything inside it, and a removed
+ * one only with everything that was inside it.
+ */
+void selection_mark(const struct selection *selection, struct comparison *comparison);
+
+/* Fails, naming the paths, unless each path selects something and all that is may be written. */
+bool selection_check(const struct selection *selection, const struct comparison *comparison,
+                     bool force, struct error *error);
+
+/* The path of a selected change that is not alike in the two, or NULL. Borrowed. */
+bool selection_find_difference(const struct comparison *first, const struct comparison *second,
+                               const char **path, struct error *error);
