@@ -23,19 +23,23 @@ static int open_upper(int hidden, uint32_t number)
     return openat(hidden, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
+static void remove_branch(uint32_t number)
+{
+    scoped_free char *upper = upper_path(number);
+    scoped_free char *work = text_format(BRANCH_DISK "/%u.work", number);
+    struct error ignored;
+    files_remove_tree(upper, &ignored);
+    files_remove_tree(work, &ignored);
+}
+
 /* In the background, as there may be much to delete. */
 static void drop_earlier_branches(uint32_t number)
 {
     if (number == 0 || fork() != 0)
         return;
     closefrom(STDERR_FILENO + 1);
-    for (uint32_t earlier = 0; earlier < number; earlier++) {
-        scoped_free char *upper = upper_path(earlier);
-        scoped_free char *work = text_format(BRANCH_DISK "/%u.work", earlier);
-        struct error ignored;
-        files_remove_tree(upper, &ignored);
-        files_remove_tree(work, &ignored);
-    }
+    for (uint32_t earlier = 0; earlier < number; earlier++)
+        remove_branch(earlier);
     _exit(0);
 }
 
@@ -50,9 +54,8 @@ static bool make_upper(const char *upper, const char *work, const char *lower)
     return chown(upper, base.st_uid, base.st_gid) == 0 && chmod(upper, base.st_mode & 0777) == 0;
 }
 
-static bool mount_here(const char *share, uint32_t number, struct error *error)
+static bool mount_here(const char *lower, uint32_t number, struct error *error)
 {
-    scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", share);
     scoped_free char *upper = upper_path(number);
     scoped_free char *work = text_format(BRANCH_DISK "/%u.work", number);
     /* No metacopy: a changed file must not lean on a base that the user may edit. */
@@ -70,7 +73,8 @@ bool branch_mount(int hidden, const char *share, uint32_t number, struct error *
 {
     if (fchdir(hidden) < 0)
         return failure_errno(error, "cannot enter the initramfs");
-    bool mounted = mount_here(share, number, error);
+    scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", share);
+    bool mounted = mount_here(lower, number, error);
     return (chdir("/") == 0 || failure_errno(error, "cannot leave the initramfs")) && mounted;
 }
 
@@ -78,6 +82,18 @@ void branch_unmount(int hidden)
 {
     scoped_free char *path = text_format("/proc/self/fd/%d/" BRANCH_MERGED, hidden);
     umount2(path, MNT_DETACH);
+}
+
+bool branch_rehearse(int hidden, struct error *error)
+{
+    if (fchdir(hidden) < 0)
+        return failure_errno(error, "cannot enter the initramfs");
+    /* Over the image, and under the first branch's names: ext4 places a directory by its name. */
+    struct error ignored;
+    if (mount_here("image", 0, &ignored))
+        umount2(BRANCH_MERGED, 0);
+    remove_branch(0);
+    return chdir("/") == 0 || failure_errno(error, "cannot leave the initramfs");
 }
 
 bool branch_has_changes(int hidden, uint32_t number)

@@ -17,6 +17,9 @@
 bool branch_mount(int hidden, const char *share, uint32_t number, struct error *error);
 void branch_unmount(int hidden);
 
+/* Mounts and removes a branch, to cache the blocks that this reads. Only for an unused disk. */
+bool branch_rehearse(int hidden, struct error *error);
+
 bool branch_has_changes(int hidden, uint32_t number);
 
 struct branch_request {
