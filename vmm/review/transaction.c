@@ -25,7 +25,9 @@
 struct transaction {
     struct apply_journal journal;
     int root;
-    struct text_list *kept; /* when recovering: collects the steps that the user has overtaken */
+    /* Only when recovering. */
+    struct text_list *kept; /* collects the steps that the user has overtaken */
+    uint64_t interrupted;   /* when the journal last changed, which is after all was staged */
 };
 
 /* Where a step happens. */
@@ -111,11 +113,26 @@ static bool go_forward(const struct transaction *transaction, const struct site 
            (error->code == EEXIST && overtaken(transaction, step, error));
 }
 
+static bool was_edited_since(const struct transaction *transaction, const struct step *step)
+{
+    for (const struct step *part = step; transaction->kept && part <= step + step->descendants;
+         part++) {
+        struct version now;
+        struct error ignored;
+        if (version_observe(&now, transaction->root, part->path, &ignored) &&
+            stamp_of(&now).modified > transaction->interrupted)
+            return true;
+    }
+    return false;
+}
+
 static bool go_back(const struct transaction *transaction, const struct site *site,
                     struct error *error)
 {
-    if (site->step->creates && !exists(site, site->new_name) && exists(site, site->name) &&
-        !move(site, site->name, site->new_name, error))
+    bool placed = site->step->creates && !exists(site, site->new_name) && exists(site, site->name);
+    if (placed && was_edited_since(transaction, site->step))
+        return overtaken(transaction, site->step, error);
+    if (placed && !move(site, site->name, site->new_name, error))
         return false;
     if (!exists(site, site->old_name) || move(site, site->old_name, site->name, error))
         return true;
@@ -268,17 +285,15 @@ bool transaction_apply(const char *directory, const char *owner,
     return false;
 }
 
-/* What was staged is older than the journal's last change, and what the user wrote since is not. */
-static void list_applied(const struct transaction *transaction, struct timespec interrupted,
-                         struct text_list *paths)
+static void list_applied(const struct transaction *transaction, struct text_list *paths)
 {
-    struct stamp limit = stamp_of(&(struct version){.modified = interrupted});
     for (size_t index = 0; index < transaction->journal.count; index++) {
         const struct step *step = &transaction->journal.steps[index];
         struct version now;
         struct error ignored;
         if (version_observe(&now, transaction->root, step->path, &ignored) &&
-            step->creates == (now.mode != 0) && stamp_of(&now).modified <= limit.modified &&
+            step->creates == (now.mode != 0) &&
+            stamp_of(&now).modified <= transaction->interrupted &&
             (now.inode != step->before.inode || !now.mode))
             text_list_add(paths, step->path);
     }
@@ -298,6 +313,7 @@ static bool recover_journal(const char *path, struct recovery *recovery, struct 
     if (root < 0)
         return errno == ENOENT || failure_errno(error, "cannot open %s", journal->workspace);
     transaction.root = root;
+    transaction.interrupted = stamp_of(&(struct version){.modified = status.st_mtim}).modified;
     struct error cause;
     if (journal->phase == PHASE_RENAMING && !rename_all(&transaction, &cause))
         text_list_clear(&recovery->kept);
@@ -307,7 +323,7 @@ static bool recover_journal(const char *path, struct recovery *recovery, struct 
     recovery->owner = text_copy(journal->owner);
     recovery->finished = journal->phase == PHASE_APPLIED;
     if (recovery->finished)
-        list_applied(&transaction, status.st_mtim, &recovery->applied);
+        list_applied(&transaction, &recovery->applied);
     return true;
 }
 

@@ -1,0 +1,206 @@
+#include "tests/unit/review/scene.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "devices/fs/host.h"
+#include "vmm/base/files.h"
+#include "vmm/base/frame.h"
+#include "vmm/base/io.h"
+#include "vmm/base/process.h"
+#include "vmm/review/classes.h"
+#include "vmm/review/library.h"
+#include "vmm/review/transaction.h"
+
+static void forget(struct scene *scene)
+{
+    comparison_clear(&scene->comparison);
+    changeset_clear(&scene->changeset);
+    destination_cleanup(&scene->destination);
+    scene->destination = NULL;
+}
+
+void scene_clear(struct scene *scene)
+{
+    forget(scene);
+    wire_writer_clear(&scene->stream);
+    text_list_clear(&scene->rules.deny);
+    text_list_clear(&scene->rules.protect);
+    text_list_clear(&scene->private_paths);
+    text_list_clear(&scene->selection.paths);
+}
+
+int scene_prepare_process(unused_state)
+{
+    umask(022);
+    setenv("HOME", "/nonexistent", true);
+    unsetenv("XDG_CONFIG_HOME");
+    setenv("GIT_CONFIG_NOSYSTEM", "1", true);
+    setenv("GIT_AUTHOR_NAME", "A", true);
+    setenv("GIT_COMMITTER_NAME", "A", true);
+    setenv("EMAIL", "a@example.com", true);
+    library_start();
+    return 0;
+}
+
+void shell(const char *format, ...)
+{
+    va_list arguments;
+    scoped_free char *script = NULL;
+    va_start(arguments, format);
+    assert_true(vasprintf(&script, format, arguments) >= 0);
+    va_end(arguments);
+    struct process_options options = {.arguments = (const char *[]){"sh", "-ec", script, NULL},
+                                      .streams = {-1, STDERR_FILENO, STDERR_FILENO}};
+    struct error error;
+    pid_t child = process_spawn(&options, &error);
+    assert_succeeds(child > 0);
+    if (process_wait(child) != 0)
+        fail_msg("failed: %s", script);
+}
+
+static enum fs_walk_step record(void *root, const char *path)
+{
+    struct error error;
+    assert_succeeds(baseline_record_again("baseline", *(int *)root, path, &error));
+    return FS_WALK_ENTER;
+}
+
+void scene_serve(const char *script)
+{
+    shell("mkdir -p work; cd work; %s", script);
+    scoped_fd int root = open("work", O_RDONLY | O_CLOEXEC);
+    assert_int_equal(fs_host_walk(root, "", SIZE_MAX, record, &root), 0);
+}
+
+void put_entry(struct scene *scene, enum changes_message type, const char *name, mode_t mode,
+               uint64_t size, const char *target)
+{
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_text(&payload, name);
+    wire_put_u16(&payload, mode);
+    wire_put_u64(&payload, size);
+    wire_put_u64(&payload, scene->modified.tv_sec);
+    wire_put_u32(&payload, scene->modified.tv_nsec);
+    wire_put_text(&payload, target);
+    frame_put(&scene->stream, type, payload.data, payload.size);
+}
+
+void put_block(struct scene *scene, uint64_t offset, const void *bytes, size_t size)
+{
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_u64(&payload, offset);
+    wire_put_raw(&payload, bytes, size);
+    frame_put(&scene->stream, CHANGES_DATA, payload.data, payload.size);
+}
+
+void put_file(struct scene *scene, const char *name, mode_t mode, const char *text)
+{
+    put_entry(scene, CHANGES_FILE, name, mode, strlen(text), NULL);
+    if (*text)
+        put_block(scene, 0, text, strlen(text));
+}
+
+void put_link(struct scene *scene, const char *name, const char *target)
+{
+    put_entry(scene, CHANGES_SYMLINK, name, 0777, 0, target);
+}
+
+void put_removed(struct scene *scene, const char *name)
+{
+    put_entry(scene, CHANGES_REMOVED, name, 0, 0, NULL);
+}
+
+void put_directory(struct scene *scene, const char *name)
+{
+    put_entry(scene, CHANGES_DIRECTORY, name, 0755, 0, NULL);
+}
+
+void put_whole(struct scene *scene, const char *name)
+{
+    put_entry(scene, CHANGES_WHOLE_DIRECTORY, name, 0755, 0, NULL);
+}
+
+void put_close(struct scene *scene)
+{
+    frame_put(&scene->stream, CHANGES_CLOSE, NULL, 0);
+}
+
+void put_end(struct scene *scene)
+{
+    frame_put(&scene->stream, CHANGES_END, NULL, 0);
+}
+
+void scene_send_whole(struct scene *scene)
+{
+    struct error error;
+    scoped_fd int upper = open("upper", O_RDONLY | O_CLOEXEC);
+    scoped_fd int sent = open("sent", O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    scoped_fd int spool = open("spool", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    assert_succeeds(changes_send(sent, upper, upper, &error));
+    assert_int_equal(lseek(sent, 0, SEEK_SET), 0);
+    assert_succeeds(changes_receive(sent, spool, 64 << 20, &error));
+    assert_succeeds(files_read("spool", 64 << 20, &scene->stream, &error));
+    /* Only root can set the attribute by which an overlay says this. */
+    assert_int_equal(scene->stream.data[0], CHANGES_DIRECTORY);
+    scene->stream.data[0] = CHANGES_WHOLE_DIRECTORY;
+}
+
+bool scene_load(struct scene *scene, struct error *error)
+{
+    forget(scene);
+    scoped_fd int fd = memfd_create("changes", MFD_CLOEXEC);
+    return io_write(fd, scene->stream.data, scene->stream.size, error) &&
+           changeset_load(&scene->changeset, fd, error);
+}
+
+void scene_compare(struct scene *scene)
+{
+    struct error error;
+    scoped_free char *path = realpath("work", NULL);
+    struct destination_description description = {path, scene->frozen_path, "baseline",
+                                                  &scene->rules, &scene->private_paths};
+    assert_succeeds(scene_load(scene, &error));
+    assert_succeeds(scene->destination = destination_open(&description, &error));
+    assert_succeeds(
+        comparison_make(&scene->comparison, scene->destination, &scene->changeset, &error));
+    classes_assign(&scene->comparison, scene->destination);
+    selection_mark(&scene->selection, &scene->comparison);
+}
+
+void assert_selected(struct scene *scene, const char *expected)
+{
+    scene_compare(scene);
+    scoped_free char *found = text_copy("");
+    for (size_t index = 0; index < scene->comparison.count; index++) {
+        const struct change *change = &scene->comparison.changes[index];
+        if (!change->selected)
+            continue;
+        const char *sign = !change->before.mode ? "+" : !change->after.mode ? "-" : "~";
+        scoped_free char *earlier = found;
+        found = text_format("%s%s%s%s ", earlier, sign, change->path, change->conflict ? "!" : "");
+    }
+    assert_string_equal(found, expected);
+}
+
+bool scene_apply(struct scene *scene, bool force, struct error *error)
+{
+    scene_compare(scene);
+    scoped_fd int lock = transaction_lock("applying", false, error);
+    return lock >= 0 && selection_check(&scene->selection, &scene->comparison, force, error) &&
+           transaction_apply("applying", "owner", scene->destination, &scene->comparison, error);
+}
+
+void assert_refused(struct scene *scene, bool force, const char *reason)
+{
+    struct error error;
+    shell("rm -rf untouched; cp -a work untouched");
+    assert_false(scene_apply(scene, force, &error));
+    if (!strstr(error.message, reason))
+        fail_msg("'%s' is not in: %s", reason, error.message);
+    shell("diff -r --no-dereference work untouched");
+}

@@ -1,0 +1,58 @@
+/* A workspace in ./work, a hand-built changeset, and what comes of comparing the two. */
+#pragma once
+
+#include "tests/unit/unit.h"
+#include "vmm/guest/changes.h"
+#include "vmm/review/selection.h"
+
+/* Zeroed, it is empty. */
+struct scene {
+    struct wire_writer stream;
+    struct path_rule_lists rules;
+    struct text_list private_paths;
+    const char *frozen_path;
+    struct selection selection;
+    struct timespec modified; /* of the entries that are put from now on */
+
+    struct destination *destination;
+    struct changeset changeset;
+    struct comparison comparison;
+};
+
+void scene_clear(struct scene *scene);
+#define scoped_scene scoped(scene_clear)
+
+/* For cmocka's group set-up. */
+int scene_prepare_process(void **state);
+
+/* Runs `sh -ec`, which must succeed. */
+printf_like(1) void shell(const char *format, ...);
+
+/* Makes ./work, runs the script there, and records all of it as served to the guest. */
+void scene_serve(const char *script);
+
+void put_entry(struct scene *scene, enum changes_message type, const char *name, mode_t mode,
+               uint64_t size, const char *target);
+void put_block(struct scene *scene, uint64_t offset, const void *bytes, size_t size);
+void put_file(struct scene *scene, const char *name, mode_t mode, const char *text);
+void put_link(struct scene *scene, const char *name, const char *target);
+void put_removed(struct scene *scene, const char *name);
+void put_directory(struct scene *scene, const char *name);
+void put_whole(struct scene *scene, const char *name);
+void put_close(struct scene *scene);
+void put_end(struct scene *scene);
+
+/* Sets the stream to say that the first directory in ./upper is all that the guest has there. */
+void scene_send_whole(struct scene *scene);
+
+bool scene_load(struct scene *scene, struct error *error);
+
+/* Loads, compares and selects, anew. */
+void scene_compare(struct scene *scene);
+
+/* The selected changes, as in "+new -old ~changed! ", where "!" marks a conflict. */
+void assert_selected(struct scene *scene, const char *expected);
+
+/* Compares, checks and applies, with the journal in ./applying. */
+bool scene_apply(struct scene *scene, bool force, struct error *error);
+void assert_refused(struct scene *scene, bool force, const char *reason);
