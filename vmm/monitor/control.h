@@ -18,6 +18,7 @@
 #define FILE_CONTROL_SOCKET "control.sock"
 #define FILE_VSOCK_SOCKET "vsock.sock"
 #define FILE_MONITOR_LOCK "monitor.lock" /* locked while it lives; holds its process identifier */
+#define FILE_JAIL "jail"                 /* the report of its jail */
 #define FILE_LOG "log"
 #define FILE_OLDER_LOG "log.1"
 #define FILE_STOP_REASON "stopped" /* why the guest ended, if it was not asked to */
@@ -38,6 +39,8 @@ enum control_message {
     CONTROL_PAUSE = 8,
     /* The disks' layers were compacted. */
     CONTROL_RELOAD_DISKS = 9,
+    /* Instead of a launch: builds a jail, replies with its report (vmm/jail/report.h), exits. */
+    CONTROL_SURVEY = 16,
 };
 
 struct launch {
