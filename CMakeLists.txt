@@ -55,6 +55,8 @@ function(cordon_program name folder destination library)
     target_link_libraries(${name} PRIVATE ${library})
     target_link_options(${name} PRIVATE $<IF:$<BOOL:${program_STATIC}>,-static-pie,-pie>)
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${destination})
+    # Otherwise CMake follows a static library with -Bdynamic, and the shared libc gets in.
+    set_target_properties(${name} PROPERTIES LINK_SEARCH_END_STATIC ${program_STATIC})
 endfunction()
 
 cordon_library(base FOLDERS vmm/base)
