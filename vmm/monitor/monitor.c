@@ -12,9 +12,12 @@
 
 /*
  * A panic ends the machine at once. Expedited grace periods make mounts and cgroups quick, and
- * nothing needs a bounce buffer.
+ * nothing needs a bounce buffer. Linux reports free memory only while 32 blocks of the reporting
+ * order are free, which at the default order of 4 MiB would keep 128 MiB from the host.
  */
-#define KERNEL_OPTIONS "quiet panic=-1 rcupdate.rcu_expedited=1 swiotlb=noforce"
+#define KERNEL_OPTIONS                                                                             \
+    "quiet panic=-1 rcupdate.rcu_expedited=1 swiotlb=noforce "                                     \
+    "page_reporting.page_reporting_order=7"
 
 void monitor_stop(struct monitor *monitor, const char *reason)
 {
