@@ -1,0 +1,119 @@
+"""Other hosts than the usual: Cordon beside its monitors, a full disk, and an ordinary user.
+
+Where KVM is emulated, `native` runs the front end on the emulated host too. That is the only way
+to reach the code that a machine with KVM runs.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+from harness import BINARY, TINY, Cordon, accelerator, read_until, wait_until
+
+BARE = (*TINY, "--no-workspace")
+NOBODY = 65534
+
+
+@pytest.fixture(scope="module")
+def native(module_cordon, tmp_path_factory):
+    """A Cordon on KVM, whose state directory is a small filesystem in a namespace of its own."""
+    home = tmp_path_factory.mktemp("native")
+    hold = f"unshare -Urm sh -ec 'mount -t tmpfs -o size=192M,mode=700 state {home}; echo $$; cat'"
+    with module_cordon.start_on_host(hold, stdin=PIPE) as holder:
+        process = read_until(holder.stdout).decode().strip()
+        enter = ["nsenter", "-t", process, "-U", "-m", "--preserve-credentials"]
+        settings = ["env", f"CORDON_HOME={home}", "CORDON_ACCEL=kvm"]
+        prefix = [*module_cordon.host_prefix(), *enter, *settings]
+        inside = module_cordon.variant(command=[*prefix, BINARY], home=home)
+        shell = module_cordon.variant(command=[*prefix, "sh", "-ec"])
+        inside.shell = lambda script: shell(f"cd {home}; {script}").out
+        with inside.tidying():
+            yield inside
+        holder.stdin.close()
+
+
+def test_life_of_a_sandbox(native):
+    result = native("run", *BARE, "--", "sh", "-c", "cat; exit 3", input=b"hello", status=3)
+    assert result.out == "hello"
+    parent = native.create(*BARE)
+    parent.shell("echo kept >/dev/shm/file")
+    parent.cycle()
+    [clone] = parent.fork()
+    assert clone.shell("cat /dev/shm/file") == "kept\n"
+    assert native.sandboxes()[clone.name]["accel"] == "kvm"
+    native("rm", "--tree", parent)
+
+
+def test_killed_run_leaves_no_process_or_file(native):
+    command = f"echo $$; exec {BINARY} run {' '.join(BARE)} -- sh -c 'echo; sleep 600'"
+    with native.variant(command=[*native.command[:-1], "sh", "-c"]).start(command) as process:
+        caller = int(read_until(process.stdout))
+        read_until(process.stdout)
+        [monitor] = native.shell("cat sandboxes/*/monitor.lock").split()
+        native.shell(f"kill -KILL {caller}")
+        wait_until(lambda: not native.shell("find sandboxes staging -mindepth 1"))
+    wait_until(lambda: not native.shell(f"cat /proc/{monitor}/cmdline || :"))
+
+
+def test_monitor_that_does_not_answer_is_killed_by_rm(native):
+    sandbox = native.create(*BARE)
+    monitor = int(native.shell(f"cat sandboxes/{sandbox}/monitor.lock"))
+    native.shell(f"kill -STOP {monitor}")
+    native("rm", sandbox)
+    wait_until(lambda: not native.shell(f"cat /proc/{monitor}/cmdline || :"))
+
+
+def test_full_disk_in_mid_save_loses_nothing(native):
+    sandbox = native.create(*BARE)
+    sandbox.shell("echo old >/dev/shm/word")
+    sandbox.snapshot("old")
+    fill = "dd if=/dev/urandom of=/dev/shm/file bs=1M count=8; echo new >/dev/shm/word"
+    check = "cat /dev/shm/word; md5sum </dev/shm/file"
+    expected = sandbox.shell(f"{fill}; {check}")
+
+    native.shell("fallocate -l $(($(df -k --output=avail . | tail -n 1) - 2048))K filler")
+    for command in (["snapshot", "create", sandbox, "new"], ["pause", sandbox], ["fork", sandbox]):
+        line = native.refusal(*command)
+        assert "No space left" in line and "still running" in line
+    assert sandbox.shell(check) == expected
+    assert list(native.snapshots()) == ["old"]
+
+    native.shell("rm filler")
+    assert native.create("--from", "old").shell("cat /dev/shm/word") == "old\n"
+    assert native.create("--from", sandbox.snapshot()).shell(check) == expected
+
+
+@pytest.fixture
+def ordinary(cordon):
+    """A Cordon that is not run by root, with a copy of the installation that it can read."""
+    cordon("emulate", "--stop", "--force")
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory)
+        unneeded = shutil.ignore_patterns("base.erofs")
+        shutil.copytree(BINARY.parent / "lib", root / "lib", ignore=unneeded)
+        other = Cordon(root)
+        other.command = [shutil.copy(BINARY, root)]
+        if os.getuid() == 0:
+            for path in (root, *root.rglob("*")):
+                os.chown(path, NOBODY, NOBODY)
+            kvm = accelerator() == "kvm"
+            groups = f"--groups={os.stat('/dev/kvm').st_gid}" if kvm else "--clear-groups"
+            other.command[:0] = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", groups]
+        try:
+            with other.tidying():
+                yield other
+        finally:
+            other("emulate", "--stop", "--force")
+
+
+def test_ordinary_user_needs_no_privilege(ordinary):
+    parent = ordinary.create(*TINY, "--mode", "rw")
+    parent.shell("echo kept >/dev/shm/file")
+    parent.cycle()
+    clone = ordinary.create("--from", parent.snapshot(), "--share-workspace")
+    clone.shell("cp /dev/shm/file made", "--user", "root")
+    made = ordinary.directory / "made"
+    assert (made.read_text(), made.stat().st_uid) == ("kept\n", os.getuid() or NOBODY)

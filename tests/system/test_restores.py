@@ -1,0 +1,123 @@
+"""200 restores: 20 resumes and 10 clones in the midst of traffic, and 170 clones at rest."""
+
+import concurrent.futures
+import hashlib
+import random
+import threading
+from subprocess import PIPE
+
+from harness import PATIENCE, TINY, Result, read_until
+
+# Writes other bytes in each round, and reads them back past the guest's cache. It counts its
+# rounds in $1/rounds, and ends on the first difference or once /tmp/stop exists.
+WRITER = """
+head -c 1048576 /dev/urandom >/dev/shm/seed.$$
+round=0
+until [ -e /tmp/stop ]; do
+    round=$((round + 1))
+    { echo $round; tail -c +$round /dev/shm/seed.$$; } >/dev/shm/expected.$$
+    dd if=/dev/shm/expected.$$ of=$1/data bs=128k conv=fsync status=none
+    dd if=$1/data bs=128k iflag=direct status=none | cmp - /dev/shm/expected.$$
+    echo $round >>$1/rounds
+done
+echo $round
+"""
+READER = """
+cp /workspace/data /dev/shm/copy
+until [ -e /tmp/stop ]; do
+    dd if=/workspace/data bs=128k iflag=direct status=none | cmp - /dev/shm/copy
+done
+md5sum </dev/shm/copy
+"""
+
+
+def count_to(last):
+    return "".join(f"{number}\n" for number in range(1, int(last) + 1))
+
+
+def feed(stream, stop):
+    digest = hashlib.sha256()
+    generator = random.Random(1)
+    with stream:
+        while not stop.is_set():
+            piece = generator.randbytes(50_000)
+            digest.update(piece)
+            stream.write(piece)
+    return digest.hexdigest()
+
+
+def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
+    sandbox = cordon.create(*TINY, "--cpus", 2, "--mode", "rw", "--workspace", workspace)
+    stop = threading.Event()
+    with (
+        concurrent.futures.ThreadPoolExecutor() as threads,
+        sandbox.start(f"set /var/tmp; echo; {WRITER}") as disk,
+        sandbox.start(f"set /workspace; echo; {WRITER}") as share,
+        sandbox.start("echo; cat", stdin=PIPE) as echo,
+    ):
+        for process in (disk, share, echo):
+            read_until(process.stdout)
+        sent = threads.submit(feed, echo.stdin, stop)
+        received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
+        for _ in range(20):
+            sandbox.cycle()
+            assert sandbox.shell("echo ok") == "ok\n"
+        stop.set()
+        sandbox.shell("touch /tmp/stop")
+        assert sent.result(PATIENCE) == received.result(PATIENCE).hexdigest()
+        assert echo.wait(PATIENCE) == 0
+        on_disk, on_share = Result.of(disk), Result.of(share)
+    assert on_disk.status == on_share.status == 0, (on_disk, on_share)
+    assert sandbox.shell("cat /var/tmp/rounds") == count_to(on_disk.out)
+    assert (workspace / "rounds").read_text() == count_to(on_share.out)
+    assert min(int(on_disk.out), int(on_share.out)) > 1
+
+
+def test_10_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
+    data = random.Random(2).randbytes(1 << 20)
+    (workspace / "data").write_bytes(data)
+    parent = cordon.create(*TINY, "--mode", "ro", "--workspace", workspace)
+    for name, script in {"writer": WRITER, "reader": READER}.items():
+        parent.shell(f"cat >/tmp/{name}; mkfifo /tmp/{name}.out", input=script.encode())
+        # A FIFO lets any clone wait for its own copy of the process, and learn how that ended.
+        report = f'said=$(sh -e /tmp/{name} /var/tmp 2>&1) || said="failed: $said"'
+        parent.shell(f'{report}; echo "$said" >/tmp/{name}.out', "--detach")
+
+    def check(sandbox):
+        report = sandbox.shell("touch /tmp/stop; cat /tmp/reader.out /tmp/writer.out")
+        assert report.startswith(hashlib.md5(data).hexdigest()) and "failed" not in report
+        assert sandbox.shell("cat /var/tmp/rounds") == count_to(report.split()[-1])
+
+    stop = threading.Event()
+    with (
+        concurrent.futures.ThreadPoolExecutor() as threads,
+        parent.start("echo; cat", stdin=PIPE) as echo,
+    ):
+        read_until(echo.stdout)
+        sent = threads.submit(feed, echo.stdin, stop)
+        received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
+        parent.shell("until [ -e /var/tmp/rounds ]; do sleep 0.1; done")
+        for _ in range(10):
+            [clone] = parent.fork()
+            check(clone)
+            cordon("rm", clone)
+        stop.set()
+        assert sent.result(PATIENCE) == received.result(PATIENCE).hexdigest()
+    check(parent)
+
+
+def test_170_clones_have_working_timers_and_their_own_randomness(cordon):
+    parent = cordon.create(*TINY, "--no-workspace")
+    script = (
+        "od -An -N16 -tx8 /dev/urandom; cat /proc/sys/kernel/random/uuid /etc/machine-id; "
+        "sleep 0.05; hostname"
+    )
+    seen = parent.shell(script).splitlines()
+    for _ in range(17):
+        clones = parent.fork("-n", 10)
+        for clone in clones:
+            lines = clone.shell(script).splitlines()
+            assert lines[-1] == clone.name
+            seen += lines
+        cordon("rm", *clones)
+    assert len(set(seen)) == len(seen) == 4 * 171
