@@ -1,7 +1,7 @@
 /*
  * A branch's changes, as frames (vmm/base/frame.h) on a socket. guest-init calls the first three
  * functions, with descriptors of the overlay's upper directory and of the merged view; the host
- * calls the last. If the upper directory is NAMEupper, the work directory must be NAMEwork.
+ * calls the last.
  *
  *   changes = entry* CHANGES_END
  *   entry   = CHANGES_FILE CHANGES_DATA* | CHANGES_SYMLINK | CHANGES_REMOVED
@@ -26,7 +26,7 @@ enum changes_message {
     CHANGES_SYMLINK = 81,
     CHANGES_REMOVED = 82,
     CHANGES_DIRECTORY = 83,       /* what it does not list is as on the host */
-    CHANGES_WHOLE_DIRECTORY = 84, /* what it does not list is gone */
+    CHANGES_WHOLE_DIRECTORY = 84, /* what is not listed, at any depth, is gone */
     CHANGES_DATA = 85,            /* u64 offset, then one block */
     CHANGES_CLOSE = 86,           /* empty */
     CHANGES_END = 87,             /* empty */

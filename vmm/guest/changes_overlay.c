@@ -2,12 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
-#include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/guest/changes.h"
@@ -49,18 +46,6 @@ int overlay_open_view(int merged)
 {
     int alone = open_tree(merged, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     return alone >= 0 ? alone : overlay_open_directory(merged, ".");
-}
-
-int overlay_open_index(int upper)
-{
-    scoped_free char *link = text_format("/proc/self/fd/%d", upper);
-    scoped_free char *path = allocate(PATH_MAX + 1, 1);
-    const char *name = readlink(link, path, PATH_MAX) < 0 ? NULL : strrchr(path, '/');
-    const char *ending = name ? strstr(name, "upper") : NULL;
-    if (!ending)
-        return -1;
-    scoped_free char *index = text_format("..%.*swork/index", (int)(ending - name), name);
-    return overlay_open_directory(upper, index);
 }
 
 static bool holds_changes(int upper, bool in_git_directory, int depth)

@@ -15,6 +15,3 @@ bool overlay_is_renamed(int upper);
 
 /* The merged view without whatever is mounted inside it, where the kernel allows. */
 int overlay_open_view(int merged);
-
-/* The directory of copied-up files that have several lower names. */
-int overlay_open_index(int upper);

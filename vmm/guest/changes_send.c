@@ -1,12 +1,11 @@
 /*
- * The upper layer says what changed, and supplies whatever it holds. The merged view is consulted
- * for the two things that it lacks: the contents of a renamed directory, and the other names of a
- * lower file that was written through one of its hard links.
+ * The upper layer says what changed, and supplies whatever it holds. The merged view supplies the
+ * contents of renamed directories. No other file can change without its name being in the upper
+ * layer: the file server shows each hard link as a file of its own, so the overlay indexes none.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -23,9 +22,6 @@ struct sender {
     bool broken; /* nothing more can be sent */
     struct wire_writer outbox;
     struct wire_writer payload;
-    /* The change times of copied-up files that have several lower names, sorted. */
-    int64_t *linked;
-    size_t linked_count;
 };
 
 /* A directory in both views. Either may lack it, and is then -1. */
@@ -34,8 +30,7 @@ struct place {
     int merged;
     const char *path;
     int depth;
-    bool whole;   /* the host's directory at this path does not show through */
-    bool renamed; /* another one does */
+    bool renamed; /* a host directory shows through from another path */
 };
 
 static bool flush(struct sender *sender, struct error *error)
@@ -114,45 +109,6 @@ static bool send_file(struct sender *sender, const struct place *place, int dire
     return true;
 }
 
-static int64_t change_time(const struct stat *status)
-{
-    return (int64_t)status->st_ctim.tv_sec * 1000000000 + status->st_ctim.tv_nsec;
-}
-
-static int compare_times(const void *first_pointer, const void *second_pointer)
-{
-    int64_t first = *(const int64_t *)first_pointer;
-    int64_t second = *(const int64_t *)second_pointer;
-    return (first > second) - (first < second);
-}
-
-/*
- * The overlay's index holds every such file. The merged view gives them their lower inode numbers,
- * so they are known by their change times; a chance match only sends an unchanged file.
- */
-static void find_linked_files(struct sender *sender, int upper)
-{
-    scoped_fd int directory = overlay_open_index(upper);
-    scoped_text_list struct text_list names = {0};
-    if (directory < 0 || !overlay_list(directory, &names))
-        return;
-    for (size_t index = 0; index < names.count; index++) {
-        struct stat status;
-        if (fstatat(directory, names.items[index], &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-            S_ISREG(status.st_mode))
-            *array_append(sender->linked, sender->linked_count) = change_time(&status);
-    }
-    if (sender->linked)
-        qsort(sender->linked, sender->linked_count, sizeof *sender->linked, compare_times);
-}
-
-static bool is_linked(const struct sender *sender, const struct stat *status)
-{
-    int64_t time = change_time(status);
-    return sender->linked &&
-           bsearch(&time, sender->linked, sender->linked_count, sizeof time, compare_times);
-}
-
 static bool send_contents(struct sender *sender, const struct place *place, struct error *error);
 
 static bool send_directory(struct sender *sender, const struct place *parent, const char *name,
@@ -166,12 +122,11 @@ static bool send_directory(struct sender *sender, const struct place *parent, co
     bool opaque = overlay_is_opaque(upper);
     bool renamed = !opaque && (parent->renamed || overlay_is_renamed(upper));
     scoped_fd int merged = overlay_open_directory(parent->merged, name);
-    bool whole = parent->whole || opaque || renamed;
-    struct place place = {upper, merged, path, parent->depth + 1, whole, renamed};
+    struct place place = {upper, merged, path, parent->depth + 1, renamed};
     if (renamed && merged < 0)
         return errno == ENOENT || errno == EACCES || cannot_read(parent, name, error);
-    return put_entry(sender, whole ? CHANGES_WHOLE_DIRECTORY : CHANGES_DIRECTORY, name, status,
-                     NULL, error) &&
+    return put_entry(sender, opaque || renamed ? CHANGES_WHOLE_DIRECTORY : CHANGES_DIRECTORY, name,
+                     status, NULL, error) &&
            send_contents(sender, &place, error) && put(sender, CHANGES_CLOSE, error);
 }
 
@@ -186,8 +141,6 @@ static bool send_entry(struct sender *sender, const struct place *place, const c
         if (directory < 0 || fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
             return directory < 0 || errno == ENOENT || errno == EACCES ||
                    cannot_read(place, name, error);
-        if (!place->whole && !S_ISDIR(status.st_mode) && !is_linked(sender, &status))
-            return true;
     }
     if (S_ISDIR(status.st_mode))
         return send_directory(sender, place, name, &status, error);
@@ -201,9 +154,8 @@ static bool send_entry(struct sender *sender, const struct place *place, const c
 static bool send_contents(struct sender *sender, const struct place *place, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
-    bool looks_lower = place->merged >= 0 && (place->renamed || (sender->linked && !place->whole));
     if ((place->upper >= 0 && !overlay_list(place->upper, &names)) ||
-        (looks_lower && !overlay_list(place->merged, &names)))
+        (place->renamed && !overlay_list(place->merged, &names)))
         return cannot_read(place, ".", error);
     for (size_t index = 0; index < names.count; index++) {
         bool repeated = index > 0 && text_equal(names.items[index], names.items[index - 1]);
@@ -216,7 +168,6 @@ static bool send_contents(struct sender *sender, const struct place *place, stru
 bool changes_send(int socket, int upper, int merged, struct error *error)
 {
     struct sender sender = {.socket = socket};
-    find_linked_files(&sender, upper);
     scoped_fd int view = overlay_open_view(merged);
     struct place root = {.upper = upper, .merged = view, .path = ""};
     bool sent = send_contents(&sender, &root, error) && put(&sender, CHANGES_END, error) &&
@@ -230,6 +181,5 @@ bool changes_send(int socket, int upper, int merged, struct error *error)
     }
     wire_writer_clear(&sender.outbox);
     wire_writer_clear(&sender.payload);
-    free(sender.linked);
     return sent;
 }
