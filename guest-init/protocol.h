@@ -76,6 +76,11 @@ enum init_message {
     INIT_BRANCH_EXPORT = 10,
     /* A list of paths in the base that moved. Answered with INIT_DONE once caches are dropped. */
     INIT_BRANCH_REFRESH = 11,
+    /*
+     * From the monitor, with what the host has edited (struct fs_edits): a list of paths, then a
+     * u32 count of u64 nodes. Answered with INIT_DONE once inotify events are raised for them.
+     */
+    INIT_RAISE_EVENTS = 15,
 
     /* Time, with no version before it and no answer. Allowed wherever a request is. */
     INIT_SET_CLOCK = 16,

@@ -149,6 +149,9 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     case INIT_BRANCH_EXPORT:
     case INIT_BRANCH_REFRESH:
         return start_branch_worker(connection, frame, error);
+    case INIT_RAISE_EVENTS:
+        return worker_start(connection,
+                            &(struct worker_request){.type = frame->type, .edits = payload}, error);
     default:
         return failure(error,
                        "the sandbox was created by an older Cordon, which lacks request %u; "

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "guest-init/events.h"
 #include "guest-init/relay.h"
 #include "guest-init/system.h"
 #include "guest-init/users.h"
@@ -60,6 +61,10 @@ static bool serve(int socket, const struct worker_request *request, bool has_wor
 {
     if (request->branch)
         return branch_serve(socket, request->branch, error);
+    if (request->edits) {
+        events_raise(*request->edits);
+        return frame_send(socket, INIT_DONE, NULL, error);
+    }
     if (request->type == INIT_CONNECT)
         return connect_port(socket, request->port, error);
     bool copied = request->type == INIT_COPY_IN
@@ -88,7 +93,7 @@ bool worker_start(struct connection *connection, const struct worker_request *re
         return failure_errno(error, "cannot start a process in the guest");
     if (child == 0) {
         int socket = connection->watch.fd;
-        if (request->branch && fchdir(connection->server->mounts.hidden) < 0)
+        if ((request->branch || request->edits) && fchdir(connection->server->mounts.hidden) < 0)
             _exit(1);
         system_close_others(socket);
         if (!serve(socket, request, mounts_have_workspace(&connection->server->mounts), error))

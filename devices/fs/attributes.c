@@ -8,6 +8,7 @@
 #include "devices/fs/guard.h"
 #include "devices/fs/request.h"
 #include "devices/fs/touch.h"
+#include "devices/fs/watch.h"
 
 enum {
     HOST_CHANGES = FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME
@@ -33,7 +34,21 @@ int fs_getattr(struct fs_request *request)
 static bool is_touch(const struct fuse_setattr_in *in)
 {
     return (in->valid & (HOST_CHANGES | FATTR_MTIME_NOW | FATTR_UID | FATTR_GID)) == FATTR_MTIME &&
-           in->mtime == FS_TOUCH_SECONDS && in->mtimensec == FS_TOUCH_NANOSECONDS;
+           in->mtime == FS_TOUCH_SECONDS &&
+           (in->mtimensec == FS_TOUCH_NANOSECONDS ||
+            in->mtimensec == FS_TOUCH_DISPLACED_NANOSECONDS);
+}
+
+/* The answer is valid for no time, so the guest's next look by name finds what is there now. */
+static int touch_displaced(struct fs_request *request)
+{
+    scoped_object struct fs_object object = {0};
+    if (fs_descriptor_object(request->node, &object) < 0)
+        object.status = (struct stat){.st_mode = request->node->type};
+    struct fuse_attr_out attributes = fs_entry_attributes(request->node, &object.status);
+    attributes.attr_valid = 0;
+    attributes.attr_valid_nsec = 0;
+    return fs_request_reply(request, &attributes, sizeof attributes);
 }
 
 static int change_mode(const struct fs_server *server, const struct fs_object *object, mode_t mode)
@@ -84,9 +99,12 @@ int fs_setattr(struct fs_request *request)
     struct fs_node *node = request->node;
     scoped_object struct fs_object object = {0};
     if (is_touch(in) && !fs_is_branch(node->tree)) {
+        if (in->mtimensec == FS_TOUCH_DISPLACED_NANOSECONDS)
+            return touch_displaced(request);
         int result = fs_resolve(node, &object);
         return result < 0 ? result : reply_attributes(request, &object.status);
     }
+    fs_watch_expect(node->parent, node->name);
     int result = in->valid & FATTR_SIZE ? change_size(node, in->size) : 0;
     if (result == 0)
         result = fs_descriptor_object(node, &object);

@@ -5,6 +5,7 @@
 
 #include "devices/fs/descriptor.h"
 #include "devices/fs/request.h"
+#include "devices/fs/watch.h"
 
 enum {
     COPY_LIMIT = 16 << 20, /* for one request, as all others wait for it */
@@ -20,6 +21,7 @@ static int open_file(struct fs_node *node, uint64_t handle, enum fs_access acces
         node->told = 0;
         node->version = 0;
         node->tree->unsynced = true;
+        fs_watch_expect(node->parent, node->name);
     }
     return fd;
 }

@@ -10,6 +10,7 @@
 #include "devices/fs/node.h"
 #include "devices/fs/recorder.h"
 #include "devices/fs/tree.h"
+#include "devices/fs/watch.h"
 
 enum {
     FOREVER_SECONDS = 1 << 30,
@@ -131,6 +132,7 @@ int fs_entry_node(const struct fs_place *place, const struct stat *status, struc
     (*node)->linked |= has_several_names(status);
     (*node)->unvetted = false;
     (*node)->lookups++;
+    fs_watch_add(*node, place->directory.fd, place->name);
     return 0;
 }
 

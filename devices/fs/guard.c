@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "devices/fs/node.h"
+#include "devices/fs/repositories.h"
 #include "devices/fs/tree.h"
 #include "vmm/base/clock.h"
 
@@ -25,8 +26,9 @@ int fs_guard_refuse(const struct fs_tree *tree, const char *path, const char *ru
 {
     if (!rule)
         return 0;
-    if (tree->server->denied)
-        tree->server->denied(tree->server->context, tree->name, path, rule);
+    const struct fs_listener *listener = &tree->server->listener;
+    if (listener->denied)
+        listener->denied(listener->context, tree->name, path, rule);
     return -EACCES;
 }
 
@@ -149,6 +151,8 @@ int fs_guard_change(struct fs_node *node, const struct stat *status)
     const char *rule = last_link_rule(node, path, status);
     result = fs_guard_refuse(tree, path, rule ? rule : link_rule(tree, PATH_RULE_PROTECT, status));
     node->link_writable = result == 0 && status->st_nlink > 1;
+    if (result == 0)
+        fs_repositories_note_write(tree, path);
     return result;
 }
 

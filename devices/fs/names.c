@@ -7,8 +7,10 @@
 #include "devices/fs/entry.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/node.h"
+#include "devices/fs/repositories.h"
 #include "devices/fs/request.h"
 #include "devices/fs/tree.h"
+#include "devices/fs/watch.h"
 
 enum {
     GUEST_MODE_BITS = ACCESSPERMS | S_ISVTX
@@ -22,8 +24,12 @@ static int open_place(struct fs_request *request, struct fs_node *parent, struct
     if (result < 0)
         return result;
     result = fs_place_open_to_write(place, parent, name);
-    parent->tree->unsynced |= result == 0;
-    return result;
+    if (result < 0)
+        return result;
+    parent->tree->unsynced = true;
+    fs_watch_expect(parent, name);
+    fs_repositories_note_write(parent->tree, place->path);
+    return 0;
 }
 
 /* The guest has applied its own umask; this undoes ours. */
@@ -259,6 +265,7 @@ static int rename_places(const struct fs_place *from, const struct fs_place *to,
     else
         keep_nameless(&target);
     arrive(&source, to);
+    fs_repositories_note_move(tree, from->path, to->path, flags == RENAME_EXCHANGE);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include "devices/fs/descriptor.h"
 #include "devices/fs/hash.h"
 #include "devices/fs/tree.h"
+#include "devices/fs/watch.h"
 #include "vmm/base/io.h"
 
 enum {
@@ -102,6 +103,7 @@ void fs_nodes_start(struct fs_server *server)
 static void free_node(struct fs_node *node)
 {
     fs_descriptor_close(node);
+    fs_watch_remove(node);
     free(node->name);
     free(node);
 }

@@ -13,6 +13,7 @@
 #include "devices/fs/node.h"
 #include "devices/fs/request.h"
 #include "devices/fs/tree.h"
+#include "devices/fs/watch.h"
 
 /*
  * A file opened only for writing goes round the guest's page cache, which saves a copy and a query
@@ -87,6 +88,7 @@ static int open_live(struct fs_request *request, enum fs_access access)
         node->told = 0;
         node->version = 0;
         node->tree->unsynced = true;
+        fs_watch_expect(node->parent, node->name);
     }
     return fs_open_reply(request, node, flags, unchanged);
 }

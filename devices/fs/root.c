@@ -3,6 +3,7 @@
 #include "devices/fs/recorder.h"
 #include "devices/fs/request.h"
 #include "devices/fs/tree.h"
+#include "devices/fs/watch.h"
 
 int fs_root_lookup(struct fs_request *request)
 {
@@ -18,6 +19,7 @@ int fs_root_lookup(struct fs_request *request)
         return -errno;
     if (tree->recorder)
         fs_recorder_note(tree->recorder, "", &status);
+    fs_watch_add(tree->root, tree->root_fd, ".");
     struct fuse_entry_out entry = fs_entry_describe(tree->root, &status);
     entry.entry_valid = 0;
     entry.entry_valid_nsec = 0;

@@ -29,6 +29,13 @@ struct path_rules {
     struct pattern_list deny, protect, unprotect;
 };
 
+void path_rule_lists_clear(struct path_rule_lists *lists)
+{
+    text_list_clear(&lists->deny);
+    text_list_clear(&lists->protect);
+    text_list_clear(&lists->unprotect);
+}
+
 static uint64_t position(size_t index)
 {
     return UINT64_C(1) << index;
@@ -39,6 +46,18 @@ static void add_name(struct pattern *pattern, const char *name)
     if (text_equal(name, "**"))
         pattern->spanning |= position(pattern->names.count);
     text_list_add(&pattern->names, name);
+}
+
+/* fnmatch would let these two match nothing, or something else than was meant. */
+static bool check_name(const char *name, struct error *error)
+{
+    for (const char *at = name; *at; at++) {
+        if (*at == '\\' && *++at == '\0')
+            return failure(error, "a name in it ends with \\; write \\\\ for a backslash");
+        if (*at == '[' && (at == name || at[-1] != '\\') && !strchr(at, ']'))
+            return failure(error, "a [ in it is not closed; write \\[ for a bracket");
+    }
+    return true;
 }
 
 static bool compile(struct pattern *pattern, const char *text, struct error *error)
@@ -58,6 +77,8 @@ static bool compile(struct pattern *pattern, const char *text, struct error *err
             return failure(error, "it has \"..\"; write it relative to the shared directory");
         if (pattern->names.count == PATTERN_NAME_LIMIT)
             return failure(error, "it has more than %d parts; use **", PATTERN_NAME_LIMIT);
+        if (!check_name(name, error))
+            return false;
         if (!text_equal(name, "."))
             add_name(pattern, name);
     }

@@ -17,6 +17,9 @@ struct path_rule_lists {
     struct text_list unprotect; /* exempt from `protect`, not from `deny` */
 };
 
+void path_rule_lists_clear(struct path_rule_lists *lists);
+#define scoped_path_rule_lists scoped(path_rule_lists_clear)
+
 enum path_rule_kind {
     PATH_RULE_DENY,
     PATH_RULE_PROTECT,

@@ -12,6 +12,7 @@
 #include "devices/fs/recorder.h"
 #include "devices/fs/request.h"
 #include "devices/fs/tree.h"
+#include "devices/fs/watch.h"
 
 enum {
     OLDEST_MINOR_VERSION = 31, /* the first with virtio-fs */
@@ -34,8 +35,7 @@ enum {
 struct fs_server *fs_server_create(const struct fs_server_config *config, struct error *error)
 {
     scoped(fs_server_cleanup) struct fs_server *server = allocate(1, sizeof *server);
-    server->denied = config->denied;
-    server->context = config->context;
+    server->listener = config->listener;
     server->live_cache_milliseconds = config->live_cache_milliseconds ?: DEFAULT_CACHE_MILLISECONDS;
     server->nodes.limit = config->node_limit ?: DEFAULT_NODE_LIMIT;
     server->proc_fd = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -47,6 +47,7 @@ struct fs_server *fs_server_create(const struct fs_server_config *config, struct
     if (!fs_trees_open(server, config, error))
         return NULL;
     fs_descriptors_start(server);
+    fs_watch_start(server);
     fs_nodes_start(server);
     return take_pointer(&server);
 }
@@ -55,6 +56,7 @@ void fs_server_destroy(struct fs_server *server)
 {
     fs_cursors_clear(server);
     fs_nodes_clear(server);
+    fs_watch_stop(server);
     fs_trees_close(server);
     close_fd(&server->proc_fd);
     free(server);
@@ -191,6 +193,7 @@ static int run(struct fs_request *request, const struct operation *operation)
     if (operation->nodeless)
         return operation->nodeless(request);
     int result = run_on_node(request, operation);
+    fs_watch_settle(request->server, result == 0);
     /* The guest learns of a path in a branch only once the baseline has it. */
     if (result == 0 && (!request->node || fs_is_branch(request->node->tree)))
         result = flush_baselines(request->server);

@@ -23,6 +23,7 @@ enum fs_share_mode {
 struct fs_share {
     const char *name; /* in the synthetic root */
     const char *host_path;
+    const char *guest_path; /* for the listener's reports; the server has no use for it */
     enum fs_share_mode mode;
     struct path_rule_lists rules;
     /* Branch only: the journal of what was served (baseline.h). Created if it is missing. */
@@ -39,14 +40,25 @@ enum {
     FS_VECTOR_LIMIT = 1024, /* parts of one request or reply */
 };
 
+/* Whom the server tells of things, at a rate that the guest chooses. Paths are within `share`. */
+struct fs_listener {
+    /* Optional. A rule refused a request. */
+    void (*denied)(void *context, const char *share, const char *path, const char *rule);
+    /* Optional. The guest may have made a git repository here, or changed what one runs. */
+    void (*repository)(void *context, const char *share, const char *path);
+    /* Optional, and turns watching on. fs_server_take_edits now has something to give. */
+    void (*edited)(void *context);
+    /* Needed with `edited`. A line for the sandbox's log. */
+    void (*note)(void *context, const char *message);
+    void *context;
+};
+
 struct fs_server_config {
     const struct fs_share *shares; /* copied */
     size_t share_count;
     /* Directories that no share exposes or lets the guest move. Missing ones are passed over. */
     struct text_list hidden_paths;
-    /* Called for each request that a rule refuses. The guest chooses `path` and the rate. */
-    void (*denied)(void *context, const char *share, const char *path, const char *rule);
-    void *context;
+    struct fs_listener listener;
     /* How long the guest may trust names and attributes in live shares. 0: one second. */
     uint32_t live_cache_milliseconds;
     /* How many files the server remembers before it makes the guest look some up again. 0: 2^20. */
@@ -68,6 +80,25 @@ DEFINE_CLEANUP(fs_server)
  * empty or too small. Returns the number of bytes of reply, which is 0 where none is due.
  */
 size_t fs_server_handle(struct fs_server *server, struct vectors *request, struct vectors *reply);
+
+/* When this is readable, call fs_server_notice_edits. -1 if the server watches nothing. */
+int fs_server_watch_fd(const struct fs_server *server);
+void fs_server_notice_edits(struct fs_server *server);
+
+enum {
+    FS_DISPLACED_LIMIT = 1024,
+    FS_EDIT_TEXT_LIMIT = 32 << 10, /* bytes of paths, after which a batch takes no more */
+};
+
+/* What the guest should touch (touch.h) so that its watchers hear of the host's edits. */
+struct fs_edits {
+    struct text_list paths;                 /* from the synthetic root */
+    uint64_t displaced[FS_DISPLACED_LIMIT]; /* nodes of files that were replaced or removed */
+    size_t displaced_count;
+};
+
+/* Moves a batch into the empty `edits`. Returns whether more are waiting. */
+bool fs_server_take_edits(struct fs_server *server, struct fs_edits *edits);
 
 /* Forgets the session, as when the device is reset. */
 void fs_server_reset(struct fs_server *server);

@@ -31,6 +31,10 @@ struct fs_link_survey {
     bool complete;
 };
 
+enum {
+    FS_REPOSITORY_LIMIT = 64
+};
+
 /* A share, being served. */
 struct fs_tree {
     struct fs_server *server;
@@ -45,6 +49,8 @@ struct fs_tree {
     struct fs_link_survey surveys[2]; /* by enum path_rule_kind */
     struct fs_recorder *recorder;     /* NULL without a baseline */
     bool unsynced;
+    char *repositories[FS_REPOSITORY_LIMIT]; /* the latest that were reported, to follow moves */
+    size_t next_repository;
 };
 
 /* Tells an open file that we have closed from a later one with its inode number. */
@@ -62,6 +68,7 @@ struct fs_node {
     char *name;
     struct fs_identity identity; /* the device of the share's root is 0, so as to outlive a boot */
     mode_t type;
+    int watch; /* of a directory: its inotify descriptor, or 0 */
 
     uint64_t lookups; /* these three keep the node alive */
     uint32_t children;
@@ -79,7 +86,7 @@ struct fs_node {
 
     struct fs_descriptor *descriptor;
     struct fs_mark *mark; /* while the guest has it open and we do not */
-    struct fs_node *next_by_id, *next_by_identity;
+    struct fs_node *next_by_id, *next_by_identity, *next_by_watch;
 };
 
 struct fs_node_table {
@@ -110,8 +117,8 @@ struct fs_server {
     struct fs_tree trees[FS_SHARE_LIMIT];
     size_t tree_count;
     struct fs_identity_list hidden, above_hidden; /* with the host's own device numbers */
-    void (*denied)(void *context, const char *share, const char *path, const char *rule);
-    void *context;
+    struct fs_listener listener;
+    struct fs_watcher *watcher; /* NULL if host edits are not followed */
     uint32_t live_cache_milliseconds;
     int proc_fd; /* /proc/self/fd */
 

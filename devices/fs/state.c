@@ -11,6 +11,7 @@
 #include "devices/fs/descriptor.h"
 #include "devices/fs/node.h"
 #include "devices/fs/tree.h"
+#include "devices/fs/watch.h"
 #include "vmm/base/io.h"
 
 enum {
@@ -273,8 +274,10 @@ bool fs_server_restore(struct fs_server *server, struct wire_reader *state, stru
     struct restoring restoring = {.server = server};
     bool sound = restore_session(&restoring, state);
     free(restoring.names);
-    if (sound && !(server->calls_declined && fs_trees_include_live(server)))
+    if (sound && !(server->calls_declined && fs_trees_include_live(server))) {
+        fs_watch_add_all(server);
         return true;
+    }
     fs_server_reset(server);
     if (!sound)
         return failure(error, "the saved file server is corrupt; use another snapshot");

@@ -8,4 +8,6 @@
 enum {
     FS_TOUCH_SECONDS = 7,
     FS_TOUCH_NANOSECONDS = 707070707,
+    /* For a file that no name leads to any more, where the first would be answered with ESTALE. */
+    FS_TOUCH_DISPLACED_NANOSECONDS = 707070708,
 };

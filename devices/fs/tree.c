@@ -133,6 +133,8 @@ void fs_trees_close(struct fs_server *server)
             path_rules_destroy(tree->rules);
         if (tree->recorder)
             fs_recorder_destroy(tree->recorder);
+        for (size_t slot = 0; slot < FS_REPOSITORY_LIMIT; slot++)
+            free(tree->repositories[slot]);
         free(tree->surveys[PATH_RULE_DENY].items);
         free(tree->surveys[PATH_RULE_PROTECT].items);
     }

@@ -9,6 +9,7 @@
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/collection.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/incidents.h"
 
 /* Opened first, so that a bad path is found before the command has had its effects. */
 static bool open_result(const struct invocation *invocation, int *fd, struct error *error)
@@ -21,20 +22,20 @@ static bool open_result(const struct invocation *invocation, int *fd, struct err
 
 /* `result` is NULL if Cordon failed, for the reason in `error`. */
 static int finish(int result_fd, const char *sandbox, const struct guest_result *result,
-                  struct error *error)
+                  const struct incidents *incidents, struct error *error)
 {
     if (result_fd < 0)
         return result ? result->status : -1;
     const struct guest_result shown =
         result ? *result : (struct guest_result){.status = EXIT_CORDON_FAILED};
-    scoped_json json_t *object =
-        json_pack("{ss? si so sb sb s[] sI so}", "sandbox", sandbox, "status", shown.status,
-                  "signal", shown.signal ? json_integer(shown.signal) : json_null(), "timed_out",
-                  shown.timed_out, "out_of_memory", shown.out_of_memory, "denials", "duration_ms",
-                  (json_int_t)shown.duration_milliseconds, "error",
-                  document_text(!result              ? error->message
-                                : shown.complaint[0] ? shown.complaint
-                                                     : NULL));
+    scoped_json json_t *object = json_pack(
+        "{ss? si so sb sb so sI so}", "sandbox", sandbox, "status", shown.status, "signal",
+        shown.signal ? json_integer(shown.signal) : json_null(), "timed_out", shown.timed_out,
+        "out_of_memory", shown.out_of_memory, "denials", incidents_describe_denials(incidents),
+        "duration_ms", (json_int_t)shown.duration_milliseconds, "error",
+        document_text(!result              ? error->message
+                      : shown.complaint[0] ? shown.complaint
+                                           : NULL));
     scoped_free char *text = json_dumps(object, JSON_INDENT(2));
     scoped_free char *line = text_format("%s\n", text);
     struct error unwritten;
@@ -59,7 +60,7 @@ static void explain(const struct sandbox *sandbox, const struct guest_result *re
 }
 
 static bool execute(struct invocation *invocation, struct sandbox *sandbox,
-                    struct guest_result *result, struct error *error)
+                    struct guest_result *result, struct incidents *incidents, struct error *error)
 {
     struct guest_command command = invocation->command;
     command.environment = invocation->request.specification.environment;
@@ -73,10 +74,13 @@ static bool execute(struct invocation *invocation, struct sandbox *sandbox,
         .errors = STDERR_FILENO,
         .forward_signals = true,
     };
-    if (!sandbox_execute(sandbox, &command, &streams, result, error))
-        return false;
-    explain(sandbox, result);
-    return true;
+    incidents_begin(incidents, sandbox);
+    bool ran = sandbox_execute(sandbox, &command, &streams, result, error);
+    incidents_collect(incidents, sandbox);
+    incidents_report(incidents, sandbox->runtime);
+    if (ran)
+        explain(sandbox, result);
+    return ran;
 }
 
 int command_exec(struct invocation *invocation, struct error *error)
@@ -85,10 +89,11 @@ int command_exec(struct invocation *invocation, struct error *error)
     scoped_fd int result_fd = -1;
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct guest_result result;
+    scoped_incidents struct incidents incidents = {0};
     bool ran = open_result(invocation, &result_fd, error) &&
                sandbox_open(&sandbox, &invocation->runtime, name, SANDBOX_USE, error) &&
-               execute(invocation, &sandbox, &result, error);
-    return finish(result_fd, sandbox.name, ran ? &result : NULL, error);
+               execute(invocation, &sandbox, &result, &incidents, error);
+    return finish(result_fd, sandbox.name, ran ? &result : NULL, &incidents, error);
 }
 
 static void take_over(void *context, struct sandbox *sandbox)
@@ -127,11 +132,12 @@ int command_run(struct invocation *invocation, struct error *error)
 
     scoped_fd int result_fd = -1;
     struct guest_result result;
+    scoped_incidents struct incidents incidents = {0};
     bool ran = open_result(invocation, &result_fd, error) &&
                collection_start_janitor(&invocation->runtime, name, error) &&
                sandbox_create(&invocation->runtime, &request, error) &&
-               execute(invocation, &sandbox, &result, error);
-    int status = finish(result_fd, sandbox.name, ran ? &result : NULL, error);
+               execute(invocation, &sandbox, &result, &incidents, error);
+    int status = finish(result_fd, sandbox.name, ran ? &result : NULL, &incidents, error);
     if (!request.transient && status == 0)
         puts(name);
     else if (sandbox.name && !keep_changes(invocation, &sandbox, ran ? &result : NULL))

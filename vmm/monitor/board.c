@@ -4,12 +4,12 @@
 
 #include "devices/balloon/balloon.h"
 #include "devices/blk/blk.h"
-#include "devices/fs/transport/virtio_fs.h"
 #include "devices/serial/serial.h"
 #include "devices/vsock/vsock.h"
 #include "guest-init/protocol.h"
 #include "vmm/base/io.h"
 #include "vmm/base/unix_socket.h"
+#include "vmm/monitor/file_events.h"
 #include "vmm/snapshot/generation.h"
 
 static void note(void *context, const char *message)
@@ -37,6 +37,8 @@ static void console_line(void *context, const char *line, size_t size)
     /* A guest with no power management can only halt, which KVM does not report. */
     if (mentions(line, size, "] reboot: ") && mentions(line, size, "System halted"))
         monitor_stop(monitor, "the guest shut itself down");
+    if (mentions(line, size, "guest-init: the image is damaged"))
+        monitor_stop(monitor, "its image is damaged; build, install or pull it again");
 }
 
 static int connect_for_guest(void *context, struct loop *loop, uint32_t port)
@@ -130,15 +132,17 @@ static bool add_vsock(struct assembly *assembly, struct error *error)
 static bool add_files(struct assembly *assembly, const char *tag,
                       const struct fs_server_config *files, struct error *error)
 {
-    struct fs_server *server = fs_server_create(files, error);
-    return server && open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
-           plug(assembly, virtio_fs_create(&assembly->wiring, tag, server, error));
+    return open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
+           plug(assembly,
+                file_events_create_device(assembly->monitor, &assembly->wiring, tag, files, error));
 }
 
 bool board_add_devices(struct monitor *monitor, const struct launch *launch,
                        const struct text_list *names, struct error *error)
 {
     struct assembly assembly = {.monitor = monitor};
+    denials_init(&monitor->denials, FILE_DENIALS);
+    denials_init(&monitor->repositories, FILE_REPOSITORIES);
     return open_slot(&assembly, MACHINE_SLOT_SERIAL, error) &&
            plug(&assembly, serial_create(&assembly.wiring, console_line, monitor)) &&
            add_disks(&assembly, launch, names, error) && add_vsock(&assembly, error) &&

@@ -17,6 +17,7 @@ static void encode_files(const struct fs_server_config *files, struct wire_write
         const struct fs_share *share = &files->shares[index];
         wire_put_text(payload, share->name);
         wire_put_text(payload, share->host_path);
+        wire_put_text(payload, share->guest_path);
         wire_put_u32(payload, share->mode);
         wire_put_text_list(payload, &share->rules.deny);
         wire_put_text_list(payload, &share->rules.protect);
@@ -37,6 +38,7 @@ static void decode_files(struct wire_reader *payload, struct fs_server_config *f
         struct fs_share *share = &shares[index];
         share->name = wire_get_text(payload);
         share->host_path = wire_get_text(payload);
+        share->guest_path = wire_get_text(payload);
         share->mode = wire_get_u32(payload);
         wire_get_text_list(payload, &share->rules.deny);
         wire_get_text_list(payload, &share->rules.protect);

@@ -4,6 +4,7 @@
 #include "devices/device.h"
 #include "vmm/machine/machine.h"
 #include "vmm/monitor/control.h"
+#include "vmm/monitor/denials.h"
 #include "vmm/monitor/log.h"
 #include "vmm/snapshot/disk.h"
 
@@ -19,6 +20,7 @@ struct monitor {
     struct device *devices[MACHINE_VIRTIO_LIMIT + 1];
     size_t device_count;
     struct log log;
+    struct denial_file denials, repositories;
     uint32_t generation; /* the one being written */
 
     /* Becomes readable once `stop_reason` is set, by whichever thread found the guest dead. */

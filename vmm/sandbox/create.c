@@ -15,6 +15,7 @@
 #include "vmm/sandbox/objects.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
+#include "vmm/sandbox/share_rules.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/snapshots.h"
 #include "vmm/sandbox/template.h"
@@ -144,6 +145,7 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
         (specification->mode == WORKSPACE_COPY &&
          !frozen_create(&frozen, runtime, specification, error)))
         return false;
+    share_rules_warn(runtime, specification);
     for (uint32_t index = 0; index < requested_count(request); index++) {
         if (request->cold ? !start_one(&model, request, index, NULL, GUEST_ARRIVES_FRESH, error)
                           : !start_from_template(&model, request, index, error))
@@ -214,6 +216,7 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
         !complete_model(&model, request, error) ||
         !snapshot_verify(&snapshot, VERIFY_CHANGED, error))
         return false;
+    share_rules_warn(runtime, &model.specification);
     return start_clones(&model, request, &snapshot.entry, error) ||
            failure_within(error, "cannot restore %s", snapshot_name);
 }

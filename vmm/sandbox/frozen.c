@@ -14,6 +14,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
 #include "vmm/guest/tree.h"
+#include "vmm/sandbox/share_rules.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/workspace/project.h"
 
@@ -47,8 +48,11 @@ bool frozen_create(struct entry *frozen, const struct runtime *runtime,
 {
     scoped_text_list struct text_list hidden = {0};
     shares_list_hidden(runtime, &hidden);
+    scoped_path_rule_lists struct path_rule_lists rules = {0};
+    if (!share_rules_for_reading(specification, specification->workspace, &rules, error))
+        return false;
     scoped(project_cleanup) struct project *project =
-        project_survey(specification->workspace, &specification->rules, &hidden, error);
+        project_survey(specification->workspace, &rules, &hidden, error);
     if (!project)
         return failure_within(error, "cannot freeze %s", specification->workspace);
     specification->frozen = text_format("%016" PRIx64, project_fingerprint(project));

@@ -6,10 +6,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "vmm/base/files.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/share_rules.h"
 #include "vmm/snapshot/checksum.h"
-
-#define WORKSPACE_PATH "/workspace"
+#include "vmm/workspace/git_config.h"
 
 /* By device and inode, so that a symbolic link or a bind mount disguises nothing. */
 static bool lies_within(const char *path, const char *directory)
@@ -43,10 +44,13 @@ static bool resolve_directory(const struct runtime *runtime, const char *role, c
                        "cannot use %s as %s: that would expose your whole home directory, keys "
                        "included; name a project's directory, or pass --no-workspace",
                        canonical, role);
-    if (lies_within(canonical, runtime->locations.home) ||
-        lies_within(canonical, runtime->locations.resources))
-        return failure(error, "cannot use %s as %s: it holds Cordon's own files; name another",
-                       canonical, role);
+    scoped_text_list struct text_list hidden = {0};
+    shares_list_hidden(runtime, &hidden);
+    for (size_t index = 0; index < hidden.count; index++) {
+        if (lies_within(canonical, hidden.items[index]))
+            return failure(error, "cannot use %s as %s: it holds Cordon's own files; name another",
+                           canonical, role);
+    }
     free(*path);
     *path = take_pointer(&canonical);
     return true;
@@ -85,13 +89,19 @@ bool shares_resolve(const struct runtime *runtime, struct specification *specifi
             !check_guest_path(specification, index, error))
             return false;
     }
-    return true;
+    return share_rules_check(specification, error);
 }
 
 void shares_list_hidden(const struct runtime *runtime, struct text_list *paths)
 {
     text_list_add(paths, runtime->locations.home);
     text_list_add(paths, runtime->locations.resources);
+    scoped_text_list struct text_list configuration = {0};
+    share_rules_list_configuration(&configuration);
+    for (size_t index = 0; index < configuration.count; index++) {
+        if (files_exist(configuration.items[index]))
+            text_list_add(paths, configuration.items[index]);
+    }
 }
 
 static const char *keep(struct shares *shares, const char *text)
@@ -116,8 +126,8 @@ static struct fs_share *add_share(struct shares *shares, const struct specificat
     *share = (struct fs_share){
         .name = keep(shares, name),
         .host_path = keep(shares, host_path),
+        .guest_path = guest_path,
         .mode = served_modes[mode],
-        .rules = specification->rules,
     };
     shares->mounts[shares->mount_count++] =
         (struct guest_mount){share->name, guest_path, mode,
@@ -140,16 +150,66 @@ static void add_workspace(struct shares *shares, const struct sandbox *sandbox)
     shares->base.share_count = mode == GUEST_MOUNT_BRANCH;
 }
 
-bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct error *error)
+static void put_setting(struct wire_writer *file, const char *name, const char *value)
 {
-    (void)error;
+    if (!value)
+        return;
+    scoped_free char *quoted = git_config_quote(value);
+    scoped_free char *line = text_format("[user]\n\t%s = %s\n", name, quoted);
+    wire_put_raw(file, line, strlen(line));
+}
+
+/* Sent even if empty, to replace the one that a snapshot brings along. */
+static void add_git_identity(struct shares *shares, const struct repository_facts *facts)
+{
+    scoped_writer struct wire_writer file = {0};
+    put_setting(&file, "name", facts->user_name);
+    put_setting(&file, "email", facts->user_email);
+    wire_put_u8(&file, '\0');
+    text_list_add(&shares->guest_files, "gitconfig");
+    text_list_add(&shares->guest_files, (const char *)file.data);
+}
+
+/* A branch's base is never written, so what is protected in it is a matter for `apply`. */
+static bool plan_workspace(struct shares *shares, const struct sandbox *sandbox,
+                           struct error *error)
+{
     const struct specification *specification = &sandbox->specification;
-    if (specification->workspace)
-        add_workspace(shares, sandbox);
-    for (size_t index = 0; index < specification->mount_count; index++) {
-        const struct mount_specification *mount = &specification->mounts[index];
+    const char *directory = specification->workspace;
+    scoped_repository_facts struct repository_facts facts = {0};
+    if (directory && !repository_inspect(directory, &facts, error))
+        return false;
+    add_git_identity(shares, &facts);
+    if (!directory)
+        return true;
+    add_workspace(shares, sandbox);
+    struct path_rule_lists *rules = &shares->served[0].rules;
+    return specification->mode == WORKSPACE_READ_WRITE
+               ? share_rules_for_writing(specification, directory, &facts, rules, error)
+               : share_rules_for_reading(specification, directory, rules, error);
+}
+
+static bool plan_mount(struct shares *shares, const struct specification *specification,
+                       const struct mount_specification *mount, struct error *error)
+{
+    struct fs_share *share =
         add_share(shares, specification, mount->host_path, mount->guest_path,
                   mount->writable ? GUEST_MOUNT_READ_WRITE : GUEST_MOUNT_READ_ONLY);
+    if (!mount->writable)
+        return share_rules_for_reading(specification, mount->host_path, &share->rules, error);
+    scoped_repository_facts struct repository_facts facts = {0};
+    return repository_inspect(mount->host_path, &facts, error) &&
+           share_rules_for_writing(specification, mount->host_path, &facts, &share->rules, error);
+}
+
+bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct error *error)
+{
+    const struct specification *specification = &sandbox->specification;
+    if (!plan_workspace(shares, sandbox, error))
+        return false;
+    for (size_t index = 0; index < specification->mount_count; index++) {
+        if (!plan_mount(shares, specification, &specification->mounts[index], error))
+            return false;
     }
     shares->base.shares = shares->served;
     shares->live.shares = shares->served + shares->base.share_count;
@@ -163,6 +223,8 @@ bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct er
 
 void shares_clear(struct shares *shares)
 {
+    for (size_t index = 0; index < shares->mount_count; index++)
+        path_rule_lists_clear(&shares->served[index].rules);
     text_list_clear(&shares->live.hidden_paths);
     text_list_clear(&shares->base.hidden_paths);
     text_list_clear(&shares->guest_files);

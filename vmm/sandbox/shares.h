@@ -4,11 +4,11 @@
 #include "devices/fs/server.h"
 #include "vmm/sandbox/sandbox.h"
 
-/* Makes host paths canonical, and refuses any that is missing or unfit to share. */
+/* Makes host paths canonical, and refuses any that is missing or unfit to share, or a bad rule. */
 bool shares_resolve(const struct runtime *runtime, struct specification *specification,
                     struct error *error);
 
-/* Adds the paths of Cordon's own state and installation, which no share may expose. */
+/* Adds the paths of Cordon's state, configuration and installation, which no share may expose. */
 void shares_list_hidden(const struct runtime *runtime, struct text_list *paths);
 
 /* The same shares as the file servers and as guest-init are told of them. Borrows the sandbox. */

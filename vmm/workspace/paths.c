@@ -29,11 +29,10 @@ char *paths_join(const char *base, const char *path)
     return path[0] == '/' ? text_copy(path) : text_format("%s/%s", base, path);
 }
 
-char *paths_follow(const char *path, const char *root, struct text_list *links)
+static char *walk(const char *path, int link_limit, const char *root, struct text_list *links)
 {
     char reached[PATH_MAX] = "";
     scoped_free char *pending = text_copy(path);
-    int followed = 0;
     for (char *rest = pending; rest;) {
         const char *name = strsep(&rest, "/");
         size_t length = strlen(reached);
@@ -47,8 +46,9 @@ char *paths_follow(const char *path, const char *root, struct text_list *links)
         memcpy(reached + length + 1, name, strlen(name) + 1);
 
         char target[PATH_MAX] = "";
-        if (readlink(reached, target, sizeof target - 1) < 0 || followed++ >= LINK_LIMIT)
+        if (link_limit == 0 || readlink(reached, target, sizeof target - 1) < 0)
             continue;
+        link_limit--;
         if (links && paths_below(reached, root))
             text_list_add(links, reached);
         reached[target[0] == '/' ? 0 : length] = '\0';
@@ -57,6 +57,16 @@ char *paths_follow(const char *path, const char *root, struct text_list *links)
         pending = rest;
     }
     return text_copy(reached[0] ? reached : "/");
+}
+
+char *paths_follow(const char *path, const char *root, struct text_list *links)
+{
+    return walk(path, LINK_LIMIT, root, links);
+}
+
+char *paths_tidy(const char *path)
+{
+    return walk(path, 0, NULL, NULL);
 }
 
 char *paths_pattern(const char *relative)
@@ -106,10 +116,13 @@ static void extend_to(const struct extension *extension, enum path_rule_kind kin
     scoped_free char *path = text_format("%s/%s", extension->root, relative);
     scoped_text_list struct text_list links = {0};
     scoped_free char *target = paths_follow(path, extension->root, &links);
-    if (links.count > 0 && kind == PATH_RULE_DENY)
-        add_pattern(extension->root, target, tail, &extension->lists->deny);
-    else if (links.count > 0)
-        paths_cover(extension->root, path, tail, &extension->lists->protect);
+    struct path_rule_lists *lists = extension->lists;
+    /* A link that the guest could change would lead elsewhere at the next start. */
+    for (size_t index = 0; index < links.count; index++)
+        add_pattern(extension->root, links.items[index], NULL, &lists->protect);
+    if (links.count > 0)
+        add_pattern(extension->root, target, tail,
+                    kind == PATH_RULE_DENY ? &lists->deny : &lists->protect);
 }
 
 /* Follows the names at the start of a pattern that hold no wildcard. */

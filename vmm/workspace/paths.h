@@ -16,6 +16,9 @@ char *paths_join(const char *base, const char *path);
  */
 char *paths_follow(const char *path, const char *root, struct text_list *links);
 
+/* The absolute `path` without its dot entries, going by its spelling alone. */
+char *paths_tidy(const char *path);
+
 /* The pattern that matches this path, given from a share's root, and no other. */
 char *paths_pattern(const char *relative);
 

@@ -73,3 +73,8 @@ struct device *virtio_fs_create(const struct device_wiring *wiring, const char *
     memcpy(device->virtio.config, &config, sizeof config);
     return &device->virtio.device;
 }
+
+struct loop *virtio_fs_loop(struct device *device)
+{
+    return &((struct virtio *)device)->loop;
+}

@@ -38,7 +38,7 @@ static void patterns_match_as_in_gitignore(unused_state)
 
 static void malformed_patterns_are_refused(unused_state)
 {
-    const char *patterns[] = {"", "/", ".", "../x", "!x"};
+    const char *patterns[] = {"", "/", ".", "../x", "!x", "a[b", "a\\/b"};
     for (size_t i = 0; i < ARRAY_LENGTH(patterns); i++) {
         struct error error;
         struct path_rule_lists lists = {.protect = TEXTS(patterns[i])};
@@ -63,7 +63,7 @@ static void denied_files_are_out_of_reach(unused_state)
     scoped_client struct client client = {0};
     client_start(&client, CONFIG(SHARE(.rules.deny = TEXTS("config/secret", ".env"),
                                        .rules.unprotect = TEXTS("*")),
-                                 .denied = remember_denial, .context = &denials));
+                                 .listener = {.denied = remember_denial, .context = &denials}));
     uint64_t root = client.root;
     uint64_t config = client_find(&client, "config");
     uint64_t plain = client_find(&client, "plain");

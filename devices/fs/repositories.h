@@ -1,0 +1,14 @@
+/*
+ * A repository that the guest makes has no protection, and the host's git would run its hooks.
+ * These tell the listener of each place where there may now be one.
+ */
+#pragma once
+
+#include "devices/fs/session.h"
+
+/* The guest has been allowed to write `path`. */
+void fs_repositories_note_write(struct fs_tree *tree, const char *path);
+
+/* The guest has moved `from` to `to`, and with `exchanged` the other way too. */
+void fs_repositories_note_move(struct fs_tree *tree, const char *from, const char *to,
+                               bool exchanged);

@@ -1,0 +1,10 @@
+/* Raising inotify events for the host's edits in live shares: see devices/fs/touch.h. */
+#pragma once
+
+#include "vmm/base/wire.h"
+
+/*
+ * Acts on the rest of an INIT_RAISE_EVENTS. The current directory must be the hidden one, where
+ * even read-only shares are mounted writable. A file that has gone again is passed over.
+ */
+void events_raise(struct wire_reader request);

@@ -1,0 +1,177 @@
+/*
+ * All of this runs on the file device's thread.
+ *
+ * Each batch of edits is a request to guest-init on a connection of its own, as a front end would
+ * make it. So nothing runs in the guest between edits, and nothing need be set up again after a
+ * restore. The next batch waits for the answer, and meanwhile repeated edits of a file merge.
+ */
+#include "vmm/monitor/file_events.h"
+
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "devices/fs/transport/virtio_fs.h"
+#include "guest-init/protocol.h"
+#include "vmm/base/frame.h"
+#include "vmm/base/shell.h"
+#include "vmm/base/unix_socket.h"
+
+enum {
+    GATHER_NANOSECONDS = 20 * 1000 * 1000 /* an editor's save is several calls */
+};
+
+struct file_events {
+    struct monitor *monitor;
+    struct device_wiring wiring;
+    const struct fs_server_config *files;
+    struct fs_server *server;
+    struct loop *loop;
+    struct loop_watch watcher, timer, request;
+    bool edits_wait;
+};
+
+static const struct fs_share *find_share(const struct file_events *events, const char *name)
+{
+    const struct fs_share *share = events->files->shares;
+    while (!text_equal(share->name, name))
+        share++;
+    return share;
+}
+
+static void record_denial(void *context, const char *share_name, const char *path,
+                          const char *pattern)
+{
+    struct file_events *events = context;
+    const struct fs_share *share = find_share(events, share_name);
+    scoped_free char *subject = text_format("%s/%s", share->guest_path, path);
+    scoped_free char *quoted = shell_quote(pattern);
+    scoped_free char *rule = NULL;
+    scoped_free char *remedy = NULL;
+    if (text_list_contains(&share->rules.deny, pattern)) {
+        rule = text_format("--deny-path %s", quoted);
+        remedy = text_copy("start the sandbox without that --deny-path");
+    } else if (text_list_contains(&share->rules.protect, pattern)) {
+        rule = text_format("--protect %s", quoted);
+        remedy = text_format("start the sandbox with --unprotect %s", quoted);
+    }
+    denials_record(&events->monitor->denials, "path", subject, rule ?: pattern, remedy ?: "");
+}
+
+static void record_repository(void *context, const char *share_name, const char *path)
+{
+    struct file_events *events = context;
+    scoped_free char *subject =
+        text_format("%s%s%s", find_share(events, share_name)->host_path, path[0] ? "/" : "", path);
+    denials_record(&events->monitor->repositories, "repository", subject, "", "");
+}
+
+static void note(void *context, const char *message)
+{
+    const struct file_events *events = context;
+    events->wiring.note(events->wiring.context, message);
+}
+
+static void schedule(struct file_events *events)
+{
+    const struct itimerspec soon = {.it_value.tv_nsec = GATHER_NANOSECONDS};
+    if (events->edits_wait && events->request.fd < 0)
+        timerfd_settime(events->timer.fd, 0, &soon, NULL);
+}
+
+static void edited(void *context)
+{
+    struct file_events *events = context;
+    events->edits_wait = true;
+    schedule(events);
+}
+
+static void watcher_ready(void *context, uint32_t ready)
+{
+    (void)ready;
+    fs_server_notice_edits(((struct file_events *)context)->server);
+}
+
+static void encode_request(const struct fs_edits *edits, struct wire_writer *request)
+{
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_u32(&payload, INIT_VERSION);
+    wire_put_text_list(&payload, &edits->paths);
+    wire_put_u32(&payload, edits->displaced_count);
+    for (size_t index = 0; index < edits->displaced_count; index++)
+        wire_put_u64(&payload, edits->displaced[index]);
+    wire_put_u32(request, INIT_PORT_REQUESTS);
+    frame_put(request, INIT_RAISE_EVENTS, payload.data, payload.size);
+}
+
+/* A batch fits in a new socket's buffer. One that cannot be sent is lost, which harms nothing. */
+static void timer_ready(void *context, uint32_t ready)
+{
+    (void)ready;
+    struct file_events *events = context;
+    uint64_t expirations;
+    if (read(events->timer.fd, &expirations, sizeof expirations) < 0)
+        return;
+    struct fs_edits edits = {0};
+    scoped_writer struct wire_writer request = {0};
+    events->edits_wait = fs_server_take_edits(events->server, &edits);
+    encode_request(&edits, &request);
+    struct error error;
+    scoped_fd int stream =
+        edits.paths.count > 0 ? unix_socket_connect(FILE_VSOCK_SOCKET, SOCK_NONBLOCK, &error) : -1;
+    text_list_clear(&edits.paths);
+    if (stream >= 0 &&
+        send(stream, request.data, request.size, MSG_DONTWAIT) == (ssize_t)request.size) {
+        events->request.fd = take_fd(&stream);
+        loop_watch(events->loop, &events->request, EPOLLIN);
+    }
+    schedule(events);
+}
+
+/* What the guest answers makes no difference, so it is not read. */
+static void request_ready(void *context, uint32_t ready)
+{
+    (void)ready;
+    struct file_events *events = context;
+    loop_close_watch(events->loop, &events->request);
+    schedule(events);
+}
+
+static bool follow_edits(struct file_events *events, struct error *error)
+{
+    events->watcher = (struct loop_watch){
+        .fd = fs_server_watch_fd(events->server), .ready = watcher_ready, .context = events};
+    if (events->watcher.fd < 0)
+        return true;
+    int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    if (timer < 0)
+        return failure_errno(error, "cannot create a timer");
+    events->timer = (struct loop_watch){.fd = timer, .ready = timer_ready, .context = events};
+    events->request = (struct loop_watch){.fd = -1, .ready = request_ready, .context = events};
+    loop_watch(events->loop, &events->watcher, EPOLLIN);
+    loop_watch(events->loop, &events->timer, EPOLLIN);
+    return true;
+}
+
+struct device *file_events_create_device(struct monitor *monitor,
+                                         const struct device_wiring *wiring, const char *tag,
+                                         const struct fs_server_config *files, struct error *error)
+{
+    struct file_events *events = allocate(1, sizeof *events);
+    *events = (struct file_events){.monitor = monitor, .wiring = *wiring, .files = files};
+    struct fs_server_config config = *files;
+    config.listener = (struct fs_listener){
+        .denied = record_denial,
+        .repository = record_repository,
+        .edited = edited,
+        .note = note,
+        .context = events,
+    };
+    events->server = fs_server_create(&config, error);
+    struct device *device =
+        events->server ? virtio_fs_create(wiring, tag, events->server, error) : NULL;
+    if (!device)
+        return NULL;
+    events->loop = virtio_fs_loop(device);
+    return follow_edits(events, error) ? device : NULL;
+}

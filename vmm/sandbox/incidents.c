@@ -1,0 +1,124 @@
+#include "vmm/sandbox/incidents.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "vmm/sandbox/document.h"
+#include "vmm/workspace/repository.h"
+
+enum {
+    LINE_LIMIT = 3, /* of each kind of incident */
+    SHOWN_LIMIT = 300,
+};
+
+static void read_file(const struct sandbox *sandbox, const char *name, uint64_t after,
+                      struct denial_list *list)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, name);
+    denials_read(path, after, list);
+}
+
+static uint64_t last_number(const struct sandbox *sandbox, const char *name)
+{
+    scoped_denial_list struct denial_list list = {0};
+    read_file(sandbox, name, 0, &list);
+    return list.count > 0 ? list.items[list.count - 1].number : 0;
+}
+
+void incidents_begin(struct incidents *incidents, const struct sandbox *sandbox)
+{
+    incidents->denials_seen = last_number(sandbox, FILE_DENIALS);
+    incidents->repositories_seen = last_number(sandbox, FILE_REPOSITORIES);
+}
+
+/* The monitor reports what might be one, and the command may have removed it again. */
+static bool is_repository(const char *path)
+{
+    scoped_free char *own = text_format("%s/.git", path);
+    struct stat status;
+    return lstat(own, &status) == 0 || repository_is_git_directory(path);
+}
+
+void incidents_collect(struct incidents *incidents, const struct sandbox *sandbox)
+{
+    if (!sandbox->entry.path)
+        return;
+    read_file(sandbox, FILE_DENIALS, incidents->denials_seen, &incidents->denials);
+    scoped_denial_list struct denial_list places = {0};
+    read_file(sandbox, FILE_REPOSITORIES, incidents->repositories_seen, &places);
+    incidents->more_repositories = places.count == DENIAL_LIMIT;
+    for (size_t index = 0; index < places.count; index++) {
+        if (is_repository(places.items[index].subject))
+            text_list_add(&incidents->repositories, places.items[index].subject);
+    }
+}
+
+void incidents_clear(struct incidents *incidents)
+{
+    denial_list_clear(&incidents->denials);
+    text_list_clear(&incidents->repositories);
+}
+
+static char *shown(const char *text)
+{
+    return text_printable(text, strnlen(text, SHOWN_LIMIT), false);
+}
+
+static size_t count_with_rule(const struct denial_list *list, size_t end, const char *rule)
+{
+    size_t count = 0;
+    for (size_t index = 0; index < end; index++)
+        count += text_equal(list->items[index].rule, rule);
+    return count;
+}
+
+static void report_rule(const struct runtime *runtime, const struct denial *first, size_t count)
+{
+    scoped_free char *subject = shown(first->subject);
+    scoped_free char *rule = shown(first->rule);
+    scoped_free char *remedy = shown(first->remedy);
+    scoped_free char *others = count > 1 ? text_format(" and %zu more", count - 1) : NULL;
+    runtime_notify(runtime, "blocked %s%s by the rule %s%s%s", subject, others ?: "", rule,
+                   remedy[0] ? "; to grant it, " : "", remedy);
+}
+
+static void report_denials(const struct denial_list *list, const struct runtime *runtime)
+{
+    size_t rules = 0;
+    for (size_t index = 0; index < list->count; index++) {
+        const struct denial *denial = &list->items[index];
+        if (count_with_rule(list, index, denial->rule) == 0 && rules++ < LINE_LIMIT)
+            report_rule(runtime, denial, count_with_rule(list, list->count, denial->rule));
+    }
+    if (rules > LINE_LIMIT)
+        runtime_notify(runtime, "further rules blocked something too; --result FILE lists them");
+}
+
+void incidents_report(const struct incidents *incidents, const struct runtime *runtime)
+{
+    report_denials(&incidents->denials, runtime);
+    const struct text_list *repositories = &incidents->repositories;
+    for (size_t index = 0; index < repositories->count && index < LINE_LIMIT; index++) {
+        scoped_free char *path = shown(repositories->items[index]);
+        runtime_notify(runtime,
+                       "warning: the sandbox made or reconfigured the git repository %s; check its "
+                       "config and hooks before you run git in or above it",
+                       path);
+    }
+    if (repositories->count > LINE_LIMIT || incidents->more_repositories)
+        runtime_notify(runtime, "warning: the sandbox made more git repositories than are listed; "
+                                "look for them before you run git in what it could write");
+}
+
+json_t *incidents_describe_denials(const struct incidents *incidents)
+{
+    json_t *array = json_array();
+    for (size_t index = 0; index < incidents->denials.count; index++) {
+        const struct denial *denial = &incidents->denials.items[index];
+        json_array_append_new(
+            array, json_pack("{so so so so}", "kind", document_text(denial->kind), "subject",
+                             document_text(denial->subject), "rule", document_text(denial->rule),
+                             "remedy", document_text(denial->remedy[0] ? denial->remedy : NULL)));
+    }
+    return array;
+}
