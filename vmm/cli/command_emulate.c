@@ -3,6 +3,7 @@
 
 #include "vmm/cli/commands.h"
 #include "vmm/emulator/emulator.h"
+#include "vmm/policy/resolve.h"
 
 enum {
     STOP_FAILED = 1,
@@ -38,7 +39,7 @@ static int run_command(char *const *arguments)
 {
     scoped_locations struct locations locations = {0};
     struct error error;
-    if (!locations_find(&locations, &error))
+    if (!policy_check_emulation_ceiling(&error) || !locations_find(&locations, &error))
         return report(&error, RUN_FAILED);
     emulator_print_notice();
     int status = emulator_run(&locations, arguments, &error);

@@ -21,11 +21,17 @@ int command_audit(struct invocation *invocation, struct error *error);
 int command_copy(struct invocation *invocation, struct error *error);
 int command_forward(struct invocation *invocation, struct error *error);
 
+int command_allow(struct invocation *invocation, struct error *error);
+int command_revoke(struct invocation *invocation, struct error *error);
+
 int command_snapshot_create(struct invocation *invocation, struct error *error);
 int command_snapshot_list(struct invocation *invocation, struct error *error);
 int command_snapshot_remove(struct invocation *invocation, struct error *error);
 int command_snapshot_export(struct invocation *invocation, struct error *error);
 int command_snapshot_import(struct invocation *invocation, struct error *error);
+
+int command_policy(struct invocation *invocation, struct error *error);
+int command_trust(struct invocation *invocation, struct error *error);
 
 int command_doctor(struct invocation *invocation, struct error *error);
 int command_emulate(int count, char **arguments);

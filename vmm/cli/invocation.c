@@ -55,6 +55,7 @@ static bool parse_option(struct invocation *invocation, const struct command *co
     if (!option)
         return failure(error, "%s has no option %s; see `cordon %s --help`", command->name, word,
                        command->name);
+    invocation->groups_used |= option->group;
     if (!option->value) {
         *(bool *)((char *)invocation + option->offset) = true;
         return true;
@@ -79,6 +80,9 @@ static bool check_whole(struct invocation *invocation, const struct command *com
         return failure(error, "-t and --no-tty contradict each other; leave one out");
     if (invocation->no_workspace && (request->mode_chosen || request->specification.workspace))
         return failure(error, "--no-workspace contradicts --workspace and --mode; leave one out");
+    const struct network_rules *network = &request->specification.network;
+    if (request->offline && network->allow.count + network->secret_count > 0)
+        return failure(error, "--no-network contradicts --allow and --secret; leave one out");
     request->mode_chosen |= invocation->no_workspace;
     if (request->mode_chosen && request->specification.mode == WORKSPACE_NONE)
         free_pointer(&request->specification.workspace);

@@ -28,6 +28,8 @@ enum option_group {
     OPTIONS_RULES = 1 << 18,
     OPTIONS_FOLLOW = 1 << 19,
     OPTIONS_EXPIRY = 1 << 20,
+    OPTIONS_TIGHTENING = 1 << 21, /* those of the shares and rules that a fork takes too */
+    OPTIONS_TRUST = 1 << 22,
     OPTIONS_EVERYWHERE = 1 << 30,
 };
 
@@ -45,7 +47,8 @@ struct invocation {
     bool help, json, force, tree, templates, last_saved;
     uint64_t expiry_milliseconds; /* 0: none */
     bool follow, stat, ignored, git_directory, drop_changes;
-    bool no_workspace, terminal, no_terminal, no_input;
+    unsigned groups_used; /* by the options that were given */
+    bool revoke, no_workspace, terminal, no_terminal, no_input;
 };
 
 void invocation_clear(struct invocation *invocation);

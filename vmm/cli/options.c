@@ -213,6 +213,15 @@ APPLY(add_secret)
     return true;
 }
 
+APPLY(set_policy)
+{
+    /* Letting the last one win would silently drop the restrictions of the first. */
+    if (invocation->request.policy_path)
+        return failure(error, "it can be given once; join the files");
+    invocation->request.policy_path = value;
+    return true;
+}
+
 APPLY(set_accelerator)
 {
     invocation->runtime.accelerator_chosen = true;
@@ -235,17 +244,20 @@ const struct option_definition *options_all(void)
         {"workspace", 0, OPTIONS_SHARES, "DIR",
          "the directory at /workspace (default: the current one)", set_workspace, 0},
         {"no-workspace", 0, OPTIONS_SHARES, NULL, "share no workspace", SWITCH(no_workspace)},
-        {"mode", 0, OPTIONS_SHARES, "MODE", "branch (default), copy, rw or ro", set_mode, 0},
+        {"mode", 0, OPTIONS_SHARES | OPTIONS_TIGHTENING, "MODE", "branch (default), copy, rw or ro", set_mode, 0},
         {"mount", 0, OPTIONS_SHARES, "DIR:GUEST[:rw]",
          "share another directory, read-only by default", add_mount, 0},
-        {"deny-path", 0, OPTIONS_RULES, "GLOB", "never let it read or write these", deny_path, 0},
-        {"protect", 0, OPTIONS_RULES, "GLOB", "never let it change these", protect_path, 0},
+        {"deny-path", 0, OPTIONS_RULES | OPTIONS_TIGHTENING, "GLOB", "never let it read or write these", deny_path, 0},
+        {"protect", 0, OPTIONS_RULES | OPTIONS_TIGHTENING, "GLOB", "never let it change these", protect_path, 0},
         {"unprotect", 0, OPTIONS_RULES, "GLOB",
          "let it change these, though protected by default", unprotect_path, 0},
-        {"allow", 0, OPTIONS_RULES, "HOST[:PORT]",
+        {"allow", 0, OPTIONS_RULES | OPTIONS_TIGHTENING, "HOST[:PORT]",
          "let it connect there: a name, *.suffix, CIDR or preset", allow_host, 0},
         {"secret", 0, OPTIONS_RULES, "ENVNAME@HOST",
          "use this variable's value with that host, unseen by the guest", add_secret, 0},
+        {"no-network", 0, OPTIONS_RULES | OPTIONS_TIGHTENING, NULL,
+         "no network and no secrets, whatever the policy grants", SWITCH(request.offline)},
+        {"policy", 0, OPTIONS_RULES | OPTIONS_TIGHTENING, "FILE", "take rules from this file too", set_policy, 0},
         {"rm", 0, OPTIONS_KEEPING, NULL, "drop its changes to the workspace afterwards", SWITCH(drop_changes)},
         {"image", 0, OPTIONS_MACHINE, "NAME", "base (default) or tiny", set_image, 0},
         {"cpus", 0, OPTIONS_MACHINE, "N", "1 (default) to 32", set_cpus, 0},
@@ -278,6 +290,7 @@ const struct option_definition *options_all(void)
         {"git-dir", 0, OPTIONS_HIDDEN, NULL, "include the inside of .git", SWITCH(git_directory)},
         {"follow", 'f', OPTIONS_FOLLOW, NULL, "go on until the sandbox is removed", SWITCH(follow)},
         {"for", 0, OPTIONS_EXPIRY, "10m", "take it back after this long", set_expiry, 0},
+        {"revoke", 0, OPTIONS_TRUST, NULL, "stop trusting it", SWITCH(revoke)},
         {"json", 0, OPTIONS_JSON, NULL, "print JSON", SWITCH(json)},
         {"accel", 0, OPTIONS_EVERYWHERE, "kvm|emulated",
          "where to start guests (default: $CORDON_ACCEL, or kvm)", set_accelerator, 0},

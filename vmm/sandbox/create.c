@@ -12,7 +12,10 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/network.h"
 #include "vmm/sandbox/objects.h"
+#include "vmm/sandbox/policy.h"
+#include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/share_rules.h"
@@ -62,10 +65,15 @@ static bool complete_model(struct sandbox *model, const struct sandbox_request *
     model->transient = request->transient;
     free(model->owner);
     model->owner = request->transient ? process_describe_self() : NULL;
-    if (request->lifetime_milliseconds)
-        model->deadline = time(NULL) + (int64_t)howmany(request->lifetime_milliseconds, 1000);
     return shares_resolve(model->runtime, specification, error) &&
            runtime_check_host(model->runtime, model->accelerator, error);
+}
+
+static void warn(const struct sandbox *model, const struct policy_resolution *resolution)
+{
+    policy_announce(model->runtime, resolution);
+    share_rules_warn(model->runtime, &model->specification);
+    policy_report_exposure(model);
 }
 
 /* Starts sandbox number `index`, from the machine saved in `source` or else by booting. */
@@ -85,6 +93,7 @@ static bool start_one(const struct sandbox *model, const struct sandbox_request 
                  : objects_provide(sandbox.runtime, shape, &sandbox.entry, error)) ||
         !frozen_pin(sandbox.runtime, sandbox.specification.frozen, &sandbox.entry, error) ||
         !record_write(&sandbox, sandbox.transient ? DURABILITY_PROCESS : DURABILITY_POWER, error) ||
+        !network_inherit(&sandbox, error) ||
         !instance_start(&sandbox, source ? INSTANCE_RESTORE : INSTANCE_BOOT, arrival, error))
         return false;
     if (!entry_publish(&sandbox.entry, sandbox.runtime, SHELF_SANDBOXES, sandbox.name, error))
@@ -127,25 +136,16 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
                     struct error *error)
 {
     scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
-    model.runtime = runtime;
-    model.accelerator = runtime->accelerator;
+    scoped_resolution struct policy_resolution resolution = {0};
     struct specification *specification = &model.specification;
-    specification_copy(specification, &request->specification);
-    struct shape *shape = &specification->shape;
-    shape->image = shape->image ?: text_copy("base");
-    shape->cpus = shape->cpus ?: 1;
-    shape->memory = shape->memory ?: 512 * MEBIBYTE;
-    shape->disk = shape->disk ?: 8 * GIBIBYTE;
-    if (!request->mode_chosen)
-        specification->mode = WORKSPACE_BRANCH;
-    if (specification->mode != WORKSPACE_NONE && !specification->workspace)
-        specification->workspace = text_copy(".");
+    record_begin(&model, runtime, request);
     scoped_entry struct entry frozen = ENTRY_EMPTY;
-    if (!complete_model(&model, request, error) ||
+    if (!policy_for_new(&model, request, NULL, &resolution, error) ||
+        !complete_model(&model, request, error) ||
         (specification->mode == WORKSPACE_COPY &&
          !frozen_create(&frozen, runtime, specification, error)))
         return false;
-    share_rules_warn(runtime, specification);
+    warn(&model, &resolution);
     for (uint32_t index = 0; index < requested_count(request); index++) {
         if (request->cold ? !start_one(&model, request, index, NULL, GUEST_ARRIVES_FRESH, error)
                           : !start_from_template(&model, request, index, error))
@@ -179,16 +179,9 @@ static bool specify_from_snapshot(struct specification *specification,
     if (saved->mode == WORKSPACE_NONE && request->specification.workspace)
         return failure(error, "%s has no workspace; leave out --workspace, or use --mount",
                        snapshot->name);
-    specification_copy(specification, &request->specification);
-    specification->mode = saved->mode;
-    specification->workspace = specification->workspace ?: text_copy(saved->workspace);
+    free(specification->workspace);
+    specification->workspace = text_copy(request->specification.workspace ?: saved->workspace);
     specification->user = specification->user ?: text_copy(saved->user);
-    text_list_clear(&specification->environment);
-    text_list_extend(&specification->environment, &saved->environment);
-    text_list_extend(&specification->environment, &request->specification.environment);
-    /* Its memory may hold whatever it was let read, but restrictions still carry over. */
-    text_list_extend(&specification->rules.deny, &saved->rules.deny);
-    text_list_extend(&specification->rules.protect, &saved->rules.protect);
     /* A frozen project needs no directory, except to apply to. */
     if (saved->mode == WORKSPACE_COPY && !specification->workspace)
         specification->workspace = text_copy(".");
@@ -204,8 +197,8 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
 {
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
-    model.runtime = runtime;
-    model.accelerator = runtime->accelerator;
+    scoped_resolution struct policy_resolution resolution = {0};
+    record_begin(&model, runtime, request);
     if (!snapshot_open(&snapshot, runtime, snapshot_name, error) ||
         !check_shape_kept(request, &snapshot.specification.shape, error) ||
         !specify_from_snapshot(&model.specification, &snapshot, request, error))
@@ -213,10 +206,11 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
     snapshot_adopt(&snapshot, &model);
     scoped_free char *action = text_format("clone %s", snapshot_name);
     if (!saving_check_shareable(&snapshot.specification, request->share_workspace, action, error) ||
+        !policy_for_new(&model, request, &snapshot.specification, &resolution, error) ||
         !complete_model(&model, request, error) ||
         !snapshot_verify(&snapshot, VERIFY_CHANGED, error))
         return false;
-    share_rules_warn(runtime, &model.specification);
+    warn(&model, &resolution);
     return start_clones(&model, request, &snapshot.entry, error) ||
            failure_within(error, "cannot restore %s", snapshot_name);
 }
@@ -232,14 +226,16 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     text_list_add(&model.ancestors, model.identifier);
     free_pointer(&model.identifier);
     text_list_extend(&model.specification.labels, &request->specification.labels);
-    text_list_extend(&model.specification.environment, &request->specification.environment);
 
     scoped_free char *action = text_format("fork %s", parent->name);
     scoped_entry struct entry saved = ENTRY_EMPTY;
-    if (!saving_check_shareable(&model.specification, request->share_workspace, action, error) ||
+    scoped_resolution struct policy_resolution resolution = {0};
+    if (!policy_for_fork(&model, request, &resolution, error) ||
+        !saving_check_shareable(&model.specification, request->share_workspace, action, error) ||
         !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error) ||
         !saving_capture(parent, &saved, pause_nanoseconds, error))
         return false;
     sandbox_unlock(parent);
+    policy_announce(parent->runtime, &resolution);
     return start_clones(&model, request, &saved, error);
 }

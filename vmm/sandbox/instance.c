@@ -13,7 +13,10 @@
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/network.h"
 #include "vmm/sandbox/objects.h"
+#include "vmm/sandbox/policy_report.h"
+#include "vmm/sandbox/secrets.h"
 #include "vmm/sandbox/shares.h"
 
 enum {
@@ -63,6 +66,7 @@ static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
 {
     const struct guest_configuration configuration = {
         .arrival = arrival,
+        .network_open = network_is_open(sandbox),
         .hostname = sandbox->name,
         .share_owner = sandbox->specification.user,
         .mounts = shares->mounts,
@@ -81,8 +85,11 @@ bool instance_start(struct sandbox *sandbox, enum instance_start start, enum gue
                     struct error *error)
 {
     scoped(shares_clear) struct shares shares = {0};
-    if (shares_plan(sandbox, &shares, error) && launch(sandbox, start, &shares, error) &&
-        configure(sandbox, arrival, &shares, error) &&
+    if (secrets_check(&sandbox->specification, error) && shares_plan(sandbox, &shares, error) &&
+        secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
+                           error) &&
+        policy_report_to_guest(sandbox, &shares, error) && launch(sandbox, start, &shares, error) &&
+        configure(sandbox, arrival, &shares, error) && network_start(sandbox, error) &&
         (arrival == GUEST_ARRIVES_FRESH || branch_follow_base(sandbox, error)))
         return true;
     instance_stop(sandbox);
@@ -93,6 +100,7 @@ bool instance_reconfigure(struct sandbox *sandbox, struct error *error)
 {
     scoped(shares_clear) struct shares shares = {0};
     return shares_plan(sandbox, &shares, error) &&
+           policy_report_to_guest(sandbox, &shares, error) &&
            configure(sandbox, GUEST_ARRIVES_RESUMED, &shares, error);
 }
 
@@ -154,6 +162,7 @@ static void kill_monitor(struct sandbox *sandbox)
 
 void instance_stop(struct sandbox *sandbox)
 {
+    network_stop(sandbox);
     close_fd(&sandbox->guest_stream);
     close_fd(&sandbox->lifeline);
     if (!instance_is_alive(&sandbox->entry))

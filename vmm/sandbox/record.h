@@ -11,5 +11,9 @@ bool record_read(struct sandbox *sandbox, struct error *error);
 
 void record_clear(struct sandbox *sandbox);
 
+/* Gives a closed `model` the parts of a request that no policy decides. */
+void record_begin(struct sandbox *model, struct runtime *runtime,
+                  const struct sandbox_request *request);
+
 /* Into a sandbox that has no record yet. */
 void record_copy(struct sandbox *copy, const struct sandbox *original);

@@ -76,7 +76,9 @@ json_t *sandbox_describe(const struct sandbox *sandbox);
 struct sandbox_request {
     struct specification specification; /* host paths as the user gave them */
     bool mode_chosen;
-    const char *name; /* with a count above one, -1, -2 and so on are added */
+    const char *policy_path; /* a file of rules, which the rest of the request overrides */
+    bool offline;            /* no network and no secrets, whatever the policy grants */
+    const char *name;        /* with a count above one, -1, -2 and so on are added */
     uint32_t count;
     uint64_t lifetime_milliseconds;
     bool cold;

@@ -4,7 +4,9 @@
 
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/snapshots.h"
@@ -164,7 +166,8 @@ bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerat
 {
     struct runtime *runtime = sandbox->runtime;
     *accelerator = runtime->accelerator_chosen ? runtime->accelerator : sandbox->accelerator;
-    return runtime_check_host(runtime, *accelerator, error) &&
+    return (*accelerator == ACCELERATOR_KVM || policy_check_emulation_ceiling(error)) &&
+           runtime_check_host(runtime, *accelerator, error) &&
            shares_resolve(runtime, &sandbox->specification, error);
 }
 
@@ -176,7 +179,9 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     enum accelerator accelerator;
     if (sandbox_has_expired(sandbox))
         return failure(error, "the time to live of %s has run out; create another", sandbox->name);
-    if (!saving_check_can_start(sandbox, &accelerator, error))
+    scoped_json json_t *changes = NULL;
+    if (!policy_renew(sandbox, &changes, error) ||
+        !saving_check_can_start(sandbox, &accelerator, error))
         return false;
     instance_stop(sandbox);
     sandbox->accelerator = accelerator;
@@ -193,6 +198,8 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
         record_write(sandbox, DURABILITY_POWER, error) &&
         instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
         instance_detach(sandbox, error);
+    if (started && changes)
+        audit_record(sandbox, "policy", take_pointer(&changes));
     if (started)
         audit_record(sandbox, "resume", sandbox_describe(sandbox));
     return started || failure_within(error, "cannot resume %s", sandbox->name);
@@ -227,10 +234,14 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     record_copy(&replacement, sandbox);
     replacement.accelerator = accelerator;
     snapshot_adopt(&snapshot, &replacement);
-    if (!record_write(&replacement, DURABILITY_POWER, error) ||
+    scoped_json json_t *changes = NULL;
+    if (!policy_renew(&replacement, &changes, error) ||
+        !record_write(&replacement, DURABILITY_POWER, error) ||
         !instance_start(&replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error))
         return failure_within(error, "cannot %s to %s", action, snapshot_name);
     instance_stop(sandbox);
+    if (changes)
+        audit_record(&replacement, "policy", take_pointer(&changes));
     audit_record(&replacement, "rollback", json_pack("{ss}", "snapshot", snapshot_name));
     return entry_exchange(&sandbox->entry, &replacement.entry, error) &&
            instance_detach(&replacement, error) && record_read(sandbox, error);

@@ -6,6 +6,7 @@
 #include "vmm/base/units.h"
 #include "vmm/machine/machine.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/policy_record.h"
 
 static const char *const mode_names[] = {"none", "branch", "copy", "rw", "ro"};
 
@@ -25,12 +26,13 @@ void specification_clear(struct specification *specification)
     free(specification->user);
     specification_drop_mounts(specification);
     free(specification->frozen);
-    text_list_clear(&specification->rules.deny);
-    text_list_clear(&specification->rules.protect);
-    text_list_clear(&specification->rules.unprotect);
+    path_rule_lists_clear(&specification->rules);
     network_rules_clear(&specification->network);
     text_list_clear(&specification->labels);
     text_list_clear(&specification->environment);
+    free(specification->project);
+    policy_clear(&specification->asked);
+    policy_clear(&specification->effective);
     *specification = (struct specification){0};
 }
 
@@ -54,6 +56,10 @@ void specification_copy(struct specification *copy, const struct specification *
     copy->labels = copy->environment = (struct text_list){0};
     text_list_extend(&copy->labels, &original->labels);
     text_list_extend(&copy->environment, &original->environment);
+    copy->project = text_copy(original->project);
+    copy->asked = copy->effective = (struct policy){0};
+    policy_extend(&copy->asked, &original->asked);
+    policy_extend(&copy->effective, &original->effective);
 }
 
 const char *workspace_mode_name(enum workspace_mode mode)
@@ -130,6 +136,10 @@ void specification_encode(const struct specification *specification, json_t *obj
     json_object_set_new(object, "labels", document_pairs(&specification->labels));
     json_object_set_new(object, "environment", document_text_list(&specification->environment));
     json_object_set_new(object, "user", document_text(specification->user));
+    json_object_set_new(object, "policy",
+                        json_pack("{so so so}", "project", document_text(specification->project),
+                                  "asked", policy_record_encode(&specification->asked), "effective",
+                                  policy_record_encode(&specification->effective)));
 }
 
 static bool decode_mounts(json_t *mounts, struct specification *specification)
@@ -170,11 +180,16 @@ bool specification_decode(json_t *object, struct specification *specification, s
         .required = (uint32_t)document_get_integer(jail, "required"),
         .workspace_write_limit = document_get_integer(jail, "workspace_write_limit"),
     };
+    json_t *policy = json_object_get(object, "policy");
+    specification->project = document_get_text(policy, "project");
     const char *mode = json_string_value(json_object_get(object, "mode"));
     if (!specification->shape.image || !mode ||
         !workspace_mode_parse(mode, &specification->mode, error) ||
         !decode_mounts(json_object_get(object, "mounts"), specification))
         return failure(error, "its image, mode or mounts are invalid");
     return shape_check(&specification->shape, error) &&
+           policy_record_decode(json_object_get(policy, "asked"), &specification->asked, error) &&
+           policy_record_decode(json_object_get(policy, "effective"), &specification->effective,
+                                error) &&
            network_rules_decode(json_object_get(object, "network"), &specification->network, error);
 }

@@ -8,6 +8,7 @@
 #include "vmm/base/text.h"
 #include "vmm/egress/rules.h"
 #include "vmm/jail/layers.h"
+#include "vmm/policy/rules.h"
 
 enum workspace_mode {
     WORKSPACE_NONE,
@@ -50,6 +51,11 @@ struct specification {
     struct text_list labels;      /* K=V */
     struct text_list environment; /* K=V, for every command */
     char *user;                   /* for every command, and the owner of shared files; or NULL */
+
+    /* Why it has all that (policy.h). A request leaves these empty. */
+    char *project;           /* the directory whose cordon.yaml applies, or NULL */
+    struct policy asked;     /* by flags, --policy and forks; resolved again at every start */
+    struct policy effective; /* as resolved at the last one */
 };
 
 void specification_clear(struct specification *specification);
@@ -63,6 +69,12 @@ const char *workspace_mode_name(enum workspace_mode mode);
 static inline bool specification_has_branch(const struct specification *specification)
 {
     return specification->mode == WORKSPACE_BRANCH || specification->mode == WORKSPACE_COPY;
+}
+
+/* Whether it is a read-only fork, nothing of whose branch may reach the host. */
+static inline bool specification_is_read_only(const struct specification *specification)
+{
+    return policy_find(&specification->effective, POLICY_READ_ONLY) != NULL;
 }
 
 /* Whether the guest writes to a host directory, which no snapshot can take back. */

@@ -1,0 +1,139 @@
+#include "vmm/policy/resolve.h"
+
+#include <stdlib.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/policy/limits.h"
+#include "vmm/policy/trust.h"
+#include "vmm/policy/values.h"
+
+static void add_defaults(struct policy *policy)
+{
+    static const struct {
+        enum policy_key key;
+        const char *text;
+    } defaults[] = {
+        {POLICY_MODE, "branch"},          {POLICY_IMAGE, "base"},
+        {POLICY_EMULATION, "true"},       {POLICY_CPUS, "1"},
+        {POLICY_MEMORY, "512M"},          {POLICY_DISK, "8G"},
+        {POLICY_WORKSPACE_WRITES, "64G"}, {POLICY_LIFETIME, "unlimited"},
+    };
+    for (size_t index = 0; index < ARRAY_LENGTH(defaults); index++) {
+        struct policy_rule *rule =
+            policy_add(policy, &(struct policy_rule){.key = defaults[index].key});
+        struct error error;
+        if (!policy_value_parse(rule, defaults[index].text, &error))
+            abort();
+    }
+}
+
+static void merge(struct policy *policy, const struct policy *layer)
+{
+    policy_each (rule, layer) {
+        if (rule->text && !rule->limits)
+            policy_override(policy, rule);
+    }
+}
+
+static void merge_untrusted(struct policy_resolution *resolution)
+{
+    policy_each (rule, &resolution->project.policy) {
+        enum policy_nature nature = policy_key_definition(rule->key)->nature;
+        /* A grant that seems to add nothing could still choose a mount's or a secret's source. */
+        bool redirects = rule->text && (rule->key == POLICY_MOUNT || rule->key == POLICY_SECRET);
+        if (redirects || limits_would_loosen(&resolution->effective, rule))
+            policy_add(&resolution->withheld, rule);
+        else if (nature == POLICY_AMOUNT || nature == POLICY_RESTRICTION)
+            policy_override(&resolution->effective, rule);
+    }
+}
+
+/* A machine that was saved writing through to the host still needs a layer that lets it. */
+static bool check_still_granted(const struct policy *effective, const struct policy_rule *today,
+                                struct error *error)
+{
+    const struct policy_rule *mode = policy_find(effective, POLICY_MODE);
+    if (!text_equal(mode->text, "rw") || text_equal(today->text, "rw") ||
+        (mode->layer != POLICY_USER && mode->layer != POLICY_PROJECT))
+        return true;
+    scoped_free char *name = policy_rule_name(mode);
+    return failure(error,
+                   "it was started with %s, which is no longer granted; grant that again, or "
+                   "fork it with --mode ro",
+                   name);
+}
+
+bool policy_resolve(const struct policy_sources *sources, struct policy_resolution *resolution,
+                    struct error *error)
+{
+    struct policy *effective = &resolution->effective;
+    if (!policy_file_read(&resolution->organisation, sources->organisation_path,
+                          POLICY_ORGANISATION, error) ||
+        !policy_file_read(&resolution->user, sources->user_path, POLICY_USER, error) ||
+        !policy_file_read(&resolution->project, sources->project_path, POLICY_PROJECT, error))
+        return false;
+    add_defaults(effective);
+    merge(effective, &resolution->user.policy);
+    resolution->project_trusted = resolution->project.path && sources->trust_store &&
+                                  trust_holds(sources->trust_store, &resolution->project);
+    if (resolution->project_trusted)
+        merge(effective, &resolution->project.policy);
+    else
+        merge_untrusted(resolution);
+    merge(effective, &sources->asked);
+
+    scoped_policy struct policy today = {0};
+    policy_add(&today, policy_find(effective, POLICY_MODE));
+    merge(effective, &sources->machine);
+    limits_narrow(effective, &sources->asked);
+    if (!limits_check_fork(effective, &sources->fork, error))
+        return false;
+    merge(effective, &sources->fork);
+    limits_narrow(effective, &sources->fork);
+    return limits_impose_ceiling(effective, &resolution->organisation.policy, &resolution->dropped,
+                                 error) &&
+           check_still_granted(effective, today.rules, error);
+}
+
+void policy_resolution_clear(struct policy_resolution *resolution)
+{
+    policy_clear(&resolution->effective);
+    policy_clear(&resolution->withheld);
+    policy_clear(&resolution->dropped);
+    policy_file_clear(&resolution->organisation);
+    policy_file_clear(&resolution->user);
+    policy_file_clear(&resolution->project);
+}
+
+void policy_remember_fork(struct policy *asked, const struct policy *fork)
+{
+    /* A new list of grants was checked against the old one, and so takes its place. */
+    scoped_policy struct policy kept = {0};
+    policy_each (rule, asked) {
+        if (!rule->limits || policy_key_definition(rule->key)->nature != POLICY_GRANT ||
+            !policy_find(fork, rule->key))
+            policy_add(&kept, rule);
+    }
+    policy_each (rule, fork) {
+        if (!policy_key_is_machine(rule->key))
+            policy_add(&kept, rule);
+    }
+    policy_replace(asked, &kept);
+}
+
+bool policy_check_emulation(const struct policy *policy, struct error *error)
+{
+    const struct policy_rule *rule = policy_find(policy, POLICY_EMULATION);
+    return !rule || rule->number ||
+           failure(error,
+                   "the %s policy forbids the emulated host, with `emulation: false` (%s); use a "
+                   "machine that has KVM",
+                   policy_layer_name(rule->layer), rule->origin);
+}
+
+bool policy_check_emulation_ceiling(struct error *error)
+{
+    scoped_policy_file struct policy_file ceiling = {0};
+    return policy_file_read(&ceiling, POLICY_ORGANISATION_PATH, POLICY_ORGANISATION, error) &&
+           policy_check_emulation(&ceiling.policy, error);
+}

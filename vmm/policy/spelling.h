@@ -1,0 +1,9 @@
+#pragma once
+
+#include "vmm/base/text.h"
+
+/*
+ * The candidate that takes the fewest edits to reach from `word`, whatever its case. One with a
+ * dot is also compared by what follows the dot. Borrowed from `candidates`, which is not empty.
+ */
+const char *spelling_nearest(const char *word, const struct text_list *candidates);

@@ -1,0 +1,177 @@
+#include "vmm/sandbox/policy.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
+
+#include "vmm/policy/trust.h"
+#include "vmm/sandbox/policy_report.h"
+#include "vmm/sandbox/policy_translation.h"
+#include "vmm/sandbox/shares.h"
+
+/* Adds the files to `sources`. */
+static bool resolve(const char *project, const char *trust_store, struct policy_sources sources,
+                    struct policy_resolution *resolution, struct error *error)
+{
+    scoped_free char *directory = policy_user_directory();
+    scoped_free char *user_path = directory ? text_format("%s/policy.yaml", directory) : NULL;
+    scoped_free char *project_path =
+        project ? text_format("%s/" POLICY_PROJECT_NAME, project) : NULL;
+    sources.organisation_path = POLICY_ORGANISATION_PATH;
+    sources.user_path = user_path;
+    sources.project_path = project_path;
+    sources.trust_store = trust_store;
+    return policy_resolve(&sources, resolution, error);
+}
+
+static bool settle(struct sandbox *model, const struct policy *machine, const struct policy *fork,
+                   struct policy_resolution *resolution, struct error *error)
+{
+    struct specification *specification = &model->specification;
+    scoped_free char *trust_store = store_path(model->runtime, SHELF_TRUST, NULL);
+    const struct policy_sources sources = {
+        .asked = specification->asked, .machine = *machine, .fork = *fork};
+    if (!resolve(specification->project, trust_store, sources, resolution, error) ||
+        (model->accelerator == ACCELERATOR_EMULATED &&
+         !policy_check_emulation(&resolution->effective, error)))
+        return false;
+    policy_clear(&specification->effective);
+    policy_extend(&specification->effective, &resolution->effective);
+    return translation_apply(resolution, specification, error);
+}
+
+static void limit_lifetime(struct sandbox *model, int64_t start)
+{
+    uint64_t lifetime = policy_find(&model->specification.effective, POLICY_LIFETIME)->number;
+    int64_t end = start + (int64_t)howmany(lifetime, 1000);
+    if (lifetime != POLICY_UNLIMITED && (model->deadline == 0 || end < model->deadline))
+        model->deadline = end;
+}
+
+bool policy_for_new(struct sandbox *model, const struct sandbox_request *request,
+                    const struct specification *saved, struct policy_resolution *resolution,
+                    struct error *error)
+{
+    struct specification *specification = &model->specification;
+    scoped_policy struct policy machine = {0};
+    if (saved) {
+        translation_from_snapshot(saved, &specification->asked);
+        translation_from_machine(saved, &(struct policy){0}, &machine);
+    }
+    /* Kept apart from the workspace, which the project's own rules may take away. */
+    if (specification->workspace)
+        specification->project = realpath(specification->workspace, NULL);
+    if (!translation_from_request(request, &specification->asked, error) ||
+        !settle(model, &machine, &(struct policy){0}, resolution, error))
+        return false;
+    limit_lifetime(model, time(NULL));
+    return true;
+}
+
+static bool settle_again(struct sandbox *model, const struct policy *fork,
+                         struct policy_resolution *resolution, struct error *error)
+{
+    struct specification *specification = &model->specification;
+    scoped_policy struct policy machine = {0};
+    translation_from_machine(specification, &specification->effective, &machine);
+    policy_each (rule, &specification->asked)
+        rule->remembered = true;
+    return settle(model, &machine, fork, resolution, error);
+}
+
+bool policy_for_fork(struct sandbox *model, const struct sandbox_request *request,
+                     struct policy_resolution *resolution, struct error *error)
+{
+    scoped_policy struct policy fork = {0};
+    if (!translation_from_fork(request, &fork, error) ||
+        !settle_again(model, &fork, resolution, error))
+        return false;
+    policy_remember_fork(&model->specification.asked, &fork);
+    limit_lifetime(model, time(NULL));
+    return true;
+}
+
+bool policy_for_restore(struct sandbox *model, struct policy_resolution *resolution,
+                        struct error *error)
+{
+    if (!settle_again(model, &(struct policy){0}, resolution, error))
+        return false;
+    limit_lifetime(model, model->created);
+    if (!sandbox_has_expired(model))
+        return true;
+    scoped_free char *rule = policy_rule_name(policy_find(&resolution->effective, POLICY_LIFETIME));
+    return failure(error, "the time to live of %s has run out, under %s; create another",
+                   model->name, rule);
+}
+
+static void announce_withheld(const struct runtime *runtime,
+                              const struct policy_resolution *resolution)
+{
+    char *keys = NULL;
+    for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++) {
+        if (!policy_find(&resolution->withheld, key))
+            continue;
+        scoped_free char *before = keys;
+        keys = text_format("%s%s%s", before ?: "", before ? ", " : "",
+                           policy_key_definition(key)->name);
+    }
+    if (keys)
+        runtime_notify(runtime,
+                       "%s is not trusted, so what would loosen the policy is left out (%s); read "
+                       "it, then run `cordon trust` in its directory",
+                       resolution->project.path, keys);
+    free(keys);
+}
+
+void policy_announce(const struct runtime *runtime, const struct policy_resolution *resolution)
+{
+    announce_withheld(runtime, resolution);
+    policy_each (rule, &resolution->dropped) {
+        scoped_free char *name = policy_rule_name(rule);
+        runtime_notify(runtime, "%s is left out, as %s no longer permits it", name,
+                       resolution->organisation.path);
+    }
+}
+
+bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error)
+{
+    struct runtime *runtime = sandbox->runtime;
+    scoped_resolution struct policy_resolution resolution = {0};
+    scoped_policy struct policy before = {0};
+    policy_extend(&before, &sandbox->specification.effective);
+    /* The record still has to say where any old monitor is, so the choice is only borrowed. */
+    enum accelerator previous = sandbox->accelerator;
+    sandbox->accelerator = runtime->accelerator_chosen ? runtime->accelerator : previous;
+    bool permitted = policy_for_restore(sandbox, &resolution, error);
+    sandbox->accelerator = previous;
+    if (!permitted)
+        return false;
+    policy_announce(runtime, &resolution);
+    *changes = policy_report_changes(&before, &resolution.effective);
+    return shares_resolve(runtime, &sandbox->specification, error);
+}
+
+bool policy_trust(const struct runtime *runtime, const char *directory, struct policy *granted,
+                  struct error *error)
+{
+    scoped_resolution struct policy_resolution untrusted = {0};
+    scoped_free char *store = store_path(runtime, SHELF_TRUST, NULL);
+    if (!resolve(directory, NULL, (struct policy_sources){0}, &untrusted, error))
+        return false;
+    if (!untrusted.project.path)
+        return failure(error,
+                       "there is no " POLICY_PROJECT_NAME " in %s; name the project's directory",
+                       directory);
+    policy_extend(granted, &untrusted.withheld);
+    return trust_grant(store, &untrusted.project, error);
+}
+
+bool policy_distrust(const struct runtime *runtime, const char *directory, struct error *error)
+{
+    scoped_free char *store = store_path(runtime, SHELF_TRUST, NULL);
+    scoped_free char *canonical = realpath(directory, NULL);
+    if (!canonical)
+        return failure_errno(error, "cannot find %s", directory);
+    scoped_free char *path = text_format("%s/" POLICY_PROJECT_NAME, canonical);
+    return trust_revoke(store, path, error);
+}

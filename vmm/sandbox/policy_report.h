@@ -1,0 +1,32 @@
+/*
+ * What a sandbox may read, write, reach and use, as docs/policy.md describes it. Nothing here
+ * holds the value of a secret or a variable.
+ */
+#pragma once
+
+#include "vmm/policy/rules.h"
+#include "vmm/sandbox/sandbox.h"
+
+/* For a sandbox that `request` would create. Starts no guest. */
+json_t *policy_report_request(struct runtime *runtime, const struct sandbox_request *request,
+                              struct error *error);
+
+/* What is in force, and what the next start would change. */
+json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error);
+
+/* An array. With `sources`, it says where each secret is read from, commands included. */
+json_t *policy_report_rules(const struct policy *policy, bool sources);
+
+/* The rules "added" and "removed", or NULL if there are none. */
+json_t *policy_report_changes(const struct policy *before, const struct policy *after);
+
+/* The rest is for this folder. */
+
+struct shares;
+
+/* Adds policy.json to the files for the guest. It names no path of the host. */
+bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares,
+                            struct error *error);
+
+/* One line, if a glance at the workspace finds readable files that look like secrets. */
+void policy_report_exposure(const struct sandbox *model);
