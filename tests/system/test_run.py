@@ -80,10 +80,11 @@ def test_nothing_of_the_host_shows_outside_the_workspace(cordon, workspace, tmp_
     (workspace / "absolute").symlink_to(secret)
     (workspace / "relative").symlink_to("../host-secret")
     script = f"""
-        mkdir /tmp/server
-        mount -t virtiofs $(cat /sys/fs/virtiofs/*/tag) /tmp/server
-        ls /tmp/server/*
-        cat absolute relative ../host-secret {secret} /tmp/server/*/relative || :
+        for tag in $(cat /sys/fs/virtiofs/*/tag); do
+            mkdir -p /tmp/servers/$tag; mount -t virtiofs $tag /tmp/servers/$tag
+        done
+        ls /tmp/servers/*/*
+        cat absolute relative ../host-secret {secret} /tmp/servers/*/*/relative || :
         find / -name proc -prune -o -name sys -prune -o -name host-secret -print
         grep -l -e hidden -e {tmp_path} /proc/1/environ /proc/$$/environ /proc/cmdline || :
         grep {tmp_path} /proc/mounts || :
