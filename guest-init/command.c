@@ -33,6 +33,7 @@ struct command {
     struct streams streams;
     struct flow signals;
 
+    uint64_t names_refused_before;
     int64_t started_at;
     int64_t deadline; /* of the time-out, and then of the dying */
     bool timed_out;
@@ -73,6 +74,8 @@ static void reach_verdict(struct command *command)
         wire_put_u64(verdict, clock_milliseconds() - command->started_at);
     }
     wire_put_text(verdict, report.complaint);
+    if (command->verdict_type == INIT_RESULT)
+        names_put_refused(&command->server->outgoing.names, command->names_refused_before, verdict);
 }
 
 /* Only a detached command's report is watched. Its result is that it started, however it ends. */
@@ -142,6 +145,7 @@ static struct command *create(struct server *server, const struct command_reques
         .process = spawned->process,
         .cgroup = cgroup,
         .report = {.fd = spawned->report, .ready = report_ready, .context = command},
+        .names_refused_before = server->outgoing.names.refused_total,
         .started_at = clock_milliseconds(),
         .deadline = COMMAND_NEVER,
     };

@@ -43,6 +43,12 @@ static bool rewrite(int fd, const void *bytes, size_t size, struct error *error)
            (ftruncate(fd, (off_t)size) == 0 || failure_errno(error, "cannot truncate"));
 }
 
+bool identity_provide_file(const char *name, const char *contents, struct error *error)
+{
+    scoped_fd int fd = -1;
+    return bind_file(name, &fd, error) && rewrite(fd, contents, strlen(contents), error);
+}
+
 bool identity_open(struct identity *identity, struct error *error)
 {
     static const char local[] = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";

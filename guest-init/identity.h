@@ -33,3 +33,6 @@ bool identity_write_files(const struct text_list *files, struct error *error);
 void identity_set_clock(uint64_t nanoseconds);
 /* Sets it only if it is off by more than half a second. */
 void identity_correct_clock(uint64_t nanoseconds);
+
+/* After identity_open: covers /etc/NAME with a file in memory. */
+bool identity_provide_file(const char *name, const char *contents, struct error *error);

@@ -30,6 +30,8 @@ enum {
     INIT_MOUNT_LIMIT = 64,
     INIT_ENTROPY_SIZE = 64,
     INIT_MACHINE_ID_SIZE = 16,
+    INIT_PARKED_STREAMS = 4, /* that the proxy keeps ready */
+    INIT_LOOKUP_LIMIT = 8,   /* refused names in a result */
     /* How long, of the guest's running time, a restored command waits for its caller. */
     INIT_ATTACH_MILLISECONDS = 5 * 60 * 1000,
 };
@@ -41,11 +43,12 @@ enum init_message {
      * INIT_FAILED. Another request may follow the INIT_DONE of the first two.
      */
 
-    /* Nothing more. Answered with INIT_DONE. */
+    /* Nothing more. Only for a template, which warms its caches and then answers INIT_DONE. */
     INIT_PING = 1,
     /*
-     * Time, raw entropy, raw machine-id, u8 init_arrival, text hostname, text owner of the
-     * shares, u32 count, and for each mount: text share, text path,
+     * Time, raw entropy, raw machine-id, u8 init_arrival, u8 whether the network is open,
+     * text hostname, text owner of the shares,
+     * u32 count, and for each mount: text share, text path,
      * u8 init_mount_mode, u32 number of the branch; then a list of names and contents, in turn,
      * for files in /run/cordon. Answered with INIT_DONE.
      */
@@ -76,6 +79,8 @@ enum init_message {
     INIT_BRANCH_EXPORT = 10,
     /* A list of paths in the base that moved. Answered with INIT_DONE once caches are dropped. */
     INIT_BRANCH_REFRESH = 11,
+    /* Nothing more. From the proxy. Answered, when a program connects out, with INIT_OUTGOING. */
+    INIT_PARK = 14,
     /*
      * From the monitor, with what the host has edited (struct fs_edits): a list of paths, then a
      * u32 count of u64 nodes. Answered with INIT_DONE once inotify events are raised for them.
@@ -91,6 +96,8 @@ enum init_message {
     INIT_FAILED = 33,
     /* Empty. */
     INIT_CHANGED = 34,
+    /* Text name or address, u16 port. Then the connection carries that TCP stream, unframed. */
+    INIT_OUTGOING = 35,
 
     /*
      * A command's conversation. The host need not wait for INIT_STARTED. If it closes the
@@ -112,7 +119,8 @@ enum init_message {
     /*
      * From the guest, after all output; for a detached command, once it is executing.
      * u8 exit status, u8 signal, u8 init_result_flags, u32 process, u64 duration in milliseconds,
-     * text why it could not be executed.
+     * text why it could not be executed; then, if a closed network refused any meanwhile, a list
+     * of names.
      */
     INIT_RESULT = 53,
 };

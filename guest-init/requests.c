@@ -1,6 +1,8 @@
 #include "guest-init/requests.h"
 
 #include "guest-init/command.h"
+#include "guest-init/trust.h"
+#include "guest-init/warm.h"
 #include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
 
@@ -24,6 +26,7 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
     wire_get_raw(payload, entropy, sizeof entropy);
     wire_get_raw(payload, machine_id, sizeof machine_id);
     bool resumed = wire_get_u8(payload) == INIT_ARRIVES_RESUMED;
+    bool network_open = wire_get_u8(payload);
     const char *hostname = wire_get_text(payload);
     const char *owner = wire_get_text(payload);
     mount_list_decode(&mounts, payload);
@@ -33,6 +36,7 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
         return false;
 
     identity_set_clock(time);
+    trust_install(&files);
     if (resumed)
         commands_await_callers(server);
     else
@@ -41,6 +45,7 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
            identity_set_hostname(&server->identity, hostname, error) &&
            (resumed || identity_set_machine_id(&server->identity, machine_id, error)) &&
            identity_write_files(&files, error) &&
+           outgoing_set_open(&server->outgoing, network_open, error) &&
            (mounts.count == 0 || mounts_set_owner(&server->mounts, &mounts, owner, error)) &&
            mounts_reconcile(&server->mounts, &mounts, error);
 }
@@ -111,6 +116,14 @@ static bool start_branch_worker(struct connection *connection, struct frame *fra
     return check_decoded(&frame->payload, error) && worker_start(connection, &request, error);
 }
 
+static bool park(struct connection *connection, struct error *error)
+{
+    if (!outgoing_park(&connection->server->outgoing, connection->watch.fd, error))
+        return false;
+    connection->status = LINK_CLOSED;
+    return true;
+}
+
 static bool set_clock(struct wire_reader *payload, struct error *error)
 {
     uint64_t time = wire_get_u64(payload);
@@ -133,13 +146,16 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
                        INIT_VERSION, version);
     switch (frame->type) {
     case INIT_PING:
-        return check_decoded(payload, error) && answer_done(connection);
+        return check_decoded(payload, error) &&
+               warm_template(connection->server->mounts.hidden, error) && answer_done(connection);
     case INIT_CONFIGURE:
         return configure(connection->server, payload, error) && answer_done(connection);
     case INIT_RUN:
         return run(connection, payload, error);
     case INIT_ATTACH:
         return attach(connection, payload, error);
+    case INIT_PARK:
+        return check_decoded(payload, error) && park(connection, error);
     case INIT_COPY_IN:
     case INIT_COPY_OUT:
     case INIT_CONNECT:

@@ -93,7 +93,8 @@ bool server_open(struct server *server, int listener, int hidden, struct error *
         .mounts = {.hidden = hidden},
     };
     if (!loop_open(&server->loop, error) || !identity_open(&server->identity, error) ||
-        !cgroups_open(&server->cgroups, error))
+        !cgroups_open(&server->cgroups, error) ||
+        !outgoing_prepare(&server->outgoing, &server->loop, error))
         return false;
     log_open(&server->log, &server->loop);
     loop_watch(&server->loop, &server->listener, EPOLLIN);

@@ -13,6 +13,7 @@
 #include "guest-init/identity.h"
 #include "guest-init/log.h"
 #include "guest-init/mounts.h"
+#include "guest-init/outgoing.h"
 
 struct command;
 
@@ -34,6 +35,7 @@ struct server {
     struct mounts mounts;
     struct cgroups cgroups;
     struct log log;
+    struct outgoing outgoing;
     LIST_HEAD(, connection) connections;
     LIST_HEAD(, command) commands;
     size_t command_count;

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
@@ -102,6 +103,14 @@ void conversation_speak(struct conversation *conversation)
         put_channel(conversation, channel);
 }
 
+static void take_refused_names(struct wire_reader *payload, struct guest_result *result)
+{
+    uint32_t count = payload->size > 0 ? wire_get_u32(payload) : 0;
+    while (result->refused_name_count < MIN(count, ARRAY_LENGTH(result->refused_names)))
+        snprintf(result->refused_names[result->refused_name_count++],
+                 sizeof result->refused_names[0], "%s", wire_get_text(payload));
+}
+
 static bool take_result(struct conversation *conversation, struct wire_reader *payload)
 {
     struct guest_result result = {0};
@@ -111,6 +120,7 @@ static bool take_result(struct conversation *conversation, struct wire_reader *p
     result.process = wire_get_u32(payload);
     result.duration_milliseconds = wire_get_u64(payload);
     const char *complaint = wire_get_text(payload);
+    take_refused_names(payload, &result);
     result.timed_out = flags & INIT_RESULT_TIMED_OUT;
     result.out_of_memory = flags & INIT_RESULT_OUT_OF_MEMORY;
     result.changed_branch = flags & INIT_RESULT_CHANGED_BRANCH;

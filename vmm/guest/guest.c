@@ -29,6 +29,7 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
     size_t random_size = INIT_ENTROPY_SIZE + INIT_MACHINE_ID_SIZE;
     io_random(wire_extend(&payload, random_size), random_size);
     wire_put_u8(&payload, arrivals[configuration->arrival]);
+    wire_put_u8(&payload, configuration->network_open);
     wire_put_text(&payload, configuration->hostname);
     wire_put_text(&payload, configuration->share_owner);
     wire_put_u32(&payload, configuration->mount_count);

@@ -32,6 +32,7 @@ enum guest_arrival {
 
 struct guest_configuration {
     enum guest_arrival arrival;
+    bool network_open; /* whether it gets a default route, and its names resolve */
     const char *hostname;
     /* Whom shared files appear to belong to. NULL: the default user. */
     const char *share_owner;
@@ -85,6 +86,9 @@ struct guest_result {
     uint32_t process;    /* its identifier in the guest */
     uint64_t duration_milliseconds;
     char complaint[512]; /* printable; why it could not be started, or empty */
+    /* Some of what was looked up meanwhile, with the network closed. Any bytes. */
+    char refused_names[8][256];
+    size_t refused_name_count;
 };
 
 /*
@@ -103,6 +107,12 @@ bool guest_copy_out(int stream, const char *guest_path, const char *host_path, s
 
 /* On success the stream has become a TCP connection to that port on the guest's loopback. */
 bool guest_connect_port(int stream, uint16_t port, struct error *error);
+
+/*
+ * Leaves the stream with the guest until a program there connects out, and reports where to. The
+ * host is allocated, and may hold any byte. The stream has then become that connection.
+ */
+bool guest_await_outgoing(int stream, char **host, uint16_t *port, struct error *error);
 
 /* With `settle`, the changes are first made to stand alone on the branch's disk. */
 bool guest_query_branch(int stream, bool settle, bool *changed, struct error *error);

@@ -17,7 +17,7 @@
  */
 #define KERNEL_OPTIONS                                                                             \
     "quiet panic=-1 rcupdate.rcu_expedited=1 swiotlb=noforce "                                     \
-    "page_reporting.page_reporting_order=7"
+    "page_reporting.page_reporting_order=7 dummy.numdummies=0"
 
 void monitor_stop(struct monitor *monitor, const char *reason)
 {

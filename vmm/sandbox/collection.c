@@ -15,6 +15,7 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/network.h"
 
 enum {
     ROUTINE_INTERVAL_SECONDS = 3600,
@@ -89,7 +90,8 @@ bool collection_run(struct runtime *runtime, bool templates, struct collected *c
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&
            sweep(runtime, SHELF_STAGING, &collected->leftovers, error) &&
            frozen_collect(runtime, &collected->objects, error) &&
-           collect_objects(runtime, &collected->objects, error) && audit_collect(runtime, error);
+           collect_objects(runtime, &collected->objects, error) && audit_collect(runtime, error) &&
+           network_collect(runtime, error);
 }
 
 static bool routine_collection_is_due(const struct runtime *runtime)
@@ -142,6 +144,7 @@ void collection_abandon(struct sandbox *sandbox)
         if (sandbox->lifeline < 0 || io_wait(sandbox->lifeline, POLLIN, 0))
             instance_stop(sandbox);
         audit_record(sandbox, "remove", NULL);
+        network_forget(sandbox);
         entry_withdraw(&sandbox->entry, sandbox->runtime, &left_for_janitor);
         sandbox->entry.staged = false;
     }

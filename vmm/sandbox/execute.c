@@ -7,6 +7,8 @@
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/network.h"
+#include "vmm/sandbox/secrets.h"
 
 int sandbox_connect(struct sandbox *sandbox, struct error *error)
 {
@@ -49,6 +51,7 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
                      struct error *error)
 {
     scoped_text_list struct text_list environment = {0};
+    secrets_list_environment(&sandbox->specification.network, &environment);
     text_list_extend(&environment, &sandbox->specification.environment);
     text_list_extend(&environment, &command->environment);
     scoped_free char *user = text_copy(command->user ?: sandbox->specification.user);
@@ -74,6 +77,8 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
                            "directory", document_text(command->directory), "detached",
                            command->detach));
     bool ran = guest_run(stream, &complete, &followed, result, error);
+    if (ran)
+        network_note_lookups(sandbox, result);
     if (!ran)
         audit_record(sandbox, "exit",
                      json_pack("{ss so}", "command", run, "error", document_text(error->message)));

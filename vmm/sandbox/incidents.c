@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/network.h"
 #include "vmm/workspace/repository.h"
 
 enum {
@@ -25,8 +26,32 @@ static uint64_t last_number(const struct sandbox *sandbox, const char *name)
     return list.count > 0 ? list.items[list.count - 1].number : 0;
 }
 
+/* The proxy's denials are in a file of their own, which the monitor cannot write. */
+static void read_network_denials(const struct sandbox *sandbox, uint64_t after,
+                                 struct denial_list *list)
+{
+    scoped_free char *path = network_denials_path(sandbox);
+    denials_read(path, after, list);
+}
+
+/* Ahead of the others, which make way if there are too many. */
+static void add_network_denials(struct incidents *incidents, const struct sandbox *sandbox)
+{
+    scoped_denial_list struct denial_list others = incidents->denials;
+    struct denial_list *all = &incidents->denials;
+    all->count = 0;
+    read_network_denials(sandbox, incidents->network_denials_seen, all);
+    for (size_t index = 0; index < others.count && all->count < DENIAL_LIMIT; index++) {
+        all->items[all->count++] = others.items[index];
+        others.items[index] = (struct denial){0};
+    }
+}
+
 void incidents_begin(struct incidents *incidents, const struct sandbox *sandbox)
 {
+    scoped_denial_list struct denial_list network = {0};
+    read_network_denials(sandbox, 0, &network);
+    incidents->network_denials_seen = network.count ? network.items[network.count - 1].number : 0;
     incidents->denials_seen = last_number(sandbox, FILE_DENIALS);
     incidents->repositories_seen = last_number(sandbox, FILE_REPOSITORIES);
 }
@@ -44,6 +69,7 @@ void incidents_collect(struct incidents *incidents, const struct sandbox *sandbo
     if (!sandbox->entry.path)
         return;
     read_file(sandbox, FILE_DENIALS, incidents->denials_seen, &incidents->denials);
+    add_network_denials(incidents, sandbox);
     scoped_denial_list struct denial_list places = {0};
     read_file(sandbox, FILE_REPOSITORIES, incidents->repositories_seen, &places);
     incidents->more_repositories = places.count == DENIAL_LIMIT;

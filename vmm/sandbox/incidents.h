@@ -6,7 +6,7 @@
 
 /* Commands that overlap in one sandbox see each other's incidents. */
 struct incidents {
-    uint64_t denials_seen, repositories_seen;
+    uint64_t denials_seen, network_denials_seen, repositories_seen;
     struct denial_list denials;
     struct text_list repositories; /* on the host: those that the guest made or reconfigured */
     bool more_repositories;        /* there may be some that are not listed */

@@ -26,10 +26,6 @@ char *network_denials_path(const struct sandbox *sandbox);
 
 /* The rest is for this folder and the proxy. */
 
-/* Replaces the amendments in `access` with those on record, expired ones included. */
-bool network_read_amendments(const struct sandbox *sandbox, struct access *access,
-                             struct error *error);
-
 /* False too if that cannot be told; network_start then says why. */
 bool network_is_open(const struct sandbox *sandbox);
 
@@ -40,6 +36,9 @@ void network_stop(const struct sandbox *sandbox);
 
 /* A new fork keeps its parent's revocations, and none of its grants. */
 bool network_inherit(const struct sandbox *fork, struct error *error);
+
+void network_audit_denial(const struct sandbox *sandbox, const char *subject, const char *rule,
+                          const char *remedy);
 
 /* Records as denials the names that a command looked up while the network was closed. */
 void network_note_lookups(const struct sandbox *sandbox, const struct guest_result *result);

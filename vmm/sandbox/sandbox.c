@@ -8,6 +8,7 @@
 
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/network.h"
 #include "vmm/sandbox/record.h"
 
 void sandbox_close(struct sandbox *sandbox)
@@ -131,7 +132,10 @@ bool sandbox_remove(struct sandbox *sandbox, struct error *error)
     instance_stop(sandbox);
     if (sandbox->name && sandbox->identifier)
         audit_record(sandbox, "remove", NULL);
-    return entry_withdraw(&sandbox->entry, sandbox->runtime, error);
+    if (!entry_withdraw(&sandbox->entry, sandbox->runtime, error))
+        return false;
+    network_forget(sandbox);
+    return true;
 }
 
 void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log)

@@ -54,6 +54,7 @@ static void every_configuration_has_fresh_entropy(unused_state)
         wire_get_u64(&request);
         wire_get_raw(&request, random[round], sizeof random[round]);
         assert_int_equal(wire_get_u8(&request), INIT_ARRIVES_CLONED);
+        assert_false(wire_get_u8(&request));
         assert_string_equal(wire_get_text(&request), "box");
     }
     assert_true(memcmp(random[0], random[1], sizeof random[0]) != 0);

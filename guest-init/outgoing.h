@@ -1,0 +1,34 @@
+/*
+ * Carries the guest's outgoing connections to the host's proxy. Only the host can open a stream,
+ * so the proxy parks a few here. A redirected connection waits in its listener's queue until one
+ * is free, and a child then relays between the two. Nothing here enforces a rule.
+ */
+#pragma once
+
+#include "guest-init/names.h"
+#include "vmm/base/loop.h"
+
+struct outgoing;
+
+struct outgoing_socket {
+    struct outgoing *outgoing;
+    struct loop_watch watch;
+};
+
+struct outgoing {
+    struct loop *loop;
+    bool open;
+    bool redirecting;
+    struct names names;
+    struct outgoing_socket resolvers[2]; /* on loopback, and on the interface for containers */
+    struct outgoing_socket listeners[2]; /* IPv4 and IPv6 */
+    struct outgoing_socket parked[2 * INIT_PARKED_STREAMS]; /* some may be a former proxy's */
+};
+
+/* At boot. The network starts closed. */
+bool outgoing_prepare(struct outgoing *outgoing, struct loop *loop, struct error *error);
+
+bool outgoing_set_open(struct outgoing *outgoing, bool open, struct error *error);
+
+/* Keeps a duplicate of `stream`. */
+bool outgoing_park(struct outgoing *outgoing, int stream, struct error *error);

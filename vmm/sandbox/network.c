@@ -1,0 +1,335 @@
+#include "vmm/sandbox/network.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "vmm/base/frame.h"
+#include "vmm/base/io.h"
+#include "vmm/base/process.h"
+#include "vmm/base/unix_socket.h"
+#include "vmm/monitor/denials.h"
+#include "vmm/sandbox/audit.h"
+#include "vmm/sandbox/document.h"
+#include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/proxy_control.h"
+#include "vmm/sandbox/secrets.h"
+
+#define FILE_AMENDMENTS "amendments.json"
+
+enum {
+    FORMAT = 1,
+    PROXY_EXIT_MILLISECONDS = 10000,
+    /* Until it is published, a sandbox has files here but is not listed. */
+    ORPHAN_SECONDS = 3600,
+};
+
+static char *own_path(const struct sandbox *sandbox, const char *file)
+{
+    scoped_free char *directory = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
+    return text_format("%s/%s", directory, file);
+}
+
+static bool make_own_directory(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *directory = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
+    return files_make_directories(directory, error);
+}
+
+char *network_denials_path(const struct sandbox *sandbox)
+{
+    return own_path(sandbox, FILE_DENIALS);
+}
+
+char *proxy_socket_path(const struct sandbox *sandbox)
+{
+    struct stat directory;
+    if (!sandbox->identifier || !sandbox->entry.path || stat(sandbox->entry.path, &directory) < 0)
+        return NULL;
+    scoped_free char *file = text_format("%ju.sock", (uintmax_t)directory.st_ino);
+    return own_path(sandbox, file);
+}
+
+static bool read_amendments(const struct sandbox *sandbox, struct access *access,
+                            struct error *error)
+{
+    scoped_free char *path = own_path(sandbox, FILE_AMENDMENTS);
+    struct stat status;
+    if (stat(path, &status) < 0 && errno == ENOENT)
+        return true;
+    scoped_json json_t *object = document_read(path, FORMAT, error);
+    return object &&
+           (access_decode_amendments(json_object_get(object, "amendments"), access, error) ||
+            failure_within(error, "%s", path));
+}
+
+static bool write_amendments(const struct sandbox *sandbox, const struct access *access,
+                             struct error *error)
+{
+    scoped_free char *path = own_path(sandbox, FILE_AMENDMENTS);
+    scoped_json json_t *object =
+        json_pack("{si so}", "format", FORMAT, "amendments", access_encode_amendments(access));
+    return make_own_directory(sandbox, error) &&
+           document_write(path, object, DURABILITY_POWER, error);
+}
+
+bool network_read_access(const struct sandbox *sandbox, struct access *access, struct error *error)
+{
+    network_rules_copy(&access->rules, &sandbox->specification.network);
+    if (sandbox->identifier && !read_amendments(sandbox, access, error))
+        return false;
+    access_expire(access, access_now(), NULL);
+    return true;
+}
+
+bool network_is_open(const struct sandbox *sandbox)
+{
+    scoped_access struct access access = {0};
+    struct error ignored;
+    return network_read_access(sandbox, &access, &ignored) && access_is_open(&access);
+}
+
+static int connect_to_proxy(const struct sandbox *sandbox)
+{
+    scoped_free char *path = proxy_socket_path(sandbox);
+    struct error absent;
+    return path ? unix_socket_connect(path, 0, &absent) : -1;
+}
+
+void network_stop(const struct sandbox *sandbox)
+{
+    scoped_fd int proxy = connect_to_proxy(sandbox);
+    struct error ignored;
+    if (proxy >= 0 && frame_send(proxy, CONTROL_QUIT, NULL, &ignored))
+        io_wait(proxy, POLLIN, PROXY_EXIT_MILLISECONDS);
+}
+
+static void list_environment(const struct sandbox *sandbox, struct text_list *environment)
+{
+    static const char *const inherited[] = {
+        "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy",    "ALL_PROXY",
+        "all_proxy",   "NO_PROXY",    "no_proxy",   "SSL_CERT_FILE", "SSL_CERT_DIR",
+    };
+    for (size_t index = 0; index < ARRAY_LENGTH(inherited); index++) {
+        const char *value = getenv(inherited[index]);
+        scoped_free char *variable = value ? text_format("%s=%s", inherited[index], value) : NULL;
+        if (variable)
+            text_list_add(environment, variable);
+    }
+    secrets_list_inherited(&sandbox->specification, environment);
+}
+
+/* Returns a stream to its stdin. */
+static int spawn_proxy(const struct sandbox *sandbox, struct error *error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
+        error_set_errno(error, "cannot create a socket");
+        return -1;
+    }
+    scoped_fd int ours = ends[0];
+    scoped_fd int theirs = ends[1];
+    scoped_free char *path = text_format("%s/cordon-proxy", sandbox->runtime->locations.resources);
+    scoped_text_list struct text_list environment = {0};
+    list_environment(sandbox, &environment);
+    const struct process_options options = {
+        /* These are only for a person who reads a list of processes. */
+        .arguments = (const char *[]){path, sandbox->name, sandbox->identifier, NULL},
+        .environment = (const char *const *)environment.items ?: (const char *const[]){NULL},
+        .directory = "/",
+        .streams = {theirs, -1, -1},
+        .own_session = true,
+    };
+    return process_spawn(&options, error) < 0 ? -1 : take_fd(&ours);
+}
+
+static bool launch_proxy(const struct sandbox *sandbox, struct error *error)
+{
+    const struct locations *locations = &sandbox->runtime->locations;
+    scoped_json json_t *launch = json_pack(
+        "{ss ss ss so so so so}", "name", sandbox->name, "id", sandbox->identifier, "accel",
+        accelerator_name(sandbox->accelerator), "directory", document_text(sandbox->entry.path),
+        "home", document_text(locations->home), "resources", document_text(locations->resources),
+        "network", network_rules_encode(&sandbox->specification.network));
+    scoped_free char *text = json_dumps(launch, JSON_COMPACT);
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_text(&payload, text);
+    scoped_fd int proxy = make_own_directory(sandbox, error) ? spawn_proxy(sandbox, error) : -1;
+    return (proxy >= 0 && control_call(proxy, CONTROL_LAUNCH, &payload, NULL, error)) ||
+           failure_within(error, "cannot open the network");
+}
+
+bool network_start(struct sandbox *sandbox, struct error *error)
+{
+    scoped_access struct access access = {0};
+    return network_read_access(sandbox, &access, error) &&
+           (!access_is_open(&access) || launch_proxy(sandbox, error));
+}
+
+/* Puts the amendments on record, and then into force. */
+static bool enforce(struct sandbox *sandbox, const struct access *access, const char *event,
+                    const struct text_list *patterns, uint64_t milliseconds, struct error *error)
+{
+    if (!write_amendments(sandbox, access, error))
+        return false;
+    audit_record(sandbox, event,
+                 json_pack("{so so}", "patterns", document_text_list(patterns), "for_ms",
+                           milliseconds ? json_integer((json_int_t)milliseconds) : json_null()));
+    if (sandbox_state(sandbox) != SANDBOX_RUNNING)
+        return true;
+    scoped_fd int proxy = connect_to_proxy(sandbox);
+    if (proxy >= 0)
+        return control_call(proxy, PROXY_RELOAD, NULL, NULL, error);
+    return !access_is_open(access) ||
+           (launch_proxy(sandbox, error) && instance_reconfigure(sandbox, error));
+}
+
+static bool check_grant(const struct network_rules *rules, const char *text, struct error *error)
+{
+    struct pattern pattern;
+    if (!pattern_parse(text, &pattern, error))
+        return false;
+    if (access_is_host_alias(&pattern) && pattern.port == 0)
+        return failure(error, "the host's loopback opens one port at a time; write %s:PORT", text);
+    const char *denial = pattern_find_covering(&rules->deny, &pattern);
+    if (denial)
+        return failure(error,
+                       "cannot allow %s: the rule network.deny %s wins; change the policy "
+                       "and create another sandbox",
+                       text, denial);
+    if (!rules->has_ceiling)
+        return true;
+    /* What lies partly under the ceiling is granted in that part. */
+    for (size_t index = 0; index < rules->ceiling.count; index++) {
+        struct pattern limit;
+        if (!pattern_parse(rules->ceiling.items[index], &limit, error))
+            return false;
+        limit.port = pattern.port == 0 ? 0 : limit.port ?: pattern.port;
+        if (pattern_covers(&limit, &pattern) || pattern_covers(&pattern, &limit))
+            return true;
+    }
+    return failure(error,
+                   "cannot allow %s: it is above the ceiling that the sandbox's policy sets; "
+                   "`cordon policy` shows where that comes from",
+                   text);
+}
+
+bool network_allow(struct sandbox *sandbox, const char *text, uint64_t milliseconds,
+                   struct error *error)
+{
+    scoped_text_list struct text_list patterns = {0};
+    scoped_access struct access access = {0};
+    if (!network_patterns_add(&patterns, text, error) ||
+        !network_read_access(sandbox, &access, error))
+        return false;
+    int64_t expires = milliseconds ? access_now() + (int64_t)milliseconds : 0;
+    for (size_t index = 0; index < patterns.count; index++) {
+        if (!check_grant(&access.rules, patterns.items[index], error))
+            return false;
+        access_amend(&access, patterns.items[index], true, expires);
+    }
+    return enforce(sandbox, &access, "allow", &patterns, milliseconds, error);
+}
+
+bool network_revoke(struct sandbox *sandbox, const char *text, struct error *error)
+{
+    scoped_text_list struct text_list patterns = {0};
+    scoped_access struct access access = {0};
+    if (!network_patterns_add(&patterns, text, error) ||
+        !network_read_access(sandbox, &access, error))
+        return false;
+    for (size_t index = 0; index < patterns.count; index++)
+        access_amend(&access, patterns.items[index], false, 0);
+    return enforce(sandbox, &access, "revoke", &patterns, 0, error);
+}
+
+bool network_inherit(const struct sandbox *fork, struct error *error)
+{
+    if (fork->ancestors.count == 0)
+        return true;
+    const struct sandbox parent = {.runtime = fork->runtime,
+                                   .identifier = fork->ancestors.items[fork->ancestors.count - 1]};
+    scoped_access struct access parents = {0};
+    scoped_access struct access kept = {0};
+    if (!read_amendments(&parent, &parents, error))
+        return false;
+    for (size_t index = 0; index < parents.amendment_count; index++) {
+        if (!parents.amendments[index].allows)
+            access_amend(&kept, parents.amendments[index].pattern, false, 0);
+    }
+    return kept.amendment_count == 0 || write_amendments(fork, &kept, error);
+}
+
+void network_audit_denial(const struct sandbox *sandbox, const char *subject, const char *rule,
+                          const char *remedy)
+{
+    audit_record(sandbox, "denial",
+                 json_pack("{ss so so so}", "kind", "network", "subject", document_text(subject),
+                           "rule", document_text(rule), "remedy",
+                           document_text(remedy[0] ? remedy : NULL)));
+}
+
+void network_note_lookups(const struct sandbox *sandbox, const struct guest_result *result)
+{
+    scoped_access struct access access = {0};
+    struct error ignored;
+    if (result->refused_name_count == 0 || !network_read_access(sandbox, &access, &ignored) ||
+        !make_own_directory(sandbox, &ignored))
+        return;
+    scoped_free char *path = network_denials_path(sandbox);
+    struct denial_file file;
+    denials_init(&file, path);
+    for (size_t index = 0; index < result->refused_name_count; index++) {
+        struct pattern name;
+        if (!pattern_parse_host(result->refused_names[index], 0, &name, &ignored))
+            continue;
+        const struct pattern_text subject = pattern_format(&name);
+        const struct verdict verdict = access_judge(&access, &name);
+        const char *rule = verdict.kind == VERDICT_UNLISTED ? "network off" : verdict.rule;
+        scoped_free char *remedy = verdict_remedy(&verdict, sandbox->name);
+        if (verdict.kind == VERDICT_ALLOWED)
+            continue;
+        denials_record(&file, "network", subject.text, rule, remedy);
+        network_audit_denial(sandbox, subject.text, rule, remedy);
+    }
+    close_fd(&file.fd);
+}
+
+void network_forget(const struct sandbox *sandbox)
+{
+    if (!sandbox->identifier)
+        return;
+    network_stop(sandbox);
+    scoped_free char *directory = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
+    struct error left_for_collection;
+    files_remove_tree(directory, &left_for_collection);
+}
+
+bool network_collect(struct runtime *runtime, struct error *error)
+{
+    scoped_free char *shelf = store_path(runtime, SHELF_NETWORK, NULL);
+    scoped_text_list struct text_list identifiers = {0};
+    scoped_text_list struct text_list names = {0};
+    scoped_text_list struct text_list in_use = {0};
+    if (!files_list(shelf, &identifiers, error) || !sandbox_list(runtime, &names, error))
+        return false;
+    for (size_t index = 0; identifiers.count > 0 && index < names.count; index++) {
+        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+        struct error unreadable;
+        /* Any of the files might be this one's, and losing a revocation would loosen it. */
+        if (!sandbox_open(&sandbox, runtime, names.items[index], SANDBOX_PEEK, &unreadable))
+            return true;
+        text_list_add(&in_use, sandbox.identifier);
+    }
+    for (size_t index = 0; index < identifiers.count; index++) {
+        scoped_free char *path = store_path(runtime, SHELF_NETWORK, identifiers.items[index]);
+        struct stat status;
+        if (!text_list_contains(&in_use, identifiers.items[index]) && stat(path, &status) == 0 &&
+            time(NULL) - status.st_mtime > ORPHAN_SECONDS && !files_remove_tree(path, error))
+            return false;
+    }
+    return true;
+}
