@@ -182,7 +182,8 @@ static bool enforce(struct sandbox *sandbox, const struct access *access, const 
         return true;
     scoped_fd int proxy = connect_to_proxy(sandbox);
     if (proxy >= 0)
-        return control_call(proxy, PROXY_RELOAD, NULL, NULL, error);
+        return control_call(proxy, PROXY_RELOAD, NULL, NULL, error) &&
+               instance_reconfigure(sandbox, error);
     return !access_is_open(access) ||
            (launch_proxy(sandbox, error) && instance_reconfigure(sandbox, error));
 }
