@@ -74,7 +74,7 @@ cordon_library(emulator FOLDERS vmm/emulator USES base)
 cordon_library(workspace FOLDERS vmm/workspace USES fs snapshot)
 # Static, because loading a shared library costs a good part of a restore.
 cordon_library(egress FOLDERS vmm/egress USES base libjansson.a)
-cordon_library(policy FOLDERS vmm/policy USES egress fs libyaml.a)
+cordon_library(policy FOLDERS vmm/policy USES egress fs snapshot libyaml.a)
 cordon_library(sandbox FOLDERS vmm/sandbox
     USES monitor guest emulator workspace policy egress libjansson.a libzstd.a)
 cordon_library(cli FOLDERS vmm/cli USES sandbox)
