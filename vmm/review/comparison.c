@@ -67,6 +67,16 @@ static bool remove_path(struct walk *walk, const struct version *host, bool *rem
            (!*removed || !host->mode || add_change(walk, host, &nothing, false, error));
 }
 
+static bool remove_if_seen(struct walk *walk, const char *path, bool *removed, struct error *error)
+{
+    struct version host;
+    bool seen = false, withheld = false;
+    if (!destination_was_seen(walk->destination, path, &seen, error) ||
+        (seen && !observe(walk, path, &host, &withheld, error)))
+        return false;
+    return !seen || withheld || remove_path(walk, &host, removed, error);
+}
+
 /* Removes from a host directory what the guest saw there and no longer has. */
 static bool remove_unlisted(struct walk *walk, const char *directory, bool *emptied,
                             struct error *error)
@@ -82,14 +92,8 @@ static bool remove_unlisted(struct walk *walk, const char *directory, bool *empt
     *emptied = true;
     for (size_t index = 0; index < names.count; index++) {
         scoped_free char *path = path_join(directory, names.items[index]);
-        struct version host;
-        bool seen = false, withheld = false, removed = false;
-        if (!changeset_find(walk->changeset, path) &&
-            !destination_was_seen(walk->destination, path, &seen, error))
-            return false;
-        if (seen && !observe(walk, path, &host, &withheld, error))
-            return false;
-        if (seen && !withheld && !remove_path(walk, &host, &removed, error))
+        bool removed = false;
+        if (!changeset_find(walk->changeset, path) && !remove_if_seen(walk, path, &removed, error))
             return false;
         *emptied &= removed;
     }
@@ -164,6 +168,27 @@ static bool compare_contents(struct walk *walk, const char *directory, struct er
     return true;
 }
 
+static bool remove_vanished_creations(struct walk *walk, struct error *error)
+{
+    const struct destination *destination = walk->destination;
+    const char *gone = NULL;
+    for (size_t index = 0; index < destination->created.count; index++) {
+        const char *path = destination->created.items[index];
+        if ((gone && path_is_within(path, gone)) || changeset_covers(walk->changeset, path))
+            continue;
+        struct version frozen;
+        bool removed = false;
+        if (!version_observe(&frozen, destination->frozen, path, error))
+            return false;
+        if (frozen.mode)
+            continue;
+        gone = path;
+        if (!remove_if_seen(walk, path, &removed, error))
+            return false;
+    }
+    return true;
+}
+
 static int by_path(const void *first, const void *second)
 {
     return path_compare(((const struct change *)first)->path,
@@ -188,25 +213,24 @@ bool comparison_make(struct comparison *comparison, const struct destination *de
 {
     struct walk walk = {
         .comparison = comparison, .destination = destination, .changeset = changeset};
-    if (!compare_contents(&walk, "", error))
+    if (!compare_contents(&walk, "", error) || !remove_vanished_creations(&walk, error))
         return false;
     arrange(comparison);
     return true;
 }
 
-/* Either may be NULL, for a branch that leaves the path as the host has it. */
-static bool add_difference(struct comparison *comparison, const struct change *first,
-                           const struct change *second, struct error *error)
+/* `source` is the change that makes `after`, or NULL if that is the host's. */
+static bool add_difference(struct comparison *comparison, const struct version *before,
+                           const struct version *after, const struct change *source,
+                           struct error *error)
 {
-    const struct version *before = first ? &first->after : &second->before;
-    const struct version *after = second ? &second->after : &first->before;
     bool equal = false;
     if (!version_compare(before, after, &equal, error))
         return false;
     if (!equal) {
         struct change *change = append(comparison, before, after);
-        change->protection = (second ?: first)->protection;
-        change->hazard = second ? second->hazard : NULL;
+        change->protection = source ? source->protection : NULL;
+        change->hazard = source ? source->hazard : NULL;
     }
     return true;
 }
@@ -214,13 +238,17 @@ static bool add_difference(struct comparison *comparison, const struct change *f
 bool comparison_between(struct comparison *comparison, const struct comparison *first,
                         const struct comparison *second, struct error *error)
 {
-    for (size_t left = 0, right = 0; left < first->count || right < second->count;) {
-        int order = left == first->count ? 1
-                    : right == second->count
-                        ? -1
-                        : by_path(&first->changes[left], &second->changes[right]);
-        if (!add_difference(comparison, order <= 0 ? &first->changes[left++] : NULL,
-                            order >= 0 ? &second->changes[right++] : NULL, error))
+    for (size_t index = 0; index < first->count; index++) {
+        const struct change *one = &first->changes[index];
+        const struct change *other = comparison_find(second, one->path);
+        if (!add_difference(comparison, &one->after, other ? &other->after : &one->before, other,
+                            error))
+            return false;
+    }
+    for (size_t index = 0; index < second->count; index++) {
+        const struct change *other = &second->changes[index];
+        if (!comparison_find(first, other->path) &&
+            !add_difference(comparison, &other->before, &other->after, other, error))
             return false;
     }
     comparison->withheld = first->withheld + second->withheld;

@@ -1,8 +1,15 @@
 #include "vmm/review/destination.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "vmm/base/files.h"
+
+enum {
+    CREATED_SIZE_LIMIT = 1 << 30
+};
 
 static bool is_private(const struct destination *destination, dev_t device, ino_t inode)
 {
@@ -32,12 +39,45 @@ static bool open_directory(const char *path, int *fd, struct error *error)
     return *fd >= 0 || failure_errno(error, "cannot open the workspace %s", path);
 }
 
+static int by_path(const void *first, const void *second)
+{
+    return path_compare(*(char *const *)first, *(char *const *)second);
+}
+
+static bool load_created(struct destination *destination, struct error *error)
+{
+    scoped_writer struct wire_writer bytes = {0};
+    if (!files_read(destination->created_path, CREATED_SIZE_LIMIT, &bytes, error))
+        return error->code == ENOENT;
+    struct wire_reader reader = wire_reader_of(bytes.data, bytes.size);
+    struct text_list *created = &destination->created;
+    wire_get_text_list(&reader, created);
+    if (created->count > 0)
+        qsort(created->items, created->count, sizeof *created->items, by_path);
+    return true;
+}
+
+bool destination_note_created(const struct destination *destination, const struct text_list *paths,
+                              struct error *error)
+{
+    if (destination->frozen < 0 || paths->count == 0)
+        return true;
+    scoped_text_list struct text_list all = {0};
+    text_list_extend(&all, &destination->created);
+    text_list_extend(&all, paths);
+    scoped_writer struct wire_writer bytes = {0};
+    wire_put_text_list(&bytes, &all);
+    return files_replace(destination->created_path, bytes.data, bytes.size, DURABILITY_PROCESS,
+                         error);
+}
+
 struct destination *destination_open(const struct destination_description *description,
                                      struct error *error)
 {
     scoped(destination_cleanup) struct destination *destination = allocate(1, sizeof *destination);
     *destination =
         (struct destination){.path = text_copy(description->path), .root = -1, .frozen = -1};
+    destination->created_path = text_copy(description->created_path);
     for (size_t index = 0; index < description->private_paths->count; index++) {
         struct stat status;
         if (stat(description->private_paths->items[index], &status) == 0)
@@ -51,6 +91,7 @@ struct destination *destination_open(const struct destination_description *descr
     if (!open_directory(destination->path, &destination->root, error) ||
         (description->frozen_path &&
          !open_directory(description->frozen_path, &destination->frozen, error)) ||
+        !load_created(destination, error) ||
         !(destination->baseline = baseline_load(description->baseline_path, error)) ||
         !(destination->rules = path_rules_create(description->rules, error)))
         return NULL;
@@ -65,6 +106,8 @@ void destination_destroy(struct destination *destination)
         baseline_destroy(destination->baseline);
     if (destination->rules)
         path_rules_destroy(destination->rules);
+    text_list_clear(&destination->created);
+    free(destination->created_path);
     free(destination->private_files);
     free(destination->path);
     free(destination);

@@ -9,6 +9,7 @@ struct destination_description {
     const char *path;        /* canonical */
     const char *frozen_path; /* in copy mode; otherwise NULL */
     const char *baseline_path;
+    const char *created_path; /* where `created` is kept; to be dropped with the changes */
     const struct path_rule_lists *rules;
     const struct text_list *private_paths; /* Cordon's own files; those that are missing are fine */
 };
@@ -21,12 +22,22 @@ struct destination {
     struct path_rules *rules;
     struct stat *private_files;
     size_t private_count;
+    /*
+     * What earlier applies created in copy mode, in path_compare's order. The frozen copy lacks
+     * these, so when the guest deletes one the overlay keeps no trace of it.
+     */
+    struct text_list created;
+    char *created_path;
 };
 
 struct destination *destination_open(const struct destination_description *description,
                                      struct error *error);
 void destination_destroy(struct destination *destination);
 DEFINE_CLEANUP(destination)
+
+/* Before an apply that will create these. `created` has them from the next opening on. */
+bool destination_note_created(const struct destination *destination, const struct text_list *paths,
+                              struct error *error);
 
 /* Whether this file or directory on the host is one of Cordon's own. */
 bool destination_is_private(const struct destination *destination, const struct version *host);

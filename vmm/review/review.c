@@ -11,6 +11,7 @@
 #include "vmm/review/shown.h"
 #include "vmm/review/transaction.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/share_rules.h"
 #include "vmm/workspace/paths.h"
 #include "vmm/workspace/repository.h"
 
@@ -34,28 +35,9 @@ static void visit_end(struct visit *visit)
     sandbox_close(&visit->sandbox);
 }
 
-static void rules_clear(struct path_rule_lists *rules)
-{
-    text_list_clear(&rules->deny);
-    text_list_clear(&rules->protect);
-    text_list_clear(&rules->unprotect);
-}
-
-static bool gather_rules(const struct specification *specification, struct path_rule_lists *rules,
-                         struct error *error)
-{
-    scoped_repository_facts struct repository_facts facts = {0};
-    if (!repository_inspect(specification->workspace, &facts, error))
-        return false;
-    text_list_extend(&rules->deny, &specification->rules.deny);
-    text_list_extend(&rules->protect, &specification->rules.protect);
-    text_list_extend(&rules->protect, &facts.protect);
-    text_list_extend(&rules->unprotect, &specification->rules.unprotect);
-    return paths_extend_rules(specification->workspace, rules, error);
-}
-
 static void gather_private_paths(const struct locations *locations, struct text_list *paths)
 {
+    share_rules_list_configuration(paths);
     text_list_add(paths, locations->home);
     text_list_add(paths, locations->resources);
     const char *const programs[] = {"../../cordon", "../../bin/cordon"};
@@ -69,15 +51,19 @@ static void gather_private_paths(const struct locations *locations, struct text_
 
 static struct destination *open_destination(const struct sandbox *sandbox, struct error *error)
 {
-    scoped(rules_clear) struct path_rule_lists rules = {0};
-    if (!gather_rules(&sandbox->specification, &rules, error))
+    const char *workspace = sandbox->specification.workspace;
+    scoped_repository_facts struct repository_facts facts = {0};
+    scoped_path_rule_lists struct path_rule_lists rules = {0};
+    if (!repository_inspect(workspace, &facts, error) ||
+        !share_rules_for_writing(&sandbox->specification, workspace, &facts, &rules, error))
         return NULL;
     scoped_text_list struct text_list private_paths = {0};
     gather_private_paths(&sandbox->runtime->locations, &private_paths);
     scoped_free char *frozen = branch_frozen_path(sandbox);
     scoped_free char *baseline = entry_file(&sandbox->entry, FILE_BASELINE);
-    struct destination_description description = {sandbox->specification.workspace, frozen,
-                                                  baseline, &rules, &private_paths};
+    scoped_free char *created = entry_file(&sandbox->entry, FILE_REVIEW "/created");
+    struct destination_description description = {
+        sandbox->specification.workspace, frozen, baseline, created, &rules, &private_paths};
     return destination_open(&description, error);
 }
 
@@ -98,6 +84,15 @@ static bool visit_begin(struct visit *visit, struct runtime *runtime, const char
             return false;
     }
     return true;
+}
+
+static bool check_applicable(const struct sandbox *sandbox, struct error *error)
+{
+    return !specification_is_read_only(&sandbox->specification) ||
+           failure(error,
+                   "%s is a read-only fork, so nothing of it can be applied; `cordon diff` still "
+                   "shows its changes",
+                   sandbox->name);
 }
 
 static bool export_changes(struct visit *visit, struct changeset *changeset, struct error *error)
@@ -276,12 +271,26 @@ static bool select_for_apply(struct review *review, const struct visit *visit, s
     return true;
 }
 
+static bool list_paths(struct review *review, struct error *error)
+{
+    scoped_text_list struct text_list created = {0};
+    for (size_t index = 0; index < review->comparison.count; index++) {
+        const struct change *change = &review->comparison.changes[index];
+        if (change->selected)
+            text_list_add(&review->applied, change->path);
+        if (change->selected && !change->before.mode)
+            text_list_add(&created, change->path);
+    }
+    return destination_note_created(review->branches[0].destination, &created, error);
+}
+
 bool review_apply(struct review *review, struct runtime *runtime,
                   const struct review_request *request, struct error *error)
 {
     scoped(visit_end) struct visit visit = VISIT_EMPTY;
     struct review_branch *present = &review->branches[0];
     if (!visit_begin(&visit, runtime, request->name, request, error) ||
+        !check_applicable(&visit.sandbox, error) ||
         !export_changes(&visit, &present->changeset, error))
         return false;
     scoped_free char *directory = store_path(runtime, SHELF_APPLYING, NULL);
@@ -292,13 +301,9 @@ bool review_apply(struct review *review, struct runtime *runtime,
         !(present->destination = open_destination(&visit.sandbox, error)) ||
         !select_for_apply(review, &visit, error) ||
         !selection_check(&visit.selection, comparison, request->force, error) ||
-        !patch_measure(comparison, error) ||
+        !patch_measure(comparison, error) || !list_paths(review, error) ||
         !transaction_apply(directory, owner, present->destination, comparison, error))
         return false;
-    for (size_t index = 0; index < comparison->count; index++) {
-        if (comparison->changes[index].selected)
-            text_list_add(&review->applied, comparison->changes[index].path);
-    }
     note_applied(&visit.sandbox, &review->applied);
     return true;
 }
@@ -311,7 +316,8 @@ bool review_apply_commits(struct runtime *runtime, const struct review_request *
     struct review_branch *present = &review.branches[0];
     struct changeset *shown = &review.branches[1].changeset;
     if (!visit_begin(&visit, runtime, request->name, request, error) ||
-        !read_branch(&visit, present, error) || !shown_load(visit.directory, shown, error))
+        !check_applicable(&visit.sandbox, error) || !read_branch(&visit, present, error) ||
+        !shown_load(visit.directory, shown, error))
         return false;
     scoped_free char *scratch = path_join(visit.directory, "objects");
     struct commit_import import = {

@@ -162,8 +162,8 @@ void scene_compare(struct scene *scene)
 {
     struct error error;
     scoped_free char *path = realpath("work", NULL);
-    struct destination_description description = {path, scene->frozen_path, "baseline",
-                                                  &scene->rules, &scene->private_paths};
+    struct destination_description description = {
+        path, scene->frozen_path, "baseline", "created", &scene->rules, &scene->private_paths};
     assert_succeeds(scene_load(scene, &error));
     assert_succeeds(scene->destination = destination_open(&description, &error));
     assert_succeeds(

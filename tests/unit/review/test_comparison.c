@@ -55,6 +55,20 @@ static void copy_mode_goes_by_the_frozen_contents(unused_state)
     assert_selected(&scene, "-d/old ~edited! ~touched ");
 }
 
+static void copy_mode_notices_that_an_applied_file_was_deleted(unused_state)
+{
+    scene_serve("mkdir ../frozen d; touch d/file kept ../frozen/restored restored");
+    scoped_scene struct scene scene = {.frozen_path = "frozen"};
+    put_file(&scene, "kept", 0644, "");
+    put_end(&scene);
+    assert_selected(&scene, "");
+    char *paths[] = {(char[]){"kept"}, (char[]){"d/file"}, (char[]){"restored"}, (char[]){"d"}};
+    struct error error;
+    assert_succeeds(
+        destination_note_created(scene.destination, &(struct text_list){paths, 4}, &error));
+    assert_selected(&scene, "-d -d/file ");
+}
+
 static void removing_a_directory_spares_what_the_guest_never_saw(unused_state)
 {
     scene_serve("mkdir -p all/deep file part whole left; touch all/deep/a file/a part/a whole/a");
@@ -97,8 +111,8 @@ static void denied_and_private_paths_are_out_of_reach(unused_state)
     assert_int_equal(scene.comparison.withheld, 4);
 
     struct error error;
-    struct destination_description inside = {"work/state", NULL, "baseline", &scene.rules,
-                                             &scene.private_paths};
+    struct destination_description inside = {"work/state", NULL,         "baseline",
+                                             "created",    &scene.rules, &scene.private_paths};
     assert_null(destination_open(&inside, &error));
 }
 
@@ -232,6 +246,7 @@ int main(void)
         scratch_test(only_real_differences_are_changes),
         scratch_test(what_the_user_also_changed_is_a_conflict),
         scratch_test(copy_mode_goes_by_the_frozen_contents),
+        scratch_test(copy_mode_notices_that_an_applied_file_was_deleted),
         scratch_test(removing_a_directory_spares_what_the_guest_never_saw),
         scratch_test(denied_and_private_paths_are_out_of_reach),
         scratch_test(protected_paths_are_shown_but_refused),
