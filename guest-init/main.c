@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "guest-init/boot.h"
+#include "guest-init/probe.h"
 #include "guest-init/server.h"
 #include "guest-init/vsock.h"
 
@@ -23,8 +24,10 @@ static bool start(struct server *server, struct error *error)
     return true;
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
+    if (getpid() != 1 && count > 1 && text_equal(arguments[1], PROBE_COMMAND))
+        return probe_run(count - 2, arguments + 2);
     if (getpid() != 1) {
         fputs("guest-init: this program only runs as the first process of a guest\n", stderr);
         return 2;

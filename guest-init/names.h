@@ -10,6 +10,9 @@
 #include "guest-init/protocol.h"
 #include "vmm/base/wire.h"
 
+/* Not 127.0.0.1 or 127.0.0.53, which a resolver that the guest runs may want. */
+#define NAMES_RESOLVER "127.0.0.153"
+
 enum {
     /* Past this many names, the oldest gives its address up. */
     NAMES_LIMIT = 16384,

@@ -15,9 +15,6 @@
 #include "vmm/base/frame.h"
 #include "vmm/base/relay.h"
 
-/* Not 127.0.0.1 or 127.0.0.53, which a resolver that the guest runs may want. */
-#define LOOPBACK_RESOLVER "127.0.0.153"
-
 union endpoint {
     struct sockaddr any;
     struct sockaddr_in ipv4;
@@ -148,9 +145,9 @@ static void prepare_sockets(struct outgoing *outgoing, struct outgoing_socket *s
 bool outgoing_prepare(struct outgoing *outgoing, struct loop *loop, struct error *error)
 {
     /* A container runtime drops the first from its copy, which leaves the second. */
-    static const char configuration[] = "nameserver " LOOPBACK_RESOLVER "\n"
+    static const char configuration[] = "nameserver " NAMES_RESOLVER "\n"
                                         "nameserver " ROUTING_ADDRESS_IPV4 "\n";
-    static const char *const addresses[] = {LOOPBACK_RESOLVER, ROUTING_ADDRESS_IPV4};
+    static const char *const addresses[] = {NAMES_RESOLVER, ROUTING_ADDRESS_IPV4};
     outgoing->loop = loop;
     prepare_sockets(outgoing, outgoing->resolvers, ARRAY_LENGTH(addresses), resolver_ready);
     prepare_sockets(outgoing, outgoing->listeners, ARRAY_LENGTH(outgoing->listeners),

@@ -39,3 +39,6 @@ int files_lock(const char *path, int flags, int operation, struct error *error);
 
 /* From each one's offset, sharing blocks where the filesystem can. Sets errno on failure. */
 bool files_copy_contents(int input, int output);
+
+/* Opens `path` below the directory `root`, following no symbolic link. Sets errno on failure. */
+int files_open_beneath(int root, const char *path, int flags);

@@ -96,12 +96,6 @@ int command_exec(struct invocation *invocation, struct error *error)
     return finish(result_fd, sandbox.name, ran ? &result : NULL, &incidents, error);
 }
 
-static void take_over(void *context, struct sandbox *sandbox)
-{
-    *(struct sandbox *)context = *sandbox;
-    *sandbox = SANDBOX_CLOSED;
-}
-
 /* `result` is NULL if the command was cut short, in which case only the disk can tell. */
 static bool keep_changes(const struct invocation *invocation, struct sandbox *sandbox,
                          const struct guest_result *result)
@@ -124,22 +118,17 @@ int command_run(struct invocation *invocation, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct sandbox_request request = invocation->request;
-    scoped_free char *name = request.name ? text_copy(request.name) : store_invent_name();
-    request.name = name;
     request.transient = !invocation->command.detach;
-    request.created = take_over;
-    request.context = &sandbox;
 
     scoped_fd int result_fd = -1;
     struct guest_result result;
     scoped_incidents struct incidents incidents = {0};
     bool ran = open_result(invocation, &result_fd, error) &&
-               collection_start_janitor(&invocation->runtime, name, error) &&
-               sandbox_create(&invocation->runtime, &request, error) &&
+               collection_create_attended(&sandbox, &invocation->runtime, request, error) &&
                execute(invocation, &sandbox, &result, &incidents, error);
     int status = finish(result_fd, sandbox.name, ran ? &result : NULL, &incidents, error);
     if (!request.transient && status == 0)
-        puts(name);
+        puts(sandbox.name);
     else if (sandbox.name && !keep_changes(invocation, &sandbox, ran ? &result : NULL))
         collection_abandon(&sandbox);
     return status;

@@ -17,6 +17,7 @@ int command_collect(struct invocation *invocation, struct error *error);
 
 int command_list(struct invocation *invocation, struct error *error);
 int command_logs(struct invocation *invocation, struct error *error);
+int command_verify(struct invocation *invocation, struct error *error);
 int command_audit(struct invocation *invocation, struct error *error);
 int command_copy(struct invocation *invocation, struct error *error);
 int command_forward(struct invocation *invocation, struct error *error);

@@ -65,6 +65,8 @@ static const struct command commands[] = {
      OPTIONS_EXPIRY, 2, 2, false, command_allow, NULL},
     {"revoke", "SANDBOX HOST[:PORT]", "Take a host away from a sandbox, and cut its connections",
      0, 2, 2, false, command_revoke, NULL},
+    {"verify", "[SANDBOX]", "Try a sandbox's rules from inside, or those of a new one",
+     OPTIONS_NEW | OPTIONS_JSON, 0, 1, false, command_verify, NULL},
     {"audit", "SANDBOX", "Print its commands, connections, denials and policy changes, as JSON Lines",
      OPTIONS_FOLLOW | OPTIONS_JSON, 1, 1, false, command_audit, NULL},
     {"gc", "", "Delete what has expired, and whatever a crash left",

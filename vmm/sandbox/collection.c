@@ -127,13 +127,29 @@ static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int 
     _exit(0);
 }
 
-bool collection_start_janitor(struct runtime *runtime, const char *name, struct error *error)
+static bool start_janitor(struct runtime *runtime, const char *name, struct error *error)
 {
     scoped_fd int owner = (int)syscall(SYS_pidfd_open, getpid(), 0);
     pid_t janitor = owner < 0 ? -1 : fork();
     if (janitor == 0)
         be_janitor(runtime, name, owner);
     return janitor > 0 || failure_errno(error, "cannot start a process");
+}
+
+static void take_over(void *context, struct sandbox *sandbox)
+{
+    *(struct sandbox *)context = *sandbox;
+    *sandbox = SANDBOX_CLOSED;
+}
+
+bool collection_create_attended(struct sandbox *sandbox, struct runtime *runtime,
+                                struct sandbox_request request, struct error *error)
+{
+    scoped_free char *name = request.name ? text_copy(request.name) : store_invent_name();
+    request.name = name;
+    request.created = take_over;
+    request.context = sandbox;
+    return start_janitor(runtime, name, error) && sandbox_create(runtime, &request, error);
 }
 
 void collection_abandon(struct sandbox *sandbox)

@@ -15,10 +15,12 @@ bool collection_run(struct runtime *runtime, bool templates, struct collected *c
                     struct error *error);
 
 /*
- * Starts a process that waits for this one to end, however it ends, and then removes its
- * transient sandbox `name` and whatever it left unfinished. Call before any thread starts.
+ * Creates one sandbox, and opens it. First starts a janitor, a process that waits for this one to
+ * end, however it ends, and then removes the sandbox if it is transient, and whatever was left
+ * unfinished. Call before any thread starts.
  */
-bool collection_start_janitor(struct runtime *runtime, const char *name, struct error *error);
+bool collection_create_attended(struct sandbox *sandbox, struct runtime *runtime,
+                                struct sandbox_request request, struct error *error);
 
 /* Gives a transient sandbox's name up at once, and leaves the rest to the janitor. */
 void collection_abandon(struct sandbox *sandbox);

@@ -3,11 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
@@ -48,15 +46,6 @@ void project_destroy(struct project *project)
     free(project);
 }
 
-static int open_within(int root, const char *path, int flags)
-{
-    const struct open_how how = {
-        .flags = flags | O_CLOEXEC,
-        .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
-    };
-    return (int)syscall(SYS_openat2, root, path, &how, sizeof how);
-}
-
 static bool is_excluded(const struct project *project, struct identity identity)
 {
     for (size_t index = 0; index < project->excluded_count; index++) {
@@ -75,7 +64,7 @@ static bool survey_directory(struct project *project, const char *path, int dept
 {
     if (depth >= TREE_DEPTH_LIMIT)
         return failure(error, "%s is nested more than %d deep", path, TREE_DEPTH_LIMIT);
-    scoped_fd int directory = open_within(project->root, path, O_RDONLY | O_DIRECTORY);
+    scoped_fd int directory = files_open_beneath(project->root, path, O_RDONLY | O_DIRECTORY);
     if (directory < 0)
         return denied ||
                failure_errno(error, "cannot read %s, so leave it out with --deny-path", path);
@@ -157,7 +146,7 @@ uint64_t project_fingerprint(const struct project *project)
 static bool copy_symlink(const struct project *project, const char *path, int target)
 {
     char text[PATH_MAX] = {0};
-    scoped_fd int link = open_within(project->root, path, O_PATH | O_NOFOLLOW);
+    scoped_fd int link = files_open_beneath(project->root, path, O_PATH | O_NOFOLLOW);
     return link >= 0 && readlinkat(link, "", text, sizeof text - 1) > 0 &&
            symlinkat(text, target, path) == 0;
 }
@@ -171,7 +160,7 @@ static bool copy_item(const struct project *project, const struct item *item, in
     if (S_ISLNK(item->mode))
         return copy_symlink(project, item->path, target) ||
                failure_errno(error, "cannot copy %s", item->path);
-    scoped_fd int input = open_within(project->root, item->path, O_RDONLY | O_NONBLOCK);
+    scoped_fd int input = files_open_beneath(project->root, item->path, O_RDONLY | O_NONBLOCK);
     if (input < 0)
         return errno == ENOENT ||
                failure_errno(error, "cannot read %s, so leave it out with --deny-path", item->path);
