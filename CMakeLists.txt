@@ -67,7 +67,7 @@ cordon_library(devices
             devices/fs/transport
     USES fs snapshot)
 cordon_library(machine FOLDERS vmm/machine vmm/machine/${CMAKE_SYSTEM_PROCESSOR} USES snapshot)
-cordon_library(jail FOLDERS vmm/jail USES base libseccomp.a)
+add_subdirectory(vmm/jail)
 cordon_library(monitor FOLDERS vmm/monitor USES machine devices jail)
 cordon_library(guest FOLDERS vmm/guest USES base)
 cordon_library(emulator FOLDERS vmm/emulator USES base)

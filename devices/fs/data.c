@@ -3,6 +3,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/request.h"
 #include "devices/fs/watch.h"
@@ -68,6 +69,9 @@ int fs_write(struct fs_request *request)
     int fd = open_file(request->node, in->fh, FS_ACCESS_WRITE);
     if (fd < 0)
         return fd;
+    int result = fs_budget_take_range(request->node, in->offset, in->size);
+    if (result < 0)
+        return result;
     struct iovec parts[FS_VECTOR_LIMIT];
     struct vectors data = vectors_front(request->input, in->size, parts);
     struct fuse_write_out out = {0};
@@ -115,6 +119,11 @@ int fs_fallocate(struct fs_request *request)
     int fd = open_file(request->node, in->fh, FS_ACCESS_WRITE);
     if (fd < 0)
         return fd;
+    int result = in->mode & FALLOC_FL_PUNCH_HOLE
+                     ? 0
+                     : fs_budget_take_range(request->node, in->offset, in->length);
+    if (result < 0)
+        return result;
     return fs_host_result(fallocate(fd, (int)in->mode, (off_t)in->offset, (off_t)in->length));
 }
 
@@ -147,10 +156,19 @@ int fs_copy_file_range(struct fs_request *request)
     int source_fd = target_fd < 0 ? target_fd : open_file(request->node, in->fh_in, FS_ACCESS_READ);
     if (source_fd < 0)
         return source_fd;
+    /* Callers ask for far more than there is. */
+    struct stat source;
+    if (fstat(source_fd, &source) < 0)
+        return -errno;
+    uint64_t size =
+        MIN(MIN(in->len, COPY_LIMIT), source.st_size - MIN(in->off_in, (uint64_t)source.st_size));
+    result = fs_budget_take_range(target, in->off_out, size);
+    if (result < 0)
+        return result;
     off_t source_offset = (off_t)in->off_in;
     off_t target_offset = (off_t)in->off_out;
-    result = fs_host_result(copy_file_range(source_fd, &source_offset, target_fd, &target_offset,
-                                            MIN(in->len, COPY_LIMIT), 0));
+    result = fs_host_result(
+        copy_file_range(source_fd, &source_offset, target_fd, &target_offset, size, 0));
     struct fuse_write_out out = {.size = result};
     return result < 0 ? result : fs_request_reply(request, &out, sizeof out);
 }

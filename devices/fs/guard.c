@@ -120,7 +120,7 @@ static bool links_were_checked(const struct fs_node *node, const struct stat *st
 const char *fs_guard_concealing_rule(struct fs_tree *tree, const struct fs_node *known,
                                      const struct stat *status)
 {
-    if (fs_identity_listed(&tree->server->hidden, status))
+    if (fs_identity_listed(&tree->server->hidden.directories, status))
         return hidden_rule;
     return links_were_checked(known, status) ? NULL : link_rule(tree, PATH_RULE_DENY, status);
 }
@@ -204,7 +204,7 @@ static enum fs_walk_step check_moved_entry(void *context, const char *path)
 
 int fs_guard_move(struct fs_tree *tree, const char *from, const char *to, const struct stat *status)
 {
-    if (fs_identity_listed(&tree->server->above_hidden, status))
+    if (fs_identity_listed(&tree->server->hidden.above, status))
         return fs_guard_refuse(tree, from, hidden_rule);
     if (!S_ISDIR(status->st_mode))
         return fs_guard_type(tree, to, status->st_mode);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/entry.h"
 #include "devices/fs/guard.h"
@@ -30,6 +31,12 @@ static int open_place(struct fs_request *request, struct fs_node *parent, struct
     fs_watch_expect(parent, name);
     fs_repositories_note_write(parent->tree, place->path);
     return 0;
+}
+
+static int open_new_place(struct fs_request *request, struct fs_place *place)
+{
+    int result = open_place(request, request->node, place);
+    return result < 0 ? result : fs_budget_take_entry(request->server, 0);
 }
 
 /* The guest has applied its own umask; this undoes ours. */
@@ -87,7 +94,7 @@ int fs_create(struct fs_request *request)
 {
     const struct fuse_create_in *in = &request->in.create;
     scoped_place struct fs_place place = {0};
-    int result = open_place(request, request->node, &place);
+    int result = open_new_place(request, &place);
     if (result < 0)
         return result;
     /* Always exclusive: what has appeared at the name meanwhile could be anything. */
@@ -115,7 +122,7 @@ int fs_mknod(struct fs_request *request)
     if (!S_ISREG(mode) && !S_ISFIFO(mode) && !S_ISSOCK(mode))
         return -EPERM;
     scoped_place struct fs_place place = {0};
-    int result = open_place(request, request->node, &place);
+    int result = open_new_place(request, &place);
     if (result == 0)
         result = fs_host_result(mknodat(place.directory.fd, place.name, mode, 0));
     return result < 0 ? result : reply_made(request, &place, mode);
@@ -125,7 +132,7 @@ int fs_mkdir(struct fs_request *request)
 {
     mode_t mode = request->in.mkdir.mode & GUEST_MODE_BITS;
     scoped_place struct fs_place place = {0};
-    int result = open_place(request, request->node, &place);
+    int result = open_new_place(request, &place);
     if (result == 0)
         result = fs_host_result(mkdirat(place.directory.fd, place.name, mode));
     return result < 0 ? result : reply_made(request, &place, S_IFDIR | mode);
@@ -135,7 +142,7 @@ int fs_symlink(struct fs_request *request)
 {
     scoped_place struct fs_place place = {0};
     char target[PATH_MAX];
-    int result = open_place(request, request->node, &place);
+    int result = open_new_place(request, &place);
     if (result == 0)
         result = fs_request_text(request, target, sizeof target);
     if (result == 0)
@@ -152,7 +159,7 @@ int fs_link(struct fs_request *request)
     scoped_object struct fs_object object = {0};
     int result = fs_request_other_node(request, request->in.link.oldnodeid, &node);
     if (result == 0)
-        result = open_place(request, request->node, &place);
+        result = open_new_place(request, &place);
     if (result == 0)
         result = fs_resolve(node, &object);
     if (result == 0)

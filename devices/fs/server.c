@@ -36,6 +36,7 @@ struct fs_server *fs_server_create(const struct fs_server_config *config, struct
 {
     scoped(fs_server_cleanup) struct fs_server *server = allocate(1, sizeof *server);
     server->listener = config->listener;
+    server->budget.limit = config->write_limit;
     server->live_cache_milliseconds = config->live_cache_milliseconds ?: DEFAULT_CACHE_MILLISECONDS;
     server->nodes.limit = config->node_limit ?: DEFAULT_NODE_LIMIT;
     server->proc_fd = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);

@@ -23,7 +23,8 @@ enum fs_share_mode {
 struct fs_share {
     const char *name; /* in the synthetic root */
     const char *host_path;
-    const char *guest_path; /* for the listener's reports; the server has no use for it */
+    const char *mounted_path; /* where this process finds it, if not at `host_path` */
+    const char *guest_path;   /* for the listener's reports; the server has no use for it */
     enum fs_share_mode mode;
     struct path_rule_lists rules;
     /* Branch only: the journal of what was served (baseline.h). Created if it is missing. */
@@ -53,11 +54,18 @@ struct fs_listener {
     void *context;
 };
 
+/* Hidden directories as they are now, for a server that will have no path to them. */
+struct fs_hidden *fs_hidden_find(const struct text_list *paths, struct error *error);
+void fs_hidden_destroy(struct fs_hidden *hidden);
+DEFINE_CLEANUP(fs_hidden)
+
 struct fs_server_config {
     const struct fs_share *shares; /* copied */
     size_t share_count;
     /* Directories that no share exposes or lets the guest move. Missing ones are passed over. */
     struct text_list hidden_paths;
+    const struct fs_hidden *hidden_before; /* more of them, or NULL; copied */
+    uint64_t write_limit; /* bytes that the guest may write to shares, in all. 0: any number */
     struct fs_listener listener;
     /* How long the guest may trust names and attributes in live shares. 0: one second. */
     uint32_t live_cache_milliseconds;

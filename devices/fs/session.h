@@ -23,6 +23,15 @@ struct fs_identity_list {
     size_t count;
 };
 
+struct fs_hidden {
+    struct fs_identity_list directories, above; /* with the host's own device numbers */
+};
+
+struct fs_budget {
+    uint64_t limit, blocks_taken;
+    bool reported;
+};
+
 /* Files that have several names, of which a rule covers at least one. See guard.c. */
 struct fs_link_survey {
     struct fs_restricted_link *items; /* sorted */
@@ -77,6 +86,7 @@ struct fs_node {
     uint64_t told;     /* fs_stamp of the attributes that the guest holds; 0: it will ask */
     uint64_t version;  /* fs_version of the contents that the guest may hold; 0: unknown */
     int64_t refreshed; /* of a directory: when the guest last got attributes of files in it */
+    uint64_t paid_end; /* the block after the last that was taken from the budget */
 
     bool indexed;       /* lookups of this identity find this node */
     bool linked;        /* has had several names */
@@ -116,7 +126,8 @@ enum {
 struct fs_server {
     struct fs_tree trees[FS_SHARE_LIMIT];
     size_t tree_count;
-    struct fs_identity_list hidden, above_hidden; /* with the host's own device numbers */
+    struct fs_hidden hidden;
+    struct fs_budget budget;
     struct fs_listener listener;
     struct fs_watcher *watcher; /* NULL if host edits are not followed */
     uint32_t live_cache_milliseconds;

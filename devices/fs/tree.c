@@ -44,14 +44,38 @@ static void list_ancestors(const char *path, struct fs_identity_list *list)
     }
 }
 
-static bool hide(struct fs_server *server, const char *path, struct error *error)
+static bool hide(struct fs_hidden *hidden, const struct text_list *paths, struct error *error)
 {
-    struct stat status;
-    if (stat(path, &status) < 0)
-        return errno == ENOENT || failure_errno(error, "cannot examine %s", path);
-    *array_append(server->hidden.items, server->hidden.count) = host_identity(&status);
-    list_ancestors(path, &server->above_hidden);
+    for (size_t i = 0; i < paths->count; i++) {
+        struct stat status;
+        if (stat(paths->items[i], &status) == 0) {
+            *array_append(hidden->directories.items, hidden->directories.count) =
+                host_identity(&status);
+            list_ancestors(paths->items[i], &hidden->above);
+        } else if (errno != ENOENT) {
+            return failure_errno(error, "cannot examine %s", paths->items[i]);
+        }
+    }
     return true;
+}
+
+struct fs_hidden *fs_hidden_find(const struct text_list *paths, struct error *error)
+{
+    scoped(fs_hidden_cleanup) struct fs_hidden *hidden = allocate(1, sizeof *hidden);
+    return hide(hidden, paths, error) ? take_pointer(&hidden) : NULL;
+}
+
+void fs_hidden_destroy(struct fs_hidden *hidden)
+{
+    free(hidden->directories.items);
+    free(hidden->above.items);
+    free(hidden);
+}
+
+static void extend_identities(struct fs_identity_list *list, const struct fs_identity_list *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        *array_append(list->items, list->count) = more->items[i];
 }
 
 static bool lies_in_hidden(const struct fs_server *server, const char *path)
@@ -61,23 +85,24 @@ static bool lies_in_hidden(const struct fs_server *server, const char *path)
     bool found = false;
     for (size_t i = 0; i < above.count && !found; i++) {
         struct stat status = {.st_dev = above.items[i].device, .st_ino = above.items[i].inode};
-        found = fs_identity_listed(&server->hidden, &status);
+        found = fs_identity_listed(&server->hidden.directories, &status);
     }
     free(above.items);
     return found;
 }
 
-static bool open_root(struct fs_tree *tree, const char *path, struct error *error)
+static bool open_root(struct fs_tree *tree, const struct fs_share *share, struct error *error)
 {
+    const char *path = share->host_path;
     struct stat status;
-    tree->root_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    tree->root_fd = open(share->mounted_path ?: path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (tree->root_fd < 0 || fstat(tree->root_fd, &status) < 0)
         return failure_errno(error, "cannot share %s", path);
     tree->device = status.st_dev;
     if (fs_is_procfs(tree->root_fd))
         return failure(error, "cannot share %s: it is part of /proc; choose another", path);
-    if (fs_identity_listed(&tree->server->hidden, &status) ||
-        (!tree->frozen && lies_in_hidden(tree->server, path)))
+    if (fs_identity_listed(&tree->server->hidden.directories, &status) ||
+        (!tree->frozen && lies_in_hidden(tree->server, share->mounted_path ?: path)))
         return failure(error, "cannot share %s: it holds Cordon's own files; choose another", path);
     return true;
 }
@@ -98,7 +123,7 @@ static bool add_tree(struct fs_server *server, const struct fs_share *share, str
         .salt = fs_hash_path(share->name) >> 1,
     };
     tree->rules = path_rules_create(&share->rules, error);
-    if (!tree->rules || !open_root(tree, share->host_path, error))
+    if (!tree->rules || !open_root(tree, share, error))
         return false;
     if (!share->baseline_path)
         return true;
@@ -112,10 +137,12 @@ bool fs_trees_open(struct fs_server *server, const struct fs_server_config *conf
     if (config->share_count > FS_SHARE_LIMIT)
         return failure(error, "more than %d shared directories; share one that contains several",
                        FS_SHARE_LIMIT);
-    for (size_t i = 0; i < config->hidden_paths.count; i++) {
-        if (!hide(server, config->hidden_paths.items[i], error))
-            return false;
+    if (config->hidden_before) {
+        extend_identities(&server->hidden.directories, &config->hidden_before->directories);
+        extend_identities(&server->hidden.above, &config->hidden_before->above);
     }
+    if (!hide(&server->hidden, &config->hidden_paths, error))
+        return false;
     for (size_t i = 0; i < config->share_count; i++) {
         if (!add_tree(server, &config->shares[i], error))
             return false;
@@ -138,8 +165,8 @@ void fs_trees_close(struct fs_server *server)
         free(tree->surveys[PATH_RULE_DENY].items);
         free(tree->surveys[PATH_RULE_PROTECT].items);
     }
-    free(server->hidden.items);
-    free(server->above_hidden.items);
+    free(server->hidden.directories.items);
+    free(server->hidden.above.items);
 }
 
 struct fs_tree *fs_trees_find(struct fs_server *server, const char *name)

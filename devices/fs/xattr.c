@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/xattr.h>
 
+#include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/request.h"
@@ -114,7 +115,8 @@ int fs_setxattr(struct fs_request *request)
     if (!vectors_read(request->input, value, in->size))
         return -EINVAL;
     int flags = (int)(in->flags & (XATTR_CREATE | XATTR_REPLACE));
-    return fs_host_result(fsetxattr(fd, name, value, in->size, flags));
+    int result = fs_budget_take_entry(request->server, in->size);
+    return result < 0 ? result : fs_host_result(fsetxattr(fd, name, value, in->size, flags));
 }
 
 int fs_removexattr(struct fs_request *request)

@@ -195,8 +195,13 @@ class Sandbox:
         return self.cordon.sandboxes()[self.name]["state"]
 
     def monitor(self):
-        """The process identifier of its cordon-vmm, for Cordon.on_host()."""
+        """The process identifier of its cordon-vmm's warden, for Cordon.on_host()."""
         return int((self.directory / "monitor.lock").read_text())
+
+    def jailed(self):
+        """The identifier of the process in the jail, which holds the guest."""
+        warden = self.monitor()
+        return int(self.cordon.on_host(f"cat /proc/{warden}/task/{warden}/children"))
 
     def kill_monitor(self):
         self.cordon.on_host(f"kill -KILL {self.monitor()}")

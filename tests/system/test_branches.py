@@ -48,7 +48,7 @@ def test_run_branches_by_default_and_keeps_its_changes(cordon, project):
     assert f"cordon diff {name}\n" in result.err and f"cordon apply {name}\n" in result.err
     assert kept["state"] == "stopped"
     assert kept["expires"] - kept["created"] == pytest.approx(7 * 86400, abs=600)
-    assert not list((cordon.home / "sandboxes" / name).glob("memory.*"))
+    assert not list((cordon.home / "sandboxes" / name).rglob("memory.*"))
     cordon("gc")
     assert "+new\n" in cordon("diff", name).out
     cordon("apply", name)

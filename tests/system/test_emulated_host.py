@@ -267,7 +267,9 @@ def test_virtiofsd_without_flock_is_refused(tmp_path):
 
 
 def test_doctor_passes_for_emulation(tmp_path):
-    result = Host(tmp_path).cordon("doctor", env={"CORDON_ACCEL": "emulated"})
+    host = Host(tmp_path)
+    result = host.cordon("doctor", env={"CORDON_ACCEL": "emulated"})
+    host.cordon("emulate", "--stop", "--force")
     assert result.returncode == 0, result.stdout
     assert b"Sandboxes can run with --accel emulated" in result.stdout
 

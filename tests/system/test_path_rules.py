@@ -103,7 +103,7 @@ def test_denials_are_reported_for_each_command(cordon, workspace, tmp_path):
     assert result.err.count("\n") == 1 and "\033" not in result.err
     assert len(json.loads((tmp_path / "result").read_text())["denials"]) == 64
 
-    (sandbox.directory / "denials").write_bytes(b"\xff" * 100_000)
+    (sandbox.directory / "live/denials").write_bytes(b"\xff" * 100_000)
     assert sandbox.exec("true").err == ""
 
 

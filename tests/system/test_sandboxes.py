@@ -161,7 +161,7 @@ def test_gc_removes_what_a_killed_create_left(cordon):
 
 def test_freed_memory_goes_back_to_the_host_in_clones_too(cordon):
     def private_mebibytes(sandbox):
-        line = cordon.on_host(f"grep RssAnon /proc/{sandbox.monitor()}/status")
+        line = cordon.on_host(f"grep RssAnon /proc/{sandbox.jailed()}/status")
         return int(line.split()[1]) >> 10
 
     def fill_and_free(sandbox):
@@ -181,7 +181,7 @@ def test_full_guest_disk_is_an_ordinary_error_and_discard_frees_the_hosts(cordon
     assert "No space left" in result.err
 
     def stored_mebibytes():
-        return sum(path.stat().st_blocks for path in sandbox.directory.glob("disk.*")) >> 11
+        return sum(path.stat().st_blocks for path in sandbox.directory.rglob("disk.*")) >> 11
 
     sandbox.shell("sync")
     full = stored_mebibytes()

@@ -226,7 +226,7 @@ def test_kill_in_mid_save_leaves_a_whole_snapshot_or_none(cordon, victim):
     sandbox.snapshot("old")
     sandbox.shell(fill.format("new", 24))
     number = int(max(sandbox.directory.glob("machine.*")).suffix[1:]) + 1
-    layer = sandbox.directory / f"memory.{number:09}"
+    layer = sandbox.directory / f"live/memory.{number:09}"
     watch = f"echo; until [ -e '{layer}' ]; do sleep 0.01; done"
     if victim == "monitor":
         watch += f"; kill -KILL {sandbox.monitor()}"

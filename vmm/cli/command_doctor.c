@@ -12,6 +12,7 @@
 #include "vmm/cli/output.h"
 #include "vmm/emulator/requirements.h"
 #include "vmm/machine/probe.h"
+#include "vmm/sandbox/confinement.h"
 
 enum {
     LEAST_FREE_MEBIBYTES = 1024,
@@ -170,14 +171,37 @@ static unsigned examine(const struct doctor *doctor, json_t *rows)
     return usable;
 }
 
+/* A missing layer only weakens the jail, but a jail that cannot be built stops every sandbox. */
+static bool examine_jail(struct runtime *runtime, const struct doctor *doctor, json_t *rows)
+{
+    struct runtime surveyor = *runtime;
+    surveyor.locations = doctor->locations;
+    struct jail_report report;
+    struct error error;
+    if (!confinement_survey(&surveyor, doctor->accelerator, &report, &error)) {
+        json_array_append_new(rows, describe("jail", false, true, error.message));
+        return false;
+    }
+    for (enum jail_layer layer = 0; layer < JAIL_LAYER_COUNT; layer++) {
+        const struct jail_gap *gap = &report.gaps[layer];
+        bool has = jail_report_has(&report, layer);
+        scoped_free char *name = text_format("jail-%s", jail_layer_name(layer));
+        scoped_free char *lack = text_format("%s; %s", gap->reason, gap->remedy);
+        json_array_append_new(rows,
+                              describe(name, has, false, has ? jail_layer_purpose(layer) : lack));
+    }
+    return true;
+}
+
 static void print_row(const json_t *row)
 {
     const char *remedy = json_string_value(json_object_get(row, "remedy"));
+    const char *name = json_string_value(json_object_get(row, "name"));
+    const char *unneeded = text_starts_with(name, "jail-") ? "missing" : "unused";
     const char *status = "ok";
     if (json_is_false(json_object_get(row, "ok")))
-        status = json_is_true(json_object_get(row, "required")) ? "FAILED" : "unused";
-    printf("%-7s %-19s %s\n", status, json_string_value(json_object_get(row, "name")),
-           json_string_value(json_object_get(row, "detail")));
+        status = json_is_true(json_object_get(row, "required")) ? "FAILED" : unneeded;
+    printf("%-7s %-19s %s\n", status, name, json_string_value(json_object_get(row, "detail")));
     if (remedy)
         printf("%-27s remedy: %s\n", "", remedy);
 }
@@ -201,6 +225,8 @@ int command_doctor(struct invocation *invocation, maybe_unused struct error *err
     locations_find(&doctor.locations, &doctor.locations_error);
     json_auto_t *rows = json_array();
     unsigned usable = examine(&doctor, rows);
+    if ((usable & 1U << doctor.accelerator) && !examine_jail(&invocation->runtime, &doctor, rows))
+        usable &= ~(1U << doctor.accelerator);
     locations_clear(&doctor.locations);
     bool ready = usable & 1U << doctor.accelerator;
     if (invocation->json) {

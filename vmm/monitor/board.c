@@ -8,7 +8,6 @@
 #include "devices/vsock/vsock.h"
 #include "guest-init/protocol.h"
 #include "vmm/base/io.h"
-#include "vmm/base/unix_socket.h"
 #include "vmm/monitor/file_events.h"
 #include "vmm/snapshot/generation.h"
 
@@ -101,11 +100,17 @@ static bool add_disks(struct assembly *assembly, const struct launch *launch,
 {
     static const char *const kinds[MONITOR_DISK_COUNT] = {KIND_ROOT_DISK, KIND_BRANCH_DISK};
     struct monitor *monitor = assembly->monitor;
-    if (!add_disk(assembly, disk_open_image(FILE_IMAGE, error), error))
+    scoped_free char *image = text_format("%s/" FILE_IMAGE, launch->directory);
+    if (!add_disk(assembly, disk_open_image(image, error), error))
         return false;
     for (size_t index = 0; index < MONITOR_DISK_COUNT; index++) {
         const struct disk_config config = {
-            ".", names, kinds[index], monitor->generation, launch->durable,
+            .directory = launch->directory,
+            .new_directory = DIRECTORY_LIVE,
+            .names = names,
+            .kind = kinds[index],
+            .generation = monitor->generation,
+            .durable = launch->durable,
         };
         monitor->disks[index] = disk_open(&config, error);
         if (!add_disk(assembly, monitor->disks[index], error))
@@ -117,13 +122,11 @@ static bool add_disks(struct assembly *assembly, const struct launch *launch,
 static bool add_vsock(struct assembly *assembly, struct error *error)
 {
     const struct vsock_config config = {
-        .listener_fd = unix_socket_listen(FILE_VSOCK_SOCKET, error),
+        .listener_fd = assembly->monitor->vsock_listener,
         .ready_port = INIT_PORT_READY,
         .connect = connect_for_guest,
         .context = assembly->monitor,
     };
-    if (config.listener_fd < 0)
-        return false;
     io_set_nonblocking(config.listener_fd, true);
     return open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
            plug(assembly, vsock_create(&assembly->wiring, &config, error));
@@ -141,8 +144,8 @@ bool board_add_devices(struct monitor *monitor, const struct launch *launch,
                        const struct text_list *names, struct error *error)
 {
     struct assembly assembly = {.monitor = monitor};
-    denials_init(&monitor->denials, FILE_DENIALS);
-    denials_init(&monitor->repositories, FILE_REPOSITORIES);
+    denials_init(&monitor->denials, DIRECTORY_LIVE "/" FILE_DENIALS);
+    denials_init(&monitor->repositories, DIRECTORY_LIVE "/" FILE_REPOSITORIES);
     return open_slot(&assembly, MACHINE_SLOT_SERIAL, error) &&
            plug(&assembly, serial_create(&assembly.wiring, console_line, monitor)) &&
            add_disks(&assembly, launch, names, error) && add_vsock(&assembly, error) &&

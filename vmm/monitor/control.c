@@ -12,6 +12,7 @@ enum {
 static void encode_files(const struct fs_server_config *files, struct wire_writer *payload)
 {
     wire_put_text_list(payload, &files->hidden_paths);
+    wire_put_u64(payload, files->write_limit);
     wire_put_u32(payload, files->share_count);
     for (size_t index = 0; index < files->share_count; index++) {
         const struct fs_share *share = &files->shares[index];
@@ -30,6 +31,7 @@ static void encode_files(const struct fs_server_config *files, struct wire_write
 static void decode_files(struct wire_reader *payload, struct fs_server_config *files)
 {
     wire_get_text_list(payload, &files->hidden_paths);
+    files->write_limit = wire_get_u64(payload);
     files->share_count = wire_get_u32(payload);
     payload->failed |= files->share_count > FS_SHARE_LIMIT;
     struct fs_share *shares = allocate(payload->failed ? 0 : files->share_count, sizeof *shares);
@@ -58,6 +60,7 @@ void control_encode_launch(const struct launch *launch, struct wire_writer *payl
     wire_put_u32(payload, launch->vcpu_count);
     wire_put_u8(payload, launch->durable);
     wire_put_u64(payload, launch->deadline);
+    wire_put_u32(payload, launch->required_layers);
     encode_files(&launch->live_files, payload);
     encode_files(&launch->base_files, payload);
 }
@@ -72,6 +75,7 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     launch->vcpu_count = wire_get_u32(payload);
     launch->durable = wire_get_u8(payload);
     launch->deadline = (int64_t)wire_get_u64(payload);
+    launch->required_layers = wire_get_u32(payload);
     decode_files(payload, &launch->live_files);
     decode_files(payload, &launch->base_files);
     return wire_finished(payload) || failure(error, "the launch request is malformed");

@@ -12,17 +12,23 @@
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
 
-/* The monitor's files in a sandbox's directory, besides its generations. */
+/* In a sandbox's directory, which the jailed monitor can only read, besides its generations. */
 #define FILE_KERNEL "kernel"
 #define FILE_IMAGE "image"
 #define FILE_CONTROL_SOCKET "control.sock"
 #define FILE_VSOCK_SOCKET "vsock.sock"
-#define FILE_MONITOR_LOCK "monitor.lock" /* locked while it lives; holds its process identifier */
-#define FILE_JAIL "jail"                 /* the report of its jail */
-#define FILE_LOG "log"
-#define FILE_OLDER_LOG "log.1"
-#define FILE_STOP_REASON "stopped" /* why the guest ended, if it was not asked to */
-#define FILE_PAUSED "paused"       /* the newest saved machine is its whole present state */
+#define FILE_MONITOR_LOCK                                                                          \
+    "monitor.lock"             /* locked while it lives; holds the warden's identifier             \
+                                */
+#define FILE_JAIL "jail"       /* the report of its jail */
+#define FILE_VERDICT "verdict" /* why it ended, as seen from outside the jail */
+
+/* What it writes, with its new generations. Front ends distrust it all: see sandbox/live.h. */
+#define DIRECTORY_LIVE "live"
+#define FILE_LOG "live/log"
+#define FILE_OLDER_LOG "live/log.1"
+#define FILE_STOP_REASON "live/stopped" /* why the guest ended, if it was not asked to */
+#define FILE_PAUSED "live/paused"       /* the newest saved machine is its whole present state */
 
 /* A monitor outlives upgrades of the front end, so these numbers never change. */
 enum control_message {
@@ -37,7 +43,7 @@ enum control_message {
     CONTROL_SAVE_AND_HOLD = 7,
     /* After CONTROL_SAVE_AND_HOLD: creates FILE_PAUSED and exits. */
     CONTROL_PAUSE = 8,
-    /* The disks' layers were compacted. */
+    /* The disks' layers were moved or compacted. The reply has the guest's pause (u64). */
     CONTROL_RELOAD_DISKS = 9,
     /* Instead of a launch: builds a jail, replies with its report (vmm/jail/report.h), exits. */
     CONTROL_SURVEY = 16,
@@ -49,8 +55,9 @@ struct launch {
     const char *initramfs;
     uint64_t memory_size;
     uint32_t vcpu_count;
-    bool durable;     /* whether the guest's flushes reach the host's device */
-    int64_t deadline; /* when to stop the guest, in seconds since the epoch; 0: never */
+    bool durable;             /* whether the guest's flushes reach the host's device */
+    int64_t deadline;         /* when to stop the guest, in seconds since the epoch; 0: never */
+    uint32_t required_layers; /* of the jail */
     /* Apart, because a server that has only a branch's base can spare the guest every open. */
     struct fs_server_config live_files;
     struct fs_server_config base_files;

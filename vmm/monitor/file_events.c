@@ -15,7 +15,6 @@
 #include "guest-init/protocol.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/shell.h"
-#include "vmm/base/unix_socket.h"
 
 enum {
     GATHER_NANOSECONDS = 20 * 1000 * 1000 /* an editor's save is several calls */
@@ -116,9 +115,8 @@ static void timer_ready(void *context, uint32_t ready)
     scoped_writer struct wire_writer request = {0};
     events->edits_wait = fs_server_take_edits(events->server, &edits);
     encode_request(&edits, &request);
-    struct error error;
     scoped_fd int stream =
-        edits.paths.count > 0 ? unix_socket_connect(FILE_VSOCK_SOCKET, SOCK_NONBLOCK, &error) : -1;
+        edits.paths.count > 0 ? jail_connect(&events->monitor->jail, FILE_VSOCK_SOCKET) : -1;
     text_list_clear(&edits.paths);
     if (stream >= 0 &&
         send(stream, request.data, request.size, MSG_DONTWAIT) == (ssize_t)request.size) {

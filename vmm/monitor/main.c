@@ -1,17 +1,17 @@
-/* cordon-vmm: one process per running sandbox. Front ends start it; see control.h. */
+/*
+ * cordon-vmm: a jailed monitor and its warden, for each running sandbox.
+ * Front ends start it; see control.h.
+ */
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "vmm/base/files.h"
 #include "vmm/base/frame.h"
-#include "vmm/base/io.h"
 #include "vmm/monitor/server.h"
+#include "vmm/monitor/warden.h"
 
 static void prepare_process(void)
 {
@@ -26,18 +26,35 @@ static void prepare_process(void)
     }
     /* A core dump would hold all of the guest's memory. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    /* Once there are threads, each growth of the descriptor table waits for a grace period. */
+}
+
+/* Once there are threads, each growth of the table waits for a grace period. */
+static void grow_descriptor_table(void)
+{
     close(fcntl(STDIN_FILENO, F_DUPFD, 255));
 }
 
-/* The lock is held until the process is gone, so whoever gets it next knows that it is. */
-static bool claim_directory(const char *directory, struct error *error)
+/*
+ * Stdin and stdout are one socket, and whatever else was inherited could lead out of the jail.
+ * A dead pipe holds the two numbers, so that a stray message cannot land in a disk's layer.
+ */
+static bool keep_only_stdin(struct error *error)
 {
-    if (chdir(directory) < 0)
-        return failure_errno(error, "cannot enter %s", directory);
-    int lock = files_lock(FILE_MONITOR_LOCK, O_RDWR | O_CREAT, LOCK_EX, error);
-    scoped_free char *identifier = text_format("%10d\n", getpid());
-    return lock >= 0 && io_write(lock, identifier, strlen(identifier), error);
+    int ends[2];
+    closefrom(STDOUT_FILENO);
+    return (pipe(ends) == 0 && dup2(ends[0], ends[1]) >= 0) ||
+           failure_errno(error, "cannot create a pipe");
+}
+
+static bool survey(int launcher, struct error *error)
+{
+    struct jail_report report;
+    if (!warden_survey(&report, error))
+        return false;
+    scoped_writer struct wire_writer reply = {0};
+    jail_report_encode(&report, &reply);
+    server_answer(launcher, &reply, NULL);
+    return true;
 }
 
 static bool run(struct monitor *monitor, int launcher, struct error *error)
@@ -47,10 +64,15 @@ static bool run(struct monitor *monitor, int launcher, struct error *error)
     struct frame request;
     if (!frame_receive(launcher, -1, &buffer, &request, error))
         return false;
+    if (request.type == CONTROL_SURVEY)
+        return survey(launcher, error);
     if (request.type != CONTROL_LAUNCH)
         return failure(error, "the first request must be a launch");
-    return control_decode_launch(&request.payload, launch, error) &&
-           claim_directory(launch->directory, error) && monitor_start(monitor, launch, error) &&
+    if (!control_decode_launch(&request.payload, launch, error) ||
+        !warden_imprison(monitor, launch, error))
+        return false;
+    grow_descriptor_table();
+    return monitor_start(monitor, launch, error) &&
            server_run(monitor, launcher, launch->deadline, error);
 }
 
@@ -62,11 +84,9 @@ int main(int count, char **arguments)
         return 2;
     }
     prepare_process();
-    /* Stdin and stdout are one socket. */
-    close(STDOUT_FILENO);
     struct monitor monitor = {0};
     struct error error;
-    bool served = run(&monitor, STDIN_FILENO, &error);
+    bool served = keep_only_stdin(&error) && run(&monitor, STDIN_FILENO, &error);
     if (!served)
         server_answer(STDIN_FILENO, NULL, &error);
     /* The other threads still use `monitor`; the kernel takes everything down together. */

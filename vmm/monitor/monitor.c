@@ -40,21 +40,21 @@ static void machine_stopped(void *context, const char *reason)
     monitor_stop(monitor, reason);
 }
 
-static bool map_saved_memory(struct monitor *monitor, const struct text_list *names,
-                             struct error *error)
+static bool map_saved_memory(struct monitor *monitor, const char *directory,
+                             const struct text_list *names, struct error *error)
 {
     scoped_chain struct chain chain = {0};
-    return chain_open(&chain, ".", names, KIND_MEMORY, error) &&
+    return chain_open(&chain, directory, names, KIND_MEMORY, error) &&
            memory_layers_map(&monitor->memory, &chain, error);
 }
 
-static bool restore_state(struct monitor *monitor, const struct text_list *names,
-                          struct error *error)
+static bool restore_state(struct monitor *monitor, const char *directory,
+                          const struct text_list *names, struct error *error)
 {
     uint32_t generation;
     if (!generation_newest(names, KIND_MACHINE, &generation))
         return failure(error, "there is no saved machine");
-    scoped_free char *path = generation_path(".", KIND_MACHINE, generation);
+    scoped_free char *path = generation_path(directory, KIND_MACHINE, generation);
     scoped_writer struct wire_writer buffer = {0};
     struct wire_reader state;
     if (!state_file_read(path, &buffer, &state, error))
@@ -80,23 +80,24 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
     if (monitor->stop_fd < 0)
         return failure_errno(error, "cannot create an eventfd");
     scoped_text_list struct text_list names = {0};
-    if (!files_list(".", &names, error))
+    if (!files_list(launch->directory, &names, error))
         return false;
     generation_newest(&names, NULL, &monitor->generation);
     monitor->generation++;
 
     bool boots = launch->initramfs[0] != '\0';
     if (!machine_create_memory(&monitor->memory, launch->memory_size, error) ||
-        (!boots && !map_saved_memory(monitor, &names, error)))
+        (!boots && !map_saved_memory(monitor, launch->directory, &names, error)))
         return false;
     const struct machine_config config = {&monitor->memory, launch->vcpu_count, machine_stopped,
                                           monitor};
     monitor->machine = machine_create(&config, error);
     if (!monitor->machine || !board_add_devices(monitor, launch, &names, error))
         return false;
-    const struct machine_boot boot = {FILE_KERNEL, launch->initramfs, KERNEL_OPTIONS};
+    scoped_free char *kernel = text_format("%s/" FILE_KERNEL, launch->directory);
+    const struct machine_boot boot = {kernel, launch->initramfs, KERNEL_OPTIONS};
     if (boots ? !machine_load_kernel(monitor->machine, &boot, error)
-              : !restore_state(monitor, &names, error))
+              : !restore_state(monitor, launch->directory, &names, error))
         return false;
     /* From the guest's first instruction, the saved machine is the past. */
     unlink(FILE_PAUSED);
@@ -149,8 +150,8 @@ bool monitor_save(struct monitor *monitor, uint32_t *generation, struct error *e
         if (!disk_freeze(monitor->disks[index], monitor->generation, error))
             return false;
     }
-    scoped_free char *memory_path = generation_path(".", KIND_MEMORY, *generation);
-    scoped_free char *state_path = generation_path(".", KIND_MACHINE, *generation);
+    scoped_free char *memory_path = generation_path(DIRECTORY_LIVE, KIND_MEMORY, *generation);
+    scoped_free char *state_path = generation_path(DIRECTORY_LIVE, KIND_MACHINE, *generation);
     return memory_layers_save(&monitor->memory, memory_path, error) &&
            state_file_write(state_path, &state, error);
 }

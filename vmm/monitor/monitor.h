@@ -1,7 +1,8 @@
-/* One guest: a machine and its devices, working in the sandbox's directory as the current one. */
+/* One guest: a machine and its devices, in the jail that warden.h builds. */
 #pragma once
 
 #include "devices/device.h"
+#include "vmm/jail/jail.h"
 #include "vmm/machine/machine.h"
 #include "vmm/monitor/control.h"
 #include "vmm/monitor/denials.h"
@@ -14,6 +15,9 @@ enum {
 
 /* Lives until the process exits. */
 struct monitor {
+    struct jail jail;
+    int control_listener, vsock_listener;
+
     struct guest_memory memory;
     struct machine *machine;
     struct disk *disks[MONITOR_DISK_COUNT];

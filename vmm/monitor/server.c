@@ -11,7 +11,6 @@
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
-#include "vmm/base/unix_socket.h"
 
 enum {
     REQUEST_MILLISECONDS = 10000
@@ -67,10 +66,12 @@ static bool save(struct client *client, bool hold, struct wire_writer *reply, st
     return saved;
 }
 
-static bool reload_disks(struct server *server, struct error *error)
+static bool reload_disks(struct server *server, struct wire_writer *reply, struct error *error)
 {
+    int64_t start = clock_nanoseconds(CLOCK_MONOTONIC);
     monitor_pause(server->monitor);
     bool reloaded = monitor_reload_disks(server->monitor, error);
+    wire_put_u64(reply, clock_nanoseconds(CLOCK_MONOTONIC) - start);
     resume_guest(server);
     return reloaded;
 }
@@ -96,7 +97,7 @@ static bool execute(struct client *client, uint32_t request, struct wire_writer 
     if (request == CONTROL_SAVE || request == CONTROL_SAVE_AND_HOLD)
         return save(client, request == CONTROL_SAVE_AND_HOLD, reply, error);
     if (request == CONTROL_RELOAD_DISKS)
-        return reload_disks(server, error);
+        return reload_disks(server, reply, error);
     return failure(error, "its monitor is from an older Cordon; pause and resume it");
 }
 
@@ -157,14 +158,14 @@ static bool arm_clock(struct server *server)
                            NULL) == 0;
 }
 
-static void send_time_to_guest(void)
+static void send_time_to_guest(struct monitor *monitor)
 {
     uint64_t now = clock_nanoseconds(CLOCK_REALTIME);
     scoped_writer struct wire_writer message = {0};
     wire_put_u32(&message, INIT_PORT_REQUESTS);
     frame_put(&message, INIT_SET_CLOCK, &now, sizeof now);
     struct error ignored;
-    scoped_fd int stream = unix_socket_connect(FILE_VSOCK_SOCKET, SOCK_NONBLOCK, &ignored);
+    scoped_fd int stream = jail_connect(&monitor->jail, FILE_VSOCK_SOCKET);
     if (stream >= 0)
         io_write(stream, message.data, message.size, &ignored);
 }
@@ -178,7 +179,7 @@ static void clock_changed(void *context, uint32_t events)
         monitor_stop(server->monitor, "its time to live ran out");
     } else {
         arm_clock(server);
-        send_time_to_guest();
+        send_time_to_guest(server->monitor);
     }
 }
 
@@ -186,13 +187,13 @@ bool server_run(struct monitor *monitor, int launcher, int64_t deadline, struct 
 {
     struct server server = {
         .monitor = monitor,
-        .listener = {unix_socket_listen(FILE_CONTROL_SOCKET, error), accept_client, &server, 0},
+        .listener = {monitor->control_listener, accept_client, &server, 0},
         .stop = {monitor->stop_fd, guest_stopped, &server, 0},
         .clock = {timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK), clock_changed,
                   &server, 0},
         .deadline = deadline,
     };
-    if (server.listener.fd < 0 || !loop_open(&server.loop, error))
+    if (!loop_open(&server.loop, error))
         return false;
     if (server.clock.fd < 0 || !arm_clock(&server))
         return failure_errno(error, "cannot set a timer");

@@ -167,7 +167,7 @@ bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *e
     sandbox->transient = false;
     sandbox->deadline = time(NULL) + KEPT_SECONDS;
     scoped_free char *paused = entry_file(&sandbox->entry, FILE_PAUSED);
-    scoped_free char *reason = entry_file(&sandbox->entry, FILE_STOP_REASON);
+    scoped_free char *reason = entry_file(&sandbox->entry, FILE_VERDICT);
     unlink(paused);
     *kept = saving_keep_disks_only(sandbox, error) &&
             files_replace(reason, RUN_FINISHED, strlen(RUN_FINISHED), DURABILITY_PROCESS, error) &&

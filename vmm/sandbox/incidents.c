@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "vmm/monitor/control.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/workspace/repository.h"
@@ -15,7 +16,7 @@ enum {
 static void read_file(const struct sandbox *sandbox, const char *name, uint64_t after,
                       struct denial_list *list)
 {
-    scoped_free char *path = entry_file(&sandbox->entry, name);
+    scoped_free char *path = text_format("%s/" DIRECTORY_LIVE "/%s", sandbox->entry.path, name);
     denials_read(path, after, list);
 }
 

@@ -13,6 +13,8 @@
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/confinement.h"
+#include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/objects.h"
 #include "vmm/sandbox/policy_report.h"
@@ -27,22 +29,24 @@ enum {
 static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
                    struct error *error)
 {
-    static const char *const outdated[] = {FILE_STOP_REASON, FILE_EXPORT};
+    static const char *const outdated[] = {FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
     for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
         scoped_free char *path = entry_file(&sandbox->entry, outdated[index]);
         unlink(path);
     }
     scoped_free char *initramfs = objects_initramfs_path(sandbox->runtime);
-    const struct launch request = {
+    struct launch request = {
         .directory = sandbox->entry.path,
         .initramfs = start == INSTANCE_BOOT ? initramfs : "",
         .memory_size = sandbox->specification.shape.memory,
         .vcpu_count = sandbox->specification.shape.cpus,
         .durable = !sandbox->transient,
         .deadline = sandbox->deadline,
+        .required_layers = sandbox->specification.jail.required,
         .live_files = shares->live,
         .base_files = shares->base,
     };
+    request.live_files.write_limit = confinement_write_limit(&sandbox->specification.jail);
     scoped_writer struct wire_writer payload = {0};
     control_encode_launch(&request, &payload);
     close_fd(&sandbox->guest_stream);
@@ -52,6 +56,8 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
         return false;
     if (control_call(sandbox->lifeline, CONTROL_LAUNCH, &payload, NULL, error))
         return true;
+    if (error->code == EPIPE || error->code == ECONNRESET)
+        instance_explain(sandbox, error);
     error->code = EBADMSG;
     return false;
 }
@@ -179,10 +185,11 @@ void instance_stop(struct sandbox *sandbox)
 
 char *instance_stop_reason(const struct sandbox *sandbox)
 {
-    scoped_free char *path = entry_file(&sandbox->entry, FILE_STOP_REASON);
+    scoped_free char *verdict = entry_file(&sandbox->entry, FILE_VERDICT);
     scoped_writer struct wire_writer reason = {0};
     struct error absent;
-    if (files_read(path, 1024, &reason, &absent))
+    if (files_read(verdict, 1024, &reason, &absent) ||
+        live_read(&sandbox->entry, FILE_STOP_REASON, 1024, &reason))
         return text_printable(reason.data, reason.size, false);
     return text_copy("its monitor was killed, or the host restarted");
 }

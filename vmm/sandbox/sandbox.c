@@ -8,6 +8,7 @@
 
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/record.h"
 
@@ -111,8 +112,7 @@ bool sandbox_remove_named(struct runtime *runtime, const char *name, bool force,
 
 enum sandbox_state sandbox_state(const struct sandbox *sandbox)
 {
-    scoped_free char *marker = entry_file(&sandbox->entry, FILE_PAUSED);
-    if (files_exist(marker))
+    if (live_has(&sandbox->entry, FILE_PAUSED))
         return SANDBOX_PAUSED;
     return instance_is_alive(&sandbox->entry) ? SANDBOX_RUNNING : SANDBOX_STOPPED;
 }
@@ -142,10 +142,8 @@ void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log)
 {
     static const char *const names[] = {FILE_OLDER_LOG, FILE_LOG};
     for (size_t index = 0; index < ARRAY_LENGTH(names); index++) {
-        scoped_free char *path = entry_file(&sandbox->entry, names[index]);
         scoped_writer struct wire_writer contents = {0};
-        struct error absent;
-        if (files_read(path, 16 << 20, &contents, &absent))
+        if (live_read(&sandbox->entry, names[index], 16 << 20, &contents))
             wire_put_raw(log, contents.data, contents.size);
     }
 }

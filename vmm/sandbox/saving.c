@@ -6,6 +6,7 @@
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/live.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/shares.h"
@@ -32,18 +33,15 @@ static bool drop_generations(const struct entry *entry, const char *kind, uint32
 }
 
 /* The save is good without this, so a failure is only worth a warning. */
-static void tidy(struct sandbox *sandbox, int running_control, uint32_t saved)
+static void tidy(struct sandbox *sandbox, uint32_t saved)
 {
     const char *directory = sandbox->entry.path;
     struct error error;
-    bool memory_changed = false;
-    bool disks_changed = false;
+    bool changed = false;
     if (!drop_generations(&sandbox->entry, KIND_MACHINE, 0, saved - 1, &error) ||
-        !chain_compact(directory, KIND_MEMORY, &memory_changed, &error) ||
-        !chain_compact(directory, KIND_ROOT_DISK, &disks_changed, &error) ||
-        !chain_compact(directory, KIND_BRANCH_DISK, &disks_changed, &error) ||
-        (disks_changed && running_control >= 0 &&
-         !control_call(running_control, CONTROL_RELOAD_DISKS, NULL, NULL, &error)))
+        !chain_compact(directory, KIND_MEMORY, &changed, &error) ||
+        !chain_compact(directory, KIND_ROOT_DISK, &changed, &error) ||
+        !chain_compact(directory, KIND_BRANCH_DISK, &changed, &error))
         runtime_notify(sandbox->runtime, "%s was saved, but not compacted: %s", sandbox->name,
                        error.message);
 }
@@ -65,6 +63,23 @@ static bool request_save(struct sandbox *sandbox, int control, enum control_mess
     return *generation > 0 || failure(error, "the monitor's answer is malformed");
 }
 
+static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, struct error *error)
+{
+    scoped_fd int control = instance_connect_control(sandbox, error);
+    uint32_t generation;
+    if (!request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error) ||
+        !live_adopt(&sandbox->entry, generation, error))
+        return false;
+    tidy(sandbox, generation);
+    /* Before its layers are shared, the monitor must give up the descriptors that wrote them. */
+    scoped_writer struct wire_writer reply = {0};
+    if (!control_call(control, CONTROL_RELOAD_DISKS, NULL, &reply, error))
+        return failure_within(error, "cannot save %s", sandbox->name);
+    struct wire_reader reader = wire_reader_of(reply.data, reply.size);
+    *pause_nanoseconds += wire_get_u64(&reader);
+    return true;
+}
+
 static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *reason = instance_stop_reason(sandbox);
@@ -79,13 +94,8 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target,
     *pause_nanoseconds = 0;
     if (state == SANDBOX_STOPPED)
         return refuse_stopped(sandbox, error);
-    if (state == SANDBOX_RUNNING) {
-        scoped_fd int control = instance_connect_control(sandbox, error);
-        uint32_t generation;
-        if (!request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error))
-            return false;
-        tidy(sandbox, control, generation);
-    }
+    if (state == SANDBOX_RUNNING && !save_running(sandbox, pause_nanoseconds, error))
+        return false;
     return entry_link_machine(target, sandbox->entry.path, error);
 }
 
@@ -116,11 +126,11 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error)
     uint32_t generation;
     uint64_t pause;
     if (!request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error) ||
-        !entry_sync(&sandbox->entry, error) ||
+        !live_adopt_remains(&sandbox->entry, error) || !entry_sync(&sandbox->entry, error) ||
         !control_call(control, CONTROL_PAUSE, NULL, NULL, error))
         return false;
     instance_stop(sandbox);
-    tidy(sandbox, -1, generation);
+    tidy(sandbox, generation);
     audit_record(sandbox, "pause", NULL);
     return true;
 }
@@ -129,7 +139,8 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
     uint32_t saved;
-    if (!files_list(sandbox->entry.path, &names, error))
+    if (!live_adopt_remains(&sandbox->entry, error) ||
+        !files_list(sandbox->entry.path, &names, error))
         return false;
     if (!generation_newest(&names, KIND_MACHINE, &saved))
         return failure(error, "%s has never been saved; resume it without --last-saved",
@@ -140,7 +151,8 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
 bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
-    if (!files_list(sandbox->entry.path, &names, error))
+    if (!live_adopt_remains(&sandbox->entry, error) ||
+        !files_list(sandbox->entry.path, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
         scoped_free char *path = entry_file(&sandbox->entry, names.items[index]);

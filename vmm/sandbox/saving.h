@@ -17,7 +17,7 @@ bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error);
 bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
                             struct error *error);
 
-/* Seals the disks' layers that a dead monitor left open. */
+/* Adopts what a dead monitor left, and seals the disks' layers that were open. */
 bool saving_recover_disks(const struct sandbox *sandbox, struct error *error);
 
 /* Refuses to copy or turn back a machine whose writes go straight to the host. */

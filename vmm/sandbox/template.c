@@ -8,6 +8,7 @@
 #include "vmm/base/units.h"
 #include "vmm/machine/probe.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/live.h"
 #include "vmm/sandbox/objects.h"
 #include "vmm/snapshot/checksum.h"
 
@@ -65,7 +66,10 @@ static bool boot_and_save(struct sandbox *booted, struct error *error)
                               booted->specification.shape.image);
     }
     close_fd(&booted->guest_stream);
-    return control_call(booted->lifeline, CONTROL_SAVE_AND_HOLD, NULL, NULL, error);
+    if (!control_call(booted->lifeline, CONTROL_SAVE_AND_HOLD, NULL, NULL, error))
+        return false;
+    instance_stop(booted);
+    return live_adopt_remains(&booted->entry, error);
 }
 
 static bool build(struct runtime *runtime, const struct shape *shape, const char *name,

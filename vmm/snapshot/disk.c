@@ -26,8 +26,10 @@ struct map_page {
 
 struct disk {
     char *directory;
+    char *new_directory;
     char *kind;
     uint32_t generation;
+    uint32_t last_sealed; /* the generation of the newest layer that it made, or 0 */
     bool durable;
     int image_fd;
     uint64_t block_count;
@@ -97,6 +99,7 @@ struct disk *disk_open(const struct disk_config *config, struct error *error)
 {
     scoped(disk_cleanup) struct disk *disk = disk_allocate();
     disk->directory = text_copy(config->directory);
+    disk->new_directory = text_copy(config->new_directory ?: config->directory);
     disk->kind = text_copy(config->kind);
     disk->generation = config->generation;
     disk->durable = config->durable;
@@ -128,6 +131,7 @@ void disk_destroy(struct disk *disk)
     chain_close(&disk->chain);
     close_fd(&disk->image_fd);
     free(disk->directory);
+    free(disk->new_directory);
     free(disk->kind);
     free(disk);
 }
@@ -215,7 +219,7 @@ static bool prepare_top(struct disk *disk, struct error *error)
         return failure(error, "the image is read-only");
     if (disk->top.fd >= 0)
         return true;
-    scoped_free char *path = generation_path(disk->directory, disk->kind, disk->generation);
+    scoped_free char *path = generation_path(disk->new_directory, disk->kind, disk->generation);
     disk->chain_flushed = false;
     return layer_create(&disk->top, path, disk->block_count, error);
 }
@@ -257,7 +261,8 @@ static bool flush_chain(struct disk *disk, struct error *error)
         if (!sync_data(disk, disk->chain.fds[index], error))
             return false;
     }
-    disk->chain_flushed = files_sync(disk->directory, error);
+    disk->chain_flushed =
+        files_sync(disk->directory, error) && files_sync(disk->new_directory, error);
     return disk->chain_flushed;
 }
 
@@ -295,6 +300,7 @@ bool disk_freeze(struct disk *disk, uint32_t generation, struct error *error)
         if (!layer_seal(&disk->top, error) || !chain_push(&disk->chain, &disk->top, error))
             return false;
         clear_map(disk);
+        disk->last_sealed = disk->generation;
         disk->chain_flushed = false;
     }
     disk->generation = generation;
@@ -313,6 +319,9 @@ bool disk_reload(struct disk *disk, struct error *error)
             generation < disk->generation)
             text_list_add(&sealed, names.items[index]);
     }
+    uint32_t newest;
+    if (generation_newest(&sealed, disk->kind, &newest) && newest < disk->last_sealed)
+        return failure(error, "the disk's newest layer is missing");
     scoped_chain struct chain chain = {0};
     if (!chain_open(&chain, disk->directory, &sealed, disk->kind, error))
         return false;
@@ -321,6 +330,7 @@ bool disk_reload(struct disk *disk, struct error *error)
     struct chain replaced = disk->chain;
     disk->chain = chain;
     chain = replaced;
+    disk->chain_flushed = false;
     return true;
 }
 

@@ -14,6 +14,7 @@ struct disk;
 
 struct disk_config {
     const char *directory;
+    const char *new_directory; /* where its own layers go, until they are moved; NULL: the same */
     const struct text_list *names; /* of the files in it, sorted */
     const char *kind;
     uint32_t generation; /* of the layer to write */
@@ -42,7 +43,10 @@ bool disk_flush(struct disk *disk, struct error *error);
 /* Seals the open layer, if there is one. Later writes go to a layer of `generation`. */
 bool disk_freeze(struct disk *disk, uint32_t generation, struct error *error);
 
-/* Reads the sealed layers again, to let go of those that compaction replaced. */
+/*
+ * Opens the sealed layers again, for reading only, to let go of those that were moved or that
+ * compaction replaced. All that it sealed must have been moved to `directory`.
+ */
 bool disk_reload(struct disk *disk, struct error *error);
 
 /* Seals the layer at `path` as of its last flush, if its writer or the power failed first. */

@@ -1,0 +1,27 @@
+/* Limits on CPU, memory and threads, in a cgroup v2 of the jail's own. */
+#pragma once
+
+#include "vmm/jail/plan.h"
+
+struct jail_cgroup {
+    char *path; /* NULL if there is none */
+    int fd;
+};
+
+/*
+ * Makes it under the nearest cgroup above this process that the user may write to, and that gives
+ * its children all three controllers. No other cgroup is changed. An error has the remedy.
+ */
+bool jail_cgroup_create(struct jail_cgroup *cgroup, const struct jail_limits *limits,
+                        struct error *error);
+
+/* Describes errno, from a failure to start a process in it, with the remedy. */
+void jail_cgroup_explain_refusal(const struct jail_cgroup *cgroup, struct error *error);
+
+bool jail_cgroup_ran_out_of_memory(const struct jail_cgroup *cgroup);
+
+/* Lets go of it, and leaves it in place. */
+void jail_cgroup_forget(struct jail_cgroup *cgroup);
+
+/* Once it is empty. */
+void jail_cgroup_remove(struct jail_cgroup *cgroup);

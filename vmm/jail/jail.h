@@ -1,0 +1,43 @@
+/*
+ * Splits a process in two. The one that was started stays outside as the warden, and does nothing
+ * but watch the other, which is confined by every layer that the host offers. The jailed process
+ * dies with its warden.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <sys/types.h>
+
+#include "vmm/jail/cgroup.h"
+#include "vmm/jail/plan.h"
+#include "vmm/jail/report.h"
+
+struct jail {
+    struct jail_report report;
+    pid_t prisoner; /* 0 in the jailed process itself */
+    int channel;
+    pthread_mutex_t channel_lock;
+    struct jail_cgroup cgroup;
+};
+
+/*
+ * Returns twice, like fork, unless it fails. The caller must have one thread. The jailed process
+ * keeps every descriptor, so none may be of a file or a directory. It returns only once the warden
+ * has called jail_watch. With namespaces, its current directory is the root of the places.
+ */
+bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *error);
+
+/*
+ * For the warden: lets the jailed process run, and serves it until it is gone. Returns NULL if it
+ * exited, and otherwise what killed it, as an allocated phrase such as "was killed".
+ */
+char *jail_watch(struct jail *jail, const struct jail_plan *plan);
+
+/* For the warden, instead of jail_watch: the jailed process never runs. */
+void jail_cancel(struct jail *jail);
+
+/*
+ * For any jailed thread: a non-blocking stream to one of the plan's sockets, or -1. The warden
+ * makes the connection, because no layer can limit connect() to some Unix sockets.
+ */
+int jail_connect(struct jail *jail, const char *path);

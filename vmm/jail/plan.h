@@ -1,0 +1,41 @@
+/* What a jailed process may reach. Everything here is borrowed. */
+#pragma once
+
+#include <stddef.h>
+
+#include "vmm/base/text.h"
+#include "vmm/jail/layers.h"
+
+enum jail_access {
+    JAIL_READ,
+    JAIL_WRITE,
+    JAIL_WRITE_FILES, /* like that, but Landlock lets it make nothing except regular files */
+    JAIL_DEVICE,
+};
+
+/* A file, or a directory with everything below it. */
+struct jail_grant {
+    const char *source;
+    /* Where it appears if the jail has namespaces. Absolute, and not within another's place. */
+    const char *place;
+    enum jail_access access;
+    bool unmasked; /* it may lie in a masked directory, and nothing in it is masked */
+};
+
+/* The empty directory that is mounted over each masked one. */
+#define JAIL_MASK "/mask"
+
+struct jail_limits {
+    uint32_t cpus;
+    uint32_t threads;
+    uint64_t memory;
+};
+
+struct jail_plan {
+    const struct jail_grant *grants;
+    size_t grant_count;
+    struct text_list masked;    /* directories that stay out of sight even within a grant */
+    const char *const *sockets; /* that jail_connect reaches; the list ends with a NULL */
+    struct jail_limits limits;
+    uint32_t required; /* layers */
+};
