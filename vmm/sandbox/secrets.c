@@ -17,7 +17,7 @@
 #include <xxhash.h>
 
 enum {
-    CERTIFICATE_LIMIT = 1 << 16
+    CERTIFICATE_LIMIT = 1 << 20
 };
 
 /* How the keys in well-known variables look, as some tools refuse any other. The first fit wins. */
@@ -168,7 +168,7 @@ void secrets_list_environment(const struct network_rules *rules, struct text_lis
     static const char *const bundle_variables[] = {
         "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",   "REQUESTS_CA_BUNDLE",
         "PIP_CERT",      "AWS_CA_BUNDLE",  "CARGO_HTTP_CAINFO"};
-    if (rules->secret_count == 0)
+    if (rules->secret_count == 0 && !rules->upstream_ca)
         return;
     for (size_t index = 0; index < ARRAY_LENGTH(bundle_variables); index++)
         add_setting(environment, bundle_variables[index], TRUST_BUNDLE_PATH);
@@ -204,17 +204,33 @@ static bool create_authority(const struct runtime *runtime, struct error *error)
     return failure(error, "%.*s", (int)strcspn(complaint, "\n"), complaint);
 }
 
+/* The guest is given the whole file, so it must hold nothing private. */
+static bool read_upstream_roots(const char *path, struct wire_writer *roots, struct error *error)
+{
+    if (!files_read(path, CERTIFICATE_LIMIT, roots, error))
+        return failure_within(error, "cannot use network.upstream_ca");
+    const char *text = (char *)roots->data;
+    return (strstr(text, "BEGIN CERTIFICATE") && !strstr(text, "PRIVATE KEY")) ||
+           failure(error, "cannot use %s as network.upstream_ca; give PEM certificates and no key",
+                   path);
+}
+
 bool secrets_list_files(const struct runtime *runtime, const struct network_rules *rules,
                         struct text_list *files, struct error *error)
 {
-    if (rules->secret_count == 0)
+    if (rules->secret_count == 0 && !rules->upstream_ca)
         return true;
     scoped_free char *path = store_path(runtime, SHELF_AUTHORITY, FILE_AUTHORITY_CERTIFICATE);
     scoped_writer struct wire_writer certificate = {0};
-    if ((!files_exist(path) && !create_authority(runtime, error)) ||
-        !files_read(path, CERTIFICATE_LIMIT, &certificate, error))
+    scoped_writer struct wire_writer roots = {0};
+    if (rules->secret_count > 0 && ((!files_exist(path) && !create_authority(runtime, error)) ||
+                                    !files_read(path, CERTIFICATE_LIMIT, &certificate, error)))
         return false;
+    if (rules->upstream_ca && !read_upstream_roots(rules->upstream_ca, &roots, error))
+        return false;
+    scoped_free char *trusted =
+        text_format("%s%s", (char *)certificate.data ?: "", (char *)roots.data ?: "");
     text_list_add(files, TRUST_AUTHORITY_FILE);
-    text_list_add(files, (char *)certificate.data);
+    text_list_add(files, trusted);
     return true;
 }

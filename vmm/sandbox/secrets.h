@@ -1,6 +1,6 @@
 /*
  * What stands in for secrets outside the proxy. Nothing here reads a value from a file or a
- * command, and without secret rules nothing here does anything.
+ * command, and without secret rules or an upstream CA to trust nothing here does anything.
  */
 #pragma once
 
