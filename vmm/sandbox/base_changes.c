@@ -196,7 +196,13 @@ bool branch_follow_base(struct sandbox *sandbox, struct error *error)
     /* A difference that has gone was undone on the host, or has since become the base. */
     if (!subtract(&seen, &differences, &moved) && !has_new)
         return true;
-    const struct text_list some = {moved.items, MIN(moved.count, REFRESHED_LIMIT)};
+    /* Looking at a new name would record it as seen, and an apply could then delete it. */
+    scoped_text_list struct text_list some = {0};
+    for (size_t index = 0; index < moved.count && some.count < REFRESHED_LIMIT; index++) {
+        const char *path = moved.items[index];
+        if (baseline_find(base.baseline, path) || (path[0] && path[strlen(path) - 1] == '/'))
+            text_list_add(&some, path);
+    }
     scoped_fd int stream = sandbox_connect(sandbox, error);
     return stream >= 0 && guest_refresh_branch(stream, &some, error) &&
            write_seen(sandbox, &differences, error);
