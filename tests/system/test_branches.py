@@ -271,3 +271,13 @@ def test_an_imported_branch_is_granted_no_directory(cordon, project, tmp_path):
     (elsewhere / "notes").write_text("another checkout\n")
     clone = cordon.create("--from", "foreign", "--workspace", elsewhere)
     assert clone.shell("cat notes new") == "another checkout\nmine\n"
+
+
+def test_after_a_discard_a_copy_does_not_overwrite_what_it_applied(cordon, project):
+    sandbox = branch_of(cordon, project, "copy")
+    sandbox.shell("echo first >notes")
+    cordon("apply", sandbox)
+    cordon("discard", sandbox)
+    sandbox.shell("echo second >>notes")
+    assert "notes" in cordon("apply", sandbox, status=1).err
+    assert (project / "notes").read_text() == "first\n"

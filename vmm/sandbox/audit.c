@@ -11,10 +11,14 @@
 #include <unistd.h>
 
 #include "vmm/base/io.h"
+#include "vmm/monitor/control.h"
+#include "vmm/monitor/denials.h"
 #include "vmm/sandbox/document.h"
 
 #define CURRENT ".jsonl"
 #define OLDER ".older"
+/* In a sandbox's directory: the number of the last of its monitor's denials that is in the log. */
+#define FILE_COPIED "audited"
 
 static char *log_path(const struct runtime *runtime, const char *name, const char *suffix)
 {
@@ -62,13 +66,55 @@ static bool append(const struct runtime *runtime, const char *name, const char *
     }
 }
 
-void audit_record(const struct sandbox *sandbox, const char *event, json_t *details)
+static void write_entry(const struct sandbox *sandbox, const char *event, json_t *details)
 {
     scoped_free char *line = encode(sandbox, event, details);
     struct error error;
     if (!append(sandbox->runtime, sandbox->name, line, &error))
         runtime_notify(sandbox->runtime, "the audit log of %s misses an entry: %s", sandbox->name,
                        error.message);
+}
+
+static json_t *describe_denial(const char *kind, const char *subject, const char *rule,
+                               const char *remedy)
+{
+    return json_pack("{so so so so}", "kind", document_text(kind), "subject",
+                     document_text(subject), "rule", document_text(rule), "remedy",
+                     document_text(remedy[0] ? remedy : NULL));
+}
+
+/* The jailed monitor cannot write here, so its denials are copied in ahead of every other entry. */
+static void copy_monitor_denials(const struct sandbox *sandbox)
+{
+    scoped_free char *denials = entry_file(&sandbox->entry, DIRECTORY_LIVE "/" FILE_DENIALS);
+    scoped_free char *progress = entry_file(&sandbox->entry, FILE_COPIED);
+    struct error absent;
+    scoped_fd int lock =
+        files_exist(denials) ? files_lock(progress, O_RDWR | O_CREAT, LOCK_EX, &absent) : -1;
+    if (lock < 0)
+        return;
+    uint64_t copied = 0;
+    io_read_at(lock, &copied, sizeof copied, 0, &absent);
+    scoped_denial_list struct denial_list list = {0};
+    denials_read(denials, copied, &list);
+    for (size_t index = 0; index < list.count; index++) {
+        const struct denial *denial = &list.items[index];
+        write_entry(sandbox, "denial",
+                    describe_denial(denial->kind, denial->subject, denial->rule, denial->remedy));
+        io_write_at(lock, &denial->number, sizeof denial->number, 0, &absent);
+    }
+}
+
+void audit_record(const struct sandbox *sandbox, const char *event, json_t *details)
+{
+    copy_monitor_denials(sandbox);
+    write_entry(sandbox, event, details);
+}
+
+void audit_record_denial(const struct sandbox *sandbox, const char *kind, const char *subject,
+                         const char *rule, const char *remedy)
+{
+    audit_record(sandbox, "denial", describe_denial(kind, subject, rule, remedy));
 }
 
 static bool copy_rest(int log, int output, struct error *error)
@@ -105,6 +151,10 @@ bool audit_print(struct runtime *runtime, const char *name, bool follow, int out
         return failure(error, "there is no audit log for '%s'; `cordon ls` lists sandboxes", name);
     scoped_fd int log = open(older, O_RDONLY | O_CLOEXEC);
     for (;;) {
+        scoped_sandbox struct sandbox present = SANDBOX_CLOSED;
+        struct error gone;
+        if (sandbox_open(&present, runtime, name, SANDBOX_PEEK, &gone))
+            copy_monitor_denials(&present);
         /* Both are looked at before reading, so that no line written until then is missed. */
         bool last = !follow || !files_exist(sandbox);
         bool replaced = was_replaced(log, path);

@@ -18,6 +18,10 @@ enum {
  */
 void audit_record(const struct sandbox *sandbox, const char *event, json_t *details);
 
+/* `remedy` is empty if nobody can grant it. */
+void audit_record_denial(const struct sandbox *sandbox, const char *kind, const char *subject,
+                         const char *rule, const char *remedy);
+
 /* Copies the log to `output`. With `follow`, goes on until the sandbox is gone. */
 bool audit_print(struct runtime *runtime, const char *name, bool follow, int output,
                  struct error *error);

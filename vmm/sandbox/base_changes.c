@@ -245,8 +245,10 @@ bool branch_note_applied(struct sandbox *sandbox, const struct text_list *paths,
 
 bool base_changes_accept_all(struct sandbox *sandbox, struct error *error)
 {
-    if (sandbox->specification.mode != WORKSPACE_BRANCH)
-        return true;
+    /* The guest of a copy goes back to the frozen files, so what was applied is the user's now. */
+    scoped_free char *journal = entry_file(&sandbox->entry, FILE_BASELINE);
+    if (sandbox->specification.mode == WORKSPACE_COPY)
+        return files_remove_tree(journal, error);
     scoped(base_close) struct base base = {.root = -1};
     scoped_text_list struct text_list differences = {0};
     scoped_text_list struct text_list paths = {0};

@@ -267,10 +267,7 @@ bool network_inherit(const struct sandbox *fork, struct error *error)
 void network_audit_denial(const struct sandbox *sandbox, const char *subject, const char *rule,
                           const char *remedy)
 {
-    audit_record(sandbox, "denial",
-                 json_pack("{ss so so so}", "kind", "network", "subject", document_text(subject),
-                           "rule", document_text(rule), "remedy",
-                           document_text(remedy[0] ? remedy : NULL)));
+    audit_record_denial(sandbox, "network", subject, rule, remedy);
 }
 
 void network_note_lookups(const struct sandbox *sandbox, const struct guest_result *result)

@@ -1,4 +1,4 @@
-/* The path rules of each share, and what the user should know of them. Private to this folder. */
+/* The path rules of each share, and what the user should know of them. */
 #pragma once
 
 #include "vmm/sandbox/runtime.h"
