@@ -69,7 +69,7 @@ static void add_section(struct text_list *cells, const char *heading, json_t *ro
 {
     const char *const headings[COLUMNS] = {heading, "VALUE", "ENFORCED BY", "LAYER"};
     for (size_t column = 0; column < COLUMNS; column++)
-        text_list_add(cells, column == 0 || cells->count < COLUMNS ? headings[column] : "");
+        text_list_add(cells, headings[column]);
     for (size_t index = 0; index < json_array_size(rows); index++) {
         json_t *row = json_array_get(rows, index);
         if (!topic || text_equal(json_string_value(json_object_get(row, "topic")), topic))
@@ -101,7 +101,8 @@ static void print_gaps(json_t *rows)
         if (!json_object_get(row, "reason"))
             continue;
         scoped_free char *line = document_get_text(row, "key");
-        append_member(&line, row, " is missing: ", "reason");
+        append_member(&line, row, " is ", "value");
+        append_member(&line, row, ": ", "reason");
         append_member(&line, row, "; ", "remedy");
         print_line("\n", line);
     }

@@ -151,7 +151,8 @@ static char *absolute_path(const struct reader *reader, const char *path, struct
     if (path[0] == '/')
         return text_copy(path);
     if (!text_starts_with(path, "~/"))
-        return text_format("%s/%s", reader->file->directory, path);
+        return text_format("%s/%s", reader->file->directory,
+                           text_starts_with(path, "./") ? path + 2 : path);
     const char *home = locations_user_home();
     if (reader->layer == POLICY_ORGANISATION) {
         /* No variable may move what the ceiling permits. */
@@ -302,6 +303,11 @@ static bool read_key(struct reader *reader, enum policy_key key, const yaml_node
     bool choices = key == POLICY_IMAGE && reader->layer == POLICY_ORGANISATION && count_items(node);
     if (nature != POLICY_GRANT && nature != POLICY_RESTRICTION && !choices)
         return read_value(reader, key, node, error);
+    reader->at = node;
+    /* Taken as one pattern, `deny: .env, *.pem` would silently deny nothing. */
+    if (node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+        strpbrk((const char *)node->data.scalar.value, ", "))
+        return failure(error, "this may be several values; write [a, b], or put one in quotes");
     scoped_policy_rule struct policy_rule stated = begin_rule(reader, key, node);
     bool valid = nature != POLICY_GRANT || add_rule(reader, &stated, error);
     for (size_t index = 0; valid && index < count_items(node); index++)

@@ -65,14 +65,21 @@ static char *without_password(const char *url)
     return at ? text_format("%.*s***%s", kept, url, at) : text_copy(url);
 }
 
+/* By where it really leads, which is what a person is asked to trust. */
+static char *describe_mount(const struct policy_rule *rule)
+{
+    scoped_free char *target = realpath(rule->text, NULL);
+    return text_format("%s%s%s:%s", target ?: rule->text, rule->detail ? ":" : "",
+                       rule->detail ?: "", rule->number ? "rw" : "ro");
+}
+
 char *policy_rule_value(const struct policy_rule *rule)
 {
     if (!rule->text)
         return text_copy("none");
     switch (rule->key) {
     case POLICY_MOUNT:
-        return text_format("%s%s%s:%s", rule->text, rule->detail ? ":" : "", rule->detail ?: "",
-                           rule->number ? "rw" : "ro");
+        return describe_mount(rule);
     case POLICY_SECRET:
         return text_format("%s@%s", rule->secret.variable, rule->secret.host);
     case POLICY_UPSTREAM_PROXY:

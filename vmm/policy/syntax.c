@@ -10,6 +10,10 @@ enum {
     ALIAS_LIMIT = 64 /* and as many anchors */
 };
 
+#define TYPOGRAPHY                                                                                 \
+    "there is a curly quote, or a non-breaking or invisible space; type it again, or put the "     \
+    "value in plain quotes"
+
 static void open_parser(yaml_parser_t *parser, const struct wire_writer *bytes)
 {
     if (!yaml_parser_initialize(parser))
@@ -22,16 +26,45 @@ static void open_parser(yaml_parser_t *parser, const struct wire_writer *bytes)
                                  bytes->data[0] ? YAML_UTF16LE_ENCODING : YAML_UTF16BE_ENCODING);
 }
 
+/* What a web page or a word processor leaves behind. Returns the first in the bytes, or NULL. */
+static const uint8_t *find_typography(const uint8_t *bytes, size_t size)
+{
+    static const char *const marks[] = {"\u00a0", "\u200b", "\u2018", "\u2019", "\u201c", "\u201d"};
+    for (size_t offset = 0; offset < size; offset++) {
+        for (size_t index = 0; bytes[offset] >= 0x80 && index < ARRAY_LENGTH(marks); index++) {
+            size_t length = strlen(marks[index]);
+            if (length <= size - offset && memcmp(bytes + offset, marks[index], length) == 0)
+                return bytes + offset;
+        }
+    }
+    return NULL;
+}
+
+static size_t line_at(const struct wire_writer *bytes, size_t end)
+{
+    size_t line = 1;
+    for (size_t offset = 0; offset < end && offset < bytes->size; offset++)
+        line += bytes->data[offset] == '\n';
+    return line;
+}
+
 static bool explain(const char *path, const struct wire_writer *bytes, const yaml_parser_t *parser,
                     struct error *error)
 {
     const char *problem = parser->problem ?: "out of memory";
-    if (parser->error == YAML_READER_ERROR) {
-        size_t line = 1;
-        for (size_t offset = 0; offset < parser->problem_offset && offset < bytes->size; offset++)
-            line += bytes->data[offset] == '\n';
-        return failure(error, "%s:%zu: %s; save the file as UTF-8 text", path, line, problem);
-    }
+    if (parser->error == YAML_READER_ERROR)
+        return failure(error, "%s:%zu: %s; save the file as UTF-8 text", path,
+                       line_at(bytes, parser->problem_offset), problem);
+    /* A space that is none often breaks the line after its own. */
+    const uint8_t *mark = find_typography(bytes->data, bytes->size);
+    size_t line = mark ? line_at(bytes, mark - bytes->data) : 0;
+    if (mark && (line == parser->problem_mark.line || line == parser->problem_mark.line + 1))
+        return failure(error, "%s:%zu: " TYPOGRAPHY, path, line);
+    if (strstr(problem, "cannot start any token"))
+        return failure(error,
+                       "%s:%zu: a tab, ` or @ cannot start anything in YAML; indent with spaces, "
+                       "remove any ``` lines, or put the value in quotes",
+                       path, parser->problem_mark.line + 1);
     bool alias = strstr(problem, "alias") || (parser->context && strstr(parser->context, "alias"));
     const char *remedy = alias ? "put a value that starts with * in quotes"
                                : "check the quotes, and indent with spaces";
@@ -71,6 +104,10 @@ static const char *check_event(struct tally *tally, const yaml_event_t *event)
             return NULL;
         if (memchr(event->data.scalar.value, '\0', event->data.scalar.length))
             return "a value holds a NUL character; remove it";
+        /* As part of a pattern it would silently match nothing. */
+        if (event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+            find_typography(event->data.scalar.value, event->data.scalar.length))
+            return TYPOGRAPHY;
         return check_node(tally, event->data.scalar.anchor, event->data.scalar.tag);
     case YAML_SEQUENCE_START_EVENT:
         tally->depth++;

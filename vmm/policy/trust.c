@@ -25,10 +25,13 @@ static void describe(const struct policy_file *file, struct wire_writer *copy)
 {
     wire_put_text(copy, file->path);
     wire_put_bytes(copy, file->bytes.data, file->bytes.size);
-    /* A later commit could leave the file alone, and turn ./data into a link to ~/.ssh. */
+    /*
+     * A later commit could leave the file alone, and turn ./data into a link to ~/.ssh. A secret's
+     * file outside the project may well be rotated by moving a link.
+     */
     policy_each (rule, &file->policy) {
         const char *path = host_path_of(rule);
-        if (!path || !text_starts_with(path, file->directory))
+        if (!path || (rule->key != POLICY_MOUNT && !text_starts_with(path, file->directory)))
             continue;
         scoped_free char *target = realpath(path, NULL);
         wire_put_text(copy, target);

@@ -108,6 +108,15 @@ static bool check_glob(const char *text, struct error *error)
     return rules != NULL;
 }
 
+static bool check_image(const char *text, struct error *error)
+{
+    const char *end = text;
+    while (isgraph((unsigned char)*end))
+        end++;
+    return *end == '\0' ||
+           failure(error, "'%s' is not an image's name; write it in ASCII, like base", text);
+}
+
 /* These two do not repeat the text, which may hold a value or a password. */
 static bool check_variable_name(const char *text, struct error *error)
 {
@@ -151,6 +160,8 @@ bool policy_value_parse(struct policy_rule *rule, const char *text, struct error
     case POLICY_SET_VARIABLE:
     case POLICY_PASS_VARIABLE:
         return check_variable_name(text, error) && accept(rule, text, 0);
+    case POLICY_IMAGE:
+        return check_image(text, error) && accept(rule, text, 0);
     case POLICY_UPSTREAM_PROXY:
         return check_proxy(text, error) && accept(rule, text, 0);
     default:

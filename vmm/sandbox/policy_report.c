@@ -99,12 +99,17 @@ bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares
     return true;
 }
 
-static bool add_jail(json_t *rows, const struct sandbox *sandbox, bool running, struct error *error)
+/* The other rules are worth showing where no monitor can be started. */
+static void add_jail(json_t *rows, const struct sandbox *sandbox, bool running)
 {
     struct jail_report jail;
-    if (running ? !confinement_in_force(sandbox, &jail, error)
-                : !confinement_survey(sandbox->runtime, sandbox->accelerator, &jail, error))
-        return false;
+    struct error error;
+    if (running ? !confinement_in_force(sandbox, &jail, &error)
+                : !confinement_survey(sandbox->runtime, sandbox->accelerator, &jail, &error)) {
+        json_object_set_new(rows_add(rows, "process", "jail", "unknown", "host", "none"), "reason",
+                            document_text(error.message));
+        return;
+    }
     for (enum jail_layer layer = 0; layer < JAIL_LAYER_COUNT; layer++) {
         scoped_free char *key = text_format("jail.%s", jail_layer_name(layer));
         bool has = jail_report_has(&jail, layer);
@@ -115,7 +120,6 @@ static bool add_jail(json_t *rows, const struct sandbox *sandbox, bool running, 
                                                   document_text(jail.gaps[layer].reason), "remedy",
                                                   document_text(jail.gaps[layer].remedy)));
     }
-    return true;
 }
 
 static json_t *describe_files(const struct policy_resolution *resolution)
@@ -133,9 +137,9 @@ static json_t *describe(const struct sandbox *sandbox, const struct policy_resol
     scoped_json json_t *rows = json_array();
     const char *state = sandbox->name ? sandbox_state_name(sandbox_state(sandbox)) : NULL;
     if (!shares_plan(sandbox, &shares, error) ||
-        !rows_add_sandbox(rows, sandbox, &shares, AUDIENCE_USER, error) ||
-        !add_jail(rows, sandbox, text_equal(state, "running"), error))
+        !rows_add_sandbox(rows, sandbox, &shares, AUDIENCE_USER, error))
         return NULL;
+    add_jail(rows, sandbox, text_equal(state, "running"));
     scoped_text_list struct text_list exposed = {0};
     scoped_text_list struct text_list hidden = {0};
     bool complete = find_exposed(sandbox, EXPOSURE_SEARCH, &exposed);
