@@ -96,6 +96,7 @@ static bool export_by_helper(struct sandbox *sandbox, const char *path, struct e
     helper.specification.shape.cpus = 1;
     helper.specification.shape.memory = 512 * MEBIBYTE;
     specification_drop_mounts(&helper.specification);
+    network_rules_clear(&helper.specification.network);
     /* A user that the agent made does not exist on a blank root. Owners are not exported. */
     free_pointer(&helper.specification.user);
     if (!saving_check_can_start(&helper, &helper.accelerator, error) ||
