@@ -29,7 +29,7 @@ enum {
 static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
                    struct error *error)
 {
-    static const char *const outdated[] = {FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
+    static const char *const outdated[] = {FILE_JAIL, FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
     for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
         scoped_free char *path = entry_file(&sandbox->entry, outdated[index]);
         unlink(path);
@@ -58,7 +58,9 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
         return true;
     if (error->code == EPIPE || error->code == ECONNRESET)
         instance_explain(sandbox, error);
-    error->code = EBADMSG;
+    /* If there was not even a jail, the saved machine is not to blame. */
+    scoped_free char *jail = entry_file(&sandbox->entry, FILE_JAIL);
+    error->code = files_exist(jail) ? EBADMSG : 0;
     return false;
 }
 
