@@ -1,7 +1,6 @@
 #include "vmm/sandbox/incidents.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #include "vmm/monitor/control.h"
 #include "vmm/sandbox/document.h"
@@ -57,14 +56,6 @@ void incidents_begin(struct incidents *incidents, const struct sandbox *sandbox)
     incidents->repositories_seen = last_number(sandbox, FILE_REPOSITORIES);
 }
 
-/* The monitor reports what might be one, and the command may have removed it again. */
-static bool is_repository(const char *path)
-{
-    scoped_free char *own = text_format("%s/.git", path);
-    struct stat status;
-    return lstat(own, &status) == 0 || repository_is_git_directory(path);
-}
-
 void incidents_collect(struct incidents *incidents, const struct sandbox *sandbox)
 {
     if (!sandbox->entry.path)
@@ -75,7 +66,8 @@ void incidents_collect(struct incidents *incidents, const struct sandbox *sandbo
     read_file(sandbox, FILE_REPOSITORIES, incidents->repositories_seen, &places);
     incidents->more_repositories = places.count == DENIAL_LIMIT;
     for (size_t index = 0; index < places.count; index++) {
-        if (is_repository(places.items[index].subject))
+        /* The monitor reports what might be one, and the command may have removed it again. */
+        if (repository_may_be_at(places.items[index].subject))
             text_list_add(&incidents->repositories, places.items[index].subject);
     }
 }

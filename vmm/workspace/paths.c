@@ -69,6 +69,23 @@ char *paths_tidy(const char *path)
     return walk(path, 0, NULL, NULL);
 }
 
+bool paths_check_visible(const char *root, const char *path, struct error *error)
+{
+    const mode_t needed = S_IRUSR | S_IXUSR;
+    scoped_free char *directory = text_copy(path);
+    for (char *slash; (slash = strrchr(directory, '/'));) {
+        struct stat status;
+        *slash = '\0';
+        if (paths_below(directory, root) && stat(directory, &status) == 0 &&
+            S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+            (status.st_mode & needed) != needed)
+            return failure(error,
+                           "cannot work out the path rules, as %s is unreadable; chmod u+rx it",
+                           directory);
+    }
+    return true;
+}
+
 char *paths_pattern(const char *relative)
 {
     struct wire_writer pattern = {0};
@@ -126,19 +143,22 @@ static void extend_to(const struct extension *extension, enum path_rule_kind kin
 }
 
 /* Follows the names at the start of a pattern that hold no wildcard. */
-static void extend_pattern(const struct extension *extension, enum path_rule_kind kind,
-                           const char *pattern)
+static bool extend_pattern(const struct extension *extension, enum path_rule_kind kind,
+                           const char *pattern, struct error *error)
 {
     scoped_free char *literal = text_copy(pattern);
     const char *tail = NULL;
     if (strpbrk(pattern, GLOB_CHARACTERS)) {
         char *slash = memrchr(literal, '/', strcspn(literal, GLOB_CHARACTERS));
         if (!slash)
-            return;
+            return true;
         *slash = '\0';
         tail = slash + 1;
     }
     extend_to(extension, kind, literal, tail);
+    scoped_free char *path = text_format("%s/%s", extension->root, literal);
+    scoped_free char *target = paths_follow(path, NULL, NULL);
+    return paths_check_visible(extension->root, target, error);
 }
 
 static bool is_of_type(DIR *directory, const struct dirent *entry, unsigned char type)
@@ -182,10 +202,14 @@ bool paths_extend_rules(const char *root, struct path_rule_lists *lists, struct 
     if (!rules || deny_count + protect_count == 0)
         return rules != NULL;
     const struct extension extension = {root, lists, rules};
-    for (size_t index = 0; index < deny_count; index++)
-        extend_pattern(&extension, PATH_RULE_DENY, lists->deny.items[index]);
-    for (size_t index = 0; index < protect_count; index++)
-        extend_pattern(&extension, PATH_RULE_PROTECT, lists->protect.items[index]);
+    for (size_t index = 0; index < deny_count; index++) {
+        if (!extend_pattern(&extension, PATH_RULE_DENY, lists->deny.items[index], error))
+            return false;
+    }
+    for (size_t index = 0; index < protect_count; index++) {
+        if (!extend_pattern(&extension, PATH_RULE_PROTECT, lists->protect.items[index], error))
+            return false;
+    }
 
     scoped_text_list struct text_list queue = {0};
     text_list_add(&queue, "");

@@ -34,3 +34,9 @@ void paths_cover(const char *root, const char *path, const char *tail, struct te
  * are always found; others only among the few thousand entries nearest to the root.
  */
 bool paths_extend_rules(const char *root, struct path_rule_lists *lists, struct error *error);
+
+/*
+ * Fails if we may not look into one of our own directories between `root` and `path`. A guest can
+ * close one to hide a link or a setting from the next start, and then open it again.
+ */
+bool paths_check_visible(const char *root, const char *path, struct error *error);

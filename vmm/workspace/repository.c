@@ -6,6 +6,7 @@
  */
 #include "vmm/workspace/repository.h"
 
+#include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,8 @@ struct inspection {
     struct text_list work_trees, git_directories; /* canonical; each is inspected once */
     size_t steps;
     bool incomplete;
+    bool obscured; /* and `error` says by what */
+    struct error *error;
 };
 
 static bool take_step(struct inspection *inspection)
@@ -54,6 +57,14 @@ bool repository_is_git_directory(const char *path)
     return has_entry(path, "HEAD") && (has_entry(path, "objects") || has_entry(path, "commondir"));
 }
 
+bool repository_may_be_at(const char *path)
+{
+    scoped_free char *own = paths_join(path, ".git");
+    struct stat status;
+    return lstat(own, &status) == 0 || (errno != ENOENT && errno != ENOTDIR) ||
+           repository_is_git_directory(path);
+}
+
 static char *resolve(const char *base, const char *path)
 {
     scoped_free char *joined = paths_join(base, path);
@@ -72,12 +83,20 @@ static char *read_pointer(const char *directory, const char *name, const char *p
     return text_copy(text + strlen(prefix));
 }
 
+static void require_visible(struct inspection *inspection, const char *base, const char *path)
+{
+    scoped_free char *canonical = resolve(base, path);
+    inspection->obscured |= !paths_check_visible(inspection->root, canonical, inspection->error);
+}
+
 static void protect(struct inspection *inspection, const char *base, const char *path,
                     const char *tail)
 {
     scoped_free char *joined = paths_join(base, path);
-    if (take_step(inspection))
-        paths_cover(inspection->root, joined, tail, &inspection->facts->protect);
+    if (!take_step(inspection))
+        return;
+    require_visible(inspection, base, path);
+    paths_cover(inspection->root, joined, tail, &inspection->facts->protect);
 }
 
 static void list_directory(const char *path, struct text_list *names)
@@ -154,12 +173,23 @@ static void enqueue(struct inspection *inspection, struct text_list *queue, cons
         text_list_add(queue, canonical);
 }
 
-/* A submodule's name may have slashes, so its git directory lies at any depth. */
+static bool has_file(const char *directory, const char *name)
+{
+    scoped_free char *path = paths_join(directory, name);
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+/*
+ * A submodule's name may have slashes, so its git directory lies at any depth. It is known by a
+ * protected file: a guest could take HEAD away until the next start, or plant one further up.
+ */
 static void find_git_directories(struct inspection *inspection, const char *parent,
                                  const char *name, int depth)
 {
     scoped_free char *path = paths_join(parent, name);
-    if (repository_is_git_directory(path)) {
+    require_visible(inspection, path, "config");
+    if (depth > 0 && (has_file(path, "config") || has_file(path, "commondir"))) {
         enqueue(inspection, &inspection->git_directories, path, ".");
         return;
     }
@@ -225,6 +255,8 @@ static void inspect_work_tree(struct inspection *inspection, const char *work_tr
     if (!files_exist(git_directory) && !pointer)
         return;
     protect(inspection, work_tree, pointer ?: ".git", "config");
+    /* If `.git` is damaged, git tries the work tree itself as a bare repository. */
+    protect(inspection, work_tree, "HEAD", NULL);
     enqueue(inspection, &inspection->git_directories, git_directory, ".");
 
     scoped_git_settings struct git_settings settings = {0};
@@ -333,7 +365,7 @@ bool repository_inspect(const char *directory, struct repository_facts *facts, s
     scoped_free char *root = realpath(directory, NULL);
     if (!root)
         return failure_errno(error, "cannot inspect %s", directory);
-    struct inspection inspection = {.root = root, .facts = facts};
+    struct inspection inspection = {.root = root, .facts = facts, .error = error};
     protect(&inspection, root, "cordon.yaml", NULL);
     git_settings_read_global(&inspection.global);
     protect_files(&inspection, &inspection.global);
@@ -349,6 +381,8 @@ bool repository_inspect(const char *directory, struct repository_facts *facts, s
     git_settings_clear(&inspection.global);
     text_list_clear(&inspection.work_trees);
     text_list_clear(&inspection.git_directories);
+    if (inspection.obscured)
+        return false;
     return !inspection.incomplete ||
            failure(error,
                    "cannot protect the git configuration in %s: it has too many includes, hooks "

@@ -28,6 +28,9 @@ void repository_facts_clear(struct repository_facts *facts);
 /* Whether git would take this for a repository's own directory, such as `.git` or a bare one. */
 bool repository_is_git_directory(const char *path);
 
+/* Whether `path` is a work tree or a git directory, or cannot be examined. */
+bool repository_may_be_at(const char *path);
+
 /* Adds a few of the denied paths, if any, that the repository's history or index still holds. */
 void repository_find_denied(const char *directory, const struct path_rules *rules,
                             struct text_list *paths);

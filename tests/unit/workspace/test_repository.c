@@ -1,5 +1,8 @@
 /* What is protected in repositories that the host's own git has set up. */
+#include <limits.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/unit/unit.h"
@@ -154,6 +157,53 @@ static void a_quoted_value_stays_one_value(unused_state)
     assert_string_equal(values.items[0], name);
 }
 
+static void a_work_tree_cannot_become_a_bare_repository(unused_state)
+{
+    shell("git init -q w");
+    expect("w", PATHS("HEAD"), PATHS(".git/HEAD", "config", "src/HEAD"));
+}
+
+static void inner_git_directories_cannot_be_disguised(unused_state)
+{
+    shell("git init -q w; cd w; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty\n"
+          "git worktree add -q ../linked; git init -q --bare .git/modules/a/b\n"
+          "git config -f .git/modules/a/b/config include.path \"$PWD/included\"\n"
+          "cd .git; rm worktrees/linked/HEAD modules/a/b/HEAD\n"
+          "touch worktrees/HEAD worktrees/commondir modules/a/HEAD modules/a/objects");
+    expect("w", PATHS(".git/worktrees/linked/commondir", "included"),
+           PATHS(".git/worktrees/linked/index"));
+}
+
+static void a_closed_directory_cannot_hide_what_to_cover(unused_state)
+{
+    shell("git init -q w; mkdir w/.git/worktrees w/keys; ln -s real w/keys/id");
+    struct error error;
+    const char *closed[] = {"w/.git", "w/.git/worktrees"};
+    for (size_t index = 0; index < ARRAY_LENGTH(closed); index++) {
+        scoped_repository_facts struct repository_facts facts = {0};
+        assert_int_equal(chmod(closed[index], 0), 0);
+        bool inspected = repository_inspect("w", &facts, &error);
+        assert_int_equal(chmod(closed[index], 0700), 0);
+        assert_false(inspected);
+    }
+    scoped_path_rule_lists struct path_rule_lists lists = {0};
+    text_list_add(&lists.deny, "/keys/id");
+    scoped_free char *root = realpath("w", NULL);
+    assert_int_equal(chmod("w/keys", 0), 0);
+    bool extended = paths_extend_rules(root, &lists, &error);
+    assert_int_equal(chmod("w/keys", 0700), 0);
+    assert_false(extended);
+}
+
+static void a_place_that_cannot_be_examined_may_hold_a_repository(unused_state)
+{
+    char path[PATH_MAX] = "";
+    memset(path, '/', sizeof path - 1);
+    assert_true(repository_may_be_at(path));
+    assert_false(repository_may_be_at("."));
+    assert_false(repository_may_be_at("missing"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +216,10 @@ int main(void)
         scratch_test(the_search_for_denied_files_runs_nothing),
         scratch_test(rules_extend_to_where_links_lead),
         cmocka_unit_test(a_quoted_value_stays_one_value),
+        scratch_test(a_work_tree_cannot_become_a_bare_repository),
+        scratch_test(inner_git_directories_cannot_be_disguised),
+        scratch_test(a_closed_directory_cannot_hide_what_to_cover),
+        scratch_test(a_place_that_cannot_be_examined_may_hold_a_repository),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
