@@ -245,6 +245,15 @@ static void arrive(const struct departure *departure, const struct fs_place *pla
         fs_node_move(departure->node, place->parent, place->name);
 }
 
+static int check_move(const struct fs_place *from, const struct fs_place *to,
+                      const struct stat *status)
+{
+    struct fs_tree *tree = from->parent->tree;
+    int result = fs_guard_move(tree, from->path, to->path, status);
+    return result < 0 ? result
+                      : fs_repositories_check_move(tree, from->path, to->path, status->st_mode);
+}
+
 static int rename_places(const struct fs_place *from, const struct fs_place *to, uint32_t flags)
 {
     struct fs_tree *tree = from->parent->tree;
@@ -257,9 +266,9 @@ static int rename_places(const struct fs_place *from, const struct fs_place *to,
     /* A device node is missing to the guest, and yet must not be replaced. */
     if (result < 0 && (result != -ENOENT || target.object.owned || flags == RENAME_EXCHANGE))
         return result;
-    result = fs_guard_move(tree, from->path, to->path, &source.object.status);
+    result = check_move(from, to, &source.object.status);
     if (result == 0 && flags == RENAME_EXCHANGE)
-        result = fs_guard_move(tree, to->path, from->path, &target.object.status);
+        result = check_move(to, from, &target.object.status);
     if (result == 0)
         result = fs_host_result(
             renameat2(from->directory.fd, from->name, to->directory.fd, to->name, flags));

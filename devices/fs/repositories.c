@@ -1,5 +1,6 @@
 #include "devices/fs/repositories.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +43,16 @@ static void consider(struct fs_tree *tree, const char *path, const char *name, c
         report(tree, directory);
 }
 
+/* What makes a bare repository need not be written in one command, nor HEAD last. */
+static bool completes_bare(const struct fs_tree *tree, const char *path, const char *name)
+{
+    if (!text_equal(name, "objects") && !text_equal(name, "commondir"))
+        return text_equal(name, "HEAD");
+    scoped_free char *head = text_format("%.*sHEAD", (int)(name - path), path);
+    struct stat status;
+    return fs_host_status(tree->root_fd, head, &status) == 0;
+}
+
 void fs_repositories_note_write(struct fs_tree *tree, const char *path)
 {
     if (!tree->server->listener.repository)
@@ -54,12 +65,35 @@ void fs_repositories_note_write(struct fs_tree *tree, const char *path)
             in_git_directory = true;
             if (controls_git(next))
                 consider(tree, path, name, ".git/config");
-        } else if (!in_git_directory && text_equal(name, "HEAD")) {
+        } else if (!in_git_directory && completes_bare(tree, path, name)) {
             /* Git takes any directory with the right entries for a bare repository. */
             consider(tree, path, name, "config");
         }
         name = next;
     }
+}
+
+static bool is_in_git_directory(const char *path)
+{
+    scoped_free char *enclosed = text_format("/%s/", path);
+    return strstr(enclosed, "/.git/") != NULL;
+}
+
+int fs_repositories_check_move(const struct fs_tree *tree, const char *from, const char *to,
+                               mode_t mode)
+{
+    if (!tree->server->listener.repository || !S_ISDIR(mode))
+        return 0;
+    /* It may hold a bare repository that was never reported. On EXDEV mv copies instead. */
+    if (is_in_git_directory(from) && !is_in_git_directory(to))
+        return -EXDEV;
+    for (size_t i = 0; i < FS_REPOSITORY_LIMIT; i++) {
+        const char *known = tree->repositories[i];
+        if (known && starts_with_name(known, from) &&
+            strlen(known) - strlen(from) + strlen(to) >= PATH_MAX)
+            return -ENAMETOOLONG;
+    }
+    return 0;
 }
 
 void fs_repositories_note_move(struct fs_tree *tree, const char *from, const char *to,

@@ -180,6 +180,48 @@ static void hidden_directories_stay_hidden_and_in_place(unused_state)
     assert_true(client_lists(&client, client.root, "file"));
 }
 
+static void note_repository(void *context, const char *share, const char *path)
+{
+    (void)share;
+    text_list_add(context, path);
+}
+
+/* Returns the innermost. */
+static uint64_t make_long_path(struct client *client, const char *top)
+{
+    char name[251] = "";
+    memset(name, 'x', sizeof name - 1);
+    assert_done(client_mkdir(client, client->root, top));
+    for (int depth = 0; depth < 9; depth++)
+        assert_done(client_mkdir(client, client->reply.entry.nodeid, name));
+    return client->reply.entry.nodeid;
+}
+
+static void a_new_repository_cannot_go_unreported(unused_state)
+{
+    host_write("host/.git/inner/HEAD", "");
+    host_write("host/bare/HEAD", "");
+    scoped_text_list struct text_list reported = {0};
+    scoped_client struct client client = {0};
+    client_start(&client,
+                 CONFIG(SHARE(.mode = FS_SHARE_READ_WRITE),
+                        .listener = {.repository = note_repository, .context = &reported}));
+    assert_done(client_mkdir(&client, client.root, "objects"));
+    assert_done(client_mkdir(&client, client_find(&client, "bare"), "objects"));
+    assert_int_equal(reported.count, 1);
+    assert_string_equal(reported.items[0], "bare");
+
+    uint64_t git = client_find(&client, ".git");
+    assert_int_equal(client_rename(&client, git, "inner", client.root, "out", 0), EXDEV);
+    assert_int_equal(client_rename(&client, client.root, "bare", git, "inner", RENAME_EXCHANGE),
+                     EXDEV);
+    assert_done(client_rename(&client, git, "inner", git, "other", 0));
+
+    assert_done(client_mkdir(&client, make_long_path(&client, "first"), ".git"));
+    uint64_t deep = make_long_path(&client, "second");
+    assert_int_equal(client_rename(&client, client.root, "first", deep, "first", 0), ENAMETOOLONG);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -191,6 +233,7 @@ int main(void)
         scratch_test(another_name_does_not_unprotect),
         scratch_test(a_protected_path_cannot_be_planted),
         scratch_test(hidden_directories_stay_hidden_and_in_place),
+        scratch_test(a_new_repository_cannot_go_unreported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
