@@ -44,7 +44,9 @@ static const char *hazard_of_place(const char *path)
                 return places[place].hazard;
         }
     }
-    return NULL;
+    /* Git that is run in such a directory obeys the `config` there, even inside a work tree. */
+    bool bare = strcasecmp(path_last_name(path), "HEAD") == 0 && !strcasestr(rooted, "/.git/");
+    return bare ? "makes its directory a git repository" : NULL;
 }
 
 static bool climbs_out(const char *path, const char *target)

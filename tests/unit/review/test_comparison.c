@@ -240,6 +240,22 @@ static void what_could_run_on_the_host_is_flagged(unused_state)
     assert_null(comparison_find(&scene.comparison, "old.sh")->hazard);
 }
 
+static void an_embedded_bare_repository_is_flagged(unused_state)
+{
+    scene_serve("true");
+    scoped_scene struct scene scene = {0};
+    const char *directories[] = {".git", "source"};
+    for (size_t index = 0; index < ARRAY_LENGTH(directories); index++) {
+        put_whole(&scene, directories[index]);
+        put_file(&scene, "HEAD", 0644, "ref: refs/heads/main");
+        put_close(&scene);
+    }
+    put_end(&scene);
+    scene_compare(&scene);
+    assert_null(comparison_find(&scene.comparison, ".git/HEAD")->hazard);
+    assert_non_null(comparison_find(&scene.comparison, "source/HEAD")->hazard);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -254,6 +270,7 @@ int main(void)
         scratch_test(a_nested_repository_has_its_own_rules),
         scratch_test(classes_stay_as_they_were_shown),
         scratch_test(what_could_run_on_the_host_is_flagged),
+        scratch_test(an_embedded_bare_repository_is_flagged),
     };
     return cmocka_run_group_tests(tests, scene_prepare_process, NULL);
 }
