@@ -242,7 +242,7 @@ static void a_host_with_an_unknown_authority_is_sent_nothing(void **state)
     assert_true(rig_connect(rig));
     rig_ask(rig, "GET /", BEARER);
     assert_false(rig_accept(rig));
-    rig_expect_refusal(rig, 502, "upstream CA");
+    rig_expect_refusal(rig, 502, "network.upstream_ca");
 }
 
 static void an_upstream_proxy_is_asked_for_a_tunnel(void **state)

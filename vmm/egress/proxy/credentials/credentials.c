@@ -214,10 +214,11 @@ void credentials_serve(struct credentials *credentials,
         .destination = {.host = connection->host, .port = connection->port},
     };
     struct destination *destination = &session.destination;
+    destination->secrets = allocate(credentials->rules.secret_count, sizeof(struct secret *));
     for (size_t index = 0; index < credentials->rules.secret_count; index++) {
         struct secret *secret = &credentials->secrets[index];
         if (names(secret, connection->host, connection->port))
-            *array_append(destination->secrets, destination->secret_count) = secret;
+            destination->secrets[destination->secret_count++] = secret;
     }
     channel_open(&session.channel, credentials->context, connection->stream, connection->received,
                  connection->received_size);

@@ -213,7 +213,7 @@ static bool explain(struct upstream *upstream, CURLcode code, struct refusal *re
                   connection->host, connection->port, curl_easy_strerror(code),
                   code == CURLE_PEER_FAILED_VERIFICATION
                       ? "; if its certificate is from a private authority, a person can name that "
-                        "as the upstream CA in the policy file"
+                        "as network.upstream_ca in the policy file"
                       : "");
 }
 
