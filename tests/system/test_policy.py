@@ -282,7 +282,7 @@ def test_starts_obey_the_policy_of_the_day(cordon, workspace, user_file, tmp_pat
         (workspace / name).write_text(name)
     (workspace / "cordon.yaml").write_text("paths: {deny: first}\nenvironment: {set: {A: project}}")
     user_file.write_text("network: {allow: user.test}\nmounts: {host: ../../data, guest: /data}")
-    flags = (*TINY, "--workspace", workspace, "--mode", "ro")
+    flags = (*TINY, "--workspace", workspace, "--mode", "ro", "-e", "C=hunter2")
     created = cordon("create", *flags, "--name", "daily", "--allow", "flag.test", "-e", "B=flag")
     assert re.fullmatch(r".*`cordon trust`.*\n.*can read \.env.*\n", created.err)
     sandbox = Sandbox(cordon, "daily")
@@ -292,6 +292,8 @@ def test_starts_obey_the_policy_of_the_day(cordon, workspace, user_file, tmp_pat
     assert values(inside, "network.allow") == {"user.test": "user", "flag.test": "flags"}
     assert str(tmp_path) not in json.dumps(inside)
     snapshot = sandbox.snapshot()
+    for listing in (("ls",), ("snapshot", "ls"), ("audit", sandbox)):
+        assert "hunter2" not in cordon(*listing, "--json").out
 
     user_file.write_text("paths: {deny: second}")
     cordon("trust", workspace)

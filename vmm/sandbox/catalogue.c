@@ -43,7 +43,7 @@ static json_t *describe(const struct snapshot *snapshot, const struct snapshot *
         "sandbox", snapshot->sandbox, "created", (json_int_t)snapshot->created, "added_bytes",
         size_beyond(snapshot, parent), "total_bytes", size_beyond(snapshot, NULL));
     specification_encode(&snapshot->specification, object);
-    json_object_del(object, "environment");
+    specification_drop_secrets(object);
     return object;
 }
 

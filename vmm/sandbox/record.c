@@ -68,24 +68,12 @@ bool record_read(struct sandbox *sandbox, struct error *error)
     return true;
 }
 
-/* Values in the environment are often secret, and so are commands and a proxy's password. */
-static void drop_secrets(json_t *object)
-{
-    json_t *network = json_object_get(object, "network");
-    json_t *secrets = json_object_get(network, "secrets");
-    json_object_del(object, "environment");
-    json_object_del(object, "policy");
-    json_object_del(network, "upstream_proxy");
-    for (size_t index = 0; index < json_array_size(secrets); index++)
-        json_object_del(json_array_get(secrets, index), "origin");
-}
-
 json_t *sandbox_describe(const struct sandbox *sandbox)
 {
     json_t *object = encode(sandbox);
     enum sandbox_state state = sandbox_state(sandbox);
     scoped_free char *reason = state == SANDBOX_STOPPED ? instance_stop_reason(sandbox) : NULL;
-    drop_secrets(object);
+    specification_drop_secrets(object);
     json_object_set_new(object, "read_only",
                         json_boolean(specification_is_read_only(&sandbox->specification)));
     json_object_set_new(object, "state", json_string(sandbox_state_name(state)));

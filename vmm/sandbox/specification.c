@@ -142,6 +142,18 @@ void specification_encode(const struct specification *specification, json_t *obj
                                   policy_record_encode(&specification->effective)));
 }
 
+/* Values in the environment are often secret, and so are commands and a proxy's password. */
+void specification_drop_secrets(json_t *object)
+{
+    json_t *network = json_object_get(object, "network");
+    json_t *secrets = json_object_get(network, "secrets");
+    json_object_del(object, "environment");
+    json_object_del(object, "policy");
+    json_object_del(network, "upstream_proxy");
+    for (size_t index = 0; index < json_array_size(secrets); index++)
+        json_object_del(json_array_get(secrets, index), "origin");
+}
+
 static bool decode_mounts(json_t *mounts, struct specification *specification)
 {
     if (json_array_size(mounts) > MOUNT_LIMIT)

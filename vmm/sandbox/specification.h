@@ -85,5 +85,8 @@ bool shape_check(const struct shape *shape, struct error *error);
 /* Adds the specification's members to `object`. */
 void specification_encode(const struct specification *specification, json_t *object);
 
+/* Makes an encoded specification fit to show or to log. */
+void specification_drop_secrets(json_t *object);
+
 /* Into an empty specification. `object` is untrusted. */
 bool specification_decode(json_t *object, struct specification *specification, struct error *error);
