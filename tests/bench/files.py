@@ -3,7 +3,6 @@
 import contextlib
 import select
 import subprocess
-import sys
 import time
 
 import peer
@@ -18,6 +17,8 @@ STREAMS = {
 }
 # Both servers let the guest cache names for a second. Every run starts with that second over.
 REST_SECONDS = 1.1
+# No further round of a workload starts after this long.
+WORKLOAD_SECONDS = 25
 
 
 class Guest:
@@ -58,20 +59,22 @@ def start_sandbox(cordon, mode, *copy_to):
     return peer.running(cordon.start("exec", name, "--", *script, **STREAMS))
 
 
-def count_rounds(plan, first_round_milliseconds):
-    """As many as fit in a workload's share of the time, and never fewer than two."""
-    return max(2, min(5 if plan["emulated"] else 15, int(20_000 / first_round_milliseconds)))
+def take_samples(guests, rounds, workload, expected):
+    samples = {guest.name: [] for guest in guests}
+    deadline = time.monotonic() + WORKLOAD_SECONDS
+    for turn, guest in enumerate(in_turns(guests, rounds)):
+        if turn % len(guests) == 0 and time.monotonic() > deadline:
+            break
+        samples[guest.name].append(guest.time(workload, expected))
+    return samples
 
 
 def compare(launchers, plan, **target):
     with contextlib.ExitStack() as stack:
         guests = [Guest(name, stack.enter_context(start())) for name, start in launchers.items()]
         for workload, (title, expected) in plan["evidence"].items():
-            print(f"bench: {title}: {' and '.join(launchers)}", file=sys.stderr)
             warming = {guest.name: guest.time(workload, expected) for guest in guests}
-            samples = {guest.name: [] for guest in guests}
-            for guest in in_turns(guests, count_rounds(plan, sum(warming.values()))):
-                samples[guest.name].append(guest.time(workload, expected))
+            samples = take_samples(guests, 3 if plan["emulated"] else 15, workload, expected)
             yield row(title, "ms", samples, {"first_run_ms": warming}, **target)
 
 

@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from product import in_turns, require, wait_until
+from product import PATIENCE, in_turns, require, wait_until
 from results import row
 
 DIRTY_MEBIBYTES = 32
@@ -68,7 +68,7 @@ def measure_clones(cordon, plan):
     parent = cordon("create")
     cordon.shell(parent, "echo inherited >/dev/shm/mark")
     available = available_memory()
-    clones = cordon("fork", parent, "--count", count).split()
+    clones = cordon("fork", parent, "--count", count, timeout=4 * PATIENCE).split()
     totals = []
 
     def has_settled():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import files
 import forks
+import results
 import starts
 from product import Cordon, Failure
 
@@ -29,6 +30,9 @@ def run_section(name, cordon, plan):
     try:
         for row in SECTIONS[name](cordon, plan):
             print(json.dumps(row), flush=True)
+            print(
+                "bench:", *results.format_cells(results.judge(row, plan["quick"])), file=sys.stderr
+            )
     except (Failure, subprocess.TimeoutExpired) as failure:
         print(f"bench: {name} failed: {failure}", file=sys.stderr)
         return False

@@ -51,7 +51,7 @@ class Cordon:
         command = [self.binary, *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.workspace, env=self.environment, **streams)
 
-    def __call__(self, *arguments):
+    def __call__(self, *arguments, timeout=PATIENCE):
         """Runs a command that must succeed, and returns its stdout."""
         done = subprocess.run(
             [self.binary, *map(str, arguments)],
@@ -60,7 +60,7 @@ class Cordon:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=timeout,
             check=False,
         )
         require(done.returncode == 0, f"cordon {arguments[0]}: {done.returncode}: {done.stderr}")

@@ -14,7 +14,7 @@ import tarfile
 from pathlib import Path
 
 TRACKED_FILES = 20_000
-PACKAGES = 50
+PACKAGES = 25
 FILES_PER_PACKAGE = 20
 SOURCES = 20
 HEADERS = 10
