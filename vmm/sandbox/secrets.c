@@ -148,9 +148,6 @@ void secrets_list_inherited(const struct specification *specification,
         runs_command |= rule->source == SECRET_FROM_COMMAND;
         if (rule->source == SECRET_FROM_ENVIRONMENT)
             add_setting(environment, rule->origin, getenv(rule->origin));
-        /* Where OpenSSL finds the roots that real hosts are verified with. */
-        add_setting(environment, "SSL_CERT_FILE", getenv("SSL_CERT_FILE"));
-        add_setting(environment, "SSL_CERT_DIR", getenv("SSL_CERT_DIR"));
     }
     if (!runs_command)
         return;
