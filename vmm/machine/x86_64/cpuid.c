@@ -52,11 +52,11 @@ static bool is_shown(uint32_t leaf)
 static void filter_entry(struct kvm_cpuid_entry2 *entry)
 {
     /* Without asynchronous page faults, which a snapshot could catch half-way. */
-    const uint32_t paravirtual = BIT(KVM_FEATURE_CLOCKSOURCE2) |
-                                 BIT(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT) |
-                                 BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_STEAL_TIME) |
-                                 BIT(KVM_FEATURE_PV_EOI) | BIT(KVM_FEATURE_PV_TLB_FLUSH) |
-                                 BIT(KVM_FEATURE_PV_SEND_IPI) | BIT(KVM_FEATURE_PV_SCHED_YIELD);
+    const uint32_t paravirtual =
+        BIT(KVM_FEATURE_CLOCKSOURCE2) | BIT(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT) |
+        BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_STEAL_TIME) | BIT(KVM_FEATURE_PV_EOI) |
+        BIT(KVM_FEATURE_PV_TLB_FLUSH) | BIT(KVM_FEATURE_PV_SEND_IPI) |
+        BIT(KVM_FEATURE_PV_SCHED_YIELD) | BIT(KVM_FEATURE_PV_UNHALT);
     if (entry->function == 0) {
         entry->eax = MIN(entry->eax, LEAF_SAVE_AREA);
     } else if (entry->function == 1) {
