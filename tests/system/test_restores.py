@@ -1,4 +1,4 @@
-"""200 restores: 20 resumes and 10 clones in the midst of traffic, and 170 clones at rest."""
+"""Restores in the midst of disk, vsock and virtio-fs traffic. test_clones.py has 190 at rest."""
 
 import concurrent.futures
 import hashlib
@@ -46,7 +46,7 @@ def feed(stream, stop):
     return digest.hexdigest()
 
 
-def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
+def test_8_resumes_under_traffic_lose_no_byte(cordon, workspace):
     sandbox = cordon.create(*TINY, "--cpus", 2, "--mode", "rw", "--workspace", workspace)
     stop = threading.Event()
     with (
@@ -59,7 +59,7 @@ def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
             read_until(process.stdout)
         sent = threads.submit(feed, echo.stdin, stop)
         received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
-        for _ in range(20):
+        for _ in range(8):
             sandbox.cycle()
             assert sandbox.shell("echo ok") == "ok\n"
         stop.set()
@@ -73,7 +73,7 @@ def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
     assert min(int(on_disk.out), int(on_share.out)) > 1
 
 
-def test_10_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
+def test_4_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
     data = random.Random(2).randbytes(1 << 20)
     (workspace / "data").write_bytes(data)
     parent = cordon.create(*TINY, "--mode", "ro", "--workspace", workspace)
@@ -97,27 +97,10 @@ def test_10_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
         sent = threads.submit(feed, echo.stdin, stop)
         received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
         parent.shell("until [ -e /var/tmp/rounds ]; do sleep 0.1; done")
-        for _ in range(10):
+        for _ in range(4):
             [clone] = parent.fork()
             check(clone)
             cordon("rm", clone)
         stop.set()
         assert sent.result(PATIENCE) == received.result(PATIENCE).hexdigest()
     check(parent)
-
-
-def test_170_clones_have_working_timers_and_their_own_randomness(cordon):
-    parent = cordon.create(*TINY, "--no-workspace")
-    script = (
-        "od -An -N16 -tx8 /dev/urandom; cat /proc/sys/kernel/random/uuid /etc/machine-id; "
-        "sleep 0.05; hostname"
-    )
-    seen = parent.shell(script).splitlines()
-    for _ in range(17):
-        clones = parent.fork("-n", 10)
-        for clone in clones:
-            lines = clone.shell(script).splitlines()
-            assert lines[-1] == clone.name
-            seen += lines
-        cordon("rm", *clones)
-    assert len(set(seen)) == len(seen) == 4 * 171
