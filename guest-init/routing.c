@@ -13,6 +13,7 @@
 #define TABLE "cordon"
 
 enum {
+    LOOPBACK_INDEX = 1,
     /* Fixed, so that the rules hold for each interface that is made. Others count up from 2. */
     INTERFACE_INDEX = 1000000,
     /* After the customary -100, so that the guest's own translations come first. */
@@ -33,15 +34,21 @@ static struct own_address own_address(int family)
     return address;
 }
 
-static bool add_default_route(int family, struct error *error)
+static void put_own_address(struct netlink *request, int family, uint32_t interface)
 {
     const struct own_address own = own_address(family);
     const struct ifaddrmsg address = {
         .ifa_family = family,
         .ifa_prefixlen = 8 * own.size,
         .ifa_flags = IFA_F_NODAD,
-        .ifa_index = INTERFACE_INDEX,
+        .ifa_index = interface,
     };
+    netlink_begin(request, RTM_NEWADDR, CREATE, &address, sizeof address);
+    netlink_put(request, IFA_LOCAL, own.bytes, own.size);
+}
+
+static bool add_default_route(int family, struct error *error)
+{
     const struct rtmsg route = {
         .rtm_family = family,
         .rtm_table = RT_TABLE_MAIN,
@@ -49,8 +56,7 @@ static bool add_default_route(int family, struct error *error)
         .rtm_type = RTN_UNICAST,
     };
     scoped_netlink struct netlink request = {0};
-    netlink_begin(&request, RTM_NEWADDR, CREATE, &address, sizeof address);
-    netlink_put(&request, IFA_LOCAL, own.bytes, own.size);
+    put_own_address(&request, family, INTERFACE_INDEX);
     netlink_begin(&request, RTM_NEWROUTE, CREATE, &route, sizeof route);
     netlink_put(&request, RTA_OIF, &(uint32_t){INTERFACE_INDEX}, sizeof(uint32_t));
     return netlink_send(&request, NETLINK_ROUTE, error);
@@ -78,6 +84,9 @@ void routing_remove_interface(void)
     const struct ifinfomsg link = {.ifi_index = INTERFACE_INDEX};
     scoped_netlink struct netlink request = {0};
     struct error already_gone;
+    /* Programs that are still connected can only hear of the end from these addresses. */
+    put_own_address(&request, AF_INET, LOOPBACK_INDEX);
+    put_own_address(&request, AF_INET6, LOOPBACK_INDEX);
     netlink_begin(&request, RTM_DELLINK, 0, &link, sizeof link);
     netlink_send(&request, NETLINK_ROUTE, &already_gone);
 }

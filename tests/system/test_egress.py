@@ -281,9 +281,13 @@ def test_a_grant_expires_and_cuts_its_connections(cordon, world):
 def test_forks_and_rollbacks_obey_the_rules_of_today(cordon, world):
     chat = f"{ALIAS}:{world.greeter.port}"
     parent = cordon.create(*SMALL, "--allow", world.local, "--allow", chat)
+    parent.shell(f"sleep 900 | (nc {ALIAS} {world.greeter.port}; echo cut) > /tmp/chat", "--detach")
+    wait_until(lambda: "220" in parent.shell("cat /tmp/chat || true"))
+    [offline] = parent.fork("--no-network")
+    wait_until(lambda: "cut" in offline.shell("cat /tmp/chat"))
     snapshot = parent.snapshot()
     cordon("revoke", parent, chat)
-    [child], [offline] = parent.fork(), parent.fork("--no-network")
+    [child] = parent.fork()
     cordon("rollback", parent, snapshot)
     for sandbox in (parent, child):
         assert len(proxies(sandbox)) == 1

@@ -85,18 +85,22 @@ bool network_read_access(const struct sandbox *sandbox, struct access *access, s
     return true;
 }
 
-bool network_is_open(const struct sandbox *sandbox)
-{
-    scoped_access struct access access = {0};
-    struct error ignored;
-    return network_read_access(sandbox, &access, &ignored) && access_is_open(&access);
-}
-
 static int connect_to_proxy(const struct sandbox *sandbox)
 {
     scoped_free char *path = proxy_socket_path(sandbox);
     struct error absent;
     return path ? unix_socket_connect(path, 0, &absent) : -1;
+}
+
+bool network_is_open(const struct sandbox *sandbox)
+{
+    scoped_access struct access access = {0};
+    struct error ignored;
+    if (network_read_access(sandbox, &access, &ignored) && access_is_open(&access))
+        return true;
+    /* A proxy whose last grant has gone stays, and explains its refusals. */
+    scoped_fd int proxy = connect_to_proxy(sandbox);
+    return proxy >= 0;
 }
 
 void network_stop(const struct sandbox *sandbox)
