@@ -28,6 +28,9 @@ static bool host_grant_covers(const char *outer, const char *inner)
         !pattern_covers(&wide, &narrow))
         return false;
     bool by_name_only = narrow.kind == PATTERN_RANGE || access_is_host_alias(&narrow);
+    /* Without a port, a rule for the host's loopback opens nothing. */
+    if (access_is_host_alias(&narrow) && wide.port != narrow.port)
+        return false;
     return !by_name_only || (wide.kind == narrow.kind && wide.prefix == narrow.prefix);
 }
 
@@ -60,7 +63,9 @@ static bool covers(const struct policy_rule *outer, const struct policy_rule *in
     case POLICY_ALLOW:
         return (ceiling ? network_pattern_covers : host_grant_covers)(outer->text, inner->text);
     case POLICY_MOUNT:
+        /* Path rules start at a mount's top, so mounting a folder of it would shed them. */
         return outer->number >= inner->number && directory_covers(outer->text, inner->text) &&
+               (ceiling || directory_covers(inner->text, outer->text)) &&
                (!outer->detail || text_equal(outer->detail, inner->detail));
     case POLICY_SECRET:
         return text_equal(outer->text, inner->text) &&

@@ -212,6 +212,7 @@ static void fork_cannot_loosen(unused_state)
         "network: {upstream_proxy: 'http://a'}",
         "mounts: {host: ., guest: /a, mode: rw}",
         "mounts: {host: .., guest: /a}",
+        "mounts: {host: denied, guest: /a}",
         "paths: {unprotect: a}",
         "environment: {pass: HOME}",
         "secrets: {variable: A, host: a.test}",
@@ -228,6 +229,9 @@ static void fork_cannot_loosen(unused_state)
     }
     scene.forks[0] = "resources: {memory: 128M}";
     check_refusal(scene, "keeps its parent's machine");
+    scene.user = "network: {allow: host.cordon.internal}";
+    scene.forks[0] = "network: {allow: 'host.cordon.internal:22'}";
+    check_refusal(scene, "can only tighten");
 }
 
 static void fork_narrows_a_secret_without_choosing_its_source(unused_state)
