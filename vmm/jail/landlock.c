@@ -51,7 +51,7 @@ static struct restrictions all_restrictions(int version)
     };
 }
 
-static bool allow(int ruleset, uint64_t handled, const char *path, enum jail_access access)
+static bool allow(int ruleset, uint64_t handled, int fd, enum jail_access access)
 {
     static const uint64_t rights[] = {
         [JAIL_READ] = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR,
@@ -61,7 +61,6 @@ static bool allow(int ruleset, uint64_t handled, const char *path, enum jail_acc
         [JAIL_DEVICE] = RIGHTS_OF_FILES,
     };
     struct stat status;
-    scoped_fd int fd = open(path, O_PATH | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) < 0)
         return false;
     const struct landlock_path_beneath_attr rule = {
@@ -80,7 +79,8 @@ bool jail_landlock_apply(const struct jail_plan *plan, bool placed, struct error
         return failure_errno(error, "cannot create a Landlock ruleset");
     for (size_t index = 0; index < plan->grant_count; index++) {
         const struct jail_grant *grant = &plan->grants[index];
-        if (!allow(ruleset, handled.files, placed ? grant->place : grant->source, grant->access))
+        scoped_fd int fd = placed ? open(grant->place, O_PATH | O_CLOEXEC) : jail_grant_open(grant);
+        if (!allow(ruleset, handled.files, fd, grant->access))
             return failure_errno(error, "cannot bring %s into the jail", grant->source);
     }
     return syscall(SYS_landlock_restrict_self, ruleset, 0) == 0 ||

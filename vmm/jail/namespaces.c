@@ -59,8 +59,8 @@ static int copy_tree(int directory, const char *source, enum jail_access access)
                     (access == JAIL_DEVICE ? 0 : MOUNT_ATTR_NODEV) |
                     (access == JAIL_WRITE || access == JAIL_WRITE_FILES ? 0 : MOUNT_ATTR_RDONLY),
     };
-    scoped_fd int tree =
-        open_tree(directory, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+    scoped_fd int tree = open_tree(
+        directory, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH);
     if (tree < 0 ||
         mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof attributes) < 0)
         return -1;
@@ -84,7 +84,8 @@ static bool place_grants(int root, const struct jail_plan *plan, bool unmasked, 
         if (grant->unmasked != unmasked)
             continue;
         struct stat status;
-        scoped_fd int tree = copy_tree(AT_FDCWD, grant->source, grant->access);
+        scoped_fd int source = jail_grant_open(grant);
+        scoped_fd int tree = source < 0 ? -1 : copy_tree(source, "", grant->access);
         if (tree >= 0 && fstat(tree, &status) == 0 &&
             make_mount_point(root, relative(grant->place), S_ISDIR(status.st_mode)) &&
             move_mount(tree, "", root, relative(grant->place), MOVE_MOUNT_F_EMPTY_PATH) == 0)

@@ -22,6 +22,12 @@ struct jail_grant {
     bool unmasked; /* it may lie in a masked directory, and nothing in it is masked */
 };
 
+/*
+ * An O_PATH descriptor of the source, or -1 with errno. Unless it is `unmasked`, that must be a
+ * directory with no symbolic link on the way, since a running guest could have just put one there.
+ */
+int jail_grant_open(const struct jail_grant *grant);
+
 /* The empty directory that is mounted over each masked one. */
 #define JAIL_MASK "/mask"
 

@@ -381,6 +381,18 @@ static void required_cgroup_or_passing_shortage_refuses_the_start(unused_state)
     expect(&short_of_memory, use_grants, NOT_STARTED);
 }
 
+static void share_that_has_become_a_link_refuses_the_start(unused_state)
+{
+    assert_int_equal(mkdir("elsewhere", 0700), 0);
+    const struct host *const hosts[] = {&no_landlock, &no_user_namespaces};
+    for (size_t index = 0; index < ARRAY_LENGTH(hosts); index++) {
+        assert_int_equal(symlink("elsewhere", "ro"), 0);
+        const struct trial trial = run_trial(hosts[index], 0, use_grants);
+        assert_int_equal(trial.verdict, NOT_STARTED);
+        assert_non_null(strstr(trial.error.message, "cannot bring ro into the jail"));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -391,6 +403,7 @@ int main(void)
         scratch_test(other_layers_hold_without_landlock),
         scratch_test(other_layers_hold_without_seccomp),
         scratch_test(required_cgroup_or_passing_shortage_refuses_the_start),
+        scratch_test(share_that_has_become_a_link_refuses_the_start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
