@@ -348,6 +348,20 @@ def test_fork_only_tightens(cordon, workspace, tmp_path, file):
     assert (tmp_path / "out/new").read_text() == "still\n"
 
 
+def test_link_left_in_place_of_a_mount_is_not_followed(cordon, workspace, tmp_path):
+    (workspace / "data").mkdir()
+    (tmp_path / "private").mkdir()
+    shares = ("--workspace", workspace, "--mode", "rw", "--mount", f"{workspace}/data:/data")
+    sandbox = cordon.create(*TINY, *shares)
+    sandbox.shell(f"mv data moved && ln -s {tmp_path}/private data")
+    assert "symbolic link" in cordon.refusal("fork", sandbox, "--share-workspace")
+    cordon("pause", sandbox)
+    assert "symbolic link" in cordon.refusal("resume", sandbox)
+    (workspace / "data").unlink()
+    (workspace / "moved").rename(workspace / "data")
+    cordon("resume", sandbox)
+
+
 def test_nothing_of_a_read_only_branch_is_applied(cordon, workspace):
     [fork] = cordon.create(*TINY, "--workspace", workspace).fork("--mode", "ro")
     fork.shell("echo scratch > new")

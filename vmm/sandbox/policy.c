@@ -4,6 +4,7 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "vmm/base/files.h"
 #include "vmm/policy/trust.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/policy_translation.h"
@@ -61,10 +62,47 @@ bool policy_for_new(struct sandbox *model, const struct sandbox_request *request
     /* Kept apart from the workspace, which the project's own rules may take away. */
     if (specification->workspace)
         specification->project = realpath(specification->workspace, NULL);
+    /* A snapshot's own workspace was canonical already, and a link there now is not followed. */
+    if (specification->project &&
+        (!saved || request->specification.workspace || !saved->workspace)) {
+        free(specification->workspace);
+        specification->workspace = text_copy(specification->project);
+    }
     if (!translation_from_request(request, &specification->asked, error) ||
         !settle(model, &machine, &(struct policy){0}, resolution, error))
         return false;
     limit_lifetime(model, time(NULL));
+    return true;
+}
+
+/* Where the same rule led under `specification`, or NULL if it had no such rule. */
+static const char *find_mounted(const struct specification *specification,
+                                const struct policy_rule *mount)
+{
+    size_t index = 0;
+    policy_each (rule, &specification->effective) {
+        if (rule->key != POLICY_MOUNT || index == specification->mount_count)
+            continue;
+        if (text_equal(rule->text, mount->text) && text_equal(rule->detail, mount->detail))
+            return specification->mounts[index].host_path;
+        index++;
+    }
+    return NULL;
+}
+
+/* A guest that can write above a mount can leave a link to any of the user's files in its place. */
+static bool check_mounts_unmoved(const struct specification *before,
+                                 const struct specification *after, struct error *error)
+{
+    policy_each (rule, &after->effective) {
+        const char *earlier = rule->key == POLICY_MOUNT ? find_mounted(before, rule) : NULL;
+        const char *now = earlier ? find_mounted(after, rule) : NULL;
+        if (now && !text_equal(earlier, now) && files_exist(now))
+            return failure(error,
+                           "the mount of %s led to %s, and a symbolic link now leads it elsewhere; "
+                           "put that back, or create another sandbox",
+                           rule->text, earlier);
+    }
     return true;
 }
 
@@ -76,7 +114,10 @@ static bool settle_again(struct sandbox *model, const struct policy *fork,
     translation_from_machine(specification, &specification->effective, &machine);
     policy_each (rule, &specification->asked)
         rule->remembered = true;
-    return settle(model, &machine, fork, resolution, error);
+    scoped_specification struct specification before = {0};
+    specification_copy(&before, specification);
+    return settle(model, &machine, fork, resolution, error) &&
+           check_mounts_unmoved(&before, specification, error);
 }
 
 bool policy_for_fork(struct sandbox *model, const struct sandbox_request *request,

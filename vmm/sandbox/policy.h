@@ -8,7 +8,8 @@
 
 /*
  * These three complete the specification of `model`, which is the record of sandboxes yet to be
- * made, and set its deadline. Host paths are left for shares_resolve. `resolution` starts zeroed.
+ * made, and set its deadline. Host paths are made canonical, and left for shares_resolve to
+ * check. `resolution` starts zeroed.
  */
 
 /* With `saved`, for clones of that snapshot. `model` has the request's workspace, or none. */

@@ -152,8 +152,9 @@ static bool apply_mount(const struct policy_rule *rule, struct specification *sp
     if (specification->mount_count == MOUNT_LIMIT)
         return failure(error, "the policy has more than %d mounts; mount a common parent",
                        MOUNT_LIMIT);
+    char *host_path = realpath(rule->text, NULL) ?: text_copy(rule->text);
     specification->mounts[specification->mount_count++] =
-        (struct mount_specification){text_copy(rule->text), text_copy(rule->detail), rule->number};
+        (struct mount_specification){host_path, text_copy(rule->detail), rule->number};
     return true;
 }
 

@@ -27,18 +27,18 @@ static bool lies_within(const char *path, const char *directory)
     }
 }
 
-static bool resolve_directory(const struct runtime *runtime, const char *role, char **path,
+static bool resolve_directory(const struct runtime *runtime, const char *role, const char *path,
                               struct error *error)
 {
-    scoped_free char *canonical = realpath(*path, NULL);
+    scoped_free char *canonical = realpath(path, NULL);
     struct stat status;
     if (!canonical || stat(canonical, &status) < 0) {
-        error_set_errno(error, "cannot use %s as %s", *path, role);
+        error_set_errno(error, "cannot use %s as %s", path, role);
         error_append(error, "; name an existing directory");
         return false;
     }
     if (!S_ISDIR(status.st_mode))
-        return failure(error, "cannot use %s as %s: it is a file; name a directory", *path, role);
+        return failure(error, "cannot use %s as %s: it is a file; name a directory", path, role);
     if (text_equal(canonical, "/") || lies_within(locations_user_home(), canonical))
         return failure(error,
                        "cannot use %s as %s: that would expose your whole home directory, keys "
@@ -51,9 +51,12 @@ static bool resolve_directory(const struct runtime *runtime, const char *role, c
             return failure(error, "cannot use %s as %s: it holds Cordon's own files; name another",
                            canonical, role);
     }
-    free(*path);
-    *path = take_pointer(&canonical);
-    return true;
+    /* It was canonical when it was granted, so the link may be a guest's. */
+    return text_equal(canonical, path) ||
+           failure(error,
+                   "cannot use %s as %s: a symbolic link has taken its place; put the "
+                   "directory back, or create another sandbox",
+                   path, role);
 }
 
 static bool check_guest_path(const struct specification *specification, size_t position,
@@ -81,11 +84,10 @@ bool shares_resolve(const struct runtime *runtime, struct specification *specifi
                     struct error *error)
 {
     if (specification->workspace &&
-        !resolve_directory(runtime, "the workspace", &specification->workspace, error))
+        !resolve_directory(runtime, "the workspace", specification->workspace, error))
         return false;
     for (size_t index = 0; index < specification->mount_count; index++) {
-        if (!resolve_directory(runtime, "a mount", &specification->mounts[index].host_path,
-                               error) ||
+        if (!resolve_directory(runtime, "a mount", specification->mounts[index].host_path, error) ||
             !check_guest_path(specification, index, error))
             return false;
     }

@@ -4,7 +4,7 @@
 #include "devices/fs/server.h"
 #include "vmm/sandbox/sandbox.h"
 
-/* Makes host paths canonical, and refuses any that is missing or unfit to share, or a bad rule. */
+/* Refuses a host path that is missing, no longer canonical or unfit to share, or a bad rule. */
 bool shares_resolve(const struct runtime *runtime, struct specification *specification,
                     struct error *error);
 
