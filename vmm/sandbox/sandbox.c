@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <sys/param.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/instance.h"
@@ -112,9 +113,20 @@ bool sandbox_remove_named(struct runtime *runtime, const char *name, bool force,
 
 enum sandbox_state sandbox_state(const struct sandbox *sandbox)
 {
-    if (live_has(&sandbox->entry, FILE_PAUSED))
-        return SANDBOX_PAUSED;
-    return instance_is_alive(&sandbox->entry) ? SANDBOX_RUNNING : SANDBOX_STOPPED;
+    enum {
+        POLLS = 300,
+        POLL_MICROSECONDS = 10000
+    };
+    /*
+     * The marker is the monitor's word, so it counts only once the monitor has gone. An honest one
+     * that lives beside it is about to exit, or to remove it.
+     */
+    for (int polls = 0; instance_is_alive(&sandbox->entry); polls++) {
+        if (polls == POLLS || !live_has(&sandbox->entry, FILE_PAUSED))
+            return SANDBOX_RUNNING;
+        usleep(POLL_MICROSECONDS);
+    }
+    return live_has(&sandbox->entry, FILE_PAUSED) ? SANDBOX_PAUSED : SANDBOX_STOPPED;
 }
 
 const char *sandbox_state_name(enum sandbox_state state)
@@ -170,7 +182,7 @@ char *sandbox_log_tail(const struct sandbox *sandbox)
     /* What led up to a panic says more than the backtrace after it. */
     size_t end = panic == SIZE_MAX ? lines.count : panic + 1;
     char *tail = text_copy("");
-    for (size_t index = end - MIN(end, LINES); index < end; index++) {
+    for (size_t index = end - MIN(end, LINES); lines.items && index < end; index++) {
         scoped_free char *shorter = tail;
         tail = text_format("%s\n  %.*s", shorter, LINE_LIMIT, lines.items[index]);
     }
