@@ -12,6 +12,8 @@ enum {
     EXTENSION_SERVER_NAME = 0,
     NAME_TYPE_HOST = 0,
     HTTPS_PORT = 443,
+    SSL2_LENGTH_FLAG = 0x80,
+    SSL2_TYPE_OFFSET = 2,
 };
 
 static size_t get_number(struct wire_reader *reader, int size)
@@ -104,6 +106,13 @@ static enum client_hello_status parse_records(struct wire_reader input, uint16_t
 enum client_hello_status client_hello_parse(struct wire_reader input, uint16_t port,
                                             struct pattern *server)
 {
+    /* Servers still accept TLS that opens in the format of SSL 2, which has no place for a name. */
+    if (port == HTTPS_PORT && input.size > 0 && (input.data[0] & SSL2_LENGTH_FLAG)) {
+        if (input.size <= SSL2_TYPE_OFFSET)
+            return CLIENT_HELLO_INCOMPLETE;
+        if (input.data[SSL2_TYPE_OFFSET] == HANDSHAKE_CLIENT_HELLO)
+            return CLIENT_HELLO_UNNAMED;
+    }
     if (input.size > 0 && (input.data[0] < RECORD_FIRST_TYPE || input.data[0] > RECORD_LAST_TYPE))
         return CLIENT_HELLO_NOT_TLS;
     if (input.size < 2)

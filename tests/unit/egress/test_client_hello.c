@@ -84,6 +84,10 @@ static void other_protocols_are_recognised_at_once(unused_state)
     assert_int_equal(parse("G", 1, 443), CLIENT_HELLO_NOT_TLS);
     assert_int_equal(parse("\x16\x00\x00\x01", 4, 3306), CLIENT_HELLO_NOT_TLS);
     assert_int_equal(parse("\x16\x00\x00\x01", 4, 443), CLIENT_HELLO_INCOMPLETE);
+    assert_int_equal(parse("\x80\x2e\x01\x03\x03", 5, 443), CLIENT_HELLO_UNNAMED);
+    assert_int_equal(parse("\x80\x2e", 2, 443), CLIENT_HELLO_INCOMPLETE);
+    assert_int_equal(parse("\x80\x2e\x00", 3, 443), CLIENT_HELLO_NOT_TLS);
+    assert_int_equal(parse("\x80", 1, 3306), CLIENT_HELLO_NOT_TLS);
 }
 
 static void damage_to_a_name_never_yields_a_shorter_one(unused_state)
