@@ -67,6 +67,12 @@ static void basic_auth_gets_it_too_and_its_echo_is_masked(void **state)
     rig_expect(rig, rig->guest, echo);
 }
 
+static void a_value_may_be_the_whole_of_basic_auth(void **state)
+{
+    scoped_free char *head = rig_forward(*state, "GET /", "Authorization: Basic $TOKEN\r\n");
+    assert_contains(head, "Authorization: Basic " VALUE);
+}
+
 static void another_hosts_secret_stays_a_placeholder(void **state)
 {
     struct rig *rig = *state;
@@ -275,6 +281,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         rig_test(only_headers_get_the_value),
         rig_test(basic_auth_gets_it_too_and_its_echo_is_masked),
+        rig_test(a_value_may_be_the_whole_of_basic_auth),
         rig_test(another_hosts_secret_stays_a_placeholder),
         rig_test(one_connection_serves_pipelined_requests_and_a_rotation),
         rig_test(a_connection_that_the_host_closed_is_made_again),

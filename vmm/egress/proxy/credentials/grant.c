@@ -19,21 +19,25 @@ void grant_clear(struct grant *grant)
     mask_clear(&grant->mask);
 }
 
-/* What a header carries under the Basic scheme, allocated; or NULL. */
-static char *decode_basic(const struct header *header)
+/*
+ * What a header carries under the Basic scheme, allocated, if the placeholder is in there; or NULL.
+ * A placeholder passes for base64 itself, as it must when the value is an encoded pair.
+ */
+static char *decode_basic(const struct header *header, const char *placeholder)
 {
     static const char scheme[] = "Basic ";
     if (strncasecmp(header->value, scheme, strlen(scheme)) != 0)
         return NULL;
     const char *encoded = header->value + strlen(scheme);
-    return base64_decode_text(encoded + strspn(encoded, " "));
+    scoped_free char *decoded = base64_decode_text(encoded + strspn(encoded, " "));
+    return decoded && strstr(decoded, placeholder) ? take_pointer(&decoded) : NULL;
 }
 
 static size_t count_uses(const struct headers *headers, const char *placeholder)
 {
     size_t count = 0;
     for (size_t index = 0; index < headers->count; index++) {
-        scoped_free char *basic = decode_basic(&headers->items[index]);
+        scoped_free char *basic = decode_basic(&headers->items[index], placeholder);
         const char *rest = basic ?: headers->items[index].value;
         for (; (rest = strstr(rest, placeholder)); rest += strlen(placeholder))
             count++;
@@ -56,7 +60,7 @@ static char *replace(const char *text, const char *placeholder, const char *valu
 static void substitute(struct header *header, const char *placeholder, const char *value,
                        struct mask *mask)
 {
-    scoped_free char *basic = decode_basic(header);
+    scoped_free char *basic = decode_basic(header, placeholder);
     if (!strstr(basic ?: header->value, placeholder))
         return;
     scoped_free char *previous = header->value;
