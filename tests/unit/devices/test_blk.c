@@ -21,7 +21,7 @@ static struct disk *open_disk(uint32_t generation)
         assert_succeeds(layer_create(&layer, "disk.000000000", BLOCK_COUNT, &error) &&
                         layer_seal(&layer, &error));
     assert_succeeds(files_list(".", &names, &error));
-    return disk_open(&(struct disk_config){".", &names, "disk", generation, false}, &error);
+    return disk_open(&(struct disk_config){".", NULL, &names, "disk", generation, false}, &error);
 }
 
 static void start(struct driver *driver, struct disk *disk)

@@ -36,7 +36,8 @@ static void reopen(struct model *model)
     scoped_text_list struct text_list names = {0};
     disk_cleanup(&model->disk);
     assert_succeeds(files_list(".", &names, &error));
-    const struct disk_config config = {".", &names, KIND_ROOT_DISK, ++model->generation, false};
+    const struct disk_config config = {".",  NULL, &names, KIND_ROOT_DISK, ++model->generation,
+                                       false};
     model->disk = disk_open(&config, &error);
     assert_succeeds(model->disk);
 }
