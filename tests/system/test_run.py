@@ -26,6 +26,12 @@ def run(cordon, script, *flags, **options):
     return cordon("run", *flags, "--", "sh", "-ec", script, **options)
 
 
+def test_the_cpu_has_every_feature_that_it_claims(cordon):
+    # cksum picks its vector code from CPUID alone, and dies if the kernel has turned that off.
+    script = "seq 100000 | cksum"
+    assert run(cordon, script, "--no-workspace").out == host_shell(script, "/")
+
+
 def test_clone_edit_commit_and_unit_test_leave_their_results_on_the_host(cordon, workspace):
     origin = workspace / "origin"
     origin.mkdir()

@@ -117,8 +117,12 @@ static bool start_qemu(struct hardware *hardware, const char *resources, unsigne
         "-object", memory,
         /* With more than one emulated CPU, the guests of its KVM hang and panic. */
         "-accel", "tcg", "-smp", "1",
-        /* The "fast" string instructions are emulated a byte at a time. */
-        "-cpu", "max,erms=off,fsrm=off",
+        /*
+         * The "fast" string instructions are emulated a byte at a time. XSAVE, and all that needs
+         * it, is off because QEMU 7.2 does not tell KVM when a guest executes XSETBV.
+         */
+        "-cpu", "max,erms=off,fsrm=off,xsave=off,xsaveopt=off,xgetbv1=off,"
+                "avx=off,avx2=off,fma=off,f16c=off,vaes=off,mpx=off,pku=off",
         "-kernel", kernel, "-initrd", initramfs, "-append", kernel_options,
         "-chardev", "stdio,id=console", "-serial", "chardev:console",
         "-chardev", port,

@@ -63,6 +63,9 @@ static bool restore_part(int fd, const struct part *part, struct wire_reader *st
     wire_get_raw(&bytes, &buffer, _IOC_SIZE(part->get));
     if (!wire_finished(&bytes))
         return failure(error, "the saved %s is invalid", part->name);
+    /* A host without XSAVE reports no such registers, and refuses even an empty list of them. */
+    if (part->set == KVM_SET_XCRS && buffer.extended_controls.nr_xcrs == 0)
+        return true;
     return kvm_call_named(fd, part->set, part->name, &buffer, error);
 }
 
