@@ -96,7 +96,7 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
 
 /* The functions from here to sandbox_remove need SANDBOX_CHANGE. */
 
-/* Unlocks the parent as soon as it is saved. Reports how long it was stopped. */
+/* Lets others use the parent as soon as it is saved. Reports how long it was stopped. */
 bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
                   uint64_t *pause_nanoseconds, struct error *error);
 
