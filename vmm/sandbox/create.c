@@ -235,7 +235,9 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
         !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error) ||
         !saving_capture(parent, &saved, pause_nanoseconds, error))
         return false;
-    sandbox_unlock(parent);
+    /* Commands may go on in it, but it must stay until its forks have taken its revocations. */
+    if (!sandbox_relock(parent, SANDBOX_USE, error))
+        return false;
     policy_announce(parent->runtime, &resolution);
     return start_clones(&model, request, &saved, error);
 }
