@@ -87,9 +87,8 @@ def test_full_disk_in_mid_save_loses_nothing(native):
 
 
 @pytest.fixture
-def ordinary(cordon):
+def ordinary():
     """A Cordon that is not run by root, with a copy of the installation that it can read."""
-    cordon("emulate", "--stop", "--force")
     with tempfile.TemporaryDirectory() as directory:
         root = Path(directory)
         unneeded = shutil.ignore_patterns("base.erofs")

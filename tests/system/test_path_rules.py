@@ -230,7 +230,7 @@ def test_the_suggested_flags_make_git_work(cordon, tmp_path, kind):
 
 
 def test_cordons_own_files_are_safe_in_a_share(cordon, workspace):
-    write(workspace, {"settings/cordon/policy.yaml": SECRET})
+    write(workspace, {"settings/cordon/policy.yaml": f"emulation: true # {SECRET}"})
     (workspace / "build/lib").mkdir(parents=True)
     (workspace / "build/lib/cordon").symlink_to(BINARY.parent / "lib/cordon")
     inside = cordon.variant(command=[shutil.copy(BINARY, workspace / "build")])
