@@ -6,13 +6,14 @@ import hashlib
 import json
 import secrets
 import subprocess
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from harness import TINY, read_until
 from mock_servers import FileHandler, Resolver, make_tls, serve
-from test_egress import node_mounts, publish_repository, publish_wheel
+from test_egress import node_mounts, publish_repository
 
 VALUE = f"dummy-{secrets.token_hex(16)}"
 BEARER = '-H "Authorization: Bearer $TOKEN"'
@@ -34,6 +35,13 @@ sys.stdout.buffer.write(b" ".join(found))
 
 def basic(pair):
     return base64.b64encode(pair.encode()).decode()
+
+
+def publish_wheel(site):
+    (site / "simple/demo").mkdir(parents=True)
+    with zipfile.ZipFile(site / "simple/demo/demo-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1")
+        wheel.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
 
 
 def api(site):
