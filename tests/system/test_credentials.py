@@ -2,10 +2,11 @@
 
 import base64
 import contextlib
+import errno
 import hashlib
 import json
+import os
 import secrets
-import subprocess
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,18 +18,19 @@ from test_egress import node_mounts, publish_repository
 
 VALUE = f"dummy-{secrets.token_hex(16)}"
 BEARER = '-H "Authorization: Bearer $TOKEN"'
-# Prints those of the words on its stdin that are in the memory of a process.
-SEARCH_MEMORY = """
-import sys
+# Prints those of the words on its stdin that are in the memory of a process. Pages that are neither
+# present nor swapped hold zeros, or part of a file in the state directory, which is searched too.
+SEARCH_MEMORY = r"""
+import os, re, sys
 words, found = sys.stdin.buffer.read().split(), set()
-with open(f"/proc/{sys.argv[1]}/maps") as maps, open(f"/proc/{sys.argv[1]}/mem", "rb", 0) as memory:
-    for span, permissions, *rest in map(str.split, maps):
-        if permissions.startswith("rw") and "kvm-vcpu" not in rest[-1]:
-            start, end = (int(address, 16) for address in span.split("-"))
-            for offset in range(start, end, 1 << 20):
-                memory.seek(offset)
-                block = memory.read(min(end - offset, (1 << 20) + 100))
-                found.update(word for word in words if word in block)
+memory, pages = (os.open(f"/proc/{sys.argv[1]}/{name}", os.O_RDONLY) for name in ("mem", "pagemap"))
+for span, permissions, *rest in map(str.split, open(f"/proc/{sys.argv[1]}/maps")):
+    if permissions.startswith("rw") and "kvm-vcpu" not in rest[-1]:
+        start, end = (int(address, 16) // 4096 for address in span.split("-"))
+        states = os.pread(pages, (end - start) * 8, start * 8)[7::8]
+        for run in re.finditer(rb"[\x40-\xff]+", states):
+            block = os.pread(memory, len(run[0]) * 4096, (start + run.start()) * 4096)
+            found.update(word for word in words if word in block)
 sys.stdout.buffer.write(b" ".join(found))
 """
 
@@ -249,12 +251,25 @@ def test_a_running_process_keeps_its_placeholder_through_a_pause_and_a_fork(box,
     box.cordon("rm", "--force", name)
 
 
+def extents(path):
+    """Disks are gigabytes of holes, which this skips."""
+    with open(path, "rb", buffering=0) as file:
+        end = 0
+        while True:
+            try:
+                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                return
+            end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+            yield os.pread(file.fileno(), end - start, start)
+
+
 def in_files(directory, words):
-    search = ["grep", "-raohF", "--devices=skip", "--file=-", directory]
-    found = subprocess.run(
-        search, input="\n".join(words).encode(), capture_output=True, check=False
-    )
-    return set(found.stdout.decode().split())
+    files = {path.stat().st_ino: path for path in directory.rglob("*") if path.is_file()}
+    blocks = (block for path in files.values() for block in extents(path))
+    return {word for block in blocks for word in words if word.encode() in block}
 
 
 def in_arguments(words):
