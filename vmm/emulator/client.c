@@ -70,7 +70,15 @@ static bool start_host(const struct locations *locations, int lock, struct error
     if (pipe2(ends, O_CLOEXEC) < 0)
         return failure_errno(error, "cannot create a pipe");
     scoped_fd int report = ends[0];
+    /* The host outlives this command, so it must not keep the secrets in our environment. */
+    scoped_text_list struct text_list environment = {0};
+    for (char **variable = environ; *variable; variable++) {
+        if (text_starts_with(*variable, "PATH=") || text_starts_with(*variable, "CORDON_EMULATOR_"))
+            text_list_add(&environment, *variable);
+    }
+    text_list_add(&environment, "LC_ALL=C");
     struct process_options options = {
+        .environment = (const char *const *)environment.items,
         .arguments = (const char *[]){supervisor, locations->resources, locations->home, NULL},
         .directory = "/",
         .streams = {lock, ends[1], -1},

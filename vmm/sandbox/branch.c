@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -97,6 +98,9 @@ static bool export_by_helper(struct sandbox *sandbox, const char *path, struct e
     helper.specification.shape.memory = 512 * MEBIBYTE;
     specification_drop_mounts(&helper.specification);
     network_rules_clear(&helper.specification.network);
+    /* What a person has granted since goes by the identifier. */
+    free(helper.identifier);
+    helper.identifier = store_invent_identifier();
     /* A user that the agent made does not exist on a blank root. Owners are not exported. */
     free_pointer(&helper.specification.user);
     if (!saving_check_can_start(&helper, &helper.accelerator, error) ||

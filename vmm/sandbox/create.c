@@ -18,6 +18,7 @@
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
+#include "vmm/sandbox/secrets.h"
 #include "vmm/sandbox/share_rules.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/snapshots.h"
@@ -66,6 +67,7 @@ static bool complete_model(struct sandbox *model, const struct sandbox_request *
     free(model->owner);
     model->owner = request->transient ? process_describe_self() : NULL;
     return shares_resolve(model->runtime, specification, error) &&
+           secrets_check(specification, error) &&
            runtime_check_host(model->runtime, model->accelerator, error);
 }
 
