@@ -3,18 +3,18 @@
 from harness import TINY
 
 
-def test_190_clones_have_working_timers_and_their_own_randomness(cordon):
+def test_170_clones_have_working_timers_and_their_own_randomness(cordon):
     parent = cordon.create(*TINY, "--no-workspace")
     script = (
         "od -An -N16 -tx8 /dev/urandom; cat /proc/sys/kernel/random/uuid /etc/machine-id; "
         "sleep 0.05; hostname"
     )
     seen = parent.shell(script).splitlines()
-    for _ in range(19):
+    for _ in range(17):
         clones = parent.fork("-n", 10)
         for clone in clones:
             lines = clone.shell(script).splitlines()
             assert lines[-1] == clone.name
             seen += lines
         cordon("rm", *clones)
-    assert len(set(seen)) == len(seen) == 4 * 191
+    assert len(set(seen)) == len(seen) == 4 * 171

@@ -1,4 +1,4 @@
-"""Restores in the midst of disk, vsock and virtio-fs traffic. test_clones.py has 190 at rest."""
+"""Restores in the midst of disk, vsock and virtio-fs traffic. test_clones.py has 170 at rest."""
 
 import concurrent.futures
 import hashlib
@@ -46,7 +46,7 @@ def feed(stream, stop):
     return digest.hexdigest()
 
 
-def test_8_resumes_under_traffic_lose_no_byte(cordon, workspace):
+def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
     sandbox = cordon.create(*TINY, "--cpus", 2, "--mode", "rw", "--workspace", workspace)
     stop = threading.Event()
     with (
@@ -59,7 +59,7 @@ def test_8_resumes_under_traffic_lose_no_byte(cordon, workspace):
             read_until(process.stdout)
         sent = threads.submit(feed, echo.stdin, stop)
         received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
-        for _ in range(8):
+        for _ in range(20):
             sandbox.cycle()
             assert sandbox.shell("echo ok") == "ok\n"
         stop.set()
@@ -73,7 +73,7 @@ def test_8_resumes_under_traffic_lose_no_byte(cordon, workspace):
     assert min(int(on_disk.out), int(on_share.out)) > 1
 
 
-def test_4_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
+def test_10_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
     data = random.Random(2).randbytes(1 << 20)
     (workspace / "data").write_bytes(data)
     parent = cordon.create(*TINY, "--mode", "ro", "--workspace", workspace)
@@ -97,7 +97,7 @@ def test_4_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
         sent = threads.submit(feed, echo.stdin, stop)
         received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
         parent.shell("until [ -e /var/tmp/rounds ]; do sleep 0.1; done")
-        for _ in range(4):
+        for _ in range(10):
             [clone] = parent.fork()
             check(clone)
             cordon("rm", clone)

@@ -47,7 +47,9 @@ def test_clone_edit_commit_and_unit_test_leave_their_results_on_the_host(cordon,
     """
     (workspace / "mapped").write_text("no\n")
     result = run(cordon, script, "--mode", "rw", cwd=workspace)
-    assert (result.out, result.err) == ("/workspace\n0\n", "")
+    assert result.out == "/workspace\n0\n"
+    [warning] = result.err.splitlines()
+    assert f"made or reconfigured the git repository {workspace}/clone;" in warning
     check = "git fsck --strict && git status --short && git log --format=%s"
     assert host_shell(check, workspace / "clone") == "Fix\nStart\n"
     assert (workspace / "report").read_text().endswith("OK\n")

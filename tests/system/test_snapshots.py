@@ -83,9 +83,7 @@ def test_fork_saves_once_and_its_clones_share_memory_and_disk(cordon):
     assert len({path.stat().st_ino for path in cordon.home.glob("sandboxes/*/machine.*")}) == 1
     for clone in clones:
         assert clone.shell("dd if=/dev/shm/f of=/dev/null bs=1M; echo $ROLE") == "kid\n"
-        assert (
-            int(cordon.on_host(f"grep RssAnon /proc/{clone.jailed()}/status").split()[1]) < 16384
-        )
+        assert int(cordon.on_host(f"grep RssAnon /proc/{clone.jailed()}/status").split()[1]) < 16384
         own = [path for path in clone.directory.iterdir() if path.stat().st_nlink == 1]
         assert sum(path.stat().st_blocks for path in own) * 512 < 4 << 20
 

@@ -6,7 +6,13 @@
 #include "vmm/base/error.h"
 
 /* A set of layers is a mask of 1 << layer. */
-enum jail_layer { JAIL_NAMESPACES, JAIL_LANDLOCK, JAIL_SECCOMP, JAIL_CGROUP, JAIL_LAYER_COUNT };
+enum jail_layer {
+    JAIL_NAMESPACES,
+    JAIL_LANDLOCK,
+    JAIL_SECCOMP,
+    JAIL_CGROUP,
+    JAIL_LAYER_COUNT
+};
 
 static inline const char *jail_layer_name(enum jail_layer layer)
 {
@@ -15,6 +21,6 @@ static inline const char *jail_layer_name(enum jail_layer layer)
 
 /* Every layer that the host offers is used. */
 struct jail_demands {
-    uint32_t required; /* layers without which the sandbox must not start */
+    uint32_t required;              /* layers without which the sandbox must not start */
     uint64_t workspace_write_limit; /* bytes that one monitor may write to shares; 0: the default */
 };

@@ -101,6 +101,12 @@ enum {
 static bool start_qemu(struct hardware *hardware, const char *resources, unsigned long mebibytes,
                        const int sockets[SOCKET_COUNT], struct error *error)
 {
+    /*
+     * The "fast" string instructions are emulated a byte at a time. XSAVE, and all that needs it,
+     * is off because QEMU 7.2 does not tell KVM when a guest executes XSETBV.
+     */
+    const char *processor = "max,erms=off,fsrm=off,xsave=off,xsaveopt=off,xgetbv1=off,avx=off,"
+                            "avx2=off,fma=off,f16c=off,vaes=off,mpx=off,pku=off";
     scoped_free char *qemu = requirements_find_qemu(error);
     scoped_free char *kernel = requirements_find_resource(resources, EMULATOR_KERNEL, error);
     scoped_free char *initramfs = requirements_find_resource(resources, EMULATOR_INITRAMFS, error);
@@ -117,12 +123,7 @@ static bool start_qemu(struct hardware *hardware, const char *resources, unsigne
         "-object", memory,
         /* With more than one emulated CPU, the guests of its KVM hang and panic. */
         "-accel", "tcg", "-smp", "1",
-        /*
-         * The "fast" string instructions are emulated a byte at a time. XSAVE, and all that needs
-         * it, is off because QEMU 7.2 does not tell KVM when a guest executes XSETBV.
-         */
-        "-cpu", "max,erms=off,fsrm=off,xsave=off,xsaveopt=off,xgetbv1=off,"
-                "avx=off,avx2=off,fma=off,f16c=off,vaes=off,mpx=off,pku=off",
+        "-cpu", processor,
         "-kernel", kernel, "-initrd", initramfs, "-append", kernel_options,
         "-chardev", "stdio,id=console", "-serial", "chardev:console",
         "-chardev", port,
