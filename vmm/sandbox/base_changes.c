@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "devices/fs/baseline.h"
 #include "vmm/base/files.h"
@@ -58,6 +59,19 @@ static void add_difference(struct text_list *differences, const struct baseline_
     text_list_add(differences, entry);
 }
 
+/* By its birth where the filesystem records that, as an old file may have been changed since. */
+static bool is_newer(int root, const char *path, const struct timespec *then)
+{
+    scoped_fd int fd = files_open_beneath(root, path, O_PATH | O_NOFOLLOW);
+    struct statx status;
+    if (fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_BTIME | STATX_CTIME, &status) < 0)
+        return false;
+    struct statx_timestamp time =
+        status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_ctime;
+    return time.tv_sec > then->tv_sec ||
+           (time.tv_sec == then->tv_sec && time.tv_nsec > then->tv_nsec);
+}
+
 /* The guest never asked for what was added to a directory, so that has no record of its own. */
 static void add_new_entries(const struct sandbox *sandbox, const struct base *base,
                             const struct baseline_record *directory, struct text_list *differences)
@@ -71,13 +85,7 @@ static void add_new_entries(const struct sandbox *sandbox, const struct base *ba
     for (size_t index = 0; index < names.count; index++) {
         scoped_free char *path =
             text_format("%s%s%s", directory->path, separator, names.items[index]);
-        struct baseline_record now;
-        if (baseline_find(base->baseline, path) ||
-            !baseline_observe(base->root, path, &now, &unreadable))
-            continue;
-        const struct timespec *then = &directory->changed;
-        if (now.changed.tv_sec > then->tv_sec ||
-            (now.changed.tv_sec == then->tv_sec && now.changed.tv_nsec > then->tv_nsec))
+        if (!baseline_find(base->baseline, path) && is_newer(base->root, path, &directory->changed))
             add_difference(differences, &(struct baseline_record){.path = path}, "");
     }
 }
