@@ -7,11 +7,12 @@ to reach the code that a machine with KVM runs.
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from harness import BINARY, TINY, Cordon, accelerator, read_until, wait_until
+from harness import BINARY, PATIENCE, TINY, Cordon, accelerator, read_until, wait_until
 
 BARE = (*TINY, "--no-workspace")
 NOBODY = 65534
@@ -116,3 +117,22 @@ def test_ordinary_user_needs_no_privilege(ordinary):
     clone.shell("cp /dev/shm/file made", "--user", "root")
     made = ordinary.directory / "made"
     assert (made.read_text(), made.stat().st_uid) == ("kept\n", os.getuid() or NOBODY)
+
+
+def test_guest_follows_a_jump_of_the_hosts_clock(tmp_path):
+    """As after a sleep. The clock that jumps is that of an emulated host of this test's own."""
+    cordon = Cordon(tmp_path)
+    cordon.environment["CORDON_ACCEL"] = "emulated"
+    later = int(time.time()) + 86400
+    try:
+        sandbox = cordon.create(*BARE)
+        with sandbox.start(
+            f"echo; until [ $(date +%s) -ge {later} ]; do sleep 0.1; done"
+        ) as waiter:
+            read_until(waiter.stdout)
+            # Again and again, because that host puts its own clock right from time to time.
+            jump = f"while date -s @{later} >/dev/null; do sleep 2; done"
+            with cordon.start("emulate", "--", "sh", "-c", jump):
+                assert waiter.wait(PATIENCE) == 0
+    finally:
+        cordon("emulate", "--stop", "--force")
