@@ -76,7 +76,9 @@ static bool start_host(const struct locations *locations, int lock, struct error
         if (text_starts_with(*variable, "PATH=") || text_starts_with(*variable, "CORDON_EMULATOR_"))
             text_list_add(&environment, *variable);
     }
-    text_list_add(&environment, "LC_ALL=C");
+    /* So that its processes can be told from those of another state directory's host. */
+    scoped_free char *home = text_format("CORDON_HOME=%s", locations->home);
+    text_list_add(&environment, home);
     struct process_options options = {
         .environment = (const char *const *)environment.items,
         .arguments = (const char *[]){supervisor, locations->resources, locations->home, NULL},
