@@ -19,6 +19,18 @@ void invocation_clear(struct invocation *invocation)
     specification_clear(&invocation->request.specification);
 }
 
+const struct command *invocation_find(const struct command *commands, size_t count,
+                                      char *const *words, int *used)
+{
+    scoped_free char *two_words = text_format("%s %s", words[0], words[1] ?: "");
+    for (size_t index = 0; index < count; index++) {
+        *used = strchr(commands[index].name, ' ') ? 2 : 1;
+        if (text_equal(commands[index].name, *used == 2 ? two_words : words[0]))
+            return &commands[index];
+    }
+    return NULL;
+}
+
 static bool takes(const struct command *command, const struct option_definition *option)
 {
     return option->group & (command->option_groups | OPTIONS_EVERYWHERE);

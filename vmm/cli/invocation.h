@@ -30,6 +30,9 @@ enum option_group {
     OPTIONS_EXPIRY = 1 << 20,
     OPTIONS_TIGHTENING = 1 << 21, /* those of the shares and rules that a fork takes too */
     OPTIONS_TRUST = 1 << 22,
+    OPTIONS_SERVICE = 1 << 23,
+    OPTIONS_QUOTA = 1 << 24,
+    OPTIONS_SETUP = 1 << 25,
     OPTIONS_EVERYWHERE = 1 << 30,
 };
 
@@ -43,6 +46,10 @@ struct invocation {
     const char *result_path;
     const char *color; /* "auto", "always", "never", or NULL */
     const char *git_branch;
+    const char *configuration_path; /* of the service */
+    const char *listen_address;
+    uint32_t most_sandboxes; /* a key's quotas; 0: not given */
+    uint64_t most_bytes;
     struct text_list filters;
     bool help, json, force, tree, templates, last_saved;
     uint64_t expiry_milliseconds; /* 0: none */
@@ -67,6 +74,10 @@ struct command {
     /* Instead of `run`, for a command that parses its own arguments, the first being its name. */
     int (*main)(int count, char **arguments);
 };
+
+/* The command that `words` start with, or NULL. `*used` counts the words of its name. */
+const struct command *invocation_find(const struct command *commands, size_t count,
+                                      char *const *words, int *used);
 
 /* `arguments` are those after the command's name, ending with NULL. */
 bool invocation_parse(struct invocation *invocation, const struct command *command,

@@ -5,6 +5,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
+#include "vmm/cli/parts.h"
 #include "vmm/cli/reviewer.h"
 
 enum {
@@ -12,12 +13,34 @@ enum {
     OPTIONS_PROCESS = OPTIONS_ENVIRONMENT | OPTIONS_USER,
 };
 
+static int in_reviewer(int count, char **arguments)
+{
+    return parts_execute("cordon-review", count, arguments);
+}
+
+static int in_image_tool(int count, char **arguments)
+{
+    return parts_execute("cordon-image", count, arguments);
+}
+
+static int in_service(int count, char **arguments)
+{
+    return parts_execute("cordon-serve", count, arguments);
+}
+
+static int in_mcp_server(int count, char **arguments)
+{
+    return parts_execute("cordon-mcp", count, arguments);
+}
+
 // clang-format off
 static const struct command commands[] = {
     {"run", "-- COMMAND...", "Run one command in a fresh sandbox",
-     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_EXECUTION | OPTIONS_KEEPING, 0, 0, true, command_run, NULL},
+     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_EXECUTION | OPTIONS_KEEPING | OPTIONS_SETUP,
+     0, 0, true, command_run, NULL},
     {"create", "", "Start long-lived sandboxes, and print their names",
-     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_COUNT | OPTIONS_FROM | OPTIONS_CLONING | OPTIONS_JSON,
+     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_COUNT | OPTIONS_FROM | OPTIONS_CLONING | OPTIONS_JSON |
+     OPTIONS_SETUP,
      0, 0, false, command_create, NULL},
     {"exec", "SANDBOX -- COMMAND...", "Run a command in a sandbox",
      OPTIONS_PROCESS | OPTIONS_EXECUTION, 1, 1, true, command_exec, NULL},
@@ -36,9 +59,9 @@ static const struct command commands[] = {
      OPTIONS_TIGHTENING,
      1, 1, false, command_fork, NULL},
     {.name = "diff", .summary = "Show a branch's changes as a patch, or compare two branches",
-     .main = reviewer_execute},
+     .main = in_reviewer},
     {.name = "apply", .summary = "Write a branch's changes to the workspace",
-     .main = reviewer_execute},
+     .main = in_reviewer},
     {"discard", "SANDBOX", "Drop a branch's changes",
      0, 1, 1, false, command_discard, NULL},
     {"pause", "SANDBOX", "Save a sandbox to disk, and free its memory",
@@ -69,6 +92,30 @@ static const struct command commands[] = {
      OPTIONS_NEW | OPTIONS_JSON, 0, 1, false, command_verify, NULL},
     {"audit", "SANDBOX", "Print its commands, connections, denials and policy changes, as JSON Lines",
      OPTIONS_FOLLOW | OPTIONS_JSON, 1, 1, false, command_audit, NULL},
+    {.name = "image pull", .summary = "Fetch an OCI image from its registry",
+     .main = in_image_tool},
+    {.name = "image import", .summary = "Make an image of an OCI layout, an archive or a directory",
+     .main = in_image_tool},
+    {.name = "image ls", .summary = "List images",
+     .main = in_image_tool},
+    {.name = "image rm", .summary = "Delete images; whatever runs on them keeps working",
+     .main = in_image_tool},
+    {.name = "image gc", .summary = "Delete the downloads that no image needs",
+     .main = in_image_tool},
+    {.name = "serve", .summary = "Keep pools warm, and serve the E2B protocol",
+     .main = in_service},
+    {.name = "key add", .summary = "Make an API key for the service, and print it",
+     .main = in_service},
+    {.name = "key ls", .summary = "List API keys",
+     .main = in_service},
+    {.name = "key rm", .summary = "Revoke API keys",
+     .main = in_service},
+    {.name = "pool ls", .summary = "List the service's pools",
+     .main = in_service},
+    {.name = "pool refresh", .summary = "Warm pools up afresh",
+     .main = in_service},
+    {.name = "mcp", .summary = "Serve sandbox tools to an agent, by MCP on stdio",
+     .main = in_mcp_server},
     {"gc", "", "Delete what has expired, and whatever a crash left",
      OPTIONS_COLLECTION | OPTIONS_JSON, 0, 0, false, command_collect, NULL},
     {"doctor", "", "Check this machine, and say how to mend what is missing",
@@ -88,15 +135,15 @@ static void print_commands(FILE *stream, const char *prefix)
     fputs("\n`cordon COMMAND --help` lists a command's options.\n", stream);
 }
 
-static const struct command *find_command(char **words, int *used)
+/* Whether `word` starts commands of two words, as "snapshot" does. */
+static bool names_group(const char *word)
 {
-    scoped_free char *two_words = text_format("%s %s", words[0], words[1] ?: "");
+    scoped_free char *prefix = text_format("%s ", word ?: "");
     for (size_t index = 0; index < ARRAY_LENGTH(commands); index++) {
-        *used = strchr(commands[index].name, ' ') ? 2 : 1;
-        if (text_equal(commands[index].name, *used == 2 ? two_words : words[0]))
-            return &commands[index];
+        if (text_starts_with(commands[index].name, prefix))
+            return true;
     }
-    return NULL;
+    return false;
 }
 
 static bool asks_for_help(const char *word)
@@ -108,7 +155,7 @@ static int answer_without_command(char **words)
 {
     if (text_equal(words[0], "--version") || text_equal(words[0], "version"))
         return puts("cordon " CORDON_VERSION) < 0;
-    bool group = text_equal(words[0], "snapshot");
+    bool group = names_group(words[0]);
     if (asks_for_help(words[group])) {
         print_commands(stdout, group ? words[0] : "");
         return 0;
@@ -127,7 +174,8 @@ int main(int count, char **arguments)
 {
     invocation_prepare_process();
     int used = 0;
-    const struct command *command = count > 1 ? find_command(arguments + 1, &used) : NULL;
+    const struct command *command =
+        count > 1 ? invocation_find(commands, ARRAY_LENGTH(commands), arguments + 1, &used) : NULL;
     if (!command)
         return answer_without_command(arguments + (count > 0));
     reviewer_recover();

@@ -222,6 +222,28 @@ APPLY(set_policy)
     return true;
 }
 
+APPLY(set_configuration)
+{
+    invocation->configuration_path = value;
+    return true;
+}
+
+APPLY(set_listen_address)
+{
+    invocation->listen_address = value;
+    return true;
+}
+
+APPLY(set_most_sandboxes)
+{
+    return parse_count(value, UINT32_MAX, &invocation->most_sandboxes, error);
+}
+
+APPLY(set_most_bytes)
+{
+    return parse_size(value, &invocation->most_bytes, error);
+}
+
 APPLY(set_accelerator)
 {
     invocation->runtime.accelerator_chosen = true;
@@ -291,6 +313,11 @@ const struct option_definition *options_all(void)
         {"follow", 'f', OPTIONS_FOLLOW, NULL, "go on until the sandbox is removed", SWITCH(follow)},
         {"for", 0, OPTIONS_EXPIRY, "10m", "take it back after this long", set_expiry, 0},
         {"revoke", 0, OPTIONS_TRUST, NULL, "stop trusting it", SWITCH(revoke)},
+        {"config", 0, OPTIONS_SERVICE, "FILE", "take pools, limits and TLS from this file", set_configuration, 0},
+        {"listen", 0, OPTIONS_SERVICE, "ADDRESS:PORT", "listen there; port 0 takes a free one", set_listen_address, 0},
+        {"max-sandboxes", 0, OPTIONS_QUOTA, "N", "let it hold at most this many sandboxes", set_most_sandboxes, 0},
+        {"max-storage", 0, OPTIONS_QUOTA, "SIZE", "let it store at most this much", set_most_bytes, 0},
+        {"no-setup", 0, OPTIONS_SETUP, NULL, "pass over the policy's setup commands", SWITCH(request.skip_setup)},
         {"json", 0, OPTIONS_JSON, NULL, "print JSON", SWITCH(json)},
         {"accel", 0, OPTIONS_EVERYWHERE, "kvm|emulated",
          "where to start guests (default: $CORDON_ACCEL, or kvm)", set_accelerator, 0},

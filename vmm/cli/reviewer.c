@@ -11,32 +11,11 @@ enum {
     STATUS_UNAPPLIED = 3
 };
 
-static char *reviewer_path(const struct locations *locations)
-{
-    return text_format("%s/cordon-review", locations->resources);
-}
-
-int reviewer_execute(int count, char **arguments)
-{
-    scoped_locations struct locations locations = {0};
-    struct error error;
-    if (locations_find(&locations, &error)) {
-        scoped_free char *path = reviewer_path(&locations);
-        scoped_text_list struct text_list words = {0};
-        text_list_add(&words, path);
-        text_list_extend(&words, &(struct text_list){arguments, count});
-        execv(path, words.items);
-        error_set_errno(&error, "cannot start %s", path);
-    }
-    output_notice(error.message);
-    return EXIT_FAILED;
-}
-
 /* Returns its exit status, or -1. `arguments` has room for the program at its start. */
 static int run_reviewer(const struct locations *locations, const char **arguments,
                         struct error *error)
 {
-    scoped_free char *path = reviewer_path(locations);
+    scoped_free char *path = text_format("%s/cordon-review", locations->resources);
     arguments[0] = path;
     const struct process_options options = {.arguments = arguments,
                                             .streams = {-1, -1, STDERR_FILENO}};

@@ -1,13 +1,7 @@
-/*
- * cordon-review does diff and apply. It is a program of its own because loading libgit2 takes
- * longer than starting a sandbox.
- */
+/* What other commands need of cordon-review, the part that does diff and apply. */
 #pragma once
 
 #include "vmm/sandbox/runtime.h"
-
-/* Becomes cordon-review, with a command's name and arguments. Returns only on failure. */
-int reviewer_execute(int count, char **arguments);
 
 /* Finishes or undoes any apply that was interrupted. */
 void reviewer_recover(void);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "vmm/cli/invocation.h"
 #include "vmm/cli/output.h"
+#include "vmm/cli/parts.h"
 #include "vmm/review/library.h"
 #include "vmm/review/patch.h"
 #include "vmm/review/report.h"
@@ -150,12 +150,6 @@ static const struct command commands[] = {
 
 int main(int count, char **arguments)
 {
-    invocation_prepare_process();
     library_start();
-    for (size_t index = 0; count > 1 && index < ARRAY_LENGTH(commands); index++) {
-        if (text_equal(commands[index].name, arguments[1]))
-            return invocation_run(&commands[index], arguments + 2);
-    }
-    output_notice("this program is a part of `cordon`; use `cordon diff` or `cordon apply`");
-    return EXIT_MISUSED;
+    return parts_main(commands, ARRAY_LENGTH(commands), count, arguments);
 }

@@ -82,6 +82,7 @@ struct sandbox_request {
     uint32_t count;
     uint64_t lifetime_milliseconds;
     bool cold;
+    bool skip_setup;
     bool transient;
     bool share_workspace;
     /* Given each new sandbox, running and locked. It may take it over, leaving it closed. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 #include <sys/file.h>
 
 #include "vmm/base/files.h"
@@ -14,7 +15,9 @@
 
 static char *family_name(const struct runtime *runtime, const struct shape *shape)
 {
-    return text_format("%s-%u-%" PRIu64 "M-%" PRIu64 "M-%s-", shape->image, shape->cpus,
+    /* An image's name may be long, and hold slashes. */
+    uint64_t image = checksum_bytes(shape->image, strlen(shape->image), 0);
+    return text_format("%016" PRIx64 "-%u-%" PRIu64 "M-%" PRIu64 "M-%s-", image, shape->cpus,
                        shape->memory / MEBIBYTE, shape->disk / MEBIBYTE,
                        accelerator_name(runtime->accelerator));
 }
