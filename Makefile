@@ -1,6 +1,7 @@
 # make          build Cordon, its guest kernel, its images and the emulated host
 # make run      run CMD='a shell command line', or a shell, in a sandbox
 # make test     test-unit, then test-system
+# make test-soak   the long system tests, which `make test` leaves out
 # make bench | lint | format | clean
 #
 # Each target first installs the Debian packages that it lacks (.ci/packages); PACKAGES=manual
@@ -9,14 +10,15 @@
 RESOURCES := build/lib/cordon
 # Debian's pytest is installed for Debian's interpreter, which may not be the first on PATH.
 PYTHON := /usr/bin/python3
+PYTEST := $(PYTHON) -m pytest -n 2 --dist loadfile
 need = $(if $(filter manual,$(PACKAGES)),:,.ci/install-packages $(1))
 
 # CMD is for the guest's shell, so make must not expand it, not even to export it.
 unexport CMD
 MAKEOVERRIDES :=
 
-.PHONY: all programs kernel images emulator run test test-unit test-system bench lint format clean
-.PHONY: build-packages test-packages
+.PHONY: all programs kernel images emulator run test test-unit test-system test-soak
+.PHONY: bench lint format clean build-packages test-packages
 .NOTPARALLEL:
 .SILENT:
 
@@ -65,7 +67,10 @@ test-unit: build/sanitized/build.ninja
 	ctest --test-dir build/sanitized --parallel "$$(nproc)" --output-on-failure --no-tests=error
 
 test-system: test-packages all
-	$(PYTHON) -m pytest -n 2 --dist loadfile tests/system
+	$(PYTEST) -m "not soak" tests/system
+
+test-soak: test-packages all
+	$(PYTEST) -m soak tests/system
 
 bench: all
 	$(call need,bench)
