@@ -1,20 +1,22 @@
 """Many restores at rest, in a file of their own so that they can run beside the others."""
 
+import pytest
 from harness import TINY
 
 
-def test_170_clones_have_working_timers_and_their_own_randomness(cordon):
+@pytest.mark.parametrize("count", [20, pytest.param(170, marks=pytest.mark.soak)])
+def test_clones_have_working_timers_and_their_own_randomness(cordon, count):
     parent = cordon.create(*TINY, "--no-workspace")
     script = (
         "od -An -N16 -tx8 /dev/urandom; cat /proc/sys/kernel/random/uuid /etc/machine-id; "
         "sleep 0.05; hostname"
     )
     seen = parent.shell(script).splitlines()
-    for _ in range(17):
+    for _ in range(count // 10):
         clones = parent.fork("-n", 10)
         for clone in clones:
             lines = clone.shell(script).splitlines()
             assert lines[-1] == clone.name
             seen += lines
         cordon("rm", *clones)
-    assert len(set(seen)) == len(seen) == 4 * 171
+    assert len(set(seen)) == len(seen) == 4 * (count + 1)

@@ -1,4 +1,4 @@
-"""Restores in the midst of disk, vsock and virtio-fs traffic. test_clones.py has 170 at rest."""
+"""Restores in the midst of disk, vsock and virtio-fs traffic. test_clones.py has those at rest."""
 
 import concurrent.futures
 import hashlib
@@ -6,6 +6,7 @@ import random
 import threading
 from subprocess import PIPE
 
+import pytest
 from harness import PATIENCE, TINY, Result, read_until
 
 # Writes other bytes in each round, and reads them back past the guest's cache. It counts its
@@ -22,6 +23,9 @@ until [ -e /tmp/stop ]; do
 done
 echo $round
 """
+AFTER_TWO_ROUNDS = (
+    "until grep -qsx 2 /var/tmp/rounds && grep -qsx 2 /workspace/rounds; do sleep 0.1; done"
+)
 READER = """
 cp /workspace/data /dev/shm/copy
 until [ -e /tmp/stop ]; do
@@ -46,7 +50,8 @@ def feed(stream, stop):
     return digest.hexdigest()
 
 
-def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
+@pytest.mark.parametrize("count", [4, pytest.param(20, marks=pytest.mark.soak)])
+def test_resumes_under_traffic_lose_no_byte(cordon, workspace, count):
     sandbox = cordon.create(*TINY, "--cpus", 2, "--mode", "rw", "--workspace", workspace)
     stop = threading.Event()
     with (
@@ -59,11 +64,11 @@ def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
             read_until(process.stdout)
         sent = threads.submit(feed, echo.stdin, stop)
         received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
-        for _ in range(20):
+        for _ in range(count):
             sandbox.cycle()
             assert sandbox.shell("echo ok") == "ok\n"
         stop.set()
-        sandbox.shell("touch /tmp/stop")
+        sandbox.shell(f"{AFTER_TWO_ROUNDS}; touch /tmp/stop")
         assert sent.result(PATIENCE) == received.result(PATIENCE).hexdigest()
         assert echo.wait(PATIENCE) == 0
         on_disk, on_share = Result.of(disk), Result.of(share)
@@ -73,7 +78,8 @@ def test_20_resumes_under_traffic_lose_no_byte(cordon, workspace):
     assert min(int(on_disk.out), int(on_share.out)) > 1
 
 
-def test_10_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
+@pytest.mark.parametrize("count", [2, pytest.param(10, marks=pytest.mark.soak)])
+def test_clones_taken_under_traffic_lose_no_byte(cordon, workspace, count):
     data = random.Random(2).randbytes(1 << 20)
     (workspace / "data").write_bytes(data)
     parent = cordon.create(*TINY, "--mode", "ro", "--workspace", workspace)
@@ -97,7 +103,7 @@ def test_10_clones_taken_under_traffic_lose_no_byte(cordon, workspace):
         sent = threads.submit(feed, echo.stdin, stop)
         received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
         parent.shell("until [ -e /var/tmp/rounds ]; do sleep 0.1; done")
-        for _ in range(10):
+        for _ in range(count):
             [clone] = parent.fork()
             check(clone)
             cordon("rm", clone)

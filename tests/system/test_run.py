@@ -145,10 +145,11 @@ def test_each_run_starts_afresh_as_a_new_machine(cordon):
     assert before - 1 <= now <= time.time() + 1
 
 
-def test_50_cold_boots_in_a_row(cordon):
+@pytest.mark.parametrize("count", [3, pytest.param(50, marks=pytest.mark.soak)])
+def test_cold_boots_in_a_row(cordon, count):
     script = "cat /proc/sys/kernel/random/boot_id"
-    boots = {run(cordon, script, *TINY, "--cold", "--no-workspace").out for _ in range(50)}
-    assert len(boots) == 50
+    boots = {run(cordon, script, *TINY, "--cold", "--no-workspace").out for _ in range(count)}
+    assert len(boots) == count
 
 
 def test_detached_run_keeps_its_sandbox(cordon):
