@@ -1,0 +1,41 @@
+/*
+ * A lease is a client's hold on one sandbox. Each is also a file, so a service that starts again
+ * adopts them all. Every function here may be called from any thread.
+ */
+#pragma once
+
+#include "vmm/sandbox/sandbox.h"
+#include "vmm/service/http.h"
+
+struct leases;
+
+/* What never changes, and so may be read without a lock while the lease is held. */
+struct lease {
+    char *name;          /* the sandbox's, and the sandboxID that clients see */
+    char *identifier;    /* the sandbox's */
+    char *key;           /* the identifier of the API key that owns it */
+    char *access_token;  /* for commands and files; it also signs URLs */
+    char *traffic_token; /* for the guest's ports; NULL if they need none */
+};
+
+/*
+ * These return a held lease, or NULL. While a lease is held its sandbox counts as busy, and is not
+ * paused for being idle. It may still be killed, paused by its owner, or expire.
+ */
+struct lease *leases_find(struct leases *leases, const char *name);
+struct lease *leases_search(struct leases *leases,
+                            bool (*matches)(void *context, const struct lease *lease),
+                            void *context);
+
+void lease_release(struct lease **lease);
+#define scoped_lease __attribute__((cleanup(lease_release)))
+
+/* In constant time. NULL matches nothing. */
+bool lease_token_matches(const char *token, const char *presented);
+
+/*
+ * Opens its sandbox, running, with SANDBOX_USE. One that was paused for being idle, or that asked
+ * to be resumed by traffic, is resumed first. The error's code is ENOENT if the sandbox is gone,
+ * EAGAIN if it is paused and EBUSY if there is no room to resume it. Unlock it before anything long.
+ */
+bool lease_open_running(struct lease *lease, struct sandbox *sandbox, struct error *error);
