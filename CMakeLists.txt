@@ -26,6 +26,19 @@ else()
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
+# CORDON_ARCHITECTURE names folders of sources. CORDON_PLATFORM is the name that users see.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    set(CORDON_ARCHITECTURE x86_64)
+    set(CORDON_PLATFORM amd64)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    set(CORDON_ARCHITECTURE arm64)
+    set(CORDON_PLATFORM arm64)
+else()
+    message(FATAL_ERROR "Cordon runs on x86-64 and arm64, not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+set_source_files_properties(vmm/base/platform.c
+    PROPERTIES COMPILE_DEFINITIONS CORDON_PLATFORM="${CORDON_PLATFORM}")
+
 # What the command finds relative to itself: see vmm/base/locations.h.
 set(CORDON_RESOURCES ${PROJECT_BINARY_DIR}/lib/cordon)
 
@@ -66,7 +79,7 @@ cordon_library(devices
     FOLDERS devices/virtio devices/blk devices/vsock devices/balloon devices/serial
             devices/fs/transport
     USES fs snapshot)
-cordon_library(machine FOLDERS vmm/machine vmm/machine/${CMAKE_SYSTEM_PROCESSOR} USES snapshot)
+cordon_library(machine FOLDERS vmm/machine vmm/machine/${CORDON_ARCHITECTURE} USES snapshot)
 add_subdirectory(vmm/jail)
 cordon_library(monitor FOLDERS vmm/monitor USES machine devices jail)
 cordon_library(guest FOLDERS vmm/guest USES base)

@@ -2,11 +2,14 @@
 # make run      run CMD='a shell command line', or a shell, in a sandbox
 # make test     test-unit, then test-system
 # make test-soak   the long system tests, which `make test` leaves out
+# make package     build/cordon_VERSION_ARCH.deb
+# make install     what `make` built, into PREFIX (/usr/local), under DESTDIR
 # make bench | lint | format | clean
 #
 # Each target first installs the Debian packages that it lacks (.ci/packages); PACKAGES=manual
 # leaves that to you. Progress goes to standard error, so `make run` prints only CMD's output.
 
+PREFIX := /usr/local
 RESOURCES := build/lib/cordon
 # Debian's pytest is installed for Debian's interpreter, which may not be the first on PATH.
 PYTHON := /usr/bin/python3
@@ -18,7 +21,7 @@ unexport CMD
 MAKEOVERRIDES :=
 
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
-.PHONY: bench lint format clean build-packages test-packages
+.PHONY: package install clients bench lint format clean build-packages test-packages
 .NOTPARALLEL:
 .SILENT:
 
@@ -28,7 +31,7 @@ build-packages:
 	$(call need,build)
 
 test-packages:
-	$(call need,build test)
+	$(call need,build test package)
 
 build/build.ninja: | build-packages
 	cmake -S . -B build -G Ninja >&2
@@ -66,11 +69,22 @@ test-unit: build/sanitized/build.ninja
 	ninja -C build/sanitized
 	ctest --test-dir build/sanitized --parallel "$$(nproc)" --output-on-failure --no-tests=error
 
-test-system: test-packages all
+clients: test-packages
+	.ci/install-clients
+
+test-system: clients all
 	$(PYTEST) -m "not soak" tests/system
 
-test-soak: test-packages all
+test-soak: clients all
 	$(PYTEST) -m soak tests/system
+
+package: all
+	$(call need,package)
+	cd build && cpack >&2
+
+# It has no prerequisite, so that `sudo make install` builds nothing as root.
+install:
+	cmake --install build --prefix "$(PREFIX)" >&2
 
 bench: all
 	$(call need,bench)
