@@ -12,6 +12,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
 #include "vmm/monitor/control.h"
+#include "vmm/sandbox/images.h"
 #include "vmm/snapshot/checksum.h"
 #include "vmm/snapshot/generation.h"
 #include "vmm/snapshot/layer.h"
@@ -26,17 +27,6 @@ static char *resource_path(const struct runtime *runtime, const char *name)
 char *objects_initramfs_path(const struct runtime *runtime)
 {
     return resource_path(runtime, "initramfs.cpio");
-}
-
-static char *find_image(const struct runtime *runtime, const char *name, struct error *error)
-{
-    scoped_free char *path = text_format("%s/images/%s.erofs", runtime->locations.resources, name);
-    if (!store_check_name(name, error) || !files_exist(path)) {
-        error_set(error, "there is no image named '%.80s'; the built-in images are base and tiny",
-                  name);
-        return NULL;
-    }
-    return take_pointer(&path);
 }
 
 static bool describe_file(const char *path, struct wire_writer *description, struct error *error)
@@ -57,7 +47,7 @@ static bool describe_file(const char *path, struct wire_writer *description, str
 bool objects_describe(const struct runtime *runtime, const struct shape *shape,
                       struct wire_writer *description, struct error *error)
 {
-    scoped_free char *image = find_image(runtime, shape->image, error);
+    scoped_free char *image = images_find(runtime, shape->image, error);
     scoped_free char *kernel = resource_path(runtime, "vmlinux");
     scoped_free char *initramfs = objects_initramfs_path(runtime);
     scoped_free char *monitor = resource_path(runtime, "cordon-vmm");
@@ -107,12 +97,28 @@ static bool check_image(const char *path, struct error *error)
     uint32_t words[BLOCK_COUNT_WORD + 1];
     struct stat status;
     scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return failure_errno(error, "cannot open the image %s", path);
+    if (fd < 0 || fstat(fd, &status) < 0) {
+        error_set_errno(error, "cannot open the image %s", path);
+        error_append(error, REINSTALL);
+        return false;
+    }
     if (!io_read_at(fd, words, sizeof words, SUPERBLOCK, error) || words[0] != erofs_magic ||
         status.st_size / LAYER_BLOCK_SIZE < words[BLOCK_COUNT_WORD])
         return failure(error, "the image %s is corrupt or truncated" REINSTALL, path);
     return true;
+}
+
+/* An image in the store never changes and is ours already, so it needs no copy. */
+static bool pin_image(const struct runtime *runtime, const char *name, const struct entry *entry,
+                      struct error *error)
+{
+    scoped_free char *image = images_find(runtime, name, error);
+    if (!image)
+        return false;
+    if (images_is_built_in(runtime, name))
+        return check_image(image, error) && pin(runtime, image, entry, FILE_IMAGE, error);
+    scoped_free char *path = entry_file(entry, FILE_IMAGE);
+    return link(image, path) == 0 || failure_errno(error, "cannot use the image %s", name);
 }
 
 static bool format_ext4(const char *path, uint64_t block_count, struct error *error)
@@ -173,11 +179,10 @@ bool objects_provide_blank_disk(const struct runtime *runtime, uint64_t size, co
 bool objects_provide(const struct runtime *runtime, const struct shape *shape,
                      const struct entry *entry, struct error *error)
 {
-    scoped_free char *image = find_image(runtime, shape->image, error);
     scoped_free char *kernel = resource_path(runtime, "vmlinux");
     scoped_free char *root = generation_path(entry->path, KIND_ROOT_DISK, 0);
     scoped_free char *branch = generation_path(entry->path, KIND_BRANCH_DISK, 0);
-    return image && check_image(image, error) && pin(runtime, image, entry, FILE_IMAGE, error) &&
+    return pin_image(runtime, shape->image, entry, error) &&
            pin(runtime, kernel, entry, FILE_KERNEL, error) &&
            objects_provide_blank_disk(runtime, shape->disk, root, error) &&
            objects_provide_blank_disk(runtime, shape->disk, branch, error);

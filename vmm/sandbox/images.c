@@ -1,0 +1,106 @@
+#include "vmm/sandbox/images.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "vmm/base/process.h"
+#include "vmm/monitor/control.h"
+#include "vmm/sandbox/document.h"
+
+static char *built_in_path(const struct runtime *runtime, const char *name)
+{
+    return text_format("%s/images/%s.erofs", runtime->locations.resources, name);
+}
+
+bool images_is_built_in(const struct runtime *runtime, const char *name)
+{
+    /* If the installation has lost these two, a stranger's image must not take their place. */
+    if (text_equal(name, "base") || text_equal(name, "tiny"))
+        return true;
+    scoped_free char *path = built_in_path(runtime, name);
+    struct error invalid;
+    return store_check_name(name, &invalid) && files_exist(path);
+}
+
+char *images_record_path(const struct runtime *runtime, const struct image_name *name)
+{
+    scoped_free char *flat = text_format("%s.json", name->text);
+    for (char *slash = flat; (slash = strchr(slash, '/'));)
+        *slash = '+';
+    return store_path(runtime, SHELF_IMAGE_NAMES, flat);
+}
+
+char *images_find(const struct runtime *runtime, const char *name, struct error *error)
+{
+    if (images_is_built_in(runtime, name))
+        return built_in_path(runtime, name);
+    scoped_image_name struct image_name parsed = {0};
+    if (!image_name_parse(name, &parsed, error))
+        return NULL;
+    scoped_free char *record_path = images_record_path(runtime, &parsed);
+    scoped_json json_t *record = document_read(record_path, IMAGE_RECORD_FORMAT, error);
+    if (!record && error->code != ENOENT) {
+        error_append(error, "; pull or import the image again");
+        return NULL;
+    }
+    const char *root = json_string_value(json_object_get(record, "id")) ?: "";
+    scoped_free char *path = store_path(runtime, SHELF_IMAGE_ROOTS, root);
+    if (image_is_digest(root) && files_exist(path))
+        return take_pointer(&path);
+    error_set(error,
+              "there is no image named '%s'; use base or tiny, or run `cordon image pull %s`", name,
+              name);
+    error->code = ENOENT;
+    return NULL;
+}
+
+/* cordon-image does it, as we must not load libcurl. It says on its stdout why it failed. */
+static bool pull(const struct runtime *runtime, const char *name, struct error *error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return failure_errno(error, "cannot create a pipe");
+    scoped_fd int reason = ends[0];
+    scoped_free char *program = text_format("%s/cordon-image", runtime->locations.resources);
+    const struct process_options options = {
+        .arguments = (const char *[]){program, "image", "provide", "--", name, NULL},
+        .streams = {-1, ends[1], STDERR_FILENO},
+    };
+    pid_t child = process_spawn(&options, error);
+    close(ends[1]);
+    if (child < 0)
+        return false;
+    /* It is shorter than PIPE_BUF, and so comes in one piece. */
+    char message[sizeof error->message] = {0};
+    ssize_t size = TEMP_FAILURE_RETRY(read(reason, message, sizeof message - 1));
+    int status = process_wait(child);
+    if (status == 0)
+        return true;
+    return size > 0 ? failure(error, "%s", message)
+                    : failure(error, "pulling %s ended with status %d; try again", name, status);
+}
+
+bool images_provide(const struct runtime *runtime, const struct policy_resolution *resolution,
+                    struct error *error)
+{
+    const struct policy_rule *rule = policy_find(&resolution->effective, POLICY_IMAGE);
+    scoped_free char *path = images_find(runtime, rule->text, error);
+    if (path || error->code != ENOENT)
+        return path != NULL;
+    if (rule->layer == POLICY_PROJECT && !resolution->project_trusted)
+        return failure(error,
+                       "%s names the image %s, which is not here; run `cordon image pull %s`, or "
+                       "`cordon trust`",
+                       rule->origin, rule->text, rule->text);
+    return pull(runtime, rule->text, error);
+}
+
+bool images_read_defaults(const struct entry *entry, struct image_defaults *defaults,
+                          struct error *error)
+{
+    scoped_free char *path = entry_file(entry, FILE_IMAGE);
+    return image_defaults_read(path, defaults, error);
+}

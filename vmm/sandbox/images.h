@@ -1,0 +1,37 @@
+/*
+ * Finding images: the built-in ones, and those in the store, which cordon-image fills
+ * (images/oci/depot.h).
+ */
+#pragma once
+
+#include "vmm/guest/image_defaults.h"
+#include "vmm/policy/resolve.h"
+#include "vmm/sandbox/image_name.h"
+#include "vmm/sandbox/store.h"
+
+#define SHELF_IMAGE_NAMES "images/names" /* a record for each name, which leads to a root */
+#define SHELF_IMAGE_ROOTS "images/roots" /* finished images, by digest */
+
+enum {
+    IMAGE_RECORD_FORMAT = 1
+};
+
+bool images_is_built_in(const struct runtime *runtime, const char *name);
+
+/* Allocated. */
+char *images_record_path(const struct runtime *runtime, const struct image_name *name);
+
+/* The file that holds the image. Allocated. If there is no such image the code is ENOENT. */
+char *images_find(const struct runtime *runtime, const char *name, struct error *error);
+
+/*
+ * Pulls the image that the policy names if it is missing, with progress on stderr. That reaches
+ * whatever host the name holds, so it is only for a name that the user chose: never one from an
+ * API's client, and never, as is checked here, one from a project that is not trusted.
+ */
+bool images_provide(const struct runtime *runtime, const struct policy_resolution *resolution,
+                    struct error *error);
+
+/* Those of the image that the machine in `entry` runs on. `defaults` starts zeroed. */
+bool images_read_defaults(const struct entry *entry, struct image_defaults *defaults,
+                          struct error *error);
