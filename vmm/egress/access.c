@@ -15,8 +15,15 @@ static void clear_amendments(struct access *access)
     access->amendment_count = 0;
 }
 
+void narrowing_clear(struct narrowing *narrowing)
+{
+    text_list_clear(&narrowing->blocked);
+    text_list_clear(&narrowing->exempt);
+}
+
 void access_clear(struct access *access)
 {
+    narrowing_clear(&access->narrowing);
     clear_amendments(access);
     network_rules_clear(&access->rules);
 }
@@ -165,8 +172,23 @@ static struct verdict judge(const struct access *access, const struct pattern *t
     return find_listing(access, target, within);
 }
 
+/* `target` is the destination, or an address that it leads to. Exempting either is enough. */
+static struct verdict judge_narrowing(const struct narrowing *narrowing,
+                                      const struct pattern *destination,
+                                      const struct pattern *target)
+{
+    const char *block = pattern_find_covering(&narrowing->blocked, target);
+    if (!block || pattern_find_covering(&narrowing->exempt, destination) ||
+        pattern_find_covering(&narrowing->exempt, target))
+        return (struct verdict){.kind = VERDICT_ALLOWED};
+    return decide(VERDICT_DENIED, NULL, "the client's denyOut %s", block);
+}
+
 struct verdict access_judge(const struct access *access, const struct pattern *destination)
 {
+    const struct verdict verdict = judge_narrowing(&access->narrowing, destination, destination);
+    if (verdict.kind != VERDICT_ALLOWED)
+        return verdict;
     return judge(access, destination, access_is_host_alias(destination) ? destination : NULL);
 }
 
@@ -194,7 +216,11 @@ struct verdict access_judge_address(const struct access *access, const struct pa
     const struct network_address inner = address_unwrap(address);
     const struct pattern target = pattern_of_address(address, destination->port);
     const struct pattern unwrapped = pattern_of_address(&inner, destination->port);
-    struct verdict verdict = find_objection(access, &target);
+    struct verdict verdict = judge_narrowing(&access->narrowing, destination, &unwrapped);
+    if (verdict.kind == VERDICT_ALLOWED)
+        verdict = judge_narrowing(&access->narrowing, destination, &target);
+    if (verdict.kind == VERDICT_ALLOWED)
+        verdict = find_objection(access, &target);
     if (verdict.kind == VERDICT_ALLOWED)
         verdict = find_objection(access, &unwrapped);
     if (verdict.kind != VERDICT_ALLOWED || !class->name || access_is_host_alias(destination))

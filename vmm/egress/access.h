@@ -1,8 +1,8 @@
 /*
  * The network rules really in force, and every decision made from them.
  *
- * The policy's deny rules and ceiling always hold. Within them the latest amendment that matches
- * decides, and failing that the policy's allow rules and the hosts of its secrets.
+ * The narrowing, and the policy's deny rules and ceiling, always hold. Within them the latest
+ * amendment that matches decides, and failing that the policy's allow rules and secrets' hosts.
  */
 #pragma once
 
@@ -16,11 +16,20 @@ struct amendment {
     int64_t expires; /* 0: never */
 };
 
+/* What the client of a service has asked for, as patterns. It only ever takes away. */
+struct narrowing {
+    struct text_list blocked;
+    struct text_list exempt; /* from `blocked`, and from no other rule */
+};
+
+void narrowing_clear(struct narrowing *narrowing);
+
 /* Zeroed, it allows nothing. */
 struct access {
     struct network_rules rules;
     struct amendment *amendments; /* oldest first */
     size_t amendment_count;
+    struct narrowing narrowing;
 };
 
 void access_clear(struct access *access);

@@ -144,6 +144,31 @@ static void the_latest_amendment_decides_until_it_expires(unused_state)
     assert_int_equal(judge(&access, "a.com:1"), VERDICT_REVOKED);
 }
 
+static void a_narrowing_only_takes_away(unused_state)
+{
+    scoped_access struct access access = {0};
+    text_list_add(&access.rules.allow, "*.com");
+    text_list_add(&access.narrowing.blocked, "b.com");
+    text_list_add(&access.narrowing.blocked, "9.9.0.0/16");
+    text_list_add(&access.narrowing.exempt, "9.9.9.3");
+    access_amend(&access, "b.com", true, 0);
+    assert_int_equal(judge(&access, "a.com:1"), VERDICT_ALLOWED);
+    assert_int_equal(judge(&access, "b.com:1"), VERDICT_DENIED);
+    assert_int_equal(judge_resolved(&access, "9.9.9.2"), VERDICT_DENIED);
+    assert_int_equal(judge_resolved(&access, "64:ff9b::909:902"), VERDICT_DENIED);
+    assert_int_equal(judge_resolved(&access, "9.9.9.3"), VERDICT_ALLOWED);
+
+    text_list_add(&access.narrowing.blocked, "*");
+    text_list_add(&access.narrowing.exempt, "a.com");
+    text_list_add(&access.narrowing.exempt, "a.org");
+    text_list_add(&access.narrowing.exempt, "10.0.0.8");
+    assert_int_equal(judge(&access, "c.com:1"), VERDICT_DENIED);
+    assert_int_equal(judge(&access, "a.com:1"), VERDICT_ALLOWED);
+    assert_int_equal(judge_resolved(&access, "9.9.9.2"), VERDICT_ALLOWED);
+    assert_int_equal(judge(&access, "a.org:1"), VERDICT_UNLISTED);
+    assert_int_equal(judge_resolved(&access, "10.0.0.8"), VERDICT_NOT_PUBLIC);
+}
+
 static void a_remedy_prefers_a_preset(unused_state)
 {
     const struct pattern destination = parse("pypi.org:443");
@@ -160,6 +185,7 @@ int main(void)
         cmocka_unit_test(the_hosts_loopback_opens_only_by_name_and_port),
         cmocka_unit_test(deny_rules_and_the_ceiling_beat_any_grant),
         cmocka_unit_test(the_latest_amendment_decides_until_it_expires),
+        cmocka_unit_test(a_narrowing_only_takes_away),
         cmocka_unit_test(a_remedy_prefers_a_preset),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,7 +39,7 @@ void ledger_denial(struct ledger *ledger, const char *subject, const char *rule,
 {
     denials_record(&ledger->denials, "network", subject, rule, remedy);
     if (spend(ledger, &ledger->for_denials))
-        network_audit_denial(ledger->sandbox, subject, rule, remedy);
+        audit_record_denial(ledger->sandbox, "network", subject, rule, remedy);
 }
 
 /* Returns how many entries were suppressed since the last time. */
