@@ -66,11 +66,12 @@ bool http_write(struct http_request *request, const void *bytes, size_t size);
 void http_abort(struct http_request *request);
 
 /*
- * Replies 101 with the headers added so far, of which Upgrade must be one, and returns the
- * connection as a plain non-blocking socket, or -1. It is closed when the handler returns. `early`
- * gets what the client sent ahead. The handler may find itself on another thread afterwards.
+ * Replies 101 with the headers added so far, of which Upgrade must be one. After the handler has
+ * returned, `relay` is called exactly once, on a thread of its own. It borrows the connection as a
+ * plain non-blocking socket, or gets -1 if the client has gone. `early` is what that sent ahead.
  */
-int http_upgrade(struct http_request *request, struct wire_writer *early);
+typedef void http_relay(void *context, int socket, const struct wire_writer *early);
+void http_upgrade(struct http_request *request, http_relay *relay, void *context);
 
 /* Only to poll for POLLRDHUP, which comes when the client goes or the service stops. */
 int http_client_socket(const struct http_request *request);

@@ -27,6 +27,8 @@ struct lease *leases_search(struct leases *leases,
                             bool (*matches)(void *context, const struct lease *lease),
                             void *context);
 
+/* Holds it once more, and returns it. */
+struct lease *lease_hold(struct lease *lease);
 void lease_release(struct lease **lease);
 #define scoped_lease __attribute__((cleanup(lease_release)))
 
