@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <sys/wait.h>
 
-#include "guest-init/branch.h"
+#include "guest-init/ending.h"
 #include "guest-init/streams.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
@@ -59,23 +59,19 @@ static void reach_verdict(struct command *command)
     loop_close_watch(&command->server->loop, &command->report);
     struct wire_writer *verdict = &command->verdict;
     command->verdict_type = gave_up && report.status == 0 ? INIT_FAILED : INIT_RESULT;
-    if (command->verdict_type == INIT_RESULT) {
-        int status = gave_up ? W_EXITCODE(report.status, 0) : command->wait_status;
-        bool starved = cgroups_ran_out_of_memory(&command->server->cgroups, command->cgroup);
-        const struct mounts *mounts = &command->server->mounts;
-        const struct mount_entry *branch = mounts_branch(mounts);
-        bool changed = branch && branch_has_changes(mounts->hidden, branch->branch_number);
-        wire_put_u8(verdict, WIFEXITED(status) ? WEXITSTATUS(status) : 0);
-        wire_put_u8(verdict, WIFSIGNALED(status) ? WTERMSIG(status) : 0);
-        wire_put_u8(verdict, (command->timed_out ? INIT_RESULT_TIMED_OUT : 0) |
-                                 (starved ? INIT_RESULT_OUT_OF_MEMORY : 0) |
-                                 (changed ? INIT_RESULT_CHANGED_BRANCH : 0));
-        wire_put_u32(verdict, command->process);
-        wire_put_u64(verdict, clock_milliseconds() - command->started_at);
-    }
-    wire_put_text(verdict, report.complaint);
+    const struct ending ending = {
+        .process = command->process,
+        .cgroup = command->cgroup,
+        .wait_status = gave_up ? W_EXITCODE(report.status, 0) : command->wait_status,
+        .timed_out = command->timed_out,
+        .started_at = command->started_at,
+        .names_refused_before = command->names_refused_before,
+        .complaint = report.complaint,
+    };
     if (command->verdict_type == INIT_RESULT)
-        names_put_refused(&command->server->outgoing.names, command->names_refused_before, verdict);
+        ending_encode(&ending, command->server, verdict);
+    else
+        wire_put_text(verdict, report.complaint);
 }
 
 /* Only a detached command's report is watched. Its result is that it started, however it ends. */

@@ -90,6 +90,12 @@ enum init_message {
     /* Time, with no version before it and no answer. Allowed wherever a request is. */
     INIT_SET_CLOCK = 16,
 
+    /*
+     * Nothing more. Flushes every disk. Answered with INIT_DONE, which holds a list of the paths at
+     * which the branch's changes cover its base.
+     */
+    INIT_BRANCH_OUTLINE = 17,
+
     /* Empty. */
     INIT_DONE = 32,
     /* Text: one line for a person. The guest ignores whatever else the connection brings. */
@@ -123,6 +129,103 @@ enum init_message {
      * of names.
      */
     INIT_RESULT = 53,
+
+    /*
+     * Requests about files. Up to INIT_FILE_WATCH, each starts with a place: text user, u8 whether
+     * it is privileged, text path. Any answer to these and to the requests about jobs may be
+     * INIT_REFUSED.
+     */
+
+    /* Answered with INIT_FILE. */
+    INIT_FILE_STAT = 64,
+    /* u32 depth. Answered with an INIT_FILE for each, and INIT_DONE. */
+    INIT_FILE_LIST = 65,
+    /* Answered with INIT_FILE. */
+    INIT_FILE_MAKE_DIRECTORY = 66,
+    /* Text destination. Answered with INIT_FILE. */
+    INIT_FILE_MOVE = 67,
+    /* Answered with INIT_DONE. */
+    INIT_FILE_REMOVE = 68,
+    /* u64 offset. Answered with INIT_FILE, any number of INIT_BYTES, and INIT_DONE. */
+    INIT_FILE_READ = 69,
+    /*
+     * A list of K=V. After INIT_DONE the host sends any number of INIT_BYTES and INIT_DONE, which
+     * is answered with INIT_FILE.
+     */
+    INIT_FILE_WRITE = 70,
+    /*
+     * u8 whether it is recursive, u64 watcher. Answered with INIT_DONE. If the watcher is 0, an
+     * INIT_FILE_CHANGE follows for each change; otherwise they are kept under that number.
+     */
+    INIT_FILE_WATCH = 71,
+    /* u64 watcher, u8 whether to end it. Answered with what it has kept, and INIT_DONE. */
+    INIT_FILE_COLLECT = 72,
+    /* Nothing more. Answered with INIT_USAGE. */
+    INIT_MEASURE = 73,
+
+    /*
+     * Requests about jobs. A job is a command that belongs to no connection: any number may follow
+     * it, and it outlives them. From INIT_JOB_FOLLOW on, each starts with the job: u32 process or,
+     * if that is 0, text tag.
+     */
+
+    /*
+     * Time, u8 init_job_flags, u16 rows, u16 columns, u64 time-out in milliseconds, text user,
+     * text program to try if the first argument names none, list of K=V that every command has,
+     * and a description: text tag, text directory, list of arguments, list of its own K=V.
+     * Answered, once it is executing, as INIT_JOB_FOLLOW is.
+     */
+    INIT_JOB_START = 80,
+    /* Nothing more. Answered with an INIT_JOB_DESCRIPTION for each that runs, and INIT_DONE. */
+    INIT_JOB_LIST = 81,
+    /* Answered with INIT_JOB_FOUND, any number of INIT_JOB_OUTPUT, and INIT_RESULT. */
+    INIT_JOB_FOLLOW = 82,
+    /* Bytes. Answered with INIT_DONE once there is room for more; another request may follow. */
+    INIT_JOB_INPUT = 83,
+    /* These are answered with INIT_DONE. */
+    INIT_JOB_END_INPUT = 84,
+    INIT_JOB_SIGNAL = 85, /* u8 signal, for its process group */
+    INIT_JOB_RESIZE = 86, /* u16 rows, u16 columns */
+
+    /* u32 errno, text. Otherwise as INIT_FAILED. */
+    INIT_REFUSED = 96,
+    /* As guest_file_encode writes it. */
+    INIT_FILE = 97,
+    /* Raw bytes: at least one, and at most INIT_PIECE_SIZE. */
+    INIT_BYTES = 98,
+    /* u8 guest_change_kind, text name, and as for INIT_FILE if the file is there. */
+    INIT_FILE_CHANGE = 99,
+    /* u32 thousandths of the CPUs in use; u64 bytes each of memory, used, cached, disk, used. */
+    INIT_USAGE = 100,
+    /* u32 process. */
+    INIT_JOB_FOUND = 101,
+    /* u8 init_job_output, and at most INIT_PIECE_SIZE raw bytes. */
+    INIT_JOB_OUTPUT = 102,
+    /* u32 process, and its description. */
+    INIT_JOB_DESCRIPTION = 103,
+};
+
+enum {
+    INIT_PIECE_SIZE = 64 << 10,
+    INIT_LISTING_LIMIT = 100000, /* files */
+    INIT_METADATA_LIMIT = 4096,  /* bytes of K=V on one file */
+    INIT_JOB_LIMIT = 256,        /* running at once */
+    /* Of a job that nobody follows, this much of the latest output is kept for whoever does next.
+     */
+    INIT_JOB_BACKLOG = 256 << 10,
+    /* So is the result, for the latest few. */
+    INIT_JOB_RESULT_LIMIT = 32,
+};
+
+enum init_job_flags {
+    INIT_JOB_TERMINAL = 1,
+    INIT_JOB_OPEN_INPUT = 2,
+};
+
+enum init_job_output {
+    INIT_JOB_OUTPUT_STANDARD = 0,
+    INIT_JOB_OUTPUT_ERRORS = 1,
+    INIT_JOB_OUTPUT_TERMINAL = 2,
 };
 
 enum init_arrival {

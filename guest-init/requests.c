@@ -1,6 +1,7 @@
 #include "guest-init/requests.h"
 
 #include "guest-init/command.h"
+#include "guest-init/job_requests.h"
 #include "guest-init/trust.h"
 #include "guest-init/warm.h"
 #include "guest-init/workers.h"
@@ -162,12 +163,19 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
         return start_worker(connection, frame, error);
     case INIT_BRANCH_QUERY:
     case INIT_BRANCH_SETTLE:
+    case INIT_BRANCH_OUTLINE:
     case INIT_BRANCH_EXPORT:
     case INIT_BRANCH_REFRESH:
         return start_branch_worker(connection, frame, error);
     case INIT_RAISE_EVENTS:
         return worker_start(connection,
                             &(struct worker_request){.type = frame->type, .edits = payload}, error);
+    case INIT_FILE_STAT ... INIT_MEASURE:
+        return worker_start(connection,
+                            &(struct worker_request){.type = frame->type, .files = payload}, error);
+    case INIT_JOB_START ... INIT_JOB_RESIZE:
+        job_requests_serve(connection, frame);
+        return true;
     default:
         return failure(error,
                        "the sandbox was created by an older Cordon, which lacks request %u; "

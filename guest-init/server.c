@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "guest-init/command.h"
+#include "guest-init/job.h"
 #include "guest-init/requests.h"
 #include "guest-init/vsock.h"
 #include "vmm/base/cleanup.h"
@@ -29,7 +30,7 @@ static void connection_ready(void *context, uint32_t events)
             connection->status = LINK_CLOSED;
         else if (connection->command)
             command_take_frame(connection->command, &frame);
-        else if (!connection->refused)
+        else if (!connection->refused && !connection->job)
             requests_serve(connection, &frame);
     }
 }
@@ -56,8 +57,10 @@ static void children_ready(void *context, uint32_t events)
     if (read(server->children.fd, &information, sizeof information) < 0)
         return;
     int status;
-    for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
+    for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
         commands_note_exit(server, child, status);
+        jobs_note_exit(server, child, status);
+    }
     /* The last process of a cgroup has no parent left in it, so it is we who reap it. */
     cgroups_collect(&server->cgroups);
 }
@@ -65,7 +68,7 @@ static void children_ready(void *context, uint32_t events)
 static void advance_connection(struct connection *connection)
 {
     struct loop *loop = &connection->server->loop;
-    if (!connection->command && connection->status == LINK_OPEN)
+    if (!connection->command && !connection->job && connection->status == LINK_OPEN)
         connection->status = link_flush(&connection->link, connection->watch.fd);
     if (connection->status == LINK_OPEN) {
         loop_watch(loop, &connection->watch,
@@ -105,8 +108,10 @@ bool server_open(struct server *server, int listener, int hidden, struct error *
 void server_run(struct server *server)
 {
     for (;;) {
-        /* First, so that commands let go of the connections that have ended. */
+        /* First, so that commands and jobs let go of the connections that have ended. */
         int64_t deadline = commands_advance(server);
+        int64_t job_deadline = jobs_advance(server);
+        deadline = MIN(deadline, job_deadline);
         for (struct connection *next = LIST_FIRST(&server->connections); next;) {
             struct connection *connection = next;
             next = LIST_NEXT(connection, siblings);

@@ -16,6 +16,7 @@
 #include "guest-init/outgoing.h"
 
 struct command;
+struct job;
 
 struct connection {
     LIST_ENTRY(connection) siblings;
@@ -25,6 +26,9 @@ struct connection {
     enum link_status status;
     bool refused;            /* INIT_FAILED is sent; it only remains for the host to close */
     struct command *command; /* whose conversation it carries, if any */
+    struct job *job;         /* that it follows or feeds, if any */
+    bool feeding;            /* it waits for that job to take its input */
+    LIST_ENTRY(connection) job_siblings;
 };
 
 struct server {
@@ -39,6 +43,7 @@ struct server {
     LIST_HEAD(, connection) connections;
     LIST_HEAD(, command) commands;
     size_t command_count;
+    LIST_HEAD(, job) jobs; /* the newest first */
     /* The latest commands whose callers never came back, so that a late INIT_RUN is not rerun. */
     uint64_t abandoned[INIT_COMMAND_LIMIT];
     size_t abandoned_total;

@@ -15,6 +15,12 @@ enum {
     TERMINAL_CAPACITY = 128 << 10,
 };
 
+size_t streams_capacity(int fd)
+{
+    int capacity = fcntl(fd, F_GETPIPE_SZ);
+    return capacity < 0 ? TERMINAL_CAPACITY : MIN(capacity, INIT_TAIL_LIMIT);
+}
+
 static void close_stream(struct stream *stream)
 {
     loop_close_watch(stream->owner->loop, &stream->watch);
@@ -180,8 +186,7 @@ static void drain(struct stream *stream)
 {
     if (stream->watch.fd < 0)
         return;
-    int capacity = fcntl(stream->watch.fd, F_GETPIPE_SZ);
-    size_t limit = capacity < 0 ? TERMINAL_CAPACITY : MIN(capacity, INIT_TAIL_LIMIT);
+    size_t limit = streams_capacity(stream->watch.fd);
     for (size_t total = 0, size = 1; size > 0 && total < limit; total += size)
         size = read_output(stream);
 }

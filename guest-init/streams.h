@@ -21,6 +21,9 @@ struct streams {
     bool line_open;   /* the input so far does not end with a newline */
 };
 
+/* The most that a pipe or terminal can hold, unread. */
+size_t streams_capacity(int fd);
+
 /* Takes over the streams and terminal of `spawned`. */
 void streams_open(struct streams *streams, struct log *log, const struct spawned *spawned);
 void streams_close(struct streams *streams);

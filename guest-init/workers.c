@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "guest-init/events.h"
+#include "guest-init/file_requests.h"
 #include "guest-init/relay.h"
 #include "guest-init/system.h"
 #include "guest-init/users.h"
@@ -61,6 +62,8 @@ static bool serve(int socket, const struct worker_request *request, bool has_wor
 {
     if (request->branch)
         return branch_serve(socket, request->branch, error);
+    if (request->files)
+        return file_requests_serve(socket, request->type, *request->files, has_workspace, error);
     if (request->edits) {
         events_raise(*request->edits);
         return frame_send(socket, INIT_DONE, NULL, error);
@@ -73,11 +76,13 @@ static bool serve(int socket, const struct worker_request *request, bool has_wor
     return copied || failure_within(error, "in the sandbox");
 }
 
-static void refuse(int socket, struct error *error)
+static void refuse(int socket, enum init_message type, struct error *error)
 {
     scoped_writer struct wire_writer payload = {0};
+    if (type == INIT_REFUSED)
+        wire_put_u32(&payload, error->code);
     wire_put_text(&payload, error->message);
-    if (!frame_send(socket, INIT_FAILED, &payload, error))
+    if (!frame_send(socket, type, &payload, error))
         return;
     /* Closing while the host is still sending could reset the connection and lose the reason. */
     char discarded[4096];
@@ -97,7 +102,7 @@ bool worker_start(struct connection *connection, const struct worker_request *re
             _exit(1);
         system_close_others(socket);
         if (!serve(socket, request, mounts_have_workspace(&connection->server->mounts), error))
-            refuse(socket, error);
+            refuse(socket, request->files ? INIT_REFUSED : INIT_FAILED, error);
         _exit(0);
     }
     connection->status = LINK_CLOSED;

@@ -111,7 +111,7 @@ static void take_refused_names(struct wire_reader *payload, struct guest_result 
                  sizeof result->refused_names[0], "%s", wire_get_text(payload));
 }
 
-static bool take_result(struct conversation *conversation, struct wire_reader *payload)
+bool conversation_decode_result(struct wire_reader *payload, struct guest_result *decoded)
 {
     struct guest_result result = {0};
     result.status = wire_get_u8(payload);
@@ -125,8 +125,7 @@ static bool take_result(struct conversation *conversation, struct wire_reader *p
     result.out_of_memory = flags & INIT_RESULT_OUT_OF_MEMORY;
     result.changed_branch = flags & INIT_RESULT_CHANGED_BRANCH;
     if (!wire_finished(payload) || result.signal >= NSIG ||
-        result.duration_milliseconds > INT64_MAX ||
-        (result.timed_out && conversation->command->timeout_milliseconds == 0))
+        result.duration_milliseconds > INT64_MAX)
         return false;
     if (result.timed_out)
         result.status = CONVERSATION_STATUS_TIMED_OUT;
@@ -135,6 +134,16 @@ static bool take_result(struct conversation *conversation, struct wire_reader *p
     scoped_free char *printable =
         text_printable(complaint, strnlen(complaint, sizeof result.complaint - 1), false);
     snprintf(result.complaint, sizeof result.complaint, "%s", printable);
+    *decoded = result;
+    return true;
+}
+
+static bool take_result(struct conversation *conversation, struct wire_reader *payload)
+{
+    struct guest_result result;
+    if (!conversation_decode_result(payload, &result) ||
+        (result.timed_out && conversation->command->timeout_milliseconds == 0))
+        return false;
     *conversation->result = result;
     conversation->finished = true;
     return true;

@@ -38,3 +38,6 @@ void conversation_speak(struct conversation *conversation);
 
 /* Takes in the frames that the link has received. */
 bool conversation_listen(struct conversation *conversation, struct error *error);
+
+/* False unless `payload` is a valid INIT_RESULT. */
+bool conversation_decode_result(struct wire_reader *payload, struct guest_result *decoded);

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "vmm/base/error.h"
-#include "vmm/base/text.h"
+#include "vmm/base/wire.h"
 
 /* A path in the guest, and who uses it. */
 struct guest_place {
@@ -37,6 +37,11 @@ void guest_file_clear(struct guest_file *file);
 /* The last part of its path. Borrowed. */
 const char *guest_file_name(const struct guest_file *file);
 
+/* For guest-init. Texts that the host would refuse as too long are the caller's to leave out. */
+void guest_file_encode(const struct guest_file *file, struct wire_writer *payload);
+/* Takes the rest of `payload`, into an empty file. False if it is not valid. */
+bool guest_file_decode(struct wire_reader *payload, struct guest_file *file);
+
 /* Is lent each file of a listing. Returns false to end the listing early, which is no failure. */
 typedef bool guest_file_visitor(void *context, const struct guest_file *file);
 
@@ -58,3 +63,36 @@ struct guest_change {
 
 void guest_change_clear(struct guest_change *change);
 #define scoped_guest_change __attribute__((cleanup(guest_change_clear)))
+
+typedef void guest_change_visitor(void *context, const struct guest_change *change);
+
+/*
+ * Each of these takes a stream to guest-init's port, and leaves closing it to the caller. What
+ * they do is told in vmm/sandbox/files.h.
+ */
+bool guest_file_stat(int stream, const struct guest_place *place, struct guest_file *file,
+                     struct error *error);
+bool guest_file_list(int stream, const struct guest_place *place, uint32_t depth,
+                     guest_file_visitor *visit, void *context, struct error *error);
+bool guest_file_make_directory(int stream, const struct guest_place *place, struct guest_file *made,
+                               struct error *error);
+bool guest_file_move(int stream, const struct guest_place *source, const char *destination,
+                     struct guest_file *moved, struct error *error);
+bool guest_file_remove(int stream, const struct guest_place *place, struct error *error);
+
+bool guest_file_open_reading(int stream, const struct guest_place *place, uint64_t offset,
+                             struct guest_file *file, struct error *error);
+bool guest_file_read(int stream, struct wire_writer *bytes, struct error *error);
+
+bool guest_file_open_writing(int stream, const struct guest_place *place,
+                             const struct text_list *metadata, struct error *error);
+bool guest_file_write(int stream, const void *bytes, size_t size, struct error *error);
+bool guest_file_finish(int stream, struct guest_file *written, struct error *error);
+
+/* With a `watcher` of 0 the changes come on this stream. */
+bool guest_watch_open(int stream, const struct guest_place *place, bool recursive, uint64_t watcher,
+                      struct error *error);
+bool guest_watch_next(int stream, struct guest_change *change, struct error *error);
+/* `visit` may be NULL. */
+bool guest_watcher_collect(int stream, uint64_t watcher, bool remove, guest_change_visitor *visit,
+                           void *context, struct error *error);

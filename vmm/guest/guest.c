@@ -1,6 +1,7 @@
 /* The requests that take one answer. Commands are in run.c, and copying in copy.c. */
 #include "vmm/guest/guest.h"
 
+#include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
 #include "vmm/guest/changes.h"
 #include "vmm/guest/request.h"
@@ -44,6 +45,25 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
     return request_exchange(stream, INIT_CONFIGURE, &payload, error);
 }
 
+bool guest_measure(int stream, struct guest_usage *usage, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    struct frame frame;
+    if (!request_send(stream, INIT_MEASURE, &payload, error) ||
+        !request_receive(stream, &payload, &frame, error))
+        return false;
+    usage->cpu_thousandths = wire_get_u32(&frame.payload);
+    bool plausible = usage->cpu_thousandths <= 1000;
+    uint64_t *sizes[] = {&usage->memory_total, &usage->memory_used, &usage->memory_cached,
+                         &usage->disk_total, &usage->disk_used};
+    for (size_t index = 0; index < ARRAY_LENGTH(sizes); index++) {
+        *sizes[index] = wire_get_u64(&frame.payload);
+        plausible = plausible && *sizes[index] <= INT64_MAX;
+    }
+    return (frame.type == INIT_USAGE && wire_finished(&frame.payload) && plausible) ||
+           request_violated(error);
+}
+
 bool guest_connect_port(int stream, uint16_t port, struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();
@@ -56,6 +76,17 @@ bool guest_query_branch(int stream, bool settle, bool *changed, struct error *er
     scoped_writer struct wire_writer payload = request_begin();
     return request_ask(stream, settle ? INIT_BRANCH_SETTLE : INIT_BRANCH_QUERY, &payload, changed,
                        error);
+}
+
+bool guest_outline_branch(int stream, struct text_list *paths, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    struct frame frame;
+    if (!request_send(stream, INIT_BRANCH_OUTLINE, &payload, error) ||
+        !request_receive(stream, &payload, &frame, error))
+        return false;
+    wire_get_text_list(&frame.payload, paths);
+    return (frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error);
 }
 
 bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *error)

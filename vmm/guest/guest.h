@@ -101,6 +101,18 @@ struct guest_result {
 bool guest_run(int stream, const struct guest_command *command, const struct guest_streams *streams,
                struct guest_result *result, struct error *error);
 
+/* The guest's own account. Sizes are in bytes, and none is above INT64_MAX. */
+struct guest_usage {
+    uint32_t cpu_thousandths; /* of all its CPUs, over a tenth of a second */
+    uint64_t memory_total;
+    uint64_t memory_used;
+    uint64_t memory_cached;
+    uint64_t disk_total;
+    uint64_t disk_used;
+};
+
+bool guest_measure(int stream, struct guest_usage *usage, struct error *error);
+
 /* Copy a file or a tree, with the path rules of `cp -r`. See tree.h for what is kept. */
 bool guest_copy_in(int stream, const char *host_path, const char *guest_path, struct error *error);
 bool guest_copy_out(int stream, const char *guest_path, const char *host_path, struct error *error);
@@ -116,6 +128,9 @@ bool guest_await_outgoing(int stream, char **host, uint16_t *port, struct error 
 
 /* With `settle`, the changes are first made to stand alone on the branch's disk. */
 bool guest_query_branch(int stream, bool settle, bool *changed, struct error *error);
+
+/* Flushes every disk, and adds the paths at which the branch's changes cover its base. */
+bool guest_outline_branch(int stream, struct text_list *paths, struct error *error);
 
 /* Stores the guest's account of its changes (changes.h), of at most `limit` bytes. */
 bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *error);

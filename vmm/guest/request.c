@@ -1,9 +1,14 @@
 #include "vmm/guest/request.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
+#include "vmm/base/io.h"
 
 enum {
     REFUSAL_LIMIT = 1024
@@ -52,6 +57,74 @@ bool request_exchange(int stream, enum init_message type, const struct wire_writ
                       struct error *error)
 {
     return request_ask(stream, type, payload, NULL, error);
+}
+
+/* The guest must not pass for paused or gone, which callers tell by other codes. */
+static int admissible_code(uint32_t code)
+{
+    static const int admissible[] = {EACCES, EDQUOT, EEXIST,       EINVAL, EISDIR,  ELOOP,
+                                     EMFILE, ENOENT, ENAMETOOLONG, ENOSPC, ENOTDIR, ENOTEMPTY,
+                                     EPERM,  EROFS,  EOPNOTSUPP,   ESRCH,  EUSERS,  EXDEV};
+    for (size_t index = 0; index < ARRAY_LENGTH(admissible); index++) {
+        if (code == (uint32_t)admissible[index])
+            return admissible[index];
+    }
+    return 0;
+}
+
+static bool connection_broke(struct error *error)
+{
+    error_set(error, "the connection to the sandbox broke; it was probably paused, rolled back or "
+                     "removed");
+    error->code = EPIPE;
+    return false;
+}
+
+bool request_receive(int stream, struct wire_writer *buffer, struct frame *frame,
+                     struct error *error)
+{
+    if (!frame_receive(stream, REQUEST_PATIENCE_MILLISECONDS, buffer, frame, error))
+        return error->code == EPIPE ? connection_broke(error)
+                                    : failure_within(error, "the guest did not answer");
+    if (frame->type != INIT_REFUSED && frame->type != INIT_FAILED)
+        return true;
+    uint32_t code = frame->type == INIT_REFUSED ? wire_get_u32(&frame->payload) : 0;
+    request_refused(&frame->payload, error);
+    error->code = admissible_code(code);
+    return false;
+}
+
+bool request_send(int stream, enum init_message type, const struct wire_writer *payload,
+                  struct error *error)
+{
+    if (payload && payload->size > FRAME_PAYLOAD_LIMIT) {
+        error_set(error, "the request is too long; pass data in a file");
+        error->code = EINVAL;
+        return false;
+    }
+    scoped_writer struct wire_writer output = {0};
+    frame_put(&output, type, payload ? payload->data : NULL, payload ? payload->size : 0);
+    /* Not frame_send, which would wait for ever on a guest that does not read. */
+    for (size_t sent = 0; sent < output.size;) {
+        ssize_t size =
+            send(stream, output.data + sent, output.size - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (size < 0 && errno != EAGAIN && errno != EINTR)
+            return connection_broke(error);
+        if (size < 0 && !io_wait(stream, POLLOUT, REQUEST_PATIENCE_MILLISECONDS)) {
+            errno = ETIMEDOUT;
+            return failure_errno(error, "the guest has stopped reading");
+        }
+        sent += MAX(size, 0);
+    }
+    return true;
+}
+
+bool request_conclude(int stream, struct error *error)
+{
+    scoped_writer struct wire_writer buffer = {0};
+    struct frame frame;
+    return request_receive(stream, &buffer, &frame, error) &&
+           ((frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error));
 }
 
 bool request_refused(struct wire_reader *payload, struct error *error)

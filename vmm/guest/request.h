@@ -23,6 +23,19 @@ bool request_exchange(int stream, enum init_message type, const struct wire_writ
 bool request_ask(int stream, enum init_message type, const struct wire_writer *payload,
                  bool *changed, struct error *error);
 
+/*
+ * Waits for the next answer to a request about files or jobs. INIT_REFUSED is a failure that has
+ * the guest's code, if that is one about files or processes. A stream that broke has EPIPE.
+ */
+bool request_receive(int stream, struct wire_writer *buffer, struct frame *frame,
+                     struct error *error);
+
+/* Sends such a request. */
+bool request_send(int stream, enum init_message type, const struct wire_writer *payload,
+                  struct error *error);
+/* Waits for its INIT_DONE. */
+bool request_conclude(int stream, struct error *error);
+
 /* These return false, having set `error`: to the text of a failure, or to a protocol violation. */
 bool request_refused(struct wire_reader *payload, struct error *error);
 bool request_violated(struct error *error);

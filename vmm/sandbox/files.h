@@ -2,9 +2,10 @@
  * Files in a running sandbox. guest-init does the work, so the image needs no shell.
  *
  * Each function takes an open sandbox, locked or not, and leaves it unlocked. An error's code is
- * EAGAIN if the sandbox is paused, ECONNREFUSED if it is stopped or removed, and EUSERS if it has
- * no such user; otherwise the guest's own, such as ENOENT, EEXIST, EISDIR, EACCES or ENOSPC, or 0.
- * A `struct guest_file *` that receives a result starts zeroed.
+ * EAGAIN if the sandbox is paused, ECONNREFUSED if it is stopped or removed, EPIPE if one of those
+ * happened meanwhile, and EUSERS if it has no such user; otherwise the guest's own, such as ENOENT,
+ * EEXIST, EISDIR, EACCES or ENOSPC, or 0. A `struct guest_file *` that receives a result starts
+ * zeroed.
  */
 #pragma once
 
@@ -49,8 +50,8 @@ int sandbox_file_open_reading(struct sandbox *sandbox, const struct guest_place 
 bool sandbox_file_read(int stream, struct wire_writer *bytes, struct error *error);
 
 /*
- * Makes missing parents. The file keeps its old contents until sandbox_file_finish, unless it can
- * only be written in place. `metadata` is K=V, or NULL, and replaces what the file had.
+ * Makes missing parents. Until sandbox_file_finish a file keeps its old contents, and a new one is
+ * removed if the stream ends. `metadata` is K=V, or NULL, and replaces what the file had.
  */
 int sandbox_file_open_writing(struct sandbox *sandbox, const struct guest_place *place,
                               const struct text_list *metadata, struct error *error);
@@ -69,7 +70,6 @@ bool sandbox_watcher_create(struct sandbox *sandbox, const struct guest_place *p
                             bool recursive, uint64_t *watcher, struct error *error);
 
 /* Lends `visit` each change since the last call. An unknown watcher has the code ENOENT. */
-bool sandbox_watcher_collect(struct sandbox *sandbox, uint64_t watcher,
-                             void (*visit)(void *context, const struct guest_change *change),
+bool sandbox_watcher_collect(struct sandbox *sandbox, uint64_t watcher, guest_change_visitor *visit,
                              void *context, struct error *error);
 bool sandbox_watcher_remove(struct sandbox *sandbox, uint64_t watcher, struct error *error);
