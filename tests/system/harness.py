@@ -5,7 +5,9 @@ import copy
 import functools
 import json
 import os
+import platform
 import select
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -14,6 +16,10 @@ from subprocess import DEVNULL, PIPE
 BINARY = Path(
     os.environ.get("CORDON_BINARY") or Path(__file__).parents[2] / "build/cordon"
 ).resolve()
+# As registries name them.
+PLATFORM, OTHER_PLATFORM = (
+    ("arm64", "amd64") if platform.machine() == "aarch64" else ("amd64", "arm64")
+)
 # In seconds. It only turns a hang into a failure, so it allows for a busy emulated host.
 PATIENCE = 240
 EMULATION_NOTICE = "cordon: using an emulated host, which is slow and is no security boundary\n"
@@ -79,11 +85,15 @@ class Cordon:
         self.home = root / "state"
         self.directory = root / "empty"
         self.command = [BINARY]
+        # Stands in for Docker Hub. It is bound but never listens, so a pull is refused at once.
+        self.no_registry = socket.socket()
+        self.no_registry.bind(("127.0.0.1", 0))
         self.environment = {
             "PATH": "/usr/bin:/bin",
             "HOME": str(root / "home"),
             "CORDON_HOME": str(self.home),
             "CORDON_ACCEL": accelerator(),
+            "CORDON_REGISTRY_MIRROR": f"http://127.0.0.1:{self.no_registry.getsockname()[1]}",
         }
         for directory in (self.directory, root / "home"):
             directory.mkdir()
