@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,6 +47,54 @@ pid_t process_spawn(const struct process_options *options, struct error *error)
         return -1;
     }
     return child;
+}
+
+static void *reap(void *child)
+{
+    process_wait((pid_t)(intptr_t)child);
+    return NULL;
+}
+
+/* If there is no thread to be had, the cost is one zombie until this process ends. */
+static void reap_in_background(pid_t child)
+{
+    enum {
+        STACK_SIZE = 128 << 10
+    };
+    scoped(pthread_attr_destroy) pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    sigset_t signals;
+    sigfillset(&signals);
+    pthread_attr_setsigmask_np(&attributes, &signals);
+    pthread_t thread;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is only carried */
+    pthread_create(&thread, &attributes, reap, (void *)(intptr_t)child);
+}
+
+int process_spawn_peer(const char *const *arguments, const char *const *environment,
+                       bool with_output, struct error *error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
+        error_set_errno(error, "cannot create a socket");
+        return -1;
+    }
+    scoped_fd int ours = ends[0];
+    scoped_fd int theirs = ends[1];
+    const struct process_options options = {
+        .arguments = arguments,
+        .environment = environment ?: (const char *const[]){NULL},
+        .directory = "/",
+        .streams = {theirs, with_output ? theirs : -1, -1},
+        .own_session = true,
+    };
+    pid_t child = process_spawn(&options, error);
+    if (child < 0)
+        return -1;
+    reap_in_background(child);
+    return take_fd(&ours);
 }
 
 int process_wait(pid_t child)

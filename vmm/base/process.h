@@ -16,6 +16,14 @@ struct process_options {
 /* The child inherits no other descriptor, no blocked signal and no ignored one. -1 on failure. */
 pid_t process_spawn(const struct process_options *options, struct error *error);
 
+/*
+ * Starts a program that may outlive this one, in a session of its own, and returns a stream to its
+ * stdin, which `with_output` is its stdout too. A NULL `environment` is empty. A thread waits for
+ * it, so it leaves no zombie.
+ */
+int process_spawn_peer(const char *const *arguments, const char *const *environment,
+                       bool with_output, struct error *error);
+
 /* Reaps a child. Returns its exit status as a shell would. */
 int process_wait(pid_t child);
 

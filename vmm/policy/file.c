@@ -12,7 +12,8 @@
 #include "vmm/policy/reader.h"
 
 enum {
-    SIZE_LIMIT = 256 << 10
+    SIZE_LIMIT = 256 << 10,
+    OPEN_FLAGS = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY,
 };
 
 char *policy_user_directory(void)
@@ -56,14 +57,21 @@ static bool locate(struct policy_file *file, const char *path, struct error *err
     return true;
 }
 
+bool policy_file_load(struct policy_file *file, const char *path, struct error *error)
+{
+    scoped_fd int fd = open(path, OPEN_FLAGS);
+    if (fd < 0)
+        return failure_errno(error, "cannot open it");
+    return read_bytes(fd, &file->bytes, error) && locate(file, path, error);
+}
+
 bool policy_file_read(struct policy_file *file, const char *path, enum policy_layer layer,
                       struct error *error)
 {
-    const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
     if (!path)
         return true;
     /* A link is followed in a second step, so that one that leads nowhere is not "no policy". */
-    scoped_fd int fd = open(path, flags | O_NOFOLLOW);
+    scoped_fd int fd = open(path, OPEN_FLAGS | O_NOFOLLOW);
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR) && layer != POLICY_FILE)
         return true;
     if (fd < 0 && errno == ELOOP) {
@@ -72,7 +80,7 @@ bool policy_file_read(struct policy_file *file, const char *path, enum policy_la
                            "cannot read the policy %s: it is a symbolic link; put the file itself "
                            "there",
                            path);
-        fd = open(path, flags);
+        fd = open(path, OPEN_FLAGS);
     }
     if (fd >= 0 && read_bytes(fd, &file->bytes, error) && locate(file, path, error))
         return reader_parse(file, layer, error);

@@ -25,5 +25,8 @@ bool policy_file_read(struct policy_file *file, const char *path, enum policy_la
 void policy_file_clear(struct policy_file *file);
 #define scoped_policy_file __attribute__((cleanup(policy_file_clear)))
 
+/* Only the bytes and the place of a file that has to exist, whatever it holds. */
+bool policy_file_load(struct policy_file *file, const char *path, struct error *error);
+
 /* The directory of the user's policy.yaml, or NULL if there is no home. Allocated. */
 char *policy_user_directory(void);

@@ -8,137 +8,31 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
 #include "vmm/base/shell.h"
-#include "vmm/policy/spelling.h"
-#include "vmm/policy/syntax.h"
+#include "vmm/policy/nodes.h"
 #include "vmm/policy/values.h"
 
 enum {
-    RULE_LIMIT = 2048,
-    MEMBER_LIMIT = 256 /* of one mapping, and of a secret's methods and paths */
+    RULE_LIMIT = 2048
 };
 
 struct reader {
     struct policy_file *file;
     enum policy_layer layer;
-    yaml_document_t document;
-    const yaml_node_t *at; /* the node that an error is about */
+    struct nodes nodes;
 };
-
-static const yaml_node_t *visit(struct reader *reader, int index)
-{
-    return reader->at = yaml_document_get_node(&reader->document, index);
-}
-
-static const char *get_text(struct reader *reader, const yaml_node_t *node, struct error *error)
-{
-    reader->at = node;
-    if (node->type != YAML_SCALAR_NODE)
-        error_set(error, "a list or a mapping cannot go here; give one value");
-    else if (syntax_is_null(node) || node->data.scalar.length == 0)
-        error_set(error, "the value is missing; give one, or remove the line");
-    else
-        return (const char *)node->data.scalar.value;
-    return NULL;
-}
-
-/* A list may be left empty, and one value stands for a list of one. */
-static size_t count_items(const yaml_node_t *node)
-{
-    if (node->type != YAML_SEQUENCE_NODE)
-        return !syntax_is_null(node);
-    return node->data.sequence.items.top - node->data.sequence.items.start;
-}
-
-static const yaml_node_t *get_item(struct reader *reader, const yaml_node_t *node, size_t index)
-{
-    return node->type == YAML_SEQUENCE_NODE ? visit(reader, node->data.sequence.items.start[index])
-                                            : node;
-}
-
-struct mapping {
-    struct {
-        const char *name;
-        const yaml_node_t *key, *value;
-    } members[MEMBER_LIMIT];
-    size_t count;
-};
-
-static const yaml_node_t *find_member(const struct mapping *mapping, const char *name)
-{
-    for (size_t index = 0; index < mapping->count; index++) {
-        if (text_equal(mapping->members[index].name, name))
-            return mapping->members[index].value;
-    }
-    return NULL;
-}
-
-/* With `valid`, only those keys. One of them with a dot belongs elsewhere, and is only a hint. */
-static bool get_mapping(struct reader *reader, const yaml_node_t *node,
-                        const struct text_list *valid, struct mapping *mapping, struct error *error)
-{
-    reader->at = node;
-    mapping->count = 0;
-    if (node->type != YAML_MAPPING_NODE)
-        return syntax_is_null(node) ||
-               failure(error, "keys are expected here; write them like `%s: ...`",
-                       valid ? valid->items[0] : "NAME");
-    for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
-         pair < node->data.mapping.pairs.top; pair++) {
-        const yaml_node_t *value = visit(reader, pair->value);
-        const yaml_node_t *key = visit(reader, pair->key);
-        const char *name = get_text(reader, key, error);
-        if (!name)
-            return false;
-        if (valid && (strchr(name, '.') || !text_list_contains(valid, name))) {
-            const char *nearest = spelling_nearest(name, valid);
-            const char *dot = strchr(nearest, '.');
-            error_set(error, "unknown key '%.64s'; the nearest valid key is '%s'", name,
-                      dot ? dot + 1 : nearest);
-            if (dot)
-                error_append(error, ", indented under '%.*s'", (int)(dot - nearest), nearest);
-            return false;
-        }
-        if (find_member(mapping, name))
-            return failure(error, "duplicate key '%.64s'; join it with the one above", name);
-        if (mapping->count == MEMBER_LIMIT)
-            return failure(error, "there are more than %d keys; remove some", MEMBER_LIMIT);
-        mapping->members[mapping->count++] = (__typeof__(*mapping->members)){name, key, value};
-    }
-    reader->at = node;
-    return true;
-}
-
-static bool get_record(struct reader *reader, const yaml_node_t *node, const char *const *names,
-                       struct mapping *mapping, struct error *error)
-{
-    scoped_text_list struct text_list valid = {0};
-    for (; *names; names++)
-        text_list_add(&valid, *names);
-    return get_mapping(reader, node, &valid, mapping, error);
-}
-
-/* Leaves `*text` alone if there is no such member. */
-static bool get_member(struct reader *reader, const struct mapping *mapping, const char *name,
-                       const char **text, struct error *error)
-{
-    const yaml_node_t *node = find_member(mapping, name);
-    if (node)
-        *text = get_text(reader, node, error);
-    return !node || *text;
-}
 
 static bool get_texts(struct reader *reader, const struct mapping *mapping, const char *name,
                       struct text_list *list, struct error *error)
 {
-    const yaml_node_t *node = find_member(mapping, name);
+    const yaml_node_t *node = mapping_find(mapping, name);
     if (!node)
         return true;
-    reader->at = node;
-    if (count_items(node) == 0 || count_items(node) > MEMBER_LIMIT)
-        return failure(error, "give 1 to %d %s, or remove the key to allow any", MEMBER_LIMIT,
+    reader->nodes.at = node;
+    if (nodes_count_items(node) == 0 || nodes_count_items(node) > MAPPING_LIMIT)
+        return failure(error, "give 1 to %d %s, or remove the key to allow any", MAPPING_LIMIT,
                        name);
-    for (size_t index = 0; index < count_items(node); index++) {
-        const char *text = get_text(reader, get_item(reader, node, index), error);
+    for (size_t index = 0; index < nodes_count_items(node); index++) {
+        const char *text = nodes_get_text(&reader->nodes, nodes_get_item(&reader->nodes, node, index), error);
         if (!text)
             return false;
         text_list_add(list, text);
@@ -154,9 +48,12 @@ static char *absolute_path(const struct reader *reader, const char *path, struct
         return text_format("%s/%s", reader->file->directory,
                            text_starts_with(path, "./") ? path + 2 : path);
     const char *home = locations_user_home();
+    struct passwd entry;
+    char strings[4096];
     if (reader->layer == POLICY_ORGANISATION) {
         /* No variable may move what the ceiling permits. */
-        const struct passwd *account = getpwuid(getuid());
+        struct passwd *account;
+        getpwuid_r(getuid(), &entry, strings, sizeof strings, &account);
         home = account ? account->pw_dir : NULL;
     }
     if (!home)
@@ -169,15 +66,15 @@ static bool read_mount(struct reader *reader, const yaml_node_t *node, struct po
 {
     struct mapping mount;
     const char *host = NULL, *guest = NULL, *mode = "ro";
-    if (!get_record(reader, node, (const char *[]){"host", "guest", "mode", NULL}, &mount, error) ||
-        !get_member(reader, &mount, "host", &host, error) ||
-        !get_member(reader, &mount, "guest", &guest, error) ||
-        !get_member(reader, &mount, "mode", &mode, error))
+    if (!nodes_get_record(&reader->nodes, node, (const char *[]){"host", "guest", "mode", NULL}, &mount, error) ||
+        !nodes_get_member(&reader->nodes, &mount, "host", &host, error) ||
+        !nodes_get_member(&reader->nodes, &mount, "guest", &guest, error) ||
+        !nodes_get_member(&reader->nodes, &mount, "mode", &mode, error))
         return false;
     rule->number = strcasecmp(mode, "rw") == 0;
     if (!rule->number && strcasecmp(mode, "ro") != 0)
         return failure(error, "'%s' is not a mount's mode; use ro or rw", mode);
-    reader->at = node;
+    reader->nodes.at = node;
     if (!host || (guest ? guest[0] != '/' : reader->layer != POLICY_ORGANISATION))
         return failure(error, "a mount needs two paths; write {host: DIR, guest: /data}");
     rule->detail = text_copy(guest);
@@ -202,16 +99,16 @@ static bool read_secret(struct reader *reader, const yaml_node_t *node, struct p
     struct secret_rule *secret = &rule->secret;
     struct mapping mapping;
     const char *variable = NULL, *host = NULL, *source = NULL, *file = NULL, *command = NULL;
-    if (!get_record(reader, node, keys, &mapping, error) ||
-        !get_member(reader, &mapping, "variable", &variable, error) ||
-        !get_member(reader, &mapping, "host", &host, error) ||
-        !get_member(reader, &mapping, "env", &source, error) ||
-        !get_member(reader, &mapping, "file", &file, error) ||
-        !get_member(reader, &mapping, "command", &command, error) ||
+    if (!nodes_get_record(&reader->nodes, node, keys, &mapping, error) ||
+        !nodes_get_member(&reader->nodes, &mapping, "variable", &variable, error) ||
+        !nodes_get_member(&reader->nodes, &mapping, "host", &host, error) ||
+        !nodes_get_member(&reader->nodes, &mapping, "env", &source, error) ||
+        !nodes_get_member(&reader->nodes, &mapping, "file", &file, error) ||
+        !nodes_get_member(&reader->nodes, &mapping, "command", &command, error) ||
         !get_texts(reader, &mapping, "methods", &secret->methods, error) ||
         !get_texts(reader, &mapping, "paths", &secret->paths, error))
         return false;
-    reader->at = node;
+    reader->nodes.at = node;
     if (!variable || !host)
         return failure(error, "a secret needs a variable and a host; write "
                               "{variable: API_KEY, host: api.example.com}");
@@ -266,7 +163,7 @@ static bool read_value(struct reader *reader, enum policy_key key, const yaml_no
     if (key == POLICY_MOUNT || key == POLICY_SECRET)
         return (key == POLICY_MOUNT ? read_mount : read_secret)(reader, node, &rule, error) &&
                add_rule(reader, &rule, error);
-    const char *text = get_text(reader, node, error);
+    const char *text = nodes_get_text(&reader->nodes, node, error);
     if (!text)
         return false;
     if (key == POLICY_ALLOW || key == POLICY_DENY_HOST)
@@ -279,12 +176,12 @@ static bool read_value(struct reader *reader, enum policy_key key, const yaml_no
 static bool read_variables(struct reader *reader, const yaml_node_t *node, struct error *error)
 {
     struct mapping mapping;
-    bool valid = get_mapping(reader, node, NULL, &mapping, error);
+    bool valid = nodes_get_mapping(&reader->nodes, node, NULL, &mapping, error);
     for (size_t index = 0; valid && index < mapping.count; index++) {
         const yaml_node_t *value = mapping.members[index].value;
-        reader->at = mapping.members[index].key;
+        reader->nodes.at = mapping.members[index].key;
         scoped_policy_rule struct policy_rule rule =
-            begin_rule(reader, POLICY_SET_VARIABLE, reader->at);
+            begin_rule(reader, POLICY_SET_VARIABLE, reader->nodes.at);
         if (value->type != YAML_SCALAR_NODE || syntax_is_null(value))
             return failure(error, "a variable needs one value; write \"\" for an empty one");
         rule.detail = text_copy((const char *)value->data.scalar.value);
@@ -300,18 +197,15 @@ static bool read_key(struct reader *reader, enum policy_key key, const yaml_node
     enum policy_nature nature = policy_key_definition(key)->nature;
     if (key == POLICY_SET_VARIABLE)
         return read_variables(reader, node, error);
-    bool choices = key == POLICY_IMAGE && reader->layer == POLICY_ORGANISATION && count_items(node);
+    bool choices = key == POLICY_IMAGE && reader->layer == POLICY_ORGANISATION && nodes_count_items(node);
     if (nature != POLICY_GRANT && nature != POLICY_RESTRICTION && !choices)
         return read_value(reader, key, node, error);
-    reader->at = node;
-    /* Taken as one pattern, `deny: .env, *.pem` would silently deny nothing. */
-    if (node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
-        strpbrk((const char *)node->data.scalar.value, ", "))
-        return failure(error, "this may be several values; write [a, b], or put one in quotes");
+    if (!nodes_check_list(&reader->nodes, node, error))
+        return false;
     scoped_policy_rule struct policy_rule stated = begin_rule(reader, key, node);
     bool valid = nature != POLICY_GRANT || add_rule(reader, &stated, error);
-    for (size_t index = 0; valid && index < count_items(node); index++)
-        valid = read_value(reader, key, get_item(reader, node, index), error);
+    for (size_t index = 0; valid && index < nodes_count_items(node); index++)
+        valid = read_value(reader, key, nodes_get_item(&reader->nodes, node, index), error);
     return valid;
 }
 
@@ -339,7 +233,7 @@ static bool read_section(struct reader *reader, const char *prefix, const yaml_n
     scoped_text_list struct text_list valid = {0};
     struct mapping mapping;
     list_keys(prefix, &valid);
-    if (!get_mapping(reader, node, &valid, &mapping, error))
+    if (!nodes_get_mapping(&reader->nodes, node, &valid, &mapping, error))
         return false;
     for (size_t index = 0; index < mapping.count; index++) {
         const yaml_node_t *value = mapping.members[index].value;
@@ -359,11 +253,11 @@ static bool read_section(struct reader *reader, const char *prefix, const yaml_n
 bool reader_parse(struct policy_file *file, enum policy_layer layer, struct error *error)
 {
     struct reader reader = {.file = file, .layer = layer};
-    if (!syntax_load(file->path, &file->bytes, &reader.document, error))
+    if (!syntax_load(file->path, &file->bytes, &reader.nodes.document, error))
         return false;
-    const yaml_node_t *root = yaml_document_get_root_node(&reader.document);
+    const yaml_node_t *root = yaml_document_get_root_node(&reader.nodes.document);
     bool valid = !root || read_section(&reader, "", root, error) ||
-                 failure_within(error, "%s:%zu", file->path, reader.at->start_mark.line + 1);
-    yaml_document_delete(&reader.document);
+                 failure_within(error, "%s:%zu", file->path, reader.nodes.at->start_mark.line + 1);
+    yaml_document_delete(&reader.nodes.document);
     return valid;
 }

@@ -1,4 +1,4 @@
-/* Bounded YAML. Private to this folder. */
+/* Bounded YAML, for policies and the service's configuration. */
 #pragma once
 
 #include <yaml.h>

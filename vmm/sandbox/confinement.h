@@ -1,7 +1,6 @@
 /* The jail around monitors: what a host offers, and what a sandbox really has. */
 #pragma once
 
-#include "vmm/base/units.h"
 #include "vmm/jail/report.h"
 #include "vmm/sandbox/sandbox.h"
 
@@ -15,9 +14,3 @@ bool confinement_survey(struct runtime *runtime, enum accelerator accelerator,
 /* What a running sandbox's monitor has, as recorded from outside its jail. */
 bool confinement_in_force(const struct sandbox *sandbox, struct jail_report *report,
                           struct error *error);
-
-/* How many bytes one monitor may write to shares. */
-static inline uint64_t confinement_write_limit(const struct jail_demands *demands)
-{
-    return demands->workspace_write_limit ?: 64 * GIBIBYTE;
-}

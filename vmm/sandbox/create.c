@@ -1,19 +1,14 @@
 /* New sandboxes: booted, or restored from a template, a snapshot or another sandbox. */
-#include "vmm/sandbox/sandbox.h"
+#include "vmm/sandbox/create.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/sysinfo.h>
-#include <time.h>
 
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
-#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/frozen.h"
-#include "vmm/sandbox/instance.h"
-#include "vmm/sandbox/network.h"
-#include "vmm/sandbox/objects.h"
+#include "vmm/sandbox/images.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/record.h"
@@ -22,7 +17,7 @@
 #include "vmm/sandbox/share_rules.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/snapshots.h"
-#include "vmm/sandbox/template.h"
+#include "vmm/sandbox/start.h"
 
 static uint32_t requested_count(const struct sandbox_request *request)
 {
@@ -32,14 +27,9 @@ static uint32_t requested_count(const struct sandbox_request *request)
 static char *choose_name(const struct sandbox_request *request, uint32_t index)
 {
     if (!request->name)
-        return store_invent_name();
+        return request->unguessable_name ? store_invent_long_name() : store_invent_name();
     return request->count > 1 ? text_format("%s-%u", request->name, index + 1)
                               : text_copy(request->name);
-}
-
-static bool name_is_taken(const char *name, struct error *error)
-{
-    return failure(error, "a sandbox named '%s' exists; remove it, or choose another --name", name);
 }
 
 /* `model` is the record that all the new sandboxes share. Refuses whatever can be foreseen. */
@@ -61,7 +51,7 @@ static bool complete_model(struct sandbox *model, const struct sandbox_request *
         if (!store_check_name(name, error))
             return false;
         if (files_exist(path))
-            return name_is_taken(name, error);
+            return start_refuse_name(name, error);
     }
     model->transient = request->transient;
     free(model->owner);
@@ -78,32 +68,12 @@ static void warn(const struct sandbox *model, const struct policy_resolution *re
     policy_report_exposure(model);
 }
 
-/* Starts sandbox number `index`, from the machine saved in `source` or else by booting. */
-static bool start_one(const struct sandbox *model, const struct sandbox_request *request,
-                      uint32_t index, const struct entry *source, enum guest_arrival arrival,
+static bool hand_over(struct sandbox *sandbox, const struct sandbox_request *request,
                       struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    sandbox.runtime = model->runtime;
-    record_copy(&sandbox, model);
-    sandbox.name = choose_name(request, index);
-    sandbox.identifier = store_invent_identifier();
-    sandbox.created = time(NULL);
-    const struct shape *shape = &sandbox.specification.shape;
-    if (!entry_stage(&sandbox.entry, sandbox.runtime, error) ||
-        !(source ? entry_link_machine(&sandbox.entry, source->path, error)
-                 : objects_provide(sandbox.runtime, shape, &sandbox.entry, error)) ||
-        !frozen_pin(sandbox.runtime, sandbox.specification.frozen, &sandbox.entry, error) ||
-        !record_write(&sandbox, sandbox.transient ? DURABILITY_PROCESS : DURABILITY_POWER, error) ||
-        !network_inherit(&sandbox, error) ||
-        !instance_start(&sandbox, source ? INSTANCE_RESTORE : INSTANCE_BOOT, arrival, error))
+    if (!start_publish(sandbox, error))
         return false;
-    if (!entry_publish(&sandbox.entry, sandbox.runtime, SHELF_SANDBOXES, sandbox.name, error))
-        return error->code == EEXIST ? name_is_taken(sandbox.name, error) : false;
-    if (!sandbox.transient && !instance_detach(&sandbox, error))
-        return false;
-    audit_record(&sandbox, "create", sandbox_describe(&sandbox));
-    request->created(request->context, &sandbox);
+    request->created(request->context, sandbox);
     return true;
 }
 
@@ -111,46 +81,53 @@ static bool start_clones(const struct sandbox *model, const struct sandbox_reque
                          const struct entry *source, struct error *error)
 {
     for (uint32_t index = 0; index < requested_count(request); index++) {
-        if (!start_one(model, request, index, source, GUEST_ARRIVES_CLONED, error))
+        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+        scoped_free char *name = choose_name(request, index);
+        if (!start_clone(&sandbox, model, name, source, error) ||
+            !hand_over(&sandbox, request, error))
             return false;
     }
     return true;
 }
 
-static bool start_from_template(const struct sandbox *model, const struct sandbox_request *request,
-                                uint32_t index, struct error *error)
+void plan_clear(struct plan *plan)
 {
-    /* A template is only a cache. If an old one fails, as after a host upgrade, make another. */
-    for (int attempt = 0;; attempt++) {
-        scoped_entry struct entry template = ENTRY_EMPTY;
-        bool built;
-        if (!template_open(&template, model->runtime, &model->specification.shape, &built, error))
-            return false;
-        if (start_one(model, request, index, &template, GUEST_ARRIVES_FRESH, error))
-            return true;
-        if (built || attempt > 0 || error->code != EBADMSG)
-            return false;
-        template_discard(&template, model->runtime);
-    }
+    sandbox_close(&plan->model);
+    policy_resolution_clear(&plan->resolution);
+    entry_release(&plan->frozen);
+    entry_release(&plan->setup);
+}
+
+bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandbox_request *request,
+                  struct error *error)
+{
+    record_begin(&plan->model, runtime, request);
+    return policy_for_new(&plan->model, request, NULL, &plan->resolution, error);
+}
+
+bool plan_prepare(struct plan *plan, const struct sandbox_request *request, struct error *error)
+{
+    struct runtime *runtime = plan->model.runtime;
+    struct specification *specification = &plan->model.specification;
+    return complete_model(&plan->model, request, error) &&
+           (!request->pull_image || images_provide(runtime, &plan->resolution, error)) &&
+           (specification->mode != WORKSPACE_COPY ||
+            frozen_create(&plan->frozen, runtime, specification, error));
 }
 
 bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
                     struct error *error)
 {
-    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
-    scoped_resolution struct policy_resolution resolution = {0};
-    struct specification *specification = &model.specification;
-    record_begin(&model, runtime, request);
-    scoped_entry struct entry frozen = ENTRY_EMPTY;
-    if (!policy_for_new(&model, request, NULL, &resolution, error) ||
-        !complete_model(&model, request, error) ||
-        (specification->mode == WORKSPACE_COPY &&
-         !frozen_create(&frozen, runtime, specification, error)))
+    scoped_plan struct plan plan = PLAN_EMPTY;
+    if (!plan_resolve(&plan, runtime, request, error) || !plan_prepare(&plan, request, error))
         return false;
-    warn(&model, &resolution);
+    warn(&plan.model, &plan.resolution);
     for (uint32_t index = 0; index < requested_count(request); index++) {
-        if (request->cold ? !start_one(&model, request, index, NULL, GUEST_ARRIVES_FRESH, error)
-                          : !start_from_template(&model, request, index, error))
+        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+        scoped_free char *name = choose_name(request, index);
+        if (!(request->cold ? start_cold : start_fresh)(&sandbox, &plan.model, name, &plan.setup,
+                                                        error) ||
+            !hand_over(&sandbox, request, error))
             return false;
     }
     return true;

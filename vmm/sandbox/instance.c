@@ -13,7 +13,6 @@
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/sandbox/branch.h"
-#include "vmm/sandbox/confinement.h"
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/objects.h"
@@ -46,7 +45,7 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
         .live_files = shares->live,
         .base_files = shares->base,
     };
-    request.live_files.write_limit = confinement_write_limit(&sandbox->specification.jail);
+    request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
     scoped_writer struct wire_writer payload = {0};
     control_encode_launch(&request, &payload);
     close_fd(&sandbox->guest_stream);
@@ -93,7 +92,7 @@ bool instance_start(struct sandbox *sandbox, enum instance_start start, enum gue
                     struct error *error)
 {
     scoped(shares_clear) struct shares shares = {0};
-    if (secrets_check(&sandbox->specification, error) && shares_plan(sandbox, &shares, error) &&
+    if (shares_plan(sandbox, &shares, error) &&
         secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
                            error) &&
         policy_report_to_guest(sandbox, &shares, error) && launch(sandbox, start, &shares, error) &&
@@ -114,8 +113,9 @@ bool instance_reconfigure(struct sandbox *sandbox, struct error *error)
 
 bool instance_detach(struct sandbox *sandbox, struct error *error)
 {
+    /* The monitor reads this before the end of the stream, so its answer is not waited for. */
     scoped_fd int lifeline = take_fd(&sandbox->lifeline);
-    return control_call(lifeline, CONTROL_DETACH, NULL, NULL, error);
+    return frame_send(lifeline, CONTROL_DETACH, NULL, error);
 }
 
 static int connect_to(struct sandbox *sandbox, const char *socket_name, struct error *error)

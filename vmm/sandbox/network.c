@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -16,6 +15,7 @@
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/proxy_control.h"
+#include "vmm/sandbox/record.h"
 #include "vmm/sandbox/secrets.h"
 
 #define FILE_AMENDMENTS "amendments.json"
@@ -129,25 +129,12 @@ static void list_environment(const struct sandbox *sandbox, struct text_list *en
 /* Returns a stream to its stdin. */
 static int spawn_proxy(const struct sandbox *sandbox, struct error *error)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_set_errno(error, "cannot create a socket");
-        return -1;
-    }
-    scoped_fd int ours = ends[0];
-    scoped_fd int theirs = ends[1];
     scoped_free char *path = text_format("%s/cordon-proxy", sandbox->runtime->locations.resources);
     scoped_text_list struct text_list environment = {0};
     list_environment(sandbox, &environment);
-    const struct process_options options = {
-        /* These are only for a person who reads a list of processes. */
-        .arguments = (const char *[]){path, sandbox->name, sandbox->identifier, NULL},
-        .environment = (const char *const *)environment.items ?: (const char *const[]){NULL},
-        .directory = "/",
-        .streams = {theirs, -1, -1},
-        .own_session = true,
-    };
-    return process_spawn(&options, error) < 0 ? -1 : take_fd(&ours);
+    /* The arguments are only for a person who reads a list of processes. */
+    return process_spawn_peer((const char *[]){path, sandbox->name, sandbox->identifier, NULL},
+                              (const char *const *)environment.items, false, error);
 }
 
 static bool launch_proxy(const struct sandbox *sandbox, struct error *error)
@@ -310,12 +297,29 @@ void network_forget(const struct sandbox *sandbox)
     files_remove_tree(directory, &left_for_collection);
 }
 
+/* A pool's ready sandboxes may wait there for any time. */
+static void list_staged(struct runtime *runtime, struct text_list *identifiers)
+{
+    scoped_free char *shelf = store_path(runtime, SHELF_STAGING, NULL);
+    scoped_text_list struct text_list names = {0};
+    struct error not_a_sandbox;
+    files_list(shelf, &names, &not_a_sandbox);
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+        sandbox.entry.path = store_path(runtime, SHELF_STAGING, names.items[index]);
+        if (record_read(&sandbox, &not_a_sandbox))
+            text_list_add(identifiers, sandbox.identifier);
+    }
+}
+
 bool network_collect(struct runtime *runtime, struct error *error)
 {
     scoped_free char *shelf = store_path(runtime, SHELF_NETWORK, NULL);
     scoped_text_list struct text_list identifiers = {0};
     scoped_text_list struct text_list names = {0};
     scoped_text_list struct text_list in_use = {0};
+    /* First, so that one that is published meanwhile is seen in one place or the other. */
+    list_staged(runtime, &in_use);
     if (!files_list(shelf, &identifiers, error) || !sandbox_list(runtime, &names, error))
         return false;
     for (size_t index = 0; identifiers.count > 0 && index < names.count; index++) {

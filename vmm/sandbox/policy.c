@@ -8,6 +8,7 @@
 #include "vmm/policy/trust.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/policy_translation.h"
+#include "vmm/sandbox/secrets.h"
 #include "vmm/sandbox/shares.h"
 
 /* Adds the files to `sources`. */
@@ -189,7 +190,8 @@ bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error
         return false;
     policy_announce(runtime, &resolution);
     *changes = policy_report_changes(&before, &resolution.effective);
-    return shares_resolve(runtime, &sandbox->specification, error);
+    return shares_resolve(runtime, &sandbox->specification, error) &&
+           secrets_check(&sandbox->specification, error);
 }
 
 bool policy_trust(const struct runtime *runtime, const char *directory, struct policy *granted,

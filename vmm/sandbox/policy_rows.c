@@ -1,6 +1,7 @@
 #include "vmm/sandbox/policy_rows.h"
 
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/images.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/share_rules.h"
 
@@ -153,7 +154,8 @@ bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct 
     rows_add(rows, "credentials", "secrets.otherwise", "none", "default", "virtual machine");
     rows_add(rows, "environment", "environment.otherwise", "not passed", "default",
              "virtual machine");
-    rows_add(rows, "process", "user", specification->user ?: "user",
+    bool built_in = images_is_built_in(sandbox->runtime, specification->shape.image);
+    rows_add(rows, "process", "user", specification->user ?: built_in ? "user" : "the image's",
              specification->user ? "flags" : "default", "set for each command");
     bool emulated = sandbox->accelerator == ACCELERATOR_EMULATED;
     rows_add(rows, "process", "accelerator", accelerator_name(sandbox->accelerator),

@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/socket.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/process.h"
@@ -36,10 +35,9 @@ void runtime_notify(const struct runtime *runtime, const char *format, ...)
 
 bool runtime_announce(struct runtime *runtime, enum accelerator accelerator)
 {
-    if (accelerator == ACCELERATOR_EMULATED && !runtime->emulation_announced) {
-        runtime->emulation_announced = true;
-        emulator_print_notice();
-    }
+    if (accelerator == ACCELERATOR_EMULATED &&
+        !__atomic_exchange_n(&runtime->emulation_announced, true, __ATOMIC_RELAXED))
+        runtime->notify("using an emulated host, which is slow and is no security boundary");
     return accelerator == ACCELERATOR_EMULATED;
 }
 
@@ -59,20 +57,7 @@ int runtime_spawn_monitor(struct runtime *runtime, enum accelerator accelerator,
     scoped_free char *path = text_format("%s/cordon-vmm", runtime->locations.resources);
     if (runtime_announce(runtime, accelerator))
         return emulator_spawn(&runtime->locations, path, error);
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_set_errno(error, "cannot create a socket");
-        return -1;
-    }
-    scoped_fd int ours = ends[0];
-    scoped_fd int theirs = ends[1];
-    const struct process_options options = {
-        .arguments = (const char *[]){path, NULL},
-        .environment = (const char *[]){NULL},
-        .streams = {theirs, theirs, -1},
-        .own_session = true,
-    };
-    return process_spawn(&options, error) < 0 ? -1 : take_fd(&ours);
+    return process_spawn_peer((const char *[]){path, NULL}, NULL, true, error);
 }
 
 int runtime_connect(struct runtime *runtime, enum accelerator accelerator, const char *path,

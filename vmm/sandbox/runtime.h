@@ -11,6 +11,7 @@ enum accelerator {
     ACCELERATOR_EMULATED
 };
 
+/* Threads may share one. The process must ignore SIGPIPE, and leave SIGCHLD as it is. */
 struct runtime {
     struct locations locations;
     /* For what is started from now on. A running sandbox is reached wherever it runs. */

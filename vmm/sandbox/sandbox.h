@@ -81,6 +81,8 @@ struct sandbox_request {
     const char *name;        /* with a count above one, -1, -2 and so on are added */
     uint32_t count;
     uint64_t lifetime_milliseconds;
+    bool unguessable_name; /* if there is no `name`: invent one that can serve as a password */
+    bool pull_image;       /* if it is missing; see images_provide for who may ask */
     bool cold;
     bool skip_setup;
     bool transient;
@@ -111,6 +113,10 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
 
 bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
                       struct error *error);
+
+/* Sets a label, or with a NULL `value` removes it. */
+bool sandbox_relabel(struct sandbox *sandbox, const char *key, const char *value,
+                     struct error *error);
 
 /* Stops it. Its files go when it is closed. */
 bool sandbox_remove(struct sandbox *sandbox, struct error *error);

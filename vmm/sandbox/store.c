@@ -64,6 +64,13 @@ char *store_invent_name(void)
     return text_format("%s-%06x", trees[random % ARRAY_LENGTH(trees)], random >> 8);
 }
 
+char *store_invent_long_name(void)
+{
+    scoped_free char *name = store_invent_name();
+    scoped_free char *more = store_invent_identifier();
+    return text_format("%s%s", name, more);
+}
+
 char *store_invent_identifier(void)
 {
     uint64_t random;
@@ -137,12 +144,18 @@ static bool move(struct entry *entry, const char *shelf_path, const char *path, 
     return true;
 }
 
+bool entry_publish_in(struct entry *entry, const char *directory, const char *name,
+                      struct error *error)
+{
+    scoped_free char *path = text_format("%s/%s", directory, name);
+    return move(entry, directory, path, error);
+}
+
 bool entry_publish(struct entry *entry, const struct runtime *runtime, const char *shelf,
                    const char *name, struct error *error)
 {
     scoped_free char *shelf_path = store_path(runtime, shelf, NULL);
-    scoped_free char *path = store_path(runtime, shelf, name);
-    return move(entry, shelf_path, path, error);
+    return entry_publish_in(entry, shelf_path, name, error);
 }
 
 bool entry_withdraw(struct entry *entry, const struct runtime *runtime, struct error *error)
@@ -189,6 +202,25 @@ bool entry_link_machine(const struct entry *target, const char *source, struct e
                        text_equal(names.items[index], FILE_MOVED);
         if (mutable && !store_copy_file(from, to, error))
             return false;
+    }
+    return true;
+}
+
+bool entry_link_disks(const struct entry *target, const char *source, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(source, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        scoped_free char *from = text_format("%s/%s", source, name);
+        scoped_free char *to = entry_file(target, name);
+        uint32_t generation;
+        bool needed = generation_parse(name, KIND_ROOT_DISK, &generation) ||
+                      generation_parse(name, KIND_BRANCH_DISK, &generation) ||
+                      text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE);
+        if (needed && link(from, to) < 0)
+            return failure_errno(error, "cannot link %s", from);
     }
     return true;
 }

@@ -39,6 +39,8 @@ char *entry_file(const struct entry *entry, const char *name);
 /* 1 to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit. */
 bool store_check_name(const char *name, struct error *error);
 char *store_invent_name(void);
+/* With over 88 random bits, and fit for a label of a host name. */
+char *store_invent_long_name(void);
 /* Sixteen hexadecimal digits. */
 char *store_invent_identifier(void);
 
@@ -54,6 +56,8 @@ bool entry_sync(const struct entry *entry, struct error *error);
 /* Moves a staged directory to its shelf. If the name is taken the code is EEXIST. */
 bool entry_publish(struct entry *entry, const struct runtime *runtime, const char *shelf,
                    const char *name, struct error *error);
+bool entry_publish_in(struct entry *entry, const char *directory, const char *name,
+                      struct error *error);
 
 /* Moves an exclusively locked directory to staging, where releasing it will delete it. */
 bool entry_withdraw(struct entry *entry, const struct runtime *runtime, struct error *error);
@@ -64,6 +68,9 @@ bool entry_exchange(struct entry *first, struct entry *second, struct error *err
 /* Gives `target` the newest saved machine in `source`: its state, layers, kernel and image,
  * and what its branch stands on. */
 bool entry_link_machine(const struct entry *target, const char *source, struct error *error);
+
+/* Gives `target` the kernel, the image and the sealed disks in `source`, to boot on. */
+bool entry_link_disks(const struct entry *target, const char *source, struct error *error);
 
 /* A private copy of a file, made without reading it where the filesystem can. */
 bool store_copy_file(const char *source, const char *target, struct error *error);

@@ -50,33 +50,46 @@ static void remove_family(struct runtime *runtime, const char *shelf, const stru
     struct error ignored;
     files_list(shelf, &names, &ignored);
     for (size_t index = 0; index < names.count; index++) {
-        scoped_free char *path = store_path(runtime, SHELF_TEMPLATES, names.items[index]);
+        scoped_free char *path = text_format("%s/%s", shelf, names.items[index]);
         if (text_starts_with(names.items[index], family))
             remove_template(runtime, path);
     }
 }
 
-static bool boot_and_save(struct sandbox *booted, struct error *error)
+bool template_provide(const struct runtime *runtime, const struct shape *shape,
+                      const struct entry *setup, const struct entry *entry, struct error *error)
 {
+    return setup->path ? entry_link_disks(entry, setup->path, error)
+                       : objects_provide(runtime, shape, entry, error);
+}
+
+bool template_save(struct sandbox *sandbox, struct entry *saved, struct error *error)
+{
+    close_fd(&sandbox->guest_stream);
+    if (!control_call(sandbox->lifeline, CONTROL_SAVE_AND_HOLD, NULL, NULL, error))
+        return false;
+    instance_stop(sandbox);
+    return live_adopt_remains(&sandbox->entry, error) &&
+           entry_stage(saved, sandbox->runtime, error) &&
+           entry_link_machine(saved, sandbox->entry.path, error);
+}
+
+static bool boot(struct sandbox *booted, const struct entry *setup, struct error *error)
+{
+    const struct shape *shape = &booted->specification.shape;
     if (!entry_stage(&booted->entry, booted->runtime, error) ||
-        !objects_provide(booted->runtime, &booted->specification.shape, &booted->entry, error) ||
+        !template_provide(booted->runtime, shape, setup, &booted->entry, error) ||
         !instance_boot_bare(booted, error))
         return false;
     booted->guest_stream = instance_connect_guest(booted, error);
-    if (booted->guest_stream < 0 || !guest_ping(booted->guest_stream, error)) {
-        instance_explain(booted, error);
-        return failure_within(error, "the image %s did not boot",
-                              booted->specification.shape.image);
-    }
-    close_fd(&booted->guest_stream);
-    if (!control_call(booted->lifeline, CONTROL_SAVE_AND_HOLD, NULL, NULL, error))
-        return false;
-    instance_stop(booted);
-    return live_adopt_remains(&booted->entry, error);
+    if (booted->guest_stream >= 0 && guest_ping(booted->guest_stream, error))
+        return true;
+    instance_explain(booted, error);
+    return failure_within(error, "the image %s did not boot", shape->image);
 }
 
-static bool build(struct runtime *runtime, const struct shape *shape, const char *name,
-                  struct error *error)
+static bool build(struct runtime *runtime, const struct shape *shape, const struct entry *setup,
+                  const char *shelf, const char *name, struct error *error)
 {
     scoped_sandbox struct sandbox booted = SANDBOX_CLOSED;
     booted.runtime = runtime;
@@ -86,30 +99,30 @@ static bool build(struct runtime *runtime, const struct shape *shape, const char
     booted.specification.shape = *shape;
     booted.specification.shape.image = text_copy(shape->image);
     scoped_entry struct entry saved = ENTRY_EMPTY;
-    return boot_and_save(&booted, error) && entry_stage(&saved, runtime, error) &&
-           entry_link_machine(&saved, booted.entry.path, error) && entry_sync(&saved, error) &&
-           entry_publish(&saved, runtime, SHELF_TEMPLATES, name, error);
+    return boot(&booted, setup, error) && template_save(&booted, &saved, error) &&
+           entry_sync(&saved, error) && entry_publish_in(&saved, shelf, name, error);
 }
 
 bool template_open(struct entry *template, struct runtime *runtime, const struct shape *shape,
-                   bool *built, struct error *error)
+                   const struct entry *setup, bool *built, struct error *error)
 {
     scoped_free char *name = template_name(runtime, shape, error);
     if (!name)
         return false;
-    scoped_free char *path = store_path(runtime, SHELF_TEMPLATES, name);
+    scoped_free char *shelf = setup->path ? entry_file(setup, SHELF_TEMPLATES)
+                                          : store_path(runtime, SHELF_TEMPLATES, NULL);
+    scoped_free char *path = text_format("%s/%s", shelf, name);
     *built = false;
     if (entry_lock(template, path, LOCK_SH, error))
         return true;
 
     /* The shelf's own lock makes concurrent first uses wait for one boot. */
-    scoped_free char *shelf = store_path(runtime, SHELF_TEMPLATES, NULL);
     scoped_entry struct entry builder = ENTRY_EMPTY;
     if (!files_make_directories(shelf, error) || !entry_lock(&builder, shelf, LOCK_EX, error))
         return false;
     if (!files_exist(path)) {
         remove_family(runtime, shelf, shape);
-        if (!build(runtime, shape, name, error))
+        if (!build(runtime, shape, setup, shelf, name, error))
             return false;
         *built = true;
     }

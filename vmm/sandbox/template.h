@@ -6,9 +6,22 @@
 
 #include "vmm/sandbox/sandbox.h"
 
-/* Locks the template for `shape`, shared. Builds it first if there is none that is up to date. */
+/*
+ * Locks the template for `shape`, shared. Builds it first if there is none that is up to date.
+ * Unless `setup` is empty, it is booted on that set-up's disks, and kept in its directory.
+ */
 bool template_open(struct entry *template, struct runtime *runtime, const struct shape *shape,
-                   bool *built, struct error *error);
+                   const struct entry *setup, bool *built, struct error *error);
+
+/* Puts into `entry` all that a boot needs: blank disks, or else those of `setup`. */
+bool template_provide(const struct runtime *runtime, const struct shape *shape,
+                      const struct entry *setup, const struct entry *entry, struct error *error);
+
+/*
+ * Saves a machine that this process started and has not published, for good: it is stopped, and
+ * `saved`, which starts empty, is staged with its files.
+ */
+bool template_save(struct sandbox *sandbox, struct entry *saved, struct error *error);
 
 /* Deletes a template that would not restore, and releases it. */
 void template_discard(struct entry *template, struct runtime *runtime);

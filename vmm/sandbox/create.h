@@ -1,0 +1,24 @@
+/* The steps of sandbox_create that come before any machine starts. Private to this folder. */
+#pragma once
+
+#include "vmm/policy/resolve.h"
+#include "vmm/sandbox/sandbox.h"
+
+struct plan {
+    struct sandbox model; /* the record that the new sandboxes share */
+    struct policy_resolution resolution;
+    /* Locked, so that they are not collected meanwhile. Either may be empty. */
+    struct entry frozen, setup;
+};
+
+#define PLAN_EMPTY                                                                                 \
+    ((struct plan){.model = SANDBOX_CLOSED, .frozen = ENTRY_EMPTY, .setup = ENTRY_EMPTY})
+void plan_clear(struct plan *plan);
+#define scoped_plan __attribute__((cleanup(plan_clear)))
+
+/* Only reads the policy. */
+bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandbox_request *request,
+                  struct error *error);
+
+/* Refuses whatever can be foreseen, and makes what is missing of the image, copy and set-up. */
+bool plan_prepare(struct plan *plan, const struct sandbox_request *request, struct error *error);

@@ -1,0 +1,102 @@
+#include "vmm/sandbox/start.h"
+
+#include <errno.h>
+#include <time.h>
+
+#include "vmm/sandbox/audit.h"
+#include "vmm/sandbox/frozen.h"
+#include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/network.h"
+#include "vmm/sandbox/record.h"
+#include "vmm/sandbox/template.h"
+
+void start_abandon(struct sandbox *sandbox)
+{
+    if (sandbox->entry.staged) {
+        instance_stop(sandbox);
+        network_forget(sandbox);
+    }
+    sandbox_close(sandbox);
+}
+
+static bool stage(struct sandbox *sandbox, const struct sandbox *model, const char *name,
+                  struct error *error)
+{
+    sandbox->runtime = model->runtime;
+    record_copy(sandbox, model);
+    sandbox->name = text_copy(name);
+    sandbox->identifier = store_invent_identifier();
+    sandbox->created = time(NULL);
+    return entry_stage(&sandbox->entry, sandbox->runtime, error);
+}
+
+static bool launch(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
+                   struct error *error)
+{
+    enum durability durability = sandbox->transient ? DURABILITY_PROCESS : DURABILITY_POWER;
+    return frozen_pin(sandbox->runtime, sandbox->specification.frozen, &sandbox->entry, error) &&
+           record_write(sandbox, durability, error) && network_inherit(sandbox, error) &&
+           instance_start(sandbox, start, arrival, error);
+}
+
+static bool restore(struct sandbox *sandbox, const struct sandbox *model, const char *name,
+                    const struct entry *source, enum guest_arrival arrival, struct error *error)
+{
+    if (stage(sandbox, model, name, error) &&
+        entry_link_machine(&sandbox->entry, source->path, error) &&
+        launch(sandbox, INSTANCE_RESTORE, arrival, error))
+        return true;
+    start_abandon(sandbox);
+    return false;
+}
+
+bool start_clone(struct sandbox *sandbox, const struct sandbox *model, const char *name,
+                 const struct entry *source, struct error *error)
+{
+    return restore(sandbox, model, name, source, GUEST_ARRIVES_CLONED, error);
+}
+
+bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const char *name,
+                 const struct entry *setup, struct error *error)
+{
+    /* A template is only a cache. If an old one fails, as after a host upgrade, make another. */
+    for (int attempt = 0;; attempt++) {
+        scoped_entry struct entry template = ENTRY_EMPTY;
+        bool built;
+        if (!template_open(&template, model->runtime, &model->specification.shape, setup, &built,
+                           error))
+            return false;
+        if (restore(sandbox, model, name, &template, GUEST_ARRIVES_FRESH, error))
+            return true;
+        if (built || attempt > 0 || error->code != EBADMSG)
+            return false;
+        template_discard(&template, model->runtime);
+    }
+}
+
+bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char *name,
+                const struct entry *setup, struct error *error)
+{
+    if (stage(sandbox, model, name, error) &&
+        template_provide(model->runtime, &model->specification.shape, setup, &sandbox->entry,
+                         error) &&
+        launch(sandbox, INSTANCE_BOOT, GUEST_ARRIVES_FRESH, error))
+        return true;
+    start_abandon(sandbox);
+    return false;
+}
+
+bool start_refuse_name(const char *name, struct error *error)
+{
+    return failure(error, "a sandbox named '%s' exists; remove it, or choose another --name", name);
+}
+
+bool start_publish(struct sandbox *sandbox, struct error *error)
+{
+    if (!entry_publish(&sandbox->entry, sandbox->runtime, SHELF_SANDBOXES, sandbox->name, error))
+        return error->code == EEXIST ? start_refuse_name(sandbox->name, error) : false;
+    if (!sandbox->transient && !instance_detach(sandbox, error))
+        return false;
+    audit_record(sandbox, "create", sandbox_describe(sandbox));
+    return true;
+}
