@@ -41,7 +41,7 @@ static int run_command(char *const *arguments)
     struct error error;
     if (!policy_check_emulation_ceiling(&error) || !locations_find(&locations, &error))
         return report(&error, RUN_FAILED);
-    runtime_announce(&invocation->runtime, ACCELERATOR_EMULATED);
+    emulator_print_notice();
     int status = emulator_run(&locations, arguments, &error);
     return status < 0 ? report(&error, RUN_FAILED) : status;
 }

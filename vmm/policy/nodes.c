@@ -21,6 +21,16 @@ const char *nodes_get_text(struct nodes *nodes, const yaml_node_t *node, struct 
     return NULL;
 }
 
+const char *nodes_get_command(struct nodes *nodes, const yaml_node_t *node, struct error *error)
+{
+    const char *text = nodes_get_text(nodes, node, error);
+    if (!text && node->type != YAML_SCALAR_NODE)
+        error_set(
+            error,
+            "this is not one command; put it in quotes if it holds `: ` or starts with [ or {");
+    return text;
+}
+
 size_t nodes_count_items(const yaml_node_t *node)
 {
     if (node->type != YAML_SEQUENCE_NODE)
@@ -43,8 +53,8 @@ const yaml_node_t *mapping_find(const struct mapping *mapping, const char *name)
     return NULL;
 }
 
-bool nodes_get_mapping(struct nodes *nodes, const yaml_node_t *node,
-                        const struct text_list *valid, struct mapping *mapping, struct error *error)
+bool nodes_get_mapping(struct nodes *nodes, const yaml_node_t *node, const struct text_list *valid,
+                       struct mapping *mapping, struct error *error)
 {
     nodes->at = node;
     mapping->count = 0;
@@ -79,7 +89,7 @@ bool nodes_get_mapping(struct nodes *nodes, const yaml_node_t *node,
 }
 
 bool nodes_get_record(struct nodes *nodes, const yaml_node_t *node, const char *const *names,
-                       struct mapping *mapping, struct error *error)
+                      struct mapping *mapping, struct error *error)
 {
     scoped_text_list struct text_list valid = {0};
     for (; *names; names++)
@@ -88,7 +98,7 @@ bool nodes_get_record(struct nodes *nodes, const yaml_node_t *node, const char *
 }
 
 bool nodes_get_member(struct nodes *nodes, const struct mapping *mapping, const char *name,
-                       const char **text, struct error *error)
+                      const char **text, struct error *error)
 {
     const yaml_node_t *node = mapping_find(mapping, name);
     if (node)

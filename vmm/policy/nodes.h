@@ -25,6 +25,9 @@ struct mapping {
 /* Refuses an empty value. */
 const char *nodes_get_text(struct nodes *nodes, const yaml_node_t *node, struct error *error);
 
+/* The same for a shell command, with advice for the ways in which YAML misreads one. */
+const char *nodes_get_command(struct nodes *nodes, const yaml_node_t *node, struct error *error);
+
 /* A list may be left empty, and one value stands for a list of one. */
 size_t nodes_count_items(const yaml_node_t *node);
 const yaml_node_t *nodes_get_item(struct nodes *nodes, const yaml_node_t *node, size_t index);

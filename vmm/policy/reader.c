@@ -32,7 +32,8 @@ static bool get_texts(struct reader *reader, const struct mapping *mapping, cons
         return failure(error, "give 1 to %d %s, or remove the key to allow any", MAPPING_LIMIT,
                        name);
     for (size_t index = 0; index < nodes_count_items(node); index++) {
-        const char *text = nodes_get_text(&reader->nodes, nodes_get_item(&reader->nodes, node, index), error);
+        const char *text =
+            nodes_get_text(&reader->nodes, nodes_get_item(&reader->nodes, node, index), error);
         if (!text)
             return false;
         text_list_add(list, text);
@@ -66,7 +67,8 @@ static bool read_mount(struct reader *reader, const yaml_node_t *node, struct po
 {
     struct mapping mount;
     const char *host = NULL, *guest = NULL, *mode = "ro";
-    if (!nodes_get_record(&reader->nodes, node, (const char *[]){"host", "guest", "mode", NULL}, &mount, error) ||
+    if (!nodes_get_record(&reader->nodes, node, (const char *[]){"host", "guest", "mode", NULL},
+                          &mount, error) ||
         !nodes_get_member(&reader->nodes, &mount, "host", &host, error) ||
         !nodes_get_member(&reader->nodes, &mount, "guest", &guest, error) ||
         !nodes_get_member(&reader->nodes, &mount, "mode", &mode, error))
@@ -197,7 +199,8 @@ static bool read_key(struct reader *reader, enum policy_key key, const yaml_node
     enum policy_nature nature = policy_key_definition(key)->nature;
     if (key == POLICY_SET_VARIABLE)
         return read_variables(reader, node, error);
-    bool choices = key == POLICY_IMAGE && reader->layer == POLICY_ORGANISATION && nodes_count_items(node);
+    bool choices =
+        key == POLICY_IMAGE && reader->layer == POLICY_ORGANISATION && nodes_count_items(node);
     if (nature != POLICY_GRANT && nature != POLICY_RESTRICTION && !choices)
         return read_value(reader, key, node, error);
     if (!nodes_check_list(&reader->nodes, node, error))

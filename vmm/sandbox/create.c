@@ -53,6 +53,7 @@ static bool complete_model(struct sandbox *model, const struct sandbox_request *
         if (files_exist(path))
             return start_refuse_name(name, error);
     }
+    model->narrowing = request->narrowing;
     model->transient = request->transient;
     free(model->owner);
     model->owner = request->transient ? process_describe_self() : NULL;

@@ -61,6 +61,8 @@ static bool read_amendments(const struct sandbox *sandbox, struct access *access
     if (stat(path, &status) < 0 && errno == ENOENT)
         return true;
     scoped_json json_t *object = document_read(path, FORMAT, error);
+    document_get_text_list(object, "blocked", &access->narrowing.blocked);
+    document_get_text_list(object, "exempt", &access->narrowing.exempt);
     return object &&
            (access_decode_amendments(json_object_get(object, "amendments"), access, error) ||
             failure_within(error, "%s", path));
@@ -71,7 +73,9 @@ static bool write_amendments(const struct sandbox *sandbox, const struct access 
 {
     scoped_free char *path = own_path(sandbox, FILE_AMENDMENTS);
     scoped_json json_t *object =
-        json_pack("{si so}", "format", FORMAT, "amendments", access_encode_amendments(access));
+        json_pack("{si so so so}", "format", FORMAT, "amendments", access_encode_amendments(access),
+                  "blocked", document_text_list(&access->narrowing.blocked), "exempt",
+                  document_text_list(&access->narrowing.exempt));
     return make_own_directory(sandbox, error) &&
            document_write(path, object, DURABILITY_POWER, error);
 }
@@ -238,21 +242,51 @@ bool network_revoke(struct sandbox *sandbox, const char *text, struct error *err
     return enforce(sandbox, &access, "revoke", &patterns, 0, error);
 }
 
-bool network_inherit(const struct sandbox *fork, struct error *error)
+static bool add_patterns(struct text_list *patterns, const struct text_list *texts,
+                         struct error *error)
 {
-    if (fork->ancestors.count == 0)
-        return true;
-    const struct sandbox parent = {.runtime = fork->runtime,
-                                   .identifier = fork->ancestors.items[fork->ancestors.count - 1]};
+    for (size_t index = 0; index < texts->count; index++) {
+        if (!network_patterns_add(patterns, texts->items[index], error))
+            return false;
+    }
+    return true;
+}
+
+static bool replace_narrowing(struct access *access, const struct narrowing *narrowing,
+                              struct error *error)
+{
+    narrowing_clear(&access->narrowing);
+    return add_patterns(&access->narrowing.blocked, &narrowing->blocked, error) &&
+           add_patterns(&access->narrowing.exempt, &narrowing->exempt, error);
+}
+
+bool network_narrow(struct sandbox *sandbox, const struct narrowing *narrowing, struct error *error)
+{
+    scoped_access struct access access = {0};
+    return network_read_access(sandbox, &access, error) &&
+           replace_narrowing(&access, narrowing, error) &&
+           enforce(sandbox, &access, "narrow", &access.narrowing.blocked, 0, error);
+}
+
+bool network_inherit(const struct sandbox *fork, const struct narrowing *narrowing,
+                     struct error *error)
+{
     scoped_access struct access parents = {0};
     scoped_access struct access kept = {0};
-    if (!read_amendments(&parent, &parents, error))
-        return false;
+    if (fork->ancestors.count > 0) {
+        const struct sandbox parent = {.runtime = fork->runtime,
+                                       .identifier =
+                                           fork->ancestors.items[fork->ancestors.count - 1]};
+        if (!read_amendments(&parent, &parents, error))
+            return false;
+    }
     for (size_t index = 0; index < parents.amendment_count; index++) {
         if (!parents.amendments[index].allows)
             access_amend(&kept, parents.amendments[index].pattern, false, 0);
     }
-    return kept.amendment_count == 0 || write_amendments(fork, &kept, error);
+    return replace_narrowing(&kept, narrowing ?: &parents.narrowing, error) &&
+           (kept.amendment_count + kept.narrowing.blocked.count == 0 ||
+            write_amendments(fork, &kept, error));
 }
 
 void network_audit_denial(const struct sandbox *sandbox, const char *subject, const char *rule,

@@ -21,6 +21,10 @@ bool network_allow(struct sandbox *sandbox, const char *text, uint64_t milliseco
                    struct error *error);
 bool network_revoke(struct sandbox *sandbox, const char *text, struct error *error);
 
+/* Likewise. Replaces the sandbox's narrowing. */
+bool network_narrow(struct sandbox *sandbox, const struct narrowing *narrowing,
+                    struct error *error);
+
 /* The file of its refused connections, as in vmm/monitor/denials.h. Allocated. */
 char *network_denials_path(const struct sandbox *sandbox);
 
@@ -34,8 +38,12 @@ bool network_start(struct sandbox *sandbox, struct error *error);
 /* Returns once the proxy, if there is one, has gone. */
 void network_stop(const struct sandbox *sandbox);
 
-/* A new fork keeps its parent's revocations, and none of its grants. */
-bool network_inherit(const struct sandbox *fork, struct error *error);
+/*
+ * A new fork keeps its parent's revocations, and none of its grants. Any new sandbox is given
+ * `narrowing`, or if that is NULL its parent's.
+ */
+bool network_inherit(const struct sandbox *fork, const struct narrowing *narrowing,
+                     struct error *error);
 
 void network_audit_denial(const struct sandbox *sandbox, const char *subject, const char *rule,
                           const char *remedy);

@@ -155,7 +155,10 @@ bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct 
     rows_add(rows, "environment", "environment.otherwise", "not passed", "default",
              "virtual machine");
     bool built_in = images_is_built_in(sandbox->runtime, specification->shape.image);
-    rows_add(rows, "process", "user", specification->user ?: built_in ? "user" : "the image's",
+    rows_add(rows, "process", "user",
+             specification->user
+                 ?: built_in ? "user"
+                             : "the image's",
              specification->user ? "flags" : "default", "set for each command");
     bool emulated = sandbox->accelerator == ACCELERATOR_EMULATED;
     rows_add(rows, "process", "accelerator", accelerator_name(sandbox->accelerator),

@@ -93,9 +93,9 @@ struct pool_claim {
 
 /*
  * Fills a closed `sandbox` with one that is running, published and locked as by SANDBOX_CHANGE. It
- * has an invented name, and is accounted for. The code of an error is
+ * has an unguessable name, and is accounted for. The code of an error is
  *   ENOENT     there is no such pool;
- *   EINVAL     a variable or a label is malformed;
+ *   EINVAL     a variable or a label is malformed, or the limits could never admit it;
  *   EACCES     the workspace is not a directory under a root;
  *   EBUSY      there is no room, and the queue is full or the wait ran out: ask again later;
  *   ESHUTDOWN  after pools_drain;
@@ -118,7 +118,7 @@ struct reservation {
 void reservation_release(struct reservation *reservation);
 #define scoped_reservation __attribute__((cleanup(reservation_release)))
 
-/* Waits in the queue as a claim does. Codes: EBUSY, ESHUTDOWN. */
+/* Waits in the queue as a claim does. Codes: EBUSY, EINVAL, ESHUTDOWN. */
 bool pools_reserve(struct pools *pools, uint32_t count, uint64_t memory,
                    struct reservation *reservation, struct error *error);
 

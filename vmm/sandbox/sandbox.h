@@ -6,6 +6,8 @@
 #include "vmm/sandbox/specification.h"
 #include "vmm/sandbox/store.h"
 
+struct narrowing;
+
 /* An open sandbox. Its directory stays locked until it is closed or unlocked. */
 struct sandbox {
     struct runtime *runtime;
@@ -26,8 +28,9 @@ struct sandbox {
     struct text_list lineage;   /* the identifiers of that snapshot and those before it */
 
     /* Only in the process that started it. */
-    int lifeline;     /* closing this stops the monitor */
-    int guest_stream; /* left over from configuring, for the first request */
+    int lifeline;                      /* closing this stops the monitor */
+    int guest_stream;                  /* left over from configuring, for the first request */
+    const struct narrowing *narrowing; /* its request's, until it has started */
 };
 
 #define SANDBOX_CLOSED ((struct sandbox){.entry.lock = -1, .lifeline = -1, .guest_stream = -1})
@@ -78,7 +81,8 @@ struct sandbox_request {
     bool mode_chosen;
     const char *policy_path; /* a file of rules, which the rest of the request overrides */
     bool offline;            /* no network and no secrets, whatever the policy grants */
-    const char *name;        /* with a count above one, -1, -2 and so on are added */
+    const struct narrowing *narrowing; /* in force before it first runs (network.h) */
+    const char *name;                  /* with a count above one, -1, -2 and so on are added */
     uint32_t count;
     uint64_t lifetime_milliseconds;
     bool unguessable_name; /* if there is no `name`: invent one that can serve as a password */

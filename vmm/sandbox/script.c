@@ -47,7 +47,8 @@ static void *listen_to_output(void *context)
     struct listener *listener = context;
     char line[LINE_LIMIT], bytes[4096];
     size_t length = 0;
-    for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(listener->input, bytes, sizeof bytes))) > 0;) {
+    for (ssize_t size;
+         (size = TEMP_FAILURE_RETRY(read(listener->input, bytes, sizeof bytes))) > 0;) {
         for (ssize_t index = 0; index < size; index++) {
             bool ends = bytes[index] == '\n' || bytes[index] == '\r';
             if (!ends)

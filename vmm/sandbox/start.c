@@ -26,6 +26,7 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
     record_copy(sandbox, model);
     sandbox->name = text_copy(name);
     sandbox->identifier = store_invent_identifier();
+    sandbox->narrowing = model->narrowing;
     sandbox->created = time(NULL);
     return entry_stage(&sandbox->entry, sandbox->runtime, error);
 }
@@ -35,7 +36,8 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, enum gues
 {
     enum durability durability = sandbox->transient ? DURABILITY_PROCESS : DURABILITY_POWER;
     return frozen_pin(sandbox->runtime, sandbox->specification.frozen, &sandbox->entry, error) &&
-           record_write(sandbox, durability, error) && network_inherit(sandbox, error) &&
+           record_write(sandbox, durability, error) &&
+           network_inherit(sandbox, take_pointer(&sandbox->narrowing), error) &&
            instance_start(sandbox, start, arrival, error);
 }
 
