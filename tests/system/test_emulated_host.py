@@ -106,6 +106,36 @@ def test_concurrent_first_uses_share_one_host_with_kvm(host):
     assert (len(boot), errors, status) == (37, NOTICE, 0)
 
 
+# Runs each function of a copy of itself from a freshly read page, all at the same address.
+PAGE_RUNNER = """
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+extern char __executable_start[];
+int main(void) {
+    int fd = open("copy", O_RDONLY);
+    for (unsigned index = 0; index < sizeof functions / sizeof *functions; index++) {
+        void *page = mmap((void *)0x10000000, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED,
+                          fd, (char *)functions[index] - __executable_start);
+        madvise(page, 4096, MADV_RANDOM);
+        printf("%d ", ((int (*)(void))page)());
+        munmap(page, 4096);
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    }
+}
+"""
+
+
+def test_a_reused_page_runs_its_new_code(host, tmp_path):
+    numbers = range(50)
+    source = "".join(f"static int f{number}(void) {{ return {number}; }}\n" for number in numbers)
+    source += f"int (*functions[])(void) = {{{', '.join(f'f{number}' for number in numbers)}}};"
+    compiler = ["gcc", "-O2", "-falign-functions=4096", "-xc", "-", "-o", tmp_path / "runner"]
+    subprocess.run(compiler, input=(source + PAGE_RUNNER).encode(), check=True, timeout=PATIENCE)
+    shutil.copy(tmp_path / "runner", tmp_path / "copy")
+    assert list(map(int, host.shell("./runner", cwd=tmp_path).stdout.split())) == list(numbers)
+
+
 def test_command_has_the_callers_directory_environment_and_umask(host, tmp_path):
     result = host.shell(
         'pwd; echo "$WORDS ${CORDON_ACCEL-unset}"; umask; echo problem >/dev/stderr; exit 7',

@@ -16,11 +16,13 @@
 #include "vmm/emulator/requirements.h"
 
 /*
- * The timer checks misjudge a CPU that is short of time, and the mitigations and the clearing of
- * allocations only slow down a machine that is no security boundary.
+ * The timer checks misjudge a CPU that is short of time, and the mitigations only slow down a
+ * machine that is no security boundary. virtiofsd fills pages behind QEMU's back, and QEMU would go
+ * on running its translation of the code that they held before. Clearing each page as it is
+ * allocated discards that.
  */
 static const char kernel_options[] = "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable "
-                                     "nowatchdog mitigations=off init_on_alloc=0 noautogroup";
+                                     "nowatchdog mitigations=off init_on_alloc=1 noautogroup";
 
 struct child {
     const char *const *arguments;
