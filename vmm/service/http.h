@@ -14,7 +14,7 @@
 
 enum {
     HTTP_HEAD_LIMIT = 16 << 10, /* the request line and headers together */
-    HTTP_BODY_LIMIT = 1 << 20,  /* of a body that is held in memory */
+    HTTP_BODY_LIMIT = 1 << 20,  /* of a message to a sandbox that is held in memory */
 };
 
 struct http_request;
@@ -43,7 +43,7 @@ json_t *http_read_object(struct http_request *request);
 /* For the reply that is still to come. Content-Length and Transfer-Encoding are not yours. */
 void http_add_header(struct http_request *request, const char *name, const char *value);
 
-/* `type` may be NULL. Only the first reply counts. */
+/* It is sent when the handler returns. `type` may be NULL. Only the first reply counts. */
 void http_reply(struct http_request *request, unsigned status, const char *type, const void *bytes,
                 size_t size);
 /* Takes the reference to `value`. */

@@ -16,11 +16,19 @@ struct lease {
     char *key;           /* the identifier of the API key that owns it */
     char *access_token;  /* for commands and files; it also signs URLs */
     char *traffic_token; /* for the guest's ports; NULL if they need none */
+    char *template;      /* the pool or snapshot that it came from */
+    char *idempotency;   /* the Idempotency-Key of the request that made it, or NULL */
+    json_t *metadata;
+    int64_t started; /* in milliseconds since the epoch, like every time here */
+    uint32_t cpus;
+    uint64_t memory, disk;
+    bool pauses_at_timeout; /* instead of being killed */
+    bool resumes_on_traffic;
 };
 
 /*
- * These return a held lease, or NULL. While a lease is held its sandbox counts as busy, and is not
- * paused for being idle. It may still be killed, paused by its owner, or expire.
+ * These return a held lease, or NULL. From lease_open_running until nobody holds it, its sandbox is
+ * not paused for being idle. It may still be killed, paused by its owner, or expire.
  */
 struct lease *leases_find(struct leases *leases, const char *name);
 struct lease *leases_search(struct leases *leases,
