@@ -51,7 +51,8 @@ static bool check_size(const struct comparison *comparison, struct error *error)
     for (size_t index = 0; index < comparison->count && size <= DIFF_LIMIT; index++) {
         const struct change *change = &comparison->changes[index];
         if (change->selected)
-            size += MIN(change->before.size, DIFF_LIMIT + 1) + MIN(change->after.size, DIFF_LIMIT + 1);
+            size +=
+                MIN(change->before.size, DIFF_LIMIT + 1) + MIN(change->after.size, DIFF_LIMIT + 1);
     }
     return size <= DIFF_LIMIT ||
            refusal(error, EAGAIN,

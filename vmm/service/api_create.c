@@ -125,7 +125,7 @@ static bool claim(struct call *call, const struct order *order, struct sandbox *
     if (!pools_claim(call->service->pools, &claim, sandbox, error))
         return false;
     if (order->narrowing.blocked.count + order->narrowing.exempt.count == 0 ||
- network_narrow(sandbox, &order->narrowing, error))
+        network_narrow(sandbox, &order->narrowing, error))
         return true;
     tenure_abandon(call->service, sandbox);
     return false;
@@ -158,8 +158,8 @@ static bool restore(struct call *call, const struct order *order, struct sandbox
     struct service *service = call->service;
     scoped_free char *name = holdings_snapshot_name(call->key, order->wish.template);
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
-    if (!store_check_name(name, error) || (!snapshot_open(&snapshot, service->runtime, name, error) &&
-                                           error->code == ENOENT))
+    if (!store_check_name(name, error) ||
+        (!snapshot_open(&snapshot, service->runtime, name, error) && error->code == ENOENT))
         return refusal(error, ENOENT,
                        "the template '%.80s' is neither a pool nor a snapshot of this key; "
                        "`cordon pool ls` lists the pools",
@@ -274,8 +274,9 @@ static void lease_fork(void *context, struct sandbox *sandbox)
     scoped_lease struct lease *lease =
         leases_grant(service->leases, &wish, litter->seats, sandbox, litter->milliseconds, &error);
     if (lease) {
-        json_array_append_new(litter->results, json_pack("{so}", "sandbox",
-                                                         api_describe_connection(litter->call, lease)));
+        json_array_append_new(
+            litter->results,
+            json_pack("{so}", "sandbox", api_describe_connection(litter->call, lease)));
     } else {
         add_failure(litter->results, &error);
         tenure_abandon(service, sandbox);

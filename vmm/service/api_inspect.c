@@ -46,13 +46,13 @@ static json_t *describe(struct lease *lease, const struct sandbox *sandbox)
     if (sandbox->deadline)
         end = MIN(end, sandbox->deadline * 1000);
     json_t *object = describe_identity(lease);
-    json_object_update_new(
-        object, json_pack("{ss so so sI sI sI so s[]}", "state", state_of(lease, sandbox),
-                          "startedAt", log_time(lease->started), "endAt", log_time(end), "cpuCount",
-                          (json_int_t)lease->cpus, "memoryMB",
-                          (json_int_t)(lease->memory / MEBIBYTE), "diskSizeMB",
-                          (json_int_t)(lease->disk / MEBIBYTE), "metadata",
-                          json_deep_copy(lease->metadata), "volumeMounts"));
+    json_object_update_new(object, json_pack("{ss so so sI sI sI so s[]}", "state",
+                                             state_of(lease, sandbox), "startedAt",
+                                             log_time(lease->started), "endAt", log_time(end),
+                                             "cpuCount", (json_int_t)lease->cpus, "memoryMB",
+                                             (json_int_t)(lease->memory / MEBIBYTE), "diskSizeMB",
+                                             (json_int_t)(lease->disk / MEBIBYTE), "metadata",
+                                             json_deep_copy(lease->metadata), "volumeMounts"));
     return object;
 }
 
@@ -78,15 +78,14 @@ bool api_info(struct call *call, struct error *error)
     bool cut_off = text_list_contains(&narrowing->blocked, "*") && narrowing->exempt.count == 0;
     json_t *object = describe(lease, &sandbox);
     json_object_update_new(object, api_describe_connection(call, lease));
-    json_object_update_new(
-        object,
-        json_pack("{sb s{so so sb} s{ss sb}}", "allowInternetAccess",
-                  access_is_open(&access) && !cut_off, "network", "allowOut",
-                  describe_patterns(&narrowing->exempt), "denyOut",
-                  describe_patterns(&narrowing->blocked), "allowPublicTraffic",
-                  !lease->traffic_token, "lifecycle", "onTimeout",
-                  lease->pauses_at_timeout ? "pause" : "kill", "autoResume",
-                  lease->resumes_on_traffic));
+    json_object_update_new(object,
+                           json_pack("{sb s{so so sb} s{ss sb}}", "allowInternetAccess",
+                                     access_is_open(&access) && !cut_off, "network", "allowOut",
+                                     describe_patterns(&narrowing->exempt), "denyOut",
+                                     describe_patterns(&narrowing->blocked), "allowPublicTraffic",
+                                     !lease->traffic_token, "lifecycle", "onTimeout",
+                                     lease->pauses_at_timeout ? "pause" : "kill", "autoResume",
+                                     lease->resumes_on_traffic));
     return api_reply(call, 200, object);
 }
 
@@ -182,7 +181,8 @@ static json_t *describe_if(struct lease *lease, const struct filter *filter)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct error gone;
     if ((filter->template && !text_equal(filter->template, lease->template)) ||
-        lease->started < filter->started_after || !tenure_open(lease, &sandbox, SANDBOX_PEEK, &gone) ||
+        lease->started < filter->started_after ||
+        !tenure_open(lease, &sandbox, SANDBOX_PEEK, &gone) ||
         (filter->states.count > 0 &&
          !text_list_contains(&filter->states, state_of(lease, &sandbox))))
         return NULL;
@@ -256,9 +256,9 @@ static bool take_sample(struct lease *lease, json_t **sample, struct error *erro
     if (!(*sample = envd_measure(&sandbox, error)))
         return false;
     int64_t now = log_now();
-    json_object_update_new(*sample,
-                           json_pack("{so sI sI}", "timestamp", log_time(now), "timestampUnix",
-                                     (json_int_t)(now / 1000), "cpuCount", (json_int_t)lease->cpus));
+    json_object_update_new(*sample, json_pack("{so sI sI}", "timestamp", log_time(now),
+                                              "timestampUnix", (json_int_t)(now / 1000), "cpuCount",
+                                              (json_int_t)lease->cpus));
     return true;
 }
 
@@ -290,7 +290,8 @@ bool api_measure_many(struct call *call, struct error *error)
     for (char *rest = names, *name; (name = strsep(&rest, ","));) {
         scoped_lease struct lease *lease = api_find_lease(call, name, error);
         json_t *sample = NULL;
-        if (lease && !json_object_get(samples, name) && take_sample(lease, &sample, error) && sample)
+        if (lease && !json_object_get(samples, name) && take_sample(lease, &sample, error) &&
+            sample)
             json_object_set_new(samples, name, sample);
     }
     return api_reply(call, 200, json_pack("{so}", "sandboxes", samples));

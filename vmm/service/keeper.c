@@ -70,8 +70,9 @@ static bool attend(struct lease *lease, struct error *error)
     /* No pause gets round the policy's own time to live. */
     bool spent = sandbox_has_expired(&sandbox);
     if (spent || duty == DUTY_EXPIRE) {
-        if (!(lease->pauses_at_timeout && !spent ? tenure_pause(lease, &sandbox, LEASE_PAUSED, error)
-                                                 : tenure_kill(lease, &sandbox, error)))
+        if (!(lease->pauses_at_timeout && !spent
+                  ? tenure_pause(lease, &sandbox, LEASE_PAUSED, error)
+                  : tenure_kill(lease, &sandbox, error)))
             return false;
         metrics->expired++;
         return report("expired", lease);

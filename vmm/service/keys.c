@@ -136,11 +136,11 @@ char *keys_add(const struct runtime *runtime, const char *name, struct key *key,
     scoped_free char *digits = keys_invent_secret(SECRET_SIZE);
     scoped_free char *secret = text_format(SECRET_PREFIX "%s", digits);
     scoped_free char *hash = hash_of(secret);
-    json_array_append_new(entries, json_pack("{ss ss sI so so ss}", "id", key->identifier, "name",
-                                             name ?: key->identifier, "created",
-                                             (json_int_t)time(NULL), "max_sandboxes",
-                                             quota_or_null(key->most_sandboxes), "max_storage",
-                                             quota_or_null(key->most_bytes), "sha256", hash));
+    json_array_append_new(entries,
+                          json_pack("{ss ss sI so so ss}", "id", key->identifier, "name",
+                                    name ?: key->identifier, "created", (json_int_t)time(NULL),
+                                    "max_sandboxes", quota_or_null(key->most_sandboxes),
+                                    "max_storage", quota_or_null(key->most_bytes), "sha256", hash));
     return write_entries(runtime, entries, error) ? take_pointer(&secret) : NULL;
 }
 

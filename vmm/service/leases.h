@@ -46,6 +46,7 @@ bool lease_token_matches(const char *token, const char *presented);
 /*
  * Opens its sandbox, running, with SANDBOX_USE. One that was paused for being idle, or that asked
  * to be resumed by traffic, is resumed first. The error's code is ENOENT if the sandbox is gone,
- * EAGAIN if it is paused and EBUSY if there is no room to resume it. Unlock it before anything long.
+ * EAGAIN if it is paused and EBUSY if there is no room to resume it. Unlock it before anything
+ * long.
  */
 bool lease_open_running(struct lease *lease, struct sandbox *sandbox, struct error *error);

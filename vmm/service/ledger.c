@@ -40,8 +40,6 @@ struct leases {
     LIST_HEAD(, seats) seats;
 };
 
-#define list_each(item, list) for ((item) = LIST_FIRST(list); (item); (item) = LIST_NEXT(item, link))
-
 static struct account *account_of(struct lease *lease)
 {
     return (struct account *)lease;
@@ -174,9 +172,9 @@ bool seats_take(struct seats *seats, struct leases *leases, uint32_t quota, stru
     size_t count = 0;
     struct account *account;
     struct seats *other;
-    list_each (account, &leases->accounts)
+    LIST_FOREACH (account, &leases->accounts, link)
         count += text_equal(account->lease.key, seats->key);
-    list_each (other, &leases->seats) {
+    LIST_FOREACH (other, &leases->seats, link) {
         if (!text_equal(other->key, seats->key))
             continue;
         if (seats->idempotency && text_equal(other->idempotency, seats->idempotency))
@@ -269,7 +267,7 @@ struct lease *leases_search(struct leases *leases,
 {
     lock_for_scope(&leases->mutex);
     struct account *account;
-    list_each (account, &leases->accounts) {
+    LIST_FOREACH (account, &leases->accounts, link) {
         if (!matches(context, &account->lease))
             continue;
         /* The keeper will end it soon, but its tokens must stop working at once. */
@@ -296,7 +294,7 @@ struct lease_list leases_list(struct leases *leases, const char *key)
     lock_for_scope(&leases->mutex);
     struct lease_list list = {0};
     struct account *account;
-    list_each (account, &leases->accounts) {
+    LIST_FOREACH (account, &leases->accounts, link) {
         if (key && !text_equal(key, account->lease.key))
             continue;
         account->holds++;

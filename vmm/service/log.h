@@ -1,4 +1,5 @@
-/* The service's log: one JSON object a line, on stderr. Never give it a key, a token or a variable. */
+/* The service's log: one JSON object a line, on stderr. Never give it a key, a token or a variable.
+ */
 #pragma once
 
 #include <jansson.h>

@@ -218,8 +218,8 @@ bool tenure_adopt_all(struct service *service, struct error *error)
         enum sandbox_state state = sandbox_state(&sandbox);
         if (state == SANDBOX_RUNNING)
             pools_account(service->pools, NULL, &sandbox);
-        log_event("adopted",
-                  json_pack("{ss ss}", "sandbox", sandbox.name, "state", sandbox_state_name(state)));
+        log_event("adopted", json_pack("{ss ss}", "sandbox", sandbox.name, "state",
+                                       sandbox_state_name(state)));
     }
     return true;
 }
