@@ -1,0 +1,10 @@
+/* Builds a read-only ext4 filesystem around the contents of a finished tree. */
+#pragma once
+
+#include "images/oci/rootfs.h"
+
+/*
+ * `path` names the file that holds the tree's contents, and which then holds the filesystem and
+ * nothing else. The same tree gives the same bytes. The tree is fit only to be destroyed afterwards.
+ */
+bool ext4_write(struct rootfs *rootfs, const char *path, struct error *error);

@@ -1,0 +1,18 @@
+/* Making the file that a guest boots from: an ext4 filesystem, then the image's defaults. */
+#pragma once
+
+#include "images/oci/depot.h"
+#include "images/oci/recipe.h"
+#include "images/oci/rootfs.h"
+#include "images/oci/slice.h"
+
+/* Stores the root `recipe->id`, unless it is there. There is a slice for each diff ID. */
+bool flatten_layers(const struct depot *depot, const struct recipe *recipe,
+                    const struct slice *layers, struct error *error);
+
+/*
+ * Stores a tree whose contents are in the claimed file, as a root without defaults. Returns its
+ * ID, which is the digest of that file. Allocated.
+ */
+char *flatten_tree(const struct depot *depot, struct rootfs *rootfs, struct claim *claim,
+                   struct error *error);

@@ -1,0 +1,112 @@
+/* cordon-image: `cordon image pull`, `import`, `ls`, `rm` and `gc`. */
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <time.h>
+
+#include "images/oci/import.h"
+#include "vmm/base/units.h"
+#include "vmm/cli/output.h"
+#include "vmm/cli/parts.h"
+#include "vmm/sandbox/document.h"
+
+static bool parse_new_name(const struct runtime *runtime, const char *text, struct image_name *name,
+                           struct error *error)
+{
+    if (images_is_built_in(runtime, text))
+        return failure(error, "%s is a built-in image; choose another name, or add a tag", text);
+    return image_name_parse(text, name, error);
+}
+
+static int command_import(struct invocation *invocation, struct error *error)
+{
+    char **operands = invocation->operands.items;
+    scoped_image_name struct image_name name = {0};
+    scoped_depot struct depot depot = DEPOT_CLOSED;
+    if (!parse_new_name(&invocation->runtime, operands[1], &name, error) ||
+        !depot_open(&depot, &invocation->runtime, error) ||
+        !import_image(&depot, operands[0], &name, error))
+        return -1;
+    puts(name.text);
+    return 0;
+}
+
+static void add_row(struct text_list *cells, json_t *image)
+{
+    const char *id = json_string_value(json_object_get(image, "id"));
+    scoped_free char *short_id = text_format("%.12s", id ? id + strlen("sha256:") : "-");
+    text_list_add(cells, json_string_value(json_object_get(image, "name")));
+    text_list_add(cells, short_id);
+    text_list_add(cells, units_format_size(document_get_integer(image, "bytes")).text);
+    text_list_add(cells, units_format_age(time(NULL) - document_get_integer(image, "created")).text);
+    text_list_add(cells, json_string_value(json_object_get(image, "source")));
+}
+
+static int command_list(struct invocation *invocation, struct error *error)
+{
+    static const char *const headings[] = {"NAME", "ID", "SIZE", "AGE", "SOURCE"};
+    scoped_json json_t *images = depot_describe_all(&invocation->runtime, error);
+    if (!images)
+        return -1;
+    if (invocation->json) {
+        output_json(images);
+        return 0;
+    }
+    scoped_text_list struct text_list cells = {0};
+    for (size_t index = 0; index < ARRAY_LENGTH(headings); index++)
+        text_list_add(&cells, headings[index]);
+    for (size_t index = 0; index < json_array_size(images); index++)
+        add_row(&cells, json_array_get(images, index));
+    output_table(&cells, ARRAY_LENGTH(headings));
+    return 0;
+}
+
+static int command_remove(struct invocation *invocation, struct error *error)
+{
+    int status = 0;
+    size_t removed = 0;
+    for (size_t index = 0; index < invocation->operands.count; index++) {
+        if (depot_remove_name(&invocation->runtime, invocation->operands.items[index], error)) {
+            removed++;
+        } else {
+            output_notice(error->message);
+            status = EXIT_FAILED;
+        }
+    }
+    struct depot_collected collected = {0};
+    return !removed || depot_collect(&invocation->runtime, false, &collected, error) ? status : -1;
+}
+
+static int command_collect(struct invocation *invocation, struct error *error)
+{
+    struct depot_collected collected = {0};
+    if (!depot_collect(&invocation->runtime, true, &collected, error))
+        return -1;
+    if (invocation->json) {
+        scoped_json json_t *report = json_pack("{sI sI}", "files", (json_int_t)collected.files,
+                                               "bytes", (json_int_t)collected.bytes);
+        output_json(report);
+    } else {
+        printf("removed %zu files, which freed %s\n", collected.files,
+               units_format_size(collected.bytes).text);
+    }
+    return 0;
+}
+
+int main(int count, char **arguments)
+{
+    // clang-format off
+    static const struct command commands[] = {
+        {"image import", "PATH[:TAG]|- NAME",
+         "Make an image of an OCI layout, a `docker save` archive, a root tar or a directory",
+         0, 2, 2, false, command_import, NULL},
+        {"image ls", "", "List images",
+         OPTIONS_JSON, 0, 0, false, command_list, NULL},
+        {"image rm", "NAME...", "Delete images; whatever runs on them keeps working",
+         0, 1, SIZE_MAX, false, command_remove, NULL},
+        {"image gc", "", "Delete the downloads and old versions that no image needs",
+         OPTIONS_JSON, 0, 0, false, command_collect, NULL},
+    };
+    // clang-format on
+    return parts_main(commands, ARRAY_LENGTH(commands), count, arguments);
+}
