@@ -11,8 +11,11 @@
 #include <unistd.h>
 
 #include "guest-init/branch.h"
+#include "guest-init/image.h"
 #include "guest-init/system.h"
 #include "vmm/base/cleanup.h"
+
+#define IMAGE_DEVICE "/dev/vda"
 
 enum {
     NO_PRIVILEGES = MS_NOSUID | MS_NODEV,
@@ -38,9 +41,9 @@ static bool mount_filesystem(const struct filesystem *filesystem, struct error *
 
 static bool mount_image(struct error *error)
 {
-    static const struct filesystem erofs = {"/dev/vda", "/image", "erofs", MS_RDONLY | MS_SILENT,
+    static const struct filesystem erofs = {IMAGE_DEVICE, "/image", "erofs", MS_RDONLY | MS_SILENT,
                                             NULL};
-    static const struct filesystem ext4 = {"/dev/vda", "/image", "ext4", MS_RDONLY | MS_SILENT,
+    static const struct filesystem ext4 = {IMAGE_DEVICE, "/image", "ext4", MS_RDONLY | MS_SILENT,
                                            "noload"};
     if (mount_filesystem(&erofs, error) || mount_filesystem(&ext4, error))
         return true;
@@ -167,6 +170,6 @@ bool boot_machine(int *hidden, struct error *error)
 {
     umask(022);
     return assemble_root(error) && mount_hidden(hidden, error) && switch_root(error) &&
-           mount_kernel_filesystems(error) && make_customary_files(error) && set_limits(error) &&
+           mount_kernel_filesystems(error) && make_customary_files(error) && image_adopt(IMAGE_DEVICE, error) && set_limits(error) &&
            raise_loopback(error);
 }

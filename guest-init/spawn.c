@@ -11,6 +11,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "guest-init/image.h"
 #include "guest-init/protocol.h"
 #include "guest-init/system.h"
 #include "guest-init/users.h"
@@ -108,10 +109,15 @@ static bool enter_directory(const struct spawn_request *request, const struct us
     return false;
 }
 
-static void set_environment(const struct spawn_request *request, const struct user *user)
+/* The environment borrows from `request` and `image`. */
+static void set_environment(const struct spawn_request *request, const struct user *user,
+                            const struct image_defaults *image)
 {
+    static const char system_path[] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    /* That is where pip puts an ordinary user's programs. An OCI image gets Docker's PATH. */
+    scoped_free char *path = text_format("%s:%s/.local/bin", system_path, user->home);
     clearenv();
-    setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", true);
+    setenv("PATH", image->user ? system_path : path, true);
     setenv("HOME", user->home, true);
     setenv("USER", user->name, true);
     setenv("LOGNAME", user->name, true);
@@ -119,6 +125,8 @@ static void set_environment(const struct spawn_request *request, const struct us
     setenv("LANG", "C.UTF-8", true);
     if (request->terminal)
         setenv("TERM", "xterm-256color", true);
+    for (size_t index = 0; index < image->environment.count; index++)
+        putenv(image->environment.items[index]);
     for (size_t index = 0; index < request->environment.count; index++)
         putenv(request->environment.items[index]);
 }
@@ -132,7 +140,8 @@ static int execute(const struct spawn_request *request, const struct ends *ends,
         !give_streams(&user, error) || !user_become(&user, error) ||
         !enter_directory(request, &user, error))
         return 0;
-    set_environment(request, &user);
+    scoped_image_defaults struct image_defaults image = image_recall();
+    set_environment(request, &user, &image);
     const char *program = request->arguments.items[0];
     execvp(program, request->arguments.items);
     bool missing = errno == ENOENT || errno == ENOTDIR;

@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "guest-init/image.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/text.h"
 
@@ -76,7 +77,7 @@ static bool find_account(const char *name, struct user *user)
         }
     }
     if (numeric)
-        fill(user, uid, uid, uid == 0 ? "root" : name, NULL, NULL);
+        fill(user, uid, 0, uid == 0 ? "root" : name, NULL, NULL);
     return numeric;
 }
 
@@ -96,7 +97,8 @@ static bool find_group(const char *name, gid_t *gid)
 
 bool user_find(const char *wanted, struct user *user, struct error *error)
 {
-    scoped_free char *copy = text_copy(wanted);
+    scoped_image_defaults struct image_defaults image = image_recall();
+    scoped_free char *copy = text_copy(wanted[0] ? wanted : image.user ?: "");
     char *group = copy;
     const char *name = strsep(&group, ":");
     bool found =
@@ -106,6 +108,7 @@ bool user_find(const char *wanted, struct user *user, struct error *error)
                        "the sandbox has no user '%s'; name one from its /etc/passwd, or "
                        "give a number",
                        name);
+    user->has_one_group = group != NULL;
     if (group && !find_group(group, &user->gid))
         return failure(error,
                        "the sandbox has no group '%s'; name one from its /etc/group, or "
@@ -128,7 +131,7 @@ bool user_become(const struct user *user, struct error *error)
     scoped_free gid_t *groups = NULL;
     size_t count = 0;
     *array_append(groups, count) = user->gid;
-    scoped(close_database) FILE *file = open_database("/etc/group");
+    scoped(close_database) FILE *file = user->has_one_group ? NULL : open_database("/etc/group");
     for (const struct group *entry; file && count < NGROUPS_MAX && (entry = fgetgrent(file));) {
         if (entry->gr_gid != user->gid && has_member(entry, user->name))
             *array_append(groups, count) = entry->gr_gid;
@@ -141,5 +144,9 @@ bool user_enter_default_directory(const struct user *user, bool has_workspace, s
 {
     if (has_workspace)
         return chdir("/workspace") == 0 || failure_errno(error, "cannot enter /workspace");
+    scoped_image_defaults struct image_defaults image = image_recall();
+    if (image.directory)
+        return chdir(image.directory) == 0 ||
+               failure_errno(error, "cannot enter the image's WORKDIR %s", image.directory);
     return chdir(user->home) == 0 || chdir("/") == 0 || failure_errno(error, "cannot enter /");
 }

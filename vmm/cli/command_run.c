@@ -9,6 +9,7 @@
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/collection.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/images.h"
 #include "vmm/sandbox/incidents.h"
 
 /* Opened first, so that a bad path is found before the command has had its effects. */
@@ -114,6 +115,13 @@ static bool keep_changes(const struct invocation *invocation, struct sandbox *sa
     return kept;
 }
 
+static bool complete_command(struct invocation *invocation, const struct sandbox *sandbox,
+                             struct error *error)
+{
+    return images_complete_command(&sandbox->entry, invocation->entrypoint,
+                                   &invocation->command.arguments, error);
+}
+
 int command_run(struct invocation *invocation, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
@@ -125,6 +133,7 @@ int command_run(struct invocation *invocation, struct error *error)
     scoped_incidents struct incidents incidents = {0};
     bool ran = open_result(invocation, &result_fd, error) &&
                collection_create_attended(&sandbox, &invocation->runtime, request, error) &&
+               complete_command(invocation, &sandbox, error) &&
                execute(invocation, &sandbox, &result, &incidents, error);
     int status = finish(result_fd, sandbox.name, ran ? &result : NULL, &incidents, error);
     if (!request.transient && status == 0)

@@ -84,8 +84,11 @@ static bool check_whole(struct invocation *invocation, const struct command *com
 {
     struct sandbox_request *request = &invocation->request;
     size_t operands = invocation->operands.count;
+    /* Whether the image has a command of its own is found out when it is there. */
+    bool has_command = invocation->command.arguments.count > 0 || invocation->entrypoint ||
+                       request->specification.shape.image;
     if (operands < command->least_operands || operands > command->most_operands ||
-        (command->runs_command && invocation->command.arguments.count == 0))
+        (command->runs_command && !has_command))
         return failure(error, "usage: cordon %s [OPTIONS]%s%s", command->name,
                        command->operands[0] ? " " : "", command->operands);
     if (invocation->terminal && invocation->no_terminal)

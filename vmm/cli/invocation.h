@@ -33,6 +33,8 @@ enum option_group {
     OPTIONS_SERVICE = 1 << 23,
     OPTIONS_QUOTA = 1 << 24,
     OPTIONS_SETUP = 1 << 25,
+    OPTIONS_SESSION = 1 << 26,
+    OPTIONS_ENTRYPOINT = 1 << 27,
     OPTIONS_EVERYWHERE = 1 << 30,
 };
 
@@ -42,6 +44,7 @@ struct invocation {
     /* Variables and the user go here, whether they are for a sandbox or for one command. */
     struct sandbox_request request;
     struct guest_command command;
+    const char *entrypoint; /* instead of the image's; empty for none */
     const char *from;
     const char *result_path;
     const char *color; /* "auto", "always", "never", or NULL */

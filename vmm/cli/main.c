@@ -33,10 +33,16 @@ static int in_mcp_server(int count, char **arguments)
     return parts_execute("cordon-mcp", count, arguments);
 }
 
+static int in_completer(int count, char **arguments)
+{
+    return parts_execute("cordon-complete", count, arguments);
+}
+
 // clang-format off
 static const struct command commands[] = {
     {"run", "-- COMMAND...", "Run one command in a fresh sandbox",
-     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_EXECUTION | OPTIONS_KEEPING | OPTIONS_SETUP,
+     OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_EXECUTION | OPTIONS_KEEPING | OPTIONS_SETUP |
+     OPTIONS_ENTRYPOINT,
      0, 0, true, command_run, NULL},
     {"create", "", "Start long-lived sandboxes, and print their names",
      OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_COUNT | OPTIONS_FROM | OPTIONS_CLONING | OPTIONS_JSON |
@@ -100,7 +106,7 @@ static const struct command commands[] = {
      .main = in_image_tool},
     {.name = "image rm", .summary = "Delete images; whatever runs on them keeps working",
      .main = in_image_tool},
-    {.name = "image gc", .summary = "Delete the downloads that no image needs",
+    {.name = "image gc", .summary = "Delete the downloads and old versions that no image needs",
      .main = in_image_tool},
     {.name = "serve", .summary = "Keep pools warm, and serve the E2B protocol",
      .main = in_service},
@@ -122,6 +128,8 @@ static const struct command commands[] = {
      OPTIONS_JSON, 0, 0, false, command_doctor, NULL},
     {.name = "emulate", .summary = "Run any command on an emulated host that has KVM",
      .main = command_emulate},
+    {.name = "complete", .summary = "Print what could come next on a command line, for shells",
+     .main = in_completer},
 };
 // clang-format on
 

@@ -104,6 +104,12 @@ APPLY(set_image)
     return replace(&invocation->request.specification.shape.image, value);
 }
 
+APPLY(set_entrypoint)
+{
+    invocation->entrypoint = value;
+    return true;
+}
+
 APPLY(set_cpus)
 {
     return parse_count(value, MACHINE_VCPU_LIMIT, &invocation->request.specification.shape.cpus,
@@ -281,13 +287,14 @@ const struct option_definition *options_all(void)
          "no network and no secrets, whatever the policy grants", SWITCH(request.offline)},
         {"policy", 0, OPTIONS_RULES | OPTIONS_TIGHTENING, "FILE", "take rules from this file too", set_policy, 0},
         {"rm", 0, OPTIONS_KEEPING, NULL, "drop its changes to the workspace afterwards", SWITCH(drop_changes)},
-        {"image", 0, OPTIONS_MACHINE, "NAME", "base (default) or tiny", set_image, 0},
+        {"image", 0, OPTIONS_MACHINE, "NAME", "base (default), tiny, or an OCI image such as python:3.12", set_image, 0},
+        {"entrypoint", 0, OPTIONS_ENTRYPOINT, "PROGRAM", "instead of the image's ENTRYPOINT; '' for none", set_entrypoint, 0},
         {"cpus", 0, OPTIONS_MACHINE, "N", "1 (default) to 32", set_cpus, 0},
         {"memory", 0, OPTIONS_MACHINE, "SIZE", "RAM (default: 512M)", set_memory, 0},
         {"disk", 0, OPTIONS_MACHINE, "SIZE", "writable disk (default: 8G, sparse)", set_disk, 0},
         {"cold", 0, OPTIONS_MACHINE, NULL, "boot, instead of restoring a template", SWITCH(request.cold)},
         {"env", 'e', OPTIONS_ENVIRONMENT, "K=V", "set an environment variable", add_variable, 0},
-        {"user", 0, OPTIONS_USER, "USER", "run as this user (default: user)", set_user, 0},
+        {"user", 0, OPTIONS_USER, "USER", "run as this user (default: the image's)", set_user, 0},
         {"workdir", 0, OPTIONS_EXECUTION, "DIR", "run there (default: /workspace)", set_directory, 0},
         {"timeout", 0, OPTIONS_EXECUTION, "30s", "end the command's whole tree after this long", set_timeout, 0},
         {"tty", 't', OPTIONS_EXECUTION, NULL,
@@ -315,7 +322,7 @@ const struct option_definition *options_all(void)
         {"revoke", 0, OPTIONS_TRUST, NULL, "stop trusting it", SWITCH(revoke)},
         {"config", 0, OPTIONS_SERVICE, "FILE", "take pools, limits and TLS from this file", set_configuration, 0},
         {"listen", 0, OPTIONS_SERVICE, "ADDRESS:PORT", "listen there; port 0 takes a free one", set_listen_address, 0},
-        {"max-sandboxes", 0, OPTIONS_QUOTA, "N", "let it hold at most this many sandboxes", set_most_sandboxes, 0},
+        {"max-sandboxes", 0, OPTIONS_QUOTA | OPTIONS_SESSION, "N", "let it hold at most this many sandboxes", set_most_sandboxes, 0},
         {"max-storage", 0, OPTIONS_QUOTA, "SIZE", "let it store at most this much", set_most_bytes, 0},
         {"no-setup", 0, OPTIONS_SETUP, NULL, "pass over the policy's setup commands", SWITCH(request.skip_setup)},
         {"json", 0, OPTIONS_JSON, NULL, "print JSON", SWITCH(json)},

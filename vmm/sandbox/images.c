@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "vmm/base/process.h"
+#include "vmm/guest/image_defaults.h"
 #include "vmm/monitor/control.h"
 #include "vmm/sandbox/document.h"
 
@@ -98,9 +99,20 @@ bool images_provide(const struct runtime *runtime, const struct policy_resolutio
     return pull(runtime, rule->text, error);
 }
 
-bool images_read_defaults(const struct entry *entry, struct image_defaults *defaults,
-                          struct error *error)
+bool images_complete_command(const struct entry *machine, const char *entrypoint,
+                             struct text_list *arguments, struct error *error)
 {
-    scoped_free char *path = entry_file(entry, FILE_IMAGE);
-    return image_defaults_read(path, defaults, error);
+    scoped_free char *path = entry_file(machine, FILE_IMAGE);
+    scoped_image_defaults struct image_defaults image = {0};
+    if (!entrypoint && !image_defaults_read(path, &image, error))
+        return false;
+    struct text_list complete = {0};
+    if (entrypoint && entrypoint[0])
+        text_list_add(&complete, entrypoint);
+    text_list_extend(&complete, &image.entrypoint);
+    text_list_extend(&complete, arguments->count > 0 ? arguments : &image.command);
+    text_list_clear(arguments);
+    *arguments = complete;
+    return complete.count > 0 ||
+           failure(error, "the image has no command of its own; usage: cordon run [OPTIONS] -- COMMAND...");
 }

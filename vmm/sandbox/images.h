@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "vmm/guest/image_defaults.h"
 #include "vmm/policy/resolve.h"
 #include "vmm/sandbox/image_name.h"
 #include "vmm/sandbox/store.h"
@@ -32,6 +31,9 @@ char *images_find(const struct runtime *runtime, const char *name, struct error 
 bool images_provide(const struct runtime *runtime, const struct policy_resolution *resolution,
                     struct error *error);
 
-/* Those of the image that the machine in `entry` runs on. `defaults` starts zeroed. */
-bool images_read_defaults(const struct entry *entry, struct image_defaults *defaults,
-                          struct error *error);
+/*
+ * Applies the ENTRYPOINT and CMD of the image that `machine` runs on to `arguments`, as `docker run`
+ * does. `entrypoint`, unless it is NULL, replaces both, and may be empty.
+ */
+bool images_complete_command(const struct entry *machine, const char *entrypoint,
+                             struct text_list *arguments, struct error *error);

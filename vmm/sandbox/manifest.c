@@ -8,6 +8,7 @@
 #include "vmm/monitor/control.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/image_name.h"
 #include "vmm/snapshot/checksum.h"
 #include "vmm/snapshot/generation.h"
 #include "vmm/snapshot/layer.h"
@@ -44,7 +45,7 @@ bool manifest_read(struct snapshot *snapshot, struct error *error)
     if (!store_check_name(snapshot->name, error) || !store_check_name(snapshot->sandbox, error) ||
         !store_check_name(snapshot->identifier, error) ||
         !specification_decode(object, &snapshot->specification, error) ||
-        !store_check_name(snapshot->specification.shape.image, error))
+        !image_name_check(snapshot->specification.shape.image, error))
         return failure_within(error, "%s is damaged", path);
     return true;
 }

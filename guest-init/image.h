@@ -1,0 +1,10 @@
+/* The image's ENV, USER and WORKDIR. They are kept in a file, as any process of ours may ask. */
+#pragma once
+
+#include "vmm/guest/image_defaults.h"
+
+/* Once, when /run is mounted. Creates the working directory if the image lacks it. */
+bool image_adopt(const char *device, struct error *error);
+
+/* Zeroed if the image says nothing. The caller clears the result. */
+struct image_defaults image_recall(void);
