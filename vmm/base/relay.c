@@ -7,6 +7,11 @@
 #include <sys/socket.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/clock.h"
+
+enum {
+    PARTING_MILLISECONDS = 5000
+};
 
 struct direction {
     int from;
@@ -50,16 +55,33 @@ static bool advance(struct direction *direction)
     return true;
 }
 
-void relay_run(int first, int second)
+/* `client` is -1, or the socket whose end is also the relay's. */
+static void relay(int first, int second, int client)
 {
     struct direction directions[] = {{.from = first, .to = second}, {.from = second, .to = first}};
+    int64_t deadline = -1;
     while (!directions[0].ended || !directions[1].ended) {
-        struct pollfd watched[] = {next_wait(&directions[0]), next_wait(&directions[1])};
-        if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_LENGTH(watched), -1)) < 0)
+        struct pollfd watched[] = {next_wait(&directions[0]),
+                                   next_wait(&directions[1]),
+                                   {.fd = deadline < 0 ? client : -1, .events = POLLRDHUP}};
+        int64_t wait = deadline < 0 ? -1 : MAX(deadline - clock_milliseconds(), 0);
+        if (wait == 0 || TEMP_FAILURE_RETRY(poll(watched, ARRAY_LENGTH(watched), (int)wait)) < 0)
             return;
-        for (size_t index = 0; index < ARRAY_LENGTH(watched); index++) {
+        if (watched[2].revents)
+            deadline = clock_milliseconds() + PARTING_MILLISECONDS;
+        for (size_t index = 0; index < ARRAY_LENGTH(directions); index++) {
             if (watched[index].revents && !advance(&directions[index]))
                 return;
         }
     }
+}
+
+void relay_run(int first, int second)
+{
+    relay(first, second, -1);
+}
+
+void relay_run_for(int client, int server)
+{
+    relay(client, server, client);
 }
