@@ -33,6 +33,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
     set(CORDON_ARCHITECTURE arm64)
     set(CORDON_PLATFORM arm64)
+    set(machine_libraries libfdt.a)
 else()
     message(FATAL_ERROR "Cordon runs on x86-64 and arm64, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
@@ -79,7 +80,8 @@ cordon_library(devices
     FOLDERS devices/virtio devices/blk devices/vsock devices/balloon devices/serial
             devices/fs/transport
     USES fs snapshot)
-cordon_library(machine FOLDERS vmm/machine vmm/machine/${CORDON_ARCHITECTURE} USES snapshot)
+cordon_library(machine FOLDERS vmm/machine vmm/machine/${CORDON_ARCHITECTURE}
+    USES snapshot ${machine_libraries})
 add_subdirectory(vmm/jail)
 cordon_library(monitor FOLDERS vmm/monitor USES machine devices jail)
 cordon_library(guest FOLDERS vmm/guest USES base)

@@ -2,6 +2,9 @@
 # make run      run CMD='a shell command line', or a shell, in a sandbox
 # make test     test-unit, then test-system
 # make test-soak   the long system tests, which `make test` leaves out
+# make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
+# make test-arm64  the system tests on arm64, emulated unless this is one; TESTS='...' for pytest
+# make test-arm64-short   the few of those that CI runs
 # make package     build/cordon_VERSION_ARCH.deb
 # make install     what `make` built, into PREFIX (/usr/local), under DESTDIR
 # make bench | lint | format | clean
@@ -22,6 +25,7 @@ MAKEOVERRIDES :=
 
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench lint format clean build-packages test-packages
+.PHONY: arm64 arm64-tree test-arm64 test-arm64-short
 .NOTPARALLEL:
 .SILENT:
 
@@ -78,6 +82,36 @@ test-system: clients all
 test-soak: clients all
 	$(PYTEST) -m soak tests/system
 
+ifeq ($(shell uname -m),aarch64)
+arm64: all
+test-arm64: test-system
+arm64-tree test-arm64-short:
+else
+CROSS := build/arm64/lib/cordon
+FOR_ARM64 := CORDON_PLATFORM=arm64 CROSS_RUNNER=qemu-aarch64 STRIP=aarch64-linux-gnu-strip \
+    images/cross/with-apt.sh
+
+arm64-tree:
+	$(call need,build cross)
+	$(FOR_ARM64) images/cross/sysroot.sh libraries build/arm64/libraries </dev/null >&2
+	cmake -S . -B build/arm64 -G Ninja --toolchain "$$PWD/images/cross/toolchain.cmake" >/dev/null
+
+arm64: arm64-tree
+	ninja -C build/arm64 >&2
+	CORDON_PLATFORM=arm64 kernel-config/build.sh $(CROSS)/vmlinux </dev/null >&2
+	$(FOR_ARM64) images/builtin/build.sh tiny $(CROSS)/images/tiny.erofs </dev/null >&2
+	$(FOR_ARM64) images/builtin/build.sh base-unpacked $(CROSS)/images/base.erofs </dev/null >&2
+	$(FOR_ARM64) vmm/emulator/build-host.sh $(CROSS)/emulator </dev/null >&2
+	$(FOR_ARM64) images/cross/sysroot.sh programs build/arm64/programs </dev/null >&2
+	ln -sfn ../../../programs/usr.erofs $(CROSS)/emulator/usr.erofs
+
+test-arm64: programs arm64
+	tests/arm64/run.sh $(or $(TESTS),-m "not soak" tests/system)
+
+test-arm64-short: programs arm64
+	tests/arm64/run.sh $$(grep -v '^#' tests/arm64/short.txt)
+endif
+
 package: all
 	$(call need,package)
 	cd build && cpack >&2
@@ -90,8 +124,8 @@ bench: all
 	$(call need,bench)
 	$(PYTHON) tests/bench/bench.py
 
-# Sources are globbed, so both trees are configured afresh to learn of new files.
-lint:
+# Sources are globbed, so every tree is configured afresh to learn of new files.
+lint: arm64-tree
 	$(call need,build lint)
 	cmake -S . -B build -G Ninja >/dev/null
 	cmake -S . -B build/sanitized -G Ninja -DCORDON_SANITIZE=ON >/dev/null

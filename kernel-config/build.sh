@@ -2,6 +2,7 @@
 # Builds the guest kernel from the fragments beside this script.
 #
 # usage: build.sh OUTPUT
+#   CORDON_PLATFORM     amd64 or arm64 (default: this machine's)
 #   KERNEL_SOURCE       a Linux 6.12 source tree (default: Debian's linux-source-6.12)
 #   KERNEL_WORK         a directory to build in and keep, for quick rebuilds after a config change
 #   CORDON_BUILD_CACHE  where results are kept (default: ~/.cache/cordon-build)
@@ -17,9 +18,20 @@ fail() {
     exit 1
 }
 
+choose_architecture() {
+    local machine
+    case ${CORDON_PLATFORM:-$(uname -m)} in
+    amd64 | x86_64) architecture=x86_64 machine=x86_64 target=vmlinux ;;
+    arm64 | aarch64) architecture=arm64 machine=aarch64 target=Image ;;
+    *) fail "there is a guest kernel only for amd64 and arm64" ;;
+    esac
+    tool_prefix=
+    [ "$machine" = "$(uname -m)" ] || tool_prefix=$machine-linux-gnu-
+}
+
 requested_options() {
     grep -hE '^(CONFIG_|# CONFIG_.* is not set$)' \
-        "$here"/{base,userspace,filesystems,devices,network,x86_64}.config
+        "$here"/{base,userspace,filesystems,devices,network,"$architecture"}.config
 }
 
 source_identity() {
@@ -43,8 +55,19 @@ unpack_debian_source() {
 }
 
 kernel_make() {
-    make -C "$source" O="$work/objects" ARCH=x86_64 KBUILD_BUILD_USER=cordon \
-        KBUILD_BUILD_HOST=cordon KBUILD_BUILD_TIMESTAMP=1970-01-01 KBUILD_BUILD_VERSION=1 "$@"
+    make -C "$source" O="$work/objects" ARCH="$architecture" CROSS_COMPILE="$tool_prefix" \
+        KBUILD_BUILD_USER=cordon KBUILD_BUILD_HOST=cordon KBUILD_BUILD_TIMESTAMP=1970-01-01 \
+        KBUILD_BUILD_VERSION=1 "$@"
+}
+
+export_vmlinux() {
+    "${tool_prefix}strip" -o "$1" "$work/objects/vmlinux"
+}
+
+# An Image states only its size in memory. Padded to that, it shows when it has been cut short.
+export_Image() {
+    cp "$work/objects/arch/arm64/boot/Image" "$1"
+    truncate --size="$(od -An -tu8 -j16 -N8 "$1" | tr -d ' ')" "$1"
 }
 
 # Kconfig silently drops an option whose dependencies are unmet.
@@ -66,7 +89,7 @@ build() {
     if [ -n "${KERNEL_WORK:-}" ]; then
         work=$KERNEL_WORK
     else
-        work=$cache/kernel-work
+        work=$cache/kernel-$architecture.work
         rm -rf "$work"
         trap 'rm -rf "$work"' EXIT
     fi
@@ -77,17 +100,18 @@ build() {
     kernel_make -s KCONFIG_ALLCONFIG="$work/requested.config" allnoconfig
     check_options_took
     echo "kernel: compiling about 1,400 files (ten minutes on two cores, once)" >&2
-    kernel_make -j"$(nproc)" vmlinux |
+    kernel_make -j"$(nproc)" "$target" |
         awk '$1 == "CC" && ++count % 100 == 0 { print "kernel: " count " files"; fflush() }' >&2
-    strip -o "$result.new" "$work/objects/vmlinux"
+    "export_$target" "$result.new"
     mv "$result.new" "$result"
 }
 
 unset MAKEFLAGS MAKELEVEL MFLAGS
+choose_architecture
 identity=$(source_identity)
 result=$cache/kernel-$({ echo "$identity" && requested_options; } | sha256sum | cut -c1-16)
 mkdir -p "$cache" "$(dirname "$output")"
-exec 9>"$cache/kernel.lock"
+exec 9>"$cache/kernel-$architecture.lock"
 flock 9
 [ -f "$result" ] || build
 if ! cmp -s "$result" "$output"; then

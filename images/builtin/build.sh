@@ -2,6 +2,7 @@
 # Builds the built-in image NAME from the recipe in the folder of that name.
 #
 # usage: build.sh NAME OUTPUT
+#   CROSS_RUNNER        for a cross build, what runs its programs; apt must offer its packages
 #   CORDON_BUILD_CACHE  where results are kept (default: ~/.cache/cordon-build)
 set -euo pipefail
 
@@ -19,6 +20,8 @@ recipe_identity() {
     grep '^VERSION_CODENAME=' /etc/os-release
     uname -m
     (cd "$here" && find pack.sh common "$name" -type f -exec sha256sum {} + | LC_ALL=C sort)
+    [ -z "${CROSS_RUNNER:-}" ] || (cd "$here" && echo "$CROSS_RUNNER" &&
+        find ../cross/unpack.sh base -type f -exec sha256sum {} + | LC_ALL=C sort)
 }
 
 build() {

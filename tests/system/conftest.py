@@ -6,7 +6,10 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Cordon  # noqa: E402
+from harness import PLATFORM, Cordon  # noqa: E402
+
+# On x86-64, `make test-arm64` runs this folder.
+collect_ignore = [] if PLATFORM == "arm64" else ["arm64"]
 
 
 def pytest_sessionstart():

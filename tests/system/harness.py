@@ -20,6 +20,8 @@ BINARY = Path(
 PLATFORM, OTHER_PLATFORM = (
     ("arm64", "amd64") if platform.machine() == "aarch64" else ("amd64", "arm64")
 )
+# Whether pytest itself runs on an emulated host, made for it, whose settings a test may change.
+OWN_HOST = "CORDON_TESTS_OWN_THE_HOST" in os.environ
 # In seconds. It only turns a hang into a failure, so it allows for a busy emulated host.
 PATIENCE = 240
 EMULATION_NOTICE = "cordon: using an emulated host, which is slow and is no security boundary\n"

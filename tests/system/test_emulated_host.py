@@ -14,12 +14,17 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 import pytest
+from harness import PLATFORM
 
 CORDON = Path(
     os.environ.get("CORDON_BINARY") or Path(__file__).parents[2] / "build/cordon"
 ).resolve()
 NOTICE = b"cordon: using an emulated host, which is slow and is no security boundary\n"
 PATIENCE = 180
+QEMU, QEMU_PACKAGE = {
+    "amd64": ("qemu-system-x86_64", "qemu-system-x86"),
+    "arm64": ("qemu-system-aarch64", "qemu-system-arm"),
+}[PLATFORM]
 
 
 def wait_until(condition):
@@ -280,13 +285,15 @@ def failure_to_start(host):
     return line
 
 
-@pytest.mark.parametrize("name", ["CORDON_EMULATOR_IDLE", "CORDON_EMULATOR_MEMORY"])
+@pytest.mark.parametrize(
+    "name", ["CORDON_EMULATOR_IDLE", "CORDON_EMULATOR_MEMORY", "CORDON_EMULATOR_SYSTEM"]
+)
 def test_bad_setting_is_named(tmp_path, name):
     assert f"{name} is not valid" in failure_to_start(Host(tmp_path, **{name: "plenty"}))
 
 
 def test_failed_boot_gives_the_cause(tmp_path):
-    write_program(tmp_path / "qemu-system-x86_64", "echo out of order >&2; exit 1")
+    write_program(tmp_path / QEMU, "echo out of order >&2; exit 1")
     line = failure_to_start(Host(tmp_path, PATH=f"{tmp_path}:/usr/bin:/bin"))
     assert "did not boot (out of order)" in line
 
@@ -310,7 +317,7 @@ def test_doctor_names_what_is_missing(tmp_path):
     checks = {check["name"]: check for check in report["checks"]}
     assert (result.returncode, report["ok"], checks["kvm"]["required"]) == (1, False, False)
     assert (checks["qemu"]["ok"], checks["qemu"]["required"]) == (False, True)
-    assert checks["qemu"]["remedy"] == "install the package qemu-system-x86"
+    assert checks["qemu"]["remedy"] == f"install the package {QEMU_PACKAGE}"
 
 
 @pytest.mark.parametrize("arguments", [["--accel", "warp"], ["--accel"], ["--nope"], ["extra"]])

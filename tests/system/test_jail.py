@@ -1,13 +1,13 @@
 """The jail around real monitors. tests/unit/jail tries the forbidden acts from inside one.
 
-These change the host's cgroups and limits, so they always run on the emulated host.
+These change the host's cgroups and limits, so they run on an emulated host even where there is KVM.
 """
 
 import os
 import shutil
 
 import pytest
-from harness import BINARY, TINY, wait_until
+from harness import BINARY, OWN_HOST, TINY, wait_until
 
 BARE = (*TINY, "--no-workspace")
 CGROUPS = "/sys/fs/cgroup"
@@ -16,12 +16,14 @@ CONTROLLERS = "+cpu +memory +pids"
 
 @pytest.fixture
 def cordon(module_cordon):
-    emulated = module_cordon.variant(
-        environment=module_cordon.environment | {"CORDON_ACCEL": "emulated"},
-        host_prefix=lambda: [BINARY, "emulate", "--"],
-    )
-    with emulated.tidying():
-        yield emulated
+    chosen = module_cordon
+    if not OWN_HOST:
+        chosen = module_cordon.variant(
+            environment=module_cordon.environment | {"CORDON_ACCEL": "emulated"},
+            host_prefix=lambda: [BINARY, "emulate", "--"],
+        )
+    with chosen.tidying():
+        yield chosen
 
 
 def policy(tmp_path, text):

@@ -2,14 +2,13 @@
 
 import json
 import os
-import platform
 import stat
 import struct
 
 import pytest
 import xxhash
 import zstandard
-from harness import TINY, Result, read_until, wait_until
+from harness import OTHER_PLATFORM, PLATFORM, TINY, Result, read_until, wait_until
 
 START, FILE, DATA, END = 1, 2, 3, 4
 CHECKSUM_PIECE = 1 << 18
@@ -143,6 +142,10 @@ FORGED_ARCHIVES = {
     "name is a path": (lambda archive: archive.manifest.update(name="../up"), "not a valid name"),
     "file is a path": (lambda archive: archive.put("../../up", b"x"), "no place"),
     "file is a record": (lambda archive: archive.put("sandbox.json", b"{}"), "no place"),
+    "other architecture": (
+        lambda archive: archive.manifest.update(architecture=OTHER_PLATFORM),
+        f"saved on {OTHER_PLATFORM}, and cannot run on this {PLATFORM} host",
+    ),
     "absurd memory": (lambda archive: archive.manifest.update(memory=1 << 60), "out of range"),
     "data past the end": (
         lambda archive: archive.files["image"][1].append((1 << 62, b"x")),
@@ -162,18 +165,22 @@ def test_forged_archive_is_refused(cordon, exported, case):
 
 
 def on_another_architecture(state):
-    return state.replace(platform.machine().encode(), b"?" * len(platform.machine()), 1)
+    return state.replace(text(PLATFORM), text(OTHER_PLATFORM), 1)
 
 
 def on_another_makers_cpu(state):
+    if PLATFORM == "arm64":
+        # The implementer's byte of MIDR_EL1, whose value follows KVM's number for it.
+        position = state.index(struct.pack("<Q", 0x603000000013C000)) + 8 + 3
+        return state[:position] + b"?" + state[position + 1 :]
     # The first four letters of the maker's name, as CPUID gives them.
     return state.replace(b"Auth", b"Else", 1).replace(b"Genu", b"Else", 1)
 
 
 FORGED_MACHINES = {
     "newer": (lambda archive: archive.forge_machine(version=99), "upgrade Cordon"),
-    "architecture": (lambda archive: archive.forge_machine(on_another_architecture), "another"),
-    "maker": (lambda archive: archive.forge_machine(on_another_makers_cpu), "maker's CPU"),
+    "architecture": (lambda archive: archive.forge_machine(on_another_architecture), "saved on"),
+    "maker": (lambda archive: archive.forge_machine(on_another_makers_cpu), " CPU"),
     "cut short": (lambda archive: archive.forge_machine(lambda old: old[:-300]), "cannot restore"),
     "more vCPUs": (lambda archive: archive.manifest.update(cpus=2), "number of vCPUs"),
     "less memory": (lambda archive: archive.manifest.update(memory=64 << 20), "size"),

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 static size_t bitmap_size(const struct guest_memory *memory)
 {
@@ -23,6 +24,7 @@ bool guest_memory_create(struct guest_memory *memory, uint64_t size, uint64_t ba
     *memory = (struct guest_memory){
         .host = map_zeros(size),
         .size = size,
+        .host_page_size = sysconf(_SC_PAGESIZE),
         .regions = {{base, 0, low}, {high_base, low, size - low}},
     };
     memory->dirty = map_zeros(bitmap_size(memory));
@@ -33,7 +35,7 @@ bool guest_memory_create(struct guest_memory *memory, uint64_t size, uint64_t ba
         guest_memory_destroy(memory);
         return false;
     }
-    /* Dirty logging maps 4 KiB at a time anyway, and a huge page would swell every clone. */
+    /* Dirty logging maps a page at a time anyway, and a huge page would swell every clone. */
     madvise(memory->host, size, MADV_NOHUGEPAGE);
     return true;
 }

@@ -24,6 +24,7 @@ struct guest_region {
 struct guest_memory {
     uint8_t *host;
     uint64_t size;
+    uint64_t host_page_size; /* the unit of mappings and of KVM's log: 1, 4 or 16 guest pages */
     struct guest_region regions[2];
     /* A bit per page, since the last save. A page that is both is dirty. */
     uint64_t *dirty;

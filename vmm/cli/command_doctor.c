@@ -8,6 +8,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
+#include "vmm/base/platform.h"
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
 #include "vmm/emulator/requirements.h"
@@ -43,8 +44,7 @@ struct requirement {
 static char *check_kvm(maybe_unused const struct doctor *doctor, const char *subject,
                        struct error *error)
 {
-    scoped_fd int kvm = probe_open_kvm(error);
-    return kvm < 0 ? NULL : text_copy(subject);
+    return probe_try_kvm(error) ? text_copy(subject) : NULL;
 }
 
 static char *check_linux(maybe_unused const struct doctor *doctor, const char *oldest,
@@ -106,7 +106,7 @@ static char *check_state(const struct doctor *doctor, maybe_unused const char *s
 static char *check_qemu(maybe_unused const struct doctor *doctor, maybe_unused const char *subject,
                         struct error *error)
 {
-    return requirements_find_qemu(error);
+    return requirements_find_qemu(model_find(platform_architecture()), error);
 }
 
 static char *check_virtiofsd(maybe_unused const struct doctor *doctor,

@@ -3,14 +3,24 @@
 # unpacked and never installed, and from the agent that CMake has left in OUTPUT_DIR.
 #
 # usage: build-host.sh OUTPUT_DIR
+#   CORDON_PLATFORM     amd64 or arm64 (default: this machine's); apt must offer its packages
+#   EMULATOR_KERNEL     Debian's flavour of kernel, such as arm64-16k (default: amd64, cloud-arm64)
+#   STRIP               the strip that knows the agent's architecture
 #   CORDON_BUILD_CACHE  where results are kept (default: ~/.cache/cordon-build)
 set -euo pipefail
 
 output=${1:?usage: build-host.sh OUTPUT_DIR}
 cache=${CORDON_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cordon-build}
 agent=$output/cordon-emulator-agent
-# In the order of loading. Whichever of these the kernel has built in is left out.
-modules=(fuse virtiofs virtio_console virtio_balloon irqbypass kvm ccp kvm-amd)
+platform=${CORDON_PLATFORM:-$(dpkg --print-architecture)}
+# Modules are in the order of loading. Whichever of them the kernel has built in is left out.
+if [ "$platform" = arm64 ]; then
+    flavour=${EMULATOR_KERNEL:-cloud-arm64}
+    modules=(fuse virtiofs virtio_console virtio_balloon virtio_blk crc32c_generic libcrc32c erofs)
+else
+    flavour=${EMULATOR_KERNEL:-amd64}
+    modules=(fuse virtiofs virtio_console virtio_balloon irqbypass kvm ccp kvm-amd)
+fi
 
 fail() {
     echo "emulated host: $*" >&2
@@ -19,7 +29,7 @@ fail() {
 
 newest_package() {
     apt-cache pkgnames linux-image-6.12. |
-        grep -E '^linux-image-6\.12\.[0-9]+(\+[a-z0-9+]+)?-amd64$' | sort -V | tail -n 1
+        grep -E "^linux-image-6\.12\.[0-9]+(\+[a-z0-9+]+)?-$flavour\$" | sort -V | tail -n 1
 }
 
 unpack_package() {
@@ -44,7 +54,7 @@ unpack_package() {
 pack_initramfs() {
     mkdir "$work/root"
     cp -r "$result/modules" "$work/root/"
-    strip -o "$work/root/init" "$agent"
+    "${STRIP:-strip}" -o "$work/root/init" "$agent"
     find "$work/root" -exec touch -d @0 {} +
     (cd "$work/root" && find . -mindepth 1 | sort | cpio --quiet --reproducible -o -H newc -R 0:0)
 }
@@ -54,15 +64,15 @@ install_if_changed() {
 }
 
 [ -x "$agent" ] || fail "$agent is missing; run make"
-package=$(newest_package) || fail "apt offers no linux-image-6.12.*-amd64; run apt-get update"
+package=$(newest_package) || fail "apt offers no linux-image-6.12.*-$flavour; run apt-get update"
 result=$cache/emulator-$({
     apt-cache show --no-all-versions "$package" | grep -E '^(Package|Version):'
     echo "${modules[@]}"
 } | sha256sum | cut -c1-16)
 mkdir -p "$cache"
-exec 9>"$cache/emulator.lock"
+exec 9>"$cache/emulator-$platform.lock"
 flock 9
-work=$cache/emulator-work
+work=$cache/emulator-$platform.work
 rm -rf "$work"
 mkdir "$work"
 trap 'rm -rf "$work"' EXIT
@@ -70,3 +80,4 @@ trap 'rm -rf "$work"' EXIT
 pack_initramfs >"$work/initramfs.cpio"
 install_if_changed "$result/vmlinuz" "$output/vmlinuz"
 install_if_changed "$work/initramfs.cpio" "$output/initramfs.cpio"
+echo "$platform" >"$output/platform"

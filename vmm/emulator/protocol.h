@@ -29,7 +29,8 @@ enum {
 enum emulator_message {
     /* On the port, before multiplexing starts. */
     EMULATOR_HELLO = 1, /* from the agent */
-    EMULATOR_SETUP,     /* host name, folders to cache, u64 descriptor limit; gets a reply */
+    /* Host name, folders to cache, u64 descriptor limit, u8 /usr is on a disk; gets a reply. */
+    EMULATOR_SETUP,
 
     /* On the port, outside any stream. The agent speaks first. */
     EMULATOR_STATUS, /* u32 processes, u64 the agent's monotonic time */

@@ -22,12 +22,12 @@ char *requirements_find_program(const char *name, const char *folders)
     return NULL;
 }
 
-char *requirements_find_qemu(struct error *error)
+char *requirements_find_qemu(const struct model *model, struct error *error)
 {
-    char *path = requirements_find_program("qemu-system-x86_64", "");
+    char *path = requirements_find_program(model->qemu, "");
     if (!path)
-        error_set(error, "emulation needs qemu-system-x86_64, which is not on PATH; install the "
-                         "package qemu-system-x86");
+        error_set(error, "emulation needs %s, which is not on PATH; install the package %s",
+                  model->qemu, model->qemu_package);
     return path;
 }
 

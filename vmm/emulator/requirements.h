@@ -3,8 +3,9 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
+#include "vmm/emulator/model.h"
 
-char *requirements_find_qemu(struct error *error);
+char *requirements_find_qemu(const struct model *model, struct error *error);
 char *requirements_find_virtiofsd(struct error *error);
 
 /* A file that the build leaves in the emulator's folder of `resources`. */

@@ -5,14 +5,7 @@
 #include <pthread.h>
 
 #include "vmm/machine/machine.h"
-
-/* Where a device answers, and the line that it interrupts on. */
-struct placement {
-    bool port_space;
-    uint64_t address;
-    uint64_t size;
-    uint32_t interrupt;
-};
+#include "vmm/machine/placement.h"
 
 struct vcpu {
     struct machine *machine;
@@ -26,7 +19,8 @@ struct machine {
     int kvm_fd;
     int vm_fd;
     struct vcpu vcpus[MACHINE_VCPU_LIMIT];
-    void *processor; /* the architecture's description of the processor that the guest is shown */
+    int controller_fd; /* of the interrupt controller, where it has a descriptor of its own */
+    void *processor;   /* the architecture's description of the processor that the guest is shown */
 
     struct machine_slot slots[MACHINE_VIRTIO_LIMIT + 1];
     struct placement placements[MACHINE_VIRTIO_LIMIT + 1];
@@ -46,8 +40,35 @@ bool kvm_call_named(int fd, unsigned long request, const char *name, const void 
 #define kvm_call(fd, request, argument, error)                                                     \
     kvm_call_named(fd, request, #request, argument, error)
 
+/* A descriptor for a new machine that has nothing in it, or -1. */
+int machine_create_vm(int kvm, uint64_t memory_size, struct error *error);
+
 /* Creates and maps vCPU number `index`. */
 bool vcpu_create(struct machine *machine, uint32_t index, struct error *error);
+
+/* The rest is what each architecture's folder defines. */
+
+struct capability {
+    int number;
+    const char *name;
+};
+#define CAPABILITY(name)                                                                           \
+    {                                                                                              \
+        name, #name                                                                                \
+    }
+
+/* What it needs of KVM, and the ioctls that the jail must allow it. Each list ends with zeros. */
+extern const struct capability architecture_capabilities[];
+extern const unsigned long architecture_requests[];
+
+/* Fails, with the remedy, unless the processor can run guests and there is a /dev/kvm. */
+bool architecture_check_host(bool has_kvm, struct error *error);
+bool architecture_try_kvm(int kvm, struct error *error);
+void architecture_describe_processor(struct wire_writer *description);
+
+/* The argument of KVM_CREATE_VM. */
+bool architecture_choose_type(int kvm, uint64_t memory_size, unsigned long *type,
+                              struct error *error);
 
 bool architecture_create_memory(struct guest_memory *memory, uint64_t size, struct error *error);
 

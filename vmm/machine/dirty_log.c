@@ -1,9 +1,7 @@
 #include "vmm/machine/dirty_log.h"
 
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "vmm/machine/architecture.h"
 
@@ -37,7 +35,7 @@ static bool collect_region(struct machine *machine, uint32_t slot, struct error 
 {
     struct guest_memory *memory = machine->config.memory;
     const struct guest_region *region = &memory->regions[slot];
-    uint64_t page_size = sysconf(_SC_PAGESIZE);
+    uint64_t page_size = memory->host_page_size;
     uint64_t pages = region->size / page_size;
     scoped_free uint64_t *bitmap = allocate(howmany(pages, 64), sizeof *bitmap);
     const struct kvm_dirty_log log = {.slot = slot, .dirty_bitmap = bitmap};
@@ -68,32 +66,47 @@ bool dirty_log_collect(struct machine *machine, struct error *error)
     return true;
 }
 
+struct page_window dirty_log_window(const struct guest_memory *memory, const void *host,
+                                    size_t size)
+{
+    uint64_t page_size = memory->host_page_size;
+    uint64_t offset = (const uint8_t *)host - memory->host;
+    struct page_window window = {.slot = offset >= memory->regions[0].size};
+    const struct guest_region *region = &memory->regions[window.slot];
+    offset -= region->offset;
+    /* The guest may still be using the rest of a host page that the range only touches. */
+    window.first = howmany(offset, page_size);
+    window.end = MAX((offset + size) / page_size, window.first);
+    window.log_first = window.first / 64 * 64;
+    window.log_end = MIN(roundup(window.end, 64), region->size / page_size);
+    return window;
+}
+
+static bool clear_log(struct machine *machine, const struct page_window *window)
+{
+    uint64_t pages = window->log_end - window->log_first;
+    scoped_free uint64_t *bitmap = allocate(howmany(pages, 64), sizeof *bitmap);
+    for (uint64_t page = window->first; page < window->end; page++)
+        bitmap[(page - window->log_first) / 64] |= UINT64_C(1) << page % 64;
+    const struct kvm_clear_dirty_log clear = {
+        .slot = window->slot,
+        .first_page = window->log_first,
+        .num_pages = (uint32_t)pages,
+        .dirty_bitmap = bitmap,
+    };
+    struct error ignored;
+    return kvm_call(machine->vm_fd, KVM_CLEAR_DIRTY_LOG, &clear, &ignored);
+}
+
 void machine_release_memory(struct machine *machine, void *host, size_t size)
 {
     struct guest_memory *memory = machine->config.memory;
-    uint64_t offset = (uint8_t *)host - memory->host;
-    uint32_t slot = offset >= memory->regions[0].size;
-    uint64_t region_offset = memory->regions[slot].offset;
-
-    /* KVM clears its log 64 pages at a time. Linux reports far larger, aligned blocks. */
-    uint64_t page_size = sysconf(_SC_PAGESIZE);
-    uint64_t first_word = howmany(offset - region_offset, 64 * page_size);
-    uint64_t end_word = (offset - region_offset + size) / (64 * page_size);
-    if (end_word <= first_word)
-        return;
-    uint64_t words = end_word - first_word;
-    scoped_free uint64_t *bitmap = allocate(words, sizeof *bitmap);
-    memset(bitmap, 0xff, words * sizeof *bitmap);
-    const struct kvm_clear_dirty_log clear = {
-        .slot = slot,
-        .first_page = first_word * 64,
-        .num_pages = (uint32_t)words * 64,
-        .dirty_bitmap = bitmap,
-    };
-    uint8_t *start = memory->host + region_offset + first_word * 64 * page_size;
-    struct error ignored;
+    struct page_window window = dirty_log_window(memory, host, size);
+    uint8_t *start =
+        memory->host + memory->regions[window.slot].offset + window.first * memory->host_page_size;
+    size_t whole_size = (window.end - window.first) * memory->host_page_size;
     /* Where a layer is mapped, the pages go back to its bytes. The guest reads neither. */
-    if (kvm_call(machine->vm_fd, KVM_CLEAR_DIRTY_LOG, &clear, &ignored) &&
-        madvise(start, words * 64 * page_size, MADV_DONTNEED) == 0)
-        guest_memory_mark_freed(memory, start, words * 64 * page_size);
+    if (whole_size > 0 && clear_log(machine, &window) &&
+        madvise(start, whole_size, MADV_DONTNEED) == 0)
+        guest_memory_mark_freed(memory, start, whole_size);
 }

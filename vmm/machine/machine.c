@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "vmm/base/platform.h"
 #include "vmm/machine/dirty_log.h"
 #include "vmm/machine/probe.h"
 
@@ -21,6 +22,19 @@ bool machine_create_memory(struct guest_memory *memory, uint64_t size, struct er
     return architecture_create_memory(memory, size, error);
 }
 
+int machine_create_vm(int kvm, uint64_t memory_size, struct error *error)
+{
+    unsigned long type;
+    if (!architecture_choose_type(kvm, memory_size, &type, error))
+        return -1;
+    int vm = (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, type));
+    if (vm < 0) {
+        error_set_errno(error, "KVM cannot create a machine");
+        error_append(error, "; stop any other hypervisor, such as VirtualBox");
+    }
+    return vm;
+}
+
 struct machine *machine_create(const struct machine_config *config, struct error *error)
 {
     if (config->vcpu_count == 0 || config->vcpu_count > MACHINE_VCPU_LIMIT) {
@@ -34,12 +48,9 @@ struct machine *machine_create(const struct machine_config *config, struct error
     machine->kvm_fd = probe_open_kvm(error);
     if (machine->kvm_fd < 0)
         return NULL;
-    machine->vm_fd = (int)TEMP_FAILURE_RETRY(ioctl(machine->kvm_fd, KVM_CREATE_VM, 0));
-    if (machine->vm_fd < 0) {
-        error_set_errno(error, "KVM cannot create a machine");
-        error_append(error, "; stop any other hypervisor, such as VirtualBox");
+    machine->vm_fd = machine_create_vm(machine->kvm_fd, config->memory->size, error);
+    if (machine->vm_fd < 0)
         return NULL;
-    }
     /* Memory first: after a device is registered, a change of slots waits about 10 ms. */
     if (!dirty_log_attach_memory(machine, error) || !architecture_create_processors(machine, error))
         return NULL;
@@ -94,11 +105,13 @@ bool machine_load_kernel(struct machine *machine, const struct machine_boot *boo
 
 bool machine_restore(struct machine *machine, struct wire_reader *state, struct error *error)
 {
-    return architecture_restore(machine, state, error);
+    return platform_check_saved(wire_get_text(state), error) &&
+           architecture_restore(machine, state, error);
 }
 
 bool machine_save(struct machine *machine, struct wire_writer *state, struct error *error)
 {
+    wire_put_text(state, platform_architecture());
     /* In this order, because reading a vCPU's state can make KVM write to guest memory. */
     return architecture_save(machine, state, error) && dirty_log_collect(machine, error);
 }

@@ -15,8 +15,8 @@ struct machine;
 struct machine_config {
     struct guest_memory *memory; /* borrowed; from machine_create_memory */
     uint32_t vcpu_count;
-    /* The guest reset itself, or KVM cannot go on (`failure` says why). From a vCPU's thread. */
-    void (*stopped)(void *context, const char *failure);
+    /* The guest has ended; `reason` is NULL if it reset itself. From a vCPU's thread. */
+    void (*stopped)(void *context, const char *reason);
     void *context;
 };
 

@@ -49,6 +49,12 @@ static void access_ports(struct vcpu *vcpu)
                       run->io.direction == KVM_EXIT_IO_OUT);
 }
 
+static bool powered_off(const struct kvm_run *run)
+{
+    return run->exit_reason == KVM_EXIT_SYSTEM_EVENT &&
+           run->system_event.type == KVM_SYSTEM_EVENT_SHUTDOWN;
+}
+
 /* True if the vCPU was kicked; false if it can never run again. */
 static bool run_until_kicked(struct vcpu *vcpu)
 {
@@ -71,7 +77,8 @@ static bool run_until_kicked(struct vcpu *vcpu)
             access_ports(vcpu);
         } else if (run->exit_reason == KVM_EXIT_SHUTDOWN ||
                    run->exit_reason == KVM_EXIT_SYSTEM_EVENT) {
-            machine->config.stopped(machine->config.context, NULL);
+            machine->config.stopped(machine->config.context,
+                                    powered_off(run) ? "the guest shut itself down" : NULL);
             return false;
         } else {
             error_set(&error, "KVM stopped the guest with exit reason %u (detail %#x)",

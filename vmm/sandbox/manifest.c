@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "vmm/base/platform.h"
 #include "vmm/monitor/control.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
@@ -47,7 +48,7 @@ bool manifest_read(struct snapshot *snapshot, struct error *error)
         !specification_decode(object, &snapshot->specification, error) ||
         !image_name_check(snapshot->specification.shape.image, error))
         return failure_within(error, "%s is damaged", path);
-    return true;
+    return platform_check_saved(json_string_value(json_object_get(object, "architecture")), error);
 }
 
 json_t *manifest_encode(const struct snapshot *snapshot)
@@ -57,6 +58,7 @@ json_t *manifest_encode(const struct snapshot *snapshot)
                   snapshot->identifier, "sandbox", snapshot->sandbox, "created",
                   (json_int_t)snapshot->created, "lineage", document_text_list(&snapshot->lineage),
                   "files", json_deep_copy(snapshot->files));
+    json_object_set_new(object, "architecture", json_string(platform_architecture()));
     specification_encode(&snapshot->specification, object);
     return object;
 }

@@ -1,6 +1,7 @@
 #include "vmm/snapshot/memory_layers.h"
 
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
@@ -28,10 +29,23 @@ static void add_page(struct layer *layer, uint64_t page, enum block_state state)
         extent_list_add(list, (struct extent){page, 1, state, layer->fd});
 }
 
+/* Devices mark guest pages, but a clone can share only whole pages of the host's. */
+static uint64_t widen_to_host_pages(const struct guest_memory *memory, uint64_t marks)
+{
+    uint64_t count = memory->host_page_size / GUEST_PAGE_SIZE;
+    if (count == 1 || marks == 0)
+        return marks;
+    for (uint64_t page = (UINT64_C(1) << count) - 1; page; page <<= count) {
+        if (marks & page)
+            marks |= page;
+    }
+    return marks;
+}
+
 static void index_changes(const struct guest_memory *memory, struct layer *layer)
 {
     for (uint64_t word = 0; word < layer->block_count / 64; word++) {
-        uint64_t dirty = memory->dirty[word];
+        uint64_t dirty = widen_to_host_pages(memory, memory->dirty[word]);
         uint64_t changed = dirty | memory->freed[word];
         if (dirty == 0 && changed == UINT64_MAX) {
             extent_list_add(&layer->extents, (struct extent){word * 64, 64, BLOCK_ZERO, layer->fd});
@@ -105,6 +119,34 @@ static uint64_t shortest_mapping(const struct extent_list *plan)
     }
 }
 
+static bool copy_pages(struct guest_memory *memory, int fd, uint64_t first, uint64_t end,
+                       struct error *error)
+{
+    return first == end ||
+           io_read_at(fd, memory->host + first * GUEST_PAGE_SIZE, (end - first) * GUEST_PAGE_SIZE,
+                      layer_block_offset(first), error) ||
+           failure_within(error, "the saved memory");
+}
+
+/* An extent that a host with smaller pages saved may share its first and last with others. */
+static bool place_extent(struct guest_memory *memory, const struct extent *extent,
+                         uint64_t shortest, struct error *error)
+{
+    uint64_t unit = memory->host_page_size / GUEST_PAGE_SIZE;
+    uint64_t end = extent->first + extent->count;
+    uint64_t whole_first = roundup(extent->first, unit);
+    uint64_t whole_end = end / unit * unit;
+    if (extent->count < shortest || whole_first >= whole_end)
+        return copy_pages(memory, extent->fd, extent->first, end, error);
+    if (mmap(memory->host + whole_first * GUEST_PAGE_SIZE,
+             (whole_end - whole_first) * GUEST_PAGE_SIZE, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, extent->fd,
+             (off_t)layer_block_offset(whole_first)) == MAP_FAILED)
+        return failure_errno(error, "cannot map the saved memory");
+    return copy_pages(memory, extent->fd, extent->first, whole_first, error) &&
+           copy_pages(memory, extent->fd, whole_end, end, error);
+}
+
 bool memory_layers_map(struct guest_memory *memory, const struct chain *chain, struct error *error)
 {
     if (chain->block_count != memory->size / GUEST_PAGE_SIZE)
@@ -112,20 +154,9 @@ bool memory_layers_map(struct guest_memory *memory, const struct chain *chain, s
     scoped(extent_list_clear) struct extent_list plan = {0};
     plan_mappings(chain, &plan);
     uint64_t shortest = shortest_mapping(&plan);
-    uint64_t host_page = sysconf(_SC_PAGESIZE);
     for (size_t index = 0; index < plan.count; index++) {
-        const struct extent *extent = &plan.items[index];
-        uint8_t *start = memory->host + extent->first * GUEST_PAGE_SIZE;
-        uint64_t size = extent->count * GUEST_PAGE_SIZE;
-        uint64_t offset = layer_block_offset(extent->first);
-        if (extent->count < shortest || (offset | size) % host_page != 0) {
-            if (!io_read_at(extent->fd, start, size, offset, error))
-                return failure_within(error, "the saved memory");
-        } else if (mmap(start, size, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, extent->fd,
-                        (off_t)offset) == MAP_FAILED) {
-            return failure_errno(error, "cannot map the saved memory");
-        }
+        if (!place_extent(memory, &plan.items[index], shortest, error))
+            return false;
     }
     return true;
 }

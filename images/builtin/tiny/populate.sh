@@ -11,7 +11,8 @@ dpkg-deb -x busybox-static_*.deb busybox-static
 
 mkdir -p "$root"/{bin,dev,etc,home/user,proc,root,run,sys,tmp,usr,var/tmp}
 install "$(find busybox-static -type f -path '*/bin/busybox')" "$root/bin/busybox"
-"$root/bin/busybox" --list | grep -vx busybox | xargs -I{} ln -s busybox "$root/bin/{}"
+${CROSS_RUNNER:+"$CROSS_RUNNER"} "$root/bin/busybox" --list |
+    grep -vx busybox | xargs -I{} ln -s busybox "$root/bin/{}"
 ln -s bin "$root/sbin"
 ln -s ../bin "$root/usr/bin"
 ln -s ../bin "$root/usr/sbin"

@@ -1,5 +1,7 @@
 #include "tests/unit/snapshot/samples.h"
 
+#include <sys/param.h>
+
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/snapshot/generation.h"
@@ -11,6 +13,12 @@ static void create(struct guest_memory *memory, uint64_t pages)
 {
     struct error error;
     assert_succeeds(guest_memory_create(memory, pages * BLOCK, 0, UINT64_MAX, 0, &error));
+}
+
+/* A host can act as if its pages were larger than they are, but not smaller. */
+static void pretend_page_size(struct guest_memory *memory, uint64_t blocks)
+{
+    memory->host_page_size = MAX(memory->host_page_size, blocks * BLOCK);
 }
 
 static void put(struct guest_memory *memory, uint64_t page, uint8_t value)
@@ -64,6 +72,7 @@ static void a_generation_stores_what_changed_and_nothing_freed(unused_state)
     scoped_memory struct guest_memory clone = {0};
     scoped_chain struct chain chain = {0};
     create(&memory, 1024);
+    memory.host_page_size = BLOCK;
     for (uint64_t page = 0; page < 1024; page++)
         put(&memory, page, 1);
     save(&memory, 1);
@@ -118,6 +127,7 @@ static void scattered_pages_are_copied_to_stay_within_the_mapping_limit(unused_s
     scoped_memory struct guest_memory memory = {0};
     scoped_memory struct guest_memory clone = {0};
     create(&memory, pages);
+    memory.host_page_size = BLOCK;
     /* No two neighbours share a layer, and those that do are too far apart to be joined. */
     for (uint32_t generation = 1; generation <= 4; generation++) {
         for (uint64_t page = generation - 1; page < pages; page += 4)
@@ -130,6 +140,51 @@ static void scattered_pages_are_copied_to_stay_within_the_mapping_limit(unused_s
     assert_int_equal(memcmp(clone.host, memory.host, memory.size), 0);
 }
 
+static void large_host_pages_are_saved_whole(unused_state)
+{
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_chain struct chain chain = {0};
+    create(&memory, 256);
+    pretend_page_size(&memory, 16);
+    put(&memory, 63, 1);
+    put(&memory, 130, 2);
+    save(&memory, 1);
+    assert_succeeds(open_chain(&chain, &error));
+    assert_int_equal(chain.extents.count, 2);
+    assert_int_equal(chain_locate(&chain, 48).state, BLOCK_DATA);
+    assert_int_equal(chain_locate(&chain, 48).count, 16);
+    assert_int_equal(chain_locate(&chain, 128).state, BLOCK_DATA);
+    assert_int_equal(chain_locate(&chain, 128).count, 16);
+}
+
+static void a_chain_from_hosts_of_every_page_size_restores_on_each(unused_state)
+{
+    static const uint64_t sizes[] = {16, 4, 1};
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_chain struct chain chain = {0};
+    create(&memory, 1024);
+    for (uint32_t generation = 1; generation <= ARRAY_LENGTH(sizes); generation++) {
+        memory.host_page_size = sizes[generation - 1] * BLOCK;
+        for (uint64_t page = generation; page < 1024; page++) {
+            if (page % (67 * generation + 30) < 41 || page % 101 == generation)
+                put(&memory, page, page + generation);
+        }
+        save(&memory, generation);
+    }
+    assert_succeeds(open_chain(&chain, &error));
+    for (size_t index = 0; index < ARRAY_LENGTH(sizes); index++) {
+        scoped_memory struct guest_memory clone = {0};
+        create(&clone, 1024);
+        pretend_page_size(&clone, sizes[index]);
+        size_t before = count_mappings();
+        assert_succeeds(memory_layers_map(&clone, &chain, &error));
+        assert_true(count_mappings() > before);
+        assert_int_equal(memcmp(clone.host, memory.host, memory.size), 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -137,6 +192,8 @@ int main(void)
         scratch_test(a_generation_stores_what_changed_and_nothing_freed),
         scratch_test(a_failed_save_keeps_the_marks),
         scratch_test(scattered_pages_are_copied_to_stay_within_the_mapping_limit),
+        scratch_test(large_host_pages_are_saved_whole),
+        scratch_test(a_chain_from_hosts_of_every_page_size_restores_on_each),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -94,6 +94,9 @@ static bool apply_setup(int port, uint64_t *share_limit, struct error *error)
         if (!cache_folder(folders.items[index], error))
             return false;
     }
+    if (wire_get_u8(&setup) &&
+        mount(NEW_ROOT "/dev/vda", NEW_ROOT "/usr", "erofs", MS_RDONLY, NULL) < 0)
+        return failure_errno(error, "cannot mount the host's own /usr");
     return sethostname(name, strlen(name)) == 0 || failure_errno(error, "cannot set the host name");
 }
 

@@ -16,13 +16,11 @@
 #include "vmm/emulator/requirements.h"
 
 /*
- * The timer checks misjudge a CPU that is short of time, and the mitigations only slow down a
- * machine that is no security boundary. virtiofsd fills pages behind QEMU's back, and QEMU would go
- * on running its translation of the code that they held before. Clearing each page as it is
- * allocated discards that.
+ * The mitigations only slow down a machine that is no security boundary. virtiofsd fills pages
+ * behind QEMU's back, and QEMU would go on running its translation of the code that they held
+ * before. Clearing each page as it is allocated discards that.
  */
-static const char kernel_options[] = "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable "
-                                     "nowatchdog mitigations=off init_on_alloc=1 noautogroup";
+#define KERNEL_OPTIONS "quiet panic=-1 nowatchdog mitigations=off init_on_alloc=1 noautogroup"
 
 struct child {
     const char *const *arguments;
@@ -100,20 +98,26 @@ enum {
     SOCKET_COUNT
 };
 
-static bool start_qemu(struct hardware *hardware, const char *resources, unsigned long mebibytes,
-                       const int sockets[SOCKET_COUNT], struct error *error)
+/* QEMU reads a doubled comma as a comma within a value. */
+static char *describe_drive(const char *path)
 {
-    /*
-     * The "fast" string instructions are emulated a byte at a time. XSAVE, and all that needs it,
-     * is off because QEMU 7.2 does not tell KVM when a guest executes XSETBV.
-     */
-    const char *processor = "max,erms=off,fsrm=off,xsave=off,xsaveopt=off,xgetbv1=off,avx=off,"
-                            "avx2=off,fma=off,f16c=off,vaes=off,mpx=off,pku=off";
-    scoped_free char *qemu = requirements_find_qemu(error);
-    scoped_free char *kernel = requirements_find_resource(resources, EMULATOR_KERNEL, error);
-    scoped_free char *initramfs = requirements_find_resource(resources, EMULATOR_INITRAMFS, error);
-    if (!qemu || !kernel || !initramfs)
+    scoped_writer struct wire_writer escaped = {0};
+    for (; *path; path++)
+        wire_put_raw(&escaped, *path == ',' ? ",," : path, *path == ',' ? 2 : 1);
+    return text_format("if=none,id=usr,format=raw,readonly=on,file=%.*s", (int)escaped.size,
+                       (const char *)escaped.data);
+}
+
+static bool start_qemu(struct hardware *hardware, const struct system *system,
+                       unsigned long mebibytes, const int sockets[SOCKET_COUNT],
+                       struct error *error)
+{
+    const struct model *model = system->model;
+    scoped_free char *qemu = requirements_find_qemu(model, error);
+    if (!qemu)
         return false;
+    scoped_free char *options = text_format("%s " KERNEL_OPTIONS, model->kernel_options);
+    scoped_free char *drive = system->programs ? describe_drive(system->programs) : NULL;
     scoped_free char *memory = text_format("memory-backend-memfd,id=ram,size=%luM", mebibytes);
     scoped_free char *root = text_format("socket,id=root,fd=%d", sockets[ROOT_SHARE]);
     scoped_free char *cached = text_format("socket,id=cached,fd=%d", sockets[CACHED_SHARE]);
@@ -121,12 +125,9 @@ static bool start_qemu(struct hardware *hardware, const char *resources, unsigne
     /* clang-format off */
     const char *const arguments[] = {
         qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
-        "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
-        "-object", memory,
-        /* With more than one emulated CPU, the guests of its KVM hang and panic. */
-        "-accel", "tcg", "-smp", "1",
-        "-cpu", processor,
-        "-kernel", kernel, "-initrd", initramfs, "-append", kernel_options,
+        "-machine", model->machine, "-machine", "memory-backend=ram", "-object", memory,
+        "-accel", "tcg", "-cpu", model->processor, "-smp", model->processor_count,
+        "-kernel", system->kernel, "-initrd", system->initramfs, "-append", options,
         "-chardev", "stdio,id=console", "-serial", "chardev:console",
         "-chardev", port,
         "-device", "virtio-serial-pci,max_ports=2,addr=1", "-device", "virtserialport,chardev=port",
@@ -135,6 +136,8 @@ static bool start_qemu(struct hardware *hardware, const char *resources, unsigne
         "-chardev", cached,
         "-device", ("vhost-user-fs-pci,chardev=cached,queue-size=1024,tag=" EMULATOR_CACHED_TAG),
         "-device", "virtio-balloon-pci,free-page-reporting=on",
+        /* Without a drive, the list ends here. */
+        drive ? "-drive" : NULL, drive, "-device", "virtio-blk-pci,drive=usr",
         NULL,
     };
     /* clang-format on */
@@ -143,7 +146,7 @@ static bool start_qemu(struct hardware *hardware, const char *resources, unsigne
     return start_child(hardware, &child, error);
 }
 
-int hardware_start(struct hardware *hardware, const struct locations *locations,
+int hardware_start(struct hardware *hardware, const struct system *system, const char *home,
                    unsigned long mebibytes, struct error *error)
 {
     int ends[2];
@@ -153,10 +156,10 @@ int hardware_start(struct hardware *hardware, const struct locations *locations,
     }
     scoped_fd int ours = ends[0];
     scoped_fd int port = ends[1];
-    scoped_fd int root = start_share(hardware, locations->home, "auto", error);
-    scoped_fd int cached = root >= 0 ? start_share(hardware, locations->home, "always", error) : -1;
+    scoped_fd int root = start_share(hardware, home, "auto", error);
+    scoped_fd int cached = root >= 0 ? start_share(hardware, home, "always", error) : -1;
     const int sockets[] = {[ROOT_SHARE] = root, [CACHED_SHARE] = cached, [PORT] = port};
-    if (cached < 0 || !start_qemu(hardware, locations->resources, mebibytes, sockets, error))
+    if (cached < 0 || !start_qemu(hardware, system, mebibytes, sockets, error))
         return -1;
     return take_fd(&ours);
 }

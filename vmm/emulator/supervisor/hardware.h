@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "vmm/base/locations.h"
+#include "vmm/emulator/supervisor/system.h"
 
 /* Zeroed, nothing runs. */
 struct hardware {
@@ -15,7 +15,7 @@ struct hardware {
  * The result is the serial port to the agent, which closes if QEMU ends. The processes write to
  * our stderr, as does the kernel, and they die with us. Stop them even after a failure.
  */
-int hardware_start(struct hardware *hardware, const struct locations *locations,
+int hardware_start(struct hardware *hardware, const struct system *system, const char *home,
                    unsigned long mebibytes, struct error *error);
 
 /* False once any of the processes has ended. */

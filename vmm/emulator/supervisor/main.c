@@ -16,6 +16,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/locations.h"
 #include "vmm/base/unix_socket.h"
 #include "vmm/emulator/protocol.h"
 #include "vmm/emulator/supervisor/relay.h"
@@ -34,6 +35,7 @@ struct supervisor {
     char *socket_path, *log_path;
     unsigned long idle_seconds, mebibytes;
     uint64_t descriptor_limit;
+    struct system system;
     struct hardware hardware;
     int port, listener;
 };
@@ -93,6 +95,7 @@ static bool send_setup(const struct supervisor *supervisor, struct error *error)
     wire_put_text(&setup, name);
     wire_put_text_list(&setup, &folders);
     wire_put_u64(&setup, supervisor->descriptor_limit);
+    wire_put_u8(&setup, supervisor->system.programs != NULL);
     return frame_send(supervisor->port, EMULATOR_SETUP, &setup, error);
 }
 
@@ -126,11 +129,13 @@ static bool await_agent(const struct supervisor *supervisor, struct error *error
 
 static bool boot(struct supervisor *supervisor, struct error *error)
 {
-    if (!read_settings(supervisor, error) || !open_log(supervisor->log_path, error))
+    if (!read_settings(supervisor, error) ||
+        !system_find(&supervisor->system, supervisor->locations.resources, error) ||
+        !open_log(supervisor->log_path, error))
         return false;
     supervisor->descriptor_limit = raise_descriptor_limit();
-    supervisor->port =
-        hardware_start(&supervisor->hardware, &supervisor->locations, supervisor->mebibytes, error);
+    supervisor->port = hardware_start(&supervisor->hardware, &supervisor->system,
+                                      supervisor->locations.home, supervisor->mebibytes, error);
     if (supervisor->port < 0 || !await_agent(supervisor, error))
         return false;
     supervisor->listener = unix_socket_listen(supervisor->socket_path, error);

@@ -18,6 +18,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/jail/seccomp.h"
+#include "vmm/machine/architecture.h"
 
 /* A call is allowed if it meets all the conditions of any one of its rules. */
 struct rule {
@@ -157,35 +158,30 @@ static const struct rule rules[] = {
     IOCTL(KVM_IOEVENTFD),              /* devices' doorbells */
     IOCTL(KVM_RUN),                    /* the guest */
 
-    /* Saving and restoring it. */
+    /* Saving and restoring it. Each architecture adds its own, in its requests.c. */
     IOCTL(KVM_GET_DIRTY_LOG), IOCTL(KVM_CLEAR_DIRTY_LOG),   /* pages to save */
     IOCTL(KVM_GET_MP_STATE), IOCTL(KVM_SET_MP_STATE),       /* halted or running */
     IOCTL(KVM_GET_VCPU_EVENTS), IOCTL(KVM_SET_VCPU_EVENTS), /* pending exceptions */
-#ifdef __x86_64__
-    IOCTL(KVM_SET_TSS_ADDR), IOCTL(KVM_SET_IDENTITY_MAP_ADDR), /* what VT-x needs to start */
-    IOCTL(KVM_CREATE_IRQCHIP),                                 /* interrupt controllers */
-    IOCTL(KVM_GET_IRQCHIP), IOCTL(KVM_SET_IRQCHIP),            /* their state */
-    IOCTL(KVM_GET_LAPIC), IOCTL(KVM_SET_LAPIC),                /* each vCPU's own */
-    IOCTL(KVM_GET_SUPPORTED_CPUID), IOCTL(KVM_SET_CPUID2),     /* features */
-    IOCTL(KVM_GET_REGS), IOCTL(KVM_SET_REGS),                  /* general registers */
-    IOCTL(KVM_GET_SREGS), IOCTL(KVM_SET_SREGS),                /* segments and paging */
-    IOCTL(KVM_GET_XSAVE), IOCTL(KVM_SET_XSAVE),                /* vector registers */
-    IOCTL(KVM_GET_XCRS), IOCTL(KVM_SET_XCRS),                  /* which of those are on */
-    IOCTL(KVM_GET_DEBUGREGS), IOCTL(KVM_SET_DEBUGREGS),        /* breakpoints */
-    IOCTL(KVM_GET_MSRS), IOCTL(KVM_SET_MSRS),                  /* model-specific registers */
-    IOCTL(KVM_GET_TSC_KHZ), IOCTL(KVM_SET_TSC_KHZ),            /* the counter's rate */
-    IOCTL(KVM_GET_CLOCK), IOCTL(KVM_SET_CLOCK),                /* the guest's clock */
-#endif
 };
+
+static bool add_rule(scmp_filter_ctx filter, const struct rule *rule)
+{
+    unsigned count = 0;
+    while (count < ARRAY_LENGTH(rule->conditions) && rule->conditions[count].op)
+        count++;
+    /* libseccomp gives a negative number to a call that this architecture does not have. */
+    return rule->call < 0 ||
+           seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rule->call, count, rule->conditions) == 0;
+}
 
 static bool add_rules(scmp_filter_ctx filter)
 {
     for (size_t index = 0; index < ARRAY_LENGTH(rules); index++) {
-        const struct rule *rule = &rules[index];
-        unsigned count = 0;
-        while (count < ARRAY_LENGTH(rule->conditions) && rule->conditions[count].op)
-            count++;
-        if (seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rule->call, count, rule->conditions) < 0)
+        if (!add_rule(filter, &rules[index]))
+            return false;
+    }
+    for (const unsigned long *request = architecture_requests; *request; request++) {
+        if (!add_rule(filter, &(struct rule)IOCTL(*request)))
             return false;
     }
     /* A filter cannot read the flags of clone3. On this answer libc uses clone. */
@@ -195,8 +191,11 @@ static bool add_rules(scmp_filter_ctx filter)
 static bool compile(int program)
 {
     enum {
-        AS_BINARY_TREE = 2
+        AS_BINARY_TREE = 2,
+        LEVEL_WITH_KILL_PROCESS = 3
     };
+    /* Otherwise libseccomp asks the kernel that builds Cordon what a filter may do. */
+    seccomp_api_set(LEVEL_WITH_KILL_PROCESS);
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_KILL_PROCESS);
     bool compiled = filter &&
                     seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) == 0 &&

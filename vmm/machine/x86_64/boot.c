@@ -168,7 +168,8 @@ bool architecture_load_kernel(struct machine *machine, const struct machine_boot
 {
     struct guest_memory *memory = machine->config.memory;
     struct loaded_kernel kernel;
-    if (!kernel_image_load(memory, boot->kernel_path, boot->initramfs_path, &kernel, error))
+    if (!boot_files_load(memory, kernel_image_load, boot->kernel_path, boot->initramfs_path,
+                         &kernel, error))
         return false;
     scoped_writer struct wire_writer mp_table = {0};
     mp_table_build(&mp_table, machine->config.vcpu_count);

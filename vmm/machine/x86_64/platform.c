@@ -7,6 +7,16 @@ bool architecture_create_memory(struct guest_memory *memory, uint64_t size, stru
     return guest_memory_create(memory, size, 0, DEVICE_HOLE, DEVICE_HOLE_END, error);
 }
 
+bool architecture_choose_type(int kvm, uint64_t memory_size, unsigned long *type,
+                              struct error *error)
+{
+    (void)kvm;
+    (void)memory_size;
+    (void)error;
+    *type = 0;
+    return true;
+}
+
 bool architecture_create_processors(struct machine *machine, struct error *error)
 {
     /*

@@ -10,8 +10,6 @@
 #include "vmm/machine/x86_64/cpuid.h"
 #include "vmm/machine/x86_64/msr.h"
 
-#define ARCHITECTURE "x86_64"
-
 union any_part {
     struct kvm_mp_state mp_state;
     struct kvm_regs registers;
@@ -109,7 +107,6 @@ bool architecture_save(struct machine *machine, struct wire_writer *state, struc
     int frequency = ioctl(machine->vcpus[0].fd, KVM_GET_TSC_KHZ, 0);
     if (frequency <= 0)
         return failure_errno(error, "KVM refused KVM_GET_TSC_KHZ");
-    wire_put_text(state, ARCHITECTURE);
     wire_put_bytes(state, cpuid->entries, cpuid->header.nent * sizeof cpuid->entries[0]);
     wire_put_u32(state, frequency);
     wire_put_u32(state, machine->config.vcpu_count);
@@ -162,8 +159,6 @@ static bool restore_frequency(const struct vcpu *vcpu, uint32_t kilohertz, struc
 
 bool architecture_restore(struct machine *machine, struct wire_reader *state, struct error *error)
 {
-    if (!text_equal(wire_get_text(state), ARCHITECTURE))
-        return failure(error, "it was saved on another architecture than " ARCHITECTURE);
     if (!restore_cpuid(machine, state, error))
         return false;
     uint32_t kilohertz = wire_get_u32(state);

@@ -43,7 +43,7 @@ static bool load(struct guest_memory *memory, const struct image *image, size_t 
     return machine_create_memory(memory, MEMORY_SIZE, error) &&
            files_replace("kernel", image, size, DURABILITY_PROCESS, error) &&
            files_replace("initramfs", archive, strlen(archive), DURABILITY_PROCESS, error) &&
-           kernel_image_load(memory, "kernel", "initramfs", loaded, error);
+           boot_files_load(memory, kernel_image_load, "kernel", "initramfs", loaded, error);
 }
 
 static void the_initramfs_goes_beyond_the_kernels_zeroed_data(unused_state)
