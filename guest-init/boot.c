@@ -13,6 +13,7 @@
 #include "guest-init/branch.h"
 #include "guest-init/image.h"
 #include "guest-init/system.h"
+#include "guest-init/volumes.h"
 #include "vmm/base/cleanup.h"
 
 #define IMAGE_DEVICE "/dev/vda"
@@ -169,7 +170,10 @@ static bool raise_loopback(struct error *error)
 bool boot_machine(int *hidden, struct error *error)
 {
     umask(022);
-    return assemble_root(error) && mount_hidden(hidden, error) && switch_root(error) &&
-           mount_kernel_filesystems(error) && make_customary_files(error) && image_adopt(IMAGE_DEVICE, error) && set_limits(error) &&
+    if (!assemble_root(error))
+        return false;
+    volumes_mount("/disk", "/root");
+    return mount_hidden(hidden, error) && switch_root(error) && mount_kernel_filesystems(error) &&
+           make_customary_files(error) && image_adopt(IMAGE_DEVICE, error) && set_limits(error) &&
            raise_loopback(error);
 }
