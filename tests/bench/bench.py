@@ -22,7 +22,7 @@ import stage
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 BINARY = Path(os.environ.get("CORDON_BINARY") or BUILD / "cordon").resolve()
-TIME_LIMIT = 2400
+TIME_LIMIT = 3600
 
 
 def parse_arguments():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import files
 import forks
+import pools
 import results
 import starts
 from product import Cordon, Failure
@@ -21,6 +22,9 @@ SECTIONS = {
     "pause": forks.measure_pause,
     "clones": forks.measure_clones,
     "files": files.measure,
+    "claim": pools.measure_claim,
+    "burst": pools.measure_burst,
+    "cycles": pools.measure_cycles,
 }
 
 

@@ -6,9 +6,9 @@ from statistics import median
 def row(measurement, unit, sides, notes=None, **target):
     """`sides` maps one or two names to samples. The figure is the first's median over the second's.
 
-    `target` is at_most=N, at_least=N or within=N (a factor, either way).
+    `target` is at_most=N, at_least=N or within=N (a factor, either way). It may be left out.
     """
-    [(relation, bound)] = target.items()
+    [(relation, bound)] = target.items() or [(None, None)]
     return {
         "measurement": measurement,
         "unit": unit,
@@ -22,6 +22,8 @@ def judge(row, quick):
     sides = [side | {"median": median(side["samples"])} for side in row["sides"]]
     figure = sides[0]["median"] / (sides[1]["median"] if len(sides) == 2 else 1)
     bound = row["target"]["bound"]
+    if bound is None:
+        return row | {"sides": sides, "figure": figure, "verdict": "no target"}
     met = {
         "at_most": figure <= bound,
         "at_least": figure >= bound,
@@ -52,7 +54,8 @@ def format_side(side, unit):
 def format_cells(row):
     sides = [format_side(side, row["unit"]) for side in row["sides"]]
     is_ratio = len(sides) == 2
-    target = f"{row['target']['relation'].replace('_', ' ')} {row['target']['bound']}"
+    relation, bound = row["target"]["relation"], row["target"]["bound"]
+    target = f"{relation.replace('_', ' ')} {bound}" if relation else ""
     return [
         row["measurement"],
         str(len(row["sides"][0]["samples"])),

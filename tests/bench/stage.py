@@ -31,7 +31,7 @@ exec "$@"
 def install(binary, root):
     """Copies Cordon, and starts a workspace."""
     resources = "lib/cordon"
-    unused = shutil.ignore_patterns("emulator", "tiny.erofs")
+    unused = shutil.ignore_patterns("emulator")
     shutil.copytree(binary.parent / resources, root / "cordon" / resources, ignore=unused)
     shutil.copy2(binary, root / "cordon/cordon")
     (root / "home").mkdir()

@@ -1,0 +1,89 @@
+"""What a client of the service waits for, and what the service keeps of its clients."""
+
+import concurrent.futures
+import os
+import statistics
+import time
+from pathlib import Path
+
+import service
+from forks import read_mebibytes
+from product import in_turns, require, wait_until
+from results import row
+
+# As E2B's SDKs start every command.
+BASH = ["/bin/bash", "-l", "-c"]
+SH = ["/bin/sh", "-c"]
+TINY = {"image": "tiny", "memory": "128M"}
+LIMITS = {"sandboxes": 200, "memory": "64G"}
+SETTLING_SECONDS = 1
+
+
+def time_command(server, shell, sandbox=None):
+    """Returns the milliseconds, and the sandbox, which it claims unless it is given one."""
+    started = time.perf_counter()
+    sandbox = sandbox or server.claim()
+    server.echo(sandbox, shell)
+    return (time.perf_counter() - started) * 1000, sandbox
+
+
+def measure_claim(cordon, plan):
+    with service.running(cordon, {"pools": {"base": {"minimum": 2}}}) as server:
+        _, kept = time_command(server, BASH)
+        given = {"claim": None, "running": kept}
+        samples = {name: [] for name in given}
+        for name in in_turns(given, 9 if plan["emulated"] else 31):
+            server.await_full_pool()
+            time.sleep(SETTLING_SECONDS)
+            elapsed, sandbox = time_command(server, BASH, given[name])
+            samples[name].append(elapsed)
+            if sandbox is not kept:
+                server.kill(sandbox)
+        require(server.pool()["claims_restored"] == 0, "a claim found the pool empty")
+    yield row("claim and first command", "ms", samples, at_most=1.5)
+
+
+def measure_burst(cordon, plan):
+    count = 5 if plan["quick"] else 50
+    configuration = {"pools": {"base": TINY | {"minimum": count}}, "limits": LIMITS}
+    with (
+        service.running(cordon, configuration) as server,
+        concurrent.futures.ThreadPoolExecutor(count) as threads,
+    ):
+        time.sleep(SETTLING_SECONDS)
+        claims = list(threads.map(lambda _: time_command(server, SH), range(count)))
+        sandboxes = [sandbox for _, sandbox in claims]
+        require(len({sandbox["sandboxID"] for sandbox in sandboxes}) == count, "a shared sandbox")
+        server.await_full_pool()
+        time.sleep(SETTLING_SECONDS)
+        commands = list(threads.map(lambda sandbox: time_command(server, SH, sandbox), sandboxes))
+    bursts = {"claim": claims, "running": commands}
+    samples = {name: [elapsed for elapsed, _ in burst] for name, burst in bursts.items()}
+    yield row(f"burst of {count}, p50", "ms", samples)
+    tails = {
+        name: [statistics.quantiles(times, n=100, method="inclusive")[-1]]
+        for name, times in samples.items()
+    }
+    yield row(f"burst of {count}, p99", "ms", tails)
+
+
+def run_cycles(cordon, server, count):
+    """Returns the service's resident mebibytes and its descriptors, once it is at rest."""
+    for _ in range(count):
+        server.kill(time_command(server, SH)[1])
+    server.await_full_pool()
+    wait_until(lambda: not cordon.sandboxes(), "the killed sandboxes to go")
+    time.sleep(5 * SETTLING_SECONDS)
+    process = Path("/proc", str(server.process.pid))
+    return read_mebibytes(process / "status", "VmRSS"), len(os.listdir(process / "fd"))
+
+
+def measure_cycles(cordon, plan):
+    count = 100 if plan["quick"] else 1000
+    early = count // 10
+    with service.running(cordon, {"pools": {"base": TINY | {"minimum": 1}}}) as server:
+        before = run_cycles(cordon, server, early)
+        after = run_cycles(cordon, server, count - early)
+    for index, (subject, unit) in enumerate([("memory", "MiB"), ("descriptors", "fds")]):
+        sides = {f"{count} cycles": [after[index]], f"{early} cycles": [before[index]]}
+        yield row(f"the service's {subject}", unit, sides, at_most=1.1)
