@@ -12,7 +12,6 @@
 
 /* Metadata is all that an unmodified client can add to a request. */
 #define METADATA_WORKSPACE "cordon.workspace"
-#define METADATA_MODE "cordon.mode"
 
 enum {
     FORK_LIMIT = 20,
@@ -27,7 +26,6 @@ struct order {
     struct text_list labels;
     struct narrowing narrowing;
     const char *workspace;
-    enum workspace_mode mode;
 };
 
 static void order_clear(struct order *order)
@@ -61,19 +59,10 @@ static bool read_environment(json_t *body, struct text_list *environment, struct
 static bool read_metadata(json_t *body, struct order *order, struct error *error)
 {
     json_t *metadata = NULL;
-    const char *mode = NULL;
-    if (!field_pairs(body, "metadata", &metadata, error) ||
-        !field_text(metadata, METADATA_WORKSPACE, &order->workspace, error) ||
-        !field_text(metadata, METADATA_MODE, &mode, error))
+    if (!field_pairs(body, "metadata", &metadata, error))
         return false;
     order->wish.metadata = json_incref(metadata) ?: json_object();
-    if (mode && !order->workspace)
-        return refusal(error, EINVAL, METADATA_MODE " needs " METADATA_WORKSPACE " beside it");
-    if (mode && !workspace_mode_parse(mode, &order->mode, error)) {
-        error->code = EINVAL;
-        return false;
-    }
-    return true;
+    return field_text(metadata, METADATA_WORKSPACE, &order->workspace, error);
 }
 
 static bool read_idempotency(struct call *call, struct order *order, struct error *error)
@@ -120,8 +109,7 @@ static bool claim(struct call *call, const struct order *order, struct sandbox *
     const struct pool_claim claim = {.pool = order->wish.template,
                                      .environment = order->environment,
                                      .labels = order->labels,
-                                     .workspace = order->workspace,
-                                     .mode = order->mode};
+                                     .workspace = order->workspace};
     if (!pools_claim(call->service->pools, &claim, sandbox, error))
         return false;
     if (order->narrowing.blocked.count + order->narrowing.exempt.count == 0 ||
@@ -143,11 +131,12 @@ static bool choose_workspace(struct call *call, const struct order *order,
                              struct error *error)
 {
     const char *path = order->workspace ?: saved->workspace;
-    if ((order->mode && order->mode != saved->mode) || (saved->mode == WORKSPACE_NONE) != !path)
-        return refusal(error, EINVAL,
-                       "the snapshot %s keeps its mode, which is %s; " METADATA_WORKSPACE
-                       " and " METADATA_MODE " must agree with that",
-                       order->wish.template, workspace_mode_name(saved->mode));
+    if (saved->mode == WORKSPACE_NONE && path)
+        return refusal(error, EINVAL, "%s has no workspace; leave out " METADATA_WORKSPACE,
+                       order->wish.template);
+    if (saved->mode != WORKSPACE_NONE && !path)
+        return refusal(error, EINVAL, "%s was imported; name its directory in " METADATA_WORKSPACE,
+                       order->wish.template);
     return !path || (request->specification.workspace =
                          pools_resolve_workspace(call->service->pools, path, error));
 }

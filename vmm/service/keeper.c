@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "vmm/base/clock.h"
-#include "vmm/sandbox/collection.h"
 #include "vmm/service/log.h"
 #include "vmm/service/tenure.h"
 #include "vmm/service/threads.h"
@@ -16,7 +14,6 @@ enum {
     WORKER_LIMIT = 16,
     SURVEYS_PER_TICK = 8,
     RETRY_MILLISECONDS = 10000,
-    COLLECTION_MILLISECONDS = 3600 * 1000,
 };
 
 struct keeper {
@@ -131,31 +128,11 @@ static void tick(struct keeper *keeper)
     }
 }
 
-/* Such as the ready sandboxes of a service that was killed, and old audit logs. */
-static void *collect(void *context)
-{
-    struct keeper *keeper = context;
-    struct collected collected = {0};
-    struct error error;
-    if (!collection_run(keeper->service->runtime, false, &collected, &error))
-        log_notice(error.message);
-    text_list_clear(&collected.sandboxes);
-    keeper->workers--;
-    return NULL;
-}
-
 static void *keep(void *context)
 {
     struct keeper *keeper = context;
-    for (int64_t next_collection = 0; !keeper->stopping; usleep(TICK_MICROSECONDS)) {
+    for (; !keeper->stopping; usleep(TICK_MICROSECONDS))
         tick(keeper);
-        if (clock_milliseconds() < next_collection)
-            continue;
-        next_collection = clock_milliseconds() + COLLECTION_MILLISECONDS;
-        keeper->workers++;
-        if (!threads_start(collect, keeper))
-            keeper->workers--;
-    }
     while (keeper->workers > 0)
         usleep(TICK_MICROSECONDS / 10);
     return NULL;

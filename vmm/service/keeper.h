@@ -1,6 +1,6 @@
 /*
  * The threads that act on leases when no client does: they expire them, pause idle sandboxes,
- * notice what the command line did, and collect rubbish.
+ * and notice what the command line did.
  */
 #pragma once
 

@@ -131,14 +131,13 @@ static bool start(struct server *server, struct error *error)
 {
     struct service *service = &server->service;
     struct runtime *runtime = service->runtime;
-    /* Said below instead, as a line of the log. */
-    runtime->emulation_announced = true;
-    runtime->notify = log_notice;
     if (!read_configuration(server, &service->configuration, error))
         return false;
     scoped_json json_t *readable_keys = keys_describe(runtime, error);
-    if (!readable_keys || !runtime_check_host(runtime, runtime->accelerator, error) ||
-        !prepare_process(server, error) || !take_state_directory(server, error))
+    if (!readable_keys || !prepare_process(server, error) || !take_state_directory(server, error))
+        return false;
+    runtime->notify = log_notice;
+    if (!runtime_check_host(runtime, runtime->accelerator, error))
         return false;
     service->keyring = keyring_create(runtime);
     service->leases = leases_create(service);
@@ -148,8 +147,6 @@ static bool start(struct server *server, struct error *error)
         !(service->http = http_server_start(&service->configuration, handlers, error)) ||
         !announce(service, error))
         return false;
-    if (runtime->accelerator == ACCELERATOR_EMULATED)
-        log_notice("using an emulated host, which is slow and is no security boundary");
     pools_start(service->pools);
     return (server->keeper = keeper_start(service, error));
 }
