@@ -1,9 +1,6 @@
 cordon_library(service FOLDERS ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/envd
     USES review microhttpd crypto http_parser z)
-file(GLOB data_plane CONFIGURE_DEPENDS envd/*.c)
-if(data_plane)
-    cordon_program(cordon-serve ${CMAKE_CURRENT_SOURCE_DIR} ${CORDON_RESOURCES} service)
-endif()
+cordon_program(cordon-serve ${CMAKE_CURRENT_SOURCE_DIR} ${CORDON_RESOURCES} service)
 
 # The service answers with this file, which the assembler includes.
 set(openapi ${PROJECT_SOURCE_DIR}/docs/openapi.json)
