@@ -118,14 +118,15 @@ static bool start_qemu(struct hardware *hardware, const struct system *system,
         return false;
     scoped_free char *options = text_format("%s " KERNEL_OPTIONS, model->kernel_options);
     scoped_free char *drive = system->programs ? describe_drive(system->programs) : NULL;
-    scoped_free char *memory = text_format("memory-backend-memfd,id=ram,size=%luM", mebibytes);
+    scoped_free char *size = text_format("%luM", mebibytes);
+    scoped_free char *memory = text_format("memory-backend-memfd,id=ram,size=%s", size);
     scoped_free char *root = text_format("socket,id=root,fd=%d", sockets[ROOT_SHARE]);
     scoped_free char *cached = text_format("socket,id=cached,fd=%d", sockets[CACHED_SHARE]);
     scoped_free char *port = text_format("socket,id=port,fd=%d", sockets[PORT]);
     /* clang-format off */
     const char *const arguments[] = {
         qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
-        "-machine", model->machine, "-machine", "memory-backend=ram", "-object", memory,
+        "-machine", model->machine, "-machine", "memory-backend=ram", "-object", memory, "-m", size,
         "-accel", "tcg", "-cpu", model->processor, "-smp", model->processor_count,
         "-kernel", system->kernel, "-initrd", system->initramfs, "-append", options,
         "-chardev", "stdio,id=console", "-serial", "chardev:console",
