@@ -1,4 +1,4 @@
-"""The service's keys, limits and signals. Its one pool names a missing image, so nothing boots."""
+"""The service's keys, limits and signals. Its one pool mounts a missing folder, so nothing boots."""
 
 import contextlib
 import hashlib
@@ -14,11 +14,12 @@ from harness import PATIENCE, Cordon, wait_until
 from mock_servers import make_tls
 from service_harness import Reply, Service
 
-NO_GUESTS = "pools: {base: {image: absent, minimum: 0}}\n"
+NO_GUESTS = "pools: {base: {image: tiny, policy: ../policy.yaml, minimum: 0}}\n"
 
 
 @pytest.fixture
 def cordon(tmp_path):
+    (tmp_path / "policy.yaml").write_text("mounts: [{host: ./absent, guest: /data}]")
     return Cordon(tmp_path)
 
 
