@@ -147,7 +147,7 @@ bool review_show(struct review *review, struct runtime *runtime,
     scoped(visit_end) struct visit visit = VISIT_EMPTY;
     return visit_begin(&visit, runtime, request->name, request, error) &&
            examine(review, &visit, error) &&
-           shown_keep(visit.directory, &review->comparison, error);
+           (request->aside || shown_keep(visit.directory, &review->comparison, error));
 }
 
 bool review_compare(struct review *review, struct runtime *runtime,

@@ -11,6 +11,8 @@ struct review_request {
     const char *name;   /* of the sandbox */
     bool ignored;       /* git-ignored files too */
     bool git_directory; /* the inside of .git too */
+    /* The reader is not who decides what is applied, so the changeset last shown stays. */
+    bool aside;
     /* For applying. */
     struct text_list paths; /* borrowed; as `diff` prints them; empty for everything */
     bool force;
@@ -34,7 +36,7 @@ struct review {
 void review_clear(struct review *review);
 #define scoped_review scoped(review_clear)
 
-/* The branch against the host's directory. This becomes the changeset last shown. */
+/* The branch against the host's directory. Unless `aside`, it becomes the one last shown. */
 bool review_show(struct review *review, struct runtime *runtime,
                  const struct review_request *request, struct error *error);
 

@@ -1,0 +1,205 @@
+"""`cordon mcp`: with the real clients, and on the wire for what they would never send."""
+
+import json
+import signal
+from subprocess import PIPE
+
+import clients
+import pytest
+from harness import BINARY, PATIENCE, TINY, Cordon, Result, Sandbox, read_until, wait_until
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+
+
+def request(method, identifier=1, **parameters):
+    return {"jsonrpc": "2.0", "id": identifier, "method": method, "params": parameters}
+
+
+def call(tool, identifier=1, **arguments):
+    return request("tools/call", identifier, name=tool, arguments=arguments)
+
+
+def run(command, identifier=1):
+    return call("run", identifier, command=command, timeout_seconds=PATIENCE)
+
+
+def lines(*messages):
+    return b"".join((m if type(m) is bytes else json.dumps(m).encode()) + b"\n" for m in messages)
+
+
+def converse(cordon, *messages, flags=()):
+    """Sends them all, closes the server's input, and returns all that it says."""
+    output = cordon("mcp", *TINY, *flags, input=lines(*messages)).data
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def send(server, *messages):
+    server.stdin.write(lines(*messages))
+    server.stdin.flush()
+
+
+def ask(server, message):
+    send(server, message)
+    return json.loads(read_until(server.stdout))["result"]
+
+
+def text(result):
+    return "\n".join(block["text"] for block in result["content"])
+
+
+@pytest.fixture
+def unused(tmp_path):
+    """A Cordon that must end the test without having started anything."""
+    cordon = Cordon(tmp_path)
+    yield cordon
+    assert not {"sandboxes", "templates", "emulator"} & {p.name for p in cordon.home.glob("*")}
+
+
+def client_environment(cordon):
+    return cordon.environment | {"PATH": f"{BINARY.parent}:/usr/bin:/bin"}
+
+
+def test_real_clients(cordon, workspace):
+    (workspace / "notes").write_text("original\n")
+    (workspace / ".env").write_text("KEY=secret\n")
+    clients.run_tests("mcp.test.js", directory=workspace, env=client_environment(cordon))
+
+
+def test_example_in_the_manual(cordon, workspace, tmp_path):
+    policy = tmp_path / "configuration/cordon/policy.yaml"
+    policy.parent.mkdir(parents=True)
+    policy.write_text("image: tiny\nresources: {memory: 128M}\n")
+    environment = client_environment(cordon) | {"XDG_CONFIG_HOME": str(policy.parents[1])}
+    printed = clients.run_example("mcp.md", "Example", directory=workspace, env=environment)
+    assert "+hello" in printed.splitlines()
+    assert list(workspace.iterdir()) == []
+
+
+def test_versions_are_negotiated(unused):
+    asked = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2099-01-01"]
+    *greetings, discovery, tools, refusal = converse(
+        unused,
+        *(request("initialize", protocolVersion=version) for version in asked),
+        {"jsonrpc": "2.0", "method": "notifications/initialized"},
+        request("server/discover", _meta={VERSION: "2026-07-28"}),
+        request("tools/list", _meta={VERSION: "2026-07-28"}),
+        request("tools/list", _meta={VERSION: "2099-01-01"}),
+    )
+    assert [reply["result"]["protocolVersion"] for reply in greetings] == [*asked[:4], "2025-11-25"]
+    for result in (discovery["result"], tools["result"]):
+        assert result.items() >= {"resultType": "complete", "cacheScope": "private"}.items()
+        assert result["ttlMs"] == 0
+    supported = discovery["result"]["supportedVersions"]
+    assert supported[0] == "2026-07-28"
+    assert refusal["error"]["code"] == -32022
+    assert refusal["error"]["data"] == {"supported": supported, "requested": "2099-01-01"}
+    names = " ".join(tool["name"] for tool in tools["result"]["tools"])
+    assert names == "run read_file write_file snapshot rollback fork diff policy list remove"
+
+
+def test_bad_messages_are_refused_and_the_session_goes_on(unused):
+    cases = [
+        (b"{", None, -32700),
+        (b"\xff", None, -32700),
+        (b"x" * (17 << 20), None, -32600),
+        ([request("ping")], None, -32600),
+        ({"id": 1, "method": "ping"}, 1, -32600),
+        (request("ping", {}), None, -32600),
+        (request("resources/list", "a"), "a", -32601),
+        (call("apply"), 1, -32602),
+        (request("tools/call", name="run", arguments=[]), 1, -32602),
+    ]
+    ignored = [
+        b"",
+        {"jsonrpc": "2.0", "id": 1, "result": {}},
+        {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}},
+    ]
+    *errors, pong = converse(unused, *(case[0] for case in cases), *ignored, request("ping", 2))
+    assert [(e["id"], e["error"]["code"]) for e in errors] == [case[1:] for case in cases]
+    assert pong == {"jsonrpc": "2.0", "id": 2, "result": {}}
+
+
+def test_bad_arguments_are_explained_to_the_model(unused):
+    cases = [
+        (call("run"), "'command' is required"),
+        (call("run", command=["ls"]), "must be a string"),
+        (call("run", command="true\0false"), "NUL"),
+        (call("run", command="true", timeout_seconds=0), "from 1 to 86400"),
+        (call("fork", count=1.5), "whole number"),
+        (call("fork", no_network="yes"), "true or false"),
+        (call("fork", allow="example.com"), "takes no argument 'allow'"),
+        (call("remove", sandbox=None), "give either"),
+        (call("run", command="true", sandbox="../other"), "no sandbox named '../other'"),
+    ]
+    replies = converse(unused, *(case[0] | {"id": index} for index, case in enumerate(cases)))
+    results = {reply["id"]: reply["result"] for reply in replies}
+    for index, (_, reason) in enumerate(cases):
+        assert results[index]["isError"] and reason in text(results[index])
+
+
+def test_descriptions_follow_the_flags(unused, workspace):
+    flags = ["--mode", "rw", "--mount", f"{workspace}:/data", "--protect", "Makefile"]
+    flags += [f"--allow=host{number}.example.com" for number in range(40)]
+    [reply] = converse(unused, request("tools/list"), flags=flags)
+    description = reply["result"]["tools"][0]["description"]
+    for part in (
+        "reach the host at once",
+        "/data:ro",
+        "Makefile",
+        "host0.example.com",
+        "more (see",
+    ):
+        assert part in description
+    assert str(workspace) not in description
+    assert len(description) <= 1024
+
+
+def test_bad_options_are_refused_at_the_start(unused):
+    assert "missing" in unused.refusal("mcp", "--workspace", "missing")
+    assert "at most 64" in unused.refusal("mcp", "--max-sandboxes", "65")
+
+
+def test_piped_calls_are_answered_and_then_cleaned_up(cordon):
+    before = cordon.sandboxes().keys()
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}}
+    calls = run("echo 1 >new"), run("echo 2 >>new", 2), cancel, run("cat new", 3)
+    replies = converse(cordon, *calls, flags=["--rm"])
+    assert [reply["id"] for reply in replies] == [1, 3]
+    assert replies[1]["result"]["structuredContent"]["stdout"] == "1\n"
+    assert cordon.sandboxes().keys() == before
+
+
+def test_killed_server_keeps_changes_and_leaves_nothing_running(cordon):
+    with cordon.start("mcp", *TINY, "--name", "killed", stdin=PIPE) as server:
+        assert not ask(server, run("echo precious >work"))["isError"]
+        send(server, run("touch /tmp/started; sleep 100000"))
+        wait_until(lambda: cordon("exec", "killed", "ls", "/tmp/started", status=None).status == 0)
+        server.send_signal(signal.SIGKILL)
+        assert "kept for a week as killed" in Result.of(server).err
+    assert cordon.sandboxes()["killed"]["state"] == "stopped"
+
+
+@pytest.mark.soak
+def test_work_outlasts_a_pause_a_crash_and_the_session(cordon):
+    with cordon.start("mcp", *TINY, "--name", "box", stdin=PIPE) as server:
+        ask(server, run("echo kept >file; sync"))
+        snapshot = ask(server, call("snapshot"))["structuredContent"]["snapshot"]
+        cordon("pause", "box")
+        for message in (run("true"), call("rollback", snapshot=snapshot)):
+            result = ask(server, message)
+            assert result["isError"] and "cordon resume box" in text(result)
+        cordon("resume", "box")
+        Sandbox(cordon, "box").kill_monitor()
+        assert text(ask(server, run("cat file"))).startswith("kept\n\n[the sandbox had stopped")
+        assert not ask(server, run("echo precious >work"))["isError"]
+        assert Result.of(server).status == 0
+    assert "+precious" in cordon("diff", "box").out
+
+
+@pytest.mark.soak
+def test_snapshots_are_limited(cordon):
+    before = cordon.snapshots().keys()
+    messages = [call("snapshot")] * 33 + [call("remove", snapshot="box.1"), call("snapshot")]
+    replies = converse(cordon, *messages, flags=["--no-workspace", "--name", "box"])
+    assert [reply["result"]["isError"] for reply in replies] == [False] * 32 + [True, False, False]
+    assert cordon.snapshots().keys() == before
