@@ -1,1 +1,63 @@
 # What `cmake --install` and the Debian package hold.
+if(CORDON_SANITIZE)
+    return()
+endif()
+
+# The commands find their resources by this layout, so it does not follow GNUInstallDirs.
+set(resources lib/cordon)
+set(documents share/doc/cordon)
+set(readable OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
+set(executable ${readable} OWNER_EXECUTE GROUP_EXECUTE WORLD_EXECUTE)
+
+configure_file(complete.sh ${CORDON_RESOURCES}/cordon-complete COPYONLY)
+
+install(TARGETS cordon DESTINATION bin)
+foreach(part vmm review proxy authority serve mcp image)
+    if(TARGET cordon-${part})
+        install(TARGETS cordon-${part} DESTINATION ${resources})
+    endif()
+endforeach()
+install(TARGETS cordon-emulator DESTINATION ${resources}/emulator)
+install(PROGRAMS complete.sh DESTINATION ${resources} RENAME cordon-complete)
+# Named one by one, so that installing before `make` has built them fails.
+install(FILES ${CORDON_RESOURCES}/vmlinux ${CORDON_RESOURCES}/initramfs.cpio
+    DESTINATION ${resources})
+install(FILES ${CORDON_RESOURCES}/images/base.erofs ${CORDON_RESOURCES}/images/tiny.erofs
+    DESTINATION ${resources}/images)
+# Only emulation needs these, and only Debian can build them.
+install(FILES ${CORDON_RESOURCES}/emulator/vmlinuz ${CORDON_RESOURCES}/emulator/initramfs.cpio
+    DESTINATION ${resources}/emulator OPTIONAL)
+
+install(FILES completions/cordon.bash DESTINATION share/bash-completion/completions RENAME cordon)
+install(FILES completions/cordon.fish DESTINATION share/fish/vendor_completions.d)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE
+    DESTINATION ${documents})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/kernel-config
+    DESTINATION ${documents} FILE_PERMISSIONS ${readable} DIRECTORY_PERMISSIONS ${executable})
+
+configure_file(install.cmake.in install.cmake @ONLY)
+install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install.cmake)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_SOURCE_GENERATOR "")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The Cordon maintainers <cordon@localhost>")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "KVM microVM sandboxes for AI agents")
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
+"Runs an agent, or any untrusted command, in its own virtual machine, which
+sees one directory and no network or secrets unless they are granted.
+Includes the guest kernel and the built-in images.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${CORDON_PLATFORM})
+set(CPACK_DEBIAN_PACKAGE_SECTION devel)
+set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS e2fsprogs)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, git")
+# For emulation.
+if(CORDON_PLATFORM STREQUAL amd64)
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "qemu-system-x86, uidmap")
+else()
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "qemu-system-arm, uidmap")
+endif()
+include(CPack)
