@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "guest-init/outline.h"
 #include "guest-init/system.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
@@ -35,7 +36,7 @@ static void remove_branch(uint32_t number)
 /* In the background, as there may be much to delete. */
 static void drop_earlier_branches(uint32_t number)
 {
-    if (number == 0 || fork() != 0)
+    if (number == 0 || number == BRANCH_OF_SETUP || fork() != 0)
         return;
     closefrom(STDERR_FILENO + 1);
     for (uint32_t earlier = 0; earlier < number; earlier++)
@@ -58,10 +59,12 @@ static bool mount_here(const char *lower, uint32_t number, struct error *error)
 {
     scoped_free char *upper = upper_path(number);
     scoped_free char *work = text_format(BRANCH_DISK "/%u.work", number);
+    scoped_free char *setup = upper_path(BRANCH_OF_SETUP);
+    bool on_setup = number != BRANCH_OF_SETUP && files_exist(setup);
     /* No metacopy: a changed file must not lean on a base that the user may edit. */
     scoped_free char *options = text_format(
-        "lowerdir=%s,upperdir=%s,workdir=%s,redirect_dir=on,index=on,xino=on,metacopy=off", lower,
-        upper, work);
+        "lowerdir=%s%s%s,upperdir=%s,workdir=%s,redirect_dir=on,index=on,xino=on,metacopy=off",
+        on_setup ? setup : "", on_setup ? ":" : "", lower, upper, work);
     if (!make_upper(upper, work, lower) ||
         mount("branch", BRANCH_MERGED, "overlay", MS_NOATIME | MS_NOSUID | MS_NODEV, options) < 0)
         return failure_errno(error, "cannot lay the branch over the workspace");
@@ -75,6 +78,25 @@ bool branch_mount(int hidden, const char *share, uint32_t number, struct error *
         return failure_errno(error, "cannot enter the initramfs");
     scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", share);
     bool mounted = mount_here(lower, number, error);
+    return (chdir("/") == 0 || failure_errno(error, "cannot leave the initramfs")) && mounted;
+}
+
+bool branch_has_setup(int hidden)
+{
+    scoped_fd int setup = open_upper(hidden, BRANCH_OF_SETUP);
+    return setup >= 0;
+}
+
+bool branch_mount_setup_only(int hidden, const char *share, struct error *error)
+{
+    if (fchdir(hidden) < 0)
+        return failure_errno(error, "cannot enter the initramfs");
+    scoped_free char *setup = upper_path(BRANCH_OF_SETUP);
+    scoped_free char *options =
+        text_format("lowerdir=%s:" INIT_TAG_LIVE "/%s,redirect_dir=follow,xino=on", setup, share);
+    bool mounted =
+        mount("setup", BRANCH_MERGED, "overlay", MS_RDONLY | MS_NOSUID | MS_NODEV, options) == 0 ||
+        failure_errno(error, "cannot lay the set-up's output over the workspace");
     return (chdir("/") == 0 || failure_errno(error, "cannot leave the initramfs")) && mounted;
 }
 
@@ -120,6 +142,28 @@ static bool refresh(const struct branch_request *request, struct error *error)
     return true;
 }
 
+/* The last thing that is asked of a set-up's guest, so the overlay need not survive it. */
+static bool finish_setup(int socket, int upper, const char *share, struct error *error)
+{
+    scoped_free char *path = upper_path(BRANCH_OF_SETUP);
+    scoped_free char *git = text_format("%s/.git", path);
+    scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", share);
+    scoped_fd int base = open(lower, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (base < 0)
+        return failure_errno(error, "cannot open the workspace");
+    /* Even `git status` rewrites the index, and that copy would hide every later one. */
+    if (faccessat(base, ".git", F_OK, AT_SYMLINK_NOFOLLOW) == 0 && !files_remove_tree(git, error))
+        return false;
+    scoped_text_list struct text_list paths = {0};
+    outline_draw(upper, base, &paths);
+    if (paths.count == 0)
+        rmdir(path);
+    sync();
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_text_list(&payload, &paths);
+    return frame_send(socket, INIT_DONE, &payload, error);
+}
+
 bool branch_serve(int socket, const struct branch_request *request, struct error *error)
 {
     if (request->type == INIT_BRANCH_REFRESH)
@@ -130,6 +174,8 @@ bool branch_serve(int socket, const struct branch_request *request, struct error
         return failure_errno(error, "cannot open the branch");
     if (request->type != INIT_BRANCH_QUERY && !changes_settle(upper, merged, error))
         return false;
+    if (request->type == INIT_BRANCH_OUTLINE)
+        return finish_setup(socket, upper, request->share, error);
     if (request->type == INIT_BRANCH_SETTLE && syncfs(upper) < 0)
         return failure_errno(error, "cannot write the branch to its disk");
     if (request->type != INIT_BRANCH_EXPORT)

@@ -13,9 +13,19 @@
 #define BRANCH_DISK "branch"
 #define BRANCH_MERGED "merged"
 
+/*
+ * The number of the branch in which a set-up runs. Once its disk has such a branch, that lies
+ * between the base and every other, so its output is in place without being among their changes.
+ */
+#define BRANCH_OF_SETUP UINT32_MAX
+
 /* Mounts the overlay at BRANCH_MERGED, with the changes made under `number`. Drops all others. */
 bool branch_mount(int hidden, const char *share, uint32_t number, struct error *error);
 void branch_unmount(int hidden);
+
+/* Mounts the set-up's output over a live share, read-only, in the same place. */
+bool branch_has_setup(int hidden);
+bool branch_mount_setup_only(int hidden, const char *share, struct error *error);
 
 /* Mounts and removes a branch, to cache the blocks that this reads. Only for an unused disk. */
 bool branch_rehearse(int hidden, struct error *error);

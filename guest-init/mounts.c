@@ -97,12 +97,17 @@ static bool agrees_above(const struct mount_list *first, const struct mount_list
 static bool attach(int hidden, const struct mount_entry *entry, struct error *error)
 {
     bool branch = entry->mode == INIT_MOUNT_BRANCH;
+    bool overlaid = entry->mode == INIT_MOUNT_READ_ONLY && text_equal(entry->path, "/workspace") &&
+                    branch_has_setup(hidden);
     if (!system_make_directories(entry->path, error) ||
-        (branch && !branch_mount(hidden, entry->share, entry->branch_number, error)))
+        (branch && !branch_mount(hidden, entry->share, entry->branch_number, error)) ||
+        (overlaid && !branch_mount_setup_only(hidden, entry->share, error)))
         return false;
-    scoped_free char *source =
-        branch ? text_copy(BRANCH_MERGED) : text_format(INIT_TAG_LIVE "/%s", entry->share);
+    scoped_free char *source = branch || overlaid ? text_copy(BRANCH_MERGED)
+                                                  : text_format(INIT_TAG_LIVE "/%s", entry->share);
     scoped_fd int tree = open_tree(hidden, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (overlaid)
+        branch_unmount(hidden);
     if (tree < 0)
         return failure_errno(error, "the host does not share '%s'", entry->share);
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};

@@ -61,6 +61,7 @@ static bool covers(const struct policy_rule *outer, const struct policy_rule *in
     bool ceiling = outer->layer == POLICY_ORGANISATION;
     switch (inner->key) {
     case POLICY_ALLOW:
+    case POLICY_SETUP_ALLOW:
         return (ceiling ? network_pattern_covers : host_grant_covers)(outer->text, inner->text);
     case POLICY_MOUNT:
         /* Path rules start at a mount's top, so mounting a folder of it would shed them. */
@@ -68,6 +69,7 @@ static bool covers(const struct policy_rule *outer, const struct policy_rule *in
                (ceiling || directory_covers(inner->text, outer->text)) &&
                (!outer->detail || text_equal(outer->detail, inner->detail));
     case POLICY_SECRET:
+    case POLICY_SETUP_SECRET:
         return text_equal(outer->text, inner->text) &&
                network_pattern_covers(outer->secret.host, inner->secret.host) &&
                list_covers(&outer->secret.methods, &inner->secret.methods) &&

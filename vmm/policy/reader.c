@@ -162,13 +162,14 @@ static bool read_value(struct reader *reader, enum policy_key key, const yaml_no
                        struct error *error)
 {
     scoped_policy_rule struct policy_rule rule = begin_rule(reader, key, node);
-    if (key == POLICY_MOUNT || key == POLICY_SECRET)
+    if (key == POLICY_MOUNT || policy_key_is_secret(key))
         return (key == POLICY_MOUNT ? read_mount : read_secret)(reader, node, &rule, error) &&
                add_rule(reader, &rule, error);
-    const char *text = nodes_get_text(&reader->nodes, node, error);
+    const char *text = (key == POLICY_SETUP_COMMAND ? nodes_get_command
+                                                    : nodes_get_text)(&reader->nodes, node, error);
     if (!text)
         return false;
-    if (key == POLICY_ALLOW || key == POLICY_DENY_HOST)
+    if (key == POLICY_ALLOW || key == POLICY_DENY_HOST || key == POLICY_SETUP_ALLOW)
         return add_hosts(reader, &rule, text, error);
     scoped_free char *value =
         key == POLICY_UPSTREAM_CA ? absolute_path(reader, text, error) : text_copy(text);
@@ -203,7 +204,7 @@ static bool read_key(struct reader *reader, enum policy_key key, const yaml_node
         key == POLICY_IMAGE && reader->layer == POLICY_ORGANISATION && nodes_count_items(node);
     if (nature != POLICY_GRANT && nature != POLICY_RESTRICTION && !choices)
         return read_value(reader, key, node, error);
-    if (!nodes_check_list(&reader->nodes, node, error))
+    if (key != POLICY_SETUP_COMMAND && !nodes_check_list(&reader->nodes, node, error))
         return false;
     scoped_policy_rule struct policy_rule stated = begin_rule(reader, key, node);
     bool valid = nature != POLICY_GRANT || add_rule(reader, &stated, error);
@@ -245,6 +246,9 @@ static bool read_section(struct reader *reader, const char *prefix, const yaml_n
         enum policy_key key = 0;
         while (key < POLICY_KEY_COUNT && !text_equal(policy_key_definition(key)->name, name))
             key++;
+        /* Its commands may stand for the whole section. */
+        if (text_equal(name, "setup") && value->type != YAML_MAPPING_NODE)
+            key = POLICY_SETUP_COMMAND;
         if (key == POLICY_KEY_COUNT && !read_section(reader, section, value, error))
             return false;
         if (key < POLICY_KEY_COUNT && !read_key(reader, key, value, error))

@@ -40,7 +40,8 @@ static void merge_untrusted(struct policy_resolution *resolution)
     policy_each (rule, &resolution->project.policy) {
         enum policy_nature nature = policy_key_definition(rule->key)->nature;
         /* A grant that seems to add nothing could still choose a mount's or a secret's source. */
-        bool redirects = rule->text && (rule->key == POLICY_MOUNT || rule->key == POLICY_SECRET);
+        bool redirects =
+            rule->text && (rule->key == POLICY_MOUNT || policy_key_is_secret(rule->key));
         if (redirects || limits_would_loosen(&resolution->effective, rule))
             policy_add(&resolution->withheld, rule);
         else if (nature == POLICY_AMOUNT || nature == POLICY_RESTRICTION)

@@ -30,6 +30,11 @@ const struct policy_key_definition *policy_key_definition(enum policy_key key)
         [POLICY_DISK] = {"resources.disk", "--disk", POLICY_AMOUNT, "resources", "block device"},
         [POLICY_WORKSPACE_WRITES] = {"resources.workspace_writes", NULL, POLICY_AMOUNT, "resources", "file server"},
         [POLICY_LIFETIME] = {"lifetime", "--ttl", POLICY_AMOUNT, "resources", "monitor's timer"},
+        [POLICY_SETUP_COMMAND] = {"setup.run", NULL, POLICY_GRANT, "process", "a sandbox of its own"},
+        [POLICY_SETUP_FILE] = {"setup.files", NULL, POLICY_GRANT, "process", "checked at each creation"},
+        [POLICY_SETUP_ALLOW] = {"setup.allow", NULL, POLICY_GRANT, "process", "egress proxy"},
+        [POLICY_SETUP_SECRET] = {"setup.secrets", NULL, POLICY_GRANT, "process", "egress proxy"},
+        [POLICY_SETUP_TIMEOUT] = {"setup.timeout", NULL, POLICY_CHOICE, "process", "set for each command"},
     };
     // clang-format on
     return &keys[key];
@@ -81,6 +86,7 @@ char *policy_rule_value(const struct policy_rule *rule)
     case POLICY_MOUNT:
         return describe_mount(rule);
     case POLICY_SECRET:
+    case POLICY_SETUP_SECRET:
         return text_format("%s@%s", rule->secret.variable, rule->secret.host);
     case POLICY_UPSTREAM_PROXY:
         return without_password(rule->text);
@@ -148,7 +154,9 @@ static bool supersedes(const struct policy_rule *newer, const struct policy_rule
     /* Two mounts at one place in one layer are a mistake, which the caller reports. */
     if (newer->key == POLICY_MOUNT)
         return newer->layer != older->layer && text_equal(newer->detail, older->detail);
-    if (newer->key == POLICY_SECRET)
+    if (newer->key == POLICY_SETUP_COMMAND)
+        return newer->layer != older->layer;
+    if (policy_key_is_secret(newer->key))
         return newer->layer != older->layer && text_equal(newer->text, older->text) &&
                text_equal(newer->secret.host, older->secret.host);
     enum policy_nature nature = policy_key_definition(newer->key)->nature;

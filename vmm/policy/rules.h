@@ -30,6 +30,11 @@ enum policy_key {
     POLICY_DISK,
     POLICY_WORKSPACE_WRITES,
     POLICY_LIFETIME,
+    POLICY_SETUP_COMMAND, /* these keep their order, and a layer's list replaces the one before */
+    POLICY_SETUP_FILE,
+    POLICY_SETUP_ALLOW,
+    POLICY_SETUP_SECRET,
+    POLICY_SETUP_TIMEOUT,
     POLICY_KEY_COUNT
 };
 
@@ -53,6 +58,17 @@ const struct policy_key_definition *policy_key_definition(enum policy_key key);
 
 /* Whether the key is part of a saved machine, which no restore can change. */
 bool policy_key_is_machine(enum policy_key key);
+
+/* Whether its rules have a `secret`. */
+static inline bool policy_key_is_secret(enum policy_key key)
+{
+    return key == POLICY_SECRET || key == POLICY_SETUP_SECRET;
+}
+
+static inline bool policy_key_is_setup(enum policy_key key)
+{
+    return key >= POLICY_SETUP_COMMAND && key <= POLICY_SETUP_TIMEOUT;
+}
 
 enum policy_layer {
     POLICY_DEFAULTS,

@@ -16,7 +16,7 @@ static char *copy_path(const char *store, const char *path)
 
 static const char *host_path_of(const struct policy_rule *rule)
 {
-    if (rule->key == POLICY_SECRET)
+    if (policy_key_is_secret(rule->key))
         return rule->secret.source == SECRET_FROM_FILE ? rule->secret.origin : NULL;
     return rule->key == POLICY_MOUNT || rule->key == POLICY_UPSTREAM_CA ? rule->text : NULL;
 }

@@ -29,9 +29,8 @@ void policy_value_set_number(struct policy_rule *rule, uint64_t number)
     static const struct unit sizes[] = {{"G", GIBIBYTE}, {"M", MEBIBYTE}, {"K", 1024}, {"B", 1}};
     static const struct unit times[] = {
         {"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
-    const struct unit *units = rule->key == POLICY_CPUS       ? counts
-                               : rule->key == POLICY_LIFETIME ? times
-                                                              : sizes;
+    bool is_time = rule->key == POLICY_LIFETIME || rule->key == POLICY_SETUP_TIMEOUT;
+    const struct unit *units = rule->key == POLICY_CPUS ? counts : is_time ? times : sizes;
     rule->number = number;
     rule->text =
         number == POLICY_UNLIMITED ? text_copy("unlimited") : in_whole_units(number, units);
@@ -42,6 +41,8 @@ static bool parse_amount(enum policy_key key, const char *text, uint64_t *number
 {
     if (key == POLICY_CPUS)
         return units_parse_count(text, 1, MACHINE_VCPU_LIMIT, number, error);
+    if (key == POLICY_SETUP_TIMEOUT)
+        return units_parse_duration(text, number, error);
     if (key == POLICY_LIFETIME) {
         *number = POLICY_UNLIMITED;
         return strcasecmp(text, "unlimited") == 0 || units_parse_duration(text, number, error);
@@ -108,6 +109,14 @@ static bool check_glob(const char *text, struct error *error)
     return rules != NULL;
 }
 
+static bool check_project_path(const char *text, struct error *error)
+{
+    scoped_free char *enclosed = text_format("/%s/", text);
+    return (text[0] != '/' && text[0] != '~' && !strstr(enclosed, "/../")) ||
+           failure(error, "'%s' is outside the workspace; write a path from its top, like uv.lock",
+                   text);
+}
+
 static bool check_image(const char *text, struct error *error)
 {
     const char *end = text;
@@ -143,6 +152,7 @@ bool policy_value_parse(struct policy_rule *rule, const char *text, struct error
     case POLICY_DISK:
     case POLICY_WORKSPACE_WRITES:
     case POLICY_LIFETIME:
+    case POLICY_SETUP_TIMEOUT:
         if (!parse_amount(rule->key, text, &number, error))
             return false;
         policy_value_set_number(rule, number);
@@ -160,6 +170,8 @@ bool policy_value_parse(struct policy_rule *rule, const char *text, struct error
     case POLICY_SET_VARIABLE:
     case POLICY_PASS_VARIABLE:
         return check_variable_name(text, error) && accept(rule, text, 0);
+    case POLICY_SETUP_FILE:
+        return check_project_path(text, error) && accept(rule, text, 0);
     case POLICY_IMAGE:
         return check_image(text, error) && accept(rule, text, 0);
     case POLICY_UPSTREAM_PROXY:

@@ -16,6 +16,7 @@
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/setup.h"
 
 enum {
     ROUTINE_INTERVAL_SECONDS = 3600,
@@ -88,6 +89,7 @@ bool collection_run(struct runtime *runtime, bool templates, struct collected *c
             text_list_add(&collected->sandboxes, names.items[index]);
     }
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&
+           setup_collect(runtime, templates, &collected->templates, error) &&
            sweep(runtime, SHELF_STAGING, &collected->leftovers, error) &&
            frozen_collect(runtime, &collected->objects, error) &&
            collect_objects(runtime, &collected->objects, error) && audit_collect(runtime, error) &&

@@ -10,7 +10,7 @@ struct collected {
     size_t objects; /* kernels, images, blank disks and frozen projects that nothing uses */
 };
 
-/* Safe beside any other command. Templates, which are only a cache, go if `templates` is set. */
+/* Safe beside any other command. Templates and set-ups, which are caches, go with `templates`. */
 bool collection_run(struct runtime *runtime, bool templates, struct collected *collected,
                     struct error *error);
 

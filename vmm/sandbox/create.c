@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/sysinfo.h>
+#include <time.h>
 
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
@@ -14,6 +15,7 @@
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/secrets.h"
+#include "vmm/sandbox/setup.h"
 #include "vmm/sandbox/share_rules.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/snapshots.h"
@@ -106,23 +108,34 @@ bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandb
     return policy_for_new(&plan->model, request, NULL, &plan->resolution, error);
 }
 
-bool plan_prepare(struct plan *plan, const struct sandbox_request *request, struct error *error)
+bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool warns,
+                  struct error *error)
 {
     struct runtime *runtime = plan->model.runtime;
     struct specification *specification = &plan->model.specification;
-    return complete_model(&plan->model, request, error) &&
-           (!request->pull_image || images_provide(runtime, &plan->resolution, error)) &&
-           (specification->mode != WORKSPACE_COPY ||
-            frozen_create(&plan->frozen, runtime, specification, error));
+    if (!complete_model(&plan->model, request, error) ||
+        (request->pull_image && !images_provide(runtime, &plan->resolution, error)) ||
+        (specification->mode == WORKSPACE_COPY &&
+         !frozen_create(&plan->frozen, runtime, specification, error)))
+        return false;
+    if (warns)
+        warn(&plan->model, &plan->resolution);
+    if (request->skip_setup || !policy_find(&specification->effective, POLICY_SETUP_COMMAND))
+        return true;
+    int64_t before = time(NULL);
+    if (!setup_open(&plan->setup, &plan->model, request->offline, error))
+        return false;
+    /* The lifetime is counted from the start of the sandbox, however long the set-up took. */
+    plan->model.deadline += plan->model.deadline ? time(NULL) - before : 0;
+    return true;
 }
 
 bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
                     struct error *error)
 {
     scoped_plan struct plan plan = PLAN_EMPTY;
-    if (!plan_resolve(&plan, runtime, request, error) || !plan_prepare(&plan, request, error))
+    if (!plan_resolve(&plan, runtime, request, error) || !plan_prepare(&plan, request, true, error))
         return false;
-    warn(&plan.model, &plan.resolution);
     for (uint32_t index = 0; index < requested_count(request); index++) {
         scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
         scoped_free char *name = choose_name(request, index);

@@ -20,5 +20,9 @@ void plan_clear(struct plan *plan);
 bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandbox_request *request,
                   struct error *error);
 
-/* Refuses whatever can be foreseen, and makes what is missing of the image, copy and set-up. */
-bool plan_prepare(struct plan *plan, const struct sandbox_request *request, struct error *error);
+/*
+ * Refuses whatever can be foreseen, and makes what is missing of the image, the frozen copy and the
+ * set-up. With `warns`, tells the user what is odd about the policy.
+ */
+bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool warns,
+                  struct error *error);

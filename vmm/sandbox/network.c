@@ -289,12 +289,6 @@ bool network_inherit(const struct sandbox *fork, const struct narrowing *narrowi
             write_amendments(fork, &kept, error));
 }
 
-void network_audit_denial(const struct sandbox *sandbox, const char *subject, const char *rule,
-                          const char *remedy)
-{
-    audit_record_denial(sandbox, "network", subject, rule, remedy);
-}
-
 void network_note_lookups(const struct sandbox *sandbox, const struct guest_result *result)
 {
     scoped_access struct access access = {0};
@@ -316,7 +310,7 @@ void network_note_lookups(const struct sandbox *sandbox, const struct guest_resu
         if (verdict.kind == VERDICT_ALLOWED)
             continue;
         denials_record(&file, "network", subject.text, rule, remedy);
-        network_audit_denial(sandbox, subject.text, rule, remedy);
+        audit_record_denial(sandbox, "network", subject.text, rule, remedy);
     }
     close_fd(&file.fd);
 }

@@ -45,9 +45,6 @@ void network_stop(const struct sandbox *sandbox);
 bool network_inherit(const struct sandbox *fork, const struct narrowing *narrowing,
                      struct error *error);
 
-void network_audit_denial(const struct sandbox *sandbox, const char *subject, const char *rule,
-                          const char *remedy);
-
 /* Records as denials the names that a command looked up while the network was closed. */
 void network_note_lookups(const struct sandbox *sandbox, const struct guest_result *result);
 

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "vmm/base/files.h"
+#include "vmm/policy/limits.h"
 #include "vmm/policy/trust.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/policy_translation.h"
@@ -144,6 +145,60 @@ bool policy_for_restore(struct sandbox *model, struct policy_resolution *resolut
     scoped_free char *rule = policy_rule_name(policy_find(&resolution->effective, POLICY_LIFETIME));
     return failure(error, "the time to live of %s has run out, under %s; create another",
                    model->name, rule);
+}
+
+/* These change from one run to the next, and the set-up is shared by all. */
+static bool is_passing_flag(const struct policy_rule *rule)
+{
+    return rule->layer == POLICY_FLAGS &&
+           (policy_key_definition(rule->key)->nature == POLICY_GRANT ||
+            rule->key == POLICY_SET_VARIABLE);
+}
+
+static void swap_grants(struct policy *effective)
+{
+    scoped_policy struct policy swapped = {0};
+    policy_each (rule, effective) {
+        if (rule->key == POLICY_ALLOW || rule->key == POLICY_SECRET ||
+            rule->key == POLICY_PASS_VARIABLE)
+            continue;
+        struct policy_rule *kept = policy_add(&swapped, rule);
+        if (rule->key == POLICY_SETUP_ALLOW)
+            kept->key = POLICY_ALLOW;
+        if (rule->key == POLICY_SETUP_SECRET)
+            kept->key = POLICY_SECRET;
+    }
+    policy_replace(effective, &swapped);
+}
+
+bool policy_for_setup(struct sandbox *model, const struct sandbox *served, struct error *error)
+{
+    struct specification *specification = &model->specification;
+    scoped_resolution struct policy_resolution resolution = {0};
+    model->runtime = served->runtime;
+    model->accelerator = served->accelerator;
+    model->transient = true;
+    specification->workspace = text_copy(served->specification.workspace);
+    specification->project = text_copy(served->specification.project);
+    specification->user = text_copy(served->specification.user);
+    policy_each (rule, &served->specification.asked) {
+        if (!is_passing_flag(rule))
+            policy_add(&specification->asked, rule);
+    }
+    if (!settle(model, &(struct policy){0}, &(struct policy){0}, &resolution, error))
+        return false;
+    swap_grants(&resolution.effective);
+    if (!limits_impose_ceiling(&resolution.effective, &resolution.organisation.policy,
+                               &resolution.dropped, error))
+        return failure_within(error, "cannot run the set-up");
+    policy_clear(&specification->effective);
+    policy_extend(&specification->effective, &resolution.effective);
+    if (!translation_apply(&resolution, specification, error))
+        return false;
+    /* It reads the directory itself, and its output has to go somewhere. */
+    if (specification->mode == WORKSPACE_COPY || specification->mode == WORKSPACE_READ_ONLY)
+        specification->mode = WORKSPACE_BRANCH;
+    return true;
 }
 
 static void announce_withheld(const struct runtime *runtime,

@@ -25,6 +25,13 @@ bool policy_for_fork(struct sandbox *model, const struct sandbox_request *reques
 bool policy_for_restore(struct sandbox *model, struct policy_resolution *resolution,
                         struct error *error);
 
+/*
+ * Fills a closed `model` with the record of the sandbox in which the set-up of `served` runs. It
+ * has the restrictions of `served`, but the set-up's own hosts and secrets in place of its, no
+ * variable of the host's, and nothing that only a flag grants.
+ */
+bool policy_for_setup(struct sandbox *model, const struct sandbox *served, struct error *error);
+
 /* A line for each thing that was left out. */
 void policy_announce(const struct runtime *runtime, const struct policy_resolution *resolution);
 

@@ -66,7 +66,7 @@ static bool decode_rule(json_t *object, struct policy_rule *rule, struct error *
         return rule->detail != NULL;
     if (rule->key == POLICY_REQUIRE)
         return rule->number < JAIL_LAYER_COUNT;
-    return rule->key != POLICY_SECRET || decode_secret(object, rule, error);
+    return !policy_key_is_secret(rule->key) || decode_secret(object, rule, error);
 }
 
 bool policy_record_decode(json_t *array, struct policy *policy, struct error *error)

@@ -33,7 +33,8 @@ static json_t *add_rule(json_t *rows, const struct policy_rule *rule, enum audie
 {
     const struct policy_key_definition *key = policy_key_definition(rule->key);
     bool for_guest = audience == AUDIENCE_GUEST;
-    if (for_guest && (rule->key == POLICY_UPSTREAM_PROXY || rule->key == POLICY_UPSTREAM_CA))
+    if (for_guest && (rule->key == POLICY_UPSTREAM_PROXY || rule->key == POLICY_UPSTREAM_CA ||
+                      policy_key_is_setup(rule->key)))
         return NULL;
     scoped_free char *value = for_guest && rule->key == POLICY_MOUNT
                                   ? text_format("%s:%s", rule->detail, rule->number ? "rw" : "ro")
@@ -48,7 +49,7 @@ static json_t *add_rule(json_t *rows, const struct policy_rule *rule, enum audie
         json_object_update_new(
             row, json_pack("{so* so sb}", "host", for_guest ? NULL : document_text(rule->text),
                            "guest", document_text(rule->detail), "writable", rule->number != 0));
-    if (rule->key == POLICY_SECRET)
+    if (policy_key_is_secret(rule->key))
         describe_secret(row, &rule->secret, audience);
     return row;
 }

@@ -8,7 +8,6 @@
 
 #include "vmm/base/clock.h"
 #include "vmm/sandbox/document.h"
-#include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/pool_state.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/script.h"
@@ -121,7 +120,7 @@ static bool restore(struct pool *pool, struct plan *plan, const struct sandbox_r
 {
     struct pools *pools = pool->pools;
     /* A set-up may take minutes, and must hold up nobody else. */
-    if (!plan_prepare(plan, request, error))
+    if (!plan_prepare(plan, request, plan->model.specification.project != NULL, error))
         return false;
     TEMP_FAILURE_RETRY(sem_wait(&pools->starts));
     bool started = pool_start(pool, plan, sandbox, error);
@@ -149,7 +148,6 @@ static bool deliver(const struct errand *errand, struct sandbox *sandbox, struct
     /* Resolving the path again would follow a link that a guest had put there meanwhile. */
     if (errand->workspace && !text_equal(plan.model.specification.project, errand->workspace))
         return failure(error, "the workspace %s moved; try again", errand->workspace);
-    policy_announce(pool->pools->runtime, &plan.resolution);
     return (sandbox->name ? take_over_ready(sandbox, &plan, error)
                           : restore(pool, &plan, &request, sandbox, error)) &&
            run_on_claim(pool, sandbox, error) && start_publish(sandbox, error);

@@ -94,7 +94,7 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
     struct sandbox_request request = pool_request(pool);
     request.pull_image = request.transient = true;
     if (!pool_resolve(pool, &plan, &source->fingerprint, error) ||
-        !plan_prepare(&plan, &request, error) ||
+        !plan_prepare(&plan, &request, true, error) ||
         !start_fresh(&sandbox, &plan.model, name, &plan.setup, error))
         return false;
     if (pool->definition.warm_up) {
@@ -143,7 +143,7 @@ static bool make_ready(const struct pool *pool, struct sandbox *sandbox, struct 
     if (!pool_resolve(pool, &plan, &fingerprint, error))
         return false;
     if (fingerprint != pool->source.fingerprint ||
-        (plan_prepare(&plan, &request, error) && pool_start(pool, &plan, sandbox, error) &&
+        (plan_prepare(&plan, &request, false, error) && pool_start(pool, &plan, sandbox, error) &&
          rehearse(sandbox, error)))
         return true;
     start_abandon(sandbox);

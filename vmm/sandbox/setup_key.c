@@ -1,0 +1,187 @@
+#include "vmm/sandbox/setup_key.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "devices/fs/baseline.h"
+#include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/objects.h"
+#include "vmm/snapshot/checksum.h"
+
+enum {
+    PATH_OFFSET = 17 /* in a mark, after sixteen digits and a space */
+};
+
+/* Where `setup.files` names none. */
+static const char *const usual_files[] = {
+    "package.json",
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "yarn.lock",
+    "pnpm-lock.yaml",
+    "bun.lock",
+    "requirements*.txt",
+    "pyproject.toml",
+    "uv.lock",
+    "poetry.lock",
+    "Pipfile.lock",
+    "Cargo.lock",
+    "go.mod",
+    "go.sum",
+    "Gemfile.lock",
+    "composer.lock",
+};
+
+char *setup_key_family(const struct sandbox *model)
+{
+    const char *workspace = model->specification.workspace ?: "";
+    return text_format("%016" PRIx64 "-", checksum_bytes(workspace, strlen(workspace), 0));
+}
+
+static void describe_rules(const struct policy *policy, struct wire_writer *description)
+{
+    static const enum policy_key keys[] = {
+        POLICY_SETUP_COMMAND, POLICY_MOUNT,     POLICY_DENY_PATH,
+        POLICY_PROTECT,       POLICY_UNPROTECT, POLICY_ALLOW,
+        POLICY_DENY_HOST,     POLICY_SECRET,    POLICY_SET_VARIABLE,
+    };
+    for (size_t index = 0; index < ARRAY_LENGTH(keys); index++) {
+        policy_each (rule, policy) {
+            if (rule->key != keys[index])
+                continue;
+            wire_put_text(description, policy_key_definition(rule->key)->name);
+            wire_put_text(description, rule->text);
+            wire_put_text(description, rule->detail ?: rule->secret.host);
+            wire_put_u64(description, rule->number);
+        }
+    }
+}
+
+/* Leaves `*found` alone if it is no regular file. */
+static bool describe_file(const char *path, struct wire_writer *description, bool *found,
+                          struct error *error)
+{
+    struct stat status;
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return true;
+    scoped_fd int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    uint64_t checksum = 0;
+    if (fd < 0)
+        return failure_errno(error, "cannot read %s, on which the set-up depends", path);
+    if (!checksum_file_range(fd, 0, status.st_size, &checksum, error))
+        return failure_within(error, "cannot read %s, on which the set-up depends", path);
+    wire_put_text(description, path);
+    wire_put_u64(description, checksum);
+    *found = true;
+    return true;
+}
+
+static bool describe_matches(const char *workspace, const char *pattern,
+                             struct wire_writer *description, bool *found, struct error *error)
+{
+    scoped_writer struct wire_writer escaped = {0};
+    for (const char *at = workspace; *at; at++) {
+        if (strchr("\\*?[", *at))
+            wire_put_u8(&escaped, '\\');
+        wire_put_u8(&escaped, *at);
+    }
+    scoped_free char *whole = text_format("%.*s/%s", (int)escaped.size, escaped.data, pattern);
+    scoped(globfree) glob_t matches = {0};
+    glob(whole, 0, NULL, &matches);
+    for (size_t index = 0; index < matches.gl_pathc; index++) {
+        if (!describe_file(matches.gl_pathv[index], description, found, error))
+            return false;
+    }
+    return true;
+}
+
+static bool describe_lock_files(const struct specification *specification,
+                                struct wire_writer *description, struct error *error)
+{
+    const char *workspace = specification->workspace;
+    bool named = policy_find(&specification->effective, POLICY_SETUP_FILE);
+    bool found;
+    for (size_t index = 0; !named && index < ARRAY_LENGTH(usual_files); index++) {
+        if (!describe_matches(workspace, usual_files[index], description, &found, error))
+            return false;
+    }
+    policy_each (rule, &specification->effective) {
+        found = rule->key != POLICY_SETUP_FILE;
+        if (!found && !describe_matches(workspace, rule->text, description, &found, error))
+            return false;
+        /* A misspelt name would silently keep old dependencies for ever. */
+        if (!found)
+            return failure(error,
+                           "%s: setup.files: no file in %s matches '%s'; correct or remove it",
+                           rule->origin, workspace, rule->text);
+    }
+    return true;
+}
+
+char *setup_key_name(const struct sandbox *model, struct error *error)
+{
+    const struct specification *specification = &model->specification;
+    scoped_writer struct wire_writer description = {0};
+    wire_put_text(&description, workspace_mode_name(specification->mode));
+    wire_put_text(&description, specification->user);
+    wire_put_u64(&description, specification->shape.disk);
+    describe_rules(&specification->effective, &description);
+    if (!objects_describe(model->runtime, &specification->shape, &description, error) ||
+        (specification->workspace && !describe_lock_files(specification, &description, error)))
+        return NULL;
+    scoped_free char *family = setup_key_family(model);
+    return text_format("%s%016" PRIx64, family,
+                       checksum_bytes(description.data, description.size, 0));
+}
+
+/* A directory's entries have marks of their own, where they matter. */
+static char *make_mark(const struct baseline_record *record)
+{
+    const uint64_t facts[] = {record->mode & S_IFMT, record->size, record->modified.tv_sec,
+                              record->modified.tv_nsec};
+    size_t size = S_ISDIR(record->mode) ? sizeof facts[0] : sizeof facts;
+    return text_format("%016" PRIx64 " %s", checksum_bytes(facts, size, 0), record->path);
+}
+
+static char *mark_present(int root, const char *path)
+{
+    struct baseline_record now;
+    struct error unreadable;
+    if (!baseline_observe(root, path, &now, &unreadable))
+        now = (struct baseline_record){.path = path};
+    return make_mark(&now);
+}
+
+bool setup_key_mark(const struct sandbox *sandbox, const struct text_list *paths,
+                    struct text_list *marks, struct error *error)
+{
+    const char *workspace = sandbox->specification.workspace;
+    scoped_fd int root = open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0)
+        return failure_errno(error, "cannot open the workspace %s", workspace);
+    scoped_free char *journal = entry_file(&sandbox->entry, FILE_BASELINE);
+    scoped(baseline_cleanup) struct baseline *baseline = baseline_load(journal, error);
+    for (size_t index = 0; baseline && index < paths->count; index++) {
+        /* As the guest saw it, so that an edit made during the set-up counts as a change. */
+        const struct baseline_record *seen = baseline_find(baseline, paths->items[index]);
+        scoped_free char *mark = seen ? make_mark(seen) : mark_present(root, paths->items[index]);
+        text_list_add(marks, mark);
+    }
+    return baseline != NULL;
+}
+
+const char *setup_key_find_change(const char *workspace, const struct text_list *marks)
+{
+    scoped_fd int root = workspace ? open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    for (size_t index = 0; index < marks->count; index++) {
+        const char *mark = marks->items[index];
+        const char *path = mark + strnlen(mark, PATH_OFFSET);
+        scoped_free char *present = mark_present(root, path);
+        if (!text_equal(mark, present))
+            return path;
+    }
+    return NULL;
+}

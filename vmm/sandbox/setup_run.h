@@ -1,0 +1,11 @@
+/* Running a set-up's commands. Private to this folder. */
+#pragma once
+
+#include "vmm/sandbox/sandbox.h"
+
+/*
+ * Runs them in a sandbox with the record `model`, which is then removed. `disks` starts empty, and
+ * is staged with all that a boot needs. Adds to `marks` as setup_key_mark does.
+ */
+bool setup_run(const struct sandbox *model, struct entry *disks, struct text_list *marks,
+               struct error *error);
