@@ -80,7 +80,7 @@ bool pools_are_warm(struct pools *pools);
  */
 json_t *pools_describe(struct pools *pools);
 
-/* All borrowed. Anything beyond the first three members takes a new monitor, not a ready one. */
+/* All borrowed. A `workspace`, or `offline`, takes a new monitor, not a ready one. */
 struct pool_claim {
     const char *pool;
     struct text_list environment; /* K=V, for every command */
@@ -89,6 +89,10 @@ struct pool_claim {
     const char *workspace;    /* an absolute path under one of the roots, or NULL */
     enum workspace_mode mode; /* of that workspace; WORKSPACE_NONE leaves it to the policy */
     bool offline;             /* no network and no secrets, whatever the policy grants */
+
+    /* Asked now and then in the queue, and must not block. May be NULL. */
+    bool (*has_gone)(void *context);
+    void *context;
 };
 
 /*
@@ -98,6 +102,7 @@ struct pool_claim {
  *   EINVAL     a variable or a label is malformed, or the limits could never admit it;
  *   EACCES     the workspace is not a directory under a root;
  *   EBUSY      there is no room, and the queue is full or the wait ran out: ask again later;
+ *   ECANCELED  `has_gone` said so;
  *   ESHUTDOWN  after pools_drain;
  *   0          anything else, such as a failed warm-up or `on_claim`.
  */

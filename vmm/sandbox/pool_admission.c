@@ -315,6 +315,10 @@ static bool wait_in_queue(struct pools *pools, struct applicant *applicant, stru
         if (deadline != 0 && now >= deadline)
             return refuse_for_room(pools, applicant, error);
         pools_wait(pools, POLL_MILLISECONDS);
+        if (applicant->has_gone && applicant->has_gone(applicant->context)) {
+            error_set(error, "the caller left while it was waiting for room");
+            return refuse(ECANCELED, error);
+        }
     }
     return false;
 }

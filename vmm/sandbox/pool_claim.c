@@ -160,7 +160,11 @@ static bool admit(struct pools *pools, struct errand *errand, struct sandbox *sa
     pools_lock(pools);
     struct pool *pool = pools_find(pools, errand->claim->pool, error);
     bool is_plain = !errand->workspace && !errand->claim->offline;
-    struct applicant applicant = {.pool = pool, .count = 1, .ready = is_plain ? sandbox : NULL};
+    struct applicant applicant = {.pool = pool,
+                                  .count = 1,
+                                  .ready = is_plain ? sandbox : NULL,
+                                  .has_gone = errand->claim->has_gone,
+                                  .context = errand->claim->context};
     if (!pool)
         return false;
     if (!admission_apply(pools, &applicant, error)) {

@@ -60,10 +60,12 @@ struct tenant {
 /* A caller that wants room. */
 struct applicant {
     TAILQ_ENTRY(applicant) queue;
-    struct pool *pool;     /* NULL for a reservation */
-    uint32_t count;        /* places */
-    uint64_t memory;       /* of each; not for a pool, which knows its own */
-    struct sandbox *ready; /* where to put a ready sandbox, or NULL if none will do */
+    struct pool *pool;               /* NULL for a reservation */
+    uint32_t count;                  /* places */
+    uint64_t memory;                 /* of each; not for a pool, which knows its own */
+    struct sandbox *ready;           /* where to put a ready sandbox, or NULL if none will do */
+    bool (*has_gone)(void *context); /* as in a claim */
+    void *context;
 };
 
 struct pools {
