@@ -55,11 +55,11 @@ def module_service(module_cordon, configuration):
 @pytest.fixture
 def service(module_service, cordon, configuration):
     """With a new key, and so with nothing of any other test's in sight."""
-    module_service.key, module_service.key_id = module_service.add_key()
-    yield module_service
     if module_service.process.poll() is not None:
         module_service.start()
     module_service.reload(configuration)
+    module_service.key, module_service.key_id = module_service.add_key()
+    return module_service
 
 
 def name(sandbox):

@@ -190,8 +190,8 @@ def test_idle_and_vanished_clients_leave_nothing_behind(service):
         begin_upload(service).close()
         dial(service, b"\x16\x03\x01 not HTTP\r\n\r\n").close()
     wait_until(lambda: metric(service, "cordon_http_connections") == 1)
-    assert metric(service, "cordon_http_requests") == 1
-    assert metric(service, "process_open_fds") < 25
+    wait_until(lambda: metric(service, "cordon_http_requests") == 1)
+    wait_until(lambda: metric(service, "process_open_fds") < 25)
 
 
 def test_probes_metrics_and_log(cordon, service):

@@ -10,7 +10,9 @@
 
 enum {
     /* Enough to send a request and hear why it is refused. */
-    SURPLUS_MILLISECONDS = 5000
+    SURPLUS_MILLISECONDS = 5000,
+    /* A reply that is still not sent after this has a client that does not read. */
+    REPLY_MILLISECONDS = 1000,
 };
 
 struct http_client {
@@ -65,13 +67,19 @@ static void cut(struct http_client *client)
     shutdown(client->socket, SHUT_RDWR);
 }
 
-static void displace_a_stranger(struct http_clients *clients)
+static bool may_be_displaced(const struct http_client *client, int64_t now)
+{
+    return !client->cut && !client->surplus &&
+           (client->turn == HTTP_TURN_STRANGER ||
+            (client->turn == HTTP_TURN_REPLY && now - client->since > REPLY_MILLISECONDS));
+}
+
+static void displace_a_stranger(struct http_clients *clients, int64_t now)
 {
     struct http_client *oldest = NULL;
     for (struct http_client *client = LIST_FIRST(&clients->all); client;
          client = LIST_NEXT(client, link)) {
-        if (client->turn == HTTP_TURN_STRANGER && !client->cut && !client->surplus &&
-            (!oldest || client->since <= oldest->since))
+        if (may_be_displaced(client, now) && (!oldest || client->since <= oldest->since))
             oldest = client;
     }
     if (oldest)
@@ -85,7 +93,7 @@ struct http_client *http_clients_add(struct http_clients *clients, int socket)
         (struct http_client){.clients = clients, .socket = socket, .since = clock_milliseconds()};
     lock_for_scope(&clients->mutex);
     if (clients->count >= clients->limit)
-        displace_a_stranger(clients);
+        displace_a_stranger(clients, client->since);
     client->surplus = clients->count >= clients->limit;
     clients->count += !client->surplus;
     LIST_INSERT_HEAD(&clients->all, client, link);

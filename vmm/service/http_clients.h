@@ -33,6 +33,7 @@ size_t http_clients_count(struct http_clients *clients);
 enum http_turn {
     HTTP_TURN_STRANGER, /* waits for its client, and no handler waits for it */
     HTTP_TURN_CLIENT,   /* waits for its client, on behalf of a handler */
+    HTTP_TURN_REPLY,    /* has only a finished reply left to send */
     HTTP_TURN_HANDLER,
 };
 

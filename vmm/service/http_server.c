@@ -70,8 +70,10 @@ static void resume_handler(struct http_request *request)
         return;
     http_client_set_turn(request->client, HTTP_TURN_HANDLER);
     coroutine_resume(request->handler);
-    bool returned = coroutine_has_returned(request->handler);
-    http_client_set_turn(request->client, returned ? HTTP_TURN_STRANGER : HTTP_TURN_CLIENT);
+    enum http_turn turn = HTTP_TURN_CLIENT;
+    if (coroutine_has_returned(request->handler))
+        turn = request->input_ended ? HTTP_TURN_REPLY : HTTP_TURN_STRANGER;
+    http_client_set_turn(request->client, turn);
 }
 
 static ssize_t produce(void *context, uint64_t position, char *buffer, size_t size)
@@ -183,6 +185,8 @@ static enum MHD_Result receive(void *context, struct MHD_Connection *connection,
     request->input_ended = true;
     if (request->status == 0)
         resume_handler(request);
+    else if (!request->streams)
+        http_client_set_turn(request->client, HTTP_TURN_REPLY);
     return send_reply(request);
 }
 
