@@ -71,7 +71,9 @@ def state(cordon, sandbox):
 
 
 def listed(service, query="", key=None):
-    return list(map(name, service.request("GET", f"/v2/sandboxes?{query}", key=key, status=200).json))
+    return list(
+        map(name, service.request("GET", f"/v2/sandboxes?{query}", key=key, status=200).json)
+    )
 
 
 def seconds_leased(service, sandbox):
@@ -144,7 +146,9 @@ def test_lists_filter_and_come_in_pages(service):
     first = service.create(metadata={awkward: awkward})
     headers = {"Idempotency-Key": "once"}
     second, again = (
-        service.request("POST", "/v2/sandboxes", {"timeout": LONG}, headers=headers, status=201).json
+        service.request(
+            "POST", "/v2/sandboxes", {"timeout": LONG}, headers=headers, status=201
+        ).json
         for _ in range(2)
     )
     assert again == second

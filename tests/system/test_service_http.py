@@ -1,4 +1,4 @@
-"""The service's keys, limits and signals. Its one pool mounts a missing folder, so nothing boots."""
+"""The service's keys, limits and signals. Its pool mounts a missing folder, so nothing boots."""
 
 import contextlib
 import hashlib
@@ -121,7 +121,11 @@ def test_every_route_of_the_api_needs_a_key(service):
 
 
 def test_what_is_not_implemented_says_so(service):
-    for method, path in [("POST", "/v3/templates"), ("GET", "/volumes"), ("GET", "/sandboxes/a/logs")]:
+    for method, path in [
+        ("POST", "/v3/templates"),
+        ("GET", "/volumes"),
+        ("GET", "/sandboxes/a/logs"),
+    ]:
         assert "not implemented" in service.request(method, path, status=501).message
     for body in [
         {"mcp": {"search": {}}},
@@ -155,7 +159,9 @@ def test_a_bad_request_is_told_what_is_wrong(service):
 
 
 def test_large_heads_and_bodies_are_refused(service):
-    assert "16K" in service.request("GET", "/healthz", headers={"A": "a" * 17000}, status=431).message
+    assert (
+        "16K" in service.request("GET", "/healthz", headers={"A": "a" * 17000}, status=431).message
+    )
     with dial(service, head(service, f"Content-Length: {1 << 40}")) as client:
         assert "limit of 1M" in hear(client).message
     with contextlib.closing(service.connection()) as connection:
@@ -182,7 +188,11 @@ def test_silent_clients_give_way_and_busy_ones_do_not(service):
 
 def test_idle_and_vanished_clients_leave_nothing_behind(service):
     service.reload(NO_GUESTS + "http: {idle: 1h}")
-    with dial(service) as silent, dial(service, b"GET / HT") as slow, begin_upload(service) as stuck:
+    with (
+        dial(service) as silent,
+        dial(service, b"GET / HT") as slow,
+        begin_upload(service) as stuck,
+    ):
         service.reload(NO_GUESTS + "http: {idle: 100ms}")
         assert is_closed(silent) and is_closed(slow) and is_closed(stuck)
     service.reload(NO_GUESTS)
@@ -202,8 +212,14 @@ def test_probes_metrics_and_log(cordon, service):
     assert re.search("^base +failed", listing.out, re.MULTILINE) and "absent" in listing.err
     service.request("GET", "/sandboxes/box?signature=hidden", status=404)
     [line] = wait_until(lambda: [line for line in service.log() if line.get("status") == 404])
-    assert (line["event"], line["path"], line["key"]) == ("request", "/sandboxes/box", service.key_id)
-    wait_until(lambda: b'replies_total{status="404"} 1\n' in service.request("GET", "/metrics").data)
+    assert (line["event"], line["path"], line["key"]) == (
+        "request",
+        "/sandboxes/box",
+        service.key_id,
+    )
+    wait_until(
+        lambda: b'replies_total{status="404"} 1\n' in service.request("GET", "/metrics").data
+    )
     assert metric(service, 'cordon_pool_ready{pool="base"}') == 0
     assert "hidden" not in json.dumps(service.log())
 
@@ -251,7 +267,9 @@ def test_a_start_that_cannot_work_says_why(cordon, service, tmp_path):
     assert cordon.json("key", "ls", env=other) == []
     assert "missing.yaml" in cordon.refusal("serve", *free, "--config", "missing.yaml", env=other)
     (tmp_path / "bad.yaml").write_text("tls: {certificate: bad.yaml, key: bad.yaml}")
-    assert "PEM" in cordon("serve", *free, "--config", tmp_path / "bad.yaml", env=other, status=1).err
+    assert (
+        "PEM" in cordon("serve", *free, "--config", tmp_path / "bad.yaml", env=other, status=1).err
+    )
 
 
 def test_tls(cordon, tmp_path):
@@ -262,6 +280,6 @@ def test_tls(cordon, tmp_path):
         assert service.url.startswith("https://")
         with dial(service):
             assert service.request("GET", "/v2/sandboxes", status=200).json == []
-        with dial(service, b"GET /healthz HTTP/1.1\r\n\r\n") as plain:
-            with contextlib.suppress(ConnectionResetError):
-                assert not plain.recv(100).startswith(b"HTTP")
+        plain = dial(service, b"GET /healthz HTTP/1.1\r\n\r\n")
+        with plain, contextlib.suppress(ConnectionResetError):
+            assert not plain.recv(100).startswith(b"HTTP")

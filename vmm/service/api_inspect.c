@@ -214,7 +214,8 @@ static bool reply_page(struct call *call, const struct filter *filter, uint64_t 
     json_t *page = json_array();
     for (size_t index = 0; list.items && index < list.count; index++) {
         scoped_free char *place = place_of(list.items[index]);
-        bool earlier = token && token[0] && direction * strcmp(place, token) <= 0;
+        int order = token && token[0] ? strcmp(place, token) : direction;
+        bool earlier = direction * order <= 0;
         scoped_json json_t *item = earlier ? NULL : describe_if(list.items[index], filter);
         if (!item)
             continue;

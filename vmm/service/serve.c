@@ -143,9 +143,11 @@ static bool start(struct server *server, struct error *error)
     service->leases = leases_create(service);
     service->pools = pools_create(runtime, &service->configuration.pools);
     const struct http_handlers handlers = {api_handle, observe, service};
-    if (!tenure_adopt_all(service, error) ||
-        !(service->http = http_server_start(&service->configuration, handlers, error)) ||
-        !announce(service, error))
+    if (!tenure_adopt_all(service, error))
+        return false;
+    struct http_server *http = http_server_start(&service->configuration, handlers, error);
+    service->http = http;
+    if (!http || !announce(service, error))
         return false;
     pools_start(service->pools);
     return (server->keeper = keeper_start(service, error));
@@ -195,7 +197,7 @@ static void server_clear(struct server *server)
 {
     struct service *service = &server->service;
     close_fd(&server->questions);
-    if (service->http) {
+    if (service->http != NULL) {
         pools_drain(service->pools);
         http_server_disconnect(service->http);
         while (http_server_count_requests(service->http) > 0)

@@ -16,8 +16,10 @@ static inline void threads_unlock(pthread_mutex_t **mutex)
 }
 
 /* Holds `mutex` until the end of the block. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration, not an expression */
 #define lock_for_scope(mutex)                                                                      \
     __attribute__((cleanup(threads_unlock), unused)) pthread_mutex_t *held = threads_lock(mutex)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* False if the system has no thread to give. */
 static inline bool threads_start(void *(*function)(void *context), void *context)
