@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "images/oci/import.h"
+#include "images/oci/pull.h"
 #include "vmm/base/units.h"
 #include "vmm/cli/output.h"
 #include "vmm/cli/parts.h"
@@ -16,6 +17,35 @@ static bool parse_new_name(const struct runtime *runtime, const char *text, stru
     if (images_is_built_in(runtime, text))
         return failure(error, "%s is a built-in image; choose another name, or add a tag", text);
     return image_name_parse(text, name, error);
+}
+
+static bool pull(const struct invocation *invocation, struct image_name *name, struct error *error)
+{
+    scoped_depot struct depot depot = DEPOT_CLOSED;
+    return parse_new_name(&invocation->runtime, invocation->operands.items[0], name, error) &&
+           depot_open(&depot, &invocation->runtime, error) && pull_image(&depot, name, error);
+}
+
+static int command_pull(struct invocation *invocation, struct error *error)
+{
+    scoped_image_name struct image_name name = {0};
+    if (!pull(invocation, &name, error))
+        return -1;
+    puts(name.text);
+    return 0;
+}
+
+/* The pull that images_provide starts. Its caller reports a failure, which it reads from stdout. */
+static int command_provide(struct invocation *invocation, struct error *error)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    scoped_image_name struct image_name name = {0};
+    if (pull(invocation, &name, error))
+        return 0;
+    if (!strpbrk(invocation->operands.items[0], "/:"))
+        error_append(error, "; the built-in images are base and tiny");
+    fputs(error->message, stdout);
+    return EXIT_FAILED;
 }
 
 static int command_import(struct invocation *invocation, struct error *error)
@@ -97,6 +127,10 @@ int main(int count, char **arguments)
 {
     // clang-format off
     static const struct command commands[] = {
+        {"image pull", "[REGISTRY/]NAME[:TAG][@DIGEST]", "Fetch an OCI image from its registry",
+         0, 1, 1, false, command_pull, NULL},
+        {"image provide", "NAME", "Fetch an image for a sandbox that needs it",
+         0, 1, 1, false, command_provide, NULL},
         {"image import", "PATH[:TAG]|- NAME",
          "Make an image of an OCI layout, a `docker save` archive, a root tar or a directory",
          0, 2, 2, false, command_import, NULL},

@@ -29,6 +29,7 @@ int command_create(struct invocation *invocation, struct error *error)
 {
     struct runtime *runtime = &invocation->runtime;
     scoped_json json_t *created = prepare_announcements(invocation);
+    invocation->request.pull_image = true;
     bool done = invocation->from
                     ? sandbox_create_from(runtime, invocation->from, &invocation->request, error)
                     : sandbox_create(runtime, &invocation->request, error);

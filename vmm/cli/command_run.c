@@ -127,6 +127,7 @@ int command_run(struct invocation *invocation, struct error *error)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct sandbox_request request = invocation->request;
     request.transient = !invocation->command.detach;
+    request.pull_image = true;
 
     scoped_fd int result_fd = -1;
     struct guest_result result;
