@@ -249,14 +249,16 @@ static bool finish(ext2_filsys filesystem, const struct contents *contents, stru
     for (size_t index = 0; index < contents->released_count; index++)
         ext2fs_unmark_block_bitmap_range2(filesystem->block_map, contents->released[index].first,
                                           contents->released[index].count);
-    /* libext2fs keeps this count, but it must be zero where groups have no checksums. */
+    if (!check(ext2fs_calculate_summary_stats(filesystem, false), error))
+        return false;
+    /* That sets this count too, but it must be zero where groups have no checksums. */
     for (dgrp_t group = 0; group < filesystem->group_desc_count; group++)
         ext2fs_bg_itable_unused_set(filesystem, group, 0);
     /* Nothing may depend on when it was made. Zero would stand for the present. */
     filesystem->now = filesystem->super->s_mkfs_time = filesystem->super->s_lastcheck = 1;
     /* Overlayfs tells its layers' file handles apart by this, and wants one that is not null. */
     memcpy(filesystem->super->s_uuid, "cordon oci image", sizeof filesystem->super->s_uuid);
-    return check(ext2fs_calculate_summary_stats(filesystem, false), error);
+    return true;
 }
 
 static void abandon(ext2_filsys *filesystem)
