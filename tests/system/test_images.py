@@ -59,8 +59,8 @@ LAYERS = [
     ],
     [
         *files("opaque/.wh..wh..opq", "opaque/new"),
-        *directories("late/sub"),
         *files("late/sub/new", "late/.wh..wh..opq"),
+        *directories("late/sub"),
         *files(".wh.gone", ".wh.removed", ".wh.returns", ".wh.never-there", ".wh.redone"),
         *directories("redone", "to-directory", "to-real-directory"),
         *files("redone/new", "to-directory/new", "to-real-directory/new", "to-file", "replaced"),
@@ -182,8 +182,8 @@ def test_workspace_is_the_working_directory_and_the_images_user_can_write(cordon
 def test_only_a_trusted_project_has_its_image_pulled(cordon, workspace):
     with mock_registry(None, lambda request: request.reply(404)) as registry:
         (workspace / "cordon.yaml").write_text(f"image: {registry.name}")
-        assert "`cordon trust`" in cordon.refusal("run", "--", "true", cwd=workspace)
-        assert registry.connections == 0
+        rules = cordon.json("policy", cwd=workspace)["rules"]
+        assert [rule["value"] for rule in rules if rule["key"] == "image"] == ["base"]
         cordon("trust", cwd=workspace)
         assert "has no 1 in team/app" in cordon.refusal("run", "--", "true", cwd=workspace)
 

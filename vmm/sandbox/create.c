@@ -114,7 +114,7 @@ bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool
     struct runtime *runtime = plan->model.runtime;
     struct specification *specification = &plan->model.specification;
     if (!complete_model(&plan->model, request, error) ||
-        (request->pull_image && !images_provide(runtime, &plan->resolution, error)) ||
+        (request->pull_image && !images_provide(runtime, specification->shape.image, error)) ||
         (specification->mode == WORKSPACE_COPY &&
          !frozen_create(&plan->frozen, runtime, specification, error)))
         return false;

@@ -84,19 +84,10 @@ static bool pull(const struct runtime *runtime, const char *name, struct error *
                     : failure(error, "pulling %s ended with status %d; try again", name, status);
 }
 
-bool images_provide(const struct runtime *runtime, const struct policy_resolution *resolution,
-                    struct error *error)
+bool images_provide(const struct runtime *runtime, const char *name, struct error *error)
 {
-    const struct policy_rule *rule = policy_find(&resolution->effective, POLICY_IMAGE);
-    scoped_free char *path = images_find(runtime, rule->text, error);
-    if (path || error->code != ENOENT)
-        return path != NULL;
-    if (rule->layer == POLICY_PROJECT && !resolution->project_trusted)
-        return failure(error,
-                       "%s names the image %s, which is not here; run `cordon image pull %s`, or "
-                       "`cordon trust`",
-                       rule->origin, rule->text, rule->text);
-    return pull(runtime, rule->text, error);
+    scoped_free char *path = images_find(runtime, name, error);
+    return path || (error->code == ENOENT && pull(runtime, name, error));
 }
 
 bool images_complete_command(const struct entry *machine, const char *entrypoint,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/policy/resolve.h"
+#include "vmm/base/text.h"
 #include "vmm/sandbox/image_name.h"
 #include "vmm/sandbox/store.h"
 
@@ -24,12 +24,10 @@ char *images_record_path(const struct runtime *runtime, const struct image_name 
 char *images_find(const struct runtime *runtime, const char *name, struct error *error);
 
 /*
- * Pulls the image that the policy names if it is missing, with progress on stderr. That reaches
- * whatever host the name holds, so it is only for a name that the user chose: never one from an
- * API's client, and never, as is checked here, one from a project that is not trusted.
+ * Pulls the image if it is missing, with progress on stderr. That reaches whatever host the name
+ * holds, with the user's logins, so it is never for a name from an API's client.
  */
-bool images_provide(const struct runtime *runtime, const struct policy_resolution *resolution,
-                    struct error *error);
+bool images_provide(const struct runtime *runtime, const char *name, struct error *error);
 
 /*
  * Applies the ENTRYPOINT and CMD of the image that `machine` runs on to `arguments`, as `docker run`
