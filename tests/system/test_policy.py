@@ -368,3 +368,10 @@ def test_nothing_of_a_read_only_branch_is_applied(cordon, workspace):
     assert "+scratch" in cordon("diff", fork).out
     assert "read-only fork" in cordon.refusal("apply", fork)
     assert not (workspace / "new").exists()
+
+
+def test_ceiling_binds_the_hosts_of_a_setup(cordon, tmp_path, file):
+    file.write_text("setup: {run: make, allow: [unused.test]}")
+    bound = under_ceiling(cordon, tmp_path, "network: {allow: [other.test]}")
+    refusal = bound.refusal("run", *TINY, "--policy", file, "--", "true")
+    assert "unused.test" in refusal and "goes beyond your organisation's" in refusal

@@ -38,7 +38,10 @@ def test_removal_ends_an_attached_command_with_the_reason(cordon):
 def test_expired_sandbox_stops_and_is_collected(cordon):
     kept, expiring = cordon.create(*BARE), cordon.create(*BARE)
     cordon("pause", kept)
-    [brief] = expiring.fork("--ttl", "10s")
+    # A fork fails if its time runs out while it starts, so the time grows until it is enough.
+    lifetimes = (2**step for step in range(1, 9))
+    forks = (cordon("fork", expiring, "--ttl", seconds, status=None) for seconds in lifetimes)
+    brief = Sandbox(cordon, next(fork for fork in forks if fork.status == 0).out.strip())
     wait_until(lambda: brief.state() == "stopped")
     assert "time to live" in cordon.refusal("resume", brief)
     cordon("gc")

@@ -84,7 +84,7 @@ static const char *check_node(struct tally *tally, const yaml_char_t *anchor,
     if (anchor && ++tally->anchors > ALIAS_LIMIT)
         return "there are too many anchors; write the values out";
     if (tag && !text_starts_with((const char *)tag, "tag:yaml.org,2002:"))
-        return "tags are not used here; put a value that starts with ! in quotes";
+        return "this file has no tags; put a value that starts with ! in quotes";
     return tally->depth > DEPTH_LIMIT
                ? "this is nested too deeply; check the indentation and the brackets"
                : NULL;

@@ -80,15 +80,12 @@ bool pools_are_warm(struct pools *pools);
  */
 json_t *pools_describe(struct pools *pools);
 
-/* All borrowed. A `workspace`, or `offline`, takes a new monitor, not a ready one. */
+/* All borrowed. A `workspace` takes a new monitor, not a ready one. */
 struct pool_claim {
     const char *pool;
     struct text_list environment; /* K=V, for every command */
     struct text_list labels;      /* K=V */
-
-    const char *workspace;    /* an absolute path under one of the roots, or NULL */
-    enum workspace_mode mode; /* of that workspace; WORKSPACE_NONE leaves it to the policy */
-    bool offline;             /* no network and no secrets, whatever the policy grants */
+    const char *workspace;        /* an absolute path under one of the roots, or NULL */
 
     /* Asked now and then in the queue, and must not block. May be NULL. */
     bool (*has_gone)(void *context);

@@ -78,13 +78,11 @@ static struct sandbox_request make_request(const struct errand *errand)
     struct sandbox_request request = pool_request(errand->pool);
     request.specification.environment = claim->environment;
     request.specification.labels = errand->labels;
-    request.offline = claim->offline;
     if (errand->workspace) {
         /* The template has this shape, whatever the workspace's own policy would choose. */
         request.specification.shape = errand->pool->source.shape;
         request.specification.workspace = errand->workspace;
-        request.specification.mode = claim->mode;
-        request.mode_chosen = claim->mode != WORKSPACE_NONE;
+        request.mode_chosen = false;
     }
     return request;
 }
@@ -159,10 +157,9 @@ static bool admit(struct pools *pools, struct errand *errand, struct sandbox *sa
 {
     pools_lock(pools);
     struct pool *pool = pools_find(pools, errand->claim->pool, error);
-    bool is_plain = !errand->workspace && !errand->claim->offline;
     struct applicant applicant = {.pool = pool,
                                   .count = 1,
-                                  .ready = is_plain ? sandbox : NULL,
+                                  .ready = errand->workspace ? NULL : sandbox,
                                   .has_gone = errand->claim->has_gone,
                                   .context = errand->claim->context};
     if (!pool)

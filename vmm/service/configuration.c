@@ -124,6 +124,15 @@ static bool read_size(const char *text, uint64_t *size, struct error *error)
            (*size >= 1024 || failure(error, "'%s' is under 1K; add a unit, as in 16M or 8G", text));
 }
 
+static bool read_duration_or_never(const char *text, uint64_t *milliseconds, struct error *error)
+{
+    *milliseconds = 0;
+    if (strcasecmp(text, "never") == 0 || units_parse_duration(text, milliseconds, error))
+        return true;
+    error_append(error, ", or write never");
+    return false;
+}
+
 static bool check_domain(const char *text, struct error *error)
 {
     static const char permitted[] = "abcdefghijklmnopqrstuvwxyz0123456789.-:";
@@ -163,10 +172,9 @@ static bool read_scalar(struct reader *reader, const struct field *field, const 
     case SIZE:
         return read_size(text, field->value, error);
     case DURATION:
+        return units_parse_duration(text, field->value, error);
     case DURATION_OR_NEVER:
-        *(uint64_t *)field->value = 0;
-        return (field->kind == DURATION_OR_NEVER && strcasecmp(text, "never") == 0) ||
-               units_parse_duration(text, field->value, error);
+        return read_duration_or_never(text, field->value, error);
     default:
         return replace(field->value, text);
     }

@@ -1,0 +1,199 @@
+"""A policy's `setup` commands run once, and later sandboxes start with their output in place."""
+
+import contextlib
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from harness import TINY, Result
+from mock_servers import ALIAS, files, serve
+
+POLICY = """\
+setup:
+  run:
+    - mkdir node_modules; wget -qO node_modules/left-pad http://{host}/package
+    - |
+      cat /proc/sys/kernel/random/uuid > ~/stamp
+      env > node_modules/environment
+      echo made > src/generated
+      echo stale > .git/index
+      echo installed
+  allow: ["{host}"]
+  files: [dependencies.lock]
+environment:
+  set: {{STAGE: test}}
+  pass: [PASSED]
+secrets:
+  - {{variable: API_KEY, host: api.test}}
+"""
+VARIABLES = {"API_KEY": "dummy", "PASSED": "from the host"}
+STAMP = "cat /proc/sys/kernel/random/uuid > ~/stamp"
+
+
+def trusted(cordon, directory, policy):
+    (directory / "cordon.yaml").write_text(policy)
+    cordon = cordon.variant(directory=directory, environment=cordon.environment | VARIABLES)
+    cordon("trust")
+    return cordon
+
+
+def run(cordon, script, *flags, **options):
+    return cordon("run", *TINY, *flags, "--", "sh", "-ec", script, **options)
+
+
+@pytest.fixture(scope="module")
+def project(module_cordon, tmp_path_factory):
+    """Has been set up, by the first of two runs that began together."""
+    directory, site = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("site")
+    (site / "package").write_text("padding\n")
+    (directory / "src").mkdir()
+    (directory / "src/main").write_text("first\n")
+    (directory / "dependencies.lock").write_text("left-pad 1\n")
+    subprocess.run(["git", "init", "-q", directory], check=True)
+    with serve(files(site)) as server, contextlib.ExitStack() as stack:
+        host = f"{ALIAS}:{server.port}"
+        cordon = trusted(module_cordon, directory, POLICY.format(host=host))
+        command = ("run", *TINY, "-e", "FLAG=1", "--", "sh", "-c", "cat ~/stamp")
+        runs = [stack.enter_context(cordon.start(*command)) for _ in range(2)]
+        first_runs = [Result.of(process) for process in runs]
+        yield SimpleNamespace(cordon=cordon, directory=directory, host=host, first_runs=first_runs)
+
+
+def test_concurrent_first_runs_share_one_setup(project):
+    one, other = project.first_runs
+    assert (one.status, other.status) == (0, 0), project.first_runs
+    assert one.out == other.out and len(one.out.splitlines()) == 1
+    assert (one.err + other.err).count("| installed") == 1
+
+
+def test_later_run_has_the_output_and_todays_files_and_no_changes(project):
+    (project.directory / "src/main").write_text("second\n")
+    script = "cat ~/stamp node_modules/left-pad src/generated src/main; test ! -e .git/index"
+    result = run(project.cordon, script, "--no-network")
+    assert result.out == project.first_runs[0].out + "padding\nmade\nsecond\n"
+    assert result.err == ""
+    assert not (project.directory / "node_modules").exists()
+
+
+def test_setup_and_sandbox_do_not_share_grants_or_changes(project, cordon):
+    sandbox = project.cordon.create(*TINY)
+    seen = sandbox.shell("cat node_modules/environment")
+    assert "STAGE=test" in seen
+    assert not any(name in seen for name in ("API_KEY", "PASSED", "FLAG"))
+    assert sandbox.exec("wget", "-q", f"http://{project.host}/package", status=None).status != 0
+    sandbox.shell("echo new > src/added; rm node_modules/environment")
+    assert "src/added" in cordon("diff", sandbox).out
+    assert "node_modules" not in cordon("diff", sandbox).out
+    cordon("discard", sandbox)
+    sandbox.shell("test -e node_modules/environment; test ! -e src/added")
+
+
+@pytest.mark.parametrize("mode", ["copy", "ro"])
+def test_other_modes_use_the_same_setup(project, mode):
+    result = run(project.cordon, "cat node_modules/left-pad dependencies.lock", "--mode", mode)
+    assert (result.out, result.err) == ("padding\nleft-pad 1\n", "")
+
+
+def test_no_setup_goes_without(project):
+    run(project.cordon, "test ! -e node_modules; test ! -e ~/stamp", "--no-setup")
+
+
+@contextlib.contextmanager
+def replaced(path, text):
+    before = path.read_text() if path.exists() else None
+    path.write_text(text)
+    try:
+        yield
+    finally:
+        path.unlink() if before is None else path.write_text(before)
+
+
+def test_what_puts_a_setup_out_of_date(project):
+    def is_out_of_date(*flags):
+        """Without its network it cannot run again, and says so before anything starts."""
+        refusal = project.cordon.refusal("run", *TINY, "--no-network", *flags, "--", "true")
+        return "the set-up has yet to run" in refusal
+
+    with replaced(project.directory / "dependencies.lock", "left-pad 2\n"):
+        assert is_out_of_date()
+    with replaced(project.directory / "src/generated", "now the host's\n"):
+        assert is_out_of_date()
+    assert is_out_of_date("--deny-path", "src")
+    assert is_out_of_date("--image", "base")
+    assert is_out_of_date("--user", "root")
+    assert is_out_of_date("--mode", "rw")
+    assert run(project.cordon, "true", "--no-network").err == ""
+
+
+def test_failed_setup_explains_itself_and_leaves_nothing(cordon, workspace):
+    with serve(files(workspace)) as server:
+        policy = f"setup:\n  - 'true'\n  - wget -q http://{ALIAS}:{server.port}/\n  - echo third\n"
+        before = sorted(cordon.home.glob("setups/*"))
+        result = run(trusted(cordon, workspace, policy), "echo ran", status=125)
+    assert result.out == "" and "third" not in result.err
+    assert "cordon.yaml:3 failed: it ended with status 1" in result.err
+    assert "add it to setup.allow" in result.err
+    assert sorted(cordon.home.glob("setups/*")) == before
+
+
+def test_untrusted_setup_is_withheld(cordon, workspace):
+    (workspace / "cordon.yaml").write_text("setup: [make, make]\n")
+    report = cordon.json("policy", cwd=workspace)
+    assert [(rule["key"], rule["value"]) for rule in report["withheld"]] == [
+        ("setup.run", "make")
+    ] * 2
+    assert not any(rule["key"] == "setup.run" for rule in report["rules"])
+
+
+def test_missing_lock_file_is_an_error(cordon, workspace):
+    cordon = trusted(cordon, workspace, "setup: {run: make, files: [yarn.lok]}\n")
+    assert "matches 'yarn.lok'" in cordon.refusal("run", *TINY, "--", "true")
+
+
+def test_gc_removes_the_setup_of_a_project_that_has_gone(project):
+    def count():
+        return len(list(project.cordon.home.glob("setups/*")))
+
+    before = count()
+    project.cordon("gc")
+    assert count() == before
+    shutil.rmtree(project.directory)
+    project.cordon("gc", cwd=project.cordon.home.parent)
+    assert count() == before - 1
+
+
+@pytest.mark.soak
+def test_changed_lock_file_runs_it_again_and_going_back_does_not(cordon, workspace):
+    cordon = trusted(cordon, workspace, f"setup: {STAMP}\n")
+    stamps = []
+    for version in ("1", "2", "1"):
+        (workspace / "package-lock.json").write_text(version)
+        stamps.append(run(cordon, "cat ~/stamp").out)
+    assert stamps[0] == stamps[2] != stamps[1]
+    assert run(cordon, "cat ~/stamp", "--cold", "--memory", "192M").out == stamps[0]
+
+
+@pytest.mark.soak
+def test_rw_setup_writes_through_and_runs_again_if_its_output_goes(cordon, workspace):
+    cordon = trusted(cordon, workspace, f"setup: ['mkdir vendor', 'date > go.sum', '{STAMP}']\n")
+    first, second = (run(cordon, "cat ~/stamp", "--mode", "rw").out for _ in range(2))
+    assert first == second
+    (workspace / "vendor").rmdir()
+    assert run(cordon, "cat ~/stamp", "--mode", "rw").out != first
+    assert (workspace / "vendor").is_dir()
+
+
+@pytest.mark.soak
+def test_output_replaces_the_hosts_and_stays_out_of_a_kept_branch(cordon, workspace):
+    (workspace / "venv").mkdir()
+    (workspace / "venv/hosts").touch()
+    cordon = trusted(cordon, workspace, "setup: rm -r venv; mkdir venv; touch venv/guests\n")
+    assert run(cordon, "ls venv; echo new > added", "--name", "kept").out == "guests\n"
+    cordon("apply", "kept")
+    assert sorted(path.name for path in workspace.rglob("*")) == [
+        "added",
+        "cordon.yaml",
+        "hosts",
+        "venv",
+    ]
