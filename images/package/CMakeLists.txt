@@ -11,22 +11,18 @@ set(executable ${readable} OWNER_EXECUTE GROUP_EXECUTE WORLD_EXECUTE)
 
 configure_file(complete.sh ${CORDON_RESOURCES}/cordon-complete COPYONLY)
 
+configure_file(install.cmake.in install.cmake @ONLY)
+install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install.cmake)
+
 install(TARGETS cordon DESTINATION bin)
-foreach(part vmm review proxy authority serve mcp image)
-    if(TARGET cordon-${part})
-        install(TARGETS cordon-${part} DESTINATION ${resources})
-    endif()
-endforeach()
+install(TARGETS cordon-vmm cordon-review cordon-proxy cordon-authority cordon-serve cordon-mcp
+    cordon-image DESTINATION ${resources})
 install(TARGETS cordon-emulator DESTINATION ${resources}/emulator)
 install(PROGRAMS complete.sh DESTINATION ${resources} RENAME cordon-complete)
-# Named one by one, so that installing before `make` has built them fails.
-install(FILES ${CORDON_RESOURCES}/vmlinux ${CORDON_RESOURCES}/initramfs.cpio
-    DESTINATION ${resources})
-install(FILES ${CORDON_RESOURCES}/images/base.erofs ${CORDON_RESOURCES}/images/tiny.erofs
-    DESTINATION ${resources}/images)
-# Only emulation needs these, and only Debian can build them.
-install(FILES ${CORDON_RESOURCES}/emulator/vmlinuz ${CORDON_RESOURCES}/emulator/initramfs.cpio
-    DESTINATION ${resources}/emulator OPTIONAL)
+# The kernels, images and initramfs files.
+install(DIRECTORY ${CORDON_RESOURCES}/ DESTINATION ${resources}
+    FILE_PERMISSIONS ${readable} DIRECTORY_PERMISSIONS ${executable}
+    PATTERN "cordon-*" EXCLUDE PATTERN "*.new" EXCLUDE)
 
 install(FILES completions/cordon.bash DESTINATION share/bash-completion/completions RENAME cordon)
 install(FILES completions/cordon.fish DESTINATION share/fish/vendor_completions.d)
@@ -34,9 +30,6 @@ install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE
     DESTINATION ${documents})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/kernel-config
     DESTINATION ${documents} FILE_PERMISSIONS ${readable} DIRECTORY_PERMISSIONS ${executable})
-
-configure_file(install.cmake.in install.cmake @ONLY)
-install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install.cmake)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")

@@ -1,0 +1,191 @@
+"""The Debian package and `make install`, as an ordinary user gets them."""
+
+import contextlib
+import gzip
+import os
+import pty
+import re
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import BINARY, PATIENCE, TINY, Cordon, accelerator, read_until
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+NOBODY = 65534
+
+
+def tool(*command, timeout=PATIENCE, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == 0, f"{command}: {done.stdout[-2000:]}{done.stderr[-4000:]}"
+    return done
+
+
+@contextlib.contextmanager
+def public_directory():
+    """pytest's own are private to whoever runs the tests."""
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        yield Path(directory)
+
+
+def build_cache():
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CORDON_BUILD_CACHE") or caches / "cordon-build")
+
+
+def as_stranger():
+    """A command prefix: not root, and with an empty checkout and build cache."""
+    hidden = [shlex.quote(str(path)) for path in (build_cache(), CHECKOUT) if path.exists()]
+    hide = "".join(f"mount -t tmpfs none {path}; " for path in hidden)
+    script = ["sh", "-ec", hide + 'exec "$@"', "sh"]
+    if os.getuid() != 0:
+        groups = ["--map-groups=auto"] if os.getgroups() else []
+        return ["unshare", "--map-root-user", *groups, "--mount", *script]
+    groups = (
+        f"--groups={os.stat('/dev/kvm').st_gid}" if accelerator() == "kvm" else "--clear-groups"
+    )
+    drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", groups]
+    return ["unshare", "--mount", *script, *drop]
+
+
+def check_runs_for_a_stranger(prefix):
+    with public_directory() as root:
+        cordon = Cordon(root).variant(command=[*as_stranger(), prefix / "bin/cordon"])
+        del cordon.environment["CORDON_HOME"]
+        (cordon.directory / "word").write_text("installed\n")
+        for path in (root, *root.rglob("*")) if os.getuid() == 0 else ():
+            os.chown(path, NOBODY, NOBODY)
+        try:
+            assert cordon("run", "--", "cat", "word").out == "installed\n"
+        finally:
+            cordon("emulate", "--stop", "--force")
+        assert (root / "home/.local/state/cordon").stat().st_uid == (os.getuid() or NOBODY)
+
+
+@pytest.fixture(scope="module")
+def package():
+    with public_directory() as directory:
+        tool("cpack", "-B", directory, cwd=BINARY.parent, umask=0o022)
+        [deb] = directory.glob("*.deb")
+        yield deb
+
+
+@pytest.fixture(scope="module")
+def prefix(package):
+    tool("dpkg-deb", "--extract", package, package.parent / "root", umask=0o022)
+    return package.parent / "root/usr"
+
+
+@pytest.fixture
+def installed(prefix, tmp_path):
+    cordon = Cordon(tmp_path).variant(command=[prefix / "bin/cordon"])
+    cordon.environment["PATH"] = f"{prefix}/bin:/usr/bin:/bin"
+    return cordon
+
+
+def test_package_runs_without_the_checkout(prefix):
+    check_runs_for_a_stranger(prefix)
+
+
+def test_package_holds_all_that_was_built(package, prefix):
+    def files(root):
+        return {str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()}
+
+    # The agent is inside the emulated host's initramfs.
+    built = files(BINARY.parent / "lib/cordon") - {"emulator/cordon-emulator-agent"}
+    assert files(prefix / "lib/cordon") == built
+    assert {path.stat().st_mode & 0o7777 for path in prefix.parent.rglob("*")} == {0o644, 0o755}
+
+    def field(name):
+        return tool("dpkg-deb", "--field", package, name).stdout.strip()
+
+    assert field("Architecture") == tool("dpkg", "--print-architecture").stdout.strip()
+    assert all(name in field("Depends") for name in ("libc6", "libgit2", "libcurl", "e2fsprogs"))
+    notice = (prefix / "share/doc/cordon/copyright").read_text()
+    assert re.search(r"Linux 6\.12\.\d+, under the GNU General Public License", notice)
+    assert (prefix / "share/doc/cordon/kernel-config/base.config").exists()
+    unit = (prefix / "lib/systemd/user/cordon.service").read_text().splitlines()
+    assert {'ExecStart="/usr/bin/cordon" serve $OPTIONS', "KillMode=process"} <= set(unit)
+
+
+def test_man_page_has_every_command_and_option(installed, prefix):
+    source = gzip.decompress((prefix / "share/man/man1/cordon.1.gz").read_bytes()).decode()
+    page = tool("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n", input=source)
+    assert page.stderr == ""
+    words = " ".join(page.stdout.split())
+    commands = re.findall(r"^  (\w+(?: \w+)?) ", installed("--help").out, re.MULTILINE)
+    assert {"run", "snapshot create", "mcp"} <= set(commands)
+    for command in commands:
+        help_text = installed(*command.split(), "--help").out
+        assert " ".join(help_text.removeprefix("usage:").split()) in words, command
+
+
+def test_completion_knows_commands_options_and_names(cordon):
+    sandbox = cordon.create(*TINY, "--no-workspace", "--name", "completed")
+    sandbox.snapshot("completed.saved")
+    for line, expected in {
+        "sn": ["snapshot"],
+        "snapshot ex": ["export"],
+        "diff --st": ["--stat"],
+        "run --cold --no-w": ["--no-workspace"],
+        "run --mode r": ["rw", "ro"],
+        "run --image ti": ["tiny"],
+        "run --accel ": ["kvm", "emulated"],
+        "run --workspace ": [],
+        "run -- ls --": [],
+        "exec -e A=B compl": ["completed"],
+        "rm -f other compl": ["completed"],
+        "rollback completed compl": ["completed.saved"],
+        "create --from compl": ["completed.saved"],
+        "nonsense --": [],
+    }.items():
+        candidates = cordon("complete", "--", *line.split(" ")).out.splitlines()
+        assert [candidate.split("\t")[0] for candidate in candidates] == expected, line
+
+
+def test_bash_and_fish_complete(installed, prefix):
+    bash = '. "$0"; COMP_LINE="cordon snapshot " COMP_POINT=16; _cordon; echo "${COMPREPLY[@]}"'
+    script = prefix / "share/bash-completion/completions/cordon"
+    words = tool("bash", "-c", bash, script, env=installed.environment).stdout.split()
+    assert words == ["create", "ls", "rm", "export", "import"]
+    fish = 'source $argv[1]; complete -C "cordon diff --js"'
+    script = prefix / "share/fish/vendor_completions.d/cordon.fish"
+    printed = tool("fish", "--no-config", "-c", fish, script, env=installed.environment).stdout
+    assert printed == "--json\tprint JSON\n"
+
+
+def test_zsh_completes(installed, prefix):
+    """It does so only on a terminal."""
+    home = Path(installed.environment["HOME"])
+    (home / ".zshrc").write_text(
+        f"fpath=({prefix}/share/zsh/vendor-completions $fpath); autoload compinit; compinit -uD\n"
+        "bindkey -e; PS1=ready:\n"
+    )
+    primary, secondary = pty.openpty()
+    shell = installed.variant(command=["setsid", "--ctty", "zsh", "--no-globalrcs", "-i"])
+    with (
+        open(primary, "r+b", buffering=0) as terminal,
+        open(secondary, "rb") as line,
+        shell.start(stdin=line, stdout=line, stderr=line, env={"TERM": "vt100"}),
+    ):
+        read_until(terminal, b"ready:")
+        # Ctrl-A goes back to put a command before the completed words.
+        terminal.write(b"cordon snapshot imp\t\x01printf '<%s>' \x05 $((6 * 7))\n")
+        assert read_until(terminal, b"42>").endswith(b"<cordon><snapshot><import><42>")
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+def test_installation_from_a_clone_outlives_it():
+    with public_directory() as prefix:
+        with tempfile.TemporaryDirectory() as clone:
+            tool("git", "clone", "--quiet", CHECKOUT.as_uri(), clone)
+            tool("make", "PACKAGES=manual", cwd=clone, timeout=3000)
+            tool("make", "install", f"PREFIX={prefix}", cwd=clone)
+        assert (
+            f'"{prefix}/bin/cordon"' in (prefix / "share/systemd/user/cordon.service").read_text()
+        )
+        check_runs_for_a_stranger(prefix)
