@@ -115,11 +115,11 @@ endif
 
 package: all
 	$(call need,package)
-	cd build && cpack >&2
+	umask 022 && cd build && cpack >&2
 
 # It has no prerequisite, so that `sudo make install` builds nothing as root.
 install:
-	cmake --install build --prefix "$(PREFIX)" >&2
+	umask 022 && cmake --install build --prefix "$(PREFIX)" >&2
 
 bench: all
 	$(call need,bench)

@@ -18,7 +18,7 @@ bool architecture_create_memory(struct guest_memory *memory, uint64_t size, stru
     return guest_memory_create(memory, size, MEMORY_ADDRESS, size, 0, error);
 }
 
-/* No wider an address space than is needed: Apple's processors lack KVM's default of 40 bits. */
+/* No wider an address space than is needed: some Apple hosts lack KVM's default of 40 bits. */
 bool architecture_choose_type(int kvm, uint64_t memory_size, unsigned long *type,
                               struct error *error)
 {
