@@ -105,13 +105,23 @@ static bool mount_kernel_filesystems(struct error *error)
         {"devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
         {"tmpfs", "/dev/shm", "tmpfs", NO_PRIVILEGES, "mode=1777"},
         {"mqueue", "/dev/mqueue", "mqueue", NO_PROGRAMS, NULL},
-        {"tmpfs", "/run", "tmpfs", NO_PRIVILEGES, "mode=755"},
     };
     for (size_t index = 0; index < ARRAY_LENGTH(filesystems); index++) {
         if (!mount_filesystem(&filesystems[index], error))
             return false;
     }
     return true;
+}
+
+/* An OCI image may have prepared directories in /run for its daemons, which Docker leaves there. */
+static bool mount_runtime_directories(const struct image_defaults *image, struct error *error)
+{
+    static const struct filesystem whole = {"tmpfs", "/run", "tmpfs", NO_PRIVILEGES, "mode=755"};
+    static const struct filesystem ours = {"tmpfs", "/run/cordon", "tmpfs", NO_PRIVILEGES, "mode=755"};
+    static const struct filesystem locks = {"tmpfs", "/run/lock", "tmpfs", NO_PRIVILEGES, "mode=1777"};
+    if (!image_defaults_exist(image))
+        return mount_filesystem(&whole, error);
+    return mount_filesystem(&ours, error) && mount_filesystem(&locks, error);
 }
 
 static bool make_customary_files(struct error *error)
@@ -173,7 +183,8 @@ bool boot_machine(int *hidden, struct error *error)
     if (!assemble_root(error))
         return false;
     volumes_mount("/disk", "/root");
-    return mount_hidden(hidden, error) && switch_root(error) && mount_kernel_filesystems(error) &&
-           make_customary_files(error) && image_adopt(IMAGE_DEVICE, error) && set_limits(error) &&
+    scoped_image_defaults struct image_defaults image = {0};
+    return image_defaults_read(IMAGE_DEVICE, &image, error) && mount_hidden(hidden, error) && switch_root(error) && mount_kernel_filesystems(error) &&
+           mount_runtime_directories(&image, error) && make_customary_files(error) && image_adopt(&image, error) && set_limits(error) &&
            raise_loopback(error);
 }

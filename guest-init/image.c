@@ -6,21 +6,16 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
 
-#define DIRECTORY "/run/cordon"
-#define PATH DIRECTORY "/image-defaults"
+#define PATH "/run/cordon/image-defaults"
 
-bool image_adopt(const char *device, struct error *error)
+bool image_adopt(const struct image_defaults *defaults, struct error *error)
 {
-    scoped_image_defaults struct image_defaults defaults = {0};
-    scoped_writer struct wire_writer encoded = {0};
-    if (!image_defaults_read(device, &defaults, error))
-        return false;
-    if (!defaults.directory)
+    if (!image_defaults_exist(defaults))
         return true;
     /* If this fails, the commands that need it say so, and the others can still run. */
-    system_make_directories(defaults.directory, error);
-    if (!system_make_directories(DIRECTORY, error) ||
-        !image_defaults_encode(&defaults, &encoded, error))
+    system_make_directories(defaults->directory, error);
+    scoped_writer struct wire_writer encoded = {0};
+    if (!image_defaults_encode(defaults, &encoded, error))
         return false;
     scoped_fd int fd = open(PATH, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
     return fd >= 0 ? io_write(fd, encoded.data, encoded.size, error)

@@ -3,8 +3,8 @@
 
 #include "vmm/guest/image_defaults.h"
 
-/* Once, when /run is mounted. Creates the working directory if the image lacks it. */
-bool image_adopt(const char *device, struct error *error);
+/* Once, when all is mounted. Creates the working directory if the image lacks it. */
+bool image_adopt(const struct image_defaults *defaults, struct error *error);
 
 /* Zeroed if the image says nothing. The caller clears the result. */
 struct image_defaults image_recall(void);

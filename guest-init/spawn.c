@@ -117,7 +117,7 @@ static void set_environment(const struct spawn_request *request, const struct us
     /* That is where pip puts an ordinary user's programs. An OCI image gets Docker's PATH. */
     scoped_free char *path = text_format("%s:%s/.local/bin", system_path, user->home);
     clearenv();
-    setenv("PATH", image->user ? system_path : path, true);
+    setenv("PATH", image_defaults_exist(image) ? system_path : path, true);
     setenv("HOME", user->home, true);
     setenv("USER", user->name, true);
     setenv("LOGNAME", user->name, true);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "images/oci/import.h"
 #include "images/oci/pull.h"
@@ -35,16 +36,31 @@ static int command_pull(struct invocation *invocation, struct error *error)
     return 0;
 }
 
-/* The pull that images_provide starts. Its caller reports a failure, which it reads from stdout. */
+static void report(enum image_pull_report kind, const char *message)
+{
+    scoped_free char *line = text_printable(message, strlen(message), false);
+    printf("%c%s\n", kind, line);
+    fflush(stdout);
+}
+
+static void report_notice(const char *message)
+{
+    report(IMAGE_PULL_NOTICE, message);
+}
+
+/* The pull that images_provide starts. */
 static int command_provide(struct invocation *invocation, struct error *error)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* On a terminal, notices must keep their order with the progress bar. */
+    if (!isatty(STDERR_FILENO))
+        invocation->runtime.notify = report_notice;
     scoped_image_name struct image_name name = {0};
     if (pull(invocation, &name, error))
         return 0;
     if (!strpbrk(invocation->operands.items[0], "/:"))
         error_append(error, "; the built-in images are base and tiny");
-    fputs(error->message, stdout);
+    report(IMAGE_PULL_FAILURE, error->message);
     return EXIT_FAILED;
 }
 
@@ -113,9 +129,9 @@ static int command_collect(struct invocation *invocation, struct error *error)
     if (!depot_collect(&invocation->runtime, true, &collected, error))
         return -1;
     if (invocation->json) {
-        scoped_json json_t *report = json_pack("{sI sI}", "files", (json_int_t)collected.files,
+        scoped_json json_t *summary = json_pack("{sI sI}", "files", (json_int_t)collected.files,
                                                "bytes", (json_int_t)collected.bytes);
-        output_json(report);
+        output_json(summary);
     } else {
         printf("removed %zu files, which freed %s\n", collected.files,
                units_format_size(collected.bytes).text);

@@ -8,7 +8,7 @@ import subprocess
 import tarfile
 
 import pytest
-from harness import BINARY, PLATFORM
+from harness import BINARY, PLATFORM, Sandbox
 from oci_images import (
     MTIME,
     Image,
@@ -91,6 +91,7 @@ def system_layer(scratch):
         file("etc/passwd", PASSWD),
         file("etc/group", b"app:x:71:\nextra:x:72:app\n"),
         file("opt/enter", b'#!/bin/sh\necho entered; exec "$@"', mode=0o755),
+        file("run/app/prepared", b"by the image"),
         *DEVICES,
     ]
 
@@ -124,7 +125,9 @@ def python(module_cordon, made, tmp_path_factory):
             lambda digest: (made / "blobs" / digest.replace(":", "/")).read_bytes(),
         )
         mirror = {"CORDON_REGISTRY_MIRROR": f"http://{registry.host}"}
-        return module_cordon.create(*PYTHON, "--no-workspace", env=mirror)
+        result = module_cordon("create", *PYTHON, "--no-workspace", env=mirror)
+    assert result.err.startswith(f"cordon: pulling python:3.12 from {registry.host} (")
+    return Sandbox(module_cordon, result.out.strip())
 
 
 def describe(archive):
@@ -163,6 +166,10 @@ def test_env_user_and_workdir(python):
     assert python.shell(script) == "70 71 72 /srv /srv/app /opt:/bin from the image\n"
     flags = ("--user", "app:extra", "-e", "GREETING=mine", "--workdir", "..")
     assert python.shell(script, *flags) == "70 72 /srv /srv /opt:/bin mine\n"
+
+
+def test_what_the_image_has_in_run_is_there(python):
+    assert python.shell("cat /run/app/prepared; echo >/run/lock/mine") == "by the image"
 
 
 def test_entrypoint_and_cmd_offline(cordon, python):

@@ -17,6 +17,12 @@ struct image_defaults {
     struct text_list command;
 };
 
+/* Those of an OCI image always do, and name a user and a directory. */
+static inline bool image_defaults_exist(const struct image_defaults *defaults)
+{
+    return defaults->user && defaults->directory;
+}
+
 void image_defaults_clear(struct image_defaults *defaults);
 #define scoped_image_defaults __attribute__((cleanup(image_defaults_clear)))
 

@@ -15,6 +15,12 @@ enum {
     IMAGE_RECORD_FORMAT = 1
 };
 
+/* One of these starts each line that `cordon-image image provide` writes for images_provide. */
+enum image_pull_report {
+    IMAGE_PULL_NOTICE = '+',
+    IMAGE_PULL_FAILURE = '-',
+};
+
 bool images_is_built_in(const struct runtime *runtime, const char *name);
 
 /* Allocated. */
@@ -24,7 +30,7 @@ char *images_record_path(const struct runtime *runtime, const struct image_name 
 char *images_find(const struct runtime *runtime, const char *name, struct error *error);
 
 /*
- * Pulls the image if it is missing, with progress on stderr. That reaches whatever host the name
+ * Pulls the image if it is missing. That reaches whatever host the name
  * holds, with the user's logins, so it is never for a name from an API's client.
  */
 bool images_provide(const struct runtime *runtime, const char *name, struct error *error);
