@@ -117,8 +117,10 @@ static bool mount_kernel_filesystems(struct error *error)
 static bool mount_runtime_directories(const struct image_defaults *image, struct error *error)
 {
     static const struct filesystem whole = {"tmpfs", "/run", "tmpfs", NO_PRIVILEGES, "mode=755"};
-    static const struct filesystem ours = {"tmpfs", "/run/cordon", "tmpfs", NO_PRIVILEGES, "mode=755"};
-    static const struct filesystem locks = {"tmpfs", "/run/lock", "tmpfs", NO_PRIVILEGES, "mode=1777"};
+    static const struct filesystem ours = {"tmpfs", "/run/cordon", "tmpfs", NO_PRIVILEGES,
+                                           "mode=755"};
+    static const struct filesystem locks = {"tmpfs", "/run/lock", "tmpfs", NO_PRIVILEGES,
+                                            "mode=1777"};
     if (!image_defaults_exist(image))
         return mount_filesystem(&whole, error);
     return mount_filesystem(&ours, error) && mount_filesystem(&locks, error);
@@ -184,7 +186,8 @@ bool boot_machine(int *hidden, struct error *error)
         return false;
     volumes_mount("/disk", "/root");
     scoped_image_defaults struct image_defaults image = {0};
-    return image_defaults_read(IMAGE_DEVICE, &image, error) && mount_hidden(hidden, error) && switch_root(error) && mount_kernel_filesystems(error) &&
-           mount_runtime_directories(&image, error) && make_customary_files(error) && image_adopt(&image, error) && set_limits(error) &&
-           raise_loopback(error);
+    return image_defaults_read(IMAGE_DEVICE, &image, error) && mount_hidden(hidden, error) &&
+           switch_root(error) && mount_kernel_filesystems(error) &&
+           mount_runtime_directories(&image, error) && make_customary_files(error) &&
+           image_adopt(&image, error) && set_limits(error) && raise_loopback(error);
 }

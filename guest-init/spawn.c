@@ -113,7 +113,8 @@ static bool enter_directory(const struct spawn_request *request, const struct us
 static void set_environment(const struct spawn_request *request, const struct user *user,
                             const struct image_defaults *image)
 {
-    static const char system_path[] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    static const char system_path[] =
+        "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
     /* That is where pip puts an ordinary user's programs. An OCI image gets Docker's PATH. */
     scoped_free char *path = text_format("%s:%s/.local/bin", system_path, user->home);
     clearenv();

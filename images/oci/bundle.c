@@ -66,7 +66,8 @@ static bool read_member(struct bundle *bundle, const char *path, struct wire_wri
         return false;
     if (member.size > RECIPE_DOCUMENT_LIMIT)
         return failure(error, "%.200s passes the limit of %d bytes", path, RECIPE_DOCUMENT_LIMIT);
-    return io_read_at(member.fd, wire_extend(bytes, member.size), member.size, member.offset, error);
+    return io_read_at(member.fd, wire_extend(bytes, member.size), member.size, member.offset,
+                      error);
 }
 
 static json_t *read_document(struct bundle *bundle, const char *path, struct error *error)
@@ -99,7 +100,8 @@ static void list_tags(json_t *image, struct text_list *tags)
                                        "io.containerd.image.name"};
     document_get_text_list(image, "RepoTags", tags);
     for (size_t index = 0; index < ARRAY_LENGTH(keys); index++) {
-        scoped_free char *tag = document_get_text(json_object_get(image, "annotations"), keys[index]);
+        scoped_free char *tag =
+            document_get_text(json_object_get(image, "annotations"), keys[index]);
         if (tag)
             text_list_add(tags, tag);
     }
@@ -142,7 +144,8 @@ static json_t *choose_images(json_t *images, const char *tag, const struct image
     scoped_text_list struct text_list tags = {0};
     for (size_t index = 0; index < json_array_size(images); index++)
         list_tags(json_array_get(images, index), &tags);
-    scoped_json json_t *alike = tags.count ? filter_by_tag(images, tags.items[0]) : json_incref(images);
+    scoped_json json_t *alike =
+        tags.count ? filter_by_tag(images, tags.items[0]) : json_incref(images);
     if (!tag && json_array_size(alike) == json_array_size(images))
         return take_pointer(&alike);
     error_set(error, "%s; write PATH:TAG with one of its tags:",
@@ -221,7 +224,8 @@ char *bundle_flatten(struct bundle *bundle, const struct depot *depot, const cha
         choose_images(saved ?: json_object_get(index, "manifests"), tag, name, error);
     scoped_recipe struct recipe recipe = {0};
     struct slice layers[RECIPE_LAYER_LIMIT];
-    bool read = chosen && (saved ? read_saved(bundle, json_array_get(chosen, 0), &recipe, layers, error)
-                                 : read_layout(bundle, chosen, &recipe, layers, error));
+    bool read =
+        chosen && (saved ? read_saved(bundle, json_array_get(chosen, 0), &recipe, layers, error)
+                         : read_layout(bundle, chosen, &recipe, layers, error));
     return read && flatten_layers(depot, &recipe, layers, error) ? take_pointer(&recipe.id) : NULL;
 }

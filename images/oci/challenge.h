@@ -1,10 +1,12 @@
-/* Answering a registry's WWW-Authenticate: with a password, or with a token that it sends us for. */
+/* Answering a registry's WWW-Authenticate: with a password, or with a token that it sends us for.
+ */
 #pragma once
 
 #include "images/oci/fetch.h"
 #include "images/oci/login.h"
 
-/* Sets `*authorization`, allocated, to the header's value; or to NULL if there is none to be had. */
+/* Sets `*authorization`, allocated, to the header's value; or to NULL if there is none to be had.
+ */
 bool challenge_answer(struct fetch_session *session, const char *challenge,
                       const struct login *login, const char *repository, char **authorization,
                       struct error *error);

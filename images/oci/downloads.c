@@ -79,7 +79,8 @@ static void *work(void *context)
 {
     struct downloads *downloads = context;
     atomic_bool *cancelled = &downloads->registry->session.cancelled;
-    for (size_t index; !*cancelled && (index = downloads->next++) < downloads->recipe->layer_count;) {
+    for (size_t index;
+         !*cancelled && (index = downloads->next++) < downloads->recipe->layer_count;) {
         struct error error;
         if (!download(downloads, index, &error) && !atomic_exchange(cancelled, true)) {
             downloads->failure = error;

@@ -32,7 +32,8 @@ static void enrol(struct inventory *inventory, struct rootfs_inode *inode)
 {
     if (inode->number != 0)
         return;
-    inode->number = inventory->count ? EXT2_GOOD_OLD_FIRST_INO - 1 + inventory->count : EXT2_ROOT_INO;
+    inode->number =
+        inventory->count ? EXT2_GOOD_OLD_FIRST_INO - 1 + inventory->count : EXT2_ROOT_INO;
     /* NOLINTNEXTLINE(bugprone-sizeof-expression): the elements are pointers */
     *array_append(inventory->inodes, inventory->count) = inode;
 }
@@ -108,7 +109,8 @@ static bool take_inventory(struct rootfs *rootfs, struct inventory *inventory, s
 
 static bool check(errcode_t code, struct error *error)
 {
-    return code == 0 || failure(error, "cannot write the image's filesystem: %s", error_message(code));
+    return code == 0 ||
+           failure(error, "cannot write the image's filesystem: %s", error_message(code));
 }
 
 static struct ext2_super_block plan_filesystem(const struct contents *contents, uint32_t inodes)
@@ -118,8 +120,8 @@ static struct ext2_super_block plan_filesystem(const struct contents *contents, 
      * tables, twice, since libext2fs drops a last group that could not hold its own; and for each
      * group its bitmaps and a share of the extent trees.
      */
-    uint64_t spare = inodes + 2 * inodes / (CONTENTS_BLOCK_SIZE / INODE_SIZE) +
-                     contents->end / 4096 + 256;
+    uint64_t spare =
+        inodes + 2 * inodes / (CONTENTS_BLOCK_SIZE / INODE_SIZE) + contents->end / 4096 + 256;
     return (struct ext2_super_block){
         .s_rev_level = EXT2_DYNAMIC_REV,
         .s_log_block_size = 2,
@@ -130,10 +132,9 @@ static struct ext2_super_block plan_filesystem(const struct contents *contents, 
         .s_feature_compat = EXT2_FEATURE_COMPAT_EXT_ATTR | EXT4_FEATURE_COMPAT_SPARSE_SUPER2,
         .s_feature_incompat = EXT2_FEATURE_INCOMPAT_FILETYPE | EXT3_FEATURE_INCOMPAT_EXTENTS |
                               EXT4_FEATURE_INCOMPAT_FLEX_BG,
-        .s_feature_ro_compat = EXT2_FEATURE_RO_COMPAT_SPARSE_SUPER |
-                               EXT2_FEATURE_RO_COMPAT_LARGE_FILE |
-                               EXT4_FEATURE_RO_COMPAT_DIR_NLINK |
-                               EXT4_FEATURE_RO_COMPAT_EXTRA_ISIZE,
+        .s_feature_ro_compat =
+            EXT2_FEATURE_RO_COMPAT_SPARSE_SUPER | EXT2_FEATURE_RO_COMPAT_LARGE_FILE |
+            EXT4_FEATURE_RO_COMPAT_DIR_NLINK | EXT4_FEATURE_RO_COMPAT_EXTRA_ISIZE,
     };
 }
 

@@ -5,6 +5,7 @@
 
 /*
  * `path` names the file that holds the tree's contents, and which then holds the filesystem and
- * nothing else. The same tree gives the same bytes. The tree is fit only to be destroyed afterwards.
+ * nothing else. The same tree gives the same bytes. The tree is fit only to be destroyed
+ * afterwards.
  */
 bool ext4_write(struct rootfs *rootfs, const char *path, struct error *error);

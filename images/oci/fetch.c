@@ -41,10 +41,11 @@ static void origin_clear(struct origin *origin)
 static bool origin_parse(const char *url, struct origin *origin)
 {
     CURLU *parsed = curl_url();
-    bool valid = curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
-                 curl_url_get(parsed, CURLUPART_SCHEME, &origin->scheme, 0) == CURLUE_OK &&
-                 curl_url_get(parsed, CURLUPART_HOST, &origin->host, 0) == CURLUE_OK &&
-                 curl_url_get(parsed, CURLUPART_PORT, &origin->port, CURLU_DEFAULT_PORT) == CURLUE_OK;
+    bool valid =
+        curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
+        curl_url_get(parsed, CURLUPART_SCHEME, &origin->scheme, 0) == CURLUE_OK &&
+        curl_url_get(parsed, CURLUPART_HOST, &origin->host, 0) == CURLUE_OK &&
+        curl_url_get(parsed, CURLUPART_PORT, &origin->port, CURLU_DEFAULT_PORT) == CURLUE_OK;
     curl_url_cleanup(parsed);
     return valid;
 }
@@ -78,7 +79,8 @@ static bool check_address(const struct fetch_session *session, const char *url,
     bool loopback = origin_is_loopback(origin);
     if (loopback && !session->local)
         return failure(error, "it leads to this machine's %s, which is refused", origin->host);
-    return text_equal(origin->scheme, "https") || (loopback && text_equal(origin->scheme, "http")) ||
+    return text_equal(origin->scheme, "https") ||
+           (loopback && text_equal(origin->scheme, "http")) ||
            failure(error, "it leads to %s without HTTPS, which is allowed only on loopback",
                    origin->host);
 }
@@ -321,7 +323,8 @@ bool fetch_perform(struct fetch_session *session, const struct fetch_request *re
             return false;
         }
         wait_to_retry(session,
-                      retry_after > 0 ? retry_after * 1000 : FIRST_DELAY_MILLISECONDS << (failures - 1),
+                      retry_after > 0 ? retry_after * 1000
+                                      : FIRST_DELAY_MILLISECONDS << (failures - 1),
                       error->message);
     }
 }

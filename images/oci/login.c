@@ -108,10 +108,9 @@ static bool read_entry(json_t *entry, struct login *login, struct error *error)
 static bool read_configuration(const char *host, struct login *login, struct error *error)
 {
     const char *directory = getenv("DOCKER_CONFIG");
-    scoped_free char *path =
-        directory && directory[0]
-            ? text_format("%s/config.json", directory)
-            : text_format("%s/.docker/config.json", locations_user_home() ?: "");
+    scoped_free char *path = directory && directory[0] ? text_format("%s/config.json", directory)
+                                                       : text_format("%s/.docker/config.json",
+                                                                     locations_user_home() ?: "");
     scoped_writer struct wire_writer bytes = {0};
     if (!files_read(path, 1 << 20, &bytes, error))
         return error->code == ENOENT;

@@ -84,7 +84,8 @@ static void add_row(struct text_list *cells, json_t *image)
     text_list_add(cells, json_string_value(json_object_get(image, "name")));
     text_list_add(cells, short_id);
     text_list_add(cells, units_format_size(document_get_integer(image, "bytes")).text);
-    text_list_add(cells, units_format_age(time(NULL) - document_get_integer(image, "created")).text);
+    text_list_add(cells,
+                  units_format_age(time(NULL) - document_get_integer(image, "created")).text);
     text_list_add(cells, json_string_value(json_object_get(image, "source")));
 }
 
@@ -130,7 +131,7 @@ static int command_collect(struct invocation *invocation, struct error *error)
         return -1;
     if (invocation->json) {
         scoped_json json_t *summary = json_pack("{sI sI}", "files", (json_int_t)collected.files,
-                                               "bytes", (json_int_t)collected.bytes);
+                                                "bytes", (json_int_t)collected.bytes);
         output_json(summary);
     } else {
         printf("removed %zu files, which freed %s\n", collected.files,

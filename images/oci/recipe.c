@@ -115,7 +115,8 @@ static bool read_manifest(struct recipe *recipe, json_t *manifest,
                           const struct recipe_source *source, struct error *error)
 {
     scoped_writer struct wire_writer configuration = {0};
-    if (!read_described(json_object_get(manifest, "config"), false, source, &configuration, error) ||
+    if (!read_described(json_object_get(manifest, "config"), false, source, &configuration,
+                        error) ||
         !recipe_read_configuration(recipe, &configuration, source->architecture, error))
         return false;
     json_t *layers = json_object_get(manifest, "layers");

@@ -38,7 +38,8 @@ struct registry *registry_create(const struct runtime *runtime, const struct ima
             return NULL;
     } else {
         registry->host = text_copy(name->registry);
-        registry->address = hub ? text_copy(HUB_ADDRESS) : text_format("https://%s", name->registry);
+        registry->address =
+            hub ? text_copy(HUB_ADDRESS) : text_format("https://%s", name->registry);
     }
     registry->repository = text_copy(name->repository);
     registry->session.runtime = runtime;

@@ -3,16 +3,16 @@
 
 #include <pthread.h>
 
-#include "images/oci/login.h"
 #include "images/oci/fetch.h"
+#include "images/oci/login.h"
 #include "images/oci/recipe.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/sandbox/image_name.h"
 
 struct registry {
     struct fetch_session session;
-    char *host;       /* as logins name it */
-    char *address;    /* all that comes before /v2/ */
+    char *host;    /* as logins name it */
+    char *address; /* all that comes before /v2/ */
     char *repository;
 
     pthread_mutex_t lock; /* of what follows */

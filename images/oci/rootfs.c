@@ -281,7 +281,8 @@ bool rootfs_add_hard_link(struct rootfs *rootfs, const char *path, const char *t
     scoped(place_clear) struct place place = {0};
     if (!find_place(rootfs, target, false, &original, error))
         return failure_within(error, "its target %.200s", target);
-    struct rootfs_entry *entry = original.name ? find_entry(original.directory, original.name) : NULL;
+    struct rootfs_entry *entry =
+        original.name ? find_entry(original.directory, original.name) : NULL;
     if (!entry || S_ISDIR(entry->inode->mode))
         return failure(error, "its target %.200s is not a file of the image", target);
     if (entry->inode->name_count == ROOTFS_HARD_LINK_LIMIT)

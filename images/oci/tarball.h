@@ -1,4 +1,5 @@
-/* A tar archive, plain or compressed, whose uncompressed bytes are counted and hashed as they pass. */
+/* A tar archive, plain or compressed, whose uncompressed bytes are counted and hashed as they pass.
+ */
 #pragma once
 
 #include <archive.h>

@@ -49,7 +49,8 @@ static bool copy_metadata(struct rootfs *rootfs, struct archive_entry *entry,
     inode->gid = gid;
     inode->mode = (inode->mode & S_IFMT) |
                   (S_ISLNK(inode->mode) ? ACCESSPERMS : archive_entry_perm(entry) & ALLPERMS);
-    inode->modified = (struct timespec){archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)};
+    inode->modified =
+        (struct timespec){archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)};
 
     const char *name;
     const void *value;

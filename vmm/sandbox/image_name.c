@@ -75,7 +75,8 @@ static const char *take_registry(char **path)
         (strcspn(*path, ".:") > length && !text_starts_with(*path, "localhost/")))
         return IMAGE_DEFAULT_REGISTRY;
     const char *registry = strsep(path, "/");
-    return text_equal(registry, "index." IMAGE_DEFAULT_REGISTRY) ? IMAGE_DEFAULT_REGISTRY : registry;
+    return text_equal(registry, "index." IMAGE_DEFAULT_REGISTRY) ? IMAGE_DEFAULT_REGISTRY
+                                                                 : registry;
 }
 
 static char *spell(const struct image_name *name)

@@ -119,5 +119,7 @@ bool images_complete_command(const struct entry *machine, const char *entrypoint
     text_list_clear(arguments);
     *arguments = complete;
     return complete.count > 0 ||
-           failure(error, "the image has no command of its own; usage: cordon run [OPTIONS] -- COMMAND...");
+           failure(
+               error,
+               "the image has no command of its own; usage: cordon run [OPTIONS] -- COMMAND...");
 }

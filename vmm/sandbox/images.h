@@ -36,8 +36,8 @@ char *images_find(const struct runtime *runtime, const char *name, struct error 
 bool images_provide(const struct runtime *runtime, const char *name, struct error *error);
 
 /*
- * Applies the ENTRYPOINT and CMD of the image that `machine` runs on to `arguments`, as `docker run`
- * does. `entrypoint`, unless it is NULL, replaces both, and may be empty.
+ * Applies the ENTRYPOINT and CMD of the image that `machine` runs on to `arguments`, as `docker
+ * run` does. `entrypoint`, unless it is NULL, replaces both, and may be empty.
  */
 bool images_complete_command(const struct entry *machine, const char *entrypoint,
                              struct text_list *arguments, struct error *error);

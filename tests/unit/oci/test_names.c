@@ -3,9 +3,9 @@
 
 #include "images/oci/recipe.h"
 #include "tests/unit/unit.h"
+#include "vmm/base/cleanup.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/image_name.h"
-#include "vmm/base/cleanup.h"
 
 #define DIGEST "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 
@@ -13,14 +13,16 @@ static void names_mean_what_they_do_to_docker(unused_state)
 {
     static const char *const cases[][5] = {
         {"python", "docker.io", "library/python", "latest", "python:latest"},
-        {"index.docker.io/library/python:3.12", "docker.io", "library/python", "3.12", "python:3.12"},
+        {"index.docker.io/library/python:3.12", "docker.io", "library/python", "3.12",
+         "python:3.12"},
         {"a__b/c--d.e:V_1", "docker.io", "a__b/c--d.e", "V_1", "a__b/c--d.e:V_1"},
         {"localhost:5000", "docker.io", "library/localhost", "5000", "localhost:5000"},
         {"localhost/app", "localhost", "app", "latest", "localhost/app:latest"},
         {"[::1]:5000/a/b:1", "[::1]:5000", "a/b", "1", "[::1]:5000/a/b:1"},
         {"r.test/app:1@" DIGEST, "r.test", "app", DIGEST, "r.test/app@" DIGEST},
         /* Shortened, this one would pass for an image of the registry r.test. */
-        {"docker.io/r.test/app", "docker.io", "r.test/app", "latest", "docker.io/r.test/app:latest"},
+        {"docker.io/r.test/app", "docker.io", "r.test/app", "latest",
+         "docker.io/r.test/app:latest"},
     };
     for (size_t index = 0; index < ARRAY_LENGTH(cases); index++) {
         scoped_image_name struct image_name name = {0};
@@ -36,9 +38,28 @@ static void names_mean_what_they_do_to_docker(unused_state)
 static void no_name_can_change_a_path_or_an_address(unused_state)
 {
     static const char *const names[] = {
-        "", "App", "../app", "a/../b", "/app", "app/", "a//b", "a+b", "a b", "app:", "app:.1",
-        "app:1/2", "app:1?x", "app@", "app@sha256:12", "user@r.test/app", "r.test:x/app",
-        "r.test#/app", "[::1/app", "https://r.test/app", "-app", "a___b",
+        "",
+        "App",
+        "../app",
+        "a/../b",
+        "/app",
+        "app/",
+        "a//b",
+        "a+b",
+        "a b",
+        "app:",
+        "app:.1",
+        "app:1/2",
+        "app:1?x",
+        "app@",
+        "app@sha256:12",
+        "user@r.test/app",
+        "r.test:x/app",
+        "r.test#/app",
+        "[::1/app",
+        "https://r.test/app",
+        "-app",
+        "a___b",
     };
     struct error error;
     for (size_t index = 0; index < ARRAY_LENGTH(names); index++) {
