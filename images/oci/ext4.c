@@ -287,5 +287,9 @@ bool ext4_write(struct rootfs *rootfs, const char *path, struct error *error)
         if (!write_inode(filesystem, inventory.inodes[index], error))
             return false;
     }
-    return finish(filesystem, contents, error) && check(ext2fs_close_free(&filesystem), error);
+    if (!finish(filesystem, contents, error) ||
+        !check(ext2fs_close2(filesystem, EXT2_FLAG_FLUSH_NO_SYNC), error))
+        return false;
+    filesystem = NULL; /* closing has freed it */
+    return true;
 }

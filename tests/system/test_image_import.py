@@ -75,7 +75,9 @@ def test_archive_of_an_image(cordon, archive):
 def test_one_of_several_images_is_chosen_by_tag(cordon, tmp_path):
     versions = {tag: Image(tar(file("version", tag.encode()))) for tag in ("old", "new")}
     write_out(tmp_path, layout(**versions))
-    assert "PATH:TAG with one of its tags: old new" in cordon.refusal("image", "import", tmp_path, "a")
+    assert "PATH:TAG with one of its tags: old new" in cordon.refusal(
+        "image", "import", tmp_path, "a"
+    )
     assert "no image in it has" in cordon.refusal("image", "import", f"{tmp_path}:newer", "a")
     assert cordon("image", "import", f"{tmp_path}:old", "docker.io/library/a").out == "a:latest\n"
     cordon("image", "import", tmp_path, "a:new")
@@ -107,7 +109,9 @@ def test_directory(cordon, tmp_path):
     root = Root(cordon, "app:latest")
     root.check()
     assert root.ask("stat alias") == root.ask("stat bin/tool")
-    assert b"/104750/0/0/alias/9/" in root.ask("ls -p") and b"/010600/0/0/pipe/" in root.ask("ls -p")
+    assert b"/104750/0/0/alias/9/" in root.ask("ls -p") and b"/010600/0/0/pipe/" in root.ask(
+        "ls -p"
+    )
     assert b'dest: "/etc"' in root.ask("stat outside")
     assert root.read("sparse") == (tmp_path / "sparse").read_bytes()
 

@@ -87,7 +87,9 @@ class Tokens:
         if self.left.get(request.headers["Authorization"]):
             self.left[request.headers["Authorization"]] -= 1
             return False
-        challenge = f'Bearer error="a, \\"b\\"",realm="http://{self.service.host}/token",service=mock'
+        challenge = (
+            f'Bearer error="a, \\"b\\"",realm="http://{self.service.host}/token",service=mock'
+        )
         return request.reply(401, WWW_Authenticate=challenge)
 
     @contextlib.contextmanager
@@ -130,8 +132,9 @@ def test_token_that_expires_during_a_download_is_renewed(cordon):
         (
             "credHelpers",
             {"Username": "<token>", "Secret": "a&b"},
-            lambda request: "grant_type=refresh_token&refresh_token=a%26b"
-            in getattr(request, "form", ""),
+            lambda request: (
+                "grant_type=refresh_token&refresh_token=a%26b" in getattr(request, "form", "")
+            ),
         ),
     ],
 )
@@ -153,7 +156,9 @@ def test_redirect_to_another_origin_carries_no_credentials(cordon):
     def redirect(request):
         if request.path.startswith("/moved/"):
             return request.reply(307, Location=f"http://{storage.host}/{request.reference}")
-        return "/blobs/" in request.path and request.reply(302, Location=f"/moved/{request.reference}")
+        return "/blobs/" in request.path and request.reply(
+            302, Location=f"/moved/{request.reference}"
+        )
 
     def demand_login(request):
         return request.reply(401, WWW_Authenticate=f'Bearer realm="http://{storage.host}/token"')

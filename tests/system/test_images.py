@@ -179,7 +179,9 @@ def test_entrypoint_and_cmd_offline(cordon, python):
     assert "no command of its own" in cordon.refusal(*run, "--entrypoint", "")
 
 
-def test_workspace_is_the_working_directory_and_the_images_user_can_write(cordon, python, workspace):
+def test_workspace_is_the_working_directory_and_the_images_user_can_write(
+    cordon, python, workspace
+):
     command = ("sh", "-c", "echo $PWD >made")
     assert cordon("run", *PYTHON, "--mode", "rw", "--", *command, cwd=workspace).out == "entered\n"
     assert (workspace / "made").read_text() == "/workspace\n"
@@ -236,7 +238,13 @@ def import_bare_image(cordon, scratch):
             file(loader, musl.read(), mode=0o755),
             file("usr/bin/probe", (scratch / "probe").read_bytes(), mode=0o755),
             file("ping", xattrs={"security.capability": NET_RAW, "user.long": b"x" * 250}),
-            file("shared", b"by its ACL", mode=0o640, gid=5, xattrs={"system.posix_acl_access": readable}),
+            file(
+                "shared",
+                b"by its ACL",
+                mode=0o640,
+                gid=5,
+                xattrs={"system.posix_acl_access": readable},
+            ),
             directory("data", xattrs={"trusted.overlay.redirect": b"/usr"}),
         )
     archive = tar(*layout(only=Image(layer, User="1234", Cmd=["probe"])))

@@ -49,7 +49,7 @@ static void no_name_can_change_a_path_or_an_address(unused_state)
         "a b",
         "app:",
         "app:.1",
-        "app:1/2",
+        "a/app:1/2",
         "app:1?x",
         "app@",
         "app@sha256:12",
