@@ -61,7 +61,7 @@ bool nodes_get_mapping(struct nodes *nodes, const yaml_node_t *node, const struc
     if (node->type != YAML_MAPPING_NODE)
         return syntax_is_null(node) ||
                failure(error, "keys are expected here; write them like `%s: ...`",
-                       valid ? valid->items[0] : "NAME");
+                       valid && valid->items ? valid->items[0] : "NAME");
     for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
          pair < node->data.mapping.pairs.top; pair++) {
         const yaml_node_t *value = visit(nodes, pair->value);

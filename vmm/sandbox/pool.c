@@ -140,17 +140,23 @@ static struct pool **find_slot(struct pools *pools, const char *name)
     return NULL;
 }
 
-struct pool *pools_find(struct pools *pools, const char *name, struct error *error)
+static bool no_such_pool(const char *name, struct error *error)
 {
-    struct pool **slot = find_slot(pools, name);
-    if (slot) {
-        (*slot)->references++;
-        return *slot;
-    }
     scoped_free char *printable = text_printable(name, strnlen(name, 80), false);
     error_set(error, "there is no pool named '%s'; `cordon pool ls` lists them", printable);
     error->code = ENOENT;
-    return NULL;
+    return false;
+}
+
+struct pool *pools_find(struct pools *pools, const char *name, struct error *error)
+{
+    struct pool **slot = find_slot(pools, name);
+    if (!slot) {
+        no_such_pool(name, error);
+        return NULL;
+    }
+    (*slot)->references++;
+    return *slot;
 }
 
 void pool_renew(struct pool *pool)
@@ -261,14 +267,16 @@ void pools_start(struct pools *pools)
 bool pools_refresh(struct pools *pools, const char *name, struct error *error)
 {
     pools_lock(pools);
-    struct pool *named = name ? pools_find(pools, name, error) : NULL;
-    for (size_t index = 0; index < pools->count; index++) {
-        if (!name || pools->current[index] == named)
+    if (!name) {
+        for (size_t index = 0; index < pools->count; index++)
             pool_renew(pools->current[index]);
+        return true;
     }
-    if (named)
-        pool_let_go(named);
-    return !name || named;
+    struct pool **slot = find_slot(pools, name);
+    if (!slot)
+        return no_such_pool(name, error);
+    pool_renew(*slot);
+    return true;
 }
 
 void pools_drain(struct pools *pools)

@@ -97,7 +97,7 @@ struct pool_claim {
  * has an unguessable name, and is accounted for. The code of an error is
  *   ENOENT     there is no such pool;
  *   EINVAL     a variable or a label is malformed, or the limits could never admit it;
- *   EACCES     the workspace is not a directory under a root;
+ *   EACCES     pools_resolve_workspace refuses the workspace;
  *   EBUSY      there is no room, and the queue is full or the wait ran out: ask again later;
  *   ECANCELED  `has_gone` said so;
  *   ESHUTDOWN  after pools_drain;
@@ -106,7 +106,7 @@ struct pool_claim {
 bool pools_claim(struct pools *pools, const struct pool_claim *claim, struct sandbox *sandbox,
                  struct error *error);
 
-/* The canonical form of a client's `path`, if it is under a root. Allocated. Code: EACCES. */
+/* The canonical form of `path`, if a client may have it as a workspace. Allocated. Code: EACCES. */
 char *pools_resolve_workspace(struct pools *pools, const char *path, struct error *error);
 
 /* Room for sandboxes that start in another way: by a fork, a resume, or from a snapshot. */

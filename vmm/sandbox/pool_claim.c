@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,35 +12,6 @@
 #include "vmm/sandbox/script.h"
 #include "vmm/sandbox/secrets.h"
 #include "vmm/sandbox/start.h"
-
-static bool is_under_a_root(struct pools *pools, const char *canonical)
-{
-    pools_lock(pools);
-    for (size_t index = 0; index < pools->workspace_roots.count; index++) {
-        scoped_free char *root = text_format("%s/", pools->workspace_roots.items[index]);
-        scoped_free char *path = text_format("%s/", canonical);
-        if (text_starts_with(path, root))
-            return true;
-    }
-    return false;
-}
-
-char *pools_resolve_workspace(struct pools *pools, const char *path, struct error *error)
-{
-    scoped_free char *canonical = path[0] == '/' ? realpath(path, NULL) : NULL;
-    struct stat status;
-    if (canonical && is_under_a_root(pools, canonical) && stat(canonical, &status) == 0 &&
-        S_ISDIR(status.st_mode))
-        return take_pointer(&canonical);
-    /* One answer for every cause, so that a client learns nothing of what exists elsewhere. */
-    scoped_free char *printable = text_printable(path, strnlen(path, 256), false);
-    error_set(error,
-              "the workspace %s is not a directory under one of the service's workspace_roots; "
-              "give the absolute path of one that is",
-              printable);
-    error->code = EACCES;
-    return NULL;
-}
 
 /* The text is not repeated, as it may hold a secret. */
 static bool check_pairs(const struct text_list *pairs, const char *kind, struct error *error)

@@ -133,8 +133,8 @@ uint64_t admission_memory_in_use(const struct pools *pools);
 uint32_t admission_count_queued(const struct pools *pools);
 
 /* pool_keeper.c. These do not need the mutex. */
-/* The thread that warms a pool up and keeps it filled. It owns a reference. */
-void *keeper_run(void *pool);
+/* The thread that warms a pool up and keeps it filled. `context` is a reference to that. */
+void *keeper_run(void *context);
 /* Borrows from the definition. */
 struct sandbox_request pool_request(const struct pool *pool);
 /* Resolves the pool's policy as it is today. `fingerprint` changes when that does. */
