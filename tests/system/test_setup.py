@@ -6,7 +6,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from harness import TINY, Result
+from harness import TINY, Result, read_until
 from mock_servers import ALIAS, files, serve
 
 POLICY = """\
@@ -17,6 +17,7 @@ setup:
       cat /proc/sys/kernel/random/uuid > ~/stamp
       env > node_modules/environment
       echo made > src/generated
+      echo set-up >> src/rewritten
       echo stale > .git/index
       echo installed
   allow: ["{host}"]
@@ -49,6 +50,7 @@ def project(module_cordon, tmp_path_factory):
     (site / "package").write_text("padding\n")
     (directory / "src").mkdir()
     (directory / "src/main").write_text("first\n")
+    (directory / "src/rewritten").write_text("host\n")
     (directory / "dependencies.lock").write_text("left-pad 1\n")
     subprocess.run(["git", "init", "-q", directory], check=True)
     with serve(files(site)) as server, contextlib.ExitStack() as stack:
@@ -149,6 +151,50 @@ def test_untrusted_setup_is_withheld(cordon, workspace):
 def test_missing_lock_file_is_an_error(cordon, workspace):
     cordon = trusted(cordon, workspace, "setup: {run: make, files: [yarn.lok]}\n")
     assert "matches 'yarn.lok'" in cordon.refusal("run", *TINY, "--", "true")
+
+
+def test_huge_lock_file_is_refused_unread(cordon, workspace):
+    with open(workspace / "package.json", "wb") as sparse:
+        sparse.truncate(300 << 20)
+    cordon = trusted(cordon, workspace, "setup: make\n")
+    assert "larger than 256M" in cordon.refusal("run", *TINY, "--", "true")
+
+
+def test_setups_secrets_stay_out_of_the_sandbox(cordon, workspace, tmp_path):
+    def refusal(source, rest, *flags):
+        setup = f"setup: {{run: make, secrets: {{variable: API_KEY, host: api.test, {source}}}}}\n"
+        return trusted(cordon, workspace, setup + rest).refusal("run", *TINY, *flags, "--", "true")
+
+    (tmp_path / "keys").mkdir()
+    (tmp_path / "keys/key").write_text("dummy")
+    assert "would show the guest" in refusal("env: API_KEY", "environment: {pass: API_KEY}")
+    mount = f"--mount={tmp_path}/keys:/keys"
+    assert "which the sandbox sees" in refusal(f"file: {tmp_path}/keys/key", "", mount)
+
+
+def test_setup_whose_lock_file_changed_meanwhile_is_not_kept(cordon, workspace, tmp_path):
+    signals = tmp_path / "signals"
+    signals.mkdir()
+    (tmp_path / "spare").mkdir()
+    policy = (
+        f"mounts: [{{host: {signals}, guest: /signals}}, {{host: ../spare, guest: /spare, mode: rw}}]\n"
+        "setup: test ! -e /spare; echo waiting; until test -e /signals/go; do sleep 0.1; done\n"
+    )
+    # This flag tightens the file's mount, so the set-up must not get that.
+    command = ("run", *TINY, f"--mount={tmp_path}/spare:/spare:ro", "--", "true")
+    with trusted(cordon, workspace, policy).start(*command) as process:
+        read_until(process.stderr, b"| waiting\n")
+        (workspace / "yarn.lock").touch()
+        (signals / "go").touch()
+        result = Result.of(process)
+    assert result.status == 125 and "changed during the set-up" in result.err
+
+
+def test_edit_of_a_file_that_the_setup_rewrote_is_no_conflict(project, cordon):
+    sandbox = project.cordon.create(*TINY)
+    sandbox.shell("echo sandbox >> src/rewritten")
+    cordon("apply", sandbox)
+    assert (project.directory / "src/rewritten").read_text() == "host\nset-up\nsandbox\n"
 
 
 def test_gc_removes_the_setup_of_a_project_that_has_gone(project):

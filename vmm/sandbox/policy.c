@@ -155,12 +155,23 @@ static bool is_passing_flag(const struct policy_rule *rule)
             rule->key == POLICY_SET_VARIABLE);
 }
 
-static void swap_grants(struct policy *effective)
+/* A flag may have put a tighter mount in the place of a file's. */
+static bool is_replaced_mount(const struct policy_rule *rule, const struct policy *served)
+{
+    policy_each (other, served) {
+        if (rule->key == POLICY_MOUNT && other->key == POLICY_MOUNT &&
+            other->layer == POLICY_FLAGS && text_equal(other->detail, rule->detail))
+            return true;
+    }
+    return false;
+}
+
+static void swap_grants(struct policy *effective, const struct policy *served)
 {
     scoped_policy struct policy swapped = {0};
     policy_each (rule, effective) {
         if (rule->key == POLICY_ALLOW || rule->key == POLICY_SECRET ||
-            rule->key == POLICY_PASS_VARIABLE)
+            rule->key == POLICY_PASS_VARIABLE || is_replaced_mount(rule, served))
             continue;
         struct policy_rule *kept = policy_add(&swapped, rule);
         if (rule->key == POLICY_SETUP_ALLOW)
@@ -187,7 +198,7 @@ bool policy_for_setup(struct sandbox *model, const struct sandbox *served, struc
     }
     if (!settle(model, &(struct policy){0}, &(struct policy){0}, &resolution, error))
         return false;
-    swap_grants(&resolution.effective);
+    swap_grants(&resolution.effective, &served->specification.effective);
     if (!limits_impose_ceiling(&resolution.effective, &resolution.organisation.policy,
                                &resolution.dropped, error))
         return failure_within(error, "cannot run the set-up");

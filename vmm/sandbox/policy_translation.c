@@ -231,7 +231,7 @@ static bool apply_rule(const struct policy_rule *rule, struct specification *spe
 static bool check_secrets_stay_out(const struct policy *effective, struct error *error)
 {
     policy_each (secret, effective) {
-        if (secret->key != POLICY_SECRET || secret->secret.source != SECRET_FROM_ENVIRONMENT)
+        if (!policy_key_is_secret(secret->key) || secret->secret.source != SECRET_FROM_ENVIRONMENT)
             continue;
         policy_each (rule, effective) {
             if (rule->key == POLICY_PASS_VARIABLE && text_equal(rule->text, secret->secret.origin))

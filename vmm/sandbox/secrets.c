@@ -70,14 +70,20 @@ static const char *find_share(const struct specification *specification, const c
     return NULL;
 }
 
+static bool check_file_unshared(const struct specification *specification,
+                                const struct secret_rule *rule, struct error *error)
+{
+    const char *share = find_share(specification, rule->origin);
+    return !share ||
+           failure(error, "the file of the secret %s is in %s, which the sandbox sees; move %s out",
+                   rule->variable, share, rule->origin);
+}
+
 static bool check_file(const struct specification *specification, const struct secret_rule *rule,
                        struct error *error)
 {
-    const char *share = find_share(specification, rule->origin);
-    if (share)
-        return failure(error,
-                       "the file of the secret %s is in %s, which the sandbox sees; move %s out",
-                       rule->variable, share, rule->origin);
+    if (!check_file_unshared(specification, rule, error))
+        return false;
     struct stat status;
     if (access(rule->origin, R_OK) < 0 || stat(rule->origin, &status) < 0) {
         error_set_errno(error, "cannot read the secret %s from %s", rule->variable, rule->origin);
@@ -111,6 +117,12 @@ bool secrets_check(const struct specification *specification, struct error *erro
 {
     for (size_t index = 0; index < specification->network.secret_count; index++) {
         if (!check_rule(specification, &specification->network.secrets[index], error))
+            return false;
+    }
+    /* The set-up's need no value once it has run, but must stay out of this sandbox's reach. */
+    policy_each (rule, &specification->effective) {
+        if (rule->key == POLICY_SETUP_SECRET && rule->secret.source == SECRET_FROM_FILE &&
+            !check_file_unshared(specification, &rule->secret, error))
             return false;
     }
     return true;

@@ -108,30 +108,30 @@ static bool lock_family(struct entry *lock, const struct runtime *runtime, const
     return false;
 }
 
-/* Leaves `setup` published under `*name`, and locked exclusively. */
-static bool build(struct entry *setup, const struct sandbox *model, char **name,
+/* Leaves `setup` published, and locked exclusively. */
+static bool build(struct entry *setup, const struct sandbox *model, const char *name_before,
                   struct error *error)
 {
     const struct runtime *runtime = model->runtime;
     scoped_text_list struct text_list marks = {0};
-    if (!setup_run(model, setup, &marks, error))
+    scoped_free char *name =
+        setup_run(model, setup, &marks, error) ? setup_key_name(model, error) : NULL;
+    if (!name)
         return false;
-    /* It may have rewritten its own lock files, and that is no reason to run it again. */
-    if (model->specification.mode == WORKSPACE_READ_WRITE) {
-        free(*name);
-        *name = setup_key_name(model, error);
-        if (!*name)
-            return false;
-    }
+    /* One that writes through may have rewritten its own lock files, and is current all the same.
+     */
+    if (!text_equal(name, name_before) && model->specification.mode != WORKSPACE_READ_WRITE)
+        return failure(error, "a lock file or the image changed during the set-up, so its output "
+                              "was not kept; run this again");
     scoped_free char *family = setup_key_family(model);
     scoped_free char *path = entry_file(setup, FILE_SETUP);
     scoped_json json_t *document = json_pack("{si so so}", "format", FORMAT, "workspace",
                                              document_text(model->specification.workspace), "marks",
                                              document_text_list(&marks));
-    remove_named(runtime, *name, LOCK_EX);
+    remove_named(runtime, name, LOCK_EX);
     prune_family(runtime, family);
     return document_write(path, document, DURABILITY_PROCESS, error) && entry_sync(setup, error) &&
-           entry_publish(setup, runtime, SHELF_SETUPS, *name, error);
+           entry_publish(setup, runtime, SHELF_SETUPS, name, error);
 }
 
 static bool has_network(const struct sandbox *model)
@@ -163,12 +163,22 @@ bool setup_open(struct entry *setup, const struct sandbox *served, bool offline,
     if (change)
         runtime_notify(model.runtime, "%s has changed on the host, so the set-up runs again",
                        change);
-    if (!build(setup, &model, &name, error))
+    if (!build(setup, &model, name, error))
         return false;
     /* Nothing can remove it in between but `gc --templates`, which the next step then reports. */
     scoped_free char *path = text_copy(setup->path);
     entry_release(setup);
     return entry_lock(setup, path, LOCK_SH, error);
+}
+
+bool setup_introduce(const struct entry *setup, const struct sandbox *sandbox, struct error *error)
+{
+    if (!setup->path || sandbox->specification.mode != WORKSPACE_BRANCH)
+        return true;
+    scoped_json json_t *document = read_document(setup);
+    scoped_text_list struct text_list marks = {0};
+    document_get_text_list(document, "marks", &marks);
+    return setup_key_seed_baseline(sandbox, &marks, error);
 }
 
 static bool is_obsolete(const struct runtime *runtime, const char *name)

@@ -12,7 +12,8 @@
 #include "vmm/snapshot/checksum.h"
 
 enum {
-    PATH_OFFSET = 17 /* in a mark, after sixteen digits and a space */
+    PATH_OFFSET = 17,       /* in a mark, after sixteen digits and a space */
+    FILE_LIMIT = 256 << 20, /* each is read at every start */
 };
 
 /* Where `setup.files` names none. */
@@ -35,12 +36,6 @@ static const char *const usual_files[] = {
     "composer.lock",
 };
 
-char *setup_key_family(const struct sandbox *model)
-{
-    const char *workspace = model->specification.workspace ?: "";
-    return text_format("%016" PRIx64 "-", checksum_bytes(workspace, strlen(workspace), 0));
-}
-
 static void describe_rules(const struct policy *policy, struct wire_writer *description)
 {
     static const enum policy_key keys[] = {
@@ -60,6 +55,27 @@ static void describe_rules(const struct policy *policy, struct wire_writer *desc
     }
 }
 
+static void describe_policy(const struct specification *specification,
+                            struct wire_writer *description)
+{
+    wire_put_text(description, workspace_mode_name(specification->mode));
+    wire_put_text(description, specification->shape.image);
+    wire_put_text(description, specification->user);
+    wire_put_u64(description, specification->shape.disk);
+    describe_rules(&specification->effective, description);
+}
+
+char *setup_key_family(const struct sandbox *model)
+{
+    const struct specification *specification = &model->specification;
+    scoped_writer struct wire_writer description = {0};
+    wire_put_text(&description, specification->workspace);
+    /* Those of different pools, say, must neither wait for one another nor push one another out. */
+    if (!specification->workspace)
+        describe_policy(specification, &description);
+    return text_format("%016" PRIx64 "-", checksum_bytes(description.data, description.size, 0));
+}
+
 /* Leaves `*found` alone if it is no regular file. */
 static bool describe_file(const char *path, struct wire_writer *description, bool *found,
                           struct error *error)
@@ -67,6 +83,11 @@ static bool describe_file(const char *path, struct wire_writer *description, boo
     struct stat status;
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
         return true;
+    if (status.st_size > FILE_LIMIT)
+        return failure(
+            error,
+            "the set-up depends on %s, which is larger than %dM; name smaller files in setup.files",
+            path, FILE_LIMIT >> 20);
     scoped_fd int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     uint64_t checksum = 0;
     if (fd < 0)
@@ -125,10 +146,7 @@ char *setup_key_name(const struct sandbox *model, struct error *error)
 {
     const struct specification *specification = &model->specification;
     scoped_writer struct wire_writer description = {0};
-    wire_put_text(&description, workspace_mode_name(specification->mode));
-    wire_put_text(&description, specification->user);
-    wire_put_u64(&description, specification->shape.disk);
-    describe_rules(&specification->effective, &description);
+    describe_policy(specification, &description);
     if (!objects_describe(model->runtime, &specification->shape, &description, error) ||
         (specification->workspace && !describe_lock_files(specification, &description, error)))
         return NULL;
@@ -184,4 +202,26 @@ const char *setup_key_find_change(const char *workspace, const struct text_list 
             return path;
     }
     return NULL;
+}
+
+bool setup_key_seed_baseline(const struct sandbox *sandbox, const struct text_list *marks,
+                             struct error *error)
+{
+    const char *workspace = sandbox->specification.workspace;
+    scoped_fd int root = open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0)
+        return failure_errno(error, "cannot open the workspace %s", workspace);
+    scoped_free char *journal = entry_file(&sandbox->entry, FILE_BASELINE);
+    for (size_t index = 0; index < marks->count; index++) {
+        const char *mark = marks->items[index];
+        const char *path = mark + strnlen(mark, PATH_OFFSET);
+        struct baseline_record now;
+        struct error unreadable;
+        if (!baseline_observe(root, path, &now, &unreadable) || !now.mode || S_ISDIR(now.mode))
+            continue;
+        scoped_free char *present = make_mark(&now);
+        if (text_equal(mark, present) && !baseline_record_again(journal, root, path, error))
+            return false;
+    }
+    return true;
 }

@@ -8,6 +8,7 @@
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/record.h"
+#include "vmm/sandbox/setup.h"
 #include "vmm/sandbox/template.h"
 
 void start_abandon(struct sandbox *sandbox)
@@ -58,6 +59,14 @@ bool start_clone(struct sandbox *sandbox, const struct sandbox *model, const cha
     return restore(sandbox, model, name, source, GUEST_ARRIVES_CLONED, error);
 }
 
+static bool introduce(struct sandbox *sandbox, const struct entry *setup, struct error *error)
+{
+    if (setup_introduce(setup, sandbox, error))
+        return true;
+    start_abandon(sandbox);
+    return false;
+}
+
 bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                  const struct entry *setup, struct error *error)
 {
@@ -69,7 +78,7 @@ bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const cha
                            error))
             return false;
         if (restore(sandbox, model, name, &template, GUEST_ARRIVES_FRESH, error))
-            return true;
+            return introduce(sandbox, setup, error);
         if (built || attempt > 0 || error->code != EBADMSG)
             return false;
         template_discard(&template, model->runtime);
@@ -83,7 +92,7 @@ bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char
         template_provide(model->runtime, &model->specification.shape, setup, &sandbox->entry,
                          error) &&
         launch(sandbox, INSTANCE_BOOT, GUEST_ARRIVES_FRESH, error))
-        return true;
+        return introduce(sandbox, setup, error);
     start_abandon(sandbox);
     return false;
 }
