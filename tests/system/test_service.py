@@ -3,6 +3,8 @@
 import contextlib
 import json
 import signal
+import socket
+import ssl
 import urllib.parse
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +12,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from harness import PATIENCE, wait_until
-from mock_servers import ALIAS, files, serve
+from mock_servers import ALIAS, files, make_tls, serve
 from service_harness import LONG, Service, read_message, read_output
 
 OPENAPI = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())
@@ -269,6 +271,12 @@ def test_quotas_and_admission(cordon, service, configuration):
     service.reload(configuration + "limits: {sandboxes: 1, queue: 0}")
     assert service.request("POST", "/sandboxes", {}, status=429).headers["Retry-After"] == "1"
 
+    service.reload(configuration + "limits: {sandboxes: 1, queue: 1, queue_wait: 1h}")
+    with contextlib.closing(service.connection()) as vanishing:
+        vanishing.request("POST", "/sandboxes", b"{}", {"X-API-Key": service.key})
+        wait_until(lambda: addition(service, "GET", "/pools")["queued"] == 1)
+    wait_until(lambda: addition(service, "GET", "/pools")["queued"] == 0)
+
     cordon("key", "rm", identifier)
     assert service.request("GET", "/health", headers=service.envd_headers(box)).status == 502
     wait_until(lambda: [line for line in service.log("disowned") if line["sandbox"] == name(box)])
@@ -337,3 +345,28 @@ def test_no_sandbox_is_lost_to_a_kill_or_a_drain(cordon, service, configuration)
         assert read_output(response) == "alive\n"
     assert service.process.wait(PATIENCE) == 0
     assert state(cordon, box) == "running"
+
+
+def test_an_upgraded_connection_under_tls_ends_with_its_client(service, configuration, tmp_path):
+    box = service.create()
+    reply = r"HTTP/1.1 101 Yes\r\nUpgrade: echo\r\nConnection: Upgrade\r\n\r\n"
+    service.shell(
+        box,
+        f"""printf '{reply}' > /tmp/reply
+        nc -ll -p 8000 -e sh -c 'read line; cat /tmp/reply -' >/dev/null 2>&1 &
+        until grep -q :1F40 /proc/net/tcp*; do sleep 0.1; done""",
+    )
+    service.stop(signal.SIGKILL)
+    _, certificate = make_tls(tmp_path, ["localhost"])
+    tls = f"tls: {{certificate: {certificate}, key: {tmp_path}/key.pem}}"
+    trust = ssl.create_default_context(cafile=certificate)
+    with Service(service.cordon, configuration + tls, tls=trust) as secure:
+        plain = socket.create_connection(("127.0.0.1", secure.port), timeout=PATIENCE)
+        with trust.wrap_socket(plain, server_hostname="localhost") as client:
+            head = f"Host: 8000-{name(box)}.localhost\r\nConnection: Upgrade\r\nUpgrade: echo"
+            client.sendall(f"GET / HTTP/1.1\r\n{head}\r\n\r\n".encode())
+            with client.makefile("rb") as lines:
+                assert b" 101 " in lines.readline()
+                client.sendall(b"hello\n")
+                assert b"hello\n" in lines
+        wait_until(lambda: b"cordon_http_requests 1\n" in secure.request("GET", "/metrics").data)

@@ -90,8 +90,9 @@ unsigned api_status_of(const struct error *error)
         int code;
         unsigned status;
     } statuses[] = {
-        {EINVAL, 400}, {EACCES, 403}, {ENOENT, 404},    {EAGAIN, 409}, {EEXIST, 409}, {EBUSY, 429},
-        {EMFILE, 429}, {ENOSYS, 501}, {ESHUTDOWN, 503}, {EDQUOT, 507}, {ENOSPC, 507},
+        {EINVAL, 400}, {ECANCELED, 400}, {EACCES, 403}, {ENOENT, 404},
+        {EAGAIN, 409}, {EEXIST, 409},    {EBUSY, 429},  {EMFILE, 429},
+        {ENOSYS, 501}, {ESHUTDOWN, 503}, {EDQUOT, 507}, {ENOSPC, 507},
     };
     for (size_t index = 0; index < ARRAY_LENGTH(statuses); index++) {
         if (statuses[index].code == error->code)

@@ -3,7 +3,7 @@
  * body, and calls one of the functions below. Each replies, or fails with an error whose code
  * chooses the status:
  *
- *   EINVAL 400   EACCES 403   ENOENT 404   EAGAIN, EEXIST 409   EBUSY, EMFILE 429
+ *   EINVAL, ECANCELED 400   EACCES 403   ENOENT 404   EAGAIN, EEXIST 409   EBUSY, EMFILE 429
  *   ENOSYS 501   ESHUTDOWN 503   EDQUOT, ENOSPC 507
  */
 #pragma once

@@ -103,13 +103,20 @@ static bool read_order(struct call *call, struct order *order, struct error *err
     return true;
 }
 
+static bool has_gone(void *request)
+{
+    return http_client_has_gone(request);
+}
+
 static bool claim(struct call *call, const struct order *order, struct sandbox *sandbox,
                   struct error *error)
 {
     const struct pool_claim claim = {.pool = order->wish.template,
                                      .environment = order->environment,
                                      .labels = order->labels,
-                                     .workspace = order->workspace};
+                                     .workspace = order->workspace,
+                                     .has_gone = has_gone,
+                                     .context = call->request};
     if (!pools_claim(call->service->pools, &claim, sandbox, error))
         return false;
     if (order->narrowing.blocked.count + order->narrowing.exempt.count == 0 ||
@@ -195,7 +202,7 @@ static struct lease *find_earlier(struct call *call, struct order *order)
 static bool check_still_wanted(struct call *call, const struct order *order, struct error *error)
 {
     return order->wish.idempotency || !http_client_has_gone(call->request) ||
-           refusal(error, EINVAL, "the client went away before its sandbox was ready");
+           refusal(error, ECANCELED, "the client went away before its sandbox was ready");
 }
 
 static struct lease *fulfil(struct call *call, struct order *order, struct error *error)

@@ -1,11 +1,13 @@
 #include "vmm/service/http_clients.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
+#include "vmm/base/io.h"
 #include "vmm/service/threads.h"
 
 enum {
@@ -19,6 +21,8 @@ struct http_client {
     LIST_ENTRY(http_client) link;
     struct http_clients *clients;
     int socket;
+    int tunnel;
+    bool parted;
     bool surplus;
     bool cut;
     enum http_turn turn;
@@ -65,6 +69,8 @@ static void cut(struct http_client *client)
 {
     give_up_place(client);
     shutdown(client->socket, SHUT_RDWR);
+    if (client->tunnel >= 0)
+        shutdown(client->tunnel, SHUT_RDWR);
 }
 
 static bool may_be_displaced(const struct http_client *client, int64_t now)
@@ -89,8 +95,8 @@ static void displace_a_stranger(struct http_clients *clients, int64_t now)
 struct http_client *http_clients_add(struct http_clients *clients, int socket)
 {
     struct http_client *client = allocate(1, sizeof *client);
-    *client =
-        (struct http_client){.clients = clients, .socket = socket, .since = clock_milliseconds()};
+    *client = (struct http_client){
+        .clients = clients, .socket = socket, .tunnel = -1, .since = clock_milliseconds()};
     lock_for_scope(&clients->mutex);
     if (clients->count >= clients->limit)
         displace_a_stranger(clients, client->since);
@@ -108,7 +114,15 @@ void http_clients_remove(struct http_clients *clients, struct http_client *clien
     free(client);
 }
 
-void http_clients_cut_late(struct http_clients *clients)
+/* A round late, so that the client's last bytes get through first. */
+static void tend_tunnel(struct http_client *client)
+{
+    if (client->parted)
+        shutdown(client->tunnel, SHUT_RD);
+    client->parted = io_wait(client->socket, POLLRDHUP, 0);
+}
+
+void http_clients_tend(struct http_clients *clients)
 {
     lock_for_scope(&clients->mutex);
     int64_t now = clock_milliseconds();
@@ -117,6 +131,8 @@ void http_clients_cut_late(struct http_clients *clients)
         int64_t allowed = client->surplus ? SURPLUS_MILLISECONDS : clients->idle_milliseconds;
         if (client->turn != HTTP_TURN_HANDLER && !client->cut && now - client->since > allowed)
             cut(client);
+        if (client->tunnel >= 0)
+            tend_tunnel(client);
     }
 }
 
@@ -139,6 +155,14 @@ void http_client_set_turn(struct http_client *client, enum http_turn turn)
     lock_for_scope(&client->clients->mutex);
     client->turn = turn;
     client->since = clock_milliseconds();
+}
+
+void http_client_set_tunnel(struct http_client *client, int tunnel)
+{
+    lock_for_scope(&client->clients->mutex);
+    client->tunnel = tunnel;
+    if (client->cut && tunnel >= 0)
+        shutdown(tunnel, SHUT_RDWR);
 }
 
 bool http_client_is_surplus(const struct http_client *client)

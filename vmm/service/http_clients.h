@@ -24,8 +24,8 @@ void http_clients_set_limits(struct http_clients *clients, size_t limit,
 struct http_client *http_clients_add(struct http_clients *clients, int socket);
 void http_clients_remove(struct http_clients *clients, struct http_client *client);
 
-/* Cuts those whose time has run out. */
-void http_clients_cut_late(struct http_clients *clients);
+/* Cuts those whose time has run out, and tells tunnels of clients that have gone. */
+void http_clients_tend(struct http_clients *clients);
 void http_clients_cut_all(struct http_clients *clients);
 
 size_t http_clients_count(struct http_clients *clients);
@@ -39,6 +39,12 @@ enum http_turn {
 
 /* Starts the time afresh. */
 void http_client_set_turn(struct http_client *client, enum http_turn turn);
+
+/*
+ * The socket that a relay has in place of the client's, or -1 once that is done. Under TLS it is
+ * another, and libmicrohttpd does not pass the client's going on to it; so that is done here.
+ */
+void http_client_set_tunnel(struct http_client *client, int tunnel);
 
 /* Whether it found every place taken by a request under way, and so is only to be refused. */
 bool http_client_is_surplus(const struct http_client *client);

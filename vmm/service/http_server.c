@@ -103,6 +103,7 @@ static void keep_tunnel(void *context, struct MHD_Connection *connection, void *
     struct http_request *request = context;
     request->tunnel = tunnel;
     request->tunnel_socket = socket;
+    http_client_set_tunnel(request->client, socket);
     if (early_size > 0)
         wire_put_raw(&request->early, early, early_size);
 }
@@ -209,8 +210,10 @@ static void *begin_request(void *context, const char *target, struct MHD_Connect
 
 static void free_request(struct http_request *request)
 {
-    if (request->tunnel)
+    if (request->tunnel) {
+        http_client_set_tunnel(request->client, -1);
         MHD_upgrade_action(request->tunnel, MHD_UPGRADE_ACTION_CLOSE);
+    }
     if (request->handler) {
         coroutine_destroy(request->handler);
         request->server->requests--;
@@ -366,7 +369,7 @@ void http_server_set_limits(struct http_server *server, const struct configurati
 
 void http_server_tend(struct http_server *server)
 {
-    http_clients_cut_late(server->clients);
+    http_clients_tend(server->clients);
 }
 
 void http_server_disconnect(struct http_server *server)
