@@ -224,6 +224,14 @@ def test_fork_review_and_apply(service, root):
     assert addition(service, "GET", "/policy", sandbox=box)["workspace"] == str(project)
     assert addition(service, "GET", "/pools")["pools"][0]["claimed"] >= 3
 
+    service.act(winner, "snapshots", 201, name="won")
+    elsewhere = {"templateID": "won", "metadata": {"cordon.workspace": str(root)}}
+    service.request("POST", "/sandboxes", elsewhere, status=400)
+    clone = service.create(templateID="won")
+    assert service.shell(clone, "cat /workspace/answer") == "42\n"
+    project.symlink_to(project.rename(root / "moved"))
+    service.request("POST", "/sandboxes", {"templateID": "won"}, status=403)
+
 
 def test_a_client_can_only_narrow_the_network(service, ports):
     first, second, third = (f"{ALIAS}:{port}" for port in ports)
@@ -324,7 +332,8 @@ def test_it_follows_the_command_line(cordon, service):
 
 
 def test_no_sandbox_is_lost_to_a_kill_or_a_drain(cordon, service, configuration):
-    box, stray = service.create(metadata={"mine": "yes"}), service.create()
+    box = service.create(metadata={"mine": "yes"})
+    [stray] = fork(service, box, 1)
     service.shell(box, "sleep 100000 >/dev/null 2>&1 & echo $! > /tmp/pid")
     before = service.info(box)
     service.stop(signal.SIGKILL)
@@ -347,6 +356,7 @@ def test_no_sandbox_is_lost_to_a_kill_or_a_drain(cordon, service, configuration)
     assert state(cordon, box) == "running"
 
 
+@pytest.mark.soak
 def test_an_upgraded_connection_under_tls_ends_with_its_client(service, configuration, tmp_path):
     box = service.create()
     reply = r"HTTP/1.1 101 Yes\r\nUpgrade: echo\r\nConnection: Upgrade\r\n\r\n"

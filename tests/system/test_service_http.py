@@ -41,14 +41,21 @@ def hear(client):
     return Reply(response)
 
 
-def head(service, *lines):
-    lines = ["POST /sandboxes HTTP/1.1", "Host: here", f"X-API-Key: {service.key}", *lines, "", ""]
+def head(service, *lines, key=None):
+    lines = [
+        "POST /sandboxes HTTP/1.1",
+        "Host: here",
+        f"X-API-Key: {key or service.key}",
+        *lines,
+        "",
+        "",
+    ]
     return "\r\n".join(lines).encode()
 
 
-def begin_upload(service):
+def begin_upload(service, key=None):
     """Returns a connection whose handler waits for a body of two bytes."""
-    client = dial(service, head(service, "Content-Length: 2", "Expect: 100-continue"))
+    client = dial(service, head(service, "Content-Length: 2", "Expect: 100-continue", key=key))
     expected = b"HTTP/1.1 100 Continue\r\n\r\n"
     assert b"".join(client.recv(1) for _ in expected) == expected
     return client
@@ -147,6 +154,7 @@ def test_a_bad_request_is_told_what_is_wrong(service):
         ({"envVars": {"A": 1}}, 400, "object of strings"),
         ({"envVars": {"A=": "b"}}, 400, "envVars"),
         ({"metadata": {"a": "b" * 200_000}}, 400, "limit of 128K"),
+        ({"metadata": dict.fromkeys(map(str, range(1025)), "")}, 400, "1024 entries"),
         ({"metadata": {"cordon.workspace": "/etc"}}, 403, "workspace_roots"),
         ({"network": {"denyOut": ["not a host"]}}, 400, "denyOut"),
         ([], 400, "JSON object"),
@@ -174,10 +182,14 @@ def test_large_heads_and_bodies_are_refused(service):
 
 
 def test_silent_clients_give_way_and_busy_ones_do_not(service):
+    other, _ = service.add_key()
     service.reload(NO_GUESTS + "http: {connections: 4, idle: 1h}")
     with contextlib.ExitStack() as stack:
         silent = [stack.enter_context(dial(service, b"GET /healthz HT")) for _ in range(12)]
-        busy = [stack.enter_context(begin_upload(service)) for _ in range(4)]
+        busy = [stack.enter_context(begin_upload(service)) for _ in range(2)]
+        assert "as many requests" in service.request("GET", "/snapshots", status=429).message
+        wait_until(lambda: [line for line in service.log() if line.get("status") == 429])
+        busy += [stack.enter_context(begin_upload(service, other)) for _ in range(2)]
         assert all(map(is_closed, silent))
         refusal = service.request("GET", "/healthz", status=503)
         assert refusal.headers["Retry-After"] == "1"

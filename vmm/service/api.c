@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "vmm/service/envd/envd.h"
+#include "vmm/service/log.h"
 
 #define ADDITIONS "/cordon/v1"
 
@@ -113,10 +114,18 @@ bool api_reply(struct call *call, unsigned status, json_t *value)
     return true;
 }
 
+static bool has_run_out(struct lease *lease)
+{
+    struct standing standing = lease_standing(lease);
+    return !lease->pauses_at_timeout && standing.phase != LEASE_PAUSED &&
+           standing.deadline <= log_now();
+}
+
 struct lease *api_find_lease(struct call *call, const char *name, struct error *error)
 {
     scoped_lease struct lease *lease = leases_find(call->service->leases, name);
-    if (lease && text_equal(lease->key, call->key))
+    /* Otherwise a queue of requests for its lock could keep the keeper from ending it. */
+    if (lease && text_equal(lease->key, call->key) && !has_run_out(lease))
         return take_pointer(&lease);
     (void)refusal(error, ENOENT, "the sandbox %.80s was not found; it was killed, or it expired",
                   name);
@@ -209,9 +218,13 @@ void api_handle(void *context, struct http_request *request)
                          http_method(request), http_path(request));
         return;
     }
+    struct error error = {0};
+    if (call.key && !leases_admit(call.key, request, false, &error)) {
+        reply_failure(&call, route, &error);
+        return;
+    }
     if (route->method[0] == 'P' && !(call.body = http_read_object(request)))
         return;
-    struct error error = {0};
     bool names_sandbox = route->flags & ROUTE_SANDBOX;
     if ((names_sandbox && !(call.lease = api_find_lease(&call, call.argument, &error))) ||
         !route->function(&call, &error))

@@ -132,20 +132,24 @@ static void take_over(void *context, struct sandbox *sandbox)
     *sandbox = SANDBOX_CLOSED;
 }
 
-/* A snapshot grants nothing: its workspace must be under one of today's roots. */
-static bool choose_workspace(struct call *call, const struct order *order,
-                             const struct specification *saved, struct sandbox_request *request,
-                             struct error *error)
+/*
+ * A snapshot grants nothing: its workspace must be one that a client may have today. No other can
+ * be named, as that path would be resolved again later, when a link may have taken its place.
+ */
+static bool check_workspace(struct call *call, const struct order *order,
+                            const struct specification *saved, struct error *error)
 {
-    const char *path = order->workspace ?: saved->workspace;
-    if (saved->mode == WORKSPACE_NONE && path)
-        return refusal(error, EINVAL, "%s has no workspace; leave out " METADATA_WORKSPACE,
+    if ((order->workspace && !text_equal(order->workspace, saved->workspace)) ||
+        (saved->mode != WORKSPACE_NONE && !saved->workspace))
+        return refusal(error, EINVAL,
+                       "%s can have only the workspace that it was taken with on this machine",
                        order->wish.template);
-    if (saved->mode != WORKSPACE_NONE && !path)
-        return refusal(error, EINVAL, "%s was imported; name its directory in " METADATA_WORKSPACE,
-                       order->wish.template);
-    return !path || (request->specification.workspace =
-                         pools_resolve_workspace(call->service->pools, path, error));
+    if (!saved->workspace)
+        return true;
+    scoped_free char *now = pools_resolve_workspace(call->service->pools, saved->workspace, error);
+    return now &&
+           (text_equal(now, saved->workspace) ||
+            refusal(error, EACCES, "the workspace %s has moved; put it back", saved->workspace));
 }
 
 static bool restore(struct call *call, const struct order *order, struct sandbox *sandbox,
@@ -178,10 +182,9 @@ static bool restore(struct call *call, const struct order *order, struct sandbox
     request.specification.labels = labels;
     request.specification.environment = order->environment;
     scoped_reservation struct reservation reservation = {0};
-    bool made = choose_workspace(call, order, saved, &request, error) &&
+    bool made = check_workspace(call, order, saved, error) &&
                 pools_reserve(service->pools, 1, saved->shape.memory, &reservation, error) &&
                 sandbox_create_from(service->runtime, name, &request, error);
-    free(request.specification.workspace);
     if (made)
         pools_account(service->pools, &reservation, sandbox);
     return made;
@@ -297,8 +300,13 @@ bool api_fork(struct call *call, struct error *error)
         return false;
     scoped_json json_t *results = json_array();
     struct litter litter = {call, &seats, &reservation, milliseconds, results};
-    const struct sandbox_request request = {
-        .count = count, .unguessable_name = true, .created = lease_fork, .context = &litter};
+    scoped_text_list struct text_list labels = {0};
+    add_label(&labels, FORK_LABEL, parent.name);
+    const struct sandbox_request request = {.specification.labels = labels,
+                                            .count = count,
+                                            .unguessable_name = true,
+                                            .created = lease_fork,
+                                            .context = &litter};
     uint64_t pause;
     if (!sandbox_fork(&parent, &request, &pause, error) && json_array_size(results) == 0)
         return false;

@@ -52,7 +52,7 @@ static json_t *describe(struct lease *lease, const struct sandbox *sandbox)
                                              "cpuCount", (json_int_t)lease->cpus, "memoryMB",
                                              (json_int_t)(lease->memory / MEBIBYTE), "diskSizeMB",
                                              (json_int_t)(lease->disk / MEBIBYTE), "metadata",
-                                             json_deep_copy(lease->metadata), "volumeMounts"));
+                                             json_incref(lease->metadata), "volumeMounts"));
     return object;
 }
 

@@ -77,6 +77,9 @@ bool field_pairs(json_t *object, const char *name, json_t **pairs, struct error 
 {
     if (!field_object(object, name, pairs, error))
         return false;
+    if (json_object_size(*pairs) > FIELD_PAIR_COUNT_LIMIT)
+        return refusal(error, EINVAL, "%s may have at most %d entries", name,
+                       FIELD_PAIR_COUNT_LIMIT);
     size_t size = 0;
     for (void *at = json_object_iter(*pairs); at; at = json_object_iter_next(*pairs, at)) {
         if (!json_is_string(json_object_iter_value(at)))

@@ -21,11 +21,12 @@ bool field_duration(json_t *object, const char *name, int64_t most_milliseconds,
                     int64_t *milliseconds, struct error *error);
 bool field_text_list(json_t *object, const char *name, struct text_list *list, struct error *error);
 
-/* An object of strings, of at most FIELD_PAIRS_LIMIT bytes in all. Borrowed. */
+/* An object of strings, within the two limits below. Borrowed. */
 bool field_pairs(json_t *object, const char *name, json_t **pairs, struct error *error);
 
 enum {
-    FIELD_PAIRS_LIMIT = 128 << 10
+    FIELD_PAIRS_LIMIT = 128 << 10, /* bytes in all */
+    FIELD_PAIR_COUNT_LIMIT = 1024,
 };
 
 /* Fails with ENOSYS if any of `names`, which end with NULL, is there and is not empty. */

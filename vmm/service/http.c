@@ -215,6 +215,11 @@ bool http_client_has_gone(const struct http_request *request)
     return request->broken || io_wait(http_client_socket(request), POLLRDHUP, 0);
 }
 
+bool http_take_share(struct http_request *request, const char *party, unsigned divisor)
+{
+    return http_client_join(request->client, party, divisor);
+}
+
 void http_note(struct http_request *request, const char *name, const char *value)
 {
     if (value)

@@ -77,5 +77,11 @@ void http_upgrade(struct http_request *request, http_relay *relay, void *context
 int http_client_socket(const struct http_request *request);
 bool http_client_has_gone(const struct http_request *request);
 
+/*
+ * Counts the request, until it ends, as one of `party`'s. False if that would give the party more
+ * than one in `divisor` of all the connections that there may be.
+ */
+bool http_take_share(struct http_request *request, const char *party, unsigned divisor);
+
 /* Adds a member to the line that is logged for this request. No secrets. */
 void http_note(struct http_request *request, const char *name, const char *value);

@@ -2,12 +2,14 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
 #include "vmm/base/io.h"
+#include "vmm/base/text.h"
 #include "vmm/service/threads.h"
 
 enum {
@@ -23,6 +25,7 @@ struct http_client {
     int socket;
     int tunnel;
     bool parted;
+    char *party;
     bool surplus;
     bool cut;
     enum http_turn turn;
@@ -111,6 +114,7 @@ void http_clients_remove(struct http_clients *clients, struct http_client *clien
     lock_for_scope(&clients->mutex);
     give_up_place(client);
     LIST_REMOVE(client, link);
+    free(client->party);
     free(client);
 }
 
@@ -154,6 +158,8 @@ void http_client_set_turn(struct http_client *client, enum http_turn turn)
 {
     lock_for_scope(&client->clients->mutex);
     client->turn = turn;
+    if (turn == HTTP_TURN_STRANGER || turn == HTTP_TURN_REPLY)
+        free_pointer(&client->party);
     client->since = clock_milliseconds();
 }
 
@@ -163,6 +169,19 @@ void http_client_set_tunnel(struct http_client *client, int tunnel)
     client->tunnel = tunnel;
     if (client->cut && tunnel >= 0)
         shutdown(tunnel, SHUT_RDWR);
+}
+
+bool http_client_join(struct http_client *client, const char *party, unsigned divisor)
+{
+    lock_for_scope(&client->clients->mutex);
+    free_pointer(&client->party);
+    size_t members = 0;
+    const struct http_client *other;
+    LIST_FOREACH (other, &client->clients->all, link)
+        members += text_equal(other->party, party);
+    if (members < MAX(client->clients->limit / divisor, 1))
+        client->party = text_copy(party);
+    return client->party != NULL;
 }
 
 bool http_client_is_surplus(const struct http_client *client)

@@ -71,7 +71,7 @@ static void resume_handler(struct http_request *request)
     http_client_set_turn(request->client, HTTP_TURN_HANDLER);
     coroutine_resume(request->handler);
     enum http_turn turn = HTTP_TURN_CLIENT;
-    if (coroutine_has_returned(request->handler))
+    if (coroutine_has_returned(request->handler) && !request->relay)
         turn = request->input_ended ? HTTP_TURN_REPLY : HTTP_TURN_STRANGER;
     http_client_set_turn(request->client, turn);
 }
@@ -159,7 +159,8 @@ static enum MHD_Result receive_piece(struct http_request *request, const char *b
         resume_handler(request);
         request->input.size = 0;
     } else if (request->input_wanted) {
-        http_client_set_turn(request->client, HTTP_TURN_CLIENT);
+        http_client_set_turn(request->client,
+                             request->streams ? HTTP_TURN_CLIENT : HTTP_TURN_STRANGER);
     } else if ((request->discarded += size) > DISCARD_LIMIT) {
         return MHD_NO;
     }
@@ -186,7 +187,7 @@ static enum MHD_Result receive(void *context, struct MHD_Connection *connection,
     request->input_ended = true;
     if (request->status == 0)
         resume_handler(request);
-    else if (!request->streams)
+    else if (!request->streams && !request->relay)
         http_client_set_turn(request->client, HTTP_TURN_REPLY);
     return send_reply(request);
 }

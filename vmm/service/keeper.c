@@ -10,8 +10,6 @@
 
 enum {
     TICK_MICROSECONDS = 250000,
-    /* Whatever may wait for a sandbox has a thread of its own, so one cannot hold up the rest. */
-    WORKER_LIMIT = 16,
     SURVEYS_PER_TICK = 8,
     RETRY_MILLISECONDS = 10000,
 };
@@ -103,9 +101,10 @@ static void *run_errand(void *context)
     return NULL;
 }
 
+/* A guest can make this wait, so each lease gets a thread of its own. */
 static void dispatch(struct keeper *keeper, struct lease *lease)
 {
-    if (keeper->workers >= WORKER_LIMIT || !lease_begin_attending(lease))
+    if (!lease_begin_attending(lease))
         return;
     struct errand *errand = allocate(1, sizeof *errand);
     *errand = (struct errand){keeper, lease_hold(lease)};

@@ -40,6 +40,13 @@ struct lease *lease_hold(struct lease *lease);
 void lease_release(struct lease **lease);
 #define scoped_lease __attribute__((cleanup(lease_release)))
 
+/*
+ * Counts a request against the share of the connections that its owner may have. What goes to
+ * guests' ports may come from anybody, so it has a smaller share of its own. Code: EBUSY.
+ */
+bool lease_admit(const struct lease *lease, struct http_request *request, bool for_port,
+                 struct error *error);
+
 /* In constant time. NULL matches nothing. */
 bool lease_token_matches(const char *token, const char *presented);
 

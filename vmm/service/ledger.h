@@ -11,6 +11,8 @@
 
 /* On every sandbox that the service makes. Its value is the identifier of the owner's key. */
 #define KEY_LABEL "cordon.key"
+/* On its forks. Its value is the name of the parent. */
+#define FORK_LABEL "cordon.fork-of"
 
 struct leases *leases_create(struct service *service);
 /* Leaves the files and the sandboxes. No lease may be held. */
@@ -18,6 +20,10 @@ void leases_destroy(struct leases *leases);
 
 /* Reads the files. One that is damaged is reported, and passed over. */
 bool leases_load(struct leases *leases, struct error *error);
+
+/* As lease_admit, for any request of that key. */
+bool leases_admit(const char *key, struct http_request *request, bool for_port,
+                  struct error *error);
 
 struct service *lease_service(const struct lease *lease);
 

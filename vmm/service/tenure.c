@@ -145,6 +145,20 @@ void tenure_abandon(struct service *service, struct sandbox *sandbox)
     pools_release(service->pools, sandbox->name);
 }
 
+bool leases_admit(const char *key, struct http_request *request, bool for_port, struct error *error)
+{
+    scoped_free char *party = text_format("%s%s", key, for_port ? " ports" : "");
+    return http_take_share(request, party, for_port ? 4 : 2) ||
+           refusal(error, EBUSY, "%s as many requests under way as one key may; end some first",
+                   for_port ? "this key's ports have" : "this key has");
+}
+
+bool lease_admit(const struct lease *lease, struct http_request *request, bool for_port,
+                 struct error *error)
+{
+    return leases_admit(lease->key, request, for_port, error);
+}
+
 static bool check_wakes(struct lease *lease, const struct sandbox *sandbox, struct error *error)
 {
     if (sandbox_state(sandbox) == SANDBOX_STOPPED) {
@@ -174,9 +188,16 @@ bool lease_open_running(struct lease *lease, struct sandbox *sandbox, struct err
     return false;
 }
 
+/* A fork by the command line inherits the labels, but they do not name its own parent. */
+static bool was_made_by_service(const struct sandbox *sandbox)
+{
+    return !sandbox->parent ||
+           text_equal(sandbox->parent, tenure_label(&sandbox->specification, FORK_LABEL));
+}
+
 /*
  * The service died between a claim and its lease, or the power failed. The sandbox gets a new
- * lease, by which its owner can find it. A fork is left alone: it may be the command line's.
+ * lease, by which its owner can find it.
  */
 static void adopt_stray(struct service *service, const char *name)
 {
@@ -186,7 +207,7 @@ static void adopt_stray(struct service *service, const char *name)
     if (lease || !sandbox_open(&sandbox, service->runtime, name, SANDBOX_PEEK, &error))
         return;
     const char *key = tenure_label(&sandbox.specification, KEY_LABEL);
-    if (!key || sandbox.parent || keyring_is_revoked(service->keyring, key))
+    if (!key || !was_made_by_service(&sandbox) || keyring_is_revoked(service->keyring, key))
         return;
     scoped_json json_t *metadata = json_object();
     const struct lease wish = {
