@@ -1,10 +1,9 @@
 #include "guest-init/file_requests.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
+#include "guest-init/move.h"
 #include "guest-init/places.h"
 #include "guest-init/transfers.h"
 #include "guest-init/usage.h"
@@ -122,14 +121,8 @@ static bool move(int socket, const char *source, const char *destination, struct
     struct stat status;
     if (lstat(source, &status) < 0)
         return failure_errno(error, "cannot move %s", source);
-    if (!place_make_parents(destination, error))
-        return false;
-    if (rename(source, destination) == 0)
-        return place_send(socket, destination, error);
-    error_set_errno(error, "cannot move %s to %s", source, destination);
-    if (error->code == EXDEV)
-        error_append(error, "; run mv, which copies between filesystems");
-    return false;
+    return place_make_parents(destination, error) && move_anywhere(source, destination, error) &&
+           place_send(socket, destination, error);
 }
 
 static bool remove_tree(int socket, const char *given, const char *path, struct error *error)

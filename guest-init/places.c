@@ -127,8 +127,10 @@ bool place_describe(struct describer *describer, const char *path, struct wire_w
         file.link_target = allocate(PATH_MAX, 1);
         if (readlink(path, file.link_target, PATH_MAX - 1) < 0)
             return false;
-        if (stat(path, &status) == 0)
+        if (stat(path, &status) == 0) {
             file.mode = status.st_mode;
+            file.size = status.st_size;
+        }
     }
     if (S_ISREG(file.mode))
         read_metadata(path, &file.metadata);

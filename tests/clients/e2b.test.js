@@ -1,10 +1,12 @@
-// E2B's own SDK against a running service. E2B_PACKAGE names the version to import.
+// E2B's own SDK against a running service. E2B_PACKAGE names the version to import, and
+// E2B_BRIEF leaves out all but the essential tests.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import { after, before, describe, test } from "node:test";
+import { after, before, describe, test as essential } from "node:test";
 
 const e2b = await import(process.env.E2B_PACKAGE);
 const { Sandbox } = e2b;
+const test = process.env.E2B_BRIEF ? () => {} : essential;
 
 // No limit of the SDK's may pass on a slow machine, unless a test is about that.
 const HOUR = 3_600_000;
@@ -39,7 +41,7 @@ class Collector {
 }
 
 before(async () => {
-  sandbox = await Sandbox.create("tiny", {
+  sandbox = await Sandbox.create({
     ...patient,
     envs: { FROM_CREATE: "1", BOTH: "create" },
     metadata: { suite: process.env.E2B_PACKAGE },
@@ -48,7 +50,7 @@ before(async () => {
 after(() => sandbox.kill());
 
 describe("commands", () => {
-  test("run with the default user, home and environment", async () => {
+  essential("run with the default user, home and environment", async () => {
     const script = "id -un; pwd; echo $FROM_CREATE $BOTH; cat; echo é >&2";
     const result = await run(script, { envs: { BOTH: "run" } });
     assert.deepEqual(
@@ -72,9 +74,8 @@ describe("commands", () => {
     const command = await run("cat", { ...options, onStdout: first.add });
     await sandbox.commands.sendStdin(command.pid, "one\n");
     await first.shows("one\n");
-    assert.deepEqual(await sandbox.commands.list(), [
-      { pid: command.pid, cmd: "/bin/bash", args: ["-l", "-c", "cat"], envs: { A: "b" }, cwd: "/tmp" },
-    ]);
+    const started = { cmd: "/bin/bash", args: ["-l", "-c", "cat"], envs: { A: "b" }, cwd: "/tmp" };
+    assert.deepEqual(await sandbox.commands.list(), [{ pid: command.pid, ...started }]);
     const follower = await sandbox.commands.connect(command.pid, {
       ...patient,
       onStdout: second.add,
@@ -138,7 +139,7 @@ describe("files", () => {
     await run("ln -s other deep/link");
     const listed = await files.list("deep", { depth: 2 });
     assert.deepEqual(
-      listed.map((entry) => [entry.path.slice("/home/user/deep/".length), entry.type, entry.symlinkTarget]),
+      listed.map(({ path, type, symlinkTarget }) => [path.split("deep/")[1], type, symlinkTarget]),
       [
         ["down", "dir", undefined],
         ["link", "dir", "other"],
@@ -160,7 +161,7 @@ describe("files", () => {
     assert.equal(await sandbox.files.read("/root/mine"), "");
   });
 
-  test("come in batches", async () => {
+  essential("come in batches", async () => {
     const batch = [
       { path: "/tmp/batch/a", data: "1" },
       { path: 'with "quotes"; and more', data: "\r\n--2\r\n" },
@@ -226,7 +227,8 @@ describe("files", () => {
 });
 
 describe("sandboxes", () => {
-  test("are listed, described and measured", async () => {
+  essential("are connected to, listed, described and measured", async () => {
+    sandbox = await Sandbox.connect(sandbox.sandboxId, patient);
     const query = { metadata: { suite: process.env.E2B_PACKAGE } };
     const listed = await Sandbox.list({ query }).nextItems();
     assert.deepEqual(listed.map((info) => info.sandboxId), [sandbox.sandboxId]);

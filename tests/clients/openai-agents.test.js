@@ -25,7 +25,8 @@ before(async () => {
 after(() => session.sandbox.kill());
 
 test("runs a command among the manifest's files", async () => {
-  const result = await session.execCommand({ cmd: "pwd; cat notes/task.txt; echo $GREETING; exit 4" });
+  const cmd = "pwd; cat notes/task.txt; echo $GREETING; exit 4";
+  const result = await session.execCommand({ cmd });
   assert.match(result, /exited with code 4/);
   assert.match(result, /\/workspace\none\nhello\n/);
 });
@@ -42,7 +43,7 @@ test("types into a terminal", async () => {
   const sessionId = Number(/session ID (\d+)/.exec(opened)[1]);
   let screen = await session.writeStdin({ sessionId, chars: "ab\n", yieldTimeMs: 250 });
   while (!screen.includes("<abab>"))
-    screen += await session.writeStdin({ sessionId, chars: " ", yieldTimeMs: 250 });
+    screen += await session.writeStdin({ sessionId, chars: "", yieldTimeMs: 250 });
 });
 
 test("pauses on closing, and resumes", async () => {

@@ -57,7 +57,8 @@ class Envd:
         )
 
     def call(self, method, status=200, **message):
-        service = "filesystem.Filesystem" if "Watcher" in method else "process.Process"
+        about_files = "Watcher" in method or method == "Move"
+        service = "filesystem.Filesystem" if about_files else "process.Process"
         headers = {"Content-Type": "application/json", "Content-Encoding": "identity"}
         body = json.dumps(message, indent=2)
         return self.request("POST", f"/{service}/{method}", body, headers, status).json
@@ -173,6 +174,16 @@ def test_a_client_that_does_not_read_holds_up_only_its_own_command(envd):
         envd.call("SendSignal", process={"tag": "flood"}, signal="SIGNAL_SIGTERM")
 
 
+def test_input_that_is_not_read_holds_nothing_once_its_client_leaves(service, envd):
+    process = {"pid": envd.start("exec sleep 7778")}
+    message = {"process": process, "input": {"stdin": b64encode(bytes(700_000)).decode()}}
+    headers = envd.headers({"Content-Type": "application/json"})
+    with contextlib.closing(service.connection()) as connection:
+        connection.request("POST", "/process.Process/SendInput", json.dumps(message), headers)
+    wait_until(lambda: any("SendInput" in line["path"] for line in service.log("request")))
+    envd.call("SendSignal", process=process, signal=signal.SIGKILL)
+
+
 def test_a_command_lasts_through_the_death_of_the_service(service, envd):
     envd.shell("mkfifo go")
     process = envd.start("read -r _ < go; head -c 2000000 /dev/zero; echo end; touch over; exit 5")
@@ -196,16 +207,24 @@ def test_a_broken_upload_loses_nothing(envd):
     assert envd.request("GET", "/files?path=precious").data == b"old"
 
 
-def test_a_full_disk_is_reported(envd):
+def test_a_small_filesystem_takes_what_fits_and_loses_nothing(envd):
     root = Sandbox(envd.service.cordon, envd.name)
     root.shell("mkdir /small; mount -t tmpfs -o size=64k none /small", "--user", "root")
     reply = envd.request("POST", "/files?path=/small/file", bytes(500_000), status=507)
     assert "No space left" in reply.message
 
+    envd.shell("mkdir -p tree/in; cd tree; ln -s in link; head -c 99999 /dev/zero > in/big")
+    move = {"source": "tree", "destination": "/small/tree"}
+    assert "No space left" in envd.call("Move", 429, **move)["message"]
+    assert envd.shell("ls -A /small; cd tree/link; wc -c < big; echo fits > big") == "99999\n"
+    assert envd.call("Move", **move)["entry"]["owner"] == "user"
+    assert envd.shell("test ! -e tree; cat /small/tree/link/big") == "fits\n"
+
 
 def test_ranges_and_files_that_misstate_their_size(envd):
     envd.request("POST", "/files?path=digits", b"0123456789", status=200)
-    reply = envd.request("GET", "/files?path=digits", headers={"Range": "bytes=2-4"}, status=206)
+    envd.shell("ln -s digits alias")
+    reply = envd.request("GET", "/files?path=alias", headers={"Range": "bytes=2-4"}, status=206)
     assert (reply.data, reply.headers["Content-Range"]) == (b"234", "bytes 2-4/10")
     envd.request("GET", "/files?path=digits", headers={"Range": "bytes=10-"}, status=416)
     assert envd.request("GET", "/files?path=/proc/sys/kernel/ostype").data == b"Linux\n"

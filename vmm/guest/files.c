@@ -52,7 +52,8 @@ bool guest_file_list(int stream, const struct guest_place *place, uint32_t depth
     if (!request_send(stream, INIT_FILE_LIST, &payload, error))
         return false;
     struct frame frame;
-    for (size_t count = 0; request_receive(stream, &payload, &frame, error); count++) {
+    int64_t deadline = request_deadline();
+    for (size_t count = 0; request_receive_by(stream, deadline, &payload, &frame, error); count++) {
         if (is_done(&frame))
             return true;
         scoped_guest_file struct guest_file file = {0};
@@ -183,7 +184,8 @@ bool guest_watcher_collect(int stream, uint64_t watcher, bool remove, guest_chan
     if (!request_send(stream, INIT_FILE_COLLECT, &payload, error))
         return false;
     struct frame frame;
-    for (size_t total = 0; request_receive(stream, &payload, &frame, error);) {
+    int64_t deadline = request_deadline();
+    for (size_t total = 0; request_receive_by(stream, deadline, &payload, &frame, error);) {
         if (is_done(&frame))
             return true;
         total += FRAME_HEADER_SIZE + payload.size;

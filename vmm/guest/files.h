@@ -21,7 +21,7 @@ struct guest_place {
 /* Owns its texts. Zeroed, it is empty. */
 struct guest_file {
     char *path;    /* absolute */
-    uint32_t mode; /* as st_mode. A link has the type of its target, if that exists */
+    uint32_t mode; /* as st_mode. A link has the mode and size of its target, if any */
     uint64_t size;
     int64_t modified; /* seconds since the epoch, in the years 1970 to 9999 */
     uint32_t modified_nanoseconds;
@@ -37,7 +37,7 @@ void guest_file_clear(struct guest_file *file);
 /* The last part of its path. Borrowed. */
 const char *guest_file_name(const struct guest_file *file);
 
-/* For guest-init. Texts that the host would refuse as too long are the caller's to leave out. */
+/* For guest-init. */
 void guest_file_encode(const struct guest_file *file, struct wire_writer *payload);
 /* Takes the rest of `payload`, into an empty file. False if it is not valid. */
 bool guest_file_decode(struct wire_reader *payload, struct guest_file *file);

@@ -1,6 +1,9 @@
 #include "vmm/guest/jobs.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/guest/conversation.h"
@@ -103,7 +106,9 @@ bool guest_job_list(int stream, guest_job_visitor *visit, void *context, struct 
     if (!request_send(stream, INIT_JOB_LIST, &payload, error))
         return false;
     struct frame frame;
-    for (size_t count = 0, total = 0; request_receive(stream, &payload, &frame, error); count++) {
+    int64_t deadline = request_deadline();
+    for (size_t count = 0, total = 0; request_receive_by(stream, deadline, &payload, &frame, error);
+         count++) {
         if (frame.type == INIT_DONE)
             return wire_finished(&frame.payload) || request_violated(error);
         total += payload.size;
@@ -129,15 +134,25 @@ static bool ask(int stream, enum init_message type, const struct wire_writer *pa
     return request_send(stream, type, payload, error) && request_conclude(stream, error);
 }
 
+static bool await_room(int stream, int caller, struct error *error)
+{
+    struct pollfd watched[] = {{.fd = stream, .events = POLLIN},
+                               {.fd = caller, .events = POLLRDHUP}};
+    if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_LENGTH(watched), -1)) > 0 && watched[0].revents)
+        return request_conclude(stream, error);
+    return failure(error, "the caller left before the command had read its input");
+}
+
 bool guest_job_feed(int stream, const struct guest_job_name *name, const void *bytes, size_t size,
-                    struct error *error)
+                    int caller, struct error *error)
 {
     size_t sent = 0;
     do {
         size_t piece = MIN(size - sent, INIT_WINDOW);
         scoped_writer struct wire_writer payload = begin(name);
         wire_put_bytes(&payload, (const uint8_t *)bytes + sent, piece);
-        if (!ask(stream, INIT_JOB_INPUT, &payload, error))
+        if (!request_send(stream, INIT_JOB_INPUT, &payload, error) ||
+            !await_room(stream, caller, error))
             return false;
         sent += piece;
     } while (sent < size);

@@ -64,9 +64,12 @@ struct guest_job_description {
 typedef void guest_job_visitor(void *context, const struct guest_job_description *job);
 bool guest_job_list(int stream, guest_job_visitor *visit, void *context, struct error *error);
 
-/* Waits while the job has much input that it has not read. The stream can be used again. */
+/*
+ * Waits while the job has much input that it has not read, unless the socket `caller` is hung up.
+ * The stream can be used again.
+ */
 bool guest_job_feed(int stream, const struct guest_job_name *name, const void *bytes, size_t size,
-                    struct error *error);
+                    int caller, struct error *error);
 bool guest_job_end_input(int stream, const struct guest_job_name *name, struct error *error);
 /* For its process group. */
 bool guest_job_signal(int stream, const struct guest_job_name *name, int signal,

@@ -80,10 +80,21 @@ static bool connection_broke(struct error *error)
     return false;
 }
 
+int64_t request_deadline(void)
+{
+    return clock_milliseconds() + REQUEST_PATIENCE_MILLISECONDS;
+}
+
 bool request_receive(int stream, struct wire_writer *buffer, struct frame *frame,
                      struct error *error)
 {
-    if (!frame_receive(stream, REQUEST_PATIENCE_MILLISECONDS, buffer, frame, error))
+    return request_receive_by(stream, request_deadline(), buffer, frame, error);
+}
+
+bool request_receive_by(int stream, int64_t deadline, struct wire_writer *buffer,
+                        struct frame *frame, struct error *error)
+{
+    if (!frame_receive(stream, (int)MAX(deadline - clock_milliseconds(), 0), buffer, frame, error))
         return error->code == EPIPE ? connection_broke(error)
                                     : failure_within(error, "the guest did not answer");
     if (frame->type != INIT_REFUSED && frame->type != INIT_FAILED)

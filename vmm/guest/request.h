@@ -30,6 +30,11 @@ bool request_ask(int stream, enum init_message type, const struct wire_writer *p
 bool request_receive(int stream, struct wire_writer *buffer, struct frame *frame,
                      struct error *error);
 
+/* Likewise, for an answer of many frames that must all be in by one deadline. */
+int64_t request_deadline(void);
+bool request_receive_by(int stream, int64_t deadline, struct wire_writer *buffer,
+                        struct frame *frame, struct error *error);
+
 /* Sends such a request. */
 bool request_send(int stream, enum init_message type, const struct wire_writer *payload,
                   struct error *error);

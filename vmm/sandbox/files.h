@@ -26,7 +26,7 @@ bool sandbox_file_list(struct sandbox *sandbox, const struct guest_place *place,
 bool sandbox_file_make_directory(struct sandbox *sandbox, const struct guest_place *place,
                                  struct guest_file *made, struct error *error);
 
-/* As rename does, but it makes missing parents of `destination`. */
+/* As rename does, but between filesystems too, and it makes missing parents of `destination`. */
 bool sandbox_file_move(struct sandbox *sandbox, const struct guest_place *source,
                        const char *destination, struct guest_file *moved, struct error *error);
 

@@ -1,6 +1,7 @@
 #include "vmm/service/envd/access.h"
 
 #include <errno.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +9,10 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/service/envd/encoding.h"
-#include "vmm/service/envd/faults.h"
+
+enum {
+    DIGIT_LIMIT = 18 /* so that any number fits */
+};
 
 static const char digits[] = "0123456789";
 
@@ -19,7 +23,8 @@ void address_clear(struct address *address)
 
 static bool is_number(const char *text)
 {
-    return *text && !text[strspn(text, digits)];
+    size_t length = strspn(text, digits);
+    return length > 0 && length <= DIGIT_LIMIT && !text[length];
 }
 
 struct address access_read_address(const struct http_request *request)
@@ -43,17 +48,20 @@ struct address access_read_address(const struct http_request *request)
     };
 }
 
+/* A signature is of PATH:OPERATION:USER:TOKEN, and then of :EXPIRY if there is one. */
 struct credentials {
     const char *token;
     char *signature; /* NULL unless the URL is signed */
-    char *subject;   /* what that is of, up to the token */
+    /* The hash up to the token. A search tries every token, under a lock, and a path can be long.
+     */
+    EVP_MD_CTX *subject;
     const char *expiry;
 };
 
 static void credentials_clear(struct credentials *credentials)
 {
     free(credentials->signature);
-    free(credentials->subject);
+    EVP_MD_CTX_free(credentials->subject);
 }
 
 static struct credentials read_credentials(const struct http_request *request)
@@ -65,9 +73,14 @@ static struct credentials read_credentials(const struct http_request *request)
     /* A plus that nobody escaped has arrived as a space. */
     for (char *space; (space = strchr(credentials.signature, ' '));)
         *space = '+';
-    credentials.subject = text_format("%s:%s:%s", http_query(request, "path") ?: "",
-                                      text_equal(http_method(request), "POST") ? "write" : "read",
-                                      http_query(request, "username") ?: "");
+    scoped_free char *subject =
+        text_format("%s:%s:%s:", http_query(request, "path") ?: "",
+                    text_equal(http_method(request), "POST") ? "write" : "read",
+                    http_query(request, "username") ?: "");
+    credentials.subject = EVP_MD_CTX_new();
+    if (!credentials.subject || !EVP_DigestInit(credentials.subject, EVP_sha256()) ||
+        !EVP_DigestUpdate(credentials.subject, subject, strlen(subject)))
+        free_pointer(&credentials.signature);
     credentials.expiry = http_query(request, "signature_expiration");
     return credentials;
 }
@@ -77,22 +90,29 @@ static bool credentials_fit(void *context, const struct lease *lease)
     const struct credentials *credentials = context;
     if (!credentials->signature)
         return lease_token_matches(lease->access_token, credentials->token);
-    scoped_free char *signed_text =
-        text_format("%s:%s%s%s", credentials->subject, lease->access_token,
-                    credentials->expiry ? ":" : "", credentials->expiry ?: "");
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    SHA256((const uint8_t *)signed_text, strlen(signed_text), digest);
+    scoped_free char *rest = text_format("%s%s%s", lease->access_token,
+                                         credentials->expiry ? ":" : "", credentials->expiry ?: "");
+    uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+    bool hashed = hash && EVP_MD_CTX_copy_ex(hash, credentials->subject) &&
+                  EVP_DigestUpdate(hash, rest, strlen(rest)) &&
+                  EVP_DigestFinal_ex(hash, digest, NULL);
+    EVP_MD_CTX_free(hash);
     scoped_free char *encoded = encoding_to_base64(digest, sizeof digest);
     scoped_free char *expected = text_format("v1_%.*s", (int)strcspn(encoded, "="), encoded);
-    return lease_token_matches(expected, credentials->signature);
+    return hashed && lease_token_matches(expected, credentials->signature);
 }
 
-static struct lease *find(struct leases *leases, const char *name, struct error *error)
+static struct lease *deny(struct error *error, int code, const char *reason)
 {
-    struct lease *lease = leases_find(leases, name);
-    if (!lease)
-        fault_set(error, ECONNREFUSED, "the sandbox was not found; it was killed, or has expired");
-    return lease;
+    error_set(error, "%s", reason);
+    error->code = code;
+    return NULL;
+}
+
+static struct lease *not_found(struct error *error)
+{
+    return deny(error, ECONNREFUSED, "the sandbox was not found; it was killed, or has expired");
 }
 
 struct lease *access_envd(struct leases *leases, const struct http_request *request,
@@ -100,33 +120,32 @@ struct lease *access_envd(struct leases *leases, const struct http_request *requ
 {
     scoped(credentials_clear) struct credentials credentials = read_credentials(request);
     const char *expiry = credentials.expiry;
-    if (expiry && (!is_number(expiry) || strtoll(expiry, NULL, 10) < time(NULL))) {
-        fault_set(error, EKEYREJECTED, "the URL's signature has expired; sign another");
-        return NULL;
-    }
+    if (expiry && (!is_number(expiry) || strtoll(expiry, NULL, 10) < time(NULL)))
+        return deny(error, EKEYREJECTED, "the URL's signature has expired; sign another");
     scoped_lease struct lease *lease =
-        name ? find(leases, name, error) : leases_search(leases, credentials_fit, &credentials);
+        name ? leases_find(leases, name) : leases_search(leases, credentials_fit, &credentials);
     if (name && !lease)
-        return NULL;
+        return not_found(error);
     if (lease && credentials_fit(&credentials, lease))
         return take_pointer(&lease);
-    fault_set(error, EKEYREJECTED, "%s",
-              credentials.signature
-                  ? "the URL's signature fits no sandbox with this path, user and method"
-                  : "the access token is missing or wrong; send the sandbox's envdAccessToken as "
-                    "X-Access-Token");
-    return NULL;
+    if (credentials.signature)
+        return deny(error, EKEYREJECTED,
+                    "the URL's signature fits no sandbox with this path, user and method");
+    return deny(error, EKEYREJECTED,
+                "the access token is missing or wrong; send the sandbox's envdAccessToken as "
+                "X-Access-Token");
 }
 
 struct lease *access_port(struct leases *leases, const struct http_request *request,
                           const char *name, struct error *error)
 {
-    scoped_lease struct lease *lease = find(leases, name, error);
-    if (!lease || !lease->traffic_token ||
+    scoped_lease struct lease *lease = leases_find(leases, name);
+    if (!lease)
+        return not_found(error);
+    if (!lease->traffic_token ||
         lease_token_matches(lease->traffic_token, http_header(request, "E2b-Traffic-Access-Token")))
         return take_pointer(&lease);
-    fault_set(error, EACCES,
-              "the sandbox's ports are not public; send its trafficAccessToken as "
-              "E2b-Traffic-Access-Token");
-    return NULL;
+    return deny(error, EACCES,
+                "the sandbox's ports are not public; send its trafficAccessToken as "
+                "E2b-Traffic-Access-Token");
 }

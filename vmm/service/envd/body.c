@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/service/envd/faults.h"
+#include "vmm/service/refusal.h"
 
 enum {
     READ_SIZE = 16 << 10,
@@ -20,9 +20,9 @@ bool body_open(struct body *body, struct http_request *request, struct error *er
     if (!encoding || strcasecmp(encoding, "identity") == 0)
         return true;
     if (strcasecmp(encoding, "gzip") != 0)
-        return fault_set(error, EOPNOTSUPP,
-                         "the Content-Encoding '%.40s' is not implemented; send gzip or identity",
-                         encoding);
+        return refusal(error, EOPNOTSUPP,
+                       "the Content-Encoding '%.40s' is not implemented; send gzip or identity",
+                       encoding);
     if (inflateInit2(&body->inflater, GZIP_WINDOW) != Z_OK)
         return failure(error, "cannot start decompressing");
     body->compressed = allocate(READ_SIZE, 1);
@@ -38,7 +38,8 @@ void body_close(struct body *body)
 
 static ssize_t refuse(struct error *error, const char *reason)
 {
-    fault_set(error, EINVAL, "the body %s; send it again", reason);
+    error_set(error, "the body %s; send it again", reason);
+    error->code = EINVAL;
     return -1;
 }
 

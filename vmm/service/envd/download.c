@@ -8,7 +8,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/sandbox/files.h"
 #include "vmm/service/envd/contents.h"
-#include "vmm/service/envd/faults.h"
+#include "vmm/service/refusal.h"
 
 enum {
     /* A file that ends within this is measured, as those in /proc and /sys misstate their size. */
@@ -67,6 +67,8 @@ static bool read_ahead(struct download *download, struct error *error)
 {
     scoped_writer struct wire_writer more = {0};
     while (!download->ended && download->piece.size < READ_AHEAD) {
+        if (http_client_has_gone(download->request))
+            return refusal(error, EPIPE, "the client left");
         if (!sandbox_file_read(download->stream, &more, error))
             return false;
         wire_put_raw(&download->piece, more.data, more.size);
@@ -131,7 +133,7 @@ bool contents_download(struct http_request *request, struct sandbox *sandbox,
                        const struct guest_place *place, struct error *error)
 {
     if (!*place->path)
-        return fault_set(error, EINVAL, "there is no file to read; name one in the query's path");
+        return refusal(error, EINVAL, "there is no file to read; name one in the query's path");
     struct range range = read_range(request);
     scoped_guest_file struct guest_file file = {0};
     scoped(download_clear) struct download download = {

@@ -36,7 +36,7 @@ static bool read_user(const struct http_request *request, char **user, struct er
         return true;
     scoped_writer struct wire_writer decoded = {0};
     if (!encoding_from_base64(header + strlen(scheme), &decoded))
-        return fault_set(error, EUSERS, "the Authorization header is not base64 of 'USER:'");
+        return refusal(error, EUSERS, "the Authorization header is not base64 of 'USER:'");
     wire_put_u8(&decoded, '\0');
     const char *pair = (const char *)decoded.data;
     if (strcspn(pair, ":") > 0)
@@ -46,8 +46,8 @@ static bool read_user(const struct http_request *request, char **user, struct er
 
 static bool unimplemented(const struct http_request *request, struct error *error)
 {
-    return fault_set(error, EOPNOTSUPP, "%.10s %.200s is not implemented by Cordon",
-                     http_method(request), http_path(request));
+    return refusal(error, EOPNOTSUPP, "%.10s %.200s is not implemented by Cordon",
+                   http_method(request), http_path(request));
 }
 
 static bool serve_rpc(struct http_request *request, struct lease *lease, struct error *error)

@@ -1,9 +1,5 @@
 #include "vmm/service/envd/faults.h"
 
-#include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
-
 struct fault fault_of(const struct error *error)
 {
     switch (error->code) {
@@ -47,16 +43,6 @@ struct fault fault_of(const struct error *error)
     default:
         return (struct fault){"internal", 500, 500};
     }
-}
-
-bool fault_set(struct error *error, int code, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-    error->code = code;
-    return false;
 }
 
 void fault_reply(struct http_request *request, const struct error *error)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "vmm/service/leases.h"
+#include "vmm/service/refusal.h"
 
 struct fault {
     const char *name; /* in the Connect protocol */
@@ -11,9 +12,6 @@ struct fault {
 };
 
 struct fault fault_of(const struct error *error);
-
-/* Sets `error`, and returns false. */
-printf_like(3) bool fault_set(struct error *error, int code, const char *format, ...);
 
 /* For a request that is no RPC. */
 void fault_reply(struct http_request *request, const struct error *error);

@@ -198,7 +198,7 @@ static bool read_watcher(struct rpc *rpc, struct collection *collection, struct 
     collection->watcher = strtoull(text, &end, 16);
     collection->with_entries = text_equal(end, with_entries_suffix);
     return (end - text == WATCHER_DIGITS && (!*end || collection->with_entries)) ||
-           fault_set(error, ENOENT, "the sandbox has no such watcher");
+           refusal(error, ENOENT, "the sandbox has no such watcher");
 }
 
 static void add_change(void *context, const struct guest_change *change)

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/service/refusal.h"
 
 enum {
     READ_SIZE = 64 << 10,
@@ -15,9 +16,7 @@ enum {
 
 static bool malformed(struct error *error, const char *reason)
 {
-    error_set(error, "the multipart body is malformed: %s", reason);
-    error->code = EINVAL;
-    return false;
+    return refusal(error, EINVAL, "the multipart body is malformed: %s", reason);
 }
 
 /* Undoes both ways of escaping: browsers' and Node's %22, and the backslashes of the rest. */

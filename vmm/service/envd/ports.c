@@ -82,8 +82,8 @@ static void pass_header(void *output, const char *name, const char *value)
 
 static bool guest_failed(const struct exchange *exchange, const char *how, struct error *error)
 {
-    return fault_set(error, ECONNREFUSED, "the server on port %u of the sandbox %s", exchange->port,
-                     how);
+    return refusal(error, ECONNREFUSED, "the server on port %u of the sandbox %s", exchange->port,
+                   how);
 }
 
 /* The guest may take its time, as a long poll does, for as long as the client stays. */
@@ -94,7 +94,7 @@ static bool await_guest(const struct exchange *exchange, short events, short *re
                                {.fd = http_client_socket(exchange->request), .events = POLLRDHUP}};
     int count = TEMP_FAILURE_RETRY(poll(watched, ARRAY_LENGTH(watched), -1));
     *ready = watched[0].revents;
-    return (count > 0 && !watched[1].revents) || fault_set(error, EPIPE, "the client left");
+    return (count > 0 && !watched[1].revents) || refusal(error, EPIPE, "the client left");
 }
 
 static bool receive(struct exchange *exchange, struct error *error)
@@ -135,7 +135,7 @@ static bool send_body(struct exchange *exchange, bool chunked, struct error *err
     for (ssize_t size = 1; size > 0 && !exchange->refused;) {
         char piece[PIECE_SIZE];
         if ((size = http_read(exchange->request, piece, sizeof piece)) < 0)
-            return fault_set(error, EINVAL, "the body was cut short");
+            return refusal(error, EINVAL, "the body was cut short");
         scoped_free char *chunk_head = text_format("%zx\r\n", size);
         put_text(&exchange->output, chunked ? chunk_head : "");
         wire_put_raw(&exchange->output, piece, size);

@@ -21,7 +21,7 @@ static bool read_name(json_t *message, struct guest_job_name *name, struct error
         return false;
     name->process = (uint32_t)process;
     return (process > 0 && process <= UINT32_MAX) || (process == 0 && name->tag) ||
-           fault_set(error, EINVAL, "the message names no process; give its pid or its tag");
+           refusal(error, EINVAL, "the message names no process; give its pid or its tag");
 }
 
 static bool read_size(json_t *terminal, struct winsize *size, struct error *error)
@@ -32,7 +32,7 @@ static bool read_size(json_t *terminal, struct winsize *size, struct error *erro
         return false;
     *size = (struct winsize){.ws_row = rows, .ws_col = columns};
     return (size->ws_row == rows && size->ws_col == columns) ||
-           fault_set(error, EINVAL, "a terminal has from 0 to 65535 rows and columns");
+           refusal(error, EINVAL, "a terminal has from 0 to 65535 rows and columns");
 }
 
 static bool read_arguments(json_t *arguments, struct text_list *list, struct error *error)
@@ -44,19 +44,19 @@ static bool read_arguments(json_t *arguments, struct text_list *list, struct err
         if (valid)
             text_list_add(list, argument);
     }
-    return valid || fault_set(error, EINVAL, "args must be an array of strings");
+    return valid || refusal(error, EINVAL, "args must be an array of strings");
 }
 
 static bool read_environment(json_t *variables, struct text_list *list, struct error *error)
 {
     if (variables && !json_is_object(variables))
-        return fault_set(error, EINVAL, "envs must be an object");
+        return refusal(error, EINVAL, "envs must be an object");
     for (void *at = json_object_iter(variables); at; at = json_object_iter_next(variables, at)) {
         const char *name = json_object_iter_key(at);
         const char *value = json_string_value(json_object_iter_value(at));
         if (!*name || strchr(name, '=') || !value)
-            return fault_set(error, EINVAL,
-                             "each of envs needs a name without '=', and a string as its value");
+            return refusal(error, EINVAL,
+                           "each of envs needs a name without '=', and a string as its value");
         scoped_free char *pair = text_format("%s=%s", name, value);
         text_list_add(list, pair);
     }
@@ -82,7 +82,7 @@ static bool read_job(json_t *message, struct guest_job *job, struct error *error
                     &terminal, "tag", &job->tag, "stdin", &open_input))
         return false;
     if (!*program)
-        return fault_set(error, EINVAL, "there is no command to run; name one in cmd");
+        return refusal(error, EINVAL, "there is no command to run; name one in cmd");
     text_list_add(&command->arguments, program);
     command->terminal = terminal != NULL;
     job->open_input = open_input;
@@ -126,7 +126,7 @@ static bool follow(struct rpc *rpc, struct sandbox_job *job, bool as_starter, st
         if (event.kind != GUEST_JOB_ENDED)
             rpc_send(rpc, describe_output(&event));
         else if (as_starter && event.result.timed_out)
-            return fault_set(error, ETIMEDOUT, "the command used up its time, and was killed");
+            return refusal(error, ETIMEDOUT, "the command used up its time, and was killed");
         else
             return rpc_send(rpc, describe_end(&event.result));
     }
@@ -180,23 +180,25 @@ static int address(struct rpc *rpc, json_t *message, struct guest_job_name *name
     return read_name(message, name, error) ? sandbox_reach(&rpc->sandbox, error) : -1;
 }
 
-static bool feed(int stream, const struct guest_job_name *name, json_t *message,
-                 struct error *error)
+static bool feed(const struct rpc *rpc, int stream, const struct guest_job_name *name,
+                 json_t *message, struct error *error)
 {
     const char *encoded = "";
     scoped_writer struct wire_writer bytes = {0};
     if (!rpc_unpack(message, error, "{s{s?s s?s}}", "input", "stdin", &encoded, "pty", &encoded))
         return false;
     if (!encoding_from_base64(encoded, &bytes))
-        return fault_set(error, EINVAL, "the input is not base64");
-    return guest_job_feed(stream, name, bytes.data, bytes.size, error);
+        return refusal(error, EINVAL, "the input is not base64");
+    return guest_job_feed(stream, name, bytes.data, bytes.size, http_client_socket(rpc->request),
+                          error);
 }
 
 static bool send_input(struct rpc *rpc, struct error *error)
 {
     struct guest_job_name name;
     scoped_fd int stream = address(rpc, rpc->message, &name, error);
-    return stream >= 0 && feed(stream, &name, rpc->message, error) && rpc_send(rpc, json_object());
+    return stream >= 0 && feed(rpc, stream, &name, rpc->message, error) &&
+           rpc_send(rpc, json_object());
 }
 
 static bool stream_input(struct rpc *rpc, struct error *error)
@@ -208,7 +210,7 @@ static bool stream_input(struct rpc *rpc, struct error *error)
         if (!rpc->message)
             return rpc_send(rpc, json_object());
         json_t *data = json_object_get(rpc->message, "data");
-        if (data && !feed(stream, &name, data, error))
+        if (data && !feed(rpc, stream, &name, data, error))
             return false;
     }
     return false;
@@ -229,8 +231,8 @@ static bool send_signal(struct rpc *rpc, struct error *error)
                             ? SIGTERM
                             : json_integer_value(given);
     if (number <= 0 || number >= NSIG)
-        return fault_set(error, EINVAL,
-                         "the signal must be SIGNAL_SIGKILL, SIGNAL_SIGTERM or a signal's number");
+        return refusal(error, EINVAL,
+                       "the signal must be SIGNAL_SIGKILL, SIGNAL_SIGTERM or a signal's number");
     struct guest_job_name name;
     scoped_fd int stream = address(rpc, rpc->message, &name, error);
     return stream >= 0 && guest_job_signal(stream, &name, (int)number, error) &&

@@ -86,8 +86,8 @@ void rpc_refuse(struct http_request *request, const struct error *error)
 
 static bool too_large(struct error *error)
 {
-    return fault_set(error, EMSGSIZE, "the message is larger than the limit of %s; send less",
-                     units_format_size(RPC_MESSAGE_LIMIT).text);
+    return refusal(error, EMSGSIZE, "the message is larger than the limit of %s; send less",
+                   units_format_size(RPC_MESSAGE_LIMIT).text);
 }
 
 static bool parse(struct rpc *rpc, const struct wire_writer *text, struct error *error)
@@ -97,7 +97,7 @@ static bool parse(struct rpc *rpc, const struct wire_writer *text, struct error 
         text->size ? json_loadb((const char *)text->data, text->size, 0, &problem) : json_object();
     /* The parser's own words would quote the message, which may hold a secret, into the log. */
     return json_is_object(rpc->message) ||
-           fault_set(error, EINVAL, "the message is not a JSON object, or holds a zero byte");
+           refusal(error, EINVAL, "the message is not a JSON object, or holds a zero byte");
 }
 
 bool rpc_receive(struct rpc *rpc, struct error *error)
@@ -112,15 +112,15 @@ bool rpc_receive(struct rpc *rpc, struct error *error)
     uint8_t flags = wire_get_u8(&envelope);
     uint32_t size = ntohl(wire_get_u32(&envelope));
     if (flags != 0)
-        return fault_set(error, EOPNOTSUPP,
-                         "a message with flags, such as a compressed one, is not implemented");
+        return refusal(error, EOPNOTSUPP,
+                       "a message with flags, such as a compressed one, is not implemented");
     if (size > RPC_MESSAGE_LIMIT)
         return too_large(error);
     bytes.size = 0;
     if (!body_take(&rpc->body, size, &bytes, error))
         return false;
     if (envelope.failed || bytes.size < size)
-        return fault_set(error, EINVAL, "the stream ends inside a message");
+        return refusal(error, EINVAL, "the stream ends inside a message");
     return parse(rpc, &bytes, error);
 }
 
@@ -130,7 +130,7 @@ static bool receive_first(struct rpc *rpc, struct error *error)
         return false;
     if (rpc->streams)
         return rpc_receive(rpc, error) &&
-               (rpc->message || fault_set(error, EINVAL, "the stream holds no message"));
+               (rpc->message || refusal(error, EINVAL, "the stream holds no message"));
     scoped_writer struct wire_writer text = {0};
     return body_take(&rpc->body, RPC_MESSAGE_LIMIT + 1, &text, error) &&
            (text.size > RPC_MESSAGE_LIMIT ? too_large(error) : parse(rpc, &text, error));
@@ -144,7 +144,7 @@ static bool read_duration(const struct http_request *request, const char *name, 
     char *end;
     double value = strtod(text, &end) * unit;
     if (end == text || *end || !(value >= 0))
-        return fault_set(error, EINVAL, "%s must be a number that is not negative", name);
+        return refusal(error, EINVAL, "%s must be a number that is not negative", name);
     *milliseconds = value > 0 ? (uint64_t)MAX(MIN(value, longest_milliseconds), 1) : 0;
     return true;
 }
@@ -153,8 +153,8 @@ static bool read_headers(struct rpc *rpc, struct error *error)
 {
     const char *type = rpc->streams ? stream_type : unary_type;
     if (!text_equal(http_method(rpc->request), "POST") || !body_has_type(rpc->request, type))
-        return fault_set(error, EOPNOTSUPP,
-                         "only a POST of %s is implemented here; set the client to use JSON", type);
+        return refusal(error, EOPNOTSUPP,
+                       "only a POST of %s is implemented here; set the client to use JSON", type);
     uint64_t keepalive;
     if (!read_duration(rpc->request, "Connect-Timeout-Ms", 1, &rpc->timeout_milliseconds, error) ||
         !read_duration(rpc->request, "Keepalive-Ping-Interval", 1000, &keepalive, error))
@@ -197,7 +197,7 @@ bool rpc_unpack(json_t *value, struct error *error, const char *format, ...)
     va_start(arguments, format);
     int status = json_vunpack_ex(value ?: empty, &problem, 0, format, arguments);
     va_end(arguments);
-    return status == 0 || fault_set(error, EINVAL, "the message is not valid: %s", problem.text);
+    return status == 0 || refusal(error, EINVAL, "the message is not valid: %s", problem.text);
 }
 
 json_t *rpc_member(json_t *object, const char *camel_case, const char *snake_case)
@@ -216,7 +216,7 @@ bool rpc_send(struct rpc *rpc, json_t *message)
 
 static bool client_left(struct error *error)
 {
-    return fault_set(error, EPIPE, "the client left, or the service is stopping");
+    return refusal(error, EPIPE, "the client left, or the service is stopping");
 }
 
 static bool flush(struct rpc *rpc, struct error *error)
@@ -246,7 +246,7 @@ bool rpc_wait(struct rpc *rpc, int fd, json_t *keepalive, struct error *error)
         if (watched[0].revents)
             return true;
     }
-    return fault_set(error, ETIMEDOUT, "the call has used up its time");
+    return refusal(error, ETIMEDOUT, "the call has used up its time");
 }
 
 void rpc_list_clear(struct rpc_list *list)
@@ -271,8 +271,8 @@ bool rpc_send_list(struct rpc *rpc, const char *member, const struct rpc_list *l
                    struct error *error)
 {
     if (list->too_long)
-        return fault_set(error, EMSGSIZE, "the list is longer than the limit of %s; ask for less",
-                         units_format_size(RPC_LIST_LIMIT).text);
+        return refusal(error, EMSGSIZE, "the list is longer than the limit of %s; ask for less",
+                       units_format_size(RPC_LIST_LIMIT).text);
     /* An empty list, opened up to take the items. */
     const size_t closing = strlen("]}");
     put_json(&rpc->unsent, json_pack("{s[]}", member));
