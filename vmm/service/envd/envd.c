@@ -90,7 +90,8 @@ static void serve_envd(struct leases *leases, struct http_request *request, cons
     scoped_lease struct lease *lease = access_envd(leases, request, name, &error);
     if (lease)
         http_note(request, "sandbox", lease->name);
-    if (!lease || !(rpc ? serve_rpc : serve_plain)(request, lease, &error))
+    if (!lease || !lease_admit(lease, request, false, &error) ||
+        !(rpc ? serve_rpc : serve_plain)(request, lease, &error))
         (rpc ? rpc_refuse : fault_reply)(request, &error);
 }
 
@@ -105,7 +106,8 @@ static void serve_port(struct leases *leases, struct http_request *request,
     scoped_lease struct lease *lease = access_port(leases, request, address->name, &error);
     if (lease)
         http_note(request, "sandbox", lease->name);
-    if (!lease || !ports_forward(request, lease, (uint16_t)address->port, &error))
+    if (!lease || !lease_admit(lease, request, true, &error) ||
+        !ports_forward(request, lease, (uint16_t)address->port, &error))
         fault_reply(request, &error);
 }
 
