@@ -177,7 +177,7 @@ def test_setup_whose_lock_file_changed_meanwhile_is_not_kept(cordon, workspace, 
     signals.mkdir()
     (tmp_path / "spare").mkdir()
     policy = (
-        f"mounts: [{{host: {signals}, guest: /signals}}, {{host: ../spare, guest: /spare, mode: rw}}]\n"
+        "mounts: [{host: ../signals, guest: /signals}, {host: ../spare, guest: /spare, mode: rw}]\n"
         "setup: test ! -e /spare; echo waiting; until test -e /signals/go; do sleep 0.1; done\n"
     )
     # This flag tightens the file's mount, so the set-up must not get that.

@@ -83,9 +83,10 @@ json_t *pools_describe(struct pools *pools);
 /* All borrowed. A `workspace` takes a new monitor, not a ready one. */
 struct pool_claim {
     const char *pool;
-    struct text_list environment; /* K=V, for every command */
-    struct text_list labels;      /* K=V */
-    const char *workspace;        /* an absolute path under one of the roots, or NULL */
+    struct text_list environment;      /* K=V, for every command */
+    struct text_list labels;           /* K=V */
+    const char *workspace;             /* an absolute path under one of the roots, or NULL */
+    const struct narrowing *narrowing; /* in force before `on_claim` (network.h); or NULL */
 
     /* Asked now and then in the queue, and must not block. May be NULL. */
     bool (*has_gone)(void *context);

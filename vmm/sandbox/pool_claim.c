@@ -7,6 +7,7 @@
 
 #include "vmm/base/clock.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/network.h"
 #include "vmm/sandbox/pool_state.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/script.h"
@@ -48,6 +49,7 @@ static struct sandbox_request make_request(const struct errand *errand)
     struct sandbox_request request = pool_request(errand->pool);
     request.specification.environment = claim->environment;
     request.specification.labels = errand->labels;
+    request.narrowing = claim->narrowing;
     if (errand->workspace) {
         /* The template has this shape, whatever the workspace's own policy would choose. */
         request.specification.shape = errand->pool->source.shape;
@@ -73,14 +75,16 @@ static bool check_policy_unchanged(struct pool *pool, struct error *error)
 }
 
 /* Variables and labels are kept on the host, and the first travel with each command. */
-static bool take_over_ready(struct sandbox *sandbox, const struct plan *plan, struct error *error)
+static bool take_over_ready(struct sandbox *sandbox, const struct plan *plan,
+                            const struct narrowing *narrowing, struct error *error)
 {
     specification_clear(&sandbox->specification);
     specification_copy(&sandbox->specification, &plan->model.specification);
     sandbox->created = time(NULL);
     /* A flush would take longer than all the rest, and no running guest outlives a power cut. */
     return secrets_check(&sandbox->specification, error) &&
-           record_write(sandbox, DURABILITY_PROCESS, error);
+           record_write(sandbox, DURABILITY_PROCESS, error) &&
+           (!narrowing || network_narrow(sandbox, narrowing, error));
 }
 
 static bool restore(struct pool *pool, struct plan *plan, const struct sandbox_request *request,
@@ -116,7 +120,7 @@ static bool deliver(const struct errand *errand, struct sandbox *sandbox, struct
     /* Resolving the path again would follow a link that a guest had put there meanwhile. */
     if (errand->workspace && !text_equal(plan.model.specification.project, errand->workspace))
         return failure(error, "the workspace %s moved; try again", errand->workspace);
-    return (sandbox->name ? take_over_ready(sandbox, &plan, error)
+    return (sandbox->name ? take_over_ready(sandbox, &plan, request.narrowing, error)
                           : restore(pool, &plan, &request, sandbox, error)) &&
            run_on_claim(pool, sandbox, error) && start_publish(sandbox, error);
 }
