@@ -111,19 +111,15 @@ static bool has_gone(void *request)
 static bool claim(struct call *call, const struct order *order, struct sandbox *sandbox,
                   struct error *error)
 {
+    bool narrows = order->narrowing.blocked.count + order->narrowing.exempt.count > 0;
     const struct pool_claim claim = {.pool = order->wish.template,
                                      .environment = order->environment,
                                      .labels = order->labels,
                                      .workspace = order->workspace,
+                                     .narrowing = narrows ? &order->narrowing : NULL,
                                      .has_gone = has_gone,
                                      .context = call->request};
-    if (!pools_claim(call->service->pools, &claim, sandbox, error))
-        return false;
-    if (order->narrowing.blocked.count + order->narrowing.exempt.count == 0 ||
-        network_narrow(sandbox, &order->narrowing, error))
-        return true;
-    tenure_abandon(call->service, sandbox);
-    return false;
+    return pools_claim(call->service->pools, &claim, sandbox, error);
 }
 
 static void take_over(void *context, struct sandbox *sandbox)
