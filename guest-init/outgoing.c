@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <linux/netfilter_ipv4.h>
@@ -14,6 +15,11 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/relay.h"
+
+enum {
+    /* Enough for the proxy of a restored machine to start. */
+    ABSENCE_SECONDS = 5
+};
 
 union endpoint {
     struct sockaddr any;
@@ -67,18 +73,54 @@ static struct outgoing_socket *find_slot(struct outgoing *outgoing, bool occupie
     return NULL;
 }
 
-/* A closed network also accepts, to turn away whoever was left waiting. */
+static size_t count_parked(const struct outgoing *outgoing)
+{
+    size_t count = 0;
+    for (size_t index = 0; index < ARRAY_LENGTH(outgoing->parked); index++)
+        count += outgoing->parked[index].watch.fd >= 0;
+    return count;
+}
+
+static bool can_carry(const struct outgoing *outgoing)
+{
+    return outgoing->open && count_parked(outgoing) > 1;
+}
+
+/* A closed or abandoned network also accepts, to turn away whoever was left waiting. */
 static void watch_listeners(struct outgoing *outgoing)
 {
-    bool accepting = outgoing->redirecting && (!outgoing->open || find_slot(outgoing, true));
+    bool accepting =
+        outgoing->redirecting && (!outgoing->open || outgoing->abandoned || can_carry(outgoing));
     for (size_t index = 0; index < ARRAY_LENGTH(outgoing->listeners); index++)
         loop_watch(outgoing->loop, &outgoing->listeners[index].watch, accepting ? EPOLLIN : 0);
+}
+
+/* After any change to `open` or `parked`. */
+static void await_proxy(struct outgoing *outgoing)
+{
+    bool absent = outgoing->open && count_parked(outgoing) == 0;
+    const struct itimerspec limit = {.it_value.tv_sec = absent ? ABSENCE_SECONDS : 0};
+    timerfd_settime(outgoing->absence.fd, 0, &limit, NULL);
+    outgoing->abandoned = false;
+    watch_listeners(outgoing);
+}
+
+static void absence_ready(void *context, uint32_t events)
+{
+    (void)events;
+    struct outgoing *outgoing = context;
+    uint64_t expirations;
+    /* There are none if the timer was set again earlier in this batch of events. */
+    if (read(outgoing->absence.fd, &expirations, sizeof expirations) < 0)
+        return;
+    outgoing->abandoned = true;
+    watch_listeners(outgoing);
 }
 
 static void release(struct outgoing_socket *parked)
 {
     loop_close_watch(parked->outgoing->loop, &parked->watch);
-    watch_listeners(parked->outgoing);
+    await_proxy(parked->outgoing);
 }
 
 /* The proxy says nothing on a parked stream, so it has gone, or the machine was restored. */
@@ -123,12 +165,12 @@ static void listener_ready(void *context, uint32_t events)
     (void)events;
     struct outgoing_socket *listener = context;
     struct outgoing *outgoing = listener->outgoing;
-    struct outgoing_socket *parked = find_slot(outgoing, true);
     scoped_fd int client = accept4(listener->watch.fd, NULL, NULL, SOCK_CLOEXEC);
     scoped_writer struct wire_writer destination = {0};
-    if (client < 0 || !outgoing->open || !parked ||
+    if (client < 0 || !can_carry(outgoing) ||
         !put_destination(&outgoing->names, client, &destination))
         return;
+    struct outgoing_socket *parked = find_slot(outgoing, true);
     if (fork() == 0)
         carry(client, parked->watch.fd, &destination);
     release(parked);
@@ -160,6 +202,14 @@ bool outgoing_prepare(struct outgoing *outgoing, struct loop *loop, struct error
             return false;
         loop_watch(loop, &resolver->watch, EPOLLIN);
     }
+    outgoing->absence = (struct loop_watch){
+        .fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
+        .ready = absence_ready,
+        .context = outgoing,
+    };
+    if (outgoing->absence.fd < 0)
+        return failure_errno(error, "cannot create a timer in the guest");
+    loop_watch(loop, &outgoing->absence, EPOLLIN);
     return identity_provide_file("resolv.conf", configuration, error);
 }
 
@@ -175,17 +225,22 @@ static bool start_redirecting(struct outgoing *outgoing, struct error *error)
     return outgoing->redirecting;
 }
 
+static bool add_way_out(struct outgoing *outgoing, struct error *error)
+{
+    return (outgoing->redirecting || start_redirecting(outgoing, error)) &&
+           routing_add_interface(error);
+}
+
 bool outgoing_set_open(struct outgoing *outgoing, bool open, struct error *error)
 {
-    if (open == outgoing->open)
+    if (!open && !outgoing->open)
         return true;
     if (!open)
         routing_remove_interface();
-    else if (!(outgoing->redirecting || start_redirecting(outgoing, error)) ||
-             !routing_add_interface(error))
+    else if (!outgoing->open && !add_way_out(outgoing, error))
         return false;
     outgoing->open = open;
-    watch_listeners(outgoing);
+    await_proxy(outgoing);
     return true;
 }
 
@@ -198,6 +253,6 @@ bool outgoing_park(struct outgoing *outgoing, int stream, struct error *error)
     if (slot->watch.fd < 0)
         return failure_errno(error, "cannot keep a stream");
     loop_watch(outgoing->loop, &slot->watch, EPOLLIN);
-    watch_listeners(outgoing);
+    await_proxy(outgoing);
     return true;
 }

@@ -80,7 +80,8 @@ bool streams_start(struct streams *streams, struct proxy *proxy, int directory, 
 {
     streams->proxy = proxy;
     streams->directory = directory;
-    sem_init(&streams->room, 0, STREAMS_LIMIT);
+    /* The guest keeps one parked for good, to tell that we are here. */
+    sem_init(&streams->room, 0, STREAMS_LIMIT + 1);
     for (int index = 0; index < INIT_PARKED_STREAMS; index++) {
         if (!thread_start(keep_parked, streams, error))
             return false;

@@ -9,7 +9,7 @@
 #include "vmm/egress/proxy/connection.h"
 
 enum {
-    /* Parked or in use; half of what the vsock device carries. Others wait in the guest. */
+    /* In use: half of what the vsock device carries. Others wait in the guest. */
     STREAMS_LIMIT = 256
 };
 
