@@ -75,6 +75,7 @@ class MockHandler(http.server.BaseHTTPRequestHandler):
         if self.server.tls or self.connection.recv(1, socket.MSG_PEEK) != tls_handshake:
             super().handle()
         else:
+            self.connection.recv(65536)
             self.wfile.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
 
     def do_GET(self):

@@ -19,7 +19,6 @@ from oci_images import (
     images,
     layout,
     member,
-    stored,
     symlink,
     tar,
 )
@@ -127,7 +126,8 @@ def python(module_cordon, made, tmp_path_factory):
         mirror = {"CORDON_REGISTRY_MIRROR": f"http://{registry.host}"}
         result = module_cordon("create", *PYTHON, "--no-workspace", env=mirror)
     assert result.err.startswith(f"cordon: pulling python:3.12 from {registry.host} (")
-    return Sandbox(module_cordon, result.out.strip())
+    yield Sandbox(module_cordon, result.out.strip())
+    module_cordon("image", "rm", "python:3.12")
 
 
 def describe(archive):
@@ -210,8 +210,9 @@ int main(int count, char **arguments)
     printf("%d:%d %s %s\n", getuid(), getgid(), getcwd(NULL, 0), getenv("HOME"));
     for (int index = 1; index < count; index++) {
         char text[256] = "", *path = strtok(arguments[index], "@"), *name = strtok(NULL, "");
-        int size = name ? getxattr(path, name, text, sizeof text)
-                        : freopen(path, "r", stdin) && scanf(" %255[^\n]", text) ? strlen(text) : -1;
+        if (!name && (!freopen(path, "r", stdin) || scanf(" %255[^\n]", text) != 1))
+            return 1;
+        int size = name ? getxattr(path, name, text, sizeof text) : strlen(text);
         if (size < 0)
             return 1;
         fwrite(text, 1, size, stdout);
@@ -252,7 +253,6 @@ def import_bare_image(cordon, scratch):
 
 
 def test_bare_musl_image_and_its_snapshots_outlive_removal(cordon, tmp_path):
-    before = stored(cordon), set(cordon.home.glob("templates/*"))
     import_bare_image(cordon, tmp_path)
     assert cordon("run", *BARE).out == "1234:0 / /\n"
     sandbox = cordon.create(*BARE, "--secret", "TOKEN@api.test", env={"TOKEN": "dummy-secret"})
@@ -260,9 +260,11 @@ def test_bare_musl_image_and_its_snapshots_outlive_removal(cordon, tmp_path):
     assert "not found" in sandbox.exec("sh", status=127).err
     snapshot = sandbox.snapshot()
     cordon("rm", sandbox)
+    root = Root(cordon, "bare:latest").path
+    inode = root.stat().st_ino
     cordon("image", "rm", "bare")
-    assert "bare:latest" not in images(cordon)
-    assert (stored(cordon), set(cordon.home.glob("templates/*"))) == before
+    assert "bare:latest" not in images(cordon) and not root.exists()
+    assert inode not in {path.stat().st_ino for path in cordon.home.glob("templates/*/image")}
 
     cordon("snapshot", "export", snapshot, tmp_path / "exported")
     cordon("snapshot", "rm", snapshot)
