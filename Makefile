@@ -76,6 +76,7 @@ test-unit: build/sanitized/build.ninja
 clients: test-packages
 	.ci/install-clients
 	tests/system/workbench.sh build/tests/workbench.tar </dev/null >&2
+	tests/system/registry.sh build/tests/docker-registry </dev/null >&2
 
 test-system: clients all
 	$(PYTEST) -m "not soak" tests/system

@@ -7,10 +7,13 @@ import json
 import re
 import socket
 import subprocess
+from pathlib import Path
 
 from harness import PATIENCE, wait_until
 from mock_servers import serve
 
+# `make clients` puts it there.
+PROGRAM = Path(__file__).parents[2] / "build/tests/docker-registry"
 # user:secret
 BASIC = "dXNlcjpzZWNyZXQ="
 HTPASSWD = "user:$2y$04$yYm/4Zmwx63dfeXkBCABjetRUbShL0mtcahJJULQGUc9Onmk0IIdq\n"
@@ -54,9 +57,7 @@ def docker_registry(directory, private=False):
     path.write_text(json.dumps(configuration))
     with (
         log.open("w") as output,
-        subprocess.Popen(
-            ["/usr/bin/docker-registry", "serve", path], stdout=output, stderr=output, env={}
-        ) as process,
+        subprocess.Popen([PROGRAM, "serve", path], stdout=output, stderr=output, env={}) as process,
     ):
         try:
             listening = r"listening on (127\.0\.0\.1:\d+)"
