@@ -92,6 +92,7 @@ else
 CROSS := build/arm64/lib/cordon
 FOR_ARM64 := CORDON_PLATFORM=arm64 CROSS_RUNNER=qemu-aarch64 STRIP=aarch64-linux-gnu-strip \
     images/cross/with-apt.sh
+listed = $$(grep '^[-a-z]' tests/arm64/$(1).txt)
 
 arm64-tree:
 	$(call need,build cross)
@@ -108,10 +109,10 @@ arm64: arm64-tree
 	ln -sfn ../../../programs/usr.erofs $(CROSS)/emulator/usr.erofs
 
 test-arm64: programs arm64
-	tests/arm64/run.sh $(or $(TESTS),-m "not soak" tests/system)
+	tests/arm64/run.sh $(call listed,left-out) $(or $(TESTS),-m "not soak" tests/system)
 
 test-arm64-short: programs arm64
-	tests/arm64/run.sh $$(grep -v '^#' tests/arm64/short.txt)
+	tests/arm64/run.sh -m "not soak" $(call listed,short)
 endif
 
 package: all

@@ -4,6 +4,7 @@
 #
 # usage: run.sh PYTEST-ARGUMENT...
 set -euo pipefail
+: "${1:?usage: run.sh PYTEST-ARGUMENT...}"
 cd "$(dirname "$0")/../.."
 
 scratch=$(mktemp -d)
