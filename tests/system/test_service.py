@@ -11,7 +11,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, TINY, wait_until
 from mock_servers import ALIAS, files, make_tls, serve
 from service_harness import LONG, Service, read_message, read_output
 
@@ -49,6 +49,8 @@ def configuration(root, ports):
 
 @pytest.fixture(scope="module")
 def module_service(module_cordon, configuration):
+    # So that booting the template and warming the pools each get the harness's whole patience.
+    module_cordon("run", *TINY, "--no-workspace", "--", "true")
     with Service(module_cordon, configuration) as running:
         running.wait_until_ready()
         yield running
