@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -320,6 +321,17 @@ def test_the_proxy_holds_nothing_of_its_caller_and_ends_with_a_killed_run(cordon
         assert not [target for target in held if target == __file__ or "pipe:" in target]
         assert b"UNRELATED" not in Path(f"/proc/{proxy}/environ").read_bytes()
     wait_until(lambda: not proxies(name) and name not in cordon.sandboxes())
+
+
+def test_connections_fail_once_the_proxy_is_killed_and_a_grant_starts_another(cordon, world):
+    sandbox = cordon.create(*SMALL, "--allow", world.local)
+    assert fetch(sandbox, world.local) == "hello\n"
+    [proxy] = proxies(sandbox)
+    os.kill(int(proxy), signal.SIGKILL)
+    wait_until(lambda: not proxies(sandbox))
+    assert fetch(sandbox, world.local) is None
+    cordon("allow", sandbox, world.local)
+    assert fetch(sandbox, world.local) == "hello\n"
 
 
 def test_the_hosts_upstream_proxy_is_used_unless_exempt(cordon, world):
