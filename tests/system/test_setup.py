@@ -53,6 +53,8 @@ def project(module_cordon, tmp_path_factory):
     (directory / "src/rewritten").write_text("host\n")
     (directory / "dependencies.lock").write_text("left-pad 1\n")
     subprocess.run(["git", "init", "-q", directory], check=True)
+    # Or one command might have to wait for three boots: the emulated host's and two templates'.
+    run(module_cordon, "true")
     with serve(files(site)) as server, contextlib.ExitStack() as stack:
         host = f"{ALIAS}:{server.port}"
         cordon = trusted(module_cordon, directory, POLICY.format(host=host))
