@@ -78,7 +78,8 @@ static void nonsense_is_refused(unused_state)
 
 static void the_head_is_bounded_but_not_the_body(unused_state)
 {
-    scoped_free char *head = text_format("HTTP/1.1 200 OK\r\nA: a%*s\r\n\r\n", ANSWER_HEAD_LIMIT, "a");
+    scoped_free char *head =
+        text_format("HTTP/1.1 200 OK\r\nA: a%*s\r\n\r\n", ANSWER_HEAD_LIMIT, "a");
     scoped_free char *body = text_format("HTTP/1.1 200 OK\r\n\r\n%*s", 3 * ANSWER_HEAD_LIMIT, "a");
     scoped_answer struct answer refused;
     scoped_answer struct answer taken;
