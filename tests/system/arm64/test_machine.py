@@ -1,4 +1,7 @@
-"""What only an arm64 guest has: a device tree, PSCI, a GICv3 and the architected timer."""
+"""One arm64 guest's life, and what only it has: a device tree, PSCI, a GICv3 and the timer.
+
+CI runs this file under emulation, so it boots once and uses few commands.
+"""
 
 import re
 import subprocess
@@ -8,8 +11,15 @@ from harness import PATIENCE, TINY
 
 
 @pytest.fixture(scope="module")
-def sandbox(module_cordon):
-    return module_cordon.create(*TINY, "--cpus", 2, "--no-workspace")
+def project(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("project")
+    (directory / "notes").write_text("old\n")
+    return directory
+
+
+@pytest.fixture(scope="module")
+def sandbox(module_cordon, project):
+    return module_cordon.create(*TINY, "--cpus", 2, "--workspace", project)
 
 
 def test_dtc_accepts_the_tree_that_the_guest_booted_with(sandbox):
@@ -51,3 +61,17 @@ def test_a_clone_keeps_its_interrupt_routing_timers_and_clock(sandbox):
     timer_0, timer_1, disk_0, disk_1, uptime = (b - a for a, b in zip(before, after, strict=True))
     assert min(timer_0, timer_1, disk_1, uptime) > 0 and disk_0 == 0
     sandbox.cordon("rm", clone)
+
+
+def test_a_snapshot_holds_memory_disk_and_branch_and_its_clone_is_applied(sandbox, project):
+    cordon = sandbox.cordon
+    write = "cat notes; tee notes /var/tmp/word >/dev/shm/word; sync; exit 3"
+    assert sandbox.shell(write, input=b"new\n", status=3) == "old\n"
+    snapshot = sandbox.snapshot()
+    clone = cordon.create("--from", snapshot)
+    read = "dd if=/var/tmp/word iflag=direct bs=4k status=none; cat /dev/shm/word notes"
+    assert clone.shell(read) == "new\n" * 3
+    assert (project / "notes").read_text() == "old\n"
+    assert "-old\n+new\n" in cordon("diff", clone).out
+    cordon("apply", clone)
+    assert (project / "notes").read_text() == "new\n"

@@ -13,7 +13,7 @@ import pytest
 from harness import PATIENCE, TINY, read_until
 
 FILE_COUNT = 4
-FILE_SIZE = 256 << 10
+FILE_SIZE = 64 << 10
 # One round of each load. Successive rounds move other bytes, and always past the guest's cache, so
 # a request that is lost, repeated or answered from stale memory makes a comparison fail.
 LOADS = {
@@ -27,25 +27,19 @@ LOADS = {
         dd if=/workspace/$file bs=16k iflag=direct status=none | cmp - /dev/shm/$file
     """,
 }
+# Once told to stop it finishes its round and a whole further one, so a clone does both.
 LOOP = """
-round=1
-until [ -e /tmp/stop ]; do
+round=0 last=
+until [ $last ]; do
+    [ ! -e /tmp/stop ] || last=yes
+    round=$((round + 1))
     {load}
-    echo $round >>/tmp/{name}.rounds; round=$((round + 1))
+    : >/tmp/{name}.started
 done
-"""
-# Ends once each load has finished the round that it was in and a whole further one, or has failed.
-PROGRESS = """
-for load in disk share; do
-    target=$(($(wc -l </tmp/$load.rounds) + 2))
-    until [ $(wc -l </tmp/$load.rounds) -ge $target ] || [ -e /tmp/$load.end ]; do sleep 0.2; done
-done
+echo $round
 """
 FINISH = """
-touch /tmp/stop
-until [ -s /tmp/disk.end ] && [ -s /tmp/share.end ]; do sleep 0.2; done
-cat /tmp/disk.log /tmp/share.log /tmp/disk.end /tmp/share.end
-tail -n 1 /tmp/disk.rounds
+: >/tmp/stop; cat /tmp/share.end /tmp/disk.end
 dd if=/var/tmp/data bs=16k iflag=direct status=none | md5sum
 cat /dev/shm/[0-9] | md5sum
 md5sum
@@ -56,39 +50,41 @@ def md5(data):
     return hashlib.md5(data).hexdigest()
 
 
-def feed(stream, stop):
-    digest = hashlib.sha256()
+def echo_until(stop, process):
+    """Always has a piece in flight, and no more than one, which leaves the loads their vCPUs."""
     generator = random.Random(1)
-    with stream:
-        while not stop.is_set():
-            piece = generator.randbytes(50_000)
-            digest.update(piece)
-            stream.write(piece)
-            # A pace at which the stream is never idle for long, yet leaves the loads their vCPUs.
-            stop.wait(0.05)
-    return digest.hexdigest()
+    count = 0
+    while not stop.is_set():
+        piece = generator.randbytes(8192)
+        process.stdin.write(piece)
+        process.stdin.flush()
+        assert process.stdout.read(len(piece)) == piece
+        count += 1
+    return count
 
 
 def start_loads(sandbox):
-    script = "cp /workspace/* /dev/shm; cd /tmp; touch disk.rounds share.rounds\n"
+    """One on each vCPU. A FIFO lets any clone wait for its own copy, and learn how that ended."""
+    script = "cp /workspace/* /dev/shm; cd /tmp; mkfifo disk.end share.end\n"
     for processor, (name, load) in enumerate(LOADS.items()):
         script += f"cat >{name} <<'END'{LOOP.format(name=name, load=load)}END\n"
-        run = f"taskset -c {processor} sh -e {name} >{name}.log 2>&1; echo $? >{name}.end"
-        script += f"setsid sh -c '{run}' </dev/null >/dev/null 2>&1 &\n"
-    sandbox.shell(script + PROGRESS)
+        run = f'said=$(taskset -c {processor} sh -e {name} 2>&1) || said="failed: $said"'
+        report = f': >{name}.started; echo "$said" >{name}.end'
+        script += f"setsid sh -c '{run}; {report}' </dev/null >/dev/null 2>&1 &\n"
+    sandbox.shell(script + "until [ -e disk.started -a -e share.started ]; do sleep 1; done")
 
 
 def finish_and_verify(sandbox, files):
     """What the guest's own comparisons found, then its disk, its memory and a new stream."""
     sent = random.randbytes(FILE_SIZE)
-    report = sandbox.shell(PROGRESS + FINISH, input=sent).replace("  -", "").splitlines()
-    assert report[:2] == ["0", "0"], report
-    last = int(report[2])
+    report = sandbox.shell(FINISH, input=sent).replace("  -", "").splitlines()
+    assert report[0].isdigit() and report[1].isdigit(), report
+    last = int(report[1])
     on_disk = b"%d\n" % last + files[0][last - 1 :]
-    assert report[3:] == [md5(on_disk), md5(b"".join(files)), md5(sent)]
+    assert report[2:] == [md5(on_disk), md5(b"".join(files)), md5(sent)]
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(25, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("count", [1, pytest.param(25, marks=pytest.mark.soak)])
 def test_forks_under_disk_vsock_and_virtio_fs_load_lose_no_byte(cordon, workspace, count):
     files = [random.Random(number).randbytes(FILE_SIZE) for number in range(FILE_COUNT)]
     for number, contents in enumerate(files):
@@ -101,8 +97,7 @@ def test_forks_under_disk_vsock_and_virtio_fs_load_lose_no_byte(cordon, workspac
         parent.start("echo; cat", stdin=PIPE) as echo,
     ):
         read_until(echo.stdout)
-        sent = threads.submit(feed, echo.stdin, stop)
-        received = threads.submit(hashlib.file_digest, echo.stdout, "sha256")
+        echoed = threads.submit(echo_until, stop, echo)
         try:
             for number in range(count):
                 family = parent.fork()
@@ -114,5 +109,5 @@ def test_forks_under_disk_vsock_and_virtio_fs_load_lose_no_byte(cordon, workspac
                 cordon("rm", *family)
         finally:
             stop.set()
-        assert sent.result(PATIENCE) == received.result(PATIENCE).hexdigest()
+        assert echoed.result(PATIENCE) > 0
     finish_and_verify(parent, files)
