@@ -68,23 +68,6 @@ bool record_read(struct sandbox *sandbox, struct error *error)
     return true;
 }
 
-bool sandbox_relabel(struct sandbox *sandbox, const char *key, const char *value,
-                     struct error *error)
-{
-    struct text_list *labels = &sandbox->specification.labels;
-    scoped_text_list struct text_list before = *labels;
-    scoped_free char *prefix = text_format("%s=", key);
-    scoped_free char *label = value ? text_format("%s%s", prefix, value) : NULL;
-    *labels = (struct text_list){0};
-    for (size_t index = 0; index < before.count; index++) {
-        if (!text_starts_with(before.items[index], prefix))
-            text_list_add(labels, before.items[index]);
-    }
-    if (label)
-        text_list_add(labels, label);
-    return record_write(sandbox, DURABILITY_POWER, error);
-}
-
 json_t *sandbox_describe(const struct sandbox *sandbox)
 {
     json_t *object = encode(sandbox);

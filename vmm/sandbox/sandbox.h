@@ -118,10 +118,6 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
 bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
                       struct error *error);
 
-/* Sets a label, or with a NULL `value` removes it. */
-bool sandbox_relabel(struct sandbox *sandbox, const char *key, const char *value,
-                     struct error *error);
-
 /* Stops it. Its files go when it is closed. */
 bool sandbox_remove(struct sandbox *sandbox, struct error *error);
 

@@ -14,7 +14,6 @@
 
 enum {
     HTTP_HEAD_LIMIT = 16 << 10, /* the request line and headers together */
-    HTTP_BODY_LIMIT = 1 << 20,  /* of a message to a sandbox that is held in memory */
 };
 
 struct http_request;

@@ -16,7 +16,6 @@ struct body {
 /* Refuses an encoding that it does not know. */
 bool body_open(struct body *body, struct http_request *request, struct error *error);
 void body_close(struct body *body);
-#define scoped_body __attribute__((cleanup(body_close)))
 
 /* Of a `struct body`. Returns how much it read, which is 0 only at the end; or -1. */
 ssize_t body_read(void *context, void *buffer, size_t size, struct error *error);
