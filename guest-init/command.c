@@ -177,14 +177,9 @@ bool command_run(struct connection *connection, const struct command_request *re
         return failure(error, "the sandbox is already running %d commands; wait for one to end",
                        INIT_COMMAND_LIMIT);
     uint64_t cgroup;
-    scoped_fd int directory = cgroups_create(&server->cgroups, &cgroup, error);
-    if (directory < 0)
-        return false;
     struct spawned spawned;
-    if (!spawn_process(&request->spawn, directory, &spawned, error)) {
-        cgroups_release(&server->cgroups, cgroup);
+    if (!spawn_process(&request->spawn, &server->cgroups, &cgroup, &spawned, error))
         return false;
-    }
     take_connection(create(server, request, &spawned, cgroup), connection);
     return true;
 }

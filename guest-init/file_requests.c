@@ -5,6 +5,7 @@
 
 #include "guest-init/move.h"
 #include "guest-init/places.h"
+#include "guest-init/replies.h"
 #include "guest-init/transfers.h"
 #include "guest-init/usage.h"
 #include "guest-init/watch.h"
@@ -161,20 +162,16 @@ static bool serve_place(int socket, enum init_message type, const char *given,
     }
 }
 
-static bool check_decoded(const struct wire_reader *payload, struct error *error)
-{
-    return wire_finished(payload) || failure(error, "guest-init received a malformed request");
-}
-
 bool file_requests_serve(int socket, enum init_message type, struct wire_reader payload,
                          bool has_workspace, struct error *error)
 {
     if (type == INIT_MEASURE)
-        return check_decoded(&payload, error) && usage_send(socket, error);
+        return replies_check_decoded(&payload, error) && usage_send(socket, error);
     if (type == INIT_FILE_COLLECT) {
         uint64_t watcher = wire_get_u64(&payload);
         bool last = wire_get_u8(&payload);
-        return check_decoded(&payload, error) && watch_collect(socket, watcher, last, error);
+        return replies_check_decoded(&payload, error) &&
+               watch_collect(socket, watcher, last, error);
     }
     struct guest_place place;
     place.user = wire_get_text(&payload);
@@ -183,7 +180,7 @@ bool file_requests_serve(int socket, enum init_message type, struct wire_reader 
     scoped(details_clear) struct details details = {0};
     get_details(type, &payload, &details);
     scoped_user struct user user = {0};
-    return check_decoded(&payload, error) &&
+    return replies_check_decoded(&payload, error) &&
            place_assume_user(&place, has_workspace, &user, error) &&
            serve_place(socket, type, place.path, &details, &user, error);
 }

@@ -107,14 +107,9 @@ bool job_start(struct connection *connection, const struct job_request *request,
         return false;
     }
     uint64_t cgroup;
-    scoped_fd int directory = cgroups_create(&server->cgroups, &cgroup, error);
-    if (directory < 0)
-        return false;
     struct spawned spawned;
-    if (!spawn_process(&request->spawn, directory, &spawned, error)) {
-        cgroups_release(&server->cgroups, cgroup);
+    if (!spawn_process(&request->spawn, &server->cgroups, &cgroup, &spawned, error))
         return false;
-    }
     struct job *job = allocate(1, sizeof *job);
     *job = (struct job){
         .server = server,

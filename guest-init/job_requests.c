@@ -4,12 +4,8 @@
 #include <unistd.h>
 
 #include "guest-init/job.h"
+#include "guest-init/replies.h"
 #include "vmm/base/cleanup.h"
-
-static bool malformed(struct error *error)
-{
-    return failure(error, "guest-init received a malformed request");
-}
 
 static void clear_request(struct job_request *request)
 {
@@ -45,7 +41,7 @@ static bool start(struct connection *connection, struct wire_reader *payload, st
     wire_get_text_list(payload, &spawn->environment);
     spawn->has_workspace = mounts_have_workspace(&connection->server->mounts);
     if (!wire_finished(payload) || spawn->arguments.count == 0)
-        return malformed(error);
+        return replies_malformed(error);
     char **program = &spawn->arguments.items[0];
     if (*substitute && access(*program, F_OK) < 0) {
         free(*program);
@@ -53,12 +49,6 @@ static bool start(struct connection *connection, struct wire_reader *payload, st
     }
     identity_correct_clock(time);
     return job_start(connection, &request, error);
-}
-
-static bool answer_done(struct connection *connection)
-{
-    link_put(&connection->link, INIT_DONE, NULL);
-    return true;
 }
 
 static bool serve_one(struct connection *connection, struct frame *frame, struct error *error)
@@ -71,7 +61,7 @@ static bool serve_one(struct connection *connection, struct frame *frame, struct
     uint8_t signal = frame->type == INIT_JOB_SIGNAL ? wire_get_u8(payload) : 0;
     struct winsize size = frame->type == INIT_JOB_RESIZE ? get_size(payload) : (struct winsize){0};
     if (!wire_finished(payload))
-        return malformed(error);
+        return replies_malformed(error);
     struct job *job =
         job_find(connection->server, process, tag, frame->type == INIT_JOB_FOLLOW, error);
     if (!job)
@@ -83,12 +73,12 @@ static bool serve_one(struct connection *connection, struct frame *frame, struct
     case INIT_JOB_INPUT:
         return job_feed(job, connection, input, error);
     case INIT_JOB_END_INPUT:
-        return job_end_input(job, error) && answer_done(connection);
+        return job_end_input(job, error) && replies_done(connection);
     case INIT_JOB_SIGNAL:
         job_signal(job, signal);
-        return answer_done(connection);
+        return replies_done(connection);
     default:
-        return job_resize(job, &size, error) && answer_done(connection);
+        return job_resize(job, &size, error) && replies_done(connection);
     }
 }
 
@@ -99,7 +89,7 @@ static bool serve(struct connection *connection, struct frame *frame, struct err
     if (frame->type != INIT_JOB_LIST)
         return serve_one(connection, frame, error);
     jobs_describe(connection->server, &connection->link);
-    return answer_done(connection);
+    return replies_done(connection);
 }
 
 void job_requests_serve(struct connection *connection, struct frame *frame)

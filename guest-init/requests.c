@@ -2,21 +2,11 @@
 
 #include "guest-init/command.h"
 #include "guest-init/job_requests.h"
+#include "guest-init/replies.h"
 #include "guest-init/trust.h"
 #include "guest-init/warm.h"
 #include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
-
-static bool check_decoded(const struct wire_reader *payload, struct error *error)
-{
-    return wire_finished(payload) || failure(error, "guest-init received a malformed request");
-}
-
-static bool answer_done(struct connection *connection)
-{
-    link_put(&connection->link, INIT_DONE, NULL);
-    return true;
-}
 
 static bool configure(struct server *server, struct wire_reader *payload, struct error *error)
 {
@@ -33,7 +23,7 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
     mount_list_decode(&mounts, payload);
     scoped_text_list struct text_list files = {0};
     wire_get_text_list(payload, &files);
-    if (!check_decoded(payload, error))
+    if (!replies_check_decoded(payload, error))
         return false;
 
     identity_set_clock(time);
@@ -74,7 +64,7 @@ static bool run(struct connection *connection, struct wire_reader *payload, stru
     wire_get_text_list(payload, &request.spawn.arguments);
     wire_get_text_list(payload, &request.spawn.environment);
     request.spawn.has_workspace = mounts_have_workspace(&connection->server->mounts);
-    if (!check_decoded(payload, error))
+    if (!replies_check_decoded(payload, error))
         return false;
     if (request.spawn.arguments.count == 0)
         return failure(error, "there is no command to run; name one");
@@ -85,7 +75,7 @@ static bool run(struct connection *connection, struct wire_reader *payload, stru
 static bool attach(struct connection *connection, struct wire_reader *payload, struct error *error)
 {
     uint64_t identifier = wire_get_u64(payload);
-    return check_decoded(payload, error) && command_attach(connection, identifier, error);
+    return replies_check_decoded(payload, error) && command_attach(connection, identifier, error);
 }
 
 static bool start_worker(struct connection *connection, struct frame *frame, struct error *error)
@@ -97,7 +87,8 @@ static bool start_worker(struct connection *connection, struct frame *frame, str
         request.source = wire_get_text(&frame->payload);
     if (request.type == INIT_COPY_IN)
         request.destination = wire_get_text(&frame->payload);
-    return check_decoded(&frame->payload, error) && worker_start(connection, &request, error);
+    return replies_check_decoded(&frame->payload, error) &&
+           worker_start(connection, &request, error);
 }
 
 static bool start_branch_worker(struct connection *connection, struct frame *frame,
@@ -114,7 +105,8 @@ static bool start_branch_worker(struct connection *connection, struct frame *fra
         .branch =
             &(struct branch_request){frame->type, branch->share, branch->branch_number, &moved},
     };
-    return check_decoded(&frame->payload, error) && worker_start(connection, &request, error);
+    return replies_check_decoded(&frame->payload, error) &&
+           worker_start(connection, &request, error);
 }
 
 static bool park(struct connection *connection, struct error *error)
@@ -128,7 +120,7 @@ static bool park(struct connection *connection, struct error *error)
 static bool set_clock(struct wire_reader *payload, struct error *error)
 {
     uint64_t time = wire_get_u64(payload);
-    if (!check_decoded(payload, error))
+    if (!replies_check_decoded(payload, error))
         return false;
     identity_set_clock(time);
     return true;
@@ -147,16 +139,16 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
                        INIT_VERSION, version);
     switch (frame->type) {
     case INIT_PING:
-        return check_decoded(payload, error) &&
-               warm_template(connection->server->mounts.hidden, error) && answer_done(connection);
+        return replies_check_decoded(payload, error) &&
+               warm_template(connection->server->mounts.hidden, error) && replies_done(connection);
     case INIT_CONFIGURE:
-        return configure(connection->server, payload, error) && answer_done(connection);
+        return configure(connection->server, payload, error) && replies_done(connection);
     case INIT_RUN:
         return run(connection, payload, error);
     case INIT_ATTACH:
         return attach(connection, payload, error);
     case INIT_PARK:
-        return check_decoded(payload, error) && park(connection, error);
+        return replies_check_decoded(payload, error) && park(connection, error);
     case INIT_COPY_IN:
     case INIT_COPY_OUT:
     case INIT_CONNECT:

@@ -163,8 +163,8 @@ static _Noreturn void run_child(const struct spawn_request *request, const struc
     _exit(reported ? report.status : INIT_STATUS_NOT_EXECUTABLE);
 }
 
-bool spawn_process(const struct spawn_request *request, int cgroup, struct spawned *spawned,
-                   struct error *error)
+static bool spawn_into(const struct spawn_request *request, int cgroup, struct spawned *spawned,
+                       struct error *error)
 {
     scoped(close_ends) struct ends ends = {{-1, -1, -1, -1}, {-1, -1, -1, -1}};
     if (!open_ends(&ends, request))
@@ -182,6 +182,18 @@ bool spawn_process(const struct spawn_request *request, int cgroup, struct spawn
     spawned->terminal = request->terminal ? take_fd(&ends.theirs[STDIN_FILENO]) : -1;
     spawned->report = take_fd(&ends.ours[REPORT]);
     return true;
+}
+
+bool spawn_process(const struct spawn_request *request, struct cgroups *cgroups, uint64_t *cgroup,
+                   struct spawned *spawned, struct error *error)
+{
+    scoped_fd int directory = cgroups_create(cgroups, cgroup, error);
+    if (directory < 0)
+        return false;
+    if (spawn_into(request, directory, spawned, error))
+        return true;
+    cgroups_release(cgroups, *cgroup);
+    return false;
 }
 
 bool spawn_read_report(int fd, struct spawn_report *report)

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/types.h>
 
+#include "guest-init/cgroups.h"
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
 
@@ -26,8 +27,9 @@ struct spawned {
     int report;     /* readable once the child has executed the command or given up */
 };
 
-bool spawn_process(const struct spawn_request *request, int cgroup, struct spawned *spawned,
-                   struct error *error);
+/* Starts it in a new cgroup. Unless this fails, `cgroup` must be released. */
+bool spawn_process(const struct spawn_request *request, struct cgroups *cgroups, uint64_t *cgroup,
+                   struct spawned *spawned, struct error *error);
 
 struct spawn_report {
     int status; /* 126, 127, or 0 if it is Cordon that failed */
