@@ -1,26 +1,21 @@
 #include "devices/fs/host.h"
 
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
 #include "vmm/base/text.h"
 
 enum {
-    WALK_MEMORY_LIMIT = 64 << 20
-}; /* for the paths of directories yet to be read */
+    WALK_MEMORY_LIMIT = 64 << 20, /* for the paths of directories yet to be read */
+};
 
 int fs_host_open(int root_fd, const char *path, int flags)
 {
-    struct open_how how = {
-        .flags = flags | O_NOFOLLOW | O_CLOEXEC,
-        .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
-    };
-    return fs_host_result(syscall(SYS_openat2, root_fd, *path ? path : ".", &how, sizeof how));
+    return fs_host_result(files_open_beneath(root_fd, *path ? path : ".", flags | O_NOFOLLOW));
 }
 
 int fs_host_status(int root_fd, const char *path, struct stat *status)

@@ -203,5 +203,5 @@ bool emulator_stop(const struct locations *locations, bool force, struct error *
 
 void emulator_print_notice(void)
 {
-    fputs("cordon: using an emulated host, which is slow and is no security boundary\n", stderr);
+    fputs("cordon: " EMULATOR_NOTICE "\n", stderr);
 }

@@ -43,5 +43,8 @@ int emulator_run(const struct locations *locations, char *const *arguments, stru
  */
 bool emulator_stop(const struct locations *locations, bool force, struct error *error);
 
-/* Says on stderr what a user gives up by choosing emulation. */
+/* What a user gives up by choosing emulation. */
+#define EMULATOR_NOTICE "using an emulated host, which is slow and is no security boundary"
+
+/* Says that on stderr. */
 void emulator_print_notice(void);

@@ -138,18 +138,12 @@ static bool start_janitor(struct runtime *runtime, const char *name, struct erro
     return janitor > 0 || failure_errno(error, "cannot start a process");
 }
 
-static void take_over(void *context, struct sandbox *sandbox)
-{
-    *(struct sandbox *)context = *sandbox;
-    *sandbox = SANDBOX_CLOSED;
-}
-
 bool collection_create_attended(struct sandbox *sandbox, struct runtime *runtime,
                                 struct sandbox_request request, struct error *error)
 {
     scoped_free char *name = request.name ? text_copy(request.name) : store_invent_name();
     request.name = name;
-    request.created = take_over;
+    request.created = sandbox_take_over;
     request.context = sandbox;
     return start_janitor(runtime, name, error) && sandbox_create(runtime, &request, error);
 }

@@ -37,7 +37,7 @@ bool runtime_announce(struct runtime *runtime, enum accelerator accelerator)
 {
     if (accelerator == ACCELERATOR_EMULATED &&
         !__atomic_exchange_n(&runtime->emulation_announced, true, __ATOMIC_RELAXED))
-        runtime->notify("using an emulated host, which is slow and is no security boundary");
+        runtime->notify(EMULATOR_NOTICE);
     return accelerator == ACCELERATOR_EMULATED;
 }
 

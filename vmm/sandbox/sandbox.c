@@ -24,6 +24,12 @@ void sandbox_close(struct sandbox *sandbox)
     *sandbox = SANDBOX_CLOSED;
 }
 
+void sandbox_take_over(void *context, struct sandbox *sandbox)
+{
+    *(struct sandbox *)context = *sandbox;
+    *sandbox = SANDBOX_CLOSED;
+}
+
 static bool no_such_sandbox(const char *name, struct error *error)
 {
     error_set(error, "there is no sandbox named '%s'; `cordon ls` lists them", name);

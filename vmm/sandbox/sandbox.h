@@ -96,6 +96,9 @@ struct sandbox_request {
     void *context;
 };
 
+/* A `created` for a request of one sandbox, whose `context` is the closed sandbox to move it to. */
+void sandbox_take_over(void *context, struct sandbox *sandbox);
+
 bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
                     struct error *error);
 bool sandbox_create_from(struct runtime *runtime, const char *snapshot,

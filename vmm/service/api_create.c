@@ -122,12 +122,6 @@ static bool claim(struct call *call, const struct order *order, struct sandbox *
     return pools_claim(call->service->pools, &claim, sandbox, error);
 }
 
-static void take_over(void *context, struct sandbox *sandbox)
-{
-    *(struct sandbox *)context = *sandbox;
-    *sandbox = SANDBOX_CLOSED;
-}
-
 /*
  * A snapshot grants nothing: its workspace must be one that a client may have today. No other can
  * be named, as that path would be resolved again later, when a link may have taken its place.
@@ -169,7 +163,7 @@ static bool restore(struct call *call, const struct order *order, struct sandbox
                                       .unguessable_name = true,
                                       .skip_setup = true,
                                       .narrowing = &order->narrowing,
-                                      .created = take_over,
+                                      .created = sandbox_take_over,
                                       .context = sandbox};
     scoped_text_list struct text_list labels = {0};
     text_list_extend(&labels, &order->labels);
