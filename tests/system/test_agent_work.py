@@ -1,6 +1,7 @@
 """Real tools in a guest: package managers, a dev server, containers and a coding agent.
 
 Each tool is pointed at a server on loopback, under a name that only Cordon's proxy resolves.
+The soak tests take a minute or two each under emulation.
 """
 
 import contextlib
@@ -72,7 +73,7 @@ def cordon(cordon, world):
 @pytest.fixture(scope="module")
 def workbench(world, tmp_path_factory):
     """The name of an image with Node.js, npm and podman, whose user is root as in node:22."""
-    assert WORKBENCH.exists(), "the workbench is not built; run make clients"
+    assert WORKBENCH.exists(), "the workbench is not built; run make test-soak"
     archive = shutil.copy(WORKBENCH, tmp_path_factory.mktemp("workbench"))
     with tarfile.open(archive, "a") as root:
         root.add(PACKAGES / "npm", "usr/local/lib/node_modules/npm")
@@ -114,6 +115,7 @@ def forwarded_url(forwarder):
     return f"http://{read_until(forwarder.stdout).decode().strip()}"
 
 
+@pytest.mark.soak
 def test_pip_installs_a_command_and_its_dependency(cordon, world):
     files = f"http://{world.files}"
     mock_packages.publish_wheel(world.site, files, "words", "TEXT = 'from pip'")
