@@ -75,13 +75,13 @@ test-unit: build/sanitized/build.ninja
 
 clients: test-packages
 	.ci/install-clients
-	tests/system/workbench.sh build/tests/workbench.tar </dev/null >&2
 	tests/system/registry.sh build/tests/docker-registry </dev/null >&2
 
 test-system: clients all
 	$(PYTEST) -m "not soak" tests/system
 
 test-soak: clients all
+	tests/system/workbench.sh build/tests/workbench.tar </dev/null >&2
 	$(PYTEST) -m soak tests/system
 
 ifeq ($(shell uname -m),aarch64)
