@@ -9,11 +9,14 @@ import socket
 import subprocess
 from pathlib import Path
 
-from harness import PATIENCE, wait_until
+from harness import OWN_HOST, PATIENCE, wait_until
 from mock_servers import serve
 
 # `make clients` puts it there.
 PROGRAM = Path(__file__).parents[2] / "build/tests/docker-registry"
+if OWN_HOST:
+    # The emulated arm64 host cannot run that one, and has its own.
+    PROGRAM = Path("/usr/bin/docker-registry")
 # user:secret
 BASIC = "dXNlcjpzZWNyZXQ="
 HTPASSWD = "user:$2y$04$yYm/4Zmwx63dfeXkBCABjetRUbShL0mtcahJJULQGUc9Onmk0IIdq\n"
