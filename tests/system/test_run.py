@@ -1,6 +1,7 @@
 """`cordon run`: real work in a workspace, what the guest can see, and the machine's shapes."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -124,14 +125,16 @@ def test_5_gibibytes_of_memory_work_and_survive_a_pause(cordon):
     sandbox = cordon.create("--image", "tiny", "--memory", "5G", "--no-workspace")
     assert 4.8 < int(sandbox.shell("grep MemTotal /proc/meminfo").split()[1]) / (1 << 20) <= 5
 
-    def free_pages_beyond_4_gibibytes():
-        return int(sandbox.shell("grep -A99 Normal /proc/zoneinfo | grep -m1 'pages free'")[14:])
+    # Not the free pages, whose count dips while they are being reported to the host.
+    def used_pages_beyond_4_gibibytes():
+        zone = sandbox.shell("cat /proc/zoneinfo").split("Normal")[1].split("Node")[0]
+        return sum(map(int, re.findall(r"nr_zone_(?:in)?active_anon (\d+)", zone)))
 
-    before = free_pages_beyond_4_gibibytes()
+    before = used_pages_beyond_4_gibibytes()
     digest = sandbox.shell(
         "dd if=/dev/urandom of=/dev/shm/file bs=1M count=16; md5sum </dev/shm/file"
     )
-    assert free_pages_beyond_4_gibibytes() < before
+    assert used_pages_beyond_4_gibibytes() - before > (8 << 20) / 4096
     sandbox.cycle()
     assert sandbox.shell("md5sum </dev/shm/file") == digest
 
