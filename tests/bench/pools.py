@@ -1,8 +1,10 @@
 """What a client of the service waits for, and what the service keeps of its clients."""
 
 import concurrent.futures
+import contextlib
 import os
 import statistics
+import threading
 import time
 from pathlib import Path
 
@@ -19,11 +21,12 @@ LIMITS = {"sandboxes": 200, "memory": "64G"}
 SETTLING_SECONDS = 1
 
 
-def time_command(server, shell, sandbox=None):
+def time_command(server, shell, sandbox=None, turn=None):
     """Returns the milliseconds, and the sandbox, which it claims unless it is given one."""
     started = time.perf_counter()
     sandbox = sandbox or server.claim()
-    server.echo(sandbox, shell)
+    with turn or contextlib.nullcontext():
+        server.echo(sandbox, shell)
     return (time.perf_counter() - started) * 1000, sandbox
 
 
@@ -45,18 +48,22 @@ def measure_claim(cordon, plan):
 
 def measure_burst(cordon, plan):
     count = 5 if plan["quick"] else 50
-    configuration = {"pools": {"base": TINY | {"minimum": count}}, "limits": LIMITS}
+    pool = TINY | {"minimum": count, "maximum": count}
+    # With many busy guests, the emulated host's one CPU gets little done but their timer ticks.
+    turn = threading.Semaphore(1 if plan["emulated"] else count)
     with (
-        service.running(cordon, configuration) as server,
+        service.running(cordon, {"pools": {"base": pool}, "limits": LIMITS}) as server,
         concurrent.futures.ThreadPoolExecutor(count) as threads,
     ):
-        time.sleep(SETTLING_SECONDS)
-        claims = list(threads.map(lambda _: time_command(server, SH), range(count)))
+
+        def burst(sandboxes):
+            time.sleep(SETTLING_SECONDS)
+            return list(threads.map(lambda given: time_command(server, SH, given, turn), sandboxes))
+
+        claims = burst([None] * count)
         sandboxes = [sandbox for _, sandbox in claims]
         require(len({sandbox["sandboxID"] for sandbox in sandboxes}) == count, "a shared sandbox")
-        server.await_full_pool()
-        time.sleep(SETTLING_SECONDS)
-        commands = list(threads.map(lambda sandbox: time_command(server, SH, sandbox), sandboxes))
+        commands = burst(sandboxes)
     bursts = {"claim": claims, "running": commands}
     samples = {name: [elapsed for elapsed, _ in burst] for name, burst in bursts.items()}
     yield row(f"burst of {count}, p50", "ms", samples)
