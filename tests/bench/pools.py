@@ -33,17 +33,21 @@ def time_command(server, shell, sandbox=None, turn=None):
 def measure_claim(cordon, plan):
     with service.running(cordon, {"pools": {"base": {"minimum": 2}}}) as server:
         _, kept = time_command(server, BASH)
-        given = {"claim": None, "running": kept}
-        samples = {name: [] for name in given}
-        for name in in_turns(given, 9 if plan["emulated"] else 31):
+        samples = {"claim": [], "running": []}
+        claims_alone = []
+        for name in in_turns(samples, 9 if plan["emulated"] else 31):
             server.await_full_pool()
             time.sleep(SETTLING_SECONDS)
-            elapsed, sandbox = time_command(server, BASH, given[name])
-            samples[name].append(elapsed)
+            started = time.perf_counter()
+            sandbox = server.claim() if name == "claim" else kept
+            waited = (time.perf_counter() - started) * 1000
+            samples[name].append(waited + time_command(server, BASH, sandbox)[0])
             if sandbox is not kept:
+                claims_alone.append(waited)
                 server.kill(sandbox)
         require(server.pool()["claims_restored"] == 0, "a claim found the pool empty")
-    yield row("claim and first command", "ms", samples, at_most=1.5)
+    notes = {"claim_alone_ms": claims_alone}
+    yield row("claim and first command", "ms", samples, notes, at_most=1.5)
 
 
 def measure_burst(cordon, plan):
