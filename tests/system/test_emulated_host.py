@@ -111,6 +111,22 @@ def test_concurrent_first_uses_share_one_host_with_kvm(host):
     assert (len(boot), errors, status) == (37, NOTICE, 0)
 
 
+def test_a_silent_host_is_nudged_and_carries_on(host):
+    script = "cat /proc/sys/kernel/random/boot_id"
+    boot = host.shell(script).stdout
+    [qemu] = [
+        int(process.name)
+        for process in host.processes()
+        if read_process_file(process, "comm").startswith(b"qemu-system")
+    ]
+    os.kill(qemu, signal.SIGSTOP)
+    try:
+        time.sleep(5)
+    finally:
+        os.kill(qemu, signal.SIGCONT)
+    assert host.shell(script).stdout == boot != b""
+
+
 # Runs each function of a copy of itself from a freshly read page, all at the same address.
 PAGE_RUNNER = """
 #include <fcntl.h>

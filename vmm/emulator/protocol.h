@@ -35,6 +35,7 @@ enum emulator_message {
     /* On the port, outside any stream. The agent speaks first. */
     EMULATOR_STATUS, /* u32 processes, u64 the agent's monotonic time */
     EMULATOR_CLOCK,  /* u64 that time again, u64 the real time outside */
+    EMULATOR_NUDGE,  /* to the agent; empty, and sent only for the interrupt that it raises */
 
     /* Requests: u32 version, u32 number, text path. */
     EMULATOR_SPAWN,   /* path */

@@ -45,6 +45,8 @@ static void report_status(struct agent *agent)
 /* The clock is stepped only by a difference that the message's own delay cannot explain. */
 static bool follow_clock(void *context __attribute__((unused)), struct frame *frame)
 {
+    if (frame->type == EMULATOR_NUDGE)
+        return wire_finished(&frame->payload);
     int64_t delay = clock_nanoseconds(CLOCK_MONOTONIC) - (int64_t)wire_get_u64(&frame->payload);
     int64_t outside = (int64_t)wire_get_u64(&frame->payload) + delay / 2;
     if (frame->type != EMULATOR_CLOCK || !wire_finished(&frame->payload))

@@ -11,7 +11,8 @@
 #include "vmm/emulator/protocol.h"
 
 enum {
-    CHECK_MILLISECONDS = 500
+    CHECK_MILLISECONDS = 500,
+    SILENCE_MILLISECONDS = 3000,
 };
 
 struct relay {
@@ -22,12 +23,14 @@ struct relay {
     struct stat socket_file;
     uint32_t process_count;
     int64_t last_busy;
+    int64_t next_nudge;
     bool signalled;
 };
 
 static bool receive_status(void *context, struct frame *frame)
 {
     struct relay *relay = context;
+    relay->next_nudge = clock_milliseconds() + SILENCE_MILLISECONDS;
     relay->process_count = wire_get_u32(&frame->payload);
     scoped_writer struct wire_writer clock = {0};
     wire_put_u64(&clock, wire_get_u64(&frame->payload));
@@ -81,6 +84,18 @@ static bool is_busy(const struct relay *relay)
     return relay->process_count > 0 || multiplexer_stream_count(relay->multiplexer) > 0;
 }
 
+/*
+ * Under QEMU 7.2 the host's timers can all stop until a device next interrupts it. The agent's
+ * regular status stops with them, so silence is answered with an interrupt.
+ */
+static void nudge_if_silent(struct relay *relay, int64_t now)
+{
+    if (relay->next_nudge == 0 || now < relay->next_nudge)
+        return;
+    relay->next_nudge = now + SILENCE_MILLISECONDS;
+    multiplexer_send(relay->multiplexer, EMULATOR_NUDGE, &(struct wire_writer){0});
+}
+
 static bool serve(struct relay *relay, struct error *error)
 {
     int64_t next_check = 0;
@@ -95,6 +110,7 @@ static bool serve(struct relay *relay, struct error *error)
         if (now < next_check)
             continue;
         next_check = now + CHECK_MILLISECONDS;
+        nudge_if_silent(relay, now);
         if (!hardware_check(relay->options->hardware, error))
             return false;
         if (now - relay->last_busy > relay->options->idle_milliseconds ||
