@@ -6,9 +6,9 @@
 
 #include <stdint.h>
 
-#include "guest-init/protocol.h"
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
+#include "vmm/guest/protocol.h"
 
 #define BRANCH_DISK "branch"
 #define BRANCH_MERGED "merged"

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "devices/fs/touch.h"
-#include "guest-init/protocol.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     FUSE_HANDLE_TYPE = 0x81 /* the kernel's FILEID_INO64_GEN */

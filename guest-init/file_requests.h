@@ -1,8 +1,8 @@
 #pragma once
 
-#include "guest-init/protocol.h"
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
+#include "vmm/guest/protocol.h"
 
 /*
  * Serves an INIT_FILE_ request or INIT_MEASURE, whose version has been read. Only for a worker:

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/random.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -13,6 +12,7 @@
 #include "guest-init/system.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
+#include "vmm/base/hex.h"
 #include "vmm/base/io.h"
 #include "vmm/base/wire.h"
 
@@ -112,11 +112,9 @@ bool identity_set_hostname(const struct identity *identity, const char *hostname
 bool identity_set_machine_id(const struct identity *identity,
                              const uint8_t machine_id[INIT_MACHINE_ID_SIZE], struct error *error)
 {
-    char line[2 * INIT_MACHINE_ID_SIZE + 1];
-    for (size_t index = 0; index < INIT_MACHINE_ID_SIZE; index++)
-        snprintf(line + 2 * index, 3, "%02x", machine_id[index]);
-    line[sizeof line - 1] = '\n';
-    return rewrite(identity->machine_id, line, sizeof line, error) ||
+    scoped_free char *digits = hex_encode(machine_id, INIT_MACHINE_ID_SIZE);
+    scoped_free char *line = text_format("%s\n", digits);
+    return rewrite(identity->machine_id, line, strlen(line), error) ||
            failure_within(error, "cannot record the guest's machine-id");
 }
 

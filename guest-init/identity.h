@@ -3,9 +3,9 @@
 
 #include <stdint.h>
 
-#include "guest-init/protocol.h"
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
+#include "vmm/guest/protocol.h"
 
 /*
  * The three files are in memory and bound over /etc, as in a container, so that renaming a clone

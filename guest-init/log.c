@@ -5,9 +5,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "guest-init/protocol.h"
 #include "guest-init/vsock.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     READ_SIZE = 32 << 10,

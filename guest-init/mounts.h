@@ -1,9 +1,9 @@
 /* The host's shared directories, bound from the file server's root to their paths. */
 #pragma once
 
-#include "guest-init/protocol.h"
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
+#include "vmm/guest/protocol.h"
 
 struct mount_entry {
     char *share;

@@ -13,10 +13,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "guest-init/protocol.h"
 #include "guest-init/system.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/frame.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     DATABASE_LIMIT = 256 << 10,

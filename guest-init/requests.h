@@ -1,4 +1,4 @@
-/* Decodes the host's requests (protocol.h), and hands each to the part that serves it. */
+/* Decodes the host's requests (vmm/guest/protocol.h), and hands each to its part. */
 #pragma once
 
 #include "guest-init/server.h"

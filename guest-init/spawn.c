@@ -12,10 +12,10 @@
 #include <unistd.h>
 
 #include "guest-init/image.h"
-#include "guest-init/protocol.h"
 #include "guest-init/system.h"
 #include "guest-init/users.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     STREAM_COUNT = 3,

@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include "guest-init/places.h"
-#include "guest-init/protocol.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
+#include "vmm/guest/protocol.h"
 
 /* Never waits on a FIFO. */
 static int open_regular(const char *path, int flags, struct stat *status, struct error *error)

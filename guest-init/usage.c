@@ -7,9 +7,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "guest-init/protocol.h"
 #include "guest-init/system.h"
 #include "vmm/base/frame.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     SAMPLE_MICROSECONDS = 100000

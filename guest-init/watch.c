@@ -11,13 +11,13 @@
 #include <unistd.h>
 
 #include "guest-init/places.h"
-#include "guest-init/protocol.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/base/relay.h"
 #include "vmm/base/unix_socket.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     EVENTS = IN_CREATE | IN_MOVED_TO | IN_MODIFY | IN_DELETE | IN_MOVED_FROM | IN_ATTRIB |

@@ -1,11 +1,11 @@
 #include "images/oci/digest.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/hex.h"
 #include "vmm/base/io.h"
 #include "vmm/base/text.h"
 
@@ -29,9 +29,7 @@ char *digest_finish(struct digest *digest)
     unsigned char bytes[EVP_MAX_MD_SIZE];
     unsigned size = 0;
     EVP_DigestFinal(digest->context, bytes, &size);
-    char digits[2 * EVP_MAX_MD_SIZE + 1] = "";
-    for (size_t index = 0; index < size; index++)
-        snprintf(digits + 2 * index, 3, "%02x", bytes[index]);
+    scoped_free char *digits = hex_encode(bytes, size);
     return text_format("%s:%s", digest->algorithm, digits);
 }
 

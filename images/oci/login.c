@@ -9,7 +9,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
-#include "vmm/egress/proxy/credentials/base64.h"
+#include "vmm/crypto/base64.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/image_name.h"
 

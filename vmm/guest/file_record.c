@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "guest-init/protocol.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/guest/files.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     NANOSECONDS_PER_SECOND = 1000000000

@@ -1,5 +1,5 @@
 /*
- * Requests about single files in a guest (guest-init/protocol.h), and what they report. Every
+ * Requests about single files in a guest (vmm/guest/protocol.h), and what they report. Every
  * answer is hostile: texts are bounded, and may hold any byte but NUL.
  */
 #pragma once

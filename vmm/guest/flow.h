@@ -1,5 +1,5 @@
 /*
- * One end of one of a command's channels (guest-init/protocol.h). Shared with guest-init.
+ * One end of one of a command's channels (vmm/guest/protocol.h). Shared with guest-init.
  *
  * A sender keeps bytes until they are acknowledged, and a receiver until it has passed them on.
  * The one mechanism gives both back-pressure and a way to carry on over a new connection.
@@ -8,8 +8,8 @@
 
 #include <sys/types.h>
 
-#include "guest-init/protocol.h"
 #include "vmm/guest/link.h"
+#include "vmm/guest/protocol.h"
 
 /* Zeroed, it is at the start of its channel. */
 struct flow {

@@ -1,8 +1,8 @@
 /* What the host's requests have in common. */
 #pragma once
 
-#include "guest-init/protocol.h"
 #include "vmm/base/frame.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     /* Long enough for a cold boot on a busy emulated host. */

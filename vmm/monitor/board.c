@@ -6,8 +6,8 @@
 #include "devices/blk/blk.h"
 #include "devices/serial/serial.h"
 #include "devices/vsock/vsock.h"
-#include "guest-init/protocol.h"
 #include "vmm/base/io.h"
+#include "vmm/guest/protocol.h"
 #include "vmm/monitor/file_events.h"
 #include "vmm/snapshot/generation.h"
 

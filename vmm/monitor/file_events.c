@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "devices/fs/transport/virtio_fs.h"
-#include "guest-init/protocol.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/shell.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     GATHER_NANOSECONDS = 20 * 1000 * 1000 /* an editor's save is several calls */

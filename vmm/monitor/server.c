@@ -6,11 +6,11 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "guest-init/protocol.h"
 #include "vmm/base/clock.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
+#include "vmm/guest/protocol.h"
 
 enum {
     REQUEST_MILLISECONDS = 10000

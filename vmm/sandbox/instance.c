@@ -7,11 +7,11 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "guest-init/protocol.h"
 #include "vmm/base/clock.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
+#include "vmm/guest/protocol.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"

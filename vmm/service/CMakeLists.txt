@@ -1,5 +1,5 @@
-cordon_library(service FOLDERS ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/envd
-    USES review microhttpd crypto http_parser z)
+cordon_library(service FOLDERS ${CMAKE_CURRENT_SOURCE_DIR} envd core
+    USES review cryptography microhttpd http_parser z)
 cordon_program(cordon-serve ${CMAKE_CURRENT_SOURCE_DIR} ${CORDON_RESOURCES} service)
 
 # The service answers with this file, which the assembler includes.

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "vmm/service/core/log.h"
 #include "vmm/service/envd/envd.h"
-#include "vmm/service/log.h"
 
 #define ADDITIONS "/cordon/v1"
 

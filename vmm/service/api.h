@@ -10,8 +10,8 @@
 
 #include "vmm/egress/access.h"
 #include "vmm/sandbox/document.h"
-#include "vmm/service/refusal.h"
-#include "vmm/service/tenure.h"
+#include "vmm/service/core/refusal.h"
+#include "vmm/service/core/tenure.h"
 
 struct call {
     struct service *service;

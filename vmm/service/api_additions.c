@@ -9,8 +9,8 @@
 #include "vmm/review/review.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/policy_report.h"
+#include "vmm/service/core/holdings.h"
 #include "vmm/service/fields.h"
-#include "vmm/service/holdings.h"
 
 /* Of the files in one diff with patches, all of which the reply holds in memory. */
 #define DIFF_LIMIT (64 * MEBIBYTE)

@@ -6,9 +6,9 @@
 #include "vmm/base/clock.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/snapshots.h"
+#include "vmm/service/core/holdings.h"
+#include "vmm/service/core/log.h"
 #include "vmm/service/fields.h"
-#include "vmm/service/holdings.h"
-#include "vmm/service/log.h"
 
 /* Metadata is all that an unmodified client can add to a request. */
 #define METADATA_WORKSPACE "cordon.workspace"

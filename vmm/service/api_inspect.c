@@ -8,8 +8,8 @@
 
 #include "vmm/base/units.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/service/core/log.h"
 #include "vmm/service/envd/envd.h"
-#include "vmm/service/log.h"
 
 /* It once named one of E2B's nodes. The Python SDK still requires it. */
 #define CLIENT_IDENTIFIER "cordon"

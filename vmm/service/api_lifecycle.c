@@ -3,9 +3,9 @@
 
 #include <sys/param.h>
 
+#include "vmm/service/core/holdings.h"
+#include "vmm/service/core/log.h"
 #include "vmm/service/fields.h"
-#include "vmm/service/holdings.h"
-#include "vmm/service/log.h"
 
 /* To a client, one that is dozing is running, and one that has stopped is paused. */
 static bool seems_paused(struct lease *lease, const struct sandbox *sandbox)

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "vmm/sandbox/snapshots.h"
+#include "vmm/service/core/holdings.h"
 #include "vmm/service/fields.h"
-#include "vmm/service/holdings.h"
 
 static json_t *describe(const struct call *call, const char *stored_name)
 {

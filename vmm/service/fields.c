@@ -1,7 +1,7 @@
 #include "vmm/service/fields.h"
 
 #include "vmm/base/units.h"
-#include "vmm/service/refusal.h"
+#include "vmm/service/core/refusal.h"
 
 static json_t *find(json_t *object, const char *name)
 {

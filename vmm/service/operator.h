@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/service/service.h"
+#include "vmm/service/core/service.h"
 
 enum operator_question {
     OPERATOR_LIST_POOLS = 1,

@@ -14,11 +14,11 @@
 #include "vmm/base/clock.h"
 #include "vmm/review/library.h"
 #include "vmm/service/api.h"
-#include "vmm/service/http_server.h"
-#include "vmm/service/keeper.h"
-#include "vmm/service/log.h"
+#include "vmm/service/core/http_server.h"
+#include "vmm/service/core/keeper.h"
+#include "vmm/service/core/log.h"
+#include "vmm/service/core/threads.h"
 #include "vmm/service/operator.h"
-#include "vmm/service/threads.h"
 
 enum {
     TEND_MILLISECONDS = 500,

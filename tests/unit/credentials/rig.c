@@ -10,7 +10,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
-#include "vmm/egress/proxy/credentials/authority.h"
+#include "vmm/proxy/credentials/authority.h"
 #include "vmm/sandbox/secrets.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 #include "tests/unit/unit.h"
-#include "vmm/egress/proxy/credentials/credentials.h"
+#include "vmm/proxy/credentials/credentials.h"
 
 #define HOST "api.example.test"
 #define VALUE "dummy-Value/0123456789+abcdef"

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "tests/unit/credentials/rig.h"
-#include "vmm/egress/proxy/credentials/base64.h"
-#include "vmm/egress/proxy/credentials/mask.h"
-#include "vmm/egress/proxy/credentials/target.h"
+#include "vmm/crypto/base64.h"
+#include "vmm/proxy/credentials/mask.h"
+#include "vmm/proxy/credentials/target.h"
 
 static char *mask_in_pieces(const char *value, const char *text, size_t piece)
 {

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "tests/unit/credentials/rig.h"
-#include "vmm/egress/proxy/credentials/base64.h"
+#include "vmm/crypto/base64.h"
 
 #define BEARER "Authorization: Bearer $TOKEN\r\n"
 #define DONE "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"

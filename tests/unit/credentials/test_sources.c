@@ -5,8 +5,8 @@
 
 #include "tests/unit/credentials/rig.h"
 #include "vmm/base/files.h"
-#include "vmm/egress/proxy/credentials/authority.h"
-#include "vmm/egress/proxy/credentials/secret.h"
+#include "vmm/proxy/credentials/authority.h"
+#include "vmm/proxy/credentials/secret.h"
 #include "vmm/sandbox/secrets.h"
 
 enum {

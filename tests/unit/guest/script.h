@@ -1,8 +1,8 @@
 /* A stand-in for guest-init that plays prepared replies over a socket pair. */
 #pragma once
 
-#include "guest-init/protocol.h"
 #include "vmm/base/frame.h"
+#include "vmm/guest/protocol.h"
 
 /* Zeroed, it has no replies. */
 struct script {

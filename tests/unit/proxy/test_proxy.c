@@ -6,13 +6,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "guest-init/protocol.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
-#include "vmm/egress/proxy/gate.h"
-#include "vmm/egress/proxy/ledger.h"
-#include "vmm/egress/proxy/route.h"
+#include "vmm/guest/protocol.h"
+#include "vmm/proxy/gate.h"
+#include "vmm/proxy/ledger.h"
+#include "vmm/proxy/route.h"
 
 static struct pattern parse(const char *text)
 {

@@ -6,7 +6,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
-#include "vmm/service/configuration.h"
+#include "vmm/service/core/configuration.h"
 
 static void write_file(const char *path, const char *text)
 {

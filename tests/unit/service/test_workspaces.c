@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "vmm/base/files.h"
-#include "vmm/service/configuration.h"
+#include "vmm/service/core/configuration.h"
 
 static void write_file(const char *path, const char *text)
 {

@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/crypto/base64.h"
 #include "vmm/service/envd/encoding.h"
 
 enum {
@@ -98,7 +99,7 @@ static bool credentials_fit(void *context, const struct lease *lease)
                   EVP_DigestUpdate(hash, rest, strlen(rest)) &&
                   EVP_DigestFinal_ex(hash, digest, NULL);
     EVP_MD_CTX_free(hash);
-    scoped_free char *encoded = encoding_to_base64(digest, sizeof digest);
+    scoped_free char *encoded = base64_encode(digest, sizeof digest);
     scoped_free char *expected = text_format("v1_%.*s", (int)strcspn(encoded, "="), encoded);
     return hashed && lease_token_matches(expected, credentials->signature);
 }

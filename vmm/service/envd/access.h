@@ -1,7 +1,7 @@
 /* Which sandbox a request is for, and whether it may. No API key is involved, only tokens. */
 #pragma once
 
-#include "vmm/service/leases.h"
+#include "vmm/service/core/leases.h"
 
 enum {
     ACCESS_ENVD_PORT = 49983

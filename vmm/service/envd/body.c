@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/service/refusal.h"
+#include "vmm/service/core/refusal.h"
 
 enum {
     READ_SIZE = 16 << 10,

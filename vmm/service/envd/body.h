@@ -3,7 +3,7 @@
 
 #include <zlib.h>
 
-#include "vmm/service/http.h"
+#include "vmm/service/core/http.h"
 
 /* Zeroed, it can be closed. Stays in place while it is open. */
 struct body {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/guest/files.h"
-#include "vmm/service/leases.h"
+#include "vmm/service/core/leases.h"
 
 bool contents_download(struct http_request *request, struct sandbox *sandbox,
                        const struct guest_place *place, struct error *error);

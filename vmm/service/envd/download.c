@@ -7,8 +7,8 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/sandbox/files.h"
+#include "vmm/service/core/refusal.h"
 #include "vmm/service/envd/contents.h"
-#include "vmm/service/refusal.h"
 
 enum {
     /* A file that ends within this is measured, as those in /proc and /sys misstate their size. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/crypto/base64.h"
 #include "vmm/sandbox/execute.h"
 #include "vmm/service/envd/access.h"
 #include "vmm/service/envd/contents.h"
@@ -35,7 +36,7 @@ static bool read_user(const struct http_request *request, char **user, struct er
     if (!header || strncasecmp(header, scheme, strlen(scheme)) != 0)
         return true;
     scoped_writer struct wire_writer decoded = {0};
-    if (!encoding_from_base64(header + strlen(scheme), &decoded))
+    if (!base64_decode(header + strlen(scheme), &decoded))
         return refusal(error, EUSERS, "the Authorization header is not base64 of 'USER:'");
     wire_put_u8(&decoded, '\0');
     const char *pair = (const char *)decoded.data;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "vmm/service/leases.h"
+#include "vmm/service/core/leases.h"
 
 /* Clients choose their features by it. */
 #define ENVD_VERSION "0.6.4"

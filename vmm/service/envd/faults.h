@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "vmm/service/leases.h"
-#include "vmm/service/refusal.h"
+#include "vmm/service/core/leases.h"
+#include "vmm/service/core/refusal.h"
 
 struct fault {
     const char *name; /* in the Connect protocol */

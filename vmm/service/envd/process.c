@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/crypto/base64.h"
 #include "vmm/sandbox/execute.h"
 #include "vmm/service/envd/services.h"
 
@@ -97,7 +98,7 @@ static json_t *describe_output(const struct guest_job_event *event)
 {
     static const char *const members[] = {
         [GUEST_JOB_OUTPUT] = "stdout", [GUEST_JOB_ERRORS] = "stderr", [GUEST_JOB_TERMINAL] = "pty"};
-    scoped_free char *encoded = encoding_to_base64(event->bytes.data, event->bytes.size);
+    scoped_free char *encoded = base64_encode(event->bytes.data, event->bytes.size);
     return json_pack("{s{s{so}}}", "event", "data", members[event->kind],
                      json_string_nocheck(encoded));
 }
@@ -187,7 +188,7 @@ static bool feed(const struct rpc *rpc, int stream, const struct guest_job_name 
     scoped_writer struct wire_writer bytes = {0};
     if (!rpc_unpack(message, error, "{s{s?s s?s}}", "input", "stdin", &encoded, "pty", &encoded))
         return false;
-    if (!encoding_from_base64(encoded, &bytes))
+    if (!base64_decode(encoded, &bytes))
         return refusal(error, EINVAL, "the input is not base64");
     return guest_job_feed(stream, name, bytes.data, bytes.size, http_client_socket(rpc->request),
                           error);

@@ -4,11 +4,11 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/sandbox/files.h"
+#include "vmm/service/core/refusal.h"
 #include "vmm/service/envd/body.h"
 #include "vmm/service/envd/contents.h"
 #include "vmm/service/envd/encoding.h"
 #include "vmm/service/envd/multipart.h"
-#include "vmm/service/refusal.h"
 
 enum {
     PIECE_SIZE = 64 << 10,

@@ -1,0 +1,26 @@
+/*
+ * What a key has stored. A snapshot belongs to the key whose identifier, and a dot, begin its
+ * name. So each key has names of its own, and no record of ownership can be lost.
+ */
+#pragma once
+
+#include "vmm/service/core/service.h"
+
+/* The stored name for what a client calls `name`, which may be that already. Allocated. */
+char *holdings_snapshot_name(const char *key, const char *name);
+
+/* The part of a stored name that the client chose, or NULL if it is not this key's. Borrowed. */
+const char *holdings_own_name(const char *key, const char *stored_name);
+
+/* Their stored names, sorted. */
+bool holdings_list_snapshots(const struct runtime *runtime, const char *key,
+                             struct text_list *names, struct error *error);
+
+/*
+ * The bytes that removing all its sandboxes and snapshots would free. What they share with each
+ * other counts once, and what they share with an image or a pool does not count.
+ */
+uint64_t holdings_measure(struct service *service, const char *key);
+
+/* Fails, with the code EDQUOT, if that is more than `quota`. */
+bool holdings_check(struct service *service, const char *key, uint64_t quota, struct error *error);
