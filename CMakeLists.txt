@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(cordon VERSION 0.1.0 LANGUAGES C)
 
 option(CORDON_SANITIZE "Build the unit tests, with ASan and UBSan, instead of the product" OFF)
+option(CORDON_FUZZ "With CORDON_SANITIZE and clang: link the fuzz targets with libFuzzer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo)
@@ -24,6 +25,15 @@ if(CORDON_SANITIZE)
 else()
     add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3)
 endif()
+if(CORDON_FUZZ)
+    # Warnings are gcc's business.
+    add_compile_options(-w -fsanitize=fuzzer-no-link -fprofile-instr-generate -fcoverage-mapping)
+    add_link_options(-fprofile-instr-generate)
+    if(CMAKE_C_COMPILER_VERSION VERSION_LESS 16)
+        add_compile_options(
+            -enable-trivial-auto-var-init-zero-knowing-it-will-be-removed-from-clang)
+    endif()
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
 # CORDON_ARCHITECTURE names folders of sources. CORDON_PLATFORM is the name that users see.
@@ -43,12 +53,16 @@ set_source_files_properties(vmm/base/platform.c
 # What the command finds relative to itself: see vmm/base/locations.h.
 set(CORDON_RESOURCES ${PROJECT_BINARY_DIR}/lib/cordon)
 
-# cordon_library(NAME FOLDERS folder... [USES library...]): every .c file but main.c.
+# cordon_library(NAME FOLDERS folder... [EXCEPT regex] [USES library...]):
+# every .c file but main.c.
 function(cordon_library name)
-    cmake_parse_arguments(PARSE_ARGV 1 library "" "" "FOLDERS;USES")
+    cmake_parse_arguments(PARSE_ARGV 1 library "" EXCEPT "FOLDERS;USES")
     list(TRANSFORM library_FOLDERS APPEND /*.c)
     file(GLOB sources CONFIGURE_DEPENDS ${library_FOLDERS})
     list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    if(library_EXCEPT)
+        list(FILTER sources EXCLUDE REGEX ${library_EXCEPT})
+    endif()
     if(sources)
         add_library(${name} STATIC ${sources})
         target_link_libraries(${name} PUBLIC ${library_USES})
@@ -110,4 +124,5 @@ add_subdirectory(tests/fuse)
 if(CORDON_SANITIZE)
     enable_testing()
     add_subdirectory(tests/unit)
+    add_subdirectory(tests/fuzz)
 endif()

@@ -2,6 +2,7 @@
 # make run      run CMD='a shell command line', or a shell, in a sandbox
 # make test     test-unit, then test-system
 # make test-soak   the long system tests, which `make test` leaves out
+# make fuzz        every fuzz target for ten minutes; or TARGETS='blk fs' DURATION=seconds
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
 # make test-arm64  the system tests on arm64, emulated unless this is one; TESTS='...' for pytest
 # make test-arm64-short   the few of those that CI runs
@@ -25,7 +26,7 @@ MAKEOVERRIDES :=
 
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench lint format clean build-packages test-packages
-.PHONY: arm64 arm64-tree test-arm64 test-arm64-short
+.PHONY: fuzz arm64 arm64-tree test-arm64 test-arm64-short
 .NOTPARALLEL:
 .SILENT:
 
@@ -126,6 +127,12 @@ install:
 bench: all
 	$(call need,bench)
 	$(PYTHON) tests/bench/bench.py
+
+fuzz:
+	$(call need,build fuzz)
+	cmake -S . -B build/fuzz -G Ninja -DCMAKE_C_COMPILER=clang -DCORDON_SANITIZE=ON \
+	    -DCORDON_FUZZ=ON >/dev/null
+	$(PYTHON) tests/fuzz/run.py $(if $(DURATION),--seconds $(DURATION)) $(TARGETS)
 
 # Sources are globbed, so every tree is configured afresh to learn of new files.
 lint: arm64-tree

@@ -1,0 +1,35 @@
+# As with the unit tests, each folder is named after the library it tests. Every fuzz_*.c in it is
+# one target, linked with the folder's other .c files and with the unit tests' helpers.
+file(GLOB targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */fuzz_*.c)
+
+if(CORDON_FUZZ)
+    add_library(fuzz_frame STATIC fuzz.c libfuzzer.c)
+    target_link_options(fuzz_frame INTERFACE -fsanitize=fuzzer)
+else()
+    add_library(fuzz_frame STATIC fuzz.c replay.c)
+    # Unused here, but this gives clang-tidy its flags.
+    add_library(fuzz_libfuzzer OBJECT EXCLUDE_FROM_ALL libfuzzer.c)
+endif()
+target_link_libraries(fuzz_frame PUBLIC base)
+
+foreach(target ${targets})
+    cmake_path(GET target PARENT_PATH library)
+    cmake_path(GET target STEM name)
+    if(NOT TARGET ${library}_fuzz_support)
+        cordon_library(${library}_fuzz_support FOLDERS ${library} EXCEPT "/fuzz_[^/]*$"
+            USES $<TARGET_NAME_IF_EXISTS:${library}_support> $<TARGET_NAME_IF_EXISTS:${library}>
+                 fuzz_frame)
+    endif()
+    add_executable(${name} ${target})
+    target_link_libraries(${name} PRIVATE ${library}_fuzz_support)
+    if(NOT CORDON_FUZZ)
+        add_test(NAME ${name} COMMAND ${name})
+        set_tests_properties(${name} PROPERTIES TIMEOUT 120)
+    endif()
+endforeach()
+
+# A folder whose targets need more says so in a CMakeLists.txt of its own.
+file(GLOB additions CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(addition ${additions})
+    include(${addition})
+endforeach()
