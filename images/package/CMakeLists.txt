@@ -34,7 +34,9 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/kernel-config
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
 set(CPACK_STRIP_FILES ON)
-set(CPACK_PACKAGE_CONTACT "The Cordon maintainers <cordon@localhost>")
+# dpkg wants a maintainer. That is whoever builds the package, by Debian's own variables.
+set(CPACK_PACKAGE_CONTACT "unspecified")
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/maintainer.cmake)
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "KVM microVM sandboxes for AI agents")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 "Runs an agent, or any untrusted command, in its own virtual machine, which

@@ -60,6 +60,7 @@ values() {
     IMAGE* | *--image) names image ls ;;
     MODE*) printf '%s\n' branch copy rw ro ;;
     WHEN*) printf '%s\n' auto always never ;;
+    ro--mode) echo ro ;;
     [a-z]*\|*) tr '|' '\n' <<<"$1" ;;
     esac
 }

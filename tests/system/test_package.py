@@ -68,7 +68,8 @@ def check_runs_for_a_stranger(prefix):
 @pytest.fixture(scope="module")
 def package():
     with public_directory() as directory:
-        tool("cpack", "-B", directory, cwd=BINARY.parent, umask=0o022)
+        builder = os.environ | {"DEBFULLNAME": "A Builder", "DEBEMAIL": "builder@example.com"}
+        tool("cpack", "-B", directory, cwd=BINARY.parent, umask=0o022, env=builder)
         [deb] = directory.glob("*.deb")
         yield deb
 
@@ -102,6 +103,7 @@ def test_package_holds_all_that_was_built(package, prefix):
     def field(name):
         return tool("dpkg-deb", "--field", package, name).stdout.strip()
 
+    assert field("Maintainer") == "A Builder <builder@example.com>"
     assert field("Architecture") == tool("dpkg", "--print-architecture").stdout.strip()
     assert all(name in field("Depends") for name in ("libc6", "libgit2", "libcurl", "e2fsprogs"))
     notice = (prefix / "share/doc/cordon/copyright").read_text()

@@ -2,27 +2,22 @@
 #include <stdio.h>
 
 #include "vmm/cli/commands.h"
+#include "vmm/cli/output.h"
 #include "vmm/emulator/emulator.h"
 #include "vmm/policy/resolve.h"
-
-enum {
-    STOP_FAILED = 1,
-    STOP_MISUSED = 2,
-    RUN_FAILED = 125,
-};
 
 static const char usage[] =
     "usage: cordon emulate -- COMMAND...\n"
     "       cordon emulate --stop [--force]\n"
     "\n"
-    "Runs a command on an emulated host that has KVM and sees this machine's files.\n"
+    "Run a command on an emulated host that has KVM and sees this machine's files.\n"
     "\n"
     "  --stop   stop the emulated host now, rather than when it has been idle\n"
     "  --force  stop it even if sandboxes or commands are running there\n";
 
 static int report(const struct error *error, int status)
 {
-    fprintf(stderr, "cordon: %s\n", error->message);
+    output_notice(error->message);
     return status;
 }
 
@@ -31,7 +26,7 @@ static int stop_host(bool force)
     scoped_locations struct locations locations = {0};
     struct error error;
     if (!locations_find(&locations, &error) || !emulator_stop(&locations, force, &error))
-        return report(&error, STOP_FAILED);
+        return report(&error, EXIT_FAILED);
     return 0;
 }
 
@@ -40,10 +35,10 @@ static int run_command(char *const *arguments)
     scoped_locations struct locations locations = {0};
     struct error error;
     if (!policy_check_emulation_ceiling(&error) || !locations_find(&locations, &error))
-        return report(&error, RUN_FAILED);
+        return report(&error, EXIT_CORDON_FAILED);
     emulator_print_notice();
     int status = emulator_run(&locations, arguments, &error);
-    return status < 0 ? report(&error, RUN_FAILED) : status;
+    return status < 0 ? report(&error, EXIT_CORDON_FAILED) : status;
 }
 
 int command_emulate(int count, char **arguments)
@@ -65,10 +60,9 @@ int command_emulate(int count, char **arguments)
     }
     bool has_command = optind < count;
     if (unknown || stop == has_command || (force && !stop)) {
-        fputs("cordon: emulate takes either `-- COMMAND...` or `--stop [--force]`; see `cordon "
-              "emulate --help`\n",
-              stderr);
-        return stop ? STOP_MISUSED : RUN_FAILED;
+        output_notice("emulate takes either `-- COMMAND...` or `--stop [--force]`; see `cordon "
+                      "emulate --help`");
+        return stop ? EXIT_MISUSED : EXIT_CORDON_FAILED;
     }
     return stop ? stop_host(force) : run_command(arguments + optind);
 }

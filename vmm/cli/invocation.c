@@ -9,8 +9,9 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/cli/options.h"
 #include "vmm/cli/output.h"
+#include "vmm/policy/spelling.h"
 
-void invocation_clear(struct invocation *invocation)
+static void invocation_clear(struct invocation *invocation)
 {
     locations_clear(&invocation->runtime.locations);
     text_list_clear(&invocation->operands);
@@ -58,6 +59,28 @@ static const struct option_definition *find_option(const struct command *command
     return NULL;
 }
 
+static bool refuse_option(const struct command *command, const char *word, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    for (const struct option_definition *option = options_all(); option->name; option++) {
+        if (takes(command, option))
+            text_list_add(&names, option->name);
+    }
+    const char *bare = word + strspn(word, "-");
+    scoped_free char *name = text_format("%.*s", (int)strcspn(bare, "="), bare);
+    const char *meant = strlen(name) > 2 ? spelling_likely(name, &names) : NULL;
+    error_set(error, "%s has no option %s; ", command->name, word);
+    if (command->runs_command && (text_equal(word, "-i") || text_equal(word, "-it")))
+        error_append(error, "leave it out: the command gets your stdin and terminal anyway");
+    else if (meant && text_starts_with(word, "--") && text_equal(meant, name))
+        error_append(error, "--%s takes no value", meant);
+    else if (meant)
+        error_append(error, "did you mean --%s?", meant);
+    else
+        error_append(error, "see `cordon %s --help`", command->name);
+    return false;
+}
+
 static bool parse_option(struct invocation *invocation, const struct command *command,
                          char *const **cursor, struct error *error)
 {
@@ -65,8 +88,7 @@ static bool parse_option(struct invocation *invocation, const struct command *co
     const char *value = NULL;
     const struct option_definition *option = find_option(command, word, &value);
     if (!option)
-        return failure(error, "%s has no option %s; see `cordon %s --help`", command->name, word,
-                       command->name);
+        return refuse_option(command, word, error);
     invocation->groups_used |= option->group;
     if (!option->value) {
         *(bool *)((char *)invocation + option->offset) = true;
@@ -79,6 +101,12 @@ static bool parse_option(struct invocation *invocation, const struct command *co
            failure_within(error, "--%s", option->name);
 }
 
+static char *usage_of(const struct command *command)
+{
+    return text_format("usage: cordon %s [OPTIONS]%s%s", command->name,
+                       command->operands[0] ? " " : "", command->operands);
+}
+
 static bool check_whole(struct invocation *invocation, const struct command *command,
                         struct error *error)
 {
@@ -87,10 +115,17 @@ static bool check_whole(struct invocation *invocation, const struct command *com
     /* Whether the image has a command of its own is found out when it is there. */
     bool has_command = invocation->command.arguments.count > 0 || invocation->entrypoint ||
                        request->specification.shape.image;
-    if (operands < command->least_operands || operands > command->most_operands ||
-        (command->runs_command && !has_command))
-        return failure(error, "usage: cordon %s [OPTIONS]%s%s", command->name,
-                       command->operands[0] ? " " : "", command->operands);
+    scoped_free char *usage = usage_of(command);
+    if (operands > 0 && command->most_operands == 0 && command->option_groups & OPTIONS_IDENTITY)
+        return failure(error, "%s takes no argument; to name the sandbox, write --name %s",
+                       command->name, invocation->operands.items[0]);
+    if (operands > command->most_operands)
+        return failure(error, "'%s' is one argument too many; %s",
+                       invocation->operands.items[command->most_operands], usage);
+    if (operands < command->least_operands)
+        return failure(error, "an argument is missing; %s", usage);
+    if (command->runs_command && !has_command)
+        return failure(error, "there is no command to run; %s", usage);
     if (invocation->terminal && invocation->no_terminal)
         return failure(error, "-t and --no-tty contradict each other; leave one out");
     if (invocation->no_workspace && (request->mode_chosen || request->specification.workspace))
@@ -104,8 +139,9 @@ static bool check_whole(struct invocation *invocation, const struct command *com
     return true;
 }
 
-bool invocation_parse(struct invocation *invocation, const struct command *command,
-                      char *const *arguments, struct error *error)
+/* `arguments` are those after the command's name, ending with NULL. */
+static bool invocation_parse(struct invocation *invocation, const struct command *command,
+                             char *const *arguments, struct error *error)
 {
     const char *accelerator = getenv("CORDON_ACCEL");
     invocation->runtime.accelerator_chosen = accelerator && accelerator[0];
@@ -133,10 +169,10 @@ bool invocation_parse(struct invocation *invocation, const struct command *comma
     return invocation->help || check_whole(invocation, command, error);
 }
 
-void invocation_print_help(const struct command *command, FILE *stream)
+static void invocation_print_help(const struct command *command, FILE *stream)
 {
-    fprintf(stream, "usage: cordon %s [OPTIONS]%s%s\n\n%s.\n\n", command->name,
-            command->operands[0] ? " " : "", command->operands, command->summary);
+    scoped_free char *usage = usage_of(command);
+    fprintf(stream, "%s\n\n%s.\n\n", usage, command->summary);
     for (const struct option_definition *option = options_all(); option->name; option++) {
         if (!takes(command, option))
             continue;

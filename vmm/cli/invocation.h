@@ -61,8 +61,6 @@ struct invocation {
     bool revoke, no_workspace, terminal, no_terminal, no_input;
 };
 
-void invocation_clear(struct invocation *invocation);
-
 struct command {
     const char *name; /* one word or two */
     const char *operands;
@@ -81,12 +79,6 @@ struct command {
 /* The command that `words` start with, or NULL. `*used` counts the words of its name. */
 const struct command *invocation_find(const struct command *commands, size_t count,
                                       char *const *words, int *used);
-
-/* `arguments` are those after the command's name, ending with NULL. */
-bool invocation_parse(struct invocation *invocation, const struct command *command,
-                      char *const *arguments, struct error *error);
-
-void invocation_print_help(const struct command *command, FILE *stream);
 
 /* Once, at the start of main. */
 void invocation_prepare_process(void);

@@ -4,7 +4,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/cli/commands.h"
-#include "vmm/cli/output.h"
+#include "vmm/cli/guidance.h"
 #include "vmm/cli/parts.h"
 #include "vmm/cli/reviewer.h"
 
@@ -86,7 +86,7 @@ static const struct command commands[] = {
      0, 2, 2, false, command_snapshot_export, NULL},
     {"snapshot import", "FILE|- [SNAPSHOT]", "Read an exported snapshot, and print its name",
      0, 1, 2, false, command_snapshot_import, NULL},
-    {"policy", "[SANDBOX]", "Show what a sandbox may read, write, reach and use, or what a new one could",
+    {"policy", "[SANDBOX]", "Show what a sandbox, or a new one, may read, write, reach and use",
      OPTIONS_NEW | OPTIONS_PROCESS | OPTIONS_JSON, 0, 1, false, command_policy, NULL},
     {"trust", "[DIRECTORY]", "Let a project's cordon.yaml, as it is now, loosen the policy",
      OPTIONS_TRUST | OPTIONS_JSON, 0, 1, false, command_trust, NULL},
@@ -96,7 +96,7 @@ static const struct command commands[] = {
      0, 2, 2, false, command_revoke, NULL},
     {"verify", "[SANDBOX]", "Try a sandbox's rules from inside, or those of a new one",
      OPTIONS_NEW | OPTIONS_JSON, 0, 1, false, command_verify, NULL},
-    {"audit", "SANDBOX", "Print its commands, connections, denials and policy changes, as JSON Lines",
+    {"audit", "SANDBOX", "Print a sandbox's commands, connections and denials, as JSON Lines",
      OPTIONS_FOLLOW | OPTIONS_JSON, 1, 1, false, command_audit, NULL},
     {.name = "image pull", .summary = "Fetch an OCI image from its registry",
      .main = in_image_tool},
@@ -133,59 +133,29 @@ static const struct command commands[] = {
 };
 // clang-format on
 
-static void print_commands(FILE *stream, const char *prefix)
+/* `cordon help COMMAND` becomes `cordon COMMAND --help`, in place. Returns the new count. */
+static int turn_help_around(int count, char **arguments)
 {
-    fputs("usage: cordon COMMAND [OPTIONS] [ARGUMENTS]\n\n", stream);
-    for (size_t index = 0; index < ARRAY_LENGTH(commands); index++) {
-        if (text_starts_with(commands[index].name, prefix))
-            fprintf(stream, "  %-16s %s\n", commands[index].name, commands[index].summary);
-    }
-    fputs("\n`cordon COMMAND --help` lists a command's options.\n", stream);
-}
-
-/* Whether `word` starts commands of two words, as "snapshot" does. */
-static bool names_group(const char *word)
-{
-    scoped_free char *prefix = text_format("%s ", word ?: "");
-    for (size_t index = 0; index < ARRAY_LENGTH(commands); index++) {
-        if (text_starts_with(commands[index].name, prefix))
-            return true;
-    }
-    return false;
-}
-
-static bool asks_for_help(const char *word)
-{
-    return text_equal(word, "help") || text_equal(word, "--help") || text_equal(word, "-h");
-}
-
-static int answer_without_command(char **words)
-{
-    if (text_equal(words[0], "--version") || text_equal(words[0], "version"))
-        return puts("cordon " CORDON_VERSION) < 0;
-    bool group = names_group(words[0]);
-    if (asks_for_help(words[group])) {
-        print_commands(stdout, group ? words[0] : "");
-        return 0;
-    }
-    scoped_free char *message = NULL;
-    if (words[group])
-        message = text_format("there is no command '%s'; see `cordon --help`", words[group]);
-    if (message)
-        output_notice(message);
-    else
-        print_commands(stderr, group ? words[0] : "");
-    return EXIT_MISUSED;
+    static char option[] = "--help";
+    int used = 0;
+    if (count < 3 || !guidance_is_asked(arguments[1]) ||
+        !invocation_find(commands, ARRAY_LENGTH(commands), arguments + 2, &used))
+        return count;
+    memmove(arguments + 1, arguments + 2, used * sizeof *arguments);
+    arguments[used + 1] = option;
+    arguments[used + 2] = NULL;
+    return used + 2;
 }
 
 int main(int count, char **arguments)
 {
     invocation_prepare_process();
+    count = turn_help_around(count, arguments);
     int used = 0;
     const struct command *command =
         count > 1 ? invocation_find(commands, ARRAY_LENGTH(commands), arguments + 1, &used) : NULL;
     if (!command)
-        return answer_without_command(arguments + (count > 0));
+        return guidance_answer(commands, ARRAY_LENGTH(commands), arguments + (count > 0));
     reviewer_recover();
     if (command->main)
         return command->main(count - 1, arguments + 1);

@@ -28,6 +28,17 @@ static size_t distance(const char *word, const char *candidate)
     return row[length];
 }
 
+static bool is_abbreviation(const char *word, const char *candidate)
+{
+    return strlen(word) >= 3 && strncasecmp(word, candidate, strlen(word)) == 0;
+}
+
+const char *spelling_likely(const char *word, const struct text_list *candidates)
+{
+    const char *nearest = spelling_nearest(word, candidates);
+    return distance(word, nearest) <= 2 || is_abbreviation(word, nearest) ? nearest : NULL;
+}
+
 const char *spelling_nearest(const char *word, const struct text_list *candidates)
 {
     const char *nearest = NULL;
@@ -37,7 +48,7 @@ const char *spelling_nearest(const char *word, const struct text_list *candidate
         const char *dot = strchr(candidate, '.');
         size_t edits = MIN(distance(word, candidate), dot ? distance(word, dot + 1) : SIZE_MAX);
         /* A word that merely stops early, as "env" does, is as good as one slip. */
-        if (edits > 1 && strlen(word) >= 3 && strncasecmp(word, candidate, strlen(word)) == 0)
+        if (edits > 1 && is_abbreviation(word, candidate))
             edits = 1;
         if (edits < least) {
             least = edits;
