@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "fuse_harness", "manual", "manual_reader")
 
 from harness import PLATFORM, Cordon  # noqa: E402
 
@@ -47,3 +47,8 @@ def workspace(tmp_path):
     directory = tmp_path / "workspace"
     directory.mkdir()
     return directory
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
