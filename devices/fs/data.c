@@ -61,6 +61,15 @@ static int write_options(const struct fuse_write_in *in)
            ((in->flags & O_SYNC) == O_SYNC ? RWF_SYNC : 0);
 }
 
+/* An append lands at the end of the file, whatever offset it claims. */
+static int pay_for_write(struct fs_node *node, int fd, const struct fuse_write_in *in)
+{
+    if (!(write_options(in) & RWF_APPEND))
+        return fs_budget_take_range(node, in->offset, in->size);
+    struct stat status;
+    return fstat(fd, &status) < 0 ? -errno : fs_budget_take_range(node, status.st_size, in->size);
+}
+
 int fs_write(struct fs_request *request)
 {
     const struct fuse_write_in *in = &request->in.write;
@@ -69,7 +78,7 @@ int fs_write(struct fs_request *request)
     int fd = open_file(request->node, in->fh, FS_ACCESS_WRITE);
     if (fd < 0)
         return fd;
-    int result = fs_budget_take_range(request->node, in->offset, in->size);
+    int result = pay_for_write(request->node, fd, in);
     if (result < 0)
         return result;
     struct iovec parts[FS_VECTOR_LIMIT];

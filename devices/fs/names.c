@@ -269,6 +269,9 @@ static int rename_places(const struct fs_place *from, const struct fs_place *to,
     result = check_move(from, to, &source.object.status);
     if (result == 0 && flags == RENAME_EXCHANGE)
         result = check_move(to, from, &target.object.status);
+    /* A directory seldom shrinks, so the same names could swell one directory after another. */
+    if (result == 0 && from->parent != to->parent && !target.object.owned)
+        result = fs_budget_take_entry(tree->server, 0);
     if (result == 0)
         result = fs_host_result(
             renameat2(from->directory.fd, from->name, to->directory.fd, to->name, flags));

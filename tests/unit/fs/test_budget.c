@@ -43,8 +43,39 @@ static void every_way_to_fill_the_disk_is_counted(unused_state)
     assert_int_equal(notes, 1);
 }
 
+static void an_append_pays_for_where_it_lands(unused_state)
+{
+    char block[BLOCK + 1] = "";
+    memset(block, 'x', BLOCK);
+    host_write("host/file", "");
+    scoped_client struct client client = {0};
+    client_start(&client, CONFIG(SHARE(), .write_limit = 2 * BLOCK));
+    uint64_t file = client_find(&client, "file");
+    assert_done(client_open(&client, file, O_WRONLY | O_APPEND));
+    struct fuse_write_in in = {.fh = file, .size = BLOCK / 2, .flags = O_APPEND};
+    for (int count = 0; count < 4; count++)
+        assert_done(client_call(&client, FUSE_WRITE, file, &in, sizeof in, block, NULL));
+    assert_int_equal(client_call(&client, FUSE_WRITE, file, &in, sizeof in, block, NULL), EDQUOT);
+}
+
+static void a_name_pays_for_each_directory_that_it_enters(unused_state)
+{
+    host_write("host/file", "");
+    host_write("host/directory/old", "");
+    scoped_client struct client client = {0};
+    client_start(&client, CONFIG(SHARE(), .write_limit = BLOCK));
+    uint64_t directory = client_find(&client, "directory");
+    assert_done(client_rename(&client, client.root, "file", directory, "file", 0));
+    assert_int_equal(client_rename(&client, directory, "file", client.root, "file", 0), EDQUOT);
+    assert_done(client_rename(&client, directory, "file", directory, "new", 0));
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {scratch_test(every_way_to_fill_the_disk_is_counted)};
+    const struct CMUnitTest tests[] = {
+        scratch_test(every_way_to_fill_the_disk_is_counted),
+        scratch_test(an_append_pays_for_where_it_lands),
+        scratch_test(a_name_pays_for_each_directory_that_it_enters),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
