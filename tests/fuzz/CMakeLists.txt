@@ -3,10 +3,10 @@
 file(GLOB targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */fuzz_*.c)
 
 if(CORDON_FUZZ)
-    add_library(fuzz_frame STATIC fuzz.c libfuzzer.c)
+    add_library(fuzz_frame STATIC fuzz.c script.c libfuzzer.c)
     target_link_options(fuzz_frame INTERFACE -fsanitize=fuzzer)
 else()
-    add_library(fuzz_frame STATIC fuzz.c replay.c)
+    add_library(fuzz_frame STATIC fuzz.c script.c replay.c)
     # Unused here, but this gives clang-tidy its flags.
     add_library(fuzz_libfuzzer OBJECT EXCLUDE_FROM_ALL libfuzzer.c)
 endif()
