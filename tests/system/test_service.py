@@ -1,7 +1,11 @@
 """E2B's control plane and our additions, on the wire and with real guests."""
 
 import contextlib
+import fcntl
 import json
+import os
+import re
+import select
 import signal
 import socket
 import ssl
@@ -305,6 +309,37 @@ def test_leases_expire(cordon, service):
     assert service.info(sleeper)["state"] == "running"
 
 
+@contextlib.contextmanager
+def locked(cordon, sandbox, operation):
+    """As a command does that is using the sandbox, or changing it."""
+    directory = os.open(cordon.home / "sandboxes" / name(sandbox), os.O_RDONLY)
+    try:
+        fcntl.flock(directory, operation)
+        yield
+    finally:
+        os.close(directory)
+
+
+def test_a_sandbox_in_use_holds_neither_its_lease_nor_all_connections(
+    cordon, service, configuration
+):
+    box = service.create()
+    service.reload(configuration + "http: {connections: 8}")
+    with locked(cordon, box, fcntl.LOCK_EX), contextlib.ExitStack() as stack:
+        address = ("127.0.0.1", service.port)
+        clients = [stack.enter_context(socket.create_connection(address)) for _ in range(3)]
+        for client in clients:
+            client.sendall(f"GET / HTTP/1.1\r\nHost: 80-{name(box)}.localhost\r\n\r\n".encode())
+        [refused], _, _ = select.select(clients, [], [], PATIENCE)
+        assert b" 429 " in refused.recv(4096)
+        assert listed(service) == [name(box)]
+
+    with locked(cordon, box, fcntl.LOCK_SH):
+        service.act(box, "timeout", 204, timeout=0)
+        service.act(box, "timeout", 404, timeout=LONG)
+    wait_until(lambda: state(cordon, box) is None)
+
+
 def test_an_idle_sandbox_pauses_unseen_and_a_busy_one_does_not(cordon, service, configuration):
     idle, busy = service.create(), service.create()
     with contextlib.closing(service.connection()) as connection:
@@ -356,6 +391,45 @@ def test_no_sandbox_is_lost_to_a_kill_or_a_drain(cordon, service, configuration)
         assert read_output(response) == "alive\n"
     assert service.process.wait(PATIENCE) == 0
     assert state(cordon, box) == "running"
+
+
+def test_a_node_marks_what_it_makes_and_drains_for_its_sandboxes(cordon, service, configuration):
+    older = service.create()
+    service.shell(older, "sleep 100000 >/dev/null 2>&1 & echo $! > /tmp/pid")
+    service.stop()
+    node = "a-name-of-the-full-28-length"
+    configuration += f"node: {node}\nleases: {{drain: 1h}}\n"
+    service.configuration.write_text(configuration)
+    service.start().wait_until_ready()
+    snapshot = service.act(older, "snapshots", 201, name="kept").json["snapshotID"]
+    assert snapshot == f"{service.key_id}.kept@{node}"
+    service.request("POST", "/sandboxes", {"templateID": "kept@elsewhere"}, status=404)
+    for box in (service.create(), service.create(templateID=snapshot), *fork(service, older, 1)):
+        assert re.fullmatch(f"[a-z]+-[0-9a-f]{{22}}-{node}", name(box))
+        assert len(f"65535-{name(box)}") <= 63
+        service.kill(box)
+
+    assert service.request("GET", "/readyz/room", status=200).data == b"ready\n"
+    service.reload(configuration + "limits: {sandboxes: 1, queue_wait: 1h}")
+    assert service.request("GET", "/readyz/room", status=503).data == b"full\n"
+    service.request("GET", "/readyz", status=200)
+    service.request("POST", "/sandboxes", {}, headers={"Cordon-Try-Elsewhere": "1"}, status=503)
+    service.reload(configuration)
+
+    service.process.terminate()
+    wait_until(lambda: service.log("draining"))
+    assert service.request("GET", "/readyz/room", status=503).data == b"draining\n"
+    for template in ("base", snapshot):
+        service.request("POST", "/sandboxes", {"templateID": template}, status=503)
+    service.act(older, "fork", 503)
+    service.request("DELETE", f"/templates/{urllib.parse.quote(snapshot)}", status=204)
+    service.stop()
+    assert state(cordon, older) == "paused"
+    service.start()
+    assert service.shell(older, "kill -0 $(cat /tmp/pid); echo alive") == "alive\n"
+    service.kill(older)
+    service.stop()
+    service.configuration.write_text(configuration.split("node:")[0])
 
 
 @pytest.mark.soak

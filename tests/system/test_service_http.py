@@ -112,6 +112,24 @@ def test_a_damaged_key_file_admits_nobody_and_is_not_overwritten(cordon, service
     assert path.read_text() == "{"
 
 
+def test_nodes_share_a_file_of_keys(cordon, tmp_path):
+    operator = cordon.variant(environment=cordon.environment | {"CORDON_HOME": f"{tmp_path}/own"})
+    first = operator("key", "add", "first").out.strip()
+    configuration = NO_GUESTS + f"keys: {tmp_path}/own/service/keys.json"
+    with Service(cordon, configuration, key=False) as service:
+        assert "E2B_API_KEY" not in service.printed()
+        service.request("GET", "/sandboxes", key=first, status=200)
+        second = operator("key", "add").out.strip()
+        operator("key", "rm", "first")
+        service.request("GET", "/sandboxes", key=second, status=200)
+        service.request("GET", "/sandboxes", key=first, status=401)
+        service.request("GET", "/sandboxes", key=service.add_key()[0], status=401)
+    (tmp_path / "own/service/keys.json").write_text("{}")
+    arguments = ("serve", "--listen", "127.0.0.1:0", "--config", service.configuration)
+    assert "own/service/keys.json" in cordon.refusal(*arguments)
+    assert "CORDON_NODE: 'a.b' cannot" in cordon.refusal(*arguments, env={"CORDON_NODE": "a.b"})
+
+
 def test_every_route_of_the_api_needs_a_key(service):
     document = service.request("GET", "/cordon/v1/openapi.json", key="", status=200).json
     routes = [

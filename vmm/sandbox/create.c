@@ -10,6 +10,7 @@
 #include "vmm/base/units.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/images.h"
+#include "vmm/sandbox/node.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/record.h"
@@ -29,7 +30,7 @@ static uint32_t requested_count(const struct sandbox_request *request)
 static char *choose_name(const struct sandbox_request *request, uint32_t index)
 {
     if (!request->name)
-        return request->unguessable_name ? store_invent_long_name() : store_invent_name();
+        return request->unguessable_name ? node_invent_name(request->node) : store_invent_name();
     return request->count > 1 ? text_format("%s-%u", request->name, index + 1)
                               : text_copy(request->name);
 }

@@ -54,6 +54,7 @@ void pool_settings_clear(struct pool_settings *settings)
     for (size_t index = 0; index < settings->count; index++)
         definition_clear(&settings->definitions[index]);
     free(settings->definitions);
+    free(settings->node);
     text_list_clear(&settings->workspace_roots);
     *settings = (struct pool_settings){0};
 }
@@ -106,7 +107,7 @@ static struct pool *pool_create(struct pools *pools, const struct pool_definitio
     pool->source.template = ENTRY_EMPTY;
     if (predecessor)
         pool->counts = predecessor->counts;
-    if (pools->started && !pools->draining)
+    if (pools->started && !pools->closed)
         start_keeper(pool);
     return pool;
 }
@@ -213,6 +214,7 @@ struct pools *pools_create(struct runtime *runtime, const struct pool_settings *
 {
     struct pools *pools = allocate(1, sizeof *pools);
     pools->runtime = runtime;
+    pools->node = text_copy(settings->node);
     pthread_mutex_init(&pools->mutex, NULL);
     pthread_cond_init(&pools->changed, NULL);
     /* With more starts at once than processors, all of a burst would end as late as its last. */
@@ -279,12 +281,19 @@ bool pools_refresh(struct pools *pools, const char *name, struct error *error)
     return true;
 }
 
-void pools_drain(struct pools *pools)
+void pools_close(struct pools *pools)
 {
     pools_lock(pools);
-    pools->draining = true;
+    pools->closed = true;
     for (size_t index = 0; index < pools->count; index++)
         stop_keeping(pools->current[index]);
+}
+
+void pools_drain(struct pools *pools)
+{
+    pools_close(pools);
+    pools_lock(pools);
+    pools->draining = true;
     pthread_cond_broadcast(&pools->changed);
 }
 
@@ -301,6 +310,7 @@ void pools_destroy(struct pools *pools)
         free(pools->tenants[index].pool);
     }
     free(pools->tenants);
+    free(pools->node);
     free(pools->current);
     sem_destroy(&pools->starts);
     pthread_cond_destroy(&pools->changed);

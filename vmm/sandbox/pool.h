@@ -39,6 +39,7 @@ struct pool_settings {
     size_t count;
     struct pool_limits limits;
     struct text_list workspace_roots; /* canonical */
+    char *node;                       /* as in node.h, or NULL. A reload does not change it */
 };
 
 void pool_settings_clear(struct pool_settings *settings);
@@ -60,7 +61,10 @@ void pools_reload(struct pools *pools, const struct pool_settings *settings);
 /* Has a pool, or with NULL each, warm up again and replace its ready sandboxes. Code: ENOENT. */
 bool pools_refresh(struct pools *pools, const char *name, struct error *error);
 
-/* Stops refilling, and refuses all who wait for room or ask for it later. */
+/* Removes the ready sandboxes, and refuses claims from now on. Reservations are still granted. */
+void pools_close(struct pools *pools);
+
+/* Likewise, and refuses all who wait for room or ask for it later. */
 void pools_drain(struct pools *pools);
 
 /* Removes the ready sandboxes. No other call may be under way. */
@@ -71,6 +75,9 @@ bool pools_has(struct pools *pools, const char *name);
 
 /* Whether every pool has warmed up and has once reached its minimum, or as near as limits allow. */
 bool pools_are_warm(struct pools *pools);
+
+/* Whether there is a pool from which a claim would not have to wait for room. */
+bool pools_have_room(struct pools *pools);
 
 /*
  * {"pools": [{"name", "image", "cpus", "memory", "minimum", "maximum", "ready", "claimed",
@@ -87,6 +94,7 @@ struct pool_claim {
     struct text_list labels;           /* K=V */
     const char *workspace;             /* an absolute path under one of the roots, or NULL */
     const struct narrowing *narrowing; /* in force before `on_claim` (network.h); or NULL */
+    bool impatient;                    /* it would rather be refused than wait for room */
 
     /* Asked now and then in the queue, and must not block. May be NULL. */
     bool (*has_gone)(void *context);
@@ -101,7 +109,7 @@ struct pool_claim {
  *   EACCES     pools_resolve_workspace refuses the workspace;
  *   EBUSY      there is no room, and the queue is full or the wait ran out: ask again later;
  *   ECANCELED  `has_gone` said so;
- *   ESHUTDOWN  after pools_drain;
+ *   ESHUTDOWN  after pools_close or pools_drain;
  *   0          anything else, such as a failed warm-up or `on_claim`.
  */
 bool pools_claim(struct pools *pools, const struct pool_claim *claim, struct sandbox *sandbox,

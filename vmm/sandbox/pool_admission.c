@@ -173,6 +173,18 @@ bool admission_hold_spare(struct pool *pool)
     return true;
 }
 
+bool pools_have_room(struct pools *pools)
+{
+    pools_lock(pools);
+    for (size_t index = 0; index < pools->count && !pools->closed; index++) {
+        const struct applicant claim = {.pool = pools->current[index], .count = 1};
+        if (claim.pool->ready_count > 0 ||
+            (wants_room(&claim) && has_turn(pools, NULL) && fits(pools, &claim, pools->count)))
+            return true;
+    }
+    return false;
+}
+
 static struct sandbox take_ready(struct pool *pool, size_t index)
 {
     struct sandbox sandbox = pool->ready[index];
@@ -250,7 +262,7 @@ static bool check_may_apply(const struct pools *pools, const struct applicant *a
                             struct error *error)
 {
     const struct pool *pool = applicant->pool;
-    if (pools->draining) {
+    if (pools->draining || (pool && pools->closed)) {
         error_set(error, "the service is shutting down; try again when it is back");
         return refuse(ESHUTDOWN, error);
     }
@@ -307,7 +319,8 @@ static bool wait_in_queue(struct pools *pools, struct applicant *applicant, stru
         /* Our own housekeeping is no reason to refuse anybody for whom there may be room. */
         bool warming = applicant->pool && applicant->pool->state == POOL_WARMING;
         bool excused = warming || pools->unsettled > 0;
-        uint64_t places = (uint64_t)pools->limits.queue + (excused ? pools->limits.sandboxes : 0);
+        uint64_t places = applicant->impatient ? 0 : pools->limits.queue;
+        places += excused ? pools->limits.sandboxes : 0;
         if (deadline == 0 && count_before(pools, applicant) >= places)
             return refuse_for_room(pools, applicant, error);
         if (deadline == 0 && !excused)

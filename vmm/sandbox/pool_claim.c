@@ -134,6 +134,7 @@ static bool admit(struct pools *pools, struct errand *errand, struct sandbox *sa
     struct applicant applicant = {.pool = pool,
                                   .count = 1,
                                   .ready = errand->workspace ? NULL : sandbox,
+                                  .impatient = errand->claim->impatient,
                                   .has_gone = errand->claim->has_gone,
                                   .context = errand->claim->context};
     if (!pool)

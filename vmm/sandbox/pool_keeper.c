@@ -9,6 +9,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/io.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/node.h"
 #include "vmm/sandbox/pool_state.h"
 #include "vmm/sandbox/script.h"
 #include "vmm/sandbox/start.h"
@@ -62,7 +63,7 @@ static bool fits_template(const struct pool *pool, const struct plan *plan)
 bool pool_start(const struct pool *pool, const struct plan *plan, struct sandbox *sandbox,
                 struct error *error)
 {
-    scoped_free char *name = store_invent_long_name();
+    scoped_free char *name = node_invent_name(pool->pools->node);
     return fits_template(pool, plan)
                ? start_clone(sandbox, &plan->model, name, &pool->source.template, error)
                : start_fresh(sandbox, &plan->model, name, &plan->setup, error);

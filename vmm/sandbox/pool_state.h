@@ -60,11 +60,12 @@ struct tenant {
 /* A caller that wants room. */
 struct applicant {
     TAILQ_ENTRY(applicant) queue;
-    struct pool *pool;               /* NULL for a reservation */
-    uint32_t count;                  /* places */
-    uint64_t memory;                 /* of each; not for a pool, which knows its own */
-    struct sandbox *ready;           /* where to put a ready sandbox, or NULL if none will do */
-    bool (*has_gone)(void *context); /* as in a claim */
+    struct pool *pool;     /* NULL for a reservation */
+    uint32_t count;        /* places */
+    uint64_t memory;       /* of each; not for a pool, which knows its own */
+    struct sandbox *ready; /* where to put a ready sandbox, or NULL if none will do */
+    bool impatient;        /* these three as in a claim */
+    bool (*has_gone)(void *context);
     void *context;
 };
 
@@ -72,7 +73,8 @@ struct pools {
     struct runtime *runtime;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    bool started, draining;
+    char *node;
+    bool started, closed, draining;
     unsigned threads;
 
     struct pool **current;

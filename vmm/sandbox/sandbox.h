@@ -85,6 +85,7 @@ struct sandbox_request {
     const char *name;                  /* with a count above one, -1, -2 and so on are added */
     uint32_t count;
     uint64_t lifetime_milliseconds;
+    const char *node;      /* with which an unguessable name ends (node.h), or NULL */
     bool unguessable_name; /* if there is no `name`: invent one that can serve as a password */
     bool pull_image;       /* if it is missing; see images_provide for who may ask */
     bool cold;

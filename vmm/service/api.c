@@ -44,6 +44,15 @@ static bool report_readiness(struct call *call, struct error *error)
                : reply_text(call, 503, "text/plain", "not warm; see `cordon pool ls`\n");
 }
 
+/* Apart from readiness, by which a scheduler would take a full node for a faulty one. */
+static bool report_room(struct call *call, struct error *error)
+{
+    struct service *service = call->service;
+    bool full =
+        !pools_have_room(service->pools) && pools_are_warm(service->pools) && !service->draining;
+    return full ? reply_text(call, 503, "text/plain", "full\n") : report_readiness(call, error);
+}
+
 static bool report_metrics(struct call *call, struct error *error)
 {
     (void)error;
@@ -82,6 +91,7 @@ static const struct route routes[] = {
 
     {"GET", "/healthz", report_health, ROUTE_OPEN},
     {"GET", "/readyz", report_readiness, ROUTE_OPEN},
+    {"GET", "/readyz/room", report_room, ROUTE_OPEN},
     {"GET", "/metrics", report_metrics, ROUTE_OPEN},
 };
 
@@ -91,9 +101,9 @@ unsigned api_status_of(const struct error *error)
         int code;
         unsigned status;
     } statuses[] = {
-        {EINVAL, 400}, {ECANCELED, 400}, {EACCES, 403}, {ENOENT, 404},
-        {EAGAIN, 409}, {EEXIST, 409},    {EBUSY, 429},  {EMFILE, 429},
-        {ENOSYS, 501}, {ESHUTDOWN, 503}, {EDQUOT, 507}, {ENOSPC, 507},
+        {EINVAL, 400}, {ECANCELED, 400}, {EACCES, 403},  {ENOENT, 404}, {EAGAIN, 409},
+        {EEXIST, 409}, {EBUSY, 429},     {EMFILE, 429},  {ENOSYS, 501}, {ESHUTDOWN, 503},
+        {EDQUOT, 507}, {ENOSPC, 507},    {EREMOTE, 503},
     };
     for (size_t index = 0; index < ARRAY_LENGTH(statuses); index++) {
         if (statuses[index].code == error->code)

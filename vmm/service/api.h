@@ -4,7 +4,7 @@
  * chooses the status:
  *
  *   EINVAL, ECANCELED 400   EACCES 403   ENOENT 404   EAGAIN, EEXIST 409   EBUSY, EMFILE 429
- *   ENOSYS 501   ESHUTDOWN 503   EDQUOT, ENOSPC 507
+ *   ENOSYS 501   ESHUTDOWN, EREMOTE (another node may do better) 503   EDQUOT, ENOSPC 507
  */
 #pragma once
 

@@ -12,6 +12,8 @@
 
 /* Metadata is all that an unmodified client can add to a request. */
 #define METADATA_WORKSPACE "cordon.workspace"
+/* From a proxy that has other nodes to try, and does so on a 503. */
+#define HEADER_ELSEWHERE "Cordon-Try-Elsewhere"
 
 enum {
     FORK_LIMIT = 20,
@@ -117,9 +119,15 @@ static bool claim(struct call *call, const struct order *order, struct sandbox *
                                      .labels = order->labels,
                                      .workspace = order->workspace,
                                      .narrowing = narrows ? &order->narrowing : NULL,
+                                     .impatient =
+                                         http_header(call->request, HEADER_ELSEWHERE) != NULL,
                                      .has_gone = has_gone,
                                      .context = call->request};
-    return pools_claim(call->service->pools, &claim, sandbox, error);
+    if (pools_claim(call->service->pools, &claim, sandbox, error))
+        return true;
+    if (claim.impatient && error->code == EBUSY)
+        error->code = EREMOTE;
+    return false;
 }
 
 /*
@@ -146,7 +154,7 @@ static bool restore(struct call *call, const struct order *order, struct sandbox
                     struct error *error)
 {
     struct service *service = call->service;
-    scoped_free char *name = holdings_snapshot_name(call->key, order->wish.template);
+    scoped_free char *name = holdings_snapshot_name(service, call->key, order->wish.template);
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     if (!store_check_name(name, error) ||
         (!snapshot_open(&snapshot, service->runtime, name, error) && error->code == ENOENT))
@@ -160,6 +168,7 @@ static bool restore(struct call *call, const struct order *order, struct sandbox
     const char *pool = tenure_label(saved, POOL_LABEL);
     scoped_free char *policy_path = service_pool_policy(service, pool);
     struct sandbox_request request = {.policy_path = policy_path,
+                                      .node = service->node,
                                       .unguessable_name = true,
                                       .skip_setup = true,
                                       .narrowing = &order->narrowing,
@@ -198,6 +207,12 @@ static bool check_still_wanted(struct call *call, const struct order *order, str
            refusal(error, ECANCELED, "the client went away before its sandbox was ready");
 }
 
+static bool check_open(const struct service *service, struct error *error)
+{
+    return !service->draining ||
+           refusal(error, ESHUTDOWN, "the service is shutting down; try again when it is back");
+}
+
 static struct lease *fulfil(struct call *call, struct order *order, struct error *error)
 {
     struct service *service = call->service;
@@ -207,7 +222,7 @@ static struct lease *fulfil(struct call *call, struct order *order, struct error
     bool seated = seats_take(&seats, service->leases, call->terms.most_sandboxes, error);
     /* Only now, as a twin that has just given up its seat has a lease. */
     struct lease *lease = find_earlier(call, order);
-    if (lease || !seated)
+    if (lease || !seated || !check_open(service, error))
         return lease;
     /* Nobody could be refused at the moment when it is paused. */
     if (order->wish.pauses_at_timeout &&
@@ -283,7 +298,8 @@ bool api_fork(struct call *call, struct error *error)
     scoped_reservation struct reservation reservation = {0};
     scoped_sandbox struct sandbox parent = SANDBOX_CLOSED;
     lease_touch(call->lease);
-    if (!seats_take(&seats, service->leases, call->terms.most_sandboxes, error) ||
+    if (!check_open(service, error) ||
+        !seats_take(&seats, service->leases, call->terms.most_sandboxes, error) ||
         !holdings_check(service, call->key, call->terms.most_bytes, error) ||
         !pools_reserve(service->pools, count, call->lease->memory, &reservation, error) ||
         !tenure_open(call->lease, &parent, SANDBOX_CHANGE, error))
@@ -294,6 +310,7 @@ bool api_fork(struct call *call, struct error *error)
     add_label(&labels, FORK_LABEL, parent.name);
     const struct sandbox_request request = {.specification.labels = labels,
                                             .count = count,
+                                            .node = service->node,
                                             .unguessable_name = true,
                                             .created = lease_fork,
                                             .context = &litter};

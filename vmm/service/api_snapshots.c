@@ -9,14 +9,15 @@
 
 static json_t *describe(const struct call *call, const char *stored_name)
 {
-    return json_pack("{ss s[s]}", "snapshotID", stored_name, "names",
+    scoped_free char *identifier = holdings_snapshot_identifier(call->service, stored_name);
+    return json_pack("{ss s[s]}", "snapshotID", identifier, "names",
                      holdings_own_name(call->key, stored_name));
 }
 
 /* Allocated. Code: ENOENT. */
 static char *find_own(const struct call *call, const char *name, struct error *error)
 {
-    scoped_free char *stored_name = holdings_snapshot_name(call->key, name);
+    scoped_free char *stored_name = holdings_snapshot_name(call->service, call->key, name);
     scoped_free char *path = store_path(call->service->runtime, SHELF_SNAPSHOTS, stored_name);
     if (store_check_name(stored_name, error) && files_exist(path))
         return take_pointer(&stored_name);
@@ -48,7 +49,7 @@ bool api_snapshot(struct call *call, struct error *error)
     if (!field_text(call->body, "name", &name, error) ||
         !field_refuse_dropping_memory(call->body, "memory", error))
         return false;
-    scoped_free char *stored_name = holdings_snapshot_name(call->key, name);
+    scoped_free char *stored_name = holdings_snapshot_name(call->service, call->key, name);
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     lease_touch(call->lease);
@@ -80,7 +81,7 @@ bool api_list_snapshots(struct call *call, struct error *error)
     const char *sandbox = http_query(call->request, "sandboxID");
     const char *name = http_query(call->request, "name");
     const char *token = http_query(call->request, "nextToken") ?: "";
-    scoped_free char *wanted = name ? holdings_snapshot_name(call->key, name) : NULL;
+    scoped_free char *wanted = name ? holdings_snapshot_name(call->service, call->key, name) : NULL;
     scoped_text_list struct text_list names = {0};
     uint64_t size;
     if (!api_read_page_size(call, &size, error) ||

@@ -25,6 +25,8 @@ enum {
     DRAIN_POLL_MILLISECONDS = 20,
     /* For handlers to notice that their clients are gone, and for ready sandboxes to be removed. */
     EXIT_SECONDS = 20,
+    /* And for the memory of all the others to reach the disk, where they are to be paused. */
+    PAUSE_SECONDS = 240,
     MALLOC_ARENAS = 4,
 };
 
@@ -62,6 +64,9 @@ static void reload(struct server *server)
         !text_equal(other.tls_certificate, old.tls_certificate) ||
         !text_equal(other.tls_key, old.tls_key) || other.connection_limit > old.connection_limit)
         log_notice("the address, TLS and a higher limit on connections change only at a restart");
+    if (!text_equal(other.pools.node, old.pools.node) ||
+        !text_equal(other.keys_path, old.keys_path))
+        log_notice("the node's name and the path of its keys change only at a restart");
     pools_reload(service->pools, &other.pools);
     http_server_set_limits(service->http, &other);
     lock_for_scope(&service->mutex);
@@ -113,12 +118,12 @@ static void observe(void *context, unsigned status)
 static bool announce(struct service *service, struct error *error)
 {
     scoped_free char *secret = NULL;
-    if (!keys_were_ever_made(service->runtime) &&
+    if (!service->configuration.keys_path && !keys_were_ever_made(service->runtime) &&
         !(secret = keys_add(service->runtime, "default", &(struct key){0}, error)))
         return false;
     const char *url = http_server_url(service->http);
-    log_event("listening",
-              json_pack("{ss si ss}", "url", url, "pid", getpid(), "version", CORDON_VERSION));
+    log_event("listening", json_pack("{ss si ss ss*}", "url", url, "pid", getpid(), "version",
+                                     CORDON_VERSION, "node", service->node));
     if (secret) {
         log_notice("made the API key 'default', which is on stdout and is not shown again");
         printf("E2B_API_KEY=%s\n", secret);
@@ -133,13 +138,14 @@ static bool start(struct server *server, struct error *error)
     struct runtime *runtime = service->runtime;
     if (!read_configuration(server, &service->configuration, error))
         return false;
-    scoped_json json_t *readable_keys = keys_describe(runtime, error);
-    if (!readable_keys || !prepare_process(server, error) || !take_state_directory(server, error))
+    service->node = text_copy(service->configuration.pools.node);
+    service->keyring = keyring_create(runtime, service->configuration.keys_path, error);
+    if (!service->keyring || !prepare_process(server, error) ||
+        !take_state_directory(server, error))
         return false;
     runtime->notify = log_notice;
     if (!runtime_check_host(runtime, runtime->accelerator, error))
         return false;
-    service->keyring = keyring_create(runtime);
     service->leases = leases_create(service);
     service->pools = pools_create(runtime, &service->configuration.pools);
     const struct http_handlers handlers = {api_handle, observe, service};
@@ -169,28 +175,55 @@ static bool attend(struct server *server, int milliseconds)
     return received.ssi_signo != SIGHUP;
 }
 
+static bool has_no_requests(struct service *service)
+{
+    return http_server_count_requests(service->http) == 0;
+}
+
+/* One that is idle counts, as its client takes it to be running. */
+static bool has_no_sandboxes(struct service *service)
+{
+    struct census census = leases_count(service->leases);
+    return census.phases[LEASE_RUNNING] + census.phases[LEASE_DOZING] == 0;
+}
+
+/* False if another order to stop cut the wait short. */
+static bool serve_until(struct server *server, bool (*done)(struct service *service),
+                        uint64_t milliseconds)
+{
+    int64_t end = clock_milliseconds() + (int64_t)milliseconds;
+    while (!done(&server->service) && clock_milliseconds() < end) {
+        if (attend(server, DRAIN_POLL_MILLISECONDS))
+            return false;
+    }
+    return true;
+}
+
 /* It goes on listening, as a command under way may need another request to finish. */
 static void drain(struct server *server)
 {
     struct service *service = &server->service;
+    uint64_t for_leases = service->configuration.lease_drain_milliseconds;
     service->draining = true;
-    pools_drain(service->pools);
+    (for_leases ? pools_close : pools_drain)(service->pools);
     log_event("draining",
               json_pack("{sI}", "requests", (json_int_t)http_server_count_requests(service->http)));
-    int64_t end = clock_milliseconds() + (int64_t)service->configuration.drain_milliseconds;
-    while (http_server_count_requests(service->http) > 0 && clock_milliseconds() < end &&
-           !attend(server, DRAIN_POLL_MILLISECONDS))
-        continue;
+    bool patient = serve_until(server, has_no_sandboxes, for_leases);
+    pools_drain(service->pools);
+    if (patient)
+        serve_until(server, has_no_requests, service->configuration.drain_milliseconds);
+    /* A scheduler ends all of a task's processes, but what is paused wakes in the next service. */
+    service->leaves_none_running = for_leases > 0;
 }
 
 /* Being killed loses nothing, so whatever will not end need not be waited for. */
-static void *exit_in_time(void *context)
+static void *exit_in_time(void *seconds)
 {
-    sleep(EXIT_SECONDS);
+    sleep((uintptr_t)seconds);
     log_notice("gave up waiting for work under way");
     log_event("stopped", NULL);
     _exit(0);
-    return context;
+    return NULL;
 }
 
 static void server_clear(struct server *server)
@@ -209,8 +242,10 @@ static void server_clear(struct server *server)
     if (service->pools) {
         pools_destroy(service->pools);
         leases_destroy(service->leases);
-        keyring_destroy(service->keyring);
     }
+    if (service->keyring)
+        keyring_destroy(service->keyring);
+    free(service->node);
     configuration_clear(&service->configuration);
     close_fd(&server->signals);
     close_fd(&server->lock);
@@ -232,7 +267,8 @@ bool serve(struct runtime *runtime, const char *configuration_path, const char *
         while (!attend(&server, TEND_MILLISECONDS))
             continue;
         drain(&server);
-        threads_start(exit_in_time, NULL);
+        uintptr_t seconds = EXIT_SECONDS + (server.service.leaves_none_running ? PAUSE_SECONDS : 0);
+        threads_start(exit_in_time, (void *)seconds); /* NOLINT(performance-no-int-to-ptr) */
     }
     server_clear(&server);
     if (started)

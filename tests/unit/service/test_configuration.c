@@ -7,6 +7,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
 #include "vmm/service/core/configuration.h"
+#include "vmm/service/core/listener.h"
 
 static void write_file(const char *path, const char *text)
 {
@@ -49,7 +50,7 @@ static void test_values(unused_state)
                               "         warm_up: [cd /, node server.js &]}\r\n",
                               &error));
     uint16_t port;
-    scoped_free char *host = configuration_split_address(configuration.listen, &port, &error);
+    scoped_free char *host = listener_split_address(configuration.listen, &port, &error);
     assert_string_equal(host, "::1");
     assert_int_equal(port, 80);
     assert_int_equal(configuration.lease_default_milliseconds, 60000);
@@ -86,6 +87,10 @@ static void test_refusals_name_the_line_and_the_remedy(unused_state)
         {"listen: 7700", "is not an address"},
         {"listen: http://127.0.0.1:7700", "is not an address"},
         {"listen: 127.0.0.1:70000", "is not an address"},
+        {"node: Rack.One", "node: 'Rack.One' cannot be part of a host name"},
+        {"node: one-", "cannot be part of a host name"},
+        {"node: a23456789012345678901234567890", "use up to 28"},
+        {"keys: missing.json", "missing.json: cannot open it"},
         {"tls: {key: serve.yaml}", "give both"},
         {"leases: {default: 2h, maximum: 1h}", "above the maximum"},
         {"limits: {memory: 16}", "add a unit"},

@@ -8,7 +8,8 @@
 
 /* Owns all that it points to. Paths are absolute. */
 struct configuration {
-    char *listen;          /* HOST:PORT or [HOST]:PORT, as configuration_split_address takes it */
+    char *keys_path;       /* NULL: those in the state directory */
+    char *listen;          /* HOST:PORT or [HOST]:PORT, as listener_split_address takes it */
     char *domain;          /* under which PORT-ID.domain names a guest's port */
     char *tls_certificate; /* both of these, or neither */
     char *tls_key;
@@ -20,7 +21,8 @@ struct configuration {
 
     uint64_t lease_default_milliseconds;
     uint64_t lease_maximum_milliseconds;
-    uint64_t pause_idle_milliseconds; /* 0: an idle sandbox is left running */
+    uint64_t pause_idle_milliseconds;  /* 0: an idle sandbox is left running */
+    uint64_t lease_drain_milliseconds; /* for sandboxes to end at SIGTERM; 0: they run on */
 
     /* For each key that has none of its own. */
     uint32_t quota_sandboxes;
@@ -31,11 +33,8 @@ struct configuration {
 
 /*
  * A NULL `path` gives the defaults. `configuration` starts zeroed, and is to be cleared after a
- * failure too. An error begins with the file and the line.
+ * failure too. An error begins with the file and the line. CORDON_NODE overrides the key `node`.
  */
 bool configuration_read(struct configuration *configuration, const char *path, struct error *error);
 void configuration_clear(struct configuration *configuration);
 #define scoped_configuration __attribute__((cleanup(configuration_clear)))
-
-/* Returns the host, allocated and without brackets. Port 0 stands for any that is free. */
-char *configuration_split_address(const char *address, uint16_t *port, struct error *error);

@@ -26,9 +26,20 @@ const char *holdings_own_name(const char *key, const char *stored_name)
                : NULL;
 }
 
-char *holdings_snapshot_name(const char *key, const char *name)
+char *holdings_snapshot_identifier(const struct service *service, const char *stored_name)
 {
-    return text_format("%s.%s", key, holdings_own_name(key, name) ?: name);
+    return service->node ? text_format("%s@%s", stored_name, service->node)
+                         : text_copy(stored_name);
+}
+
+/* The mark of another node stays, and no stored name has one. */
+char *holdings_snapshot_name(const struct service *service, const char *key, const char *name)
+{
+    char *stored_name = text_format("%s.%s", key, holdings_own_name(key, name) ?: name);
+    char *mark = strchr(stored_name, '@');
+    if (mark && text_equal(mark + 1, service->node))
+        *mark = '\0';
+    return stored_name;
 }
 
 bool holdings_list_snapshots(const struct runtime *runtime, const char *key,

@@ -6,8 +6,11 @@
 
 #include "vmm/service/core/service.h"
 
-/* The stored name for what a client calls `name`, which may be that already. Allocated. */
-char *holdings_snapshot_name(const char *key, const char *name);
+/* What clients are given: the stored name, and on a node of a fleet @NODE. Allocated. */
+char *holdings_snapshot_identifier(const struct service *service, const char *stored_name);
+
+/* The stored name for what a client calls `name`, which may be such an identifier. Allocated. */
+char *holdings_snapshot_name(const struct service *service, const char *key, const char *name);
 
 /* The part of a stored name that the client chose, or NULL if it is not this key's. Borrowed. */
 const char *holdings_own_name(const char *key, const char *stored_name);

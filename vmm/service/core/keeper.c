@@ -43,7 +43,8 @@ static enum duty find_duty(struct lease *lease)
         return DUTY_DISOWN;
     if (standing.phase != LEASE_PAUSED && standing.deadline <= log_now())
         return DUTY_EXPIRE;
-    if (standing.phase == LEASE_RUNNING && pause_idle && standing.idle_milliseconds >= pause_idle)
+    bool idle = pause_idle && standing.idle_milliseconds >= pause_idle;
+    if (standing.phase == LEASE_RUNNING && (idle || service->leaves_none_running))
         return DUTY_DOZE;
     return DUTY_NONE;
 }
@@ -127,13 +128,22 @@ static void tick(struct keeper *keeper)
     }
 }
 
+static void await_workers(const struct keeper *keeper)
+{
+    while (keeper->workers > 0)
+        usleep(TICK_MICROSECONDS / 10);
+}
+
 static void *keep(void *context)
 {
     struct keeper *keeper = context;
     for (; !keeper->stopping; usleep(TICK_MICROSECONDS))
         tick(keeper);
-    while (keeper->workers > 0)
-        usleep(TICK_MICROSECONDS / 10);
+    await_workers(keeper);
+    if (keeper->service->leaves_none_running) {
+        tick(keeper);
+        await_workers(keeper);
+    }
     return NULL;
 }
 

@@ -10,5 +10,5 @@ struct keeper;
 
 struct keeper *keeper_start(struct service *service, struct error *error);
 
-/* Waits for what it has begun. */
+/* Waits for what it has begun. With `leaves_none_running`, it then pauses all, as if idle. */
 void keeper_destroy(struct keeper *keeper);

@@ -61,11 +61,8 @@ static bool is_well_formed(json_t *entries)
     return json_is_array(entries);
 }
 
-static json_t *read_entries(const struct runtime *runtime, struct error *error)
+static json_t *read_file(const char *path, struct error *error)
 {
-    if (!keys_were_ever_made(runtime))
-        return json_array();
-    scoped_free char *path = store_path(runtime, SHELF_SERVICE, FILE_KEYS);
     scoped_json json_t *document = document_read(path, FORMAT, error);
     json_t *entries = json_object_get(document, "keys");
     if (is_well_formed(entries))
@@ -74,6 +71,12 @@ static json_t *read_entries(const struct runtime *runtime, struct error *error)
         error_set(error, "%s is damaged", path);
     error_append(error, "; restore it, or remove it and make new keys");
     return NULL;
+}
+
+static json_t *read_entries(const struct runtime *runtime, struct error *error)
+{
+    scoped_free char *path = store_path(runtime, SHELF_SERVICE, FILE_KEYS);
+    return files_exist(path) ? read_file(path, error) : json_array();
 }
 
 static bool write_entries(const struct runtime *runtime, json_t *entries, struct error *error)
@@ -157,18 +160,19 @@ json_t *keys_describe(const struct runtime *runtime, struct error *error)
 
 struct keyring {
     pthread_mutex_t mutex;
-    const struct runtime *runtime;
     char *path;
     struct stat seen; /* zeroed while there is no file */
     json_t *entries;  /* NULL while it is missing or damaged */
 };
 
-struct keyring *keyring_create(const struct runtime *runtime)
+struct keyring *keyring_create(const struct runtime *runtime, const char *path, struct error *error)
 {
+    scoped_json json_t *readable = path ? read_file(path, error) : read_entries(runtime, error);
+    if (!readable)
+        return NULL;
     struct keyring *keyring = allocate(1, sizeof *keyring);
     pthread_mutex_init(&keyring->mutex, NULL);
-    keyring->runtime = runtime;
-    keyring->path = store_path(runtime, SHELF_SERVICE, FILE_KEYS);
+    keyring->path = text_copy(path) ?: store_path(runtime, SHELF_SERVICE, FILE_KEYS);
     return keyring;
 }
 
@@ -190,7 +194,7 @@ static void refresh(struct keyring *keyring)
         return;
     struct error error;
     json_decref(keyring->entries);
-    keyring->entries = exists ? read_entries(keyring->runtime, &error) : NULL;
+    keyring->entries = exists ? read_file(keyring->path, &error) : NULL;
     bool failed = exists && !keyring->entries;
     /* A refusal by the system, such as for want of descriptors, may pass. */
     keyring->seen = failed && error.code != 0 ? (struct stat){0} : now;

@@ -41,7 +41,9 @@ char *keys_invent_secret(size_t size);
 /* The running service's view of the file, for any thread. If that is damaged, no key is valid. */
 struct keyring;
 
-struct keyring *keyring_create(const struct runtime *runtime);
+/* `path` is a copy of such a file, as the nodes of a fleet are all given; or NULL for our own. */
+struct keyring *keyring_create(const struct runtime *runtime, const char *path,
+                               struct error *error);
 void keyring_destroy(struct keyring *keyring);
 
 /* In constant time. */

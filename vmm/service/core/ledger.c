@@ -304,6 +304,16 @@ struct lease_list leases_list(struct leases *leases, const char *key)
     return list;
 }
 
+struct census leases_count(struct leases *leases)
+{
+    lock_for_scope(&leases->mutex);
+    struct census census = {0};
+    struct account *account;
+    LIST_FOREACH (account, &leases->accounts, link)
+        census.phases[account->phase]++;
+    return census;
+}
+
 void lease_list_clear(struct lease_list *list)
 {
     while (list->count > 0)

@@ -72,6 +72,12 @@ enum lease_phase {
 
 const char *lease_phase_name(enum lease_phase phase);
 
+struct census {
+    size_t phases[LEASE_PHASE_COUNT]; /* how many leases are in each */
+};
+
+struct census leases_count(struct leases *leases);
+
 struct standing {
     enum lease_phase phase;
     int64_t deadline;

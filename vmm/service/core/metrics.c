@@ -54,6 +54,7 @@ static void put_requests(FILE *stream, struct service *service)
         http ? http_server_count_connections(http) : 0);
     put(stream, "cordon_http_requests", "gauge", "Requests under way.",
         http ? http_server_count_requests(http) : 0);
+    put(stream, "cordon_draining", "gauge", "1 once it has been told to stop.", service->draining);
 
     introduce(stream, "cordon_create_seconds", "histogram", "Time to create a sandbox.");
     unsigned long long count = 0;
@@ -70,14 +71,11 @@ static void put_requests(FILE *stream, struct service *service)
 
 static void put_leases(FILE *stream, struct service *service)
 {
-    scoped_lease_list struct lease_list list = leases_list(service->leases, NULL);
-    size_t counts[LEASE_PHASE_COUNT] = {0};
-    for (size_t index = 0; index < list.count; index++)
-        counts[lease_standing(list.items[index]).phase]++;
+    const struct census census = leases_count(service->leases);
     introduce(stream, "cordon_leases", "gauge", "Claimed sandboxes, by state.");
     for (enum lease_phase phase = 0; phase < LEASE_PHASE_COUNT; phase++)
         fprintf(stream, "cordon_leases{state=\"%s\"} %zu\n", lease_phase_name(phase),
-                counts[phase]);
+                census.phases[phase]);
     put(stream, "cordon_leases_expired_total", "counter", "Leases that ran out.",
         service->metrics.expired);
     put(stream, "cordon_idle_pauses_total", "counter", "Sandboxes paused for being idle.",

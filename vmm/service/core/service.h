@@ -10,12 +10,14 @@
 
 struct service {
     struct runtime *runtime;
+    char *node; /* its name in a fleet, or NULL */
     struct keyring *keyring;
     struct pools *pools;
     struct leases *leases;
     struct http_server *_Atomic http; /* NULL for an instant while the first requests come */
     struct metrics metrics;
     atomic_bool draining;
+    atomic_bool leaves_none_running; /* set at the end of a drain, for the keeper */
 
     pthread_mutex_t mutex; /* for the next, which a reload replaces */
     struct configuration configuration;
