@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(cordon VERSION 0.1.0 LANGUAGES C)
 
 option(CORDON_SANITIZE "Build the unit tests, with ASan and UBSan, instead of the product" OFF)
+option(CORDON_RACES "With CORDON_SANITIZE: use ThreadSanitizer instead" OFF)
 option(CORDON_FUZZ "With CORDON_SANITIZE and clang: link the fuzz targets with libFuzzer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -19,7 +20,11 @@ add_compile_options(
     -fPIE -fstack-protector-strong -fstack-clash-protection -fno-strict-aliasing
     -ftrivial-auto-var-init=zero -ffunction-sections -fdata-sections)
 add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed)
-if(CORDON_SANITIZE)
+if(CORDON_RACES)
+    # gcc warns that TSan ignores fences. Ours order only the guest's accesses against the device's.
+    add_compile_options(-O1 -fsanitize=thread -Wno-tsan)
+    add_link_options(-fsanitize=thread)
+elseif(CORDON_SANITIZE)
     add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
     add_link_options(-fsanitize=address,undefined)
 else()

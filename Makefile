@@ -1,6 +1,6 @@
 # make          build Cordon, its guest kernel, its images and the emulated host
 # make run      run CMD='a shell command line', or a shell, in a sandbox
-# make test     test-unit, then test-system
+# make test     test-unit, test-races (the devices under ThreadSanitizer), then test-system
 # make test-soak   the long system tests, which `make test` leaves out
 # make fuzz        every fuzz target for ten minutes; or TARGETS='blk fs' DURATION=seconds
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
@@ -26,7 +26,7 @@ MAKEOVERRIDES :=
 
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench lint format clean build-packages test-packages
-.PHONY: fuzz arm64 arm64-tree test-arm64 test-arm64-short
+.PHONY: test-races fuzz arm64 arm64-tree test-arm64 test-arm64-short
 .NOTPARALLEL:
 .SILENT:
 
@@ -68,11 +68,19 @@ run: all
 	fi; \
 	exec build/cordon run -- "$$@"
 
-test: test-unit test-system
+test: test-unit test-races test-system
 
 test-unit: build/sanitized/build.ninja
 	ninja -C build/sanitized
 	ctest --test-dir build/sanitized --parallel "$$(nproc)" --output-on-failure --no-tests=error
+
+# gcc 12's ThreadSanitizer cannot start under the wider address randomisation of newer kernels.
+test-races: DEVICE_TESTS := $(wildcard tests/unit/devices/test_*.c)
+test-races: test-packages
+	cmake -S . -B build/races -G Ninja -DCORDON_SANITIZE=ON -DCORDON_RACES=ON >/dev/null
+	ninja -C build/races $(DEVICE_TESTS:tests/unit/devices/%.c=devices_%)
+	$$(setarch -R echo setarch -R 2>/dev/null) \
+	    ctest --test-dir build/races --tests-regex '^devices_' --output-on-failure --no-tests=error
 
 clients: test-packages
 	.ci/install-clients

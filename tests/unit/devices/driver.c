@@ -91,7 +91,7 @@ void driver_go(struct driver *driver)
                  VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
 }
 
-void driver_start(struct driver *driver, uint64_t features)
+void driver_set_up(struct driver *driver, uint64_t features)
 {
     assert_non_null(driver->device);
     driver_negotiate(driver, features | FEATURE(VIRTIO_F_VERSION_1));
@@ -101,6 +101,11 @@ void driver_start(struct driver *driver, uint64_t features)
         driver_write(driver, VIRTIO_MMIO_QUEUE_READY, 1);
     }
     driver_go(driver);
+}
+
+void driver_start(struct driver *driver, uint64_t features)
+{
+    driver_set_up(driver, features);
     driver_run(driver);
 }
 

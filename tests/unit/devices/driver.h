@@ -49,6 +49,8 @@ void driver_write(struct driver *driver, uint64_t offset, uint32_t value);
 void driver_negotiate(struct driver *driver, uint64_t features);
 void driver_describe_queue(struct driver *driver, uint32_t queue);
 void driver_go(struct driver *driver);
+void driver_set_up(struct driver *driver, uint64_t features);
+/* Then driver_run, for a device without a thread. */
 void driver_start(struct driver *driver, uint64_t features);
 
 /* Guest memory that is used again only after several MiB. `contents` may be NULL. */
