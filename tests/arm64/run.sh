@@ -18,5 +18,6 @@ finish() {
 }
 trap finish EXIT
 
-mkdir "$scratch/memory"
-build/cordon emulate -- /bin/sh tests/arm64/inside.sh "$scratch/memory" "$@" </dev/null
+mkdir "$scratch/root"
+build/cordon emulate -- /usr/bin/env PATH=/usr/bin:/usr/sbin \
+    unshare --mount sh tests/arm64/inside.sh "$scratch/root" "$@" </dev/null

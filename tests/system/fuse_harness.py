@@ -13,8 +13,9 @@ import traceback
 from pathlib import Path
 
 import pytest
+from harness import BINARY
 
-BUILD = Path(os.environ.get("CORDON_BUILD", Path(__file__).resolve().parents[2] / "build"))
+FUSE_MOUNT = BINARY.parent / "tests/fuse-mount"
 LONG = bool(os.environ.get("CORDON_LONG_TESTS"))
 LIBC = ctypes.CDLL(None, use_errno=True)
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
@@ -77,7 +78,7 @@ def shell(script, directory="."):
 class Server:
     def __init__(self, *options, mode="rw", directory=HOST):
         self.process = subprocess.Popen(
-            [BUILD / "tests/fuse-mount", f"--{mode}", f"share={directory}", *options, GUEST.parent],
+            [FUSE_MOUNT, f"--{mode}", f"share={directory}", *options, GUEST.parent],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -22,14 +22,14 @@ BEARER = '-H "Authorization: Bearer $TOKEN"'
 # present nor swapped hold zeros, or part of a file in the state directory, which is searched too.
 SEARCH_MEMORY = r"""
 import os, re, sys
-words, found = sys.stdin.buffer.read().split(), set()
+words, found, size = sys.stdin.buffer.read().split(), set(), os.sysconf("SC_PAGESIZE")
 memory, pages = (os.open(f"/proc/{sys.argv[1]}/{name}", os.O_RDONLY) for name in ("mem", "pagemap"))
 for span, permissions, *rest in map(str.split, open(f"/proc/{sys.argv[1]}/maps")):
     if permissions.startswith("rw") and "kvm-vcpu" not in rest[-1]:
-        start, end = (int(address, 16) // 4096 for address in span.split("-"))
+        start, end = (int(address, 16) // size for address in span.split("-"))
         states = os.pread(pages, (end - start) * 8, start * 8)[7::8]
         for run in re.finditer(rb"[\x40-\xff]+", states):
-            block = os.pread(memory, len(run[0]) * 4096, (start + run.start()) * 4096)
+            block = os.pread(memory, len(run[0]) * size, (start + run.start()) * size)
             found.update(word for word in words if word in block)
 sys.stdout.buffer.write(b" ".join(found))
 """
