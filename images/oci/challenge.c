@@ -79,17 +79,19 @@ static bool read_token(const struct fetch_response *response, char **authorizati
 }
 
 static bool fetch_token(struct fetch_session *session, const char *challenge,
-                        const struct login *login, const char *repository, char **authorization,
+                        const struct login *login, const char *scope, char **authorization,
                         struct error *error)
 {
     scoped_free char *realm = find_parameter(challenge, "realm");
     scoped_free char *service = find_parameter(challenge, "service");
     scoped_free char *asked = find_parameter(challenge, "scope");
-    scoped_free char *usual = text_format("repository:%s:pull", repository);
     if (!realm)
         return failure(error, "it is not named");
     scoped_free char *fields = NULL;
-    add_field(&fields, "scope", asked ?: usual);
+    /* Several are asked for at once to mount a blob. A form takes them as they come, spaced. */
+    scoped_free char *scopes = text_copy(asked ?: scope);
+    for (char *rest = scopes; rest;)
+        add_field(&fields, "scope", strsep(&rest, login->refresh_token ? "" : " "));
     add_field(&fields, "service", service);
     scoped_free char *url = text_format("%s%c%s", realm, strchr(realm, '?') ? '&' : '?', fields);
     scoped_free char *basic = login->basic ? text_format("Basic %s", login->basic) : NULL;
@@ -107,12 +109,12 @@ static bool fetch_token(struct fetch_session *session, const char *challenge,
 }
 
 bool challenge_answer(struct fetch_session *session, const char *challenge,
-                      const struct login *login, const char *repository, char **authorization,
+                      const struct login *login, const char *scope, char **authorization,
                       struct error *error)
 {
     *authorization = NULL;
     if (has_scheme(challenge, "Bearer"))
-        return fetch_token(session, challenge, login, repository, authorization, error) ||
+        return fetch_token(session, challenge, login, scope, authorization, error) ||
                failure_within(error, "the registry's token service");
     if (has_scheme(challenge, "Basic") && login->basic)
         *authorization = text_format("Basic %s", login->basic);

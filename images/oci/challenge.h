@@ -5,8 +5,10 @@
 #include "images/oci/fetch.h"
 #include "images/oci/login.h"
 
-/* Sets `*authorization`, allocated, to the header's value; or to NULL if there is none to be had.
+/*
+ * Sets `*authorization`, allocated, to the header's value; or to NULL if there is none to be had.
+ * `scope` is what a token is asked for if the challenge does not say.
  */
 bool challenge_answer(struct fetch_session *session, const char *challenge,
-                      const struct login *login, const char *repository, char **authorization,
+                      const struct login *login, const char *scope, char **authorization,
                       struct error *error);

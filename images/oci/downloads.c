@@ -23,7 +23,7 @@ struct downloads {
     struct error failure; /* written by whoever cancels the session */
 };
 
-static bool check_blob(const struct blob *blob, int fd, struct error *error)
+bool downloads_check(const struct blob *blob, int fd, struct error *error)
 {
     off_t size = lseek(fd, 0, SEEK_END);
     return digest_check_slice(blob->digest, (struct slice){fd, 0, size}, error) &&
@@ -36,7 +36,7 @@ static bool is_stored(const struct depot *depot, const struct blob *blob)
     scoped_free char *path = store_path(depot->runtime, SHELF_IMAGE_BLOBS, blob->digest);
     scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct error damage;
-    if (fd < 0 || check_blob(blob, fd, &damage))
+    if (fd < 0 || downloads_check(blob, fd, &damage))
         return fd >= 0;
     if (damage.code == EBADMSG)
         unlink(path);
@@ -49,10 +49,10 @@ static bool fill(struct registry *registry, const struct blob *blob, struct clai
     file->fd = claim->fd;
     file->size = lseek(claim->fd, 0, SEEK_END);
     claim->keep = true;
-    if (file->size < blob->size && !registry_download(registry, blob, file, error))
+    if (file->size < blob->size && !registry_download(registry, blob, file, NULL, error))
         return false;
     claim->keep = false;
-    return check_blob(blob, claim->fd, error);
+    return downloads_check(blob, claim->fd, error);
 }
 
 static bool download(struct downloads *downloads, size_t index, struct error *error)

@@ -8,3 +8,6 @@
  */
 bool downloads_complete(const struct depot *depot, struct registry *registry,
                         const struct recipe *recipe, struct error *error);
+
+/* Whether all of `fd` is the blob. After a mismatch of digests the error's code is EBADMSG. */
+bool downloads_check(const struct blob *blob, int fd, struct error *error);

@@ -22,6 +22,7 @@ enum {
     CONNECT_SECONDS = 30,
     STALL_SECONDS = 60,
     ERROR_BODY_LIMIT = 16384,
+    REDRAW_MILLISECONDS = 100,
 };
 
 /* Owns its strings, which are libcurl's. */
@@ -70,6 +71,13 @@ bool fetch_is_loopback(const char *url)
     return origin_parse(url, &origin) && origin_is_loopback(&origin);
 }
 
+bool fetch_same_origin(const char *first, const char *second)
+{
+    scoped(origin_clear) struct origin one = {0};
+    scoped(origin_clear) struct origin other = {0};
+    return origin_parse(first, &one) && origin_parse(second, &other) && origin_equal(&one, &other);
+}
+
 /* Messages name only the host: the rest of an address may be a signature that grants access. */
 static bool check_address(const struct fetch_session *session, const char *url,
                           struct origin *origin, struct error *error)
@@ -88,6 +96,7 @@ static bool check_address(const struct fetch_session *session, const char *url,
 void fetch_response_clear(struct fetch_response *response)
 {
     free(response->challenge);
+    curl_free(response->location);
     wire_writer_clear(&response->body);
     *response = (struct fetch_response){0};
 }
@@ -101,6 +110,8 @@ struct hop {
     bool at_home; /* in the origin that the request's credentials are for */
     CURL *curl;
     struct curl_slist *headers;
+    uint64_t sent; /* of the request's body */
+    int64_t drawn_at;
     bool body_began;
     bool refused; /* by us, for the reason in `error` */
     struct error *error;
@@ -164,12 +175,30 @@ static size_t receive_body(char *bytes, size_t unit, size_t count, void *context
     return store_body(hop, status, bytes, unit * count) ? unit * count : 0;
 }
 
-static int is_cancelled(void *session, __attribute__((unused)) curl_off_t to_receive,
-                        __attribute__((unused)) curl_off_t received,
-                        __attribute__((unused)) curl_off_t to_send,
-                        __attribute__((unused)) curl_off_t sent)
+static size_t send_body(char *bytes, size_t unit, size_t count, void *context)
 {
-    return ((struct fetch_session *)session)->cancelled;
+    struct hop *hop = context;
+    const struct slice *body = &hop->request->body;
+    size_t size = MIN(unit * count, body->size - hop->sent);
+    hop->refused = !io_read_at(body->fd, bytes, size, body->offset + hop->sent, hop->error);
+    hop->sent += size;
+    return hop->refused ? CURL_READFUNC_ABORT : size;
+}
+
+/* Returns whether to give up. */
+static int note_progress(void *context, __attribute__((unused)) curl_off_t to_receive,
+                         __attribute__((unused)) curl_off_t received,
+                         __attribute__((unused)) curl_off_t to_send,
+                         __attribute__((unused)) curl_off_t sent)
+{
+    struct hop *hop = context;
+    const struct fetch_request *request = hop->request;
+    if (request->activity && clock_milliseconds() - hop->drawn_at >= REDRAW_MILLISECONDS) {
+        hop->drawn_at = clock_milliseconds();
+        progress_show(request->activity, request->file ? request->file->size : hop->sent,
+                      request->file ? request->size_limit : request->body.size);
+    }
+    return hop->session->cancelled;
 }
 
 static void add_header(struct hop *hop, const char *name, const char *value)
@@ -177,6 +206,24 @@ static void add_header(struct hop *hop, const char *name, const char *value)
     scoped_free char *line = value ? text_format("%s: %s", name, value) : NULL;
     if (line)
         hop->headers = curl_slist_append(hop->headers, line);
+}
+
+static void configure_method(struct hop *hop)
+{
+    const struct fetch_request *request = hop->request;
+    CURL *curl = hop->curl;
+    if (request->form && hop->at_home) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->form);
+    } else if (text_equal(request->method, "HEAD")) {
+        curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    } else if (request->method) {
+        add_header(hop, "Content-Type", request->body_type);
+        curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+        curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body.size);
+        curl_easy_setopt(curl, CURLOPT_READFUNCTION, send_body);
+        curl_easy_setopt(curl, CURLOPT_READDATA, hop);
+    }
 }
 
 static void configure(struct hop *hop, const char *url)
@@ -188,8 +235,7 @@ static void configure(struct hop *hop, const char *url)
     add_header(hop, "Range", range);
     add_header(hop, "Accept", request->accept);
     add_header(hop, "Authorization", hop->at_home ? request->authorization : NULL);
-    if (request->form && hop->at_home)
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->form);
+    configure_method(hop);
     const char *roots = getenv("SSL_CERT_FILE");
     if (roots && roots[0])
         curl_easy_setopt(curl, CURLOPT_CAINFO, roots);
@@ -208,8 +254,8 @@ static void configure(struct hop *hop, const char *url)
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, hop);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, hop);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_cancelled);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, hop->session);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, note_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, hop);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
 }
 
@@ -235,10 +281,26 @@ static enum outcome explain_failure(const struct hop *hop, CURLcode code, struct
     default:
         if (hop->session->answered)
             return OUTCOME_TRANSIENT;
+        hop->session->unavailable = true;
         error_append(error, "; check the name and the network");
         error->code = code == CURLE_SSL_CONNECT_ERROR ? EPROTO : 0;
         return OUTCOME_FAILED;
     }
+}
+
+/* The answer's Location header, which may be relative to `url`. libcurl's to free, or NULL. */
+static char *find_location(CURL *curl, const char *url)
+{
+    struct curl_header *header;
+    if (curl_easy_header(curl, "Location", 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+        return NULL;
+    char *location = NULL;
+    CURLU *parsed = curl_url();
+    if (curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
+        curl_url_set(parsed, CURLUPART_URL, header->value, 0) == CURLUE_OK)
+        curl_url_get(parsed, CURLUPART_URL, &location, 0);
+    curl_url_cleanup(parsed);
+    return location;
 }
 
 static enum outcome perform_hop(struct hop *hop, const char *url, struct error *error)
@@ -248,9 +310,12 @@ static enum outcome perform_hop(struct hop *hop, const char *url, struct error *
         abort(); /* only for want of memory */
     configure(hop, url);
     CURLcode code = curl_easy_perform(hop->curl);
+    if (hop->request->activity)
+        progress_erase();
     long status = 0;
     curl_easy_getinfo(hop->curl, CURLINFO_RESPONSE_CODE, &status);
     hop->response->status = status;
+    hop->response->location = find_location(hop->curl, url);
     if (status != 0)
         hop->session->answered = true;
     /* The body of any other answer need not be whole. */
@@ -309,6 +374,7 @@ bool fetch_perform(struct fetch_session *session, const struct fetch_request *re
     uint64_t furthest = request->file ? request->file->size : 0;
     for (int failures = 0;;) {
         curl_off_t retry_after = 0;
+        session->unavailable = false;
         enum outcome outcome = follow_redirects(session, request, response, &retry_after, error);
         if (outcome != OUTCOME_TRANSIENT || session->cancelled)
             return outcome == OUTCOME_ANSWERED;
@@ -320,6 +386,7 @@ bool fetch_perform(struct fetch_session *session, const struct fetch_request *re
             error_append(error, ", and asks for a pause of %lld s", (long long)retry_after);
         if (retry_after > RETRY_AFTER_LIMIT_SECONDS || ++failures == FAILURE_LIMIT) {
             error_append(error, "; try again later");
+            session->unavailable = true;
             return false;
         }
         wait_to_retry(session,

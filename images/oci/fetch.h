@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "images/oci/slice.h"
 #include "vmm/base/wire.h"
 #include "vmm/sandbox/runtime.h"
 
@@ -14,6 +15,7 @@ struct fetch_session {
     const struct runtime *runtime; /* for notices */
     bool local;                    /* the registry is on loopback */
     atomic_bool answered;          /* until then, failing to connect is not worth a retry */
+    atomic_bool unavailable; /* the last request failed for want of a connection or a service */
     atomic_bool cancelled;
 };
 
@@ -25,17 +27,24 @@ struct fetch_file {
 
 struct fetch_request {
     const char *url;
+    const char *method; /* HEAD, POST or PUT; NULL for GET */
     const char *accept; /* or NULL */
     /* These two, either of which may be NULL, go to the origin of `url` and to no other. */
     const char *authorization;
     const char *form;        /* makes it a POST */
     struct fetch_file *file; /* takes the body of a success, instead of the response; or NULL */
     uint64_t size_limit;
+    /* What a POST or PUT sends. */
+    struct slice body;
+    const char *body_type;
+    /* For a progress bar, of the `file` or the `body`; or NULL. */
+    const char *activity;
 };
 
 struct fetch_response {
     long status;
     char *challenge; /* WWW-Authenticate, if it came from the origin of `url` */
+    char *location;  /* made absolute, or NULL */
     struct wire_writer body;
 };
 
@@ -50,3 +59,4 @@ bool fetch_perform(struct fetch_session *session, const struct fetch_request *re
                    struct fetch_response *response, struct error *error);
 
 bool fetch_is_loopback(const char *url);
+bool fetch_same_origin(const char *first, const char *second);

@@ -1,4 +1,4 @@
-/* cordon-image: `cordon image pull`, `import`, `ls`, `rm` and `gc`. */
+/* cordon-image: `cordon image pull`, `import`, `ls`, `rm` and `gc`; `snapshot push` and `pull`. */
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -7,10 +7,13 @@
 
 #include "images/oci/import.h"
 #include "images/oci/pull.h"
+#include "images/oci/snapshot_pull.h"
+#include "images/oci/snapshot_push.h"
 #include "vmm/base/units.h"
 #include "vmm/cli/output.h"
 #include "vmm/cli/parts.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/puller.h"
 
 static bool parse_new_name(const struct runtime *runtime, const char *text, struct image_name *name,
                            struct error *error)
@@ -36,7 +39,7 @@ static int command_pull(struct invocation *invocation, struct error *error)
     return 0;
 }
 
-static void report(enum image_pull_report kind, const char *message)
+static void report(enum puller_report kind, const char *message)
 {
     scoped_free char *line = text_printable(message, strlen(message), false);
     printf("%c%s\n", kind, line);
@@ -45,23 +48,79 @@ static void report(enum image_pull_report kind, const char *message)
 
 static void report_notice(const char *message)
 {
-    report(IMAGE_PULL_NOTICE, message);
+    report(PULLER_NOTICE, message);
 }
 
-/* The pull that images_provide starts. */
-static int command_provide(struct invocation *invocation, struct error *error)
+/* For the two commands that puller_run starts. */
+static void serve_parent(struct runtime *runtime)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* On a terminal, notices must keep their order with the progress bar. */
     if (!isatty(STDERR_FILENO))
-        invocation->runtime.notify = report_notice;
+        runtime->notify = report_notice;
+}
+
+static int answer_parent(const char *name, const struct error *error)
+{
+    report(name ? PULLER_RESULT : PULLER_FAILURE, name ?: error->message);
+    return name ? 0 : EXIT_FAILED;
+}
+
+static int command_provide(struct invocation *invocation, struct error *error)
+{
+    serve_parent(&invocation->runtime);
     scoped_image_name struct image_name name = {0};
-    if (pull(invocation, &name, error))
-        return 0;
-    if (!strpbrk(invocation->operands.items[0], "/:"))
+    bool pulled = pull(invocation, &name, error);
+    if (!pulled && !strpbrk(invocation->operands.items[0], "/:"))
         error_append(error, "; the built-in images are base and tiny");
-    report(IMAGE_PULL_FAILURE, error->message);
-    return EXIT_FAILED;
+    return answer_parent(pulled ? name.text : NULL, error);
+}
+
+static int command_snapshot_provide(struct invocation *invocation, struct error *error)
+{
+    serve_parent(&invocation->runtime);
+    scoped_free char *name =
+        snapshot_pull_current(&invocation->runtime, invocation->operands.items[0], error);
+    return answer_parent(name, error);
+}
+
+static void print_transfer(const struct invocation *invocation, const struct artifact *artifact,
+                           const struct snapshot *snapshot, const char *result)
+{
+    scoped_json json_t *transfer = artifact_describe(artifact, snapshot);
+    if (invocation->json) {
+        output_json(transfer);
+        return;
+    }
+    runtime_notify(&invocation->runtime, "%s of %s had to be transferred",
+                   units_format_size(document_get_integer(transfer, "transferred_bytes")).text,
+                   units_format_size(document_get_integer(transfer, "bytes")).text);
+    puts(result);
+}
+
+static int command_snapshot_push(struct invocation *invocation, struct error *error)
+{
+    char **operands = invocation->operands.items;
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    scoped_artifact struct artifact artifact = {0};
+    if (!snapshot_open(&snapshot, &invocation->runtime, operands[0], error) ||
+        !snapshot_push(&snapshot, &invocation->runtime, operands[1], &artifact, error))
+        return -1;
+    scoped_free char *pinned = text_format("%s@%s", artifact.reference, artifact.digest);
+    print_transfer(invocation, &artifact, &snapshot, pinned);
+    return 0;
+}
+
+static int command_snapshot_pull(struct invocation *invocation, struct error *error)
+{
+    char **operands = invocation->operands.items;
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    scoped_artifact struct artifact artifact = {0};
+    if ((operands[1] && !store_check_name(operands[1], error)) ||
+        !snapshot_pull(&snapshot, &invocation->runtime, operands[0], operands[1], &artifact, error))
+        return -1;
+    print_transfer(invocation, &artifact, &snapshot, snapshot.name);
+    return 0;
 }
 
 static int command_import(struct invocation *invocation, struct error *error)
@@ -157,6 +216,14 @@ int main(int count, char **arguments)
          0, 1, SIZE_MAX, false, command_remove, NULL},
         {"image gc", "", "Delete the downloads and old versions that no image needs",
          OPTIONS_JSON, 0, 0, false, command_collect, NULL},
+        {"snapshot push", "SNAPSHOT REGISTRY/NAME[:TAG]",
+         "Send a snapshot, with all that its guest has in memory, to an OCI registry",
+         OPTIONS_JSON, 2, 2, false, command_snapshot_push, NULL},
+        {"snapshot pull", "REGISTRY/NAME[:TAG][@DIGEST] [SNAPSHOT]",
+         "Fetch a snapshot from an OCI registry, and print its name",
+         OPTIONS_JSON, 1, 2, false, command_snapshot_pull, NULL},
+        {"snapshot provide", "REFERENCE", "Fetch a snapshot for a pool that needs it",
+         0, 1, 1, false, command_snapshot_provide, NULL},
     };
     // clang-format on
     return parts_main(commands, ARRAY_LENGTH(commands), count, arguments);

@@ -1,38 +1,12 @@
 #include "images/oci/pull.h"
 
-#include <curl/curl.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "images/oci/digest.h"
 #include "images/oci/downloads.h"
 #include "images/oci/flatten.h"
-#include "vmm/base/platform.h"
 #include "vmm/base/units.h"
 #include "vmm/sandbox/document.h"
-
-static bool read_document(void *registry, const char *digest, bool manifest,
-                          struct wire_writer *bytes, struct error *error)
-{
-    return registry_read(registry, digest, manifest, bytes, error);
-}
-
-/* Returns the digest of what the name stands for. Allocated. */
-static char *resolve(struct registry *registry, const struct image_name *name,
-                     struct recipe *recipe, struct error *error)
-{
-    scoped_writer struct wire_writer bytes = {0};
-    if (!registry_read(registry, name->version, true, &bytes, error))
-        return NULL;
-    scoped_free char *digest =
-        digest_of_bytes(name->pinned ? name->version : NULL, bytes.data, bytes.size);
-    if (name->pinned && !digest_compare(name->version, digest, error))
-        return NULL;
-    const struct recipe_source source = {read_document, registry, platform_architecture()};
-    scoped_json json_t *document = recipe_parse_document(&bytes, "manifest", error);
-    return document && recipe_resolve(recipe, document, &source, error) ? take_pointer(&digest)
-                                                                        : NULL;
-}
 
 struct open_layers {
     struct slice slices[RECIPE_LAYER_LIMIT];
@@ -82,10 +56,14 @@ static bool provide_root(const struct depot *depot, struct registry *registry,
 static bool pull(const struct depot *depot, const struct image_name *name, struct error *error)
 {
     scoped(registry_cleanup) struct registry *registry =
-        registry_create(depot->runtime, name, error);
+        registry_create(depot->runtime, name, REGISTRY_PULL, error);
     scoped_recipe struct recipe recipe = {0};
-    scoped_free char *digest = registry ? resolve(registry, name, &recipe, error) : NULL;
-    if (!digest || !provide_root(depot, registry, name, &recipe, error))
+    scoped_free char *digest = NULL;
+    scoped_json json_t *document =
+        registry ? registry_resolve(registry, name, &digest, error) : NULL;
+    const struct recipe_source source = registry_source(registry);
+    if (!document || !recipe_resolve(&recipe, document, &source, error) ||
+        !provide_root(depot, registry, name, &recipe, error))
         return false;
     scoped_text_list struct text_list blobs = {0};
     for (size_t index = 0; index < recipe.layer_count; index++)
@@ -95,7 +73,5 @@ static bool pull(const struct depot *depot, const struct image_name *name, struc
 
 bool pull_image(const struct depot *depot, const struct image_name *name, struct error *error)
 {
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-        return failure(error, "cannot initialise libcurl");
     return pull(depot, name, error) || failure_within(error, "cannot pull %s", name->text);
 }

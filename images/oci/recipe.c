@@ -90,7 +90,7 @@ bool recipe_read_configuration(struct recipe *recipe, const struct wire_writer *
     return read_diff_ids(json_object_get(rootfs, "diff_ids"), &recipe->diff_ids, error);
 }
 
-static bool check_descriptor(json_t *descriptor, struct error *error)
+bool recipe_check_descriptor(json_t *descriptor, struct error *error)
 {
     json_t *size = json_object_get(descriptor, "size");
     return (image_is_digest(get_text(descriptor, "digest")) && json_is_integer(size) &&
@@ -99,11 +99,11 @@ static bool check_descriptor(json_t *descriptor, struct error *error)
                    get_text(descriptor, "digest"));
 }
 
-static bool read_described(json_t *descriptor, bool manifest, const struct recipe_source *source,
+bool recipe_read_described(json_t *descriptor, bool manifest, const struct recipe_source *source,
                            struct wire_writer *bytes, struct error *error)
 {
     const char *digest = get_text(descriptor, "digest");
-    if (!check_descriptor(descriptor, error) ||
+    if (!recipe_check_descriptor(descriptor, error) ||
         !source->read(source->context, digest, manifest, bytes, error) ||
         !digest_check_bytes(digest, bytes->data, bytes->size, error))
         return false;
@@ -114,9 +114,12 @@ static bool read_described(json_t *descriptor, bool manifest, const struct recip
 static bool read_manifest(struct recipe *recipe, json_t *manifest,
                           const struct recipe_source *source, struct error *error)
 {
+    if (text_equal(get_text(json_object_get(manifest, "config"), "mediaType"),
+                   RECIPE_SNAPSHOT_TYPE))
+        return failure(error, "it is a snapshot, not an image; use `cordon snapshot pull`");
     scoped_writer struct wire_writer configuration = {0};
-    if (!read_described(json_object_get(manifest, "config"), false, source, &configuration,
-                        error) ||
+    if (!recipe_read_described(json_object_get(manifest, "config"), false, source, &configuration,
+                               error) ||
         !recipe_read_configuration(recipe, &configuration, source->architecture, error))
         return false;
     json_t *layers = json_object_get(manifest, "layers");
@@ -124,7 +127,7 @@ static bool read_manifest(struct recipe *recipe, json_t *manifest,
         return failure(error, "its manifest and configuration disagree on the number of layers");
     for (size_t index = 0; index < json_array_size(layers); index++) {
         json_t *layer = json_array_get(layers, index);
-        if (!check_descriptor(layer, error))
+        if (!recipe_check_descriptor(layer, error))
             return false;
         *array_append(recipe->layers, recipe->layer_count) = (struct blob){
             text_copy(get_text(layer, "digest")), document_get_integer(layer, "size")};
@@ -164,25 +167,35 @@ static json_t *choose_manifest(json_t *manifests, const char *architecture, stru
     return best;
 }
 
-bool recipe_resolve(struct recipe *recipe, json_t *document, const struct recipe_source *source,
-                    struct error *error)
+json_t *recipe_find_manifest(json_t *document, const struct recipe_source *source,
+                             struct error *error)
 {
     scoped_json json_t *current = json_incref(document);
     for (int depth = 0; depth <= INDEX_DEPTH_LIMIT; depth++) {
-        if (document_get_integer(current, "schemaVersion") == 1)
-            return failure(error, "its manifest is in Docker's obsolete schema 1; push it again "
-                                  "with a current tool");
+        if (document_get_integer(current, "schemaVersion") == 1) {
+            error_set(error, "its manifest is in Docker's obsolete schema 1; push it again with a "
+                             "current tool");
+            return NULL;
+        }
         json_t *manifests = json_object_get(current, "manifests");
         if (!manifests)
-            return read_manifest(recipe, current, source, error);
+            return take_pointer(&current);
         json_t *chosen = choose_manifest(manifests, source->architecture, error);
         scoped_writer struct wire_writer bytes = {0};
-        if (!chosen || !read_described(chosen, true, source, &bytes, error))
-            return false;
+        if (!chosen || !recipe_read_described(chosen, true, source, &bytes, error))
+            return NULL;
         json_decref(current);
         current = recipe_parse_document(&bytes, "manifest", error);
         if (!current)
-            return false;
+            return NULL;
     }
-    return failure(error, "its indexes pass the limit of %d levels", INDEX_DEPTH_LIMIT);
+    error_set(error, "its indexes pass the limit of %d levels", INDEX_DEPTH_LIMIT);
+    return NULL;
+}
+
+bool recipe_resolve(struct recipe *recipe, json_t *document, const struct recipe_source *source,
+                    struct error *error)
+{
+    scoped_json json_t *manifest = recipe_find_manifest(document, source, error);
+    return manifest && read_manifest(recipe, manifest, source, error);
 }

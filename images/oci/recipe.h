@@ -5,6 +5,9 @@
 
 #include "vmm/guest/image_defaults.h"
 
+/* The type of the configuration of what is no image, but one of our snapshots. */
+#define RECIPE_SNAPSHOT_TYPE "application/vnd.cordon.snapshot.config.v1+json"
+
 enum {
     RECIPE_DOCUMENT_LIMIT = 4 << 20,
     RECIPE_LAYER_LIMIT = 256,
@@ -36,7 +39,18 @@ struct recipe_source {
     const char *architecture; /* the one to choose, such as amd64 */
 };
 
-/* From a manifest, or from an index by way of the manifest for Linux on that architecture. */
+/* Whether it has a valid digest and size. */
+bool recipe_check_descriptor(json_t *descriptor, struct error *error);
+
+/* The document that a descriptor refers to, checked against it. */
+bool recipe_read_described(json_t *descriptor, bool manifest, const struct recipe_source *source,
+                           struct wire_writer *bytes, struct error *error);
+
+/* A manifest itself, or from an index the manifest for Linux on that architecture. */
+json_t *recipe_find_manifest(json_t *document, const struct recipe_source *source,
+                             struct error *error);
+
+/* From a manifest or an index. */
 bool recipe_resolve(struct recipe *recipe, json_t *document, const struct recipe_source *source,
                     struct error *error);
 

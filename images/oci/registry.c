@@ -1,10 +1,13 @@
 #include "images/oci/registry.h"
 
+#include <curl/curl.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "images/oci/challenge.h"
+#include "images/oci/digest.h"
+#include "vmm/base/platform.h"
 #include "vmm/sandbox/document.h"
 
 #define HUB_ADDRESS "https://registry-1.docker.io"
@@ -12,6 +15,11 @@
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "        \
     "application/vnd.docker.distribution.manifest.list.v2+json, "                                  \
     "application/vnd.docker.distribution.manifest.v2+json"
+
+enum {
+    ANSWER_LIMIT = 1 << 16, /* of a body that we have no use for */
+    UPLOAD_ATTEMPTS = 3,
+};
 
 static bool use_mirror(struct registry *registry, const char *mirror, struct error *error)
 {
@@ -27,13 +35,17 @@ static bool use_mirror(struct registry *registry, const char *mirror, struct err
 }
 
 struct registry *registry_create(const struct runtime *runtime, const struct image_name *name,
-                                 struct error *error)
+                                 enum registry_use use, struct error *error)
 {
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
+        error_set(error, "cannot initialise libcurl");
+        return NULL;
+    }
     scoped(registry_cleanup) struct registry *registry = allocate(1, sizeof *registry);
     pthread_mutex_init(&registry->lock, NULL);
     const char *mirror = getenv("CORDON_REGISTRY_MIRROR");
     bool hub = text_equal(name->registry, IMAGE_DEFAULT_REGISTRY);
-    if (hub && mirror && mirror[0]) {
+    if (hub && use == REGISTRY_PULL && mirror && mirror[0]) {
         if (!use_mirror(registry, mirror, error))
             return NULL;
     } else {
@@ -41,6 +53,7 @@ struct registry *registry_create(const struct runtime *runtime, const struct ima
         registry->address =
             hub ? text_copy(HUB_ADDRESS) : text_format("https://%s", name->registry);
     }
+    registry->use = use;
     registry->repository = text_copy(name->repository);
     registry->session.runtime = runtime;
     registry->session.local = fetch_is_loopback(registry->address);
@@ -77,13 +90,16 @@ static bool authenticate(struct registry *registry, const char *refused, const c
     registry->login_sought = true;
     if (text_equal(registry->authorization, refused)) {
         free(registry->authorization);
-        answered = challenge_answer(&registry->session, challenge, &registry->login,
-                                    registry->repository, &registry->authorization, error);
+        scoped_free char *scope = text_format("repository:%s:pull%s", registry->repository,
+                                              registry->use == REGISTRY_PUSH ? ",push" : "");
+        answered = challenge_answer(&registry->session, challenge, &registry->login, scope,
+                                    &registry->authorization, error);
     }
     pthread_mutex_unlock(&registry->lock);
     return answered;
 }
 
+/* `reference` is what was asked for, or NULL if something was sent. */
 static bool explain_status(const struct registry *registry, const char *reference,
                            const struct fetch_response *response, struct error *error)
 {
@@ -92,9 +108,10 @@ static bool explain_status(const struct registry *registry, const char *referenc
     const char *said = json_string_value(
         json_object_get(json_array_get(json_object_get(body, "errors"), 0), "message"));
     bool denied = response->status == 401 || response->status == 403;
+    bool missing = response->status == 404 && reference;
     if (denied)
         error_set(error, "%s denies access to %s", registry->host, registry->repository);
-    else if (response->status == 404)
+    else if (missing)
         error_set(error, "%s has no %s in %s", registry->host, reference, registry->repository);
     else
         error_set(error, "%s answers %ld", registry->host, response->status);
@@ -103,30 +120,31 @@ static bool explain_status(const struct registry *registry, const char *referenc
         error_append(error, " (%.200s)", printable);
     if (denied)
         error_append(error, "; check the name, or log in with `docker login %s`", registry->host);
-    else if (response->status == 404)
+    else if (missing)
         error_append(error, "; check the name");
     /* Range Not Satisfiable. */
     error->code = response->status == 416 ? EBADMSG : 0;
     return false;
 }
 
-/* A token may expire during a download, so a new one is sought whenever the last got us further. */
-static bool get(struct registry *registry, const char *kind, const char *reference,
-                struct fetch_request request, struct fetch_response *response, struct error *error)
+/*
+ * True if there was an answer, whatever its status. A token may expire during a download, so a new
+ * one is sought whenever the last got us further.
+ */
+static bool exchange(struct registry *registry, struct fetch_request request,
+                     struct fetch_response *response, struct error *error)
 {
-    scoped_free char *url =
-        text_format("%s/v2/%s/%s/%s", registry->address, registry->repository, kind, reference);
-    request.url = url;
+    /* An upload may be sent elsewhere, but our credentials may not. */
+    bool at_home = fetch_same_origin(request.url, registry->address);
     for (int64_t authenticated_at = -1;;) {
         scoped_free char *authorization = current_authorization(registry);
-        request.authorization = authorization;
+        request.authorization = at_home ? authorization : NULL;
         if (!fetch_perform(&registry->session, &request, response, error))
             return false;
-        if (response->status == 200 || response->status == 206)
-            return true;
         int64_t reached = request.file ? (int64_t)request.file->size : 0;
-        if (response->status != 401 || !response->challenge || reached <= authenticated_at)
-            return explain_status(registry, reference, response, error);
+        if (response->status != 401 || !response->challenge || !at_home ||
+            reached <= authenticated_at)
+            return true;
         authenticated_at = reached;
         if (!authenticate(registry, authorization, response->challenge, error))
             return false;
@@ -135,32 +153,146 @@ static bool get(struct registry *registry, const char *kind, const char *referen
 
 static bool fall_back_to_plain(struct registry *registry, const struct error *error)
 {
-    if (error->code != EPROTO || !registry->session.local)
+    if (error->code != EPROTO || !registry->session.local || registry->session.answered ||
+        !text_starts_with(registry->address, "https:"))
         return false;
     scoped_free char *secure = registry->address;
     registry->address = text_format("http%s", strstr(secure, "://"));
     return true;
 }
 
+/* As `exchange`, with an address in the repository. */
+static bool ask(struct registry *registry, const char *kind, const char *reference,
+                struct fetch_request request, struct fetch_response *response, struct error *error)
+{
+    do {
+        scoped_free char *url =
+            text_format("%s/v2/%s/%s/%s", registry->address, registry->repository, kind, reference);
+        request.url = url;
+        if (exchange(registry, request, response, error))
+            return true;
+    } while (fall_back_to_plain(registry, error));
+    return false;
+}
+
+static bool get(struct registry *registry, const char *kind, const char *reference,
+                struct fetch_request request, struct fetch_response *response, struct error *error)
+{
+    return ask(registry, kind, reference, request, response, error) &&
+           (response->status == 200 || response->status == 206 ||
+            explain_status(registry, reference, response, error));
+}
+
 bool registry_read(struct registry *registry, const char *reference, bool manifest,
                    struct wire_writer *bytes, struct error *error)
 {
-    const char *kind = manifest ? "manifests" : "blobs";
     const struct fetch_request request = {.accept = manifest ? MANIFEST_TYPES : NULL,
                                           .size_limit = RECIPE_DOCUMENT_LIMIT};
     scoped_response struct fetch_response response = {0};
-    if (!get(registry, kind, reference, request, &response, error) &&
-        (!fall_back_to_plain(registry, error) ||
-         !get(registry, kind, reference, request, &response, error)))
+    if (!get(registry, manifest ? "manifests" : "blobs", reference, request, &response, error))
         return false;
     wire_put_raw(bytes, response.body.data, response.body.size);
     return true;
 }
 
-bool registry_download(struct registry *registry, const struct blob *blob, struct fetch_file *file,
-                       struct error *error)
+static bool read_document(void *registry, const char *digest, bool manifest,
+                          struct wire_writer *bytes, struct error *error)
 {
-    const struct fetch_request request = {.file = file, .size_limit = blob->size};
+    return registry_read(registry, digest, manifest, bytes, error);
+}
+
+struct recipe_source registry_source(struct registry *registry)
+{
+    return (struct recipe_source){read_document, registry, platform_architecture()};
+}
+
+json_t *registry_resolve(struct registry *registry, const struct image_name *name, char **digest,
+                         struct error *error)
+{
+    scoped_writer struct wire_writer bytes = {0};
+    if (!registry_read(registry, name->version, true, &bytes, error))
+        return NULL;
+    if (name->pinned && !digest_check_bytes(name->version, bytes.data, bytes.size, error))
+        return NULL;
+    free(*digest);
+    *digest =
+        name->pinned ? text_copy(name->version) : digest_of_bytes(NULL, bytes.data, bytes.size);
+    return recipe_parse_document(&bytes, "manifest", error);
+}
+
+bool registry_download(struct registry *registry, const struct blob *blob, struct fetch_file *file,
+                       const char *activity, struct error *error)
+{
+    const struct fetch_request request = {
+        .file = file, .size_limit = blob->size, .activity = activity};
     scoped_response struct fetch_response response = {0};
     return get(registry, "blobs", blob->digest, request, &response, error);
+}
+
+bool registry_has(struct registry *registry, const struct blob *blob, bool *has,
+                  struct error *error)
+{
+    const struct fetch_request request = {.method = "HEAD"};
+    scoped_response struct fetch_response response = {0};
+    if (!ask(registry, "blobs", blob->digest, request, &response, error))
+        return false;
+    *has = response.status == 200;
+    return *has || response.status == 404 || explain_status(registry, NULL, &response, error);
+}
+
+static bool begin_upload(struct registry *registry, const char *query,
+                         struct fetch_response *response, struct error *error)
+{
+    const struct fetch_request request = {.method = "POST", .size_limit = ANSWER_LIMIT};
+    return ask(registry, "blobs/uploads", query, request, response, error);
+}
+
+bool registry_mount(struct registry *registry, const struct blob *blob, const char *repository)
+{
+    scoped_free char *query = text_format("?mount=%s&from=%s", blob->digest, repository);
+    scoped_response struct fetch_response response = {0};
+    struct error refusal;
+    return begin_upload(registry, query, &response, &refusal) && response.status == 201;
+}
+
+bool registry_upload(struct registry *registry, const struct blob *blob, int fd,
+                     const char *activity, struct error *error)
+{
+    for (int attempt = 1;; attempt++) {
+        scoped_response struct fetch_response response = {0};
+        if (!begin_upload(registry, "", &response, error))
+            return false;
+        if (response.status != 202)
+            return explain_status(registry, NULL, &response, error);
+        if (!response.location)
+            return failure(error, "%s does not say where to send a blob", registry->host);
+        scoped_free char *url =
+            text_format("%s%cdigest=%s", response.location,
+                        strchr(response.location, '?') ? '&' : '?', blob->digest);
+        const struct fetch_request request = {.url = url,
+                                              .method = "PUT",
+                                              .body = {fd, 0, blob->size},
+                                              .body_type = "application/octet-stream",
+                                              .size_limit = ANSWER_LIMIT,
+                                              .activity = activity};
+        if (!exchange(registry, request, &response, error))
+            return false;
+        if (response.status == 201)
+            return true;
+        /* An upload that broke off cannot be repeated at the same address. */
+        if ((response.status != 404 && response.status != 416) || attempt == UPLOAD_ATTEMPTS)
+            return explain_status(registry, NULL, &response, error);
+    }
+}
+
+bool registry_put_manifest(struct registry *registry, const char *tag, struct slice manifest,
+                           struct error *error)
+{
+    const struct fetch_request request = {.method = "PUT",
+                                          .body = manifest,
+                                          .body_type = REGISTRY_MANIFEST_TYPE,
+                                          .size_limit = ANSWER_LIMIT};
+    scoped_response struct fetch_response response = {0};
+    return ask(registry, "manifests", tag, request, &response, error) &&
+           (response.status == 201 || explain_status(registry, NULL, &response, error));
 }

@@ -9,7 +9,15 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/sandbox/image_name.h"
 
+#define REGISTRY_MANIFEST_TYPE "application/vnd.oci.image.manifest.v1+json"
+
+enum registry_use {
+    REGISTRY_PULL,
+    REGISTRY_PUSH,
+};
+
 struct registry {
+    enum registry_use use;
     struct fetch_session session;
     char *host;    /* as logins name it */
     char *address; /* all that comes before /v2/ */
@@ -21,9 +29,9 @@ struct registry {
     char *authorization;
 };
 
-/* Contacts nobody. CORDON_REGISTRY_MIRROR, if it is set, stands in for Docker Hub. */
+/* Contacts nobody. CORDON_REGISTRY_MIRROR, if it is set, stands in for Docker Hub in a pull. */
 struct registry *registry_create(const struct runtime *runtime, const struct image_name *name,
-                                 struct error *error);
+                                 enum registry_use use, struct error *error);
 void registry_destroy(struct registry *registry);
 DEFINE_CLEANUP(registry)
 
@@ -31,10 +39,32 @@ DEFINE_CLEANUP(registry)
 bool registry_read(struct registry *registry, const char *reference, bool manifest,
                    struct wire_writer *bytes, struct error *error);
 
+/* Reads the documents that others refer to, for this machine's architecture. */
+struct recipe_source registry_source(struct registry *registry);
+
+/* The manifest or index that `name` stands for. Its digest replaces `*digest`. */
+json_t *registry_resolve(struct registry *registry, const struct image_name *name, char **digest,
+                         struct error *error);
+
 /*
  * Fetches what `file` lacks of the blob. The caller checks what it gets. If the registry will
  * not resume there the error's code is EBADMSG. After a first registry_read, several threads may do
- * this at once.
+ * this at once, if they give no `activity` to label a progress bar with.
  */
 bool registry_download(struct registry *registry, const struct blob *blob, struct fetch_file *file,
-                       struct error *error);
+                       const char *activity, struct error *error);
+
+/* Whether the repository has the blob. It may be the first request. */
+bool registry_has(struct registry *registry, const struct blob *blob, bool *has,
+                  struct error *error);
+
+/* Whether the registry agrees to share the blob that another of its repositories has. */
+bool registry_mount(struct registry *registry, const struct blob *blob, const char *repository);
+
+/* Sends the blob, which is all of `fd`. `activity` labels a progress bar, and may be NULL. */
+bool registry_upload(struct registry *registry, const struct blob *blob, int fd,
+                     const char *activity, struct error *error);
+
+/* Has `tag` lead to an OCI manifest, all of whose blobs are there. */
+bool registry_put_manifest(struct registry *registry, const char *tag, struct slice manifest,
+                           struct error *error);

@@ -1,6 +1,7 @@
 """Registries on loopback: Debian's docker-registry, and a mock that can misbehave."""
 
 import contextlib
+import hashlib
 import http.client
 import http.server
 import json
@@ -115,11 +116,91 @@ class MockHandler(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class StoringHandler(MockHandler):
+    """Takes pushes too, into `server.image`. It checks no digest."""
+
+    protocol_version = "HTTP/1.1"  # which answers "Expect: 100-continue"
+
+    def reply(self, *arguments, **headers):
+        return super().reply(*arguments, **headers, Connection="close")
+
+    def do_HEAD(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.reference = re.split("[/=]", self.path)[-1]
+        self.server.seen.append(self)
+        image = self.server.image
+        if self.server.intercept(self):
+            pass
+        elif self.command == "HEAD":
+            self.reply(200 if self.reference in image.blobs else 404)
+        elif self.command == "POST":
+            self.reply(202, Location="../../upload")
+        elif "/manifests/" in self.path:
+            image.top = image.add(self.body)
+            self.reply(201)
+        else:
+            image.blobs[self.reference] = self.body
+            self.reply(201)
+
+    do_POST = do_PUT = do_HEAD
+
+
+class Pushed:
+    """What a mock registry has been sent."""
+
+    def __init__(self):
+        self.blobs, self.top = {}, {"digest": None}
+
+    def add(self, data):
+        digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
+        self.blobs[digest] = data
+        return {"digest": digest, "size": len(data)}
+
+
 @contextlib.contextmanager
 def mock_registry(image, intercept=lambda _: False, tls=None):
     """`seen` has the handler of each request. `name` is one by which to pull the image."""
-    with serve(MockHandler, tls) as server:
+    with serve(StoringHandler if isinstance(image, Pushed) else MockHandler, tls) as server:
         server.image, server.intercept = image, intercept
         server.host = f"127.0.0.1:{server.port}"
         server.name = f"{server.host}/team/app:1"
         yield server
+
+
+class Tokens:
+    """A token service, and the check of its tokens. Each is good for `uses` requests."""
+
+    def __init__(self, is_authorised=lambda _: True, uses=100):
+        self.is_authorised, self.uses = is_authorised, uses
+        self.left = {}
+
+    def issue(self, request):
+        if not self.is_authorised(request):
+            return request.reply(401)
+        token = f"token-{len(self.left)}"
+        self.left[f"Bearer {token}"] = self.uses
+        key = "access_token" if request.command == "POST" else "token"
+        return request.reply(200, json.dumps({key: token}).encode())
+
+    def check(self, request):
+        if self.left.get(request.headers["Authorization"]):
+            self.left[request.headers["Authorization"]] -= 1
+            return False
+        challenge = (
+            f'Bearer error="a, \\"b\\"",realm="http://{self.service.host}/token",service=mock'
+        )
+        return request.reply(401, WWW_Authenticate=challenge)
+
+    @contextlib.contextmanager
+    def guard(self, image, then=lambda _: False):
+        with (
+            mock_registry(None, self.issue) as self.service,
+            mock_registry(image, lambda request: self.check(request) or then(request)) as registry,
+        ):
+            yield registry
+
+
+def configure_docker(cordon, **configuration):
+    directory = cordon.home.parent / "home/.docker"
+    directory.mkdir(exist_ok=True)
+    (directory / "config.json").write_text(json.dumps(configuration))

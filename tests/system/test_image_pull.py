@@ -13,7 +13,7 @@ import zstandard
 from harness import OTHER_PLATFORM, PATIENCE, Cordon, Result, read_until, wait_until
 from mock_servers import make_tls
 from oci_images import Image, Root, file, images, stored, tar
-from oci_registries import BASIC, docker_registry, mock_registry
+from oci_registries import BASIC, Tokens, configure_docker, docker_registry, mock_registry
 
 BULK = random.Random(0).randbytes(200_000)
 LAYERS = [tar(file("bulk", BULK)), tar(file("motd", b"hello"))]
@@ -41,12 +41,6 @@ def fail(cordon, name, **options):
     return result.err.splitlines()[-1]
 
 
-def configure_docker(cordon, **configuration):
-    directory = cordon.home.parent / "home/.docker"
-    directory.mkdir(exist_ok=True)
-    (directory / "config.json").write_text(json.dumps(configuration))
-
-
 def ranges(registry):
     return [request.headers["Range"] for request in registry.seen if request.reference == FIRST]
 
@@ -68,43 +62,10 @@ def test_private_docker_registry(cordon, tmp_path):
     assert (listed["id"], listed["digest"]) == (image.config["digest"], image.top["digest"])
 
 
-class Tokens:
-    """A token service, and the check of its tokens. Each is good for `uses` requests."""
-
-    def __init__(self, is_authorised=lambda _: True, uses=100):
-        self.is_authorised, self.uses = is_authorised, uses
-        self.left = {}
-
-    def issue(self, request):
-        if not self.is_authorised(request):
-            return request.reply(401)
-        token = f"token-{len(self.left)}"
-        self.left[f"Bearer {token}"] = self.uses
-        key = "access_token" if request.command == "POST" else "token"
-        return request.reply(200, json.dumps({key: token}).encode())
-
-    def check(self, request):
-        if self.left.get(request.headers["Authorization"]):
-            self.left[request.headers["Authorization"]] -= 1
-            return False
-        challenge = (
-            f'Bearer error="a, \\"b\\"",realm="http://{self.service.host}/token",service=mock'
-        )
-        return request.reply(401, WWW_Authenticate=challenge)
-
-    @contextlib.contextmanager
-    def guard(self, image=IMAGE, then=lambda _: False):
-        with (
-            mock_registry(None, self.issue) as self.service,
-            mock_registry(image, lambda request: self.check(request) or then(request)) as registry,
-        ):
-            yield registry
-
-
 def test_anonymous_token_from_a_mirror_of_docker_hub(cordon):
     tokens = Tokens()
     configure_docker(cordon, auths={"https://index.docker.io/v1/": {"auth": BASIC}})
-    with tokens.guard() as registry:
+    with tokens.guard(IMAGE) as registry:
         pull(cordon, "python:3.12", env={"CORDON_REGISTRY_MIRROR": f"http://{registry.host}/"})
     assert registry.seen[0].path == "/v2/library/python/manifests/3.12"
     [request] = tokens.service.seen
@@ -142,7 +103,7 @@ def test_credential_helper(cordon, tmp_path, setting, answer, is_authorised):
     helper = tmp_path / "docker-credential-mock"
     helper.write_text(f"#!/bin/sh\necho $1 $(cat) >>{tmp_path}/asked; echo '{json.dumps(answer)}'")
     helper.chmod(0o755)
-    with Tokens(is_authorised).guard() as registry:
+    with Tokens(is_authorised).guard(IMAGE) as registry:
         chosen = "mock" if setting == "credsStore" else {registry.host: "mock"}
         (tmp_path / "config.json").write_text(json.dumps({"credsStore": "other", setting: chosen}))
         environment = {"DOCKER_CONFIG": str(tmp_path)}
@@ -163,7 +124,7 @@ def test_redirect_to_another_origin_carries_no_credentials(cordon):
     def demand_login(request):
         return request.reply(401, WWW_Authenticate=f'Bearer realm="http://{storage.host}/token"')
 
-    with mock_registry(IMAGE, demand_login) as storage, Tokens().guard(then=redirect) as registry:
+    with mock_registry(IMAGE, demand_login) as storage, Tokens().guard(IMAGE, redirect) as registry:
         configure_docker(cordon, auths={registry.host: {"auth": BASIC}})
         assert "denies access" in fail(cordon, registry.name)
         storage.intercept = lambda _: False

@@ -38,10 +38,13 @@ static const struct snapshot *find_parent(const struct snapshot *child, const st
 
 static json_t *describe(const struct snapshot *snapshot, const struct snapshot *parent)
 {
+    scoped_json json_t *origin = snapshot_read_origin(snapshot);
     json_t *object = json_pack(
         "{ss ss? ss sI sI sI}", "name", snapshot->name, "parent", parent ? parent->name : NULL,
         "sandbox", snapshot->sandbox, "created", (json_int_t)snapshot->created, "added_bytes",
         size_beyond(snapshot, parent), "total_bytes", size_beyond(snapshot, NULL));
+    json_object_set(object, "reference", json_object_get(origin, "reference") ?: json_null());
+    json_object_set(object, "digest", json_object_get(origin, "digest") ?: json_null());
     specification_encode(&snapshot->specification, object);
     specification_drop_secrets(object);
     return object;
@@ -65,7 +68,7 @@ json_t *snapshot_describe_all(const struct runtime *runtime, struct error *error
     for (size_t index = 0; index < names.count; index++) {
         scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
         if (snapshot_open(&snapshot, runtime, names.items[index], error)) {
-            entry_release(&snapshot.entry);
+            close_fd(&snapshot.entry.lock);
             all[count++] = snapshot;
             snapshot = SNAPSHOT_CLOSED;
         } else if (error->code != ENOENT) {

@@ -98,6 +98,7 @@ bool image_name_parse(const char *text, struct image_name *name, struct error *e
     char *digest = copy;
     char *tag = strsep(&digest, "@");
     const char *registry = take_registry(&tag);
+    name->registry_named = tag != copy;
     const char *path = strsep(&tag, ":");
     if (!is_registry(registry) || !is_repository(path) || (tag && !is_tag(tag)) ||
         (digest && !image_is_digest(digest))) {

@@ -7,11 +7,12 @@
 
 /* Owns its strings. */
 struct image_name {
-    char *registry;   /* HOST or HOST:PORT */
-    char *repository; /* as the registry knows it: library/python */
-    char *version;    /* the digest if there is one, otherwise the tag */
-    bool pinned;      /* by a digest */
-    char *text;       /* the same for every spelling of the name, and short: python:latest */
+    char *registry;      /* HOST or HOST:PORT */
+    char *repository;    /* as the registry knows it: library/python */
+    char *version;       /* the digest if there is one, otherwise the tag */
+    bool registry_named; /* and not left to the default */
+    bool pinned;         /* by a digest */
+    char *text;          /* the same for every spelling of the name, and short: python:latest */
 };
 
 /* `name` starts zeroed. */

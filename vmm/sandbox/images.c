@@ -1,16 +1,12 @@
 #include "vmm/sandbox/images.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "vmm/base/process.h"
 #include "vmm/guest/image_defaults.h"
 #include "vmm/monitor/control.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/puller.h"
 
 static char *built_in_path(const struct runtime *runtime, const char *name)
 {
@@ -59,49 +55,13 @@ char *images_find(const struct runtime *runtime, const char *name, struct error 
     return NULL;
 }
 
-/* Passes its notices on, and puts the reason for any failure in `error`. Closes `fd`. */
-static void follow_pull(const struct runtime *runtime, int fd, struct error *error)
-{
-    FILE *lines = fdopen(fd, "r");
-    if (!lines)
-        abort(); /* only for want of memory */
-    scoped_free char *line = NULL;
-    for (size_t capacity = 0; getline(&line, &capacity, lines) > 1;) {
-        line[strcspn(line, "\n")] = '\0';
-        if (line[0] == IMAGE_PULL_FAILURE)
-            error_set(error, "%s", line + 1);
-        else
-            runtime_notify(runtime, "%s", line + 1);
-    }
-    fclose(lines);
-}
-
-/* cordon-image does it, as we must not load libcurl. */
-static bool pull(const struct runtime *runtime, const char *name, struct error *error)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return failure_errno(error, "cannot create a pipe");
-    scoped_fd int reports = ends[0];
-    scoped_free char *program = text_format("%s/cordon-image", runtime->locations.resources);
-    const struct process_options options = {
-        .arguments = (const char *[]){program, "image", "provide", "--", name, NULL},
-        /* A terminal gets a progress bar. Anything else may be a log with a format of its own. */
-        .streams = {-1, ends[1], isatty(STDERR_FILENO) ? STDERR_FILENO : -1},
-    };
-    pid_t child = process_spawn(&options, error);
-    close(ends[1]);
-    if (child < 0)
-        return false;
-    error_set(error, "pulling %s was cut short; try `cordon image pull %s`", name, name);
-    follow_pull(runtime, take_fd(&reports), error);
-    return process_wait(child) == 0;
-}
-
 bool images_provide(const struct runtime *runtime, const char *name, struct error *error)
 {
     scoped_free char *path = images_find(runtime, name, error);
-    return path || (error->code == ENOENT && pull(runtime, name, error));
+    if (path || error->code != ENOENT)
+        return path != NULL;
+    scoped_free char *pulled = puller_run(runtime, "image", name, error);
+    return pulled != NULL;
 }
 
 bool images_complete_command(const struct entry *machine, const char *entrypoint,

@@ -15,12 +15,6 @@ enum {
     IMAGE_RECORD_FORMAT = 1
 };
 
-/* One of these starts each line that `cordon-image image provide` writes for images_provide. */
-enum image_pull_report {
-    IMAGE_PULL_NOTICE = '+',
-    IMAGE_PULL_FAILURE = '-',
-};
-
 bool images_is_built_in(const struct runtime *runtime, const char *name);
 
 /* Allocated. */

@@ -79,8 +79,8 @@ static bool measure(const char *path, const char *name, uint64_t *checksum, uint
                         : failure(error, "%s was never finished", path);
 }
 
-static json_t *survey_file(const struct entry *entry, const char *name, json_t *known,
-                           struct error *error)
+json_t *manifest_survey_file(const struct entry *entry, const char *name, json_t *known,
+                             struct error *error)
 {
     scoped_free char *path = entry_file(entry, name);
     struct stat status;
@@ -112,8 +112,9 @@ static json_t *survey(const struct entry *entry, json_t *known, struct error *er
     for (size_t index = 0; index < names.count; index++) {
         const char *name = names.items[index];
         if (manifest_allows(name) &&
-            json_object_set_new(files, name,
-                                survey_file(entry, name, json_object_get(known, name), error)) < 0)
+            json_object_set_new(
+                files, name,
+                manifest_survey_file(entry, name, json_object_get(known, name), error)) < 0)
             return NULL;
     }
     return take_pointer(&files);
@@ -127,6 +128,11 @@ bool manifest_survey(struct snapshot *snapshot, json_t *known, struct error *err
     return files != NULL;
 }
 
+bool manifest_same_file(json_t *first, json_t *second)
+{
+    return json_equal(json_object_get(first, "checksum"), json_object_get(second, "checksum"));
+}
+
 bool manifest_compare(json_t *recorded, json_t *found, struct error *error)
 {
     if (json_object_size(found) != json_object_size(recorded))
@@ -134,8 +140,7 @@ bool manifest_compare(json_t *recorded, json_t *found, struct error *error)
                        json_object_size(found));
     for (void *at = json_object_iter(found); at; at = json_object_iter_next(found, at)) {
         const char *name = json_object_iter_key(at);
-        if (!json_equal(json_object_get(json_object_iter_value(at), "checksum"),
-                        json_object_get(json_object_get(recorded, name), "checksum")))
+        if (!manifest_same_file(json_object_iter_value(at), json_object_get(recorded, name)))
             return failure(error, "its file %s fails its checksum", name);
     }
     return true;

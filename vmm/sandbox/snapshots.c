@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <time.h>
 
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/image_name.h"
 #include "vmm/sandbox/manifest.h"
+#include "vmm/sandbox/puller.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
 
@@ -114,4 +117,32 @@ bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const c
         return false;
     inherit_history(sandbox, snapshot);
     return record_write(sandbox, DURABILITY_POWER, error);
+}
+
+/* A short name would mean Docker Hub, where a slip could publish a guest's memory. */
+bool snapshot_check_reference(const char *reference, struct error *error)
+{
+    scoped_image_name struct image_name name = {0};
+    if (image_name_parse(reference, &name, error) && name.registry_named)
+        return true;
+    scoped_free char *printable = text_printable(reference, strlen(reference), false);
+    return failure(error,
+                   "'%.200s' does not name a snapshot in a registry; write it in lower case, like "
+                   "registry.example/team/name:tag or registry.example/team/name@sha256:DIGEST",
+                   printable);
+}
+
+bool snapshot_provide(struct snapshot *snapshot, const struct runtime *runtime,
+                      const char *reference, struct error *error)
+{
+    scoped_free char *name = puller_run(runtime, "snapshot", reference, error);
+    return name && snapshot_open(snapshot, runtime, name, error) &&
+           snapshot_verify(snapshot, VERIFY_CHANGED, error);
+}
+
+json_t *snapshot_read_origin(const struct snapshot *snapshot)
+{
+    scoped_free char *path = entry_file(&snapshot->entry, FILE_ORIGIN);
+    struct error absent;
+    return document_read(path, SNAPSHOT_ORIGIN_FORMAT, &absent);
 }

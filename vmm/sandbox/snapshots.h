@@ -4,6 +4,11 @@
 #include "vmm/sandbox/sandbox.h"
 
 #define FILE_MANIFEST "snapshot.json"
+#define FILE_ORIGIN "registry.json"
+
+enum {
+    SNAPSHOT_ORIGIN_FORMAT = 1
+};
 
 struct snapshot {
     struct entry entry;
@@ -53,3 +58,21 @@ bool snapshot_export(const struct snapshot *snapshot, const struct runtime *runt
 /* Reads such a stream, which is untrusted. With no `name`, it keeps the one it had. */
 bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, int input,
                      const char *name, struct error *error);
+
+/* Checks the spelling of HOST/REPOSITORY[:TAG][@DIGEST], which must name its registry. */
+bool snapshot_check_reference(const char *reference, struct error *error);
+
+/*
+ * Opens the local copy of what `reference` names now, after pulling it if it is absent or its tag
+ * has moved. The copy's name changes when the digest does, and earlier copies that nobody has open
+ * are deleted. If the registry cannot be reached the last copy is used, with a notice. This reaches
+ * whatever host the reference holds, with the user's logins, so it is never for an API's client.
+ */
+bool snapshot_provide(struct snapshot *snapshot, const struct runtime *runtime,
+                      const char *reference, struct error *error);
+
+/*
+ * What is recorded of its last push or pull, or NULL:
+ * {"reference", "digest", "parts": {NAME: {"digest", "size"}}}
+ */
+json_t *snapshot_read_origin(const struct snapshot *snapshot);

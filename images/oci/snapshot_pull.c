@@ -1,0 +1,231 @@
+#include "images/oci/snapshot_pull.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "images/oci/digest.h"
+#include "images/oci/downloads.h"
+#include "vmm/base/units.h"
+#include "vmm/sandbox/document.h"
+
+/* Starts the names of the copies that are kept current, which are ours to delete. */
+#define CURRENT_PREFIX "pool."
+
+struct pull {
+    const struct runtime *runtime;
+    struct snapshot *snapshot;
+    struct artifact *artifact;
+    struct image_name name;
+    struct registry *registry;
+    json_t *document; /* the manifest or index that the reference names */
+    struct archive_import import;
+};
+
+static void pull_clear(struct pull *pull)
+{
+    archive_import_close(&pull->import);
+    json_decref(pull->document);
+    registry_cleanup(&pull->registry);
+    image_name_clear(&pull->name);
+}
+
+/* Takes from `holder` each part that we lack and it has. Only a digest can vouch for that. */
+static void share_from(void *context, const struct snapshot *holder, const struct artifact *held)
+{
+    struct pull *pull = context;
+    for (size_t ours = 0; ours < pull->artifact->count; ours++) {
+        struct artifact_part *part = &pull->artifact->parts[ours];
+        for (size_t theirs = 0; !part->placed && theirs < held->count; theirs++) {
+            const struct artifact_part *other = &held->parts[theirs];
+            part->placed = other != part && text_equal(other->blob.digest, part->blob.digest) &&
+                           archive_import_share(&pull->import, part->name, holder, other->name);
+        }
+    }
+}
+
+static bool fetch_part(struct pull *pull, struct artifact_part *part, struct error *error)
+{
+    scoped_fd int fd = artifact_open_scratch(pull->runtime, error);
+    struct statvfs space;
+    if (fd < 0)
+        return false;
+    if (fstatvfs(fd, &space) < 0)
+        return failure_errno(error, "cannot measure the free space");
+    /* It takes room twice while it is unpacked. */
+    if (part->blob.size / space.f_frsize > space.f_bavail / 2)
+        return failure(error, "its %s would fill over half of the free space; make room",
+                       units_format_size(part->blob.size).text);
+    runtime_notify(pull->runtime, "fetching %s (%s)", part->name,
+                   units_format_size(part->blob.size).text);
+    struct fetch_file file = {.fd = fd};
+    part->placed = part->transferred = true;
+    return registry_download(pull->registry, &part->blob, &file, part->name, error) &&
+           downloads_check(&part->blob, fd, error) &&
+           (lseek(fd, 0, SEEK_SET) == 0 || failure_errno(error, "cannot read the download")) &&
+           archive_import_part(&pull->import, part->name, fd, error);
+}
+
+static bool assemble(struct pull *pull, const char *name, struct error *error)
+{
+    struct artifact *artifact = pull->artifact;
+    const struct recipe_source source = registry_source(pull->registry);
+    scoped_json json_t *manifest = recipe_find_manifest(pull->document, &source, error);
+    scoped_json json_t *description =
+        manifest ? artifact_read_description(manifest, &source, error) : NULL;
+    if (!description || !archive_import_begin(&pull->import, pull->snapshot, pull->runtime,
+                                              description, name, error))
+        return false;
+    artifact_list_parts(artifact, pull->snapshot);
+    if (!artifact_read_layers(artifact, manifest, error))
+        return false;
+    artifact_visit_recorded(pull->runtime, share_from, pull);
+    for (size_t index = 0; index < artifact->count; index++) {
+        struct artifact_part *part = &artifact->parts[index];
+        if (!part->placed && !fetch_part(pull, part, error))
+            return failure_within(error, "%s", part->name);
+        /* Two of its own files may be the same, as its blank disks are. */
+        const struct artifact fetched = {.parts = part, .count = 1};
+        share_from(pull, pull->snapshot, &fetched);
+    }
+    return artifact_record(artifact, pull->snapshot, error) &&
+           archive_import_finish(&pull->import, error);
+}
+
+/* Opens the snapshot of that name, if it is the artifact that we want. */
+static bool open_if_present(struct pull *pull, const char *name)
+{
+    scoped_snapshot struct snapshot present = SNAPSHOT_CLOSED;
+    scoped_artifact struct artifact recorded = {0};
+    struct error absent;
+    if (!snapshot_open(&present, pull->runtime, name, &absent) ||
+        !artifact_read_record(&recorded, &present) ||
+        !text_equal(recorded.digest, pull->artifact->digest))
+        return false;
+    snapshot_close(pull->snapshot);
+    *pull->snapshot = present;
+    present = SNAPSHOT_CLOSED;
+    free(recorded.reference);
+    recorded.reference = take_pointer(&pull->artifact->reference);
+    artifact_clear(pull->artifact);
+    *pull->artifact = recorded;
+    recorded = (struct artifact){0};
+    return true;
+}
+
+static bool resolve(struct pull *pull, struct error *error)
+{
+    pull->document = registry_resolve(pull->registry, &pull->name, &pull->artifact->digest, error);
+    return pull->document != NULL;
+}
+
+/* Learns the digest, for which only a tag needs the registry. */
+static bool begin(struct pull *pull, const char *reference, struct error *error)
+{
+    pull->import = ARCHIVE_IMPORT_CLOSED;
+    if (!artifact_name(pull->artifact, reference, &pull->name, error))
+        return false;
+    pull->registry = registry_create(pull->runtime, &pull->name, REGISTRY_PULL, error);
+    pull->artifact->digest = pull->name.pinned ? text_copy(pull->name.version) : NULL;
+    return (pull->registry && (pull->name.pinned || resolve(pull, error))) ||
+           failure_within(error, "cannot pull %s", pull->artifact->reference);
+}
+
+static bool complete(struct pull *pull, const char *name, struct error *error)
+{
+    /* It is looked for twice, as another pull of it may finish first. */
+    if (open_if_present(pull, name) ||
+        ((pull->document || resolve(pull, error)) && assemble(pull, name, error)) ||
+        open_if_present(pull, name))
+        return snapshot_verify(pull->snapshot, VERIFY_CHANGED, error);
+    return failure_within(error, "cannot pull %s", pull->artifact->reference);
+}
+
+static char *invent_name(const struct pull *pull, const char *prefix, const char *digest)
+{
+    const char *slash = strrchr(pull->name.repository, '/');
+    return text_format("%s%.40s-%.12s", prefix, slash ? slash + 1 : pull->name.repository,
+                       strchr(digest, ':') + 1);
+}
+
+bool snapshot_pull(struct snapshot *snapshot, const struct runtime *runtime, const char *reference,
+                   const char *name, struct artifact *artifact, struct error *error)
+{
+    scoped(pull_clear) struct pull pull = {
+        .runtime = runtime, .snapshot = snapshot, .artifact = artifact};
+    if (!begin(&pull, reference, error))
+        return false;
+    scoped_free char *invented = invent_name(&pull, "", artifact->digest);
+    return complete(&pull, name ?: invented, error);
+}
+
+struct copies {
+    const char *reference;
+    struct text_list names;
+    char *newest;
+    int64_t newest_created;
+};
+
+static void copies_clear(struct copies *copies)
+{
+    text_list_clear(&copies->names);
+    free(copies->newest);
+}
+
+static void note_copy(void *context, const struct snapshot *snapshot,
+                      const struct artifact *recorded)
+{
+    struct copies *copies = context;
+    if (!text_starts_with(snapshot->name, CURRENT_PREFIX) ||
+        !text_equal(recorded->reference, copies->reference))
+        return;
+    text_list_add(&copies->names, snapshot->name);
+    if (!copies->newest || snapshot->created > copies->newest_created) {
+        free(copies->newest);
+        copies->newest = text_copy(snapshot->name);
+        copies->newest_created = snapshot->created;
+    }
+}
+
+static void remove_if_unused(const struct runtime *runtime, const char *name)
+{
+    scoped_free char *path = store_path(runtime, SHELF_SNAPSHOTS, name);
+    scoped_entry struct entry entry = ENTRY_EMPTY;
+    struct error in_use;
+    if (entry_lock(&entry, path, LOCK_EX | LOCK_NB, &in_use))
+        entry_withdraw(&entry, runtime, &in_use);
+}
+
+char *snapshot_pull_current(const struct runtime *runtime, const char *reference,
+                            struct error *error)
+{
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    scoped_artifact struct artifact artifact = {0};
+    scoped(pull_clear) struct pull pull = {
+        .runtime = runtime, .snapshot = &snapshot, .artifact = &artifact};
+    bool begun = begin(&pull, reference, error);
+    scoped_free char *spelled = text_copy(artifact.reference);
+    scoped(copies_clear) struct copies copies = {.reference = spelled};
+    artifact_visit_recorded(runtime, note_copy, &copies);
+    if (!begun) {
+        /* A refusal is an answer: the tag may have been withdrawn. */
+        if (!copies.newest || !pull.registry || !pull.registry->session.unavailable)
+            return NULL;
+        runtime_notify(runtime, "%s; meanwhile its last copy is used, %s", error->message,
+                       copies.newest);
+        return take_pointer(&copies.newest);
+    }
+    /* Two tags of one artifact each get a copy, which share their files, and may move apart. */
+    scoped_free char *both = text_format("%s %s", spelled, artifact.digest);
+    scoped_free char *key = digest_of_bytes(NULL, both, strlen(both));
+    scoped_free char *name = invent_name(&pull, CURRENT_PREFIX, key);
+    if (!complete(&pull, name, error))
+        return NULL;
+    for (size_t index = 0; index < copies.names.count; index++) {
+        if (!text_equal(copies.names.items[index], name))
+            remove_if_unused(runtime, copies.names.items[index]);
+    }
+    return take_pointer(&name);
+}
