@@ -63,6 +63,8 @@ void control_encode_launch(const struct launch *launch, struct wire_writer *payl
     wire_put_u32(payload, launch->required_layers);
     encode_files(&launch->live_files, payload);
     encode_files(&launch->base_files, payload);
+    wire_put_bytes(payload, launch->working_set.data, launch->working_set.size);
+    wire_put_u8(payload, launch->logs_reads);
 }
 
 bool control_decode_launch(struct wire_reader *payload, struct launch *launch, struct error *error)
@@ -78,6 +80,11 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     launch->required_layers = wire_get_u32(payload);
     decode_files(payload, &launch->live_files);
     decode_files(payload, &launch->base_files);
+    /* A service that has outlived an upgrade sends no more. */
+    if (payload->size > 0) {
+        launch->working_set = wire_get_bytes(payload);
+        launch->logs_reads = wire_get_u8(payload);
+    }
     return wire_finished(payload) || failure(error, "the launch request is malformed");
 }
 

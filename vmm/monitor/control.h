@@ -45,6 +45,8 @@ enum control_message {
     CONTROL_PAUSE = 8,
     /* The disks' layers were moved or compacted. The reply has the guest's pause (u64). */
     CONTROL_RELOAD_DISKS = 9,
+    /* The reply lists the pages dirtied since the last save (vmm/machine/working_set.h). */
+    CONTROL_LIST_DIRTY_PAGES = 10,
     /* Instead of a launch: builds a jail, replies with its report (vmm/jail/report.h), exits. */
     CONTROL_SURVEY = 16,
 };
@@ -61,6 +63,9 @@ struct launch {
     /* Apart, because a server that has only a branch's base can spare the guest every open. */
     struct fs_server_config live_files;
     struct fs_server_config base_files;
+    /* For a restore: its two lists as byte strings, or nothing (vmm/machine/working_set.h). */
+    struct wire_reader working_set;
+    bool logs_reads; /* shares no saved page, so that those which are only read count as dirty */
 };
 
 void control_encode_launch(const struct launch *launch, struct wire_writer *payload);

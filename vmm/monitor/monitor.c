@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "vmm/base/files.h"
+#include "vmm/machine/working_set.h"
 #include "vmm/monitor/board.h"
 #include "vmm/snapshot/generation.h"
 #include "vmm/snapshot/memory_layers.h"
@@ -40,12 +41,19 @@ static void machine_stopped(void *context, const char *reason)
     monitor_stop(monitor, reason);
 }
 
-static bool map_saved_memory(struct monitor *monitor, const char *directory,
+static bool map_saved_memory(struct monitor *monitor, const struct launch *launch,
                              const struct text_list *names, struct error *error)
 {
     scoped_chain struct chain chain = {0};
-    return chain_open(&chain, directory, names, KIND_MEMORY, error) &&
-           memory_layers_map(&monitor->memory, &chain, error);
+    if (!chain_open(&chain, launch->directory, names, KIND_MEMORY, error) ||
+        !memory_layers_map(&monitor->memory, &chain, error))
+        return false;
+    for (size_t index = 0; launch->logs_reads && index < chain.extents.count; index++) {
+        const struct extent *extent = &chain.extents.items[index];
+        if (extent->state == BLOCK_DATA)
+            working_set_unshare_range(&monitor->memory, extent->first, extent->count);
+    }
+    return true;
 }
 
 static bool restore_state(struct monitor *monitor, const char *directory,
@@ -87,8 +95,12 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
 
     bool boots = launch->initramfs[0] != '\0';
     if (!machine_create_memory(&monitor->memory, launch->memory_size, error) ||
-        (!boots && !map_saved_memory(monitor, launch->directory, &names, error)))
+        (!boots && !map_saved_memory(monitor, launch, &names, error)))
         return false;
+    struct wire_reader working_set = launch->working_set;
+    const struct wire_reader written = wire_get_bytes(&working_set);
+    const struct wire_reader touched = wire_get_bytes(&working_set);
+    working_set_unshare(&monitor->memory, written);
     const struct machine_config config = {&monitor->memory, launch->vcpu_count, machine_stopped,
                                           monitor};
     monitor->machine = machine_create(&config, error);
@@ -99,6 +111,10 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
     if (boots ? !machine_load_kernel(monitor->machine, &boot, error)
               : !restore_state(monitor, launch->directory, &names, error))
         return false;
+    if (boots)
+        working_set_map_for_boot(monitor->machine);
+    else
+        working_set_map(monitor->machine, touched);
     /* From the guest's first instruction, the saved machine is the past. */
     unlink(FILE_PAUSED);
     return monitor_resume(monitor, error);

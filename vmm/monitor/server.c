@@ -11,6 +11,8 @@
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/guest/protocol.h"
+#include "vmm/machine/dirty_log.h"
+#include "vmm/machine/working_set.h"
 
 enum {
     REQUEST_MILLISECONDS = 10000
@@ -76,6 +78,15 @@ static bool reload_disks(struct server *server, struct wire_writer *reply, struc
     return reloaded;
 }
 
+static bool list_dirty_pages(struct server *server, struct wire_writer *reply, struct error *error)
+{
+    monitor_pause(server->monitor);
+    bool collected = dirty_log_collect(server->monitor->machine, error);
+    working_set_list_dirty(&server->monitor->memory, reply);
+    resume_guest(server);
+    return collected;
+}
+
 static bool execute(struct client *client, uint32_t request, struct wire_writer *reply,
                     struct error *error)
 {
@@ -98,6 +109,8 @@ static bool execute(struct client *client, uint32_t request, struct wire_writer 
         return save(client, request == CONTROL_SAVE_AND_HOLD, reply, error);
     if (request == CONTROL_RELOAD_DISKS)
         return reload_disks(server, reply, error);
+    if (request == CONTROL_LIST_DIRTY_PAGES)
+        return list_dirty_pages(server, reply, error);
     return failure(error, "its monitor is from an older Cordon; pause and resume it");
 }
 

@@ -18,7 +18,6 @@
 #include "vmm/sandbox/objects.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/secrets.h"
-#include "vmm/sandbox/shares.h"
 
 enum {
     EXIT_MILLISECONDS = 3000,
@@ -26,7 +25,7 @@ enum {
 };
 
 static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
-                   struct error *error)
+                   bool logs_reads, struct error *error)
 {
     static const char *const outdated[] = {FILE_JAIL, FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
     for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
@@ -44,10 +43,13 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
         .required_layers = sandbox->specification.jail.required,
         .live_files = shares->live,
         .base_files = shares->base,
+        .working_set = wire_reader_of(sandbox->working_set.data, sandbox->working_set.size),
+        .logs_reads = logs_reads,
     };
     request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
     scoped_writer struct wire_writer payload = {0};
     control_encode_launch(&request, &payload);
+    wire_writer_clear(&sandbox->working_set);
     close_fd(&sandbox->guest_stream);
     close_fd(&sandbox->lifeline);
     sandbox->lifeline = runtime_spawn_monitor(sandbox->runtime, sandbox->accelerator, error);
@@ -65,7 +67,7 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
 
 bool instance_boot_bare(struct sandbox *sandbox, struct error *error)
 {
-    return launch(sandbox, INSTANCE_BOOT, &(struct shares){0}, error);
+    return launch(sandbox, INSTANCE_BOOT, &(struct shares){0}, false, error);
 }
 
 static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
@@ -95,12 +97,20 @@ bool instance_start(struct sandbox *sandbox, enum instance_start start, enum gue
     if (shares_plan(sandbox, &shares, error) &&
         secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
                            error) &&
-        policy_report_to_guest(sandbox, &shares, error) && launch(sandbox, start, &shares, error) &&
+        policy_report_to_guest(sandbox, &shares, error) &&
+        launch(sandbox, start, &shares, false, error) &&
         configure(sandbox, arrival, &shares, error) && network_start(sandbox, error) &&
         (arrival == GUEST_ARRIVES_FRESH || branch_follow_base(sandbox, error)))
         return true;
     instance_stop(sandbox);
     return false;
+}
+
+bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares, bool logs_reads,
+                              struct error *error)
+{
+    return launch(sandbox, INSTANCE_RESTORE, shares, logs_reads, error) &&
+           configure(sandbox, GUEST_ARRIVES_FRESH, shares, error);
 }
 
 bool instance_reconfigure(struct sandbox *sandbox, struct error *error)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/monitor/control.h"
-#include "vmm/sandbox/sandbox.h"
+#include "vmm/sandbox/shares.h"
 
 /* Where the monitor refused or the guest died, the code of an error is EBADMSG. */
 
@@ -17,6 +17,11 @@ bool instance_boot_bare(struct sandbox *sandbox, struct error *error);
 /* Launches, then gives the guest its clock, identity and shares. After a failure it is gone. */
 bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
                     struct error *error);
+
+/* Restores and configures a fresh guest that has no record, policy or network. See struct launch.
+ */
+bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares, bool logs_reads,
+                              struct error *error);
 
 /* Brings a running guest's mounts into line with the record. */
 bool instance_reconfigure(struct sandbox *sandbox, struct error *error);

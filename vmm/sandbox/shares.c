@@ -223,6 +223,14 @@ bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct er
     return true;
 }
 
+void shares_plan_stand_in(const char *directory, struct shares *shares)
+{
+    add_share(shares, &(struct specification){0}, directory, WORKSPACE_PATH, GUEST_MOUNT_BRANCH)
+        ->frozen = true;
+    add_git_identity(shares, &(struct repository_facts){0});
+    shares->base = (struct fs_server_config){.shares = shares->served, .share_count = 1};
+}
+
 void shares_clear(struct shares *shares)
 {
     for (size_t index = 0; index < shares->mount_count; index++)

@@ -24,4 +24,8 @@ struct shares {
 };
 
 bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct error *error);
+
+/* A default sandbox's shares, with Cordon's own `directory` standing in for the workspace. */
+void shares_plan_stand_in(const char *directory, struct shares *shares);
+
 void shares_clear(struct shares *shares);

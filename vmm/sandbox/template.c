@@ -11,6 +11,7 @@
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/objects.h"
+#include "vmm/sandbox/rehearsal.h"
 #include "vmm/snapshot/checksum.h"
 
 static char *family_name(const struct runtime *runtime, const struct shape *shape)
@@ -99,8 +100,10 @@ static bool build(struct runtime *runtime, const struct shape *shape, const stru
     booted.specification.shape = *shape;
     booted.specification.shape.image = text_copy(shape->image);
     scoped_entry struct entry saved = ENTRY_EMPTY;
-    return boot(&booted, setup, error) && template_save(&booted, &saved, error) &&
-           entry_sync(&saved, error) && entry_publish_in(&saved, shelf, name, error);
+    if (!boot(&booted, setup, error) || !template_save(&booted, &saved, error))
+        return false;
+    rehearsal_record(&booted, &saved);
+    return entry_sync(&saved, error) && entry_publish_in(&saved, shelf, name, error);
 }
 
 bool template_open(struct entry *template, struct runtime *runtime, const struct shape *shape,

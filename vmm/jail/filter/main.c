@@ -19,6 +19,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/jail/seccomp.h"
 #include "vmm/machine/architecture.h"
+#include "vmm/machine/working_set.h"
 
 /* A call is allowed if it meets all the conditions of any one of its rules. */
 struct rule {
@@ -156,6 +157,7 @@ static const struct rule rules[] = {
     IOCTL(KVM_GET_VCPU_MMAP_SIZE),     /* their run structures */
     IOCTL(KVM_IRQFD),                  /* devices' interrupts */
     IOCTL(KVM_IOEVENTFD),              /* devices' doorbells */
+    IOCTL(KVM_PRE_FAULT_MEMORY),       /* a template's working set */
     IOCTL(KVM_RUN),                    /* the guest */
 
     /* Saving and restoring it. Each architecture adds its own, in its requests.c. */

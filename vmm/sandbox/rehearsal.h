@@ -1,0 +1,17 @@
+/*
+ * Finds a template's working set (vmm/machine/working_set.h), by starting throwaway clones of it
+ * on an empty workspace and running `true`: what that touches, every command does. Private to this
+ * folder.
+ */
+#pragma once
+
+#include "vmm/sandbox/sandbox.h"
+
+/*
+ * Adds the record to `template`, which is the saved machine of `booted`. It is only a hint, so a
+ * failure just leaves the template without.
+ */
+void rehearsal_record(const struct sandbox *booted, const struct entry *template);
+
+/* Appends the template's record, if it has one, as `struct launch` carries it. */
+void rehearsal_recall(const struct entry *template, struct wire_writer *working_set);
