@@ -18,9 +18,11 @@
 /*
  * The mitigations only slow down a machine that is no security boundary. virtiofsd fills pages
  * behind QEMU's back, and QEMU would go on running its translation of the code that they held
- * before. Clearing each page as it is allocated discards that.
+ * before. Clearing each page as it is allocated discards that. A translation holds for one address
+ * only, so a program at a random one would be translated again each time that it starts.
  */
-#define KERNEL_OPTIONS "quiet panic=-1 nowatchdog mitigations=off init_on_alloc=1 noautogroup"
+#define KERNEL_OPTIONS                                                                             \
+    "quiet panic=-1 nowatchdog mitigations=off init_on_alloc=1 noautogroup norandmaps"
 
 struct child {
     const char *const *arguments;
