@@ -36,6 +36,7 @@ static bool rehearse(const struct sandbox *booted, const struct entry *template,
     clone.transient = true;
     clone.specification.shape = booted->specification.shape;
     clone.specification.shape.image = text_copy(booted->specification.shape.image);
+    clone.specification.jail.required = booted->specification.jail.required;
     if (!entry_stage(&clone.entry, clone.runtime, error))
         return false;
     scoped_free char *workspace = entry_file(&clone.entry, "empty");

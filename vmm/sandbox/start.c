@@ -76,8 +76,7 @@ bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const cha
     for (int attempt = 0;; attempt++) {
         scoped_entry struct entry template = ENTRY_EMPTY;
         bool built;
-        if (!template_open(&template, model->runtime, &model->specification.shape, setup, &built,
-                           error))
+        if (!template_open(&template, model->runtime, &model->specification, setup, &built, error))
             return false;
         if (restore(sandbox, model, name, &template, GUEST_ARRIVES_FRESH, error))
             return introduce(sandbox, setup, error);

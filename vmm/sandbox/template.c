@@ -89,9 +89,11 @@ static bool boot(struct sandbox *booted, const struct entry *setup, struct error
     return failure_within(error, "the image %s did not boot", shape->image);
 }
 
-static bool build(struct runtime *runtime, const struct shape *shape, const struct entry *setup,
-                  const char *shelf, const char *name, struct error *error)
+static bool build(struct runtime *runtime, const struct specification *specification,
+                  const struct entry *setup, const char *shelf, const char *name,
+                  struct error *error)
 {
+    const struct shape *shape = &specification->shape;
     scoped_sandbox struct sandbox booted = SANDBOX_CLOSED;
     booted.runtime = runtime;
     booted.accelerator = runtime->accelerator;
@@ -99,6 +101,7 @@ static bool build(struct runtime *runtime, const struct shape *shape, const stru
     booted.transient = true;
     booted.specification.shape = *shape;
     booted.specification.shape.image = text_copy(shape->image);
+    booted.specification.jail.required = specification->jail.required;
     scoped_entry struct entry saved = ENTRY_EMPTY;
     if (!boot(&booted, setup, error) || !template_save(&booted, &saved, error))
         return false;
@@ -106,9 +109,11 @@ static bool build(struct runtime *runtime, const struct shape *shape, const stru
     return entry_sync(&saved, error) && entry_publish_in(&saved, shelf, name, error);
 }
 
-bool template_open(struct entry *template, struct runtime *runtime, const struct shape *shape,
-                   const struct entry *setup, bool *built, struct error *error)
+bool template_open(struct entry *template, struct runtime *runtime,
+                   const struct specification *specification, const struct entry *setup,
+                   bool *built, struct error *error)
 {
+    const struct shape *shape = &specification->shape;
     scoped_free char *name = template_name(runtime, shape, error);
     if (!name)
         return false;
@@ -125,7 +130,7 @@ bool template_open(struct entry *template, struct runtime *runtime, const struct
         return false;
     if (!files_exist(path)) {
         remove_family(runtime, shelf, shape);
-        if (!build(runtime, shape, setup, shelf, name, error))
+        if (!build(runtime, specification, setup, shelf, name, error))
             return false;
         *built = true;
     }

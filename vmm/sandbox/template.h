@@ -7,11 +7,13 @@
 #include "vmm/sandbox/sandbox.h"
 
 /*
- * Locks the template for `shape`, shared. Builds it first if there is none that is up to date.
+ * Locks the template for a specification's shape, shared. If there is none that is up to date, it
+ * is built first, in as strong a jail as the specification requires.
  * Unless `setup` is empty, it is booted on that set-up's disks, and kept in its directory.
  */
-bool template_open(struct entry *template, struct runtime *runtime, const struct shape *shape,
-                   const struct entry *setup, bool *built, struct error *error);
+bool template_open(struct entry *template, struct runtime *runtime,
+                   const struct specification *specification, const struct entry *setup,
+                   bool *built, struct error *error);
 
 /* Puts into `entry` all that a boot needs: blank disks, or else those of `setup`. */
 bool template_provide(const struct runtime *runtime, const struct shape *shape,
