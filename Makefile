@@ -1,6 +1,7 @@
 # make          build Cordon, its guest kernel, its images and the emulated host
 # make run      run CMD='a shell command line', or a shell, in a sandbox
 # make test     test-unit, test-races (the devices under ThreadSanitizer), then test-system
+# make test-system   only the last; TESTS='...' for pytest
 # make test-soak   the long system tests, which `make test` leaves out
 # make fuzz        every fuzz target for ten minutes; or TARGETS='blk fs' DURATION=seconds
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
@@ -87,7 +88,7 @@ clients: test-packages
 	tests/system/registry.sh build/tests/docker-registry </dev/null >&2
 
 test-system: clients all
-	$(PYTEST) -m "not soak" tests/system
+	$(PYTEST) $(or $(TESTS),-m "not soak" tests/system)
 
 test-soak: clients all
 	tests/system/workbench.sh build/tests/workbench.tar </dev/null >&2
@@ -134,7 +135,7 @@ install:
 
 bench: all
 	$(call need,bench)
-	$(PYTHON) tests/bench/bench.py
+	$(PYTHON) tests/bench/bench.py $(BENCH)
 
 fuzz:
 	$(call need,build fuzz)

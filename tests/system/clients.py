@@ -12,10 +12,10 @@ import tempfile
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+import manual
 from harness import PATIENCE, Result
 
 CLIENTS = Path(__file__).parents[1] / "clients"
-DOCS = Path(__file__).parents[2] / "docs"
 PACKAGES = CLIENTS / "node_modules"
 NODE = PACKAGES / ".bin/node"
 # A whole file of tests takes longer than any one thing that the harness waits for.
@@ -51,14 +51,11 @@ def run_tests(name, *, directory, env):
     assert int(counts["pass"]) == int(counts["tests"]) > 0, report
 
 
-def run_example(page, heading, *, directory, env):
-    """Runs the first `js` block after a heading of docs/PAGE, and returns what it prints."""
-    pattern = rf"^#+ {re.escape(heading)}\n.*?^```js\n(.*?)^```$"
-    found = re.search(pattern, (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
-    assert found, f"{page} has no example under {heading!r}"
+def run_example(page, name, *, directory, env):
+    """Runs an example of the manual, and returns what it prints."""
     with tempfile.TemporaryDirectory() as folder:
         # Node.js looks for packages beside the script.
         Path(folder, "node_modules").symlink_to(PACKAGES)
         script = Path(folder, "example.mjs")
-        script.write_text(found[1])
+        script.write_text(manual.example(page, name))
         return run_node(script, directory=directory, env=env).out

@@ -37,8 +37,8 @@ def accelerator():
     return "kvm" if doctor.returncode == 0 else "emulated"
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.1)

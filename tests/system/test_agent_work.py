@@ -6,28 +6,27 @@ The soak tests take a minute or two each under emulation.
 
 import contextlib
 import json
-import re
 import secrets
-import shutil
+import shlex
 import subprocess
 import tarfile
 import urllib.request
-from pathlib import Path
 from types import SimpleNamespace
 
 import mock_packages
 import pytest
 import yaml
-from clients import DOCS, PACKAGES
+from clients import PACKAGES
 from harness import PATIENCE, Result, Sandbox, read_until, wait_until
+from manual import example
 from mock_model import model
 from mock_servers import Resolver, make_tls, serve
+from workbench import WORKBENCH, imported_workbench
 
 # These programs are large, and each run of one is many of the steps that PATIENCE is meant for.
 TOOL_PATIENCE = 4 * PATIENCE
 pytestmark = pytest.mark.timeout(2 * TOOL_PATIENCE)
 
-WORKBENCH = Path(__file__).parents[2] / "build/tests/workbench.tar"
 NAMES = ("index.test", "files.test", "api.test", "unlisted.test")
 PROJECT = {
     "package.json": json.dumps({"dependencies": {"page": "1"}}),
@@ -72,18 +71,8 @@ def cordon(cordon, world):
 
 @pytest.fixture(scope="module")
 def workbench(world, tmp_path_factory):
-    """The name of an image with Node.js, npm and podman, whose user is root as in node:22."""
-    assert WORKBENCH.exists(), "the workbench is not built; run make test-soak"
-    archive = shutil.copy(WORKBENCH, tmp_path_factory.mktemp("workbench"))
-    with tarfile.open(archive, "a") as root:
-        root.add(PACKAGES / "npm", "usr/local/lib/node_modules/npm")
-        link = tarfile.TarInfo("usr/local/bin/npm")
-        link.type, link.linkname = tarfile.SYMTYPE, "../lib/node_modules/npm/bin/npm-cli.js"
-        root.addfile(link)
-    world.cordon("image", "import", archive, "workbench")
-    Path(archive).unlink()
-    yield "workbench"
-    world.cordon("image", "rm", "workbench")
+    with imported_workbench(world.cordon, "workbench", tmp_path_factory.mktemp("image")) as name:
+        yield name
 
 
 def finish(cordon, *arguments, **options):
@@ -204,10 +193,11 @@ def test_podman_runs_a_container_on_a_bridge_under_the_same_rules(cordon, world,
 
 def follow_guide(directory, world, api):
     """Writes the files of docs/agents.md, for the mock. Returns the policy's path."""
-    guide = (DOCS / "agents.md").read_text().replace("api.openai.com", api)
-    for text, name in re.findall(r"^```\w+\n(# ~/codex/(\S+)\n.*?)^```$", guide, re.M | re.S):
+    for name in ("policy.yaml", "settings/config.toml"):
+        text = example("agents.md", name).replace("api.openai.com", api)
         mock_packages.write(directory / name, text)
     path = directory / "policy.yaml"
+    world.cordon("policy", "--policy", path)
     policy = yaml.safe_load(path.read_text())
     # The package's own program is mounted instead, which saves minutes under emulation.
     del policy["image"], policy["setup"], policy["resources"]
@@ -226,7 +216,8 @@ def test_codex_edits_a_branch_with_a_key_that_it_never_holds(cordon, world, work
     command = f"printenv OPENAI_API_KEY > notes; curl -s http://{world.index}/hello >> notes"
     with serve(model(key, command, answer="Edited."), world.tls) as api:
         policy = follow_guide(tmp_path / "codex", world, f"api.test:{api.port}")
-        run = ("run", "--name", "fix", "--policy", policy, "--", "codex", "exec", "Edit the notes")
+        typed = example("agents.md", "Codex").replace("~/codex/policy.yaml", str(policy))
+        _, run, diff, apply = (shlex.split(line)[1:] for line in typed.splitlines())
         result = finish(cordon, *run, cwd=workspace, env={"OPENAI_API_KEY": key})
     assert result.out == "Edited.\n", result
     assert set(api.seen) == {f"Bearer {key}"}
@@ -235,8 +226,8 @@ def test_codex_edits_a_branch_with_a_key_that_it_never_holds(cordon, world, work
     assert denial["subject"] == world.index
 
     assert (workspace / "notes").read_text() == "old\n"
-    assert "\n-old\n+" in cordon("diff", "fix").out
-    cordon("apply", "fix")
+    assert "\n-old\n+" in cordon(*diff).out
+    cordon(*apply)
     notes = (workspace / "notes").read_text()
     assert "cordonplaceholder" in notes and key not in notes + result.err
     assert f"blocked {world.index} by the rule network.allow" in notes

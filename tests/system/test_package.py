@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import BINARY, PATIENCE, TINY, Cordon, accelerator, read_until
+from manual import example
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 NOBODY = 65534
@@ -191,3 +192,18 @@ def test_installation_from_a_clone_outlives_it():
             f'"{prefix}/bin/cordon"' in (prefix / "share/systemd/user/cordon.service").read_text()
         )
         check_runs_for_a_stranger(prefix)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+def test_build_that_takes_its_guest_from_the_package(package, tmp_path):
+    tool("git", "clone", "--quiet", CHECKOUT.as_uri(), tmp_path)
+    (tmp_path / package.name).symlink_to(package)
+    with public_directory() as root:
+        script = example("installing.md", "Other distributions").replace("sudo", f"DESTDIR={root}")
+        tool("bash", "-eo", "pipefail", "-c", script, cwd=tmp_path, timeout=3000, umask=0o022)
+        # That build has no emulated host.
+        if accelerator() == "emulated":
+            host = (BINARY.parent / "lib/cordon/emulator").glob("[iv]*")
+            tool("install", "-m", "644", *host, root / "usr/local/lib/cordon/emulator")
+        check_runs_for_a_stranger(root / "usr/local")

@@ -3,16 +3,14 @@
 import json
 import os
 import re
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 from harness import BINARY, TINY, Cordon, Sandbox
+from manual import DOCS, example
 
-DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "policy.schema.json").read_text())
-EXAMPLES = re.findall(r"```yaml\n(.*?)```", (DOCS / "policy.md").read_text(), re.DOTALL)
 SAMPLE = "# café\nresources:\n  memory: 1G\nnetwork:\n  allow:\n    - example.com:443\n"
 # Gives the command an /etc of its own, in which $0 is the organisation's directory.
 PRIVATE_ETC = 'mount -t tmpfs none /etc && cp -r "$0" /etc/cordon && exec "$@"'
@@ -62,20 +60,18 @@ def schema_keys():
         yield from ([f"{name}.{member}" for member in members] if members else [name])
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_examples_in_the_manual_fit_the_schema_and_the_reader(dry, tmp_path, file, example):
-    jsonschema.validate(yaml.safe_load(example), SCHEMA)
-    (tmp_path / "data").mkdir()
-    if example.startswith("# /etc"):
-        assert under_ceiling(dry, tmp_path, example).json("policy")["files"]["organisation"]
-    else:
-        file.write_text(example)
-        assert "file" in {rule["layer"] for rule in dry.json("policy", "--policy", file)["rules"]}
+def test_ceiling_in_the_manual(dry, tmp_path):
+    ceiling = example("policy.md", "Ceiling")
+    jsonschema.validate(yaml.safe_load(ceiling), SCHEMA)
+    bound = under_ceiling(dry, tmp_path, ceiling)
+    assert bound.json("policy")["files"]["organisation"]
+    assert bound.refusal("create", "--memory", "8G") == example("policy.md", "Beyond the ceiling")
 
 
 def test_schema_reader_and_manual_have_the_same_keys(dry, tmp_path, file):
     (tmp_path / "data").mkdir()
-    file.write_text(max(EXAMPLES, key=len))
+    file.write_text(example("policy.md", "Every key"))
+    jsonschema.validate(yaml.safe_load(file.read_text()), SCHEMA)
     rules = dry.json("policy", "--policy", file)["rules"]
     assert {rule["key"] for rule in rules if rule["layer"] == "file"} == set(schema_keys())
     table = (DOCS.parent / "vmm/policy/rules.c").read_text()
@@ -196,7 +192,7 @@ def test_later_layers_replace_values_and_add_to_lists(dry, workspace, user_file,
 def test_project_loosens_only_while_trusted(dry, workspace, tmp_path):
     (workspace / "data").mkdir()
     project = workspace / "cordon.yaml"
-    project.write_text(max(EXAMPLES, key=len))
+    project.write_text(example("policy.md", "Every key"))
     report = dry.json("policy")
     applied = {rule["key"] for rule in report["rules"] if rule["layer"] == "project"}
     withheld = {rule["key"] for rule in report["withheld"]}
