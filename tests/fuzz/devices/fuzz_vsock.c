@@ -438,6 +438,7 @@ void fuzz_seed(struct fuzz_seeds *seeds)
                0);
     script_put(&seed, HOST_WRITES, 0, 9000, HOST_WRITES, 1, 50000, GUEST_GARBLES, 1, 28, 0);
     script_put(&seed, GUEST_SENDS, 1, VIRTIO_VSOCK_OP_RW, 700, 77, HOST_READS, 1, 300);
+    script_put(&seed, GUEST_SENDS, 0, VIRTIO_VSOCK_OP_RW, 60000, 0);
     fuzz_add_written(seeds, "both-ways", &seed);
 
     put_openings(&seed);

@@ -60,17 +60,38 @@ static const struct layout {
 const char *guest_name(uint64_t choice)
 {
     static const char *const names[NAME_LONGEST] = {
-        "a",          "b",          "file",
-        "dir",        "link",       "program",
-        ".env",       "env-alias",  "keys",
-        ".git",       "config",     "config-alias",
-        "hooks",      "free",       "absent",
-        "state",      "own",        "HEAD",
-        "objects",    "work",       "other",
-        "",           ".",          "..",
-        "/",          "../outside", "../outside/file",
-        "link/file",  "user.a",     "user.b",
-        "security.a",
+        [NAME_A] = "a",
+        [NAME_B] = "b",
+        [NAME_FILE] = "file",
+        [NAME_DIR] = "dir",
+        [NAME_LINK] = "link",
+        [NAME_PROGRAM] = "program",
+        [NAME_ENV] = ".env",
+        [NAME_ENV_ALIAS] = "env-alias",
+        [NAME_KEYS] = "keys",
+        [NAME_GIT] = ".git",
+        [NAME_CONFIG] = "config",
+        [NAME_CONFIG_ALIAS] = "config-alias",
+        [NAME_HOOKS] = "hooks",
+        [NAME_FREE] = "free",
+        [NAME_ABSENT] = "absent",
+        [NAME_STATE] = "state",
+        [NAME_OWN] = "own",
+        [NAME_HEAD] = "HEAD",
+        [NAME_OBJECTS] = "objects",
+        [NAME_WORK] = "work",
+        [NAME_OTHER] = "other",
+        [NAME_EMPTY] = "",
+        [NAME_DOT] = ".",
+        [NAME_DOTS] = "..",
+        [NAME_SLASH] = "/",
+        [NAME_OUTSIDE] = "../outside",
+        [NAME_OUTSIDE_FILE] = "../outside/file",
+        [NAME_THROUGH_LINK] = "link/file",
+        [NAME_BESIDE] = "../a",
+        [NAME_ATTRIBUTE] = "user.a",
+        [NAME_OTHER_ATTRIBUTE] = "user.b",
+        [NAME_FORBIDDEN_ATTRIBUTE] = "security.a",
     };
     static char too_long[NAME_MAX + 2];
     choice %= NAME_COUNT;
@@ -109,7 +130,7 @@ static void put_fields(const struct guest *guest, const char *fields, uint64_t n
         if (*field == 'n' || *field == 'h')
             wire_put_u64(request, node);
         else if (*field == '8')
-            wire_put_u64(request, number);
+            wire_put_u64(request, number + (number == WORLD_SECRET_TIME));
         else if (*field == 't')
             wire_put_raw(request, guest_name(number), strlen(guest_name(number)) + 1);
         else if (*field == 'd')
@@ -148,19 +169,26 @@ static void buffers_fill(struct buffers *buffers, const uint8_t *bytes, size_t s
     }
 }
 
-static void learn_listing(struct guest *guest, struct wire_reader listing, bool plus)
+static void take_entry(struct guest *guest, struct wire_reader *reply)
+{
+    struct fuse_entry_out entry;
+    wire_get_raw(reply, &entry, sizeof entry);
+    fuzz_require(!reply->failed && entry.attr.mtime != WORLD_SECRET_TIME);
+    guest_learn(guest, entry.nodeid);
+}
+
+static void take_listing(struct guest *guest, struct wire_reader listing, bool plus)
 {
     while (listing.size > 0) {
-        struct fuse_entry_out entry = {0};
         struct fuse_dirent head;
         char name[NAME_MAX + 8] = "";
-        wire_get_raw(&listing, &entry, plus ? sizeof entry : 0);
+        if (plus)
+            take_entry(guest, &listing);
         wire_get_raw(&listing, &head, FUSE_NAME_OFFSET);
         fuzz_require(head.namelen > 0 && head.namelen <= NAME_MAX);
         wire_get_raw(&listing, name, FUSE_DIRENT_ALIGN(head.namelen));
         fuzz_require(!listing.failed && !text_equal(name, guest_name(NAME_ENV)) &&
                      !text_equal(name, "outside"));
-        guest_learn(guest, entry.nodeid);
     }
 }
 
@@ -184,10 +212,13 @@ static int take_reply(struct guest *guest, uint32_t opcode, const struct layout 
     if (header.error < 0) {
         fuzz_require(reply.size == 0);
     } else if (layout->gives_entry) {
-        fuzz_require(reply.size >= sizeof(struct fuse_entry_out));
-        guest_learn(guest, wire_get_u64(&reply));
+        take_entry(guest, &reply);
+    } else if (opcode == FUSE_GETATTR || opcode == FUSE_SETATTR) {
+        struct fuse_attr_out attributes;
+        wire_get_raw(&reply, &attributes, sizeof attributes);
+        fuzz_require(wire_finished(&reply) && attributes.attr.mtime != WORLD_SECRET_TIME);
     } else if (opcode == FUSE_READDIR || opcode == FUSE_READDIRPLUS) {
-        learn_listing(guest, reply, opcode == FUSE_READDIRPLUS);
+        take_listing(guest, reply, opcode == FUSE_READDIRPLUS);
     }
     return -header.error;
 }

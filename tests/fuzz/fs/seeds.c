@@ -67,6 +67,7 @@ static void put_root(struct wire_writer *seed)
 
 static void put_escapes(struct wire_writer *seed)
 {
+    script_put(seed, FUSE_MKDIR, NODE_WORK, 0755, NAME_BESIDE);
     script_put(seed, FUSE_LOOKUP, NODE_WORK, NAME_OUTSIDE_FILE, FUSE_LOOKUP, NODE_WORK, NAME_DOTS);
     script_put(seed, FUSE_UNLINK, NODE_WORK, NAME_THROUGH_LINK, FUSE_LOOKUP, NODE_WORK, NAME_LINK);
     script_put(seed, FUSE_CREATE, NODE_LAST, O_RDWR, 0644, NAME_A);

@@ -113,7 +113,7 @@ void world_prepare(struct world *world)
     for (size_t index = 0; index < ARRAY_LENGTH(entries); index++) {
         struct timespec times[2] = {{.tv_sec = 1}, {.tv_sec = 1}};
         if (entries[index].secret)
-            memcpy(&times[1].tv_sec, world->secret, WORLD_SECRET_SIZE);
+            times[1].tv_sec = WORLD_SECRET_TIME;
         fuzz_require(utimensat(AT_FDCWD, entries[index].path, times, AT_SYMLINK_NOFOLLOW) == 0);
     }
     world->used = false;

@@ -19,12 +19,13 @@
 #define WORLD_HIDDEN WORLD_WORK "/state/own"
 
 enum {
-    WORLD_SECRET_SIZE = 8
+    WORLD_SECRET_SIZE = 8,
+    WORLD_SECRET_TIME = 1234567, /* the mtime of whatever the guest must not see */
 };
 
 /* Zeroed, it has no files yet. */
 struct world {
-    /* Random. It is the contents, an attribute and the mtime of whatever the guest must not see. */
+    /* Random. It is the contents, and an attribute, of each file that the guest must not see. */
     char secret[WORLD_SECRET_SIZE + 1];
     bool used;              /* the files may no longer be as they were made */
     bool writable;          /* the guest may change what no rule covers in `work` */
