@@ -9,7 +9,7 @@
 # make test-arm64-short   the few of those that CI runs
 # make package     build/cordon_VERSION_ARCH.deb
 # make install     what `make` built, into PREFIX (/usr/local), under DESTDIR
-# make bench | lint | format | clean
+# make bench | bench-page | lint | format | clean
 #
 # Each target first installs the Debian packages that it lacks (.ci/packages); PACKAGES=manual
 # leaves that to you. Progress goes to standard error, so `make run` prints only CMD's output.
@@ -26,7 +26,7 @@ unexport CMD
 MAKEOVERRIDES :=
 
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
-.PHONY: package install clients bench lint format clean build-packages test-packages
+.PHONY: package install clients bench bench-page lint format clean build-packages test-packages
 .PHONY: test-races fuzz arm64 arm64-tree test-arm64 test-arm64-short
 .NOTPARALLEL:
 .SILENT:
@@ -135,7 +135,11 @@ install:
 
 bench: all
 	$(call need,bench)
+	tests/bench/npm/install.sh </dev/null >&2
 	$(PYTHON) tests/bench/bench.py $(BENCH)
+
+bench-page:
+	$(PYTHON) tests/bench/publish.py $(REPORTS)
 
 fuzz:
 	$(call need,build fuzz)

@@ -1,10 +1,11 @@
-"""Measures Cordon against its speed targets. docs/performance.md gives the method.
+"""Measures Cordon against its peers and its speed targets. docs/performance.md gives the method.
 
 $CORDON_BINARY is the program to measure (default: build/cordon). The exit status is 1 if something
 could not be measured. A missed target is a result, and not a failure.
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import platform
@@ -12,17 +13,19 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import measure
-import project
-import results
+import peers
+import restores
 import stage
+import table
+from plan import Plan
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 BINARY = Path(os.environ.get("CORDON_BINARY") or BUILD / "cordon").resolve()
-TIME_LIMIT = 3600
+# The one section whose guest is not Linux, and which therefore needs no emulation.
+NATIVE_SECTION = "restore"
 
 
 def parse_arguments():
@@ -30,10 +33,15 @@ def parse_arguments():
     names = ", ".join(measure.SECTIONS)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{names} (default: all)")
     parser.add_argument("--quick", action="store_true", help="a tenth of the sizes; no verdicts")
+    parser.add_argument("--endurance", action="store_true", help="burst and cycles at full size")
+    parser.add_argument("--rounds", type=int, metavar="N", help="samples of each contender")
+    parser.add_argument("--no-peers", action="store_true", help="measure Cordon alone")
     parser.add_argument("--json", type=Path, default=BUILD / "bench.json", metavar="FILE")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(measure.SECTIONS):
         parser.error(f"there is no section {unknown.pop()}; choose from {names}")
+    if arguments.rounds is not None and arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if not BINARY.is_file():
         parser.error(f"{BINARY} is missing; run make")
     arguments.sections = list(dict.fromkeys(arguments.sections or measure.SECTIONS))
@@ -45,64 +53,106 @@ def has_usable_kvm():
     return subprocess.run(doctor, capture_output=True, timeout=60, check=False).returncode == 0
 
 
-def collect(command, **options):
-    """Runs measure.py, and returns its rows and whether it finished."""
-    limited = ["timeout", "--foreground", "--kill-after=60", str(TIME_LIMIT), *command]
-    done = subprocess.run(
-        limited, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False, **options
-    )
-    return [json.loads(line) for line in done.stdout.splitlines()], done.returncode == 0
-
-
-def collect_emulated(scratch, root, plan):
-    environment = os.environ | {"CORDON_HOME": str(scratch / "emulator")}
-    entry = stage.pack_as_root(root, scratch / "stage.tar")
-    command = [BINARY, "emulate", "--", *entry, stage.PYTHON, "/bench/measure.py", "/", plan]
-    try:
-        return collect(command, env=environment)
-    finally:
-        stop = [BINARY, "emulate", "--stop", "--force"]
-        subprocess.run(stop, env=environment, timeout=120, check=False)
-
-
-def describe_machine(emulated):
+def describe_machine():
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return {
-        "accelerator": "emulated" if emulated else "kvm",
         "processor": model[1] if model else platform.machine(),
         "cores": os.cpu_count(),
+        "linux": re.match(r"[\d.]*\d", platform.release())[0],
     }
+
+
+class Report:
+    """The results so far. The file is rewritten as each arrives, so a crash loses none."""
+
+    def __init__(self, path, **facts):
+        self.path = path
+        self.content = facts | {"sections": {}}
+        self.sections = self.content["sections"]
+
+    def add(self, section, emulated):
+        here = {"host": "emulated" if emulated else "native", "load": os.getloadavg()[0]}
+        self.sections[section["name"]] = section | here
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(json.dumps(self.content, indent=2) + "\n")
+
+
+def collect(command, plan, report, environment=None):
+    """Runs measure.py once, and returns the sections that it did not reach."""
+    with subprocess.Popen(
+        [*command, json.dumps(dataclasses.asdict(plan))],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        env=environment,
+    ) as process:
+        try:
+            for line in process.stdout:
+                report.add(json.loads(line), plan.emulated)
+        except KeyboardInterrupt:
+            process.terminate()
+            raise
+    missing = [name for name in plan.sections if name not in report.sections]
+    if missing:
+        failure = f"the measuring process ended with status {process.returncode}"
+        report.add(measure.outcome(missing[0], failures=[failure]), plan.emulated)
+    return missing[1:]
+
+
+def measure_natively(root, plan, report):
+    while plan.sections:
+        plan.sections = collect([sys.executable, measure.__file__, root], plan, report)
+
+
+def measure_emulated(root, plan, report):
+    environment = os.environ | {"CORDON_HOME": str(root.with_name("emulator"))}
+    entry = stage.pack_as_root(root, root.with_name("stage.tar"), plan)
+    command = [BINARY, "emulate", "--", *entry, stage.PYTHON, "/bench/measure.py", "/"]
+    while plan.sections:
+        try:
+            plan.sections = collect(command, plan, report, environment)
+        finally:
+            stop = [BINARY, "emulate", "--stop", "--force"]
+            subprocess.run(stop, env=environment, timeout=120, check=False)
+
+
+def measure_all(plan, report):
+    # Not /tmp, which is often in memory and so unlike the disk that holds a user's projects.
+    with tempfile.TemporaryDirectory(prefix="cordon-bench-", dir="/var/tmp") as directory:
+        root = Path(directory, "stage")
+        stage.install(BINARY, root, plan)
+        if NATIVE_SECTION in plan.sections:
+            plan.sections.remove(NATIVE_SECTION)
+            native = dataclasses.replace(plan, sections=[NATIVE_SECTION], emulated=False)
+            measure_natively(root, native, report)
+        if plan.sections:
+            (measure_emulated if plan.emulated else measure_natively)(root, plan, report)
 
 
 def main():
     arguments = parse_arguments()
-    emulated = not has_usable_kvm()
-    machine = describe_machine(emulated)
-    print(f"bench: {results.describe_host(machine)}", file=sys.stderr)
-    started = time.monotonic()
-    # Not /tmp, which is often in memory and so unlike the disk that holds a user's projects.
-    with tempfile.TemporaryDirectory(prefix="cordon-bench-", dir="/var/tmp") as directory:
-        scratch = Path(directory)
-        root = scratch / "stage"
-        stage.install(BINARY, root)
-        plan = {"sections": arguments.sections, "emulated": emulated, "quick": arguments.quick}
-        if "files" in arguments.sections:
-            plan["evidence"] = project.create(root / "workspace", 10 if arguments.quick else 1)
-        if emulated:
-            rows, finished = collect_emulated(scratch, root, json.dumps(plan))
-        else:
-            rows, finished = collect([sys.executable, measure.__file__, root, json.dumps(plan)])
-    report = machine | {
-        "quick": arguments.quick,
-        "finished": finished,
-        "seconds": round(time.monotonic() - started),
-        "load_average": os.getloadavg(),
-        "rows": [results.judge(row, arguments.quick) for row in rows],
-    }
-    arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    arguments.json.write_text(json.dumps(report, indent=2) + "\n")
-    print(results.format_report(report))
-    return 0 if finished else "bench: some measurements failed, and are missing from the table"
+    versions, absent = ({}, {}) if arguments.no_peers else peers.survey()
+    if NATIVE_SECTION in arguments.sections and (obstacle := restores.obstacle(BINARY)):
+        arguments.sections.remove(NATIVE_SECTION)
+        absent[f"`{NATIVE_SECTION}`"] = obstacle
+    plan = Plan(
+        sections=arguments.sections,
+        emulated=not has_usable_kvm(),
+        quick=arguments.quick,
+        endurance=arguments.endurance,
+        fixed_rounds=arguments.rounds,
+        peers=versions,
+    )
+    report = Report(
+        arguments.json, machine=describe_machine(), quick=plan.quick, peers=versions, absent=absent
+    )
+    try:
+        measure_all(plan, report)
+    except KeyboardInterrupt:
+        return f"bench: interrupted; the sections that were finished are in {arguments.json}"
+    finally:
+        print(table.as_text(report.content))
+    failed = [name for name, section in report.sections.items() if section["failures"]]
+    return f"bench: measurements are missing from {', '.join(failed)}" if failed else 0
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""What a fork costs: the parent's pause, and the memory of idle clones."""
+"""What a fork costs: the parent's pause, the wait for each child, and the memory of idle clones."""
 
+import functools
+import itertools
 import json
-import re
 import time
 from pathlib import Path
 
-from product import PATIENCE, in_turns, require, wait_until
-from results import row
+from memory import read_mebibytes
+from product import interleave, require, wait_until
+from results import compare, measurement
 
 DIRTY_MEBIBYTES = 32
 # A guest reports its free pages in batches, two seconds apart, for a while after it starts.
@@ -20,71 +22,120 @@ def newest_layer_mebibytes(cordon, sandbox):
 
 def dirty_and_fork(cordon, parent, stamp):
     """Returns the pause in milliseconds, and the mebibytes that were saved in it."""
-    running = len(cordon.processes())
     cordon.shell(
         parent,
         f"dd if=/dev/zero of=/dev/shm/dirty bs=1M count={DIRTY_MEBIBYTES} conv=notrunc status=none;"
         f"echo {stamp} | dd of=/dev/shm/dirty bs=1M seek={DIRTY_MEBIBYTES} status=none",
     )
-    pause = json.loads(cordon("fork", parent, "--name", "clone", "--json"))["pause_ms"]
-    saved = newest_layer_mebibytes(cordon, "clone")
-    require(saved >= DIRTY_MEBIBYTES, f"the fork saved only {saved:.1f} MiB")
-    inherited = cordon.shell("clone", f"tail -c +{DIRTY_MEBIBYTES * 2**20 + 1} /dev/shm/dirty")
-    require(inherited == str(stamp), "the clone lacks what its parent wrote")
-    cordon("rm", "--force", "clone")
-    cordon.await_teardown(running)
+    with cordon.leaving_nothing():
+        pause = json.loads(cordon("fork", parent, "--name", "clone", "--json"))["pause_ms"]
+        saved = newest_layer_mebibytes(cordon, "clone")
+        require(saved >= DIRTY_MEBIBYTES, f"the fork saved only {saved:.1f} MiB")
+        inherited = cordon.shell("clone", f"tail -c +{DIRTY_MEBIBYTES * 2**20 + 1} /dev/shm/dirty")
+        require(inherited == str(stamp), "the clone lacks what its parent wrote")
+        cordon("rm", "--force", "clone")
     return pause, saved
 
 
 def measure_pause(cordon, plan):
-    parents = {size: cordon("create", "--memory", size) for size in ("4G", "256M")}
+    sizes = {"4 GiB of RAM": "4G", "256 MiB": "256M"}
+    parents = {name: cordon("create", "--memory", size) for name, size in sizes.items()}
     time.sleep(SETTLING_SECONDS)
+    stamps = itertools.count()
+    contenders = {
+        name: lambda parent=parent: dirty_and_fork(cordon, parent, next(stamps))
+        for name, parent in parents.items()
+    }
     # A first fork also saves whatever starting has dirtied, which is not the same for both.
-    first = {size: dirty_and_fork(cordon, name, "first") for size, name in parents.items()}
-    pauses = {size: [] for size in parents}
-    saved = {size: [] for size in parents}
-    for stamp, size in enumerate(in_turns(parents, 5 if plan["emulated"] else 15)):
-        pause, mebibytes = dirty_and_fork(cordon, parents[size], stamp)
-        pauses[size].append(pause)
-        saved[size].append(mebibytes)
-    notes = {"saved_mib": saved, "first_fork_ms_and_mib": first}
-    yield row(f"fork's pause, {DIRTY_MEBIBYTES} MiB dirty", "ms", pauses, notes, within=1.5)
+    for title, rounds in (
+        ("A first fork's pause", 1),
+        ("A later fork's pause", plan.rounds(7, 31)),
+    ):
+        forks = interleave(contenders, rounds)
+        yield measurement(
+            f"{title}, with {DIRTY_MEBIBYTES} MiB dirty",
+            "ms",
+            {name: [pause for pause, _ in forks[name]] for name in sizes},
+            compare(*sizes, within=1.5),
+            saved_mib={name: [saved for _, saved in forks[name]] for name in sizes},
+        )
 
 
-def read_mebibytes(path, field):
-    return int(re.search(rf"^{field}:\s*(\d+) kB", path.read_text(), re.MULTILINE)[1]) / 1024
+def fork_and_check(cordon, parent, count):
+    """Returns the milliseconds for each child, and their names."""
+    elapsed, output = cordon.time("fork", parent, "--count", count)
+    clones = output.decode().split()
+    states = {sandbox["name"]: sandbox["state"] for sandbox in cordon.sandboxes()}
+    require([states[clone] for clone in clones] == ["running"] * count, "a clone is not running")
+    return elapsed / count, clones
 
 
-def total_pss(cordon):
-    return sum(read_mebibytes(process / "smaps_rollup", "Pss") for process in cordon.processes())
+def remove_clones(cordon, clones):
+    for clone in clones[:: max(1, len(clones) // 5)]:
+        require(cordon.shell(clone, "cat /dev/shm/mark") == "inherited", f"{clone} is no clone")
+    cordon("rm", "--force", *clones)
+
+
+def time_fork(cordon, parent, count, meanwhile=None):
+    with cordon.leaving_nothing():
+        each, clones = fork_and_check(cordon, parent, count)
+        if meanwhile:
+            meanwhile(count)
+        remove_clones(cordon, clones)
+    return each
 
 
 def available_memory():
     return read_mebibytes(Path("/proc/meminfo"), "MemAvailable")
 
 
-def measure_clones(cordon, plan):
-    count = 10 if plan["quick"] else 100
-    parent = cordon("create")
-    cordon.shell(parent, "echo inherited >/dev/shm/mark")
-    available = available_memory()
-    clones = cordon("fork", parent, "--count", count, timeout=4 * PATIENCE).split()
+def settled_pss(cordon, count):
+    """The last three readings for each clone. The parent's processes count as the clones'."""
     totals = []
 
     def has_settled():
-        totals.append(total_pss(cordon))
+        processes = cordon.processes()
+        require(len(processes) > count, "some of Cordon's processes were not found")
+        totals.append(sum(read_mebibytes(process / "smaps_rollup", "Pss") for process in processes))
         return len(totals) >= 3 and max(totals[-3:]) <= 1.02 * min(totals[-3:])
 
     time.sleep(SETTLING_SECONDS)
     wait_until(has_settled, "the clones' memory to settle", SETTLING_SECONDS / 2)
-    notes = {
-        "processes": len(cordon.processes()),
-        "fall_in_available_mib_per_clone": (available - available_memory()) / count,
+    return [total / count for total in totals[-3:]]
+
+
+def measure_clones(cordon, plan):
+    many = plan.size(100)
+    few = max(2, many // 10)
+    parent = cordon("create")
+    cordon.shell(parent, "echo inherited >/dev/shm/mark")
+    time.sleep(SETTLING_SECONDS)
+    # Untimed, since it alone saves what starting has dirtied.
+    time_fork(cordon, parent, 1)
+    available = available_memory()
+    pss, fall, starts = {}, {}, {}
+
+    def study_idle_clones(count):
+        name = f"among {count}"
+        if name not in pss:
+            pss[name] = settled_pss(cordon, count)
+            fall[name] = (available - available_memory()) / count
+            starts[name] = [cordon.time_true() for _ in range(plan.rounds(5, 31))]
+
+    def singles():
+        return [time_fork(cordon, parent, 1) for _ in range(plan.rounds(3, 5))]
+
+    single, small, large = "a single fork", f"fork of {few}", f"fork of {many}"
+    contenders = {
+        single: singles,
+        small: functools.partial(time_fork, cordon, parent, few, study_idle_clones),
+        large: functools.partial(time_fork, cordon, parent, many, study_idle_clones),
     }
-    states = [sandbox["state"] for sandbox in cordon.sandboxes()]
-    require(states == ["running"] * (count + 1), "not every clone is running")
-    require(notes["processes"] > count, "some of Cordon's processes were not found")
-    for clone in clones[:: count // 5]:
-        require(cordon.shell(clone, "cat /dev/shm/mark") == "inherited", f"{clone} is no clone")
-    sides = {"PSS": [total / count for total in totals[-3:]]}
-    yield row(f"memory of each of {count} idle clones", "MiB", sides, notes, at_most=5)
+    times = interleave(contenders, 1 if plan.quick else plan.rounds(2, 7))
+    times[single] = list(itertools.chain(*times[single]))
+    targets = compare(small, single), compare(large, single, at_most=0.5)
+    yield measurement("Fork, for each child", "ms", times, *targets)
+    target = compare(f"among {many}", at_most=5)
+    yield measurement("A whole idle clone, PSS", "MiB", pss, target, fall_in_available_mib=fall)
+    growth = compare(f"among {many}", f"among {few}")
+    yield measurement("Growth: run `true` among idle sandboxes", "ms", starts, growth)

@@ -1,26 +1,39 @@
-"""The half of the benchmark that runs where KVM is. Prints each row as a line of JSON.
+"""The half of the benchmark that runs where KVM is. Prints each section as a line of JSON.
 
 usage: measure.py STAGE PLAN
 """
 
 import json
 import signal
-import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 
+import disks
 import files
 import forks
+import growth
+import idle
 import pools
+import restores
 import results
 import starts
-from product import Cordon, Failure
+import streams
+import table
+from plan import Plan
+from product import Cordon, Failure, say
 
+# Each yields measurements, and a Failure for any contender that it has gone on without.
 SECTIONS = {
+    "restore": restores.measure,
     "start": starts.measure,
+    "growth": growth.measure,
     "pause": forks.measure_pause,
     "clones": forks.measure_clones,
+    "idle": idle.measure,
+    "disk": disks.measure,
+    "streams": streams.measure,
     "files": files.measure,
     "claim": pools.measure_claim,
     "burst": pools.measure_burst,
@@ -28,31 +41,41 @@ SECTIONS = {
 }
 
 
+def outcome(name, measurements=(), failures=(), seconds=0):
+    return {"name": name, "seconds": seconds, "failures": failures, "measurements": measurements}
+
+
 def run_section(name, cordon, plan):
     started = time.monotonic()
-    print(f"bench: measuring {name}", file=sys.stderr)
+    measurements, failures = [], []
+    say(f"bench: measuring {name}")
     try:
-        for row in SECTIONS[name](cordon, plan):
-            print(json.dumps(row), flush=True)
-            print(
-                "bench:", *results.format_cells(results.judge(row, plan["quick"])), file=sys.stderr
-            )
-    except (Failure, subprocess.TimeoutExpired) as failure:
-        print(f"bench: {name} failed: {failure}", file=sys.stderr)
-        return False
-    finally:
-        cordon.remove_sandboxes()
-    print(f"bench: {name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
-    return True
+        for found in SECTIONS[name](cordon, plan):
+            if isinstance(found, Failure):
+                say(f"bench: {found}")
+                failures.append(str(found))
+            else:
+                measurements.append(results.judge(found, plan.quick))
+                say("\n".join(table.align(list(table.rows_of(measurements[-1])))))
+    except Exception as failure:  # noqa: BLE001 (whatever it is, the other sections can still run)
+        say(f"bench: {failure}" if isinstance(failure, Failure) else traceback.format_exc())
+        failures.append(str(failure) or repr(failure))
+    seconds = round(time.monotonic() - started)
+    say(f"bench: {name} {'failed after' if failures else 'took'} {seconds} s")
+    return outcome(name, measurements, failures, seconds)
 
 
 def main():
     # Unwinding ends the guests, which would otherwise outlive us.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench: out of time, or told to stop"))
-    cordon, plan = Cordon(Path(sys.argv[1])), json.loads(sys.argv[2])
-    succeeded = [run_section(name, cordon, plan) for name in plan["sections"]]
-    return 0 if all(succeeded) else 1
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit("bench: told to stop"))
+    cordon, plan = Cordon(Path(sys.argv[1])), Plan(**json.loads(sys.argv[2]))
+    for name in plan.sections:
+        try:
+            print(json.dumps(run_section(name, cordon, plan)), flush=True)
+        finally:
+            cordon.remove_sandboxes()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -3,15 +3,14 @@
 import concurrent.futures
 import contextlib
 import os
-import statistics
 import threading
 import time
 from pathlib import Path
 
 import service
-from forks import read_mebibytes
+from memory import read_mebibytes
 from product import in_turns, require, wait_until
-from results import row
+from results import compare, measurement
 
 # As E2B's SDKs start every command.
 BASH = ["/bin/bash", "-l", "-c"]
@@ -19,6 +18,8 @@ SH = ["/bin/sh", "-c"]
 TINY = {"image": "tiny", "memory": "128M"}
 LIMITS = {"sandboxes": 200, "memory": "64G"}
 SETTLING_SECONDS = 1
+CLAIM = "claim and first command"
+RUNNING = "in a running sandbox"
 
 
 def time_command(server, shell, sandbox=None, turn=None):
@@ -33,28 +34,29 @@ def time_command(server, shell, sandbox=None, turn=None):
 def measure_claim(cordon, plan):
     with service.running(cordon, {"pools": {"base": {"minimum": 2}}}) as server:
         _, kept = time_command(server, BASH)
-        samples = {"claim": [], "running": []}
+        samples = {CLAIM: [], RUNNING: []}
         claims_alone = []
-        for name in in_turns(samples, 9 if plan["emulated"] else 31):
+        for name in in_turns(samples, plan.rounds(9, 31)):
             server.await_full_pool()
             time.sleep(SETTLING_SECONDS)
             started = time.perf_counter()
-            sandbox = server.claim() if name == "claim" else kept
+            sandbox = server.claim() if name == CLAIM else kept
             waited = (time.perf_counter() - started) * 1000
             samples[name].append(waited + time_command(server, BASH, sandbox)[0])
             if sandbox is not kept:
                 claims_alone.append(waited)
                 server.kill(sandbox)
         require(server.pool()["claims_restored"] == 0, "a claim found the pool empty")
-    notes = {"claim_alone_ms": claims_alone}
-    yield row("claim and first command", "ms", samples, notes, at_most=1.5)
+    samples["the claim alone"] = claims_alone
+    target = compare(CLAIM, RUNNING, at_most=1.5)
+    yield measurement("A command through the service", "ms", samples, target)
 
 
 def measure_burst(cordon, plan):
-    count = 5 if plan["quick"] else 50
+    count = 50 if plan.endurance else 3 if plan.quick else 10
     pool = TINY | {"minimum": count, "maximum": count}
     # With many busy guests, the emulated host's one CPU gets little done but their timer ticks.
-    turn = threading.Semaphore(1 if plan["emulated"] else count)
+    turn = threading.Semaphore(1 if plan.emulated else count)
     with (
         service.running(cordon, {"pools": {"base": pool}, "limits": LIMITS}) as server,
         concurrent.futures.ThreadPoolExecutor(count) as threads,
@@ -68,14 +70,9 @@ def measure_burst(cordon, plan):
         sandboxes = [sandbox for _, sandbox in claims]
         require(len({sandbox["sandboxID"] for sandbox in sandboxes}) == count, "a shared sandbox")
         commands = burst(sandboxes)
-    bursts = {"claim": claims, "running": commands}
+    bursts = {CLAIM: claims, RUNNING: commands}
     samples = {name: [elapsed for elapsed, _ in burst] for name, burst in bursts.items()}
-    yield row(f"burst of {count}, p50", "ms", samples)
-    tails = {
-        name: [statistics.quantiles(times, n=100, method="inclusive")[-1]]
-        for name, times in samples.items()
-    }
-    yield row(f"burst of {count}, p99", "ms", tails)
+    yield measurement(f"A burst of {count} clients", "ms", samples, compare(CLAIM, RUNNING))
 
 
 def run_cycles(cordon, server, count):
@@ -90,11 +87,11 @@ def run_cycles(cordon, server, count):
 
 
 def measure_cycles(cordon, plan):
-    count = 100 if plan["quick"] else 1000
+    count = 1000 if plan.endurance else plan.size(100)
     early = count // 10
     with service.running(cordon, {"pools": {"base": TINY | {"minimum": 1}}}) as server:
         before = run_cycles(cordon, server, early)
         after = run_cycles(cordon, server, count - early)
-    for index, (subject, unit) in enumerate([("memory", "MiB"), ("descriptors", "fds")]):
-        sides = {f"{count} cycles": [after[index]], f"{early} cycles": [before[index]]}
-        yield row(f"the service's {subject}", unit, sides, at_most=1.1)
+    for index, (subject, unit) in enumerate([("memory", "MiB"), ("descriptors", "count")]):
+        samples = {f"after {count:,} cycles": [after[index]], f"after {early}": [before[index]]}
+        yield measurement(f"The service's {subject}", unit, samples, compare(*samples, at_most=1.1))

@@ -1,9 +1,13 @@
-"""The staged copy of Cordon, and its processes."""
+"""The staged copy of Cordon, and ways to run and time processes."""
 
 import contextlib
 import json
 import os
+import re
+import select
 import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,6 +17,10 @@ PATIENCE = 300
 
 class Failure(Exception):
     """A contender failed, or did not do the work that it was timed for."""
+
+
+def say(text):
+    print(text, file=sys.stderr, flush=True)
 
 
 def require(condition, complaint):
@@ -35,6 +43,43 @@ def in_turns(contenders, rounds):
         yield from contenders[first:] + contenders[:first]
 
 
+def interleave(contenders, rounds):
+    """`contenders` maps names to functions that each take one sample."""
+    samples = {name: [] for name in contenders}
+    for name in in_turns(contenders, rounds):
+        samples[name].append(contenders[name]())
+    return samples
+
+
+@contextlib.contextmanager
+def running(process):
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def await_exit(process):
+    """Popen.wait() with a time limit polls, which would round a time up."""
+    exit_notice = os.pidfd_open(process.pid)
+    ended, _, _ = select.select([exit_notice], [], [], PATIENCE)
+    os.close(exit_notice)
+    require(ended, f"gave up waiting for {process.args[0]}")
+    return process.wait()
+
+
+def milliseconds_since(started):
+    return (time.perf_counter() - started) * 1000
+
+
+def libraries_of(programs):
+    listing = subprocess.run(
+        ["ldd", *programs], capture_output=True, text=True, timeout=60, check=False
+    )
+    return set(re.findall(r"(/\S+) \(0x", listing.stdout))
+
+
 class Cordon:
     def __init__(self, stage):
         self.stage = stage
@@ -47,24 +92,42 @@ class Cordon:
             "CORDON_HOME": str(self.home),
         }
 
-    def start(self, *arguments, **streams):
-        command = [self.binary, *map(str, arguments)]
-        return subprocess.Popen(command, cwd=self.workspace, env=self.environment, **streams)
+    def spawn(self, command, **options):
+        """Starts any program, in the workspace."""
+        defaults = {"cwd": self.workspace, "env": self.environment, "stdin": subprocess.DEVNULL}
+        return subprocess.Popen(list(map(str, command)), **defaults | options)
 
-    def __call__(self, *arguments, timeout=PATIENCE):
+    def start(self, *arguments, **options):
+        return self.spawn([self.binary, *arguments], **options)
+
+    def time_program(self, command, meanwhile=None, **options):
+        """Returns the milliseconds from its start to its exit status, and its stdout as bytes."""
+        with (
+            tempfile.TemporaryFile(dir=self.stage) as output,
+            tempfile.TemporaryFile(dir=self.stage) as errors,
+        ):
+            started = time.perf_counter()
+            with running(self.spawn(command, stdout=output, stderr=errors, **options)) as process:
+                if meanwhile:
+                    meanwhile(process)
+                status = await_exit(process)
+                elapsed = milliseconds_since(started)
+            output.seek(0)
+            errors.seek(0)
+            complaint = errors.read().decode(errors="replace")
+            require(status == 0, f"{' '.join(process.args[:2])}: status {status}: {complaint}")
+            return elapsed, output.read()
+
+    def time(self, *arguments):
+        return self.time_program([self.binary, *arguments])
+
+    def time_true(self, *flags):
+        with self.leaving_nothing():
+            return self.time("run", *flags, "--", "true")[0]
+
+    def __call__(self, *arguments):
         """Runs a command that must succeed, and returns its stdout."""
-        done = subprocess.run(
-            [self.binary, *map(str, arguments)],
-            cwd=self.workspace,
-            env=self.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-            check=False,
-        )
-        require(done.returncode == 0, f"cordon {arguments[0]}: {done.returncode}: {done.stderr}")
-        return done.stdout.strip()
+        return self.time(*arguments)[1].decode().strip()
 
     def shell(self, sandbox, script):
         return self("exec", sandbox, "--", "sh", "-ec", script)
@@ -72,21 +135,28 @@ class Cordon:
     def sandboxes(self):
         return json.loads(self("ls", "--json"))
 
-    def processes(self):
-        """The /proc directory of every process that runs a program of this installation."""
+    def processes(self, folder="cordon"):
+        """The /proc directory of every process whose program is in that folder of the stage."""
         found = []
         for name in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if os.readlink(f"/proc/{name}/exe").startswith(f"{self.binary.parent}/"):
+                if os.readlink(f"/proc/{name}/exe").startswith(f"{self.stage / folder}/"):
                     found.append(Path("/proc", name))
         return found
 
-    def await_teardown(self, remaining=0):
-        wait_until(lambda: len(self.processes()) <= remaining, "Cordon's processes to end")
+    def await_teardown(self, remaining=0, folder="cordon"):
+        wait_until(lambda: len(self.processes(folder)) <= remaining, f"{folder}'s processes to end")
         # The kernel goes on dismantling a VM after its process has lost its executable.
         time.sleep(0.5)
+
+    @contextlib.contextmanager
+    def leaving_nothing(self):
+        """Afterwards, waits for what has been started meanwhile to end."""
+        before = len(self.processes())
+        yield
+        self.await_teardown(before)
 
     def remove_sandboxes(self):
         if names := [sandbox["name"] for sandbox in self.sandboxes()]:
             self("rm", "--force", *names)
-        self.await_teardown()
+            self.await_teardown()

@@ -10,6 +10,7 @@ import os
 import random
 import shutil
 import subprocess
+import sysconfig
 import tarfile
 from pathlib import Path
 
@@ -20,11 +21,11 @@ SOURCES = 20
 HEADERS = 10
 LARGE_MEBIBYTES = 64
 LONG_AGO = 1_600_000_000
-SYSTEM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
-MAKEFILE = """\
+SYSTEM_LIBRARIES = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
+MAKEFILE = f"""\
 TOOLS := /dev/shm/tools
 program: $(patsubst %.c,%.o,$(wildcard *.c))
-\t$(TOOLS)/tcc -nostdlib -o $@ $(TOOLS)/crt1.o $^ /usr/lib/x86_64-linux-gnu/libc.so.6
+\t$(TOOLS)/tcc -nostdlib -o $@ $(TOOLS)/crt1.o $^ {SYSTEM_LIBRARIES}/libc.so.6
 %.o: %.c $(wildcard include/*.h)
 \t$(TOOLS)/tcc -nostdinc -Iinclude -c -o $@ $<
 """
@@ -44,8 +45,12 @@ def run(*command, directory):
     return done.stdout.decode()
 
 
+def tracked_path(number):
+    return f"part{number // 500}/unit{number // 25}/file{number}.txt"
+
+
 def create_repository(directory, count):
-    paths = [f"part{n // 500}/unit{n // 25}/file{n}.txt" for n in range(count)]
+    paths = list(map(tracked_path, range(count)))
     for path in paths:
         write(directory / path, f"{path}\n")
     run("git", "init", "--quiet", "--template=", directory=directory)
@@ -93,15 +98,15 @@ def create_program(directory, sources):
     return str(100 * sources)
 
 
-def create(workspace, divisor):
+def create(workspace, plan):
     """Returns, for each workload, its title and what its check in workloads.sh must print."""
     project, tools = workspace / "project", workspace / "tools"
     tools.mkdir()
     script = Path(__file__).with_name("workloads.sh")
     for path in (script, "/usr/bin/tcc", SYSTEM_LIBRARIES / "crt1.o"):
         shutil.copy(path, tools)
-    tracked, packages = TRACKED_FILES // divisor, PACKAGES // divisor
-    sources, mebibytes = SOURCES // divisor, LARGE_MEBIBYTES // divisor
+    tracked, packages = plan.size(TRACKED_FILES), plan.size(PACKAGES)
+    sources, mebibytes = plan.size(SOURCES), plan.size(LARGE_MEBIBYTES)
     status = create_repository(project / "repository", tracked)
     modules = create_modules(project / "modules.tar", packages)
     output = create_program(project / "program", sources)

@@ -1,76 +1,67 @@
-"""Rows of results: making them, judging them against their targets, and printing them."""
+"""Measurements: samples by contender, the comparisons between them, and their statistics."""
 
-from statistics import median
+import math
+import statistics
+
+# In every other unit, less is better.
+RATES = {"MiB/s", "IOPS"}
 
 
-def row(measurement, unit, sides, notes=None, **target):
-    """`sides` maps one or two names to samples. The figure is the first's median over the second's.
+def compare(subject, other=None, **target):
+    """The median of `subject`, over that of `other` if there is one.
 
     `target` is at_most=N, at_least=N or within=N (a factor, either way). It may be left out.
     """
     [(relation, bound)] = target.items() or [(None, None)]
+    return {"subject": subject, "other": other, "relation": relation, "bound": bound}
+
+
+def measurement(title, unit, samples, *comparisons, **notes):
+    """`samples` maps each contender to a list. The `notes` appear only in the JSON."""
     return {
-        "measurement": measurement,
+        "title": title,
         "unit": unit,
-        "sides": [{"name": name, "samples": samples} for name, samples in sides.items()],
-        "target": {"relation": relation, "bound": bound},
-        "notes": notes or {},
+        "series": {name: summarise(values, unit) for name, values in samples.items()},
+        "comparisons": comparisons,
+        "notes": notes,
     }
 
 
-def judge(row, quick):
-    sides = [side | {"median": median(side["samples"])} for side in row["sides"]]
-    figure = sides[0]["median"] / (sides[1]["median"] if len(sides) == 2 else 1)
-    bound = row["target"]["bound"]
-    if bound is None:
-        return row | {"sides": sides, "figure": figure, "verdict": "no target"}
-    met = {
-        "at_most": figure <= bound,
-        "at_least": figure >= bound,
-        "within": 1 / bound <= figure <= bound,
-    }[row["target"]["relation"]]
-    verdict = "not judged" if quick else "met" if met else "missed"
-    return row | {"sides": sides, "figure": figure, "verdict": verdict}
+def summarise(samples, unit):
+    best_first = sorted(samples, reverse=unit in RATES)
+    cuts = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else samples
+    return {
+        "median": statistics.median(samples),
+        # By nearest rank, so among fewer than 100 samples it is simply the worst.
+        "p99": best_first[math.ceil(0.99 * len(samples)) - 1],
+        "quartiles": [cuts[0], cuts[-1]],
+        "samples": samples,
+    }
 
 
-def describe_host(machine):
-    hardware = f"{machine['processor']}, {machine['cores']} cores"
-    if machine["accelerator"] == "kvm":
-        return f"native KVM on {hardware}"
-    return (
-        f"emulated host (one CPU, all files in tmpfs) on {hardware}; these are not hardware times"
-    )
+def meets(figure, relation, bound):
+    if relation == "within":
+        return 1 / bound <= figure <= bound
+    return figure <= bound if relation == "at_most" else figure >= bound
 
 
-def format_number(value):
-    return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+def judge_comparison(comparison, series, quick):
+    names = [name for name in (comparison["subject"], comparison["other"]) if name]
+    if not series.keys() >= set(names):
+        return comparison | {"figure": None, "verdict": "not measured"}
+    figure = series[names[0]]["median"] / (series[names[1]]["median"] if names[1:] else 1)
+    if not comparison["relation"]:
+        verdict = ""
+    elif quick:
+        verdict = "not judged"
+    else:
+        verdict = "met" if meets(figure, comparison["relation"], comparison["bound"]) else "missed"
+    return comparison | {"figure": figure, "verdict": verdict}
 
 
-def format_side(side, unit):
-    low, high = format_number(min(side["samples"])), format_number(max(side["samples"]))
-    return f"{side['name']} {format_number(side['median'])} {unit} ({low}-{high})"
-
-
-def format_cells(row):
-    sides = [format_side(side, row["unit"]) for side in row["sides"]]
-    is_ratio = len(sides) == 2
-    relation, bound = row["target"]["relation"], row["target"]["bound"]
-    target = f"{relation.replace('_', ' ')} {bound}" if relation else ""
-    return [
-        row["measurement"],
-        str(len(row["sides"][0]["samples"])),
-        sides[0],
-        sides[1] if is_ratio else "",
-        f"{row['figure']:.2f}" if is_ratio else "",
-        target if is_ratio else f"{target} {row['unit']}",
-        row["verdict"],
+def judge(measured, quick):
+    comparisons = [
+        judge_comparison(comparison, measured["series"], quick)
+        for comparison in measured["comparisons"]
     ]
-
-
-def format_report(report):
-    heading = ["Measurement", "n", "A: median (range)", "B: median (range)", "A/B", "Target", ""]
-    table = [heading, *map(format_cells, report["rows"])]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-    footer = f"Took {report['seconds']} s; five-minute load {report['load_average'][1]:.1f}."
-    return "\n".join([f"Host: {describe_host(report)}.", "", *lines, "", footer])
+    return measured | {"comparisons": comparisons}

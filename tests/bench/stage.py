@@ -4,19 +4,22 @@ On the emulated host it becomes the root, in tmpfs. That host's usual root is sh
 and caches no names, so even a path under /dev/shm would cost round trips that are not Cordon's.
 """
 
-import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
-import peer
+import disks
+import growth
+import peers
+import project
+import restores
+from product import libraries_of
 
 PYTHON = str(Path(sys.executable).resolve())
-PROGRAMS = [PYTHON, "/usr/sbin/mke2fs", peer.QEMU, peer.VIRTIOFSD]
-PROGRAMS += [f"/usr/bin/{name}" for name in ("sh", "unshare", "mount")]
-DATA = ["/etc/mke2fs.conf", "/etc/passwd", "/etc/group", "/etc/ld.so.cache", *peer.FIRMWARE]
+PROGRAMS = [PYTHON, "/usr/sbin/mke2fs", "/usr/bin/sh", "/usr/bin/unshare"]
+DATA = ["/etc/mke2fs.conf", "/etc/passwd", "/etc/group", "/etc/ld.so.cache"]
 ENTER = """
 mount -t tmpfs -o size=90% stage /dev/shm
 tar -xf "$0" --blocking-factor=2048 -C /dev/shm
@@ -28,8 +31,8 @@ exec "$@"
 """
 
 
-def install(binary, root):
-    """Copies Cordon, and starts a workspace."""
+def install(binary, root, plan):
+    """Copies Cordon, makes a workspace, and adds what the plan's sections need."""
     resources = "lib/cordon"
     unused = shutil.ignore_patterns("emulator")
     shutil.copytree(binary.parent / resources, root / "cordon" / resources, ignore=unused)
@@ -37,35 +40,40 @@ def install(binary, root):
     (root / "home").mkdir()
     (root / "workspace").mkdir()
     (root / "workspace/README").write_text("The benchmark's workspace.\n")
+    if "restore" in plan.sections:
+        shutil.copy2(restores.built_timer(binary), root)
+    if "start" in plan.sections:
+        peers.install(root, plan)
+    if "growth" in plan.sections:
+        growth.install(root, plan)
+    if "disk" in plan.sections:
+        disks.install(root / "workspace/fio")
+    if "files" in plan.sections:
+        plan.evidence = project.create(root / "workspace", plan)
 
 
-def libraries_of(programs):
-    listing = subprocess.run(
-        ["ldd", *programs], capture_output=True, text=True, timeout=60, check=False
-    )
-    return set(re.findall(r"(/\S+) \(0x", listing.stdout))
-
-
-def add_system(root):
+def add_system(root, plan):
     for name in ("bin", "sbin", "lib", "lib64"):
         (root / "usr" / name).mkdir(parents=True)
         (root / name).symlink_to(f"usr/{name}")
     (root / "var").mkdir()
     (root / "var/run").symlink_to("../run")
     ours = [root / "cordon/cordon", *(root / "cordon/lib/cordon").glob("cordon-*")]
-    for path in [*PROGRAMS, *DATA, *libraries_of(PROGRAMS + ours)]:
+    theirs = peers.system_files(plan)
+    libraries = libraries_of([*PROGRAMS, *ours, *theirs, *root.glob("microsandbox/msb")])
+    for path in [*PROGRAMS, *DATA, *theirs, *libraries]:
         copy = root / path.lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, copy)
     library = sysconfig.get_path("stdlib")
     unused = shutil.ignore_patterns("test", "config-*", "sitecustomize.py")
     shutil.copytree(library, root / library.lstrip("/"), ignore=unused)
-    shutil.copytree(Path(__file__).parent, root / "bench")
+    shutil.copytree(Path(__file__).parent, root / "bench", ignore=shutil.ignore_patterns("npm"))
 
 
-def pack_as_root(root, archive):
+def pack_as_root(root, archive, plan):
     """Returns the prefix that makes a command run with a copy of `root` in tmpfs as its root."""
-    add_system(root)
+    add_system(root, plan)
     pack = ["tar", "-cf", archive, "--blocking-factor=2048", "--owner=0", "--group=0", "."]
     subprocess.run(pack, cwd=root, timeout=300, check=True)
     return ["unshare", "--mount", "sh", "-ec", ENTER, archive]

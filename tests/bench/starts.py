@@ -1,37 +1,73 @@
-"""`cordon run -- true` from a template, against the same with --cold."""
+"""`true` in a fresh sandbox, from the start of the process to its exit status."""
 
-import os
-import select
-import subprocess
-import time
+import functools
 
-from product import PATIENCE, in_turns, require
-from results import row
+import peers
+import qemu
+from product import Failure, in_turns, require, say
+from results import compare, measurement
 
-FLAGS = {"template": (), "cold": ("--cold",)}
+TITLE = "Run `true` in a fresh sandbox"
+TEMPLATE, COLD = "Cordon", "Cordon, cold"
+BOOT, RESTORE, MAPPED = "QEMU boot", "QEMU restore", "QEMU restore, mapped"
+COMPARISONS = [
+    compare(TEMPLATE, COLD, at_most=0.2),
+    compare(TEMPLATE, RESTORE, at_most=0.1),
+    compare(TEMPLATE, MAPPED, at_most=0.1),
+    compare(TEMPLATE, "microsandbox", at_most=0.03),
+    compare(TEMPLATE, "bubblewrap"),
+    compare(COLD, BOOT, at_most=0.5),
+    compare(COLD, "microsandbox", at_most=0.2),
+]
 
 
-def time_run(cordon, flags):
-    """Milliseconds from the start of the process to its exit status."""
-    cordon.await_teardown()
-    started = time.perf_counter()
-    with cordon.start("run", *flags, "--", "true", stdin=subprocess.DEVNULL) as process:
-        # Popen.wait() with a time limit polls, which would round the time up.
-        exit_notice = os.pidfd_open(process.pid)
-        select.select([exit_notice], [], [], PATIENCE)
-        elapsed = time.perf_counter() - started
-        os.close(exit_notice)
-        process.kill()
-    require(process.returncode == 0, f"cordon run ended with status {process.returncode}")
-    return elapsed * 1000
+def gather(cordon, plan):
+    """For each contender, what prepares it and returns its way to run and time a command."""
+
+    def ours(*flags):
+        return lambda command: cordon.time("run", *flags, "--", *command.split())
+
+    contenders = {TEMPLATE: ours, COLD: lambda: ours("--cold")}
+    if "qemu" in plan.peers:
+        microvm = qemu.Microvm(cordon)
+        contenders[BOOT] = lambda: microvm.boot
+        contenders[RESTORE] = lambda: qemu.SavedMicrovm(microvm, mapped=False).restore
+        contenders[MAPPED] = lambda: qemu.SavedMicrovm(microvm, mapped=True).restore
+    if "microsandbox" in plan.peers:
+        contenders["microsandbox"] = lambda: functools.partial(peers.run_microsandbox, cordon)
+    if "bubblewrap" in plan.peers:
+        contenders["bubblewrap"] = lambda: functools.partial(peers.run_bubblewrap, cordon)
+    return contenders
+
+
+def rehearse(cordon, name, run):
+    """Shows that commands do run, and brings what the contender reads into the host's cache."""
+    if name in (RESTORE, MAPPED):
+        command, expected = "/usr/bin/expr 6 + 36", b"42\n"
+    else:
+        command, expected = "/bin/cat README", (cordon.workspace / "README").read_bytes()
+    elapsed, output = run(command)
+    require(output == expected, f"`{command}` printed {output!r}")
+    say(f"bench: {name} works, and took {elapsed:.0f} ms at first")
 
 
 def measure(cordon, plan):
-    # This also makes the template, and brings what each side reads into the host's cache.
-    for flags in FLAGS.values():
-        seen = cordon("run", *flags, "--", "cat", "README")
-        require(seen == (cordon.workspace / "README").read_text().strip(), "no workspace")
-    samples = {name: [] for name in FLAGS}
-    for name in in_turns(FLAGS, 7 if plan["emulated"] else 31):
-        samples[name].append(time_run(cordon, FLAGS[name]))
-    yield row("run -- true", "ms", samples, at_most=0.2)
+    runs = {}
+    for name, prepare in gather(cordon, plan).items():
+        try:
+            run = prepare()
+            rehearse(cordon, name, run)
+            runs[name] = run
+        except (Failure, OSError) as failure:
+            yield Failure(f"{name}: {failure}")
+    require(runs, "no contender is left")
+    samples = {name: [] for name in runs}
+    for name in in_turns(runs, plan.rounds(7, 101)):
+        cordon.await_teardown()
+        try:
+            # By its path, or QEMU's shell would use its built-in one.
+            samples[name].append(runs[name]("/bin/true")[0])
+        except (Failure, OSError) as failure:
+            yield Failure(f"{name}: {failure}")
+    samples = {name: times for name, times in samples.items() if times}
+    yield measurement(TITLE, "ms", samples, *COMPARISONS)
