@@ -27,6 +27,7 @@ printf '%s\n' root:x:0:0::/root:/bin/sh nobody:x:65534:65534::/:/bin/sh >passwd
 printf '%s\n' root:x:0: nogroup:x:65534: >group
 printf '%s: files\n' passwd group hosts >nsswitch.conf
 echo "127.0.0.1 localhost $(uname -n)" >hosts
+: >resolv.conf
 printf '%s\n' '[req]' 'x509_extensions = authority' '[authority]' \
     'basicConstraints = critical, CA:true' 'subjectKeyIdentifier = hash' >ssl/openssl.cnf
 # The tests trust only their own servers, and parsing all of Debian's roots takes seconds.
