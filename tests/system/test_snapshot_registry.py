@@ -285,6 +285,7 @@ FORGERIES = {
     "missing layer": (lambda it: it.manifest["layers"].pop(), "disagree"),
     "file is a path": (lambda it: it.rename("../up"), "no place"),
     "file is a record": (lambda it: it.rename("registry.json"), "no place"),
+    "file has an escape": (lambda it: it.rename("\x1b[2J"), "lists a file that has no place"),
     "digest is a path": (lambda it: it.layers["kernel"].update(digest="../up"), "valid digest"),
     "longer than stated": (lambda it: it.layers["kernel"].update(size=9), "sends more"),
     "endless blob": (lambda it: it.layers["kernel"].update(size=1 << 62), "free space"),
@@ -400,18 +401,18 @@ def test_copy_for_a_pool_follows_its_tag_and_outlasts_the_registry(sender, recei
     assert "its last copy is used" in notice and result == new
 
 
-def test_guest_runs_on_another_node(cordon, receiver, workspace, tmp_path):
+def test_second_generation_of_a_guest_with_a_frozen_project(cordon, receiver, workspace, tmp_path):
     (workspace / "file").write_text("frozen\n")
     flags = ["--mode", "copy", "--workspace", workspace, "-e", "TOKEN=private-value"]
-    sandbox = cordon.create(*TINY, *flags)
-    sandbox.shell("echo disk >/var/tmp/file; echo memory >/dev/shm/file; echo branch >new")
-    sandbox.shell("sleep 6000", "--detach")
     with docker_registry(tmp_path) as registry:
         name = f"{registry.host}/app"
-        assert "the variables" in cordon("snapshot", "push", sandbox.snapshot(), name).err
-        first = receiver.json("snapshot", "pull", name)
-        sandbox.shell("echo later >>/dev/shm/file")
-        pushed = cordon.json("snapshot", "push", sandbox.snapshot(), name)
+        with cordon.tidying():
+            sandbox = cordon.create(*TINY, *flags)
+            sandbox.shell("echo disk >/var/tmp/file; echo memory >/dev/shm/file; echo branch >new")
+            assert "the variables" in cordon("snapshot", "push", sandbox.snapshot(), name).err
+            first = receiver.json("snapshot", "pull", name)
+            sandbox.shell("echo later >>/dev/shm/file")
+            pushed = cordon.json("snapshot", "push", sandbox.snapshot(), name)
         pulled = receiver.json("snapshot", "pull", name, "second")
     assert pushed["transferred"] == pulled["transferred"]
     assert {"kernel", "image", "frozen"} <= set(first["transferred"]) - set(pulled["transferred"])
@@ -419,10 +420,8 @@ def test_guest_runs_on_another_node(cordon, receiver, workspace, tmp_path):
     assert "private-" not in (receiver.home / "snapshots/second/snapshot.json").read_text()
     receiver("snapshot", "rm", first["name"])
     receiver("gc")
-    try:
-        clone = receiver.create("--from", "second")
-        script = "pidof sleep >/dev/null; cat /var/tmp/file /dev/shm/file file new; echo $TOKEN"
-        assert clone.shell(script) == "disk\nmemory\nlater\nfrozen\nbranch\n\n"
-        receiver("rm", "--force", clone)
-    finally:
-        receiver("emulate", "--stop", "--force")
+    # It goes back to where a host is running already.
+    cordon("snapshot", "import", "-", input=receiver("snapshot", "export", "second", "-").data)
+    clone = cordon.create("--from", "second")
+    script = "cat /var/tmp/file /dev/shm/file file new; echo ${TOKEN-unset}"
+    assert clone.shell(script) == "disk\nmemory\nlater\nfrozen\nbranch\nunset\n"

@@ -62,7 +62,8 @@ bool archive_import_part(struct archive_import *import, const char *name, int in
 
 /*
  * Takes a part from `holder`, which may be the snapshot that is being made, by a hard link. False,
- * with nothing changed, if that one does not have the checksum that the description gives.
+ * with nothing changed, if another snapshot's does not have the checksum that the description
+ * gives.
  */
 bool archive_import_share(struct archive_import *import, const char *name,
                           const struct snapshot *holder, const char *held_name);

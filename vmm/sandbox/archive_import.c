@@ -26,12 +26,15 @@ void archive_import_close(struct archive_import *import)
     close_fd(&import->fd);
 }
 
-static bool set_budget(struct archive_import *import, struct error *error)
+/* Checks the list of files, after which their names are safe in a path and on a terminal. */
+static bool admit_files(struct archive_import *import, struct error *error)
 {
     json_t *files = import->snapshot->files;
     if (json_object_size(files) > ARCHIVE_FILE_LIMIT)
         return failure(error, "it has more than %d files", ARCHIVE_FILE_LIMIT);
     for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
+        if (!manifest_allows(json_object_iter_key(at)))
+            return failure(error, "it lists a file that has no place in a snapshot");
         uint64_t bytes = document_get_integer(json_object_iter_value(at), "bytes");
         import->budget += MIN(bytes, FILE_SIZE_LIMIT);
     }
@@ -71,7 +74,7 @@ static bool begin(struct archive_import *import, struct snapshot *snapshot,
     free(snapshot->identifier);
     snapshot->identifier = store_invent_identifier();
     text_list_clear(&snapshot->lineage);
-    return set_budget(import, error) && manifest_check_name_free(runtime, snapshot->name, error);
+    return admit_files(import, error) && manifest_check_name_free(runtime, snapshot->name, error);
 }
 
 bool archive_import_begin(struct archive_import *import, struct snapshot *snapshot,
@@ -86,7 +89,7 @@ bool archive_import_begin(struct archive_import *import, struct snapshot *snapsh
 
 static bool declares(const struct archive_import *import, const char *name)
 {
-    return manifest_allows(name) && json_object_get(import->snapshot->files, name);
+    return json_object_get(import->snapshot->files, name) != NULL;
 }
 
 static bool lacks_project(const struct archive_import *import)
@@ -203,8 +206,12 @@ bool archive_import_share(struct archive_import *import, const char *name,
     const struct snapshot *snapshot = import->snapshot;
     scoped_free char *source = entry_file(&holder->entry, held_name);
     scoped_free char *path = entry_file(&snapshot->entry, name);
-    if (!declares(import, name) || !manifest_allows(held_name) || link(source, path) < 0)
+    if (!declares(import, name) || generation_is_layer(name) != generation_is_layer(held_name) ||
+        link(source, path) < 0)
         return false;
+    /* One of its own files is not to be read before check_claims. */
+    if (holder == snapshot)
+        return true;
     struct error damage;
     scoped_json json_t *found = manifest_survey_file(&snapshot->entry, name, NULL, &damage);
     if (!manifest_same_file(found, json_object_get(snapshot->files, name))) {
