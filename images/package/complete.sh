@@ -59,6 +59,7 @@ values() {
     SNAPSHOT*) names snapshot ls ;;
     IMAGE* | *--image) names image ls ;;
     MODE*) printf '%s\n' branch copy rw ro ;;
+    LEVEL*) printf '%s\n' host x86-64-v2 x86-64-v3 x86-64-v4 ;;
     WHEN*) printf '%s\n' auto always never ;;
     ro--mode) echo ro ;;
     [a-z]*\|*) tr '|' '\n' <<<"$1" ;;

@@ -8,8 +8,8 @@ pytest.register_assert_rewrite("harness", "fuse_harness", "manual", "manual_read
 
 from harness import PLATFORM, Cordon  # noqa: E402
 
-# On x86-64, `make test-arm64` runs this folder.
-collect_ignore = [] if PLATFORM == "arm64" else ["arm64"]
+# Each architecture has a folder. On x86-64, `make test-arm64` runs the other one.
+collect_ignore = ["x86_64" if PLATFORM == "arm64" else "arm64"]
 
 
 def pytest_sessionstart():

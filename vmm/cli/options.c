@@ -116,6 +116,11 @@ APPLY(set_cpus)
                        error);
 }
 
+APPLY(set_cpu_baseline)
+{
+    return cpu_baseline_parse(value, &invocation->request.specification.shape.cpu_baseline, error);
+}
+
 APPLY(set_memory)
 {
     return parse_size(value, &invocation->request.specification.shape.memory, error);
@@ -293,6 +298,7 @@ const struct option_definition *options_all(void)
         {"image", 0, OPTIONS_MACHINE, "NAME", "base (default), tiny, or an OCI image such as python:3.12", set_image, 0},
         {"entrypoint", 0, OPTIONS_ENTRYPOINT, "PROGRAM", "instead of the image's ENTRYPOINT; '' for none", set_entrypoint, 0},
         {"cpus", 0, OPTIONS_MACHINE, "N", "1 (default) to 32", set_cpus, 0},
+        {"cpu-baseline", 0, OPTIONS_MACHINE, "LEVEL", "host (default), or x86-64-v2, -v3 or -v4 for portable snapshots", set_cpu_baseline, 0},
         {"memory", 0, OPTIONS_MACHINE, "SIZE", "RAM (default: 512M)", set_memory, 0},
         {"disk", 0, OPTIONS_MACHINE, "SIZE", "writable disk (default: 8G, sparse)", set_disk, 0},
         {"cold", 0, OPTIONS_MACHINE, NULL, "boot, instead of restoring a template", SWITCH(request.cold)},

@@ -3,6 +3,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/guest_memory.h"
+#include "vmm/base/platform.h"
 #include "vmm/base/wire.h"
 
 enum {
@@ -18,6 +19,7 @@ struct machine_config {
     /* The guest has ended; `reason` is NULL if it reset itself. From a vCPU's thread. */
     void (*stopped)(void *context, const char *reason);
     void *context;
+    enum cpu_baseline cpu_baseline; /* to boot with, or that it was booted with */
 };
 
 /* Apart from the machine, because mapping saved pages is cheaper before KVM watches them. */

@@ -58,6 +58,7 @@ void control_encode_launch(const struct launch *launch, struct wire_writer *payl
     wire_put_text(payload, launch->initramfs);
     wire_put_u64(payload, launch->memory_size);
     wire_put_u32(payload, launch->vcpu_count);
+    wire_put_u8(payload, launch->cpu_baseline);
     wire_put_u8(payload, launch->durable);
     wire_put_u64(payload, launch->deadline);
     wire_put_u32(payload, launch->required_layers);
@@ -75,6 +76,7 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     launch->initramfs = wire_get_text(payload);
     launch->memory_size = wire_get_u64(payload);
     launch->vcpu_count = wire_get_u32(payload);
+    launch->cpu_baseline = wire_get_u8(payload);
     launch->durable = wire_get_u8(payload);
     launch->deadline = (int64_t)wire_get_u64(payload);
     launch->required_layers = wire_get_u32(payload);
@@ -85,7 +87,8 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
         launch->working_set = wire_get_bytes(payload);
         launch->logs_reads = wire_get_u8(payload);
     }
-    return wire_finished(payload) || failure(error, "the launch request is malformed");
+    return (wire_finished(payload) && launch->cpu_baseline < CPU_BASELINE_COUNT) ||
+           failure(error, "the launch request is malformed");
 }
 
 bool control_call(int stream, enum control_message request, const struct wire_writer *payload,

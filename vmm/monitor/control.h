@@ -10,6 +10,7 @@
 
 #include "devices/fs/server.h"
 #include "vmm/base/error.h"
+#include "vmm/base/platform.h"
 #include "vmm/base/wire.h"
 
 /* In a sandbox's directory, which the jailed monitor can only read, besides its generations. */
@@ -57,6 +58,7 @@ struct launch {
     const char *initramfs;
     uint64_t memory_size;
     uint32_t vcpu_count;
+    enum cpu_baseline cpu_baseline;
     bool durable;             /* whether the guest's flushes reach the host's device */
     int64_t deadline;         /* when to stop the guest, in seconds since the epoch; 0: never */
     uint32_t required_layers; /* of the jail */

@@ -102,7 +102,7 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
     const struct wire_reader touched = wire_get_bytes(&working_set);
     working_set_unshare(&monitor->memory, written);
     const struct machine_config config = {&monitor->memory, launch->vcpu_count, machine_stopped,
-                                          monitor};
+                                          monitor, launch->cpu_baseline};
     monitor->machine = machine_create(&config, error);
     if (!monitor->machine || !board_add_devices(monitor, launch, &names, error))
         return false;

@@ -17,6 +17,7 @@ static void add_defaults(struct policy *policy)
         {POLICY_EMULATION, "true"},       {POLICY_CPUS, "1"},
         {POLICY_MEMORY, "512M"},          {POLICY_DISK, "8G"},
         {POLICY_WORKSPACE_WRITES, "64G"}, {POLICY_LIFETIME, "unlimited"},
+        {POLICY_CPU_BASELINE, "host"},
     };
     for (size_t index = 0; index < ARRAY_LENGTH(defaults); index++) {
         struct policy_rule *rule =

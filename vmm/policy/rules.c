@@ -23,6 +23,7 @@ const struct policy_key_definition *policy_key_definition(enum policy_key key)
         [POLICY_SET_VARIABLE] = {"environment.set", "--env", POLICY_CHOICE, "environment", "set for each command"},
         [POLICY_PASS_VARIABLE] = {"environment.pass", NULL, POLICY_GRANT, "environment", "copied at each start"},
         [POLICY_IMAGE] = {"image", "--image", POLICY_CHOICE, "process", "read-only block device"},
+        [POLICY_CPU_BASELINE] = {"cpu_baseline", "--cpu-baseline", POLICY_CHOICE, "process", "virtual machine"},
         [POLICY_EMULATION] = {"emulation", NULL, POLICY_AMOUNT, "process", "checked at each start"},
         [POLICY_REQUIRE] = {"jail.require", NULL, POLICY_RESTRICTION, "process", "checked at each start"},
         [POLICY_CPUS] = {"resources.cpus", "--cpus", POLICY_AMOUNT, "resources", "virtual machine"},
@@ -43,7 +44,7 @@ const struct policy_key_definition *policy_key_definition(enum policy_key key)
 bool policy_key_is_machine(enum policy_key key)
 {
     return key == POLICY_IMAGE || key == POLICY_CPUS || key == POLICY_MEMORY ||
-           key == POLICY_DISK || key == POLICY_MODE;
+           key == POLICY_DISK || key == POLICY_MODE || key == POLICY_CPU_BASELINE;
 }
 
 const char *policy_layer_name(enum policy_layer layer)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "devices/fs/rules.h"
+#include "vmm/base/platform.h"
 #include "vmm/base/units.h"
 #include "vmm/jail/layers.h"
 #include "vmm/machine/machine.h"
@@ -76,6 +77,13 @@ static bool parse_mode(struct policy_rule *rule, const char *text, struct error 
             return accept(rule, modes[index].name, modes[index].rank);
     }
     return failure(error, "'%s' is not a mode; use branch, copy, rw, ro or none", text);
+}
+
+static bool parse_cpu_baseline(struct policy_rule *rule, const char *text, struct error *error)
+{
+    enum cpu_baseline baseline;
+    return cpu_baseline_parse(text, &baseline, error) &&
+           accept(rule, cpu_baseline_name(baseline), 0);
 }
 
 static bool parse_truth(struct policy_rule *rule, const char *text, struct error *error)
@@ -159,6 +167,8 @@ bool policy_value_parse(struct policy_rule *rule, const char *text, struct error
         return true;
     case POLICY_MODE:
         return parse_mode(rule, text, error);
+    case POLICY_CPU_BASELINE:
+        return parse_cpu_baseline(rule, text, error);
     case POLICY_EMULATION:
         return parse_truth(rule, text, error);
     case POLICY_REQUIRE:

@@ -41,7 +41,8 @@ static bool complete_model(struct sandbox *model, const struct sandbox_request *
 {
     struct specification *specification = &model->specification;
     struct sysinfo host;
-    if (!shape_check(&specification->shape, error))
+    if (!shape_check(&specification->shape, error) ||
+        !cpu_baseline_check(specification->shape.cpu_baseline, error))
         return false;
     if (sysinfo(&host) == 0 &&
         specification->shape.memory / host.mem_unit > host.totalram + host.totalswap)
@@ -154,10 +155,11 @@ static bool check_shape_kept(const struct sandbox_request *request, const struct
     const struct shape *asked = &request->specification.shape;
     if (request->cold || (asked->image && !text_equal(asked->image, kept->image)) ||
         (asked->cpus && asked->cpus != kept->cpus) ||
+        (asked->cpu_baseline && asked->cpu_baseline != kept->cpu_baseline) ||
         (asked->memory && asked->memory != kept->memory) ||
         (asked->disk && asked->disk != kept->disk))
         return failure(error, "a clone keeps the machine that was saved; leave out --image, "
-                              "--cpus, --memory, --disk and --cold");
+                              "--cpus, --cpu-baseline, --memory, --disk and --cold");
     return true;
 }
 

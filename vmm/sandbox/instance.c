@@ -38,6 +38,7 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
         .initramfs = start == INSTANCE_BOOT ? initramfs : "",
         .memory_size = sandbox->specification.shape.memory,
         .vcpu_count = sandbox->specification.shape.cpus,
+        .cpu_baseline = sandbox->specification.shape.cpu_baseline,
         .durable = !sandbox->transient,
         .deadline = sandbox->deadline,
         .required_layers = sandbox->specification.jail.required,

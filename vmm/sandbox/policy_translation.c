@@ -33,6 +33,8 @@ static void add_shape(struct policy *rules, enum policy_layer layer, const struc
     if (shape->image)
         add(rules, POLICY_IMAGE, layer, shape->image);
     add_amount(rules, POLICY_CPUS, layer, shape->cpus);
+    if (shape->cpu_baseline)
+        add(rules, POLICY_CPU_BASELINE, layer, cpu_baseline_name(shape->cpu_baseline));
     add_amount(rules, POLICY_MEMORY, layer, shape->memory);
     add_amount(rules, POLICY_DISK, layer, shape->disk);
 }
@@ -212,6 +214,8 @@ static bool apply_rule(const struct policy_rule *rule, struct specification *spe
     case POLICY_CPUS:
         specification->shape.cpus = (uint32_t)rule->number;
         break;
+    case POLICY_CPU_BASELINE:
+        return cpu_baseline_parse(rule->text, &specification->shape.cpu_baseline, error);
     case POLICY_MEMORY:
         specification->shape.memory = rule->number;
         break;

@@ -62,6 +62,8 @@ static void describe_policy(const struct specification *specification,
     wire_put_text(description, specification->shape.image);
     wire_put_text(description, specification->user);
     wire_put_u64(description, specification->shape.disk);
+    /* What it compiled may be for the processor that it saw. */
+    wire_put_text(description, cpu_baseline_name(specification->shape.cpu_baseline));
     describe_rules(&specification->effective, description);
 }
 

@@ -121,6 +121,8 @@ void specification_encode(const struct specification *specification, json_t *obj
     const struct shape *shape = &specification->shape;
     json_object_set_new(object, "image", document_text(shape->image));
     json_object_set_new(object, "cpus", json_integer(shape->cpus));
+    json_object_set_new(object, "cpu_baseline",
+                        json_string(cpu_baseline_name(shape->cpu_baseline)));
     json_object_set_new(object, "memory", json_integer((json_int_t)shape->memory));
     json_object_set_new(object, "disk", json_integer((json_int_t)shape->disk));
     json_object_set_new(object, "mode", json_string(workspace_mode_name(specification->mode)));
@@ -199,6 +201,9 @@ bool specification_decode(json_t *object, struct specification *specification, s
         !workspace_mode_parse(mode, &specification->mode, error) ||
         !decode_mounts(json_object_get(object, "mounts"), specification))
         return failure(error, "its image, mode or mounts are invalid");
+    const char *baseline = json_string_value(json_object_get(object, "cpu_baseline")) ?: "host";
+    if (!cpu_baseline_parse(baseline, &specification->shape.cpu_baseline, error))
+        return failure(error, "its CPU baseline is unknown; upgrade Cordon");
     return shape_check(&specification->shape, error) &&
            policy_record_decode(json_object_get(policy, "asked"), &specification->asked, error) &&
            policy_record_decode(json_object_get(policy, "effective"), &specification->effective,

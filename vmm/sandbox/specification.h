@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "devices/fs/rules.h"
+#include "vmm/base/platform.h"
 #include "vmm/base/text.h"
 #include "vmm/egress/rules.h"
 #include "vmm/jail/layers.h"
@@ -34,6 +35,7 @@ struct shape {
     uint32_t cpus;
     uint64_t memory;
     uint64_t disk;
+    enum cpu_baseline cpu_baseline;
 };
 
 /* Owns its strings. Host paths are canonical. */

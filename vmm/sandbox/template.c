@@ -18,8 +18,11 @@ static char *family_name(const struct runtime *runtime, const struct shape *shap
 {
     /* An image's name may be long, and hold slashes. */
     uint64_t image = checksum_bytes(shape->image, strlen(shape->image), 0);
-    return text_format("%016" PRIx64 "-%u-%" PRIu64 "M-%" PRIu64 "M-%s-", image, shape->cpus,
-                       shape->memory / MEBIBYTE, shape->disk / MEBIBYTE,
+    const char *baseline = cpu_baseline_hides_features(shape->cpu_baseline)
+                               ? cpu_baseline_name(shape->cpu_baseline)
+                               : "";
+    return text_format("%016" PRIx64 "-%u%s-%" PRIu64 "M-%" PRIu64 "M-%s-", image, shape->cpus,
+                       baseline, shape->memory / MEBIBYTE, shape->disk / MEBIBYTE,
                        accelerator_name(runtime->accelerator));
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -125,11 +126,13 @@ static bool start_qemu(struct hardware *hardware, const struct system *system,
     scoped_free char *root = text_format("socket,id=root,fd=%d", sockets[ROOT_SHARE]);
     scoped_free char *cached = text_format("socket,id=cached,fd=%d", sockets[CACHED_SHARE]);
     scoped_free char *port = text_format("socket,id=port,fd=%d", sockets[PORT]);
+    const char *chosen = getenv("CORDON_EMULATOR_CPU");
+    const char *processor = chosen && chosen[0] ? chosen : model->processor;
     /* clang-format off */
     const char *const arguments[] = {
         qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
         "-machine", model->machine, "-machine", "memory-backend=ram", "-object", memory, "-m", size,
-        "-accel", "tcg", "-cpu", model->processor, "-smp", model->processor_count,
+        "-accel", "tcg", "-cpu", processor, "-smp", model->processor_count,
         "-kernel", system->kernel, "-initrd", system->initramfs, "-append", options,
         "-chardev", "stdio,id=console", "-serial", "chardev:console",
         "-chardev", port,

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "vmm/base/io.h"
-#include "vmm/machine/x86_64/cpuid.h"
+#include "vmm/machine/x86_64/baseline.h"
 #include "vmm/machine/x86_64/kernel_image.h"
 #include "vmm/machine/x86_64/layout.h"
 #include "vmm/machine/x86_64/mp_table.h"
@@ -153,7 +153,10 @@ static bool prepare_vcpus(struct machine *machine, struct error *error)
                     {.index = MSR_TIME_STAMP_COUNTER, .data = UINT64_C(1) << 36}},
     };
     scoped_free struct cpuid_table *cpuid = allocate(1, sizeof *cpuid);
-    if (!cpuid_for_guest(machine, cpuid, error) || !cpuid_apply(machine, cpuid, error))
+    if (!cpuid_for_guest(machine, cpuid, error) ||
+        !baseline_impose(cpuid, machine->config.cpu_baseline, machine->config.memory->size,
+                         error) ||
+        !cpuid_apply(machine, cpuid, error))
         return false;
     for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {
         if (!msr_write(&machine->vcpus[index], &registers, error))

@@ -3,19 +3,10 @@
 #include <asm/kvm_para.h>
 #include <sys/param.h>
 
-#define BIT(position) (UINT32_C(1) << (position))
-#define EXTENDED(leaf) (UINT32_C(0x80000000) + (leaf))
+#include "vmm/machine/x86_64/features.h"
 
 enum {
-    LEAF_TOPOLOGY = 0xb,
-    LEAF_SAVE_AREA = 0xd,
     CORE_BITS = 5
-};
-enum cpuid_register {
-    EAX,
-    EBX,
-    ECX,
-    EDX
 };
 
 _Static_assert(MACHINE_VCPU_LIMIT == 1 << CORE_BITS, "every vCPU fits in one package");
@@ -142,16 +133,23 @@ bool cpuid_apply(const struct machine *machine, struct cpuid_table *table, struc
     return true;
 }
 
-static uint32_t lookup(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
-                       enum cpuid_register which)
+uint32_t *cpuid_find(struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
+                     enum cpuid_register which)
 {
     for (uint32_t index = 0; index < table->header.nent; index++) {
-        const struct kvm_cpuid_entry2 *entry = &table->entries[index];
+        struct kvm_cpuid_entry2 *entry = &table->entries[index];
         bool indexed = entry->flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
         if (entry->function == leaf && (!indexed || entry->index == subleaf))
-            return (uint32_t[]){entry->eax, entry->ebx, entry->ecx, entry->edx}[which];
+            return (uint32_t *[]){&entry->eax, &entry->ebx, &entry->ecx, &entry->edx}[which];
     }
-    return 0;
+    return NULL;
+}
+
+uint32_t cpuid_lookup(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
+                      enum cpuid_register which)
+{
+    const uint32_t *value = cpuid_find((struct cpuid_table *)table, leaf, subleaf, which);
+    return value ? *value : 0;
 }
 
 /* KVM turns on whole subsystems, such as the PMU or Hyper-V's interface, by their leaves alone. */
@@ -162,63 +160,52 @@ static bool check_leaves(const struct cpuid_table *saved, const struct cpuid_tab
         uint32_t leaf = saved->entries[index].function;
         if (!is_shown(leaf) && leaf != LEAF_TOPOLOGY)
             return failure(error, "the saved CPUID has leaf %#x, which no guest is shown", leaf);
-        /* Or else KVM could act on an entry that `lookup` passes over. */
+        /* Or else KVM could act on an entry that cpuid_find passes over. */
         bool indexed = leaf == 4 || leaf == 7 || leaf == LEAF_TOPOLOGY || leaf == LEAF_SAVE_AREA;
         if (!indexed && (saved->entries[index].flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX))
             return failure(error, "the saved CPUID gives subleaves to leaf %#x", leaf);
     }
     for (enum cpuid_register which = EBX; which <= EDX; which++) {
-        if (lookup(saved, KVM_CPUID_SIGNATURE, 0, which) !=
-            lookup(offered, KVM_CPUID_SIGNATURE, 0, which))
+        if (cpuid_lookup(saved, KVM_CPUID_SIGNATURE, 0, which) !=
+            cpuid_lookup(offered, KVM_CPUID_SIGNATURE, 0, which))
             return failure(error, "the saved CPUID names another hypervisor");
     }
     return true;
 }
 
+/* As GenuineIntel or AuthenticAMD. Allocated. */
+static char *maker_of(const struct cpuid_table *table)
+{
+    const uint32_t letters[] = {cpuid_lookup(table, 0, 0, EBX), cpuid_lookup(table, 0, 0, EDX),
+                                cpuid_lookup(table, 0, 0, ECX)};
+    return text_printable(letters, sizeof letters, false);
+}
+
 bool cpuid_check_compatible(const struct cpuid_table *saved, const struct cpuid_table *offered,
                             struct error *error)
 {
-    static const struct {
-        uint32_t leaf, subleaf;
-        enum cpuid_register which;
-    } features[] = {
-        {1, 0, ECX},
-        {1, 0, EDX},
-        {7, 0, EBX},
-        {7, 0, ECX},
-        {7, 0, EDX},
-        {7, 1, EAX},
-        {7, 1, EDX},
-        {7, 2, EDX},
-        {LEAF_SAVE_AREA, 0, EAX},
-        {LEAF_SAVE_AREA, 0, EDX},
-        {LEAF_SAVE_AREA, 1, EAX},
-        {LEAF_SAVE_AREA, 1, ECX},
-        {KVM_CPUID_FEATURES, 0, EAX},
-        {EXTENDED(1), 0, ECX},
-        {EXTENDED(1), 0, EDX},
-        {EXTENDED(8), 0, EBX},
-    };
     const char *remedy = "restore it on the kind of machine that saved it";
-    if (lookup(saved, 0, 0, EBX) != lookup(offered, 0, 0, EBX))
-        return failure(error, "it was saved on another maker's CPU; %s", remedy);
-    for (size_t index = 0; index < ARRAY_LENGTH(features); index++) {
-        uint32_t leaf = features[index].leaf;
-        uint32_t subleaf = features[index].subleaf;
-        enum cpuid_register which = features[index].which;
-        uint32_t missing =
-            lookup(saved, leaf, subleaf, which) & ~lookup(offered, leaf, subleaf, which);
-        if (missing)
-            return failure(error,
-                           "it was saved on a CPU with features that this one lacks "
-                           "(CPUID %#x.%u, e%cx bits %#x); %s",
-                           leaf, subleaf, 'a' + which, missing, remedy);
+    /* A kernel chooses its way of calling the hypervisor, and much else, by the maker. */
+    if (cpuid_lookup(saved, 0, 0, EBX) != cpuid_lookup(offered, 0, 0, EBX)) {
+        scoped_free char *theirs = maker_of(saved);
+        scoped_free char *ours = maker_of(offered);
+        return failure(error, "it was saved on another maker's CPU, %s, and this is %s; %s", theirs,
+                       ours, remedy);
+    }
+    scoped_text_list struct text_list missing = {0};
+    features_list_missing(saved, offered, &missing);
+    if (missing.count > 0) {
+        scoped_free char *names = features_join(&missing);
+        return failure(error,
+                       "it was saved on a CPU with features that this one lacks: %.1200s; %s, or "
+                       "make it again with a --cpu-baseline that both meet",
+                       names, remedy);
     }
     /* The guest's memory holds registers in the layout of the CPU that it ran on. */
     for (uint32_t component = 2; component < 32; component++) {
-        if ((lookup(saved, LEAF_SAVE_AREA, 0, EAX) & BIT(component)) &&
-            lookup(saved, LEAF_SAVE_AREA, component, EBX) !=
-                lookup(offered, LEAF_SAVE_AREA, component, EBX))
+        if ((cpuid_lookup(saved, LEAF_SAVE_AREA, 0, EAX) & BIT(component)) &&
+            cpuid_lookup(saved, LEAF_SAVE_AREA, component, EBX) !=
+                cpuid_lookup(offered, LEAF_SAVE_AREA, component, EBX))
             return failure(error, "it was saved on a CPU with another XSAVE layout; %s", remedy);
     }
     return check_leaves(saved, offered, error);

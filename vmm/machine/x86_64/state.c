@@ -53,16 +53,26 @@ static bool save_part(int fd, const struct part *part, union any_part *buffer,
     return true;
 }
 
-static bool restore_part(int fd, const struct part *part, struct wire_reader *state,
-                         struct error *error)
+static bool restore_part(const struct machine *machine, int fd, const struct part *part,
+                         struct wire_reader *state, struct error *error)
 {
+    enum {
+        PRESENT_COMPONENTS = 512 / sizeof(uint32_t), /* XSTATE_BV, after the legacy area */
+        X87_AND_SSE = 3,
+    };
     union any_part buffer;
     struct wire_reader bytes = wire_get_bytes(state);
     wire_get_raw(&bytes, &buffer, _IOC_SIZE(part->get));
     if (!wire_finished(&bytes))
         return failure(error, "the saved %s is invalid", part->name);
-    /* A host without XSAVE reports no such registers, and refuses even an empty list of them. */
-    if (part->set == KVM_SET_XCRS && buffer.extended_controls.nr_xcrs == 0)
+    /*
+     * A host may have saved registers of its own that the guest was never shown. One that lacks
+     * them refuses to hear of them, and one without XSAVE refuses even an empty list of controls.
+     */
+    uint32_t shown = cpuid_lookup(machine->processor, LEAF_SAVE_AREA, 0, EAX);
+    if (part->set == KVM_SET_XSAVE)
+        buffer.extended_state.region[PRESENT_COMPONENTS] &= shown | X87_AND_SSE;
+    if (part->set == KVM_SET_XCRS && (!shown || buffer.extended_controls.nr_xcrs == 0))
         return true;
     return kvm_call_named(fd, part->set, part->name, &buffer, error);
 }
@@ -88,7 +98,7 @@ static bool save_vcpu(const struct vcpu *vcpu, struct wire_writer *state, struct
 static bool restore_vcpu(const struct vcpu *vcpu, struct wire_reader *state, struct error *error)
 {
     for (size_t index = 0; index < ARRAY_LENGTH(vcpu_parts); index++) {
-        if (!restore_part(vcpu->fd, &vcpu_parts[index], state, error))
+        if (!restore_part(vcpu->machine, vcpu->fd, &vcpu_parts[index], state, error))
             return false;
     }
     struct msr_list registers = {.header.nmsrs = wire_get_u32(state)};
@@ -98,7 +108,8 @@ static bool restore_vcpu(const struct vcpu *vcpu, struct wire_reader *state, str
         registers.entries[index].index = wire_get_u32(state);
         registers.entries[index].data = wire_get_u64(state);
     }
-    return msr_write(vcpu, &registers, error) && restore_part(vcpu->fd, &events_part, state, error);
+    return msr_write(vcpu, &registers, error) &&
+           restore_part(vcpu->machine, vcpu->fd, &events_part, state, error);
 }
 
 bool architecture_save(struct machine *machine, struct wire_writer *state, struct error *error)
@@ -149,11 +160,21 @@ static bool restore_cpuid(struct machine *machine, struct wire_reader *state, st
 static bool restore_frequency(const struct vcpu *vcpu, uint32_t kilohertz, struct error *error)
 {
     long long native = ioctl(vcpu->fd, KVM_GET_TSC_KHZ, 0);
-    return llabs(native - kilohertz) <= native / 100 ||
-           ioctl(vcpu->fd, KVM_SET_TSC_KHZ, (unsigned long)kilohertz) == 0 ||
-           failure(error,
+    if (llabs(native - kilohertz) <= native / 100 ||
+        ioctl(vcpu->fd, KVM_SET_TSC_KHZ, (unsigned long)kilohertz) == 0)
+        return true;
+    /*
+     * Without scaling, KVM can speed a counter up but not slow it down. On a faster one the guest's
+     * timers fire early and it sets them again, which a baseline accepts as the price of moving.
+     * KVM has noted the rate that it refused, and must be told its own again.
+     */
+    if (cpu_baseline_hides_features(vcpu->machine->config.cpu_baseline) && native > kilohertz &&
+        ioctl(vcpu->fd, KVM_SET_TSC_KHZ, (unsigned long)native) == 0)
+        return true;
+    return failure(error,
                    "it was saved on a CPU whose clock runs at %u kHz, which this one (%lld kHz) "
-                   "cannot imitate; restore it on the kind of machine that saved it",
+                   "cannot imitate; restore it on the kind of machine that saved it, or make it "
+                   "again with a --cpu-baseline",
                    kilohertz, native);
 }
 
@@ -174,7 +195,7 @@ bool architecture_restore(struct machine *machine, struct wire_reader *state, st
     if (!kvm_call(machine->vm_fd, KVM_SET_CLOCK, &clock, error))
         return false;
     for (uint32_t chip = 0; chip < KVM_NR_IRQCHIPS; chip++) {
-        if (!restore_part(machine->vm_fd, &controller_part, state, error))
+        if (!restore_part(machine, machine->vm_fd, &controller_part, state, error))
             return false;
     }
     return true;
