@@ -26,7 +26,7 @@ enum {
     TIGHT_WRITE_LIMIT = 16 << 10,
     WRITE_LIMIT = 256 << 10,
     TIGHT_NODE_LIMIT = 8,
-    TIGHT_DESCRIPTOR_LIMIT = 4,
+    DESCRIPTOR_LIMIT = 4, /* the fewest that it ever has, so that they run out */
     /* Of the host's turns, which are slow. */
     TURN_LIMIT = 8,
 };
@@ -113,8 +113,7 @@ static void start_server(struct rig *rig, uint64_t configuration)
     };
     struct fs_server *server = fs_server_create(&config, &error);
     fuzz_succeeds(server);
-    if (tight)
-        server->reopenable.limit = server->pinned.limit = TIGHT_DESCRIPTOR_LIMIT;
+    server->reopenable.limit = server->pinned.limit = DESCRIPTOR_LIMIT;
     rig->guest.server = server;
     rig->configuration = configuration;
     rig->write_allowance += config.write_limit;

@@ -101,6 +101,35 @@ static void put_protected(struct wire_writer *seed)
     script_put(seed, FUSE_RENAME, NODE_WORK, NODE_WORK, NAME_DIR, NAME_ABSENT);
 }
 
+static void put_moves(struct wire_writer *seed)
+{
+    script_put(seed, FUSE_MKDIR, NODE_WORK, 0755, NAME_B, FUSE_SYMLINK, NODE_LAST, NAME_A,
+               NAME_DIR);
+    script_put(seed, FUSE_RENAME, NODE_WORK, NODE_WORK, NAME_B, NAME_HEAD);
+    script_put(seed, FUSE_LOOKUP, NODE_WORK, NAME_GIT, FUSE_MKDIR, NODE_LAST, 0755, NAME_A);
+    script_put(seed, FUSE_RENAME, NODE_LAST + 1, NODE_WORK, NAME_A, NAME_A);
+}
+
+/* More nameless files than stay open. */
+static void put_crowd(struct wire_writer *seed)
+{
+    for (int count = 0; count < 10; count++) {
+        script_put(seed, FUSE_CREATE, NODE_WORK, O_RDWR, 0644, NAME_A);
+        script_put(seed, FUSE_UNLINK, NODE_WORK, NAME_A);
+    }
+    for (uint64_t node = NODE_LAST; node < NODE_LAST + 6; node++)
+        script_put(seed, FUSE_WRITE, node, 0, 1, 0, 0);
+}
+
+/* A file that the server has closed, while the guest has it open, changes or loses its name. */
+static void put_marks(struct wire_writer *seed)
+{
+    script_put(seed, FUSE_CREATE, NODE_WORK, O_RDWR, 0644, NAME_A);
+    script_put(seed, FUSE_CREATE, NODE_WORK, O_RDWR, 0644, NAME_B, RESTORE, seed->data[0], 0);
+    script_put(seed, HOST_EDITS, WORLD_APPEND, NAME_B, FUSE_READ, NODE_LAST, 0, 10);
+    script_put(seed, FUSE_UNLINK, NODE_WORK, NAME_A, FUSE_READ, NODE_LAST + 1, 0, 10);
+}
+
 static void put_open_files(struct wire_writer *seed)
 {
     script_put(seed, FUSE_LOOKUP, NODE_WORK, NAME_FILE, FUSE_OPEN, NODE_LAST, O_RDWR);
@@ -155,6 +184,9 @@ void add_sessions(struct fuzz_seeds *seeds)
         {"escapes", put_escapes, 0},
         {"denied", put_denied, 0},
         {"protected", put_protected, 0},
+        {"moves", put_moves, 0},
+        {"crowd", put_crowd, 0},
+        {"marks", put_marks, 0},
         {"open-files", put_open_files, OPTION_TIGHT_LIMITS},
         {"host-edits", put_host_edits, OPTION_WATCH},
         {"appends", put_appends, OPTION_TIGHT_LIMITS},

@@ -55,6 +55,7 @@ void world_rules(struct path_rule_lists *rules)
     text_list_add(&rules->protect, ".git/config");
     text_list_add(&rules->protect, ".git/hooks/");
     text_list_add(&rules->protect, "absent/hooks");
+    text_list_add(&rules->protect, "HEAD/a/config");
     text_list_add(&rules->unprotect, ".git/hooks/free");
 }
 
@@ -72,10 +73,18 @@ static bool is_under_rule(const char *path, mode_t mode)
         return true;
     if (is_within(path, WORLD_WORK "/.git/hooks/free"))
         return false;
-    if (S_ISLNK(mode) && text_equal(path, WORLD_WORK "/absent"))
-        return true;
-    return is_within(path, WORLD_WORK "/.git/config") ||
-           is_within(path, WORLD_WORK "/.git/hooks") || is_within(path, WORLD_WORK "/absent/hooks");
+    static const char *const on_the_way[] = {"absent", "HEAD", "HEAD/a"};
+    static const char *const protected[] = {".git/config", ".git/hooks", "absent/hooks",
+                                            "HEAD/a/config"};
+    if (!text_starts_with(path, WORLD_WORK "/"))
+        return false;
+    path += sizeof WORLD_WORK;
+    bool found = false;
+    for (size_t index = 0; index < ARRAY_LENGTH(on_the_way); index++)
+        found |= S_ISLNK(mode) && text_equal(path, on_the_way[index]);
+    for (size_t index = 0; index < ARRAY_LENGTH(protected); index++)
+        found |= is_within(path, protected[index]);
+    return found;
 }
 
 static void make_entry(const struct world *world, const struct entry *entry)
