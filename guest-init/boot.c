@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "guest-init/branch.h"
@@ -158,6 +159,8 @@ static bool set_limits(struct error *error)
         {"/proc/sys/fs/inotify/max_user_instances", "1024"},
         {"/proc/sys/fs/file-max", "2097152"},
         {"/proc/sys/vm/max_map_count", "1048576"},
+        /* It would wake an idle guest twice a second, and moving a page unshares it. */
+        {"/proc/sys/vm/compaction_proactiveness", "0"},
         /* An ordinary user may ping, and serve on port 80. */
         {"/proc/sys/net/ipv4/ping_group_range", "0 2147483647"},
         {"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"},
@@ -169,6 +172,17 @@ static bool set_limits(struct error *error)
     struct rlimit files = {.rlim_cur = 65536, .rlim_max = 1048576};
     return setrlimit(RLIMIT_NOFILE, &files) == 0 ||
            failure_errno(error, "cannot raise the limit on open files");
+}
+
+/* Each read of a share is a round trip to the host, so it asks for all that a request can hold. */
+static bool widen_read_ahead(int hidden, const char *tag, struct error *error)
+{
+    struct stat status;
+    if (fstatat(hidden, tag, &status, 0) < 0)
+        return failure_errno(error, "%s does not answer", tag);
+    scoped_free char *path = text_format("/sys/class/bdi/%u:%u/read_ahead_kb", major(status.st_dev),
+                                         minor(status.st_dev));
+    return system_write(AT_FDCWD, path, "1024", error);
 }
 
 static bool raise_loopback(struct error *error)
@@ -189,5 +203,7 @@ bool boot_machine(int *hidden, struct error *error)
     return image_defaults_read(IMAGE_DEVICE, &image, error) && mount_hidden(hidden, error) &&
            switch_root(error) && mount_kernel_filesystems(error) &&
            mount_runtime_directories(&image, error) && make_customary_files(error) &&
-           image_adopt(&image, error) && set_limits(error) && raise_loopback(error);
+           image_adopt(&image, error) && set_limits(error) &&
+           widen_read_ahead(*hidden, INIT_TAG_LIVE, error) &&
+           widen_read_ahead(*hidden, INIT_TAG_BASE, error) && raise_loopback(error);
 }

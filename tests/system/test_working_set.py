@@ -58,3 +58,11 @@ def test_bad_record_changes_nothing_that_the_guest_sees(cordon, record):
         assert cordon("run", *TINY, "--", "echo", "well").out == "well\n"
     record.write_bytes(encode(everything, everything))
     assert private_mebibytes(cordon.create(*TINY)) < 64
+
+
+def test_clones_inherit_the_record_and_copy_none_of_it(cordon, record):
+    record.write_bytes(encode([(16384, 8192)], []))
+    parent = cordon.create(*TINY)
+    [clone] = parent.fork()
+    assert (clone.directory / "working-set").samefile(record)
+    assert private_mebibytes(clone) < private_mebibytes(parent) - 16

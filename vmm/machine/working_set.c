@@ -3,7 +3,28 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "vmm/base/files.h"
 #include "vmm/machine/architecture.h"
+
+struct working_set working_set_read(const char *path)
+{
+    enum {
+        FILE_SIZE_LIMIT = 2 * (4 + 8 * WORKING_SET_PAGE_LIMIT)
+    };
+    struct working_set set = {0};
+    struct error absent;
+    if (files_read(path, FILE_SIZE_LIMIT, &set.file, &absent)) {
+        struct wire_reader lists = wire_reader_of(set.file.data, set.file.size);
+        set.written = wire_get_bytes(&lists);
+        set.touched = wire_get_bytes(&lists);
+    }
+    return set;
+}
+
+void working_set_clear(struct working_set *set)
+{
+    wire_writer_clear(&set->file);
+}
 
 static bool is_dirty(const struct guest_memory *memory, uint64_t page)
 {

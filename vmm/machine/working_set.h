@@ -2,9 +2,9 @@
  * A restored guest leaves its processor for every page that it first touches, and that is most of
  * the time of a start. A working set names those pages, so that they can be made ready in bulk.
  *
- * It is two lists, of the pages written and of all those touched. A list is pairs of u32: a first
- * page and a count. It is only a hint: whatever it says, the guest sees the same memory, and a bad
- * or failing entry ends its list.
+ * Its file holds two lists as byte strings: the pages written, and all those touched. A list is
+ * pairs of u32, a first page and a count. It is only a hint: whatever it says, the guest sees the
+ * same memory, and a bad or failing entry ends its list.
  */
 #pragma once
 
@@ -16,6 +16,16 @@ enum {
     /* In each list. An image decides what its guest touches, and every start pays for it. */
     WORKING_SET_PAGE_LIMIT = 8192
 };
+
+struct working_set {
+    struct wire_writer file;
+    struct wire_reader written;
+    struct wire_reader touched;
+};
+
+/* If the file is missing or malformed, the lists are empty. */
+struct working_set working_set_read(const char *path);
+void working_set_clear(struct working_set *set);
 
 /* Lists the pages that are marked dirty. */
 void working_set_list_dirty(const struct guest_memory *memory, struct wire_writer *list);

@@ -64,8 +64,7 @@ void control_encode_launch(const struct launch *launch, struct wire_writer *payl
     wire_put_u32(payload, launch->required_layers);
     encode_files(&launch->live_files, payload);
     encode_files(&launch->base_files, payload);
-    wire_put_bytes(payload, launch->working_set.data, launch->working_set.size);
-    wire_put_u8(payload, launch->logs_reads);
+    wire_put_u8(payload, launch->copies);
 }
 
 bool control_decode_launch(struct wire_reader *payload, struct launch *launch, struct error *error)
@@ -83,10 +82,7 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     decode_files(payload, &launch->live_files);
     decode_files(payload, &launch->base_files);
     /* A service that has outlived an upgrade sends no more. */
-    if (payload->size > 0) {
-        launch->working_set = wire_get_bytes(payload);
-        launch->logs_reads = wire_get_u8(payload);
-    }
+    launch->copies = payload->size > 0 ? wire_get_u8(payload) : LAUNCH_COPIES_NOTHING;
     return (wire_finished(payload) && launch->cpu_baseline < CPU_BASELINE_COUNT) ||
            failure(error, "the launch request is malformed");
 }

@@ -16,6 +16,7 @@
 /* In a sandbox's directory, which the jailed monitor can only read, besides its generations. */
 #define FILE_KERNEL "kernel"
 #define FILE_IMAGE "image"
+#define FILE_WORKING_SET "working-set" /* optional; see vmm/machine/working_set.h */
 #define FILE_CONTROL_SOCKET "control.sock"
 #define FILE_VSOCK_SOCKET "vsock.sock"
 #define FILE_MONITOR_LOCK                                                                          \
@@ -52,6 +53,14 @@ enum control_message {
     CONTROL_SURVEY = 16,
 };
 
+/* Which of a restored guest's pages are copied before it runs, instead of when it writes to them.
+ */
+enum launch_copies {
+    LAUNCH_COPIES_NOTHING,
+    LAUNCH_COPIES_WORKING_SET, /* those that FILE_WORKING_SET lists as written */
+    LAUNCH_COPIES_EVERYTHING,  /* so that those which are only read count as dirty too */
+};
+
 struct launch {
     const char *directory;
     /* To boot FILE_KERNEL with. If empty, the newest saved machine is restored instead. */
@@ -65,9 +74,7 @@ struct launch {
     /* Apart, because a server that has only a branch's base can spare the guest every open. */
     struct fs_server_config live_files;
     struct fs_server_config base_files;
-    /* For a restore: its two lists as byte strings, or nothing (vmm/machine/working_set.h). */
-    struct wire_reader working_set;
-    bool logs_reads; /* shares no saved page, so that those which are only read count as dirty */
+    enum launch_copies copies;
 };
 
 void control_encode_launch(const struct launch *launch, struct wire_writer *payload);

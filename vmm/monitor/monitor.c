@@ -42,13 +42,17 @@ static void machine_stopped(void *context, const char *reason)
 }
 
 static bool map_saved_memory(struct monitor *monitor, const struct launch *launch,
-                             const struct text_list *names, struct error *error)
+                             const struct text_list *names, const struct working_set *working_set,
+                             struct error *error)
 {
     scoped_chain struct chain chain = {0};
     if (!chain_open(&chain, launch->directory, names, KIND_MEMORY, error) ||
         !memory_layers_map(&monitor->memory, &chain, error))
         return false;
-    for (size_t index = 0; launch->logs_reads && index < chain.extents.count; index++) {
+    if (launch->copies == LAUNCH_COPIES_WORKING_SET)
+        working_set_unshare(&monitor->memory, working_set->written);
+    for (size_t index = 0;
+         launch->copies == LAUNCH_COPIES_EVERYTHING && index < chain.extents.count; index++) {
         const struct extent *extent = &chain.extents.items[index];
         if (extent->state == BLOCK_DATA)
             working_set_unshare_range(&monitor->memory, extent->first, extent->count);
@@ -94,13 +98,11 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
     monitor->generation++;
 
     bool boots = launch->initramfs[0] != '\0';
+    scoped_free char *record = text_format("%s/" FILE_WORKING_SET, launch->directory);
+    scoped(working_set_clear) struct working_set working_set = working_set_read(record);
     if (!machine_create_memory(&monitor->memory, launch->memory_size, error) ||
-        (!boots && !map_saved_memory(monitor, launch, &names, error)))
+        (!boots && !map_saved_memory(monitor, launch, &names, &working_set, error)))
         return false;
-    struct wire_reader working_set = launch->working_set;
-    const struct wire_reader written = wire_get_bytes(&working_set);
-    const struct wire_reader touched = wire_get_bytes(&working_set);
-    working_set_unshare(&monitor->memory, written);
     const struct machine_config config = {&monitor->memory, launch->vcpu_count, machine_stopped,
                                           monitor, launch->cpu_baseline};
     monitor->machine = machine_create(&config, error);
@@ -114,7 +116,7 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
     if (boots)
         working_set_map_for_boot(monitor->machine);
     else
-        working_set_map(monitor->machine, touched);
+        working_set_map(monitor->machine, working_set.touched);
     /* From the guest's first instruction, the saved machine is the past. */
     unlink(FILE_PAUSED);
     return monitor_resume(monitor, error);

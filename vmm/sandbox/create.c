@@ -1,6 +1,7 @@
 /* New sandboxes: booted, or restored from a template, a snapshot or another sandbox. */
 #include "vmm/sandbox/create.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/sysinfo.h>
@@ -82,14 +83,65 @@ static bool hand_over(struct sandbox *sandbox, const struct sandbox_request *req
     return true;
 }
 
+struct clone_start {
+    const struct sandbox *model;
+    const struct entry *source;
+    char *name;
+    struct sandbox sandbox;
+    pthread_t thread;
+    bool has_thread;
+    bool started;
+    struct error error;
+};
+
+static void *run_clone_start(void *context)
+{
+    struct clone_start *start = context;
+    start->started =
+        start_clone(&start->sandbox, start->model, start->name, start->source, &start->error);
+    return NULL;
+}
+
+/* Starts `count` at once, and hands them over in order, as far as the first that failed. */
+static bool start_wave(const struct sandbox *model, const struct sandbox_request *request,
+                       const struct entry *source, uint32_t first, uint32_t count,
+                       struct error *error)
+{
+    scoped_free struct clone_start *starts = allocate(count, sizeof *starts);
+    for (uint32_t index = 0; index < count; index++) {
+        struct clone_start *start = &starts[index];
+        *start = (struct clone_start){.model = model,
+                                      .source = source,
+                                      .name = choose_name(request, first + index),
+                                      .sandbox = SANDBOX_CLOSED};
+        start->has_thread =
+            index + 1 < count && pthread_create(&start->thread, NULL, run_clone_start, start) == 0;
+        if (!start->has_thread)
+            run_clone_start(start);
+    }
+    bool going = true;
+    for (struct clone_start *start = starts; start < starts + count; start++) {
+        if (start->has_thread)
+            pthread_join(start->thread, NULL);
+        if (going && !start->started)
+            *error = start->error;
+        going = going && start->started && hand_over(&start->sandbox, request, error);
+        start_abandon(&start->sandbox);
+        free(start->name);
+    }
+    return going;
+}
+
 static bool start_clones(const struct sandbox *model, const struct sandbox_request *request,
                          const struct entry *source, struct error *error)
 {
-    for (uint32_t index = 0; index < requested_count(request); index++) {
-        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-        scoped_free char *name = choose_name(request, index);
-        if (!start_clone(&sandbox, model, name, source, error) ||
-            !hand_over(&sandbox, request, error))
+    enum {
+        WAVE_LIMIT = 16
+    };
+    uint32_t count = requested_count(request);
+    uint32_t width = MIN(get_nprocs(), WAVE_LIMIT);
+    for (uint32_t first = 0; first < count; first += width) {
+        if (!start_wave(model, request, source, first, MIN(width, count - first), error))
             return false;
     }
     return true;

@@ -25,7 +25,7 @@ enum {
 };
 
 static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
-                   bool logs_reads, struct error *error)
+                   enum launch_copies copies, struct error *error)
 {
     static const char *const outdated[] = {FILE_JAIL, FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
     for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
@@ -44,13 +44,11 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
         .required_layers = sandbox->specification.jail.required,
         .live_files = shares->live,
         .base_files = shares->base,
-        .working_set = wire_reader_of(sandbox->working_set.data, sandbox->working_set.size),
-        .logs_reads = logs_reads,
+        .copies = copies,
     };
     request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
     scoped_writer struct wire_writer payload = {0};
     control_encode_launch(&request, &payload);
-    wire_writer_clear(&sandbox->working_set);
     close_fd(&sandbox->guest_stream);
     close_fd(&sandbox->lifeline);
     sandbox->lifeline = runtime_spawn_monitor(sandbox->runtime, sandbox->accelerator, error);
@@ -68,7 +66,7 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
 
 bool instance_boot_bare(struct sandbox *sandbox, struct error *error)
 {
-    return launch(sandbox, INSTANCE_BOOT, &(struct shares){0}, false, error);
+    return launch(sandbox, INSTANCE_BOOT, &(struct shares){0}, LAUNCH_COPIES_NOTHING, error);
 }
 
 static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
@@ -94,12 +92,15 @@ static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
 bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
                     struct error *error)
 {
+    /* A fresh guest is about to run a command. A clone may stay idle, among hundreds. */
+    enum launch_copies copies =
+        arrival == GUEST_ARRIVES_FRESH ? LAUNCH_COPIES_WORKING_SET : LAUNCH_COPIES_NOTHING;
     scoped(shares_clear) struct shares shares = {0};
     if (shares_plan(sandbox, &shares, error) &&
         secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
                            error) &&
         policy_report_to_guest(sandbox, &shares, error) &&
-        launch(sandbox, start, &shares, false, error) &&
+        launch(sandbox, start, &shares, copies, error) &&
         configure(sandbox, arrival, &shares, error) && network_start(sandbox, error) &&
         (arrival == GUEST_ARRIVES_FRESH || branch_follow_base(sandbox, error)))
         return true;
@@ -107,10 +108,10 @@ bool instance_start(struct sandbox *sandbox, enum instance_start start, enum gue
     return false;
 }
 
-bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares, bool logs_reads,
-                              struct error *error)
+bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,
+                              enum launch_copies copies, struct error *error)
 {
-    return launch(sandbox, INSTANCE_RESTORE, shares, logs_reads, error) &&
+    return launch(sandbox, INSTANCE_RESTORE, shares, copies, error) &&
            configure(sandbox, GUEST_ARRIVES_FRESH, shares, error);
 }
 

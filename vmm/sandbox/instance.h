@@ -18,10 +18,10 @@ bool instance_boot_bare(struct sandbox *sandbox, struct error *error);
 bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
                     struct error *error);
 
-/* Restores and configures a fresh guest that has no record, policy or network. See struct launch.
+/* Restores and configures a fresh guest that has no record, policy or network.
  */
-bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares, bool logs_reads,
-                              struct error *error);
+bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,
+                              enum launch_copies copies, struct error *error);
 
 /* Brings a running guest's mounts into line with the record. */
 bool instance_reconfigure(struct sandbox *sandbox, struct error *error);

@@ -5,11 +5,8 @@
 #include "vmm/base/files.h"
 #include "vmm/sandbox/instance.h"
 
-#define FILE_WORKING_SET "working-set"
-
 enum {
-    COMMAND_MILLISECONDS = 30 * 1000,
-    RECORD_SIZE_LIMIT = 256 << 10,
+    COMMAND_MILLISECONDS = 30 * 1000
 };
 
 static bool run_nothing(struct sandbox *clone, struct error *error)
@@ -26,8 +23,8 @@ static bool run_nothing(struct sandbox *clone, struct error *error)
     return guest_run(clone->guest_stream, &command, &streams, &result, error);
 }
 
-static bool rehearse(const struct sandbox *booted, const struct entry *template, bool logs_reads,
-                     struct wire_writer *record, struct error *error)
+static bool rehearse(const struct sandbox *booted, const struct entry *template,
+                     enum launch_copies copies, struct wire_writer *record, struct error *error)
 {
     scoped_sandbox struct sandbox clone = SANDBOX_CLOSED;
     clone.runtime = booted->runtime;
@@ -45,8 +42,7 @@ static bool rehearse(const struct sandbox *booted, const struct entry *template,
     scoped_writer struct wire_writer pages = {0};
     if (!files_make_directories(workspace, error) ||
         !entry_link_machine(&clone.entry, template->path, error) ||
-        !instance_start_rehearsal(&clone, &shares, logs_reads, error) ||
-        !run_nothing(&clone, error) ||
+        !instance_start_rehearsal(&clone, &shares, copies, error) || !run_nothing(&clone, error) ||
         !control_call(clone.lifeline, CONTROL_LIST_DIRTY_PAGES, NULL, &pages, error))
         return false;
     wire_put_bytes(record, pages.data, pages.size);
@@ -58,15 +54,7 @@ void rehearsal_record(const struct sandbox *booted, const struct entry *template
     scoped_writer struct wire_writer record = {0};
     scoped_free char *path = entry_file(template, FILE_WORKING_SET);
     struct error ignored;
-    if (rehearse(booted, template, false, &record, &ignored) &&
-        rehearse(booted, template, true, &record, &ignored))
+    if (rehearse(booted, template, LAUNCH_COPIES_NOTHING, &record, &ignored) &&
+        rehearse(booted, template, LAUNCH_COPIES_EVERYTHING, &record, &ignored))
         files_replace(path, record.data, record.size, DURABILITY_PROCESS, &ignored);
-}
-
-void rehearsal_recall(const struct entry *template, struct wire_writer *working_set)
-{
-    scoped_free char *path = entry_file(template, FILE_WORKING_SET);
-    struct error absent;
-    if (!files_read(path, RECORD_SIZE_LIMIT, working_set, &absent))
-        wire_writer_clear(working_set);
 }

@@ -12,6 +12,3 @@
  * failure just leaves the template without.
  */
 void rehearsal_record(const struct sandbox *booted, const struct entry *template);
-
-/* Appends the template's record, if it has one, as `struct launch` carries it. */
-void rehearsal_recall(const struct entry *template, struct wire_writer *working_set);

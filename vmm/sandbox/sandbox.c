@@ -21,7 +21,6 @@ void sandbox_close(struct sandbox *sandbox)
         instance_stop(sandbox);
     entry_release(&sandbox->entry);
     record_clear(sandbox);
-    wire_writer_clear(&sandbox->working_set);
     *sandbox = SANDBOX_CLOSED;
 }
 

@@ -31,7 +31,6 @@ struct sandbox {
     int lifeline;                      /* closing this stops the monitor */
     int guest_stream;                  /* left over from configuring, for the first request */
     const struct narrowing *narrowing; /* its request's, until it has started */
-    struct wire_writer working_set;    /* its template's, until then too */
 };
 
 #define SANDBOX_CLOSED ((struct sandbox){.entry.lock = -1, .lifeline = -1, .guest_stream = -1})

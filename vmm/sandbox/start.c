@@ -8,7 +8,6 @@
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/record.h"
-#include "vmm/sandbox/rehearsal.h"
 #include "vmm/sandbox/setup.h"
 #include "vmm/sandbox/template.h"
 
@@ -46,7 +45,6 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, enum gues
 static bool restore(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                     const struct entry *source, enum guest_arrival arrival, struct error *error)
 {
-    rehearsal_recall(source, &sandbox->working_set);
     if (stage(sandbox, model, name, error) &&
         entry_link_machine(&sandbox->entry, source->path, error) &&
         launch(sandbox, INSTANCE_RESTORE, arrival, error))

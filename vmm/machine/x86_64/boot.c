@@ -22,8 +22,11 @@ enum {
 
 static bool write_command_line(struct machine *machine, const char *options)
 {
-    /* With nothing to reset through, a triple fault ends the machine. */
-    scoped_free char *line = text_format("console=ttyS0 reboot=t %s", options);
+    /*
+     * With nothing to reset through, a triple fault ends the machine. The watchdog would wake an
+     * idle guest twice a second, to compare two clocks that both come from the host's counter.
+     */
+    scoped_free char *line = text_format("console=ttyS0 reboot=t tsc=nowatchdog %s", options);
     for (uint32_t index = 0; index < machine->virtio_count; index++) {
         struct placement placement = architecture_place(MACHINE_SLOT_VIRTIO, index);
         scoped_free char *shorter = line;
