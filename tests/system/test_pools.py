@@ -6,7 +6,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import wait_until
+from harness import TINY, wait_until
+from oci_registries import docker_registry
 from service_harness import LONG, Service
 
 CONFIGURATION = """\
@@ -137,6 +138,36 @@ def test_killed_service_leaves_no_unclaimed_sandbox(module_cordon, service):
     service.start()
     wait_until(lambda: not lock.parent.exists())
     assert module_cordon.sandboxes() == {}
+
+
+def test_a_pool_follows_a_snapshot_in_a_registry(cordon, world, service, tmp_path):
+    def push(word):
+        box.shell(f"echo {word} > /tmp/pushed")
+        cordon("snapshot", "push", box.snapshot(), reference)
+
+    def read(script="cat /tmp/pushed", **body):
+        sandbox = service.create(templateID="pulled", **body)
+        return service.shell(sandbox, script).split()
+
+    box = cordon.create(*TINY, "--no-workspace", "--user", "root")
+    (world.root / "claimed").mkdir()
+    (world.root / "claimed/file").write_text("project\n")
+    with docker_registry(tmp_path) as registry:
+        reference = f"{registry.host}/team/warm:1"
+        service.reload(world.configuration + f"  pulled: {{snapshot: '{reference}', minimum: 0}}\n")
+        assert "team/warm" in wait_until(lambda: service.pools()["pulled"]["error"])
+        push("first")
+        cordon("pool", "refresh", "pulled")
+        metadata = {"cordon.workspace": str(world.root / "claimed")}
+        script = "cat /tmp/pushed /workspace/file; id -un"
+        assert read(script, metadata=metadata) == ["first", "project", "root"]
+        push("second")
+        more = "warm_up: echo more >> /tmp/pushed, minimum: 0"
+        service.reload(world.configuration + f"  pulled: {{snapshot: '{reference}', {more}}}\n")
+        assert read() == ["second", "more"]
+    pool = service.pools()["pulled"]
+    assert (pool["snapshot"], pool["image"], pool["memory"]) == (reference, "tiny", 128 << 20)
+    service.reload(world.configuration)
 
 
 @pytest.mark.soak

@@ -20,6 +20,7 @@ static void definition_clear(struct pool_definition *definition)
 {
     free(definition->name);
     free(definition->shape.image);
+    free(definition->snapshot);
     free(definition->policy_path);
     free(definition->user);
     free(definition->warm_up);
@@ -31,6 +32,7 @@ static struct pool_definition definition_copy(const struct pool_definition *orig
     struct pool_definition copy = *original;
     copy.name = text_copy(original->name);
     copy.shape.image = text_copy(original->shape.image);
+    copy.snapshot = text_copy(original->snapshot);
     copy.policy_path = text_copy(original->policy_path);
     copy.user = text_copy(original->user);
     copy.warm_up = text_copy(original->warm_up);
@@ -42,6 +44,7 @@ static bool definitions_equal(const struct pool_definition *one, const struct po
 {
     return text_equal(one->shape.image, two->shape.image) && one->shape.cpus == two->shape.cpus &&
            one->shape.memory == two->shape.memory && one->shape.disk == two->shape.disk &&
+           text_equal(one->snapshot, two->snapshot) &&
            text_equal(one->policy_path, two->policy_path) && text_equal(one->user, two->user) &&
            text_equal(one->warm_up, two->warm_up) && text_equal(one->on_claim, two->on_claim) &&
            one->warm_up_milliseconds == two->warm_up_milliseconds &&
@@ -117,6 +120,7 @@ void pool_let_go(struct pool *pool)
     if (--pool->references > 0)
         return;
     definition_clear(&pool->definition);
+    specification_clear(&pool->origin);
     free(pool->source.shape.image);
     entry_release(&pool->source.template);
     free(pool->ready);
@@ -341,13 +345,14 @@ static json_t *describe(const struct pool *pool)
     const struct shape *shape = pool->source.shape.image ? &pool->source.shape : &definition->shape;
     const char *failure = pool->failure.message[0] ? pool->failure.message : NULL;
     return json_pack(
-        "{ss so sI sI sI sI sI sI ss so sI sI sI}", "name", definition->name, "image",
-        document_text(shape->image), "cpus", (json_int_t)shape->cpus, "memory",
-        (json_int_t)shape->memory, "minimum", (json_int_t)definition->minimum, "maximum",
-        (json_int_t)definition->maximum, "ready", (json_int_t)pool->ready_count, "claimed",
-        (json_int_t)admission_count_claimed(pool), "state", states[pool->state], "error",
-        document_text(failure), "claims_ready", (json_int_t)pool->counts.ready, "claims_restored",
-        (json_int_t)pool->counts.restored, "claims_failed", (json_int_t)pool->counts.failed);
+        "{ss so so sI sI sI sI sI sI ss so sI sI sI}", "name", definition->name, "snapshot",
+        document_text(definition->snapshot), "image", document_text(shape->image), "cpus",
+        (json_int_t)shape->cpus, "memory", (json_int_t)shape->memory, "minimum",
+        (json_int_t)definition->minimum, "maximum", (json_int_t)definition->maximum, "ready",
+        (json_int_t)pool->ready_count, "claimed", (json_int_t)admission_count_claimed(pool),
+        "state", states[pool->state], "error", document_text(failure), "claims_ready",
+        (json_int_t)pool->counts.ready, "claims_restored", (json_int_t)pool->counts.restored,
+        "claims_failed", (json_int_t)pool->counts.failed);
 }
 
 json_t *pools_describe(struct pools *pools)

@@ -16,6 +16,7 @@
 struct pool_definition {
     char *name;
     struct shape shape; /* zero and NULL leave it to the policy */
+    char *snapshot;     /* a reference to one in a registry, which then gives the shape; or NULL */
     char *policy_path;  /* absolute, or NULL */
     char *user;         /* for every command, or NULL */
     char *warm_up;      /* for /bin/sh, before the pool's template is saved; or NULL */
@@ -80,8 +81,8 @@ bool pools_are_warm(struct pools *pools);
 bool pools_have_room(struct pools *pools);
 
 /*
- * {"pools": [{"name", "image", "cpus", "memory", "minimum", "maximum", "ready", "claimed",
- *             "state": "warming" | "ready" | "failed", "error",
+ * {"pools": [{"name", "snapshot", "image", "cpus", "memory", "minimum", "maximum", "ready",
+ *             "claimed", "state": "warming" | "ready" | "failed", "error",
  *             "claims_ready", "claims_restored", "claims_failed"}],
  *  "sandboxes", "sandbox_limit", "memory", "memory_limit", "queued", "queue_limit", "refused"}
  */

@@ -92,7 +92,8 @@ static bool restore(struct pool *pool, struct plan *plan, const struct sandbox_r
 {
     struct pools *pools = pool->pools;
     /* A set-up may take minutes, and must hold up nobody else. */
-    if (!plan_prepare(plan, request, plan->model.specification.project != NULL, error))
+    if (!origin_check_plan(pool, plan, error) ||
+        !plan_prepare(plan, request, plan->model.specification.project != NULL, error))
         return false;
     TEMP_FAILURE_RETRY(sem_wait(&pools->starts));
     bool started = pool_start(pool, plan, sandbox, error);

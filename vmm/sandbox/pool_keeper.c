@@ -27,7 +27,8 @@ struct sandbox_request pool_request(const struct pool *pool)
 {
     const struct pool_definition *definition = &pool->definition;
     return (struct sandbox_request){
-        .specification = {.shape = definition->shape, .user = definition->user},
+        .specification = {.shape = definition->snapshot ? pool->origin.shape : definition->shape,
+                          .user = definition->user ?: pool->origin.user},
         .mode_chosen = true,
         .policy_path = definition->policy_path,
     };
@@ -92,18 +93,24 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
     scoped_plan struct plan plan = PLAN_EMPTY;
     scoped_unpublished struct sandbox sandbox = SANDBOX_CLOSED;
     scoped_free char *name = text_format("%.50s.warm-up", pool->definition.name);
+    struct entry *template = &source->template;
+    if (pool->definition.snapshot && !origin_fetch(pool, template, error))
+        return false;
     struct sandbox_request request = pool_request(pool);
-    request.pull_image = request.transient = true;
+    request.transient = true;
+    request.pull_image = !template->path;
     if (!pool_resolve(pool, &plan, &source->fingerprint, error) ||
-        !plan_prepare(&plan, &request, true, error) ||
-        !start_fresh(&sandbox, &plan.model, name, &plan.setup, error))
+        !origin_check_plan(pool, &plan, error) || !plan_prepare(&plan, &request, true, error) ||
+        !(template->path ? start_clone(&sandbox, &plan.model, name, template, error)
+                         : start_fresh(&sandbox, &plan.model, name, &plan.setup, error)))
         return false;
     if (pool->definition.warm_up) {
+        entry_release(template);
         bool saved =
             (expose_lifeline(pool, sandbox.lifeline) || failure(error, "it was retired")) &&
             run_warm_up(pool, &sandbox, error);
         expose_lifeline(pool, -1);
-        if (!saved || !template_save(&sandbox, &source->template, error))
+        if (!saved || !template_save(&sandbox, template, error))
             return false;
     }
     source->shape = plan.model.specification.shape;

@@ -28,7 +28,7 @@ struct pool_counts {
 struct pool_source {
     uint64_t fingerprint; /* of the policy at the warm-up */
     struct shape shape;
-    struct entry template; /* staged; empty if the pool has no warm-up */
+    struct entry template; /* staged; empty if the pool has neither warm-up nor snapshot */
 };
 
 struct pool {
@@ -41,6 +41,7 @@ struct pool {
     struct error failure; /* the latest in the background; its message is empty if none stands */
     bool warmed;          /* it has been as full as it could be */
     int warming_lifeline; /* a duplicate, by which a warm-up is cut short; or -1 */
+    struct specification origin; /* of its snapshot, once the keeper has that; otherwise empty */
     struct pool_source source;
 
     struct sandbox *ready; /* oldest first */
@@ -134,10 +135,16 @@ uint32_t admission_count_claimed(const struct pool *pool);
 uint64_t admission_memory_in_use(const struct pools *pools);
 uint32_t admission_count_queued(const struct pools *pools);
 
+/* pool_origin.c. These do not need the mutex. */
+/* Pulls the pool's snapshot if need be, stages its files in `machine`, and sets `pool->origin`. */
+bool origin_fetch(struct pool *pool, struct entry *machine, struct error *error);
+/* Refuses a plan that would not start from the pool's snapshot, if it has one. */
+bool origin_check_plan(const struct pool *pool, const struct plan *plan, struct error *error);
+
 /* pool_keeper.c. These do not need the mutex. */
 /* The thread that warms a pool up and keeps it filled. `context` is a reference to that. */
 void *keeper_run(void *context);
-/* Borrows from the definition. */
+/* Borrows from the pool. */
 struct sandbox_request pool_request(const struct pool *pool);
 /* Resolves the pool's policy as it is today. `fingerprint` changes when that does. */
 bool pool_resolve(const struct pool *pool, struct plan *plan, uint64_t *fingerprint,

@@ -36,6 +36,7 @@ static bool read_pools(struct reader *reader, const yaml_node_t *node, void *set
         struct pool_definition *pool = add_pool(settings, mapping.members[index].name);
         const struct field fields[] = {
             {"image", IMAGE, &pool->shape.image},
+            {"snapshot", REFERENCE, &pool->snapshot},
             {"cpus", CPUS, &pool->shape.cpus},
             {"memory", MACHINE_SIZE, &pool->shape.memory},
             {"disk", MACHINE_SIZE, &pool->shape.disk},
@@ -55,6 +56,12 @@ static bool read_pools(struct reader *reader, const yaml_node_t *node, void *set
         if (!reader_read_fields(reader, mapping.members[index].value, fields, error))
             return failure_within(error, "%s", pool->name);
         reader->nodes.at = mapping.members[index].key;
+        const struct shape *shape = &pool->shape;
+        if (pool->snapshot && (shape->image || shape->cpus || shape->memory || shape->disk))
+            return failure(error,
+                           "%s: a snapshot keeps the machine that was saved; leave out image, "
+                           "cpus, memory and disk",
+                           pool->name);
         if (pool->maximum && pool->minimum > pool->maximum)
             return failure(error, "%s: its minimum is above its maximum; lower it", pool->name);
     }

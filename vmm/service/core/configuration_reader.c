@@ -9,6 +9,7 @@
 #include "vmm/base/units.h"
 #include "vmm/policy/values.h"
 #include "vmm/sandbox/node.h"
+#include "vmm/sandbox/snapshots.h"
 #include "vmm/service/core/listener.h"
 
 enum {
@@ -109,6 +110,8 @@ static bool read_scalar(struct reader *reader, const struct field *field, const 
         return check_domain(text, error) && replace(field->value, text);
     case NODE:
         return node_check_name(text, error) && replace(field->value, text);
+    case REFERENCE:
+        return snapshot_check_reference(text, error) && replace(field->value, text);
     case PATH:
     case POLICY:
         return read_path(reader, field, text, error);

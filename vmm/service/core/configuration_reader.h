@@ -16,6 +16,7 @@ enum kind {
     DOMAIN,            /* char * */
     NODE,              /* char * */
     IMAGE,             /* char * */
+    REFERENCE,         /* char *; to a snapshot in a registry */
     PATH,              /* char *; of a file that exists */
     POLICY,            /* char *; of a valid policy */
     COMMANDS,          /* char *; a list becomes the lines of one script */
