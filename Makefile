@@ -3,6 +3,7 @@
 # make test     test-unit, test-races (the devices under ThreadSanitizer), then test-system
 # make test-system   only the last; TESTS='...' for pytest
 # make test-soak   the long system tests, which `make test` leaves out
+# make test-fleet  two nodes under Nomad and HAProxy, and the Kubernetes manifests; TESTS='...'
 # make fuzz        every fuzz target for ten minutes; or TARGETS='blk fs' DURATION=seconds
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
 # make test-arm64  the system tests on arm64, emulated unless this is one; TESTS='...' for pytest
@@ -27,7 +28,7 @@ MAKEOVERRIDES :=
 
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench bench-page lint format clean build-packages test-packages
-.PHONY: test-races fuzz arm64 arm64-tree test-arm64 test-arm64-short
+.PHONY: test-races test-fleet fuzz arm64 arm64-tree test-arm64 test-arm64-short
 .NOTPARALLEL:
 .SILENT:
 
@@ -85,7 +86,7 @@ test-races: test-packages
 
 clients: test-packages
 	.ci/install-clients
-	tests/system/registry.sh build/tests/docker-registry </dev/null >&2
+	tests/system/unpack.sh docker-registry /usr/bin/docker-registry build/tests/docker-registry >&2
 
 test-system: clients all
 	$(PYTEST) $(or $(TESTS),-m "not soak" tests/system)
@@ -93,6 +94,11 @@ test-system: clients all
 test-soak: clients all
 	tests/system/workbench.sh build/tests/workbench.tar </dev/null >&2
 	$(PYTEST) -m soak tests/system
+
+test-fleet: clients all
+	$(call need,fleet)
+	tests/fleet/programs.sh build/tests </dev/null >&2
+	tests/fleet/isolate.sh $(PYTHON) -m pytest -o pythonpath=system $(or $(TESTS),tests/fleet)
 
 ifeq ($(shell uname -m),aarch64)
 arm64: all
