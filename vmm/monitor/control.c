@@ -58,13 +58,13 @@ void control_encode_launch(const struct launch *launch, struct wire_writer *payl
     wire_put_text(payload, launch->initramfs);
     wire_put_u64(payload, launch->memory_size);
     wire_put_u32(payload, launch->vcpu_count);
-    wire_put_u8(payload, launch->cpu_baseline);
     wire_put_u8(payload, launch->durable);
     wire_put_u64(payload, launch->deadline);
     wire_put_u32(payload, launch->required_layers);
     encode_files(&launch->live_files, payload);
     encode_files(&launch->base_files, payload);
     wire_put_u8(payload, launch->copies);
+    wire_put_u8(payload, launch->cpu_baseline);
 }
 
 bool control_decode_launch(struct wire_reader *payload, struct launch *launch, struct error *error)
@@ -75,14 +75,16 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     launch->initramfs = wire_get_text(payload);
     launch->memory_size = wire_get_u64(payload);
     launch->vcpu_count = wire_get_u32(payload);
-    launch->cpu_baseline = wire_get_u8(payload);
     launch->durable = wire_get_u8(payload);
     launch->deadline = (int64_t)wire_get_u64(payload);
     launch->required_layers = wire_get_u32(payload);
     decode_files(payload, &launch->live_files);
     decode_files(payload, &launch->base_files);
-    /* A service that has outlived an upgrade sends no more. */
-    launch->copies = payload->size > 0 ? wire_get_u8(payload) : LAUNCH_COPIES_NOTHING;
+    /* A service that has outlived an upgrade sends no more, and means the zeros. */
+    if (payload->size > 0) {
+        launch->copies = wire_get_u8(payload);
+        launch->cpu_baseline = wire_get_u8(payload);
+    }
     return (wire_finished(payload) && launch->cpu_baseline < CPU_BASELINE_COUNT) ||
            failure(error, "the launch request is malformed");
 }
