@@ -121,6 +121,7 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
 /*
  * A restored guest faults in every page on first use, which makes its first command several times
  * slower than the next. So one is run while nobody waits, in the way that clients run theirs.
+ * It takes two: Linux hands out new pages again before it reuses those that the first one freed.
  */
 static bool rehearse(struct sandbox *sandbox, struct error *error)
 {
@@ -152,7 +153,7 @@ static bool make_ready(const struct pool *pool, struct sandbox *sandbox, struct 
         return false;
     if (fingerprint != pool->source.fingerprint ||
         (plan_prepare(&plan, &request, false, error) && pool_start(pool, &plan, sandbox, error) &&
-         rehearse(sandbox, error)))
+         rehearse(sandbox, error) && rehearse(sandbox, error)))
         return true;
     start_abandon(sandbox);
     return false;
