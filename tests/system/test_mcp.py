@@ -75,6 +75,15 @@ def test_example_in_the_manual(cordon, workspace, tmp_path):
     assert list(workspace.iterdir()) == []
 
 
+def test_diff_takes_paths_as_the_guest_has_them(cordon, workspace):
+    paths = ["/workspace", "/workspace/", "/workspace/one", "./one"]
+    diffs = [call("diff", index, path=path) for index, path in enumerate(paths, 2)]
+    flags = ("--workspace", workspace, "--rm")
+    _, *replies = converse(cordon, run("echo 1 >one; echo 2 >two"), *diffs, flags=flags)
+    shown = [[line in text(reply["result"]) for line in ("\n+1\n", "\n+2\n")] for reply in replies]
+    assert shown == [[True, True], [True, True], [True, False], [True, False]]
+
+
 def test_versions_are_negotiated(unused):
     asked = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2099-01-01"]
     *greetings, discovery, tools, refusal = converse(
@@ -128,6 +137,8 @@ def test_bad_arguments_are_explained_to_the_model(unused):
         (call("fork", count=1.5), "whole number"),
         (call("fork", no_network="yes"), "true or false"),
         (call("fork", allow="example.com"), "takes no argument 'allow'"),
+        (call("diff", path="/etc"), "'/etc' is not in /workspace,"),
+        (call("diff", path="/workspace/a/../.."), "is not in /workspace,"),
         (call("remove", sandbox=None), "give either"),
         (call("run", command="true", sandbox="../other"), "no sandbox named '../other'"),
     ]

@@ -44,6 +44,7 @@ def test_expired_sandbox_stops_and_is_collected(cordon):
     brief = Sandbox(cordon, next(fork for fork in forks if fork.status == 0).out.strip())
     wait_until(lambda: brief.state() == "stopped")
     assert "time to live" in cordon.refusal("resume", brief)
+    assert [box["name"] for box in cordon.json("ls", "--filter", "state=expired")] == [brief.name]
     cordon("gc")
     assert cordon.sandboxes().keys() == {kept.name, expiring.name}
 

@@ -11,10 +11,14 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/document.h"
 
-static bool passes(json_t *description, const struct text_list *filters)
+static bool passes(const struct sandbox *sandbox, json_t *description,
+                   const struct text_list *filters)
 {
     json_t *labels = json_object_get(description, "labels");
     for (size_t index = 0; index < filters->count; index++) {
+        /* The table shows this state, though to JSON such a sandbox is stopped or paused. */
+        if (text_equal(filters->items[index], "state=expired") && sandbox_has_expired(sandbox))
+            continue;
         scoped_free char *key = text_copy(filters->items[index]);
         char *value = strchr(key, '=');
         *value++ = '\0';
@@ -61,7 +65,7 @@ int command_list(struct invocation *invocation, struct error *error)
             continue;
         }
         scoped_json json_t *description = sandbox_describe(&sandbox);
-        if (passes(description, &invocation->filters)) {
+        if (passes(&sandbox, description, &invocation->filters)) {
             json_array_append(descriptions, description);
             add_row(&cells, &sandbox, description);
         }

@@ -7,6 +7,7 @@
 #include "vmm/review/patch.h"
 #include "vmm/review/report.h"
 #include "vmm/review/review.h"
+#include "vmm/review/version.h"
 #include "vmm/sandbox/document.h"
 
 enum {
@@ -67,18 +68,29 @@ static void note_obstacles(struct answer *answer, json_t *description)
     note_left_out(answer, document_get_integer(description, "denied"), "at denied paths");
 }
 
+/* The agent knows the workspace by the guest's name, and is not to learn the host's. */
+static bool select_path(const char *path, struct text_list *paths, struct error *error)
+{
+    if (!path)
+        return true;
+    const char *inside = path_is_within(path, "/workspace") ? path + strlen("/workspace") : NULL;
+    scoped_free char *relative = text_format("./%s/", inside ?: path);
+    if ((!inside && path[0] == '/') || strstr(relative, "/../"))
+        return failure(error, "'%s' is not in /workspace, which is all that a diff covers", path);
+    text_list_add(paths, relative);
+    return true;
+}
+
 static bool show_diff(struct use *use, struct error *error)
 {
+    scoped_text_list struct text_list paths = {0};
+    if (!select_path(use_text(use, "path"), &paths, error))
+        return false;
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     if (!session_open_sandbox(use->session, &sandbox, use_text(use, "sandbox"), SANDBOX_PEEK,
                               error))
         return false;
     use_allow_cancelling();
-    scoped_text_list struct text_list paths = {0};
-    const char *path = use_text(use, "path");
-    if (path)
-        text_list_add(&paths,
-                      path + (text_starts_with(path, "/workspace/") ? strlen("/workspace/") : 0));
     /* Were this to count as shown, the agent could swap what the user had already reviewed. */
     const struct review_request request = {.name = sandbox.name, .aside = true, .paths = paths};
     scoped_review struct review review = {0};
