@@ -27,22 +27,14 @@ static void append_member(char **text, json_t *row, const char *separator, const
         append(text, separator, member);
 }
 
-static void append_list(char **text, json_t *row, const char *key)
-{
-    scoped_text_list struct text_list list = {0};
-    document_get_text_list(row, key, &list);
-    for (size_t index = 0; index < list.count; index++)
-        append(text, index == 0 ? ", only " : " ", list.items[index]);
-}
-
 static char *value_of(json_t *row)
 {
     char *text = document_get_text(row, "value");
     append_member(&text, row, " in ", "share");
     append_member(&text, row, " from ", "source");
     append_member(&text, row, " ", "from");
-    append_list(&text, row, "methods");
-    append_list(&text, row, "paths");
+    scoped_free char *narrowing = policy_report_narrowing(row);
+    append(&text, "", narrowing);
     append_member(&text, row, ", overruled: ", "overruled_by");
     int64_t expires = document_get_integer(row, "expires_ms");
     if (expires)

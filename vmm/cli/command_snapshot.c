@@ -68,14 +68,7 @@ int command_snapshot_list(struct invocation *invocation, struct error *error)
 
 int command_snapshot_remove(struct invocation *invocation, struct error *error)
 {
-    int status = 0;
-    for (size_t index = 0; index < invocation->operands.count; index++) {
-        if (!snapshot_remove(&invocation->runtime, invocation->operands.items[index], error)) {
-            output_notice(error->message);
-            status = EXIT_FAILED;
-        }
-    }
-    return status;
+    return invocation_for_each(invocation, snapshot_remove, error);
 }
 
 static bool export_to_file(const struct snapshot *snapshot, const struct runtime *runtime,

@@ -208,6 +208,19 @@ int invocation_run(const struct command *command, char *const *arguments)
     return command->runs_command ? EXIT_CORDON_FAILED : EXIT_FAILED;
 }
 
+int invocation_for_each(const struct invocation *invocation, invocation_action *act,
+                        struct error *error)
+{
+    int status = 0;
+    for (size_t index = 0; index < invocation->operands.count; index++) {
+        if (!act(&invocation->runtime, invocation->operands.items[index], error)) {
+            output_notice(error->message);
+            status = EXIT_FAILED;
+        }
+    }
+    return status;
+}
+
 void invocation_prepare_process(void)
 {
     /* Otherwise the next file that we opened would pass for a closed standard stream. */

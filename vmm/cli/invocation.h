@@ -80,6 +80,13 @@ struct command {
 const struct command *invocation_find(const struct command *commands, size_t count,
                                       char *const *words, int *used);
 
+typedef bool invocation_action(const struct runtime *runtime, const char *operand,
+                               struct error *error);
+
+/* Acts on each operand, reports those that fail, and goes on. Returns the exit status. */
+int invocation_for_each(const struct invocation *invocation, invocation_action *act,
+                        struct error *error);
+
 /* Once, at the start of main. */
 void invocation_prepare_process(void);
 

@@ -4,6 +4,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/policy_report.h"
 
 enum {
     LIST_LENGTH_LIMIT = 160
@@ -21,14 +22,6 @@ static void append_member(char **text, const char *separator, json_t *row, const
     scoped_free char *member = document_get_text(row, key);
     if (member)
         append(text, separator, member);
-}
-
-static void append_only(char **text, json_t *row, const char *key)
-{
-    scoped_text_list struct text_list list = {0};
-    document_get_text_list(row, key, &list);
-    for (size_t index = 0; index < list.count; index++)
-        append(text, index == 0 ? ", only " : " ", list.items[index]);
 }
 
 /* The values of the rules with this key, or NULL if there are none. */
@@ -118,8 +111,8 @@ char *restrictions_in_full(json_t *rules)
         append_member(&text, "\n", row, "key");
         append_member(&text, ": ", row, "value");
         append_member(&text, " in ", row, "share");
-        append_only(&text, row, "methods");
-        append_only(&text, row, "paths");
+        scoped_free char *narrowing = policy_report_narrowing(row);
+        append(&text, "", narrowing);
         append_member(&text, ", overruled by ", row, "overruled_by");
     }
     return text ?: text_copy("");

@@ -42,10 +42,9 @@ static struct report report_of(const struct invocation *invocation, const struct
 
 static bool print_json(const struct review *review, bool with_patches, struct error *error)
 {
-    json_auto_t *description = report_describe(&review->comparison, with_patches, error);
+    json_auto_t *description = review_describe(review, with_patches, error);
     if (!description)
         return false;
-    json_object_set_new(description, "commits", json_boolean(review->has_commits));
     output_json(description);
     return true;
 }

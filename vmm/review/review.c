@@ -7,6 +7,7 @@
 #include "vmm/review/commits.h"
 #include "vmm/review/patch.h"
 #include "vmm/review/references.h"
+#include "vmm/review/report.h"
 #include "vmm/review/selection.h"
 #include "vmm/review/shown.h"
 #include "vmm/review/transaction.h"
@@ -366,4 +367,12 @@ bool review_find_unapplied(struct runtime *runtime, const char *name, bool *unap
         *unapplied |= change->selected || moves_inner_branch(change);
     }
     return true;
+}
+
+json_t *review_describe(const struct review *review, bool with_patches, struct error *error)
+{
+    json_t *description = report_describe(&review->comparison, with_patches, error);
+    if (description)
+        json_object_set_new(description, "commits", json_boolean(review->has_commits));
+    return description;
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "vmm/review/comparison.h"
 #include "vmm/sandbox/runtime.h"
 
@@ -47,6 +49,9 @@ bool review_compare(struct review *review, struct runtime *runtime,
 /* Writes the changeset last shown, or with none the present one. The result is measured. */
 bool review_apply(struct review *review, struct runtime *runtime,
                   const struct review_request *request, struct error *error);
+
+/* As report_describe, with whether there are commits. */
+json_t *review_describe(const struct review *review, bool with_patches, struct error *error);
 
 /* Makes a git branch of the guest's HEAD, and counts the commits that were new to the host. */
 bool review_apply_commits(struct runtime *runtime, const struct review_request *request,

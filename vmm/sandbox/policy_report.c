@@ -183,3 +183,18 @@ json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error
     json_object_set_new(report, "next_start", changes ?: json_null());
     return report;
 }
+
+char *policy_report_narrowing(json_t *rule)
+{
+    static const char *const keys[] = {"methods", "paths"};
+    char *text = text_copy("");
+    for (size_t key = 0; key < ARRAY_LENGTH(keys); key++) {
+        scoped_text_list struct text_list list = {0};
+        document_get_text_list(rule, keys[key], &list);
+        for (size_t index = 0; index < list.count; index++) {
+            scoped_free char *before = text;
+            text = text_format("%s%s %s", before, index == 0 ? ", only" : "", list.items[index]);
+        }
+    }
+    return text;
+}

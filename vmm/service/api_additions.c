@@ -5,7 +5,6 @@
 #include <sys/param.h>
 
 #include "vmm/review/patch.h"
-#include "vmm/review/report.h"
 #include "vmm/review/review.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/policy_report.h"
@@ -64,11 +63,8 @@ static bool check_size(const struct comparison *comparison, struct error *error)
 static bool reply_review(struct call *call, const struct review *review, bool with_patches,
                          struct error *error)
 {
-    json_t *description = report_describe(&review->comparison, with_patches, error);
-    if (!description)
-        return false;
-    json_object_set_new(description, "commits", json_boolean(review->has_commits));
-    return api_reply(call, 200, description);
+    json_t *description = review_describe(review, with_patches, error);
+    return description && api_reply(call, 200, description);
 }
 
 static bool query_flag(const struct call *call, const char *name, bool *flag, struct error *error)

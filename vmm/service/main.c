@@ -89,14 +89,7 @@ static int command_key_list(struct invocation *invocation, struct error *error)
 
 static int command_key_remove(struct invocation *invocation, struct error *error)
 {
-    int status = 0;
-    for (size_t index = 0; index < invocation->operands.count; index++) {
-        if (!keys_remove(&invocation->runtime, invocation->operands.items[index], error)) {
-            output_notice(error->message);
-            status = EXIT_FAILED;
-        }
-    }
-    return status;
+    return invocation_for_each(invocation, keys_remove, error);
 }
 
 static void print_pools(json_t *pools)
