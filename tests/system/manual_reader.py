@@ -175,6 +175,10 @@ class Reader:
         ):
             try:
                 yield shell
+            except BaseException:
+                # That the rest is not run is then no further failure.
+                self.unread.clear()
+                raise
             finally:
                 if shell.process.poll() is None:
                     os.killpg(shell.process.pid, signal.SIGINT)
