@@ -11,8 +11,8 @@ from results import compare, measurement
 
 GUEST_MEBIBYTES = 512
 WINDOW_SECONDS = 10
-# By then a guest has reported its free pages, and written back what starting changed.
-SETTLING_SECONDS = 40
+# By then a guest has written back what starting changed, and is past its early reseeding.
+SETTLING_SECONDS = 70
 KVM_RUN = "0xae80"
 VCPU, OTHERS = "the guest's vCPU", "the monitor's other threads"
 
