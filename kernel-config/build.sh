@@ -99,9 +99,9 @@ build() {
     requested_options >"$work/requested.config"
     kernel_make -s KCONFIG_ALLCONFIG="$work/requested.config" allnoconfig
     check_options_took
-    echo "kernel: compiling about 1,400 files (ten minutes on two cores, once)" >&2
+    echo "kernel: compiling about 1100 files (ten minutes on two cores, once)" >&2
     kernel_make -j"$(nproc)" "$target" |
-        awk '$1 == "CC" && ++count % 100 == 0 { print "kernel: " count " files"; fflush() }' >&2
+        awk '$1 == "CC" && ++n % 100 == 0 { print "kernel: " n " of about 1100"; fflush() }' >&2
     "export_$target" "$result.new"
     mv "$result.new" "$result"
 }

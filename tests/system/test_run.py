@@ -178,3 +178,17 @@ def test_interrupted_run_leaves_nothing(cordon, number, moment):
         process.send_signal(number)
         assert process.wait(PATIENCE) in (-number, 128 + number)
     wait_until(lambda: not leftovers(cordon))
+
+
+@pytest.mark.soak
+def test_a_person_at_a_terminal_is_told_why_the_first_start_is_slow(cordon):
+    ours, theirs = os.openpty()
+    # A shape that no other test has, and so no template.
+    arguments = ("run", "--image", "tiny", "--memory", "136M", "--no-workspace", "--", "true")
+    with (
+        open(ours, "rb", 0) as terminal,
+        open(theirs, "wb") as line,
+        cordon.start(*arguments, stderr=line) as process,
+    ):
+        read_until(terminal, b"booting tiny, to save a template")
+        assert process.wait(PATIENCE) == 0

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
@@ -132,6 +133,10 @@ bool template_open(struct entry *template, struct runtime *runtime,
     if (!files_make_directories(shelf, error) || !entry_lock(&builder, shelf, LOCK_EX, error))
         return false;
     if (!files_exist(path)) {
+        /* For a person who waits. A script's stderr stays the same from run to run. */
+        if (isatty(STDERR_FILENO))
+            runtime_notify(runtime, "booting %s, to save a template for later starts",
+                           shape->image);
         remove_family(runtime, shelf, shape);
         if (!build(runtime, specification, setup, shelf, name, error))
             return false;
