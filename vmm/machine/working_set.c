@@ -104,14 +104,14 @@ void working_set_map_for_boot(struct machine *machine)
 {
     enum {
         PAGES_FOR_EACH_OF_THE_TABLE = 64,
-        PAGES_ABOVE_THE_TABLE = 512
+        PAGES_BESIDE_THE_TABLE = 1024
     };
     struct guest_memory *memory = machine->config.memory;
     scoped_writer struct wire_writer loaded = {0};
     working_set_list_dirty(memory, &loaded);
     working_set_map(machine, wire_reader_of(loaded.data, loaded.size));
     uint64_t pages = memory->size / GUEST_PAGE_SIZE;
-    uint64_t count = pages / PAGES_FOR_EACH_OF_THE_TABLE + PAGES_ABOVE_THE_TABLE;
+    uint64_t count = pages / PAGES_FOR_EACH_OF_THE_TABLE + PAGES_BESIDE_THE_TABLE;
     if (working_set_unshare_range(memory, pages - count, count))
         map_range(machine, pages - count, count);
 }
