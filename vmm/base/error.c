@@ -39,3 +39,16 @@ void error_append(struct error *error, const char *format, ...)
     size_t length = strlen(error->message);
     FORMAT_AT(error, length, format);
 }
+
+static bool ends_with_cause(const struct error *error, int code)
+{
+    /* By its words, since the message of another process comes without a code. */
+    const char *cause = strrchr(error->message, ':');
+    return cause && cause[1] == ' ' && strcmp(cause + 2, strerror(code)) == 0;
+}
+
+void error_advise(struct error *error)
+{
+    if (ends_with_cause(error, ENOSPC) || ends_with_cause(error, EDQUOT))
+        error_append(error, "; make room and try again");
+}

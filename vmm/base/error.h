@@ -25,6 +25,9 @@ printf_like(2) void error_prefix(struct error *error, const char *format, ...);
 /* Adds text, such as a remedy, after the existing message. */
 printf_like(2) void error_append(struct error *error, const char *format, ...);
 
+/* Adds the remedy to a message that ends with a full disk, which any write can run into. */
+void error_advise(struct error *error);
+
 /* For `return failure(...)` in functions that return bool. */
 #define failure(error, ...) (error_set(error, __VA_ARGS__), false)
 #define failure_errno(error, ...) (error_set_errno(error, __VA_ARGS__), false)

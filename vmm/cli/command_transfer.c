@@ -1,4 +1,5 @@
 /* `cp` and `forward`. */
+#include <errno.h>
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
@@ -15,6 +16,20 @@ static const char *split_guest_path(char *operand)
         return NULL;
     *separator = '\0';
     return separator[1] ? separator + 1 : ".";
+}
+
+/* A guest can send without end. By default it may send as much as it can hold. */
+static bool copy_out(const struct invocation *invocation, const struct sandbox *sandbox, int stream,
+                     const char *guest_path, struct error *error)
+{
+    const struct shape *shape = &sandbox->specification.shape;
+    uint64_t disks = specification_has_branch(&sandbox->specification) ? 2 : 1;
+    uint64_t limit = invocation->most_bytes ?: disks * shape->disk + shape->memory;
+    if (guest_copy_out(stream, guest_path, invocation->operands.items[1], limit, error))
+        return true;
+    if (error->code == EFBIG)
+        error_append(error, "; if you expect that much, give a larger --max-size");
+    return false;
 }
 
 int command_copy(struct invocation *invocation, struct error *error)
@@ -34,7 +49,7 @@ int command_copy(struct invocation *invocation, struct error *error)
     scoped_fd int stream = sandbox_connect(&sandbox, error);
     sandbox_unlock(&sandbox);
     bool copied =
-        stream >= 0 && (guest_source ? guest_copy_out(stream, guest_source, target, error)
+        stream >= 0 && (guest_source ? copy_out(invocation, &sandbox, stream, guest_source, error)
                                      : guest_copy_in(stream, source, guest_target, error));
     return copied ? 0 : -1;
 }

@@ -204,6 +204,7 @@ int invocation_run(const struct command *command, char *const *arguments)
     }
     if (status >= 0)
         return status;
+    error_advise(&error);
     output_notice(error.message);
     return command->runs_command ? EXIT_CORDON_FAILED : EXIT_FAILED;
 }

@@ -35,6 +35,7 @@ enum option_group {
     OPTIONS_SETUP = 1 << 25,
     OPTIONS_SESSION = 1 << 26,
     OPTIONS_ENTRYPOINT = 1 << 27,
+    OPTIONS_COPY = 1 << 29,
     OPTIONS_EVERYWHERE = 1 << 30,
 };
 
@@ -52,7 +53,7 @@ struct invocation {
     const char *configuration_path; /* of the service */
     const char *listen_address;
     uint32_t most_sandboxes; /* a key's quotas; 0: not given */
-    uint64_t most_bytes;
+    uint64_t most_bytes;     /* also of a copy */
     struct text_list filters;
     bool help, json, force, tree, templates, last_saved;
     uint64_t expiry_milliseconds; /* 0: none */

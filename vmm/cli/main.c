@@ -55,7 +55,7 @@ static const struct command commands[] = {
     {"logs", "SANDBOX", "Print kernel messages and the output of detached commands",
      OPTIONS_JSON, 1, 1, false, command_logs, NULL},
     {"cp", "[SANDBOX:]SOURCE [SANDBOX:]TARGET", "Copy a file or directory into or out of a sandbox",
-     0, 2, 2, false, command_copy, NULL},
+     OPTIONS_COPY, 2, 2, false, command_copy, NULL},
     {"forward", "SANDBOX HOSTPORT:PORT", "Reach a port of a sandbox from this machine's loopback",
      0, 2, 2, false, command_forward, NULL},
     {"rm", "SANDBOX...", "Stop and delete sandboxes",

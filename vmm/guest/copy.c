@@ -22,11 +22,12 @@ bool guest_copy_in(int stream, const char *host_path, const char *guest_path, st
     return request_await(stream, error) && (sent || request_violated(error));
 }
 
-bool guest_copy_out(int stream, const char *guest_path, const char *host_path, struct error *error)
+bool guest_copy_out(int stream, const char *guest_path, const char *host_path, uint64_t limit,
+                    struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();
     wire_put_text(&payload, guest_path);
-    struct tree_destination destination = {.path = host_path, .source = guest_path};
+    struct tree_destination destination = {.path = host_path, .source = guest_path, .limit = limit};
     return request_exchange(stream, INIT_COPY_OUT, &payload, error) &&
            tree_receive(stream, &destination, REQUEST_PATIENCE_MILLISECONDS, error);
 }

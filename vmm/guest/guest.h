@@ -113,9 +113,11 @@ struct guest_usage {
 
 bool guest_measure(int stream, struct guest_usage *usage, struct error *error);
 
-/* Copy a file or a tree, with the path rules of `cp -r`. See tree.h for what is kept. */
+/* Copy a file or a tree, with the path rules of `cp -r`. See tree.h for what is kept, and `limit`.
+ */
 bool guest_copy_in(int stream, const char *host_path, const char *guest_path, struct error *error);
-bool guest_copy_out(int stream, const char *guest_path, const char *host_path, struct error *error);
+bool guest_copy_out(int stream, const char *guest_path, const char *host_path, uint64_t limit,
+                    struct error *error);
 
 /* On success the stream has become a TCP connection to that port on the guest's loopback. */
 bool guest_connect_port(int stream, uint16_t port, struct error *error);

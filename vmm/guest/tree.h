@@ -13,6 +13,7 @@
  */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "vmm/base/error.h"
@@ -48,6 +49,7 @@ struct tree_destination {
      */
     const char *path;
     const char *source;
+    uint64_t limit; /* on the disk space that it takes, or 0; beyond it the code is EFBIG */
     bool give_away; /* what is created gets this owner */
     uid_t uid;
     gid_t gid;

@@ -10,16 +10,19 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
+#include "vmm/base/units.h"
 #include "vmm/guest/tree.h"
 
 enum {
     NANOSECONDS_PER_SECOND = 1000000000,
+    BLOCK_SIZE = 4096,
     SHOWN_LIMIT = 1024, /* bytes of the sender's text in a message */
 };
 
@@ -30,6 +33,7 @@ struct receiver {
     char temporary_name[32];
     struct wire_writer buffer;
     struct frame frame; /* the latest */
+    uint64_t space;     /* taken so far */
 };
 
 struct entry {
@@ -51,6 +55,19 @@ static bool cannot_write(const char *path, struct error *error)
     scoped_free char *printable = text_printable(path, strnlen(path, SHOWN_LIMIT), false);
     errno = code;
     return failure_errno(error, "cannot write %s", printable);
+}
+
+/* In whole blocks, since that is what a single byte between two holes takes. */
+static bool take_space(struct receiver *receiver, uint64_t size, struct error *error)
+{
+    uint64_t limit = receiver->destination->limit;
+    receiver->space += roundup(size, BLOCK_SIZE);
+    if (limit == 0 || receiver->space <= limit)
+        return true;
+    error_set(error, "the copy was stopped, as it comes to more than %s",
+              units_format_size(limit).text);
+    error->code = EFBIG;
+    return false;
 }
 
 static bool next_frame(struct receiver *receiver, struct error *error)
@@ -130,7 +147,11 @@ static bool make_file(struct receiver *receiver, int parent, const struct entry 
         if (receiver->frame.type != TREE_DATA || data->size == 0)
             return malformed(error);
         /* Skipping zeros keeps a sparse file sparse. */
-        if (!is_zeros(data) && !io_write_at(fd, data->data, data->size, size, error)) {
+        if (is_zeros(data))
+            continue;
+        if (!take_space(receiver, size % BLOCK_SIZE + data->size, error))
+            return false;
+        if (!io_write_at(fd, data->data, data->size, size, error)) {
             errno = error->code;
             return cannot_write(path, error);
         }
@@ -169,6 +190,8 @@ static bool receive_leaf(struct receiver *receiver, int parent, const struct ent
 static bool receive_entry(struct receiver *receiver, int parent, const struct entry *entry,
                           const char *path, int depth, struct error *error)
 {
+    if (!take_space(receiver, BLOCK_SIZE, error))
+        return false;
     if (entry->type != TREE_DIRECTORY)
         return receive_leaf(receiver, parent, entry, path, error);
     if (depth == TREE_DEPTH_LIMIT)

@@ -92,7 +92,7 @@ static void copying_out_gives_the_guests_reason(unused_state)
     scoped_script struct script script = {0};
     script_add_empty(&script, INIT_DONE);
     script_add_text(&script, TREE_FAILED, "no such file");
-    assert_false(guest_copy_out(script_play(&script), "/missing", ".", &error));
+    assert_false(guest_copy_out(script_play(&script), "/missing", ".", 0, &error));
     assert_string_equal(error.message, "no such file");
 }
 

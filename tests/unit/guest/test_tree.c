@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
@@ -236,6 +237,29 @@ static void a_file_cut_short_replaces_nothing(unused_state)
     assert_int_equal(count_entries("."), 1);
 }
 
+static void a_tree_takes_no_more_space_than_its_limit(unused_state)
+{
+    static const char hole[4096];
+    for (int entries = 0; entries < 2; entries++) {
+        struct error error;
+        scoped_script struct script script = {0};
+        add_entry(&script, entries ? TREE_DIRECTORY : TREE_FILE, "", NULL);
+        for (int count = 0; count < 10; count++) {
+            if (entries) {
+                add_entry(&script, TREE_SYMLINK, "link", "target");
+            } else {
+                frame_put(&script.replies, TREE_DATA, "x", 1);
+                frame_put(&script.replies, TREE_DATA, hole, sizeof hole);
+            }
+        }
+        add_ending(&script);
+        struct tree_destination destination = {.path = "copy", .source = ".", .limit = 32 << 10};
+        assert_false(tree_receive(script_play_and_end(&script), &destination, -1, &error));
+        assert_int_equal(error.code, EFBIG);
+        assert_int_equal(count_entries("."), entries);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -247,6 +271,7 @@ int main(void)
         scratch_test(a_link_from_an_earlier_copy_is_no_destination),
         scratch_test(a_tree_has_one_root_and_a_bounded_depth),
         scratch_test(a_file_cut_short_replaces_nothing),
+        scratch_test(a_tree_takes_no_more_space_than_its_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
