@@ -16,6 +16,8 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
 
+#define UNFINISHED ".new-"
+
 bool files_exist(const char *path)
 {
     return access(path, F_OK) == 0;
@@ -106,7 +108,7 @@ bool files_read(const char *path, size_t limit, struct wire_writer *contents, st
 bool files_replace(const char *path, const void *bytes, size_t size, enum durability durability,
                    struct error *error)
 {
-    scoped_free char *temporary = text_format("%s.new-XXXXXX", path);
+    scoped_free char *temporary = text_format("%s" UNFINISHED "XXXXXX", path);
     scoped_fd int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
         return failure_errno(error, "cannot write %s", path);
@@ -118,6 +120,13 @@ bool files_replace(const char *path, const void *bytes, size_t size, enum durabi
         return false;
     }
     return durability != DURABILITY_POWER || files_sync(dirname(temporary), error);
+}
+
+bool files_is_unfinished(const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+    return suffix && text_starts_with(suffix, UNFINISHED) &&
+           strlen(suffix) == strlen(UNFINISHED "XXXXXX");
 }
 
 bool files_sync(const char *path, struct error *error)

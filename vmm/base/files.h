@@ -28,6 +28,9 @@ enum durability {
 bool files_replace(const char *path, const void *bytes, size_t size, enum durability durability,
                    struct error *error);
 
+/* Whether `path` is named like the file that a files_replace leaves if it is killed. */
+bool files_is_unfinished(const char *path);
+
 /* Flushes a file or a directory to its device. */
 bool files_sync(const char *path, struct error *error);
 

@@ -105,6 +105,15 @@ int process_wait(pid_t child)
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+char *process_describe_boot(void)
+{
+    scoped_writer struct wire_writer boot = {0};
+    struct error unknown;
+    return files_read("/proc/sys/kernel/random/boot_id", 64, &boot, &unknown)
+               ? text_format("%.36s", (char *)boot.data)
+               : NULL;
+}
+
 /* Its identifier, start time and the boot's identifier; NULL if it is gone or a zombie. */
 static char *describe(long process)
 {
@@ -113,10 +122,9 @@ static char *describe(long process)
     };
     scoped_free char *path = text_format("/proc/%ld/stat", process);
     scoped_writer struct wire_writer status = {0};
-    scoped_writer struct wire_writer boot = {0};
+    scoped_free char *boot = process_describe_boot();
     struct error gone;
-    if (!files_read(path, 4096, &status, &gone) ||
-        !files_read("/proc/sys/kernel/random/boot_id", 64, &boot, &gone))
+    if (!boot || !files_read(path, 4096, &status, &gone))
         return NULL;
     /* The command's name, in parentheses, may itself hold spaces and parentheses. */
     char *rest = strrchr((char *)status.data, ')');
@@ -124,7 +132,7 @@ static char *describe(long process)
         return NULL;
     for (int field = 0; field <= FIELDS_FROM_STATE_TO_START; field++)
         strsep(&rest, " ");
-    return text_format("%ld %s %.36s", process, strsep(&rest, " ") ?: "", (char *)boot.data);
+    return text_format("%ld %s %s", process, strsep(&rest, " ") ?: "", boot);
 }
 
 char *process_describe_self(void)

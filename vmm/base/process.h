@@ -27,6 +27,9 @@ int process_spawn_peer(const char *const *arguments, const char *const *environm
 /* Reaps a child. Returns its exit status as a shell would. */
 int process_wait(pid_t child);
 
+/* Names the time from this machine's start to its next, or is NULL. Allocated. */
+char *process_describe_boot(void);
+
 /* Names this process in a way that no later one will match, after a restart too. Allocated. */
 char *process_describe_self(void);
 

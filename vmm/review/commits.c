@@ -6,11 +6,15 @@
  */
 #include "vmm/review/commits.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <git2/odb_backend.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
@@ -18,8 +22,11 @@
 
 #define OBJECTS ".git/objects/"
 #define UNSOUND "the sandbox's commits are damaged or incomplete"
+#define TOO_LARGE "the sandbox's commits are too large; apply its files instead"
 #define OBJECT_SIZE_LIMIT GIBIBYTE
 #define TOTAL_SIZE_LIMIT (16 * GIBIBYTE)
+/* Room for a pack, and for the base and the result of a delta, all of the largest size. */
+#define MEMORY_LIMIT (4 * OBJECT_SIZE_LIMIT)
 
 enum {
     PENDING_LIMIT = 8 << 20
@@ -53,7 +60,13 @@ static bool count_size(struct copier *copier, uint64_t size, struct error *error
 {
     copier->total_size += size;
     return (size <= OBJECT_SIZE_LIMIT && copier->total_size <= TOTAL_SIZE_LIMIT) ||
-           failure(error, "the sandbox's commits are too large; apply its files instead");
+           failure(error, TOO_LARGE);
+}
+
+static bool unsound(struct error *error)
+{
+    /* libgit2 replaces its own report of a failed allocation with a vaguer one. */
+    return errno == ENOMEM ? failure(error, TOO_LARGE) : library_failure(UNSOUND, error);
 }
 
 static bool lay_out_loose(const char *directory, const struct version *file, struct error *error)
@@ -78,7 +91,7 @@ static bool lay_out_pack(const char *directory, const struct version *file, stru
     return (git_indexer_new(&indexer, folder, 0, NULL, NULL) == 0 &&
             git_indexer_append(indexer, contents.data, contents.size, &progress) == 0 &&
             git_indexer_commit(indexer, &progress) == 0) ||
-           library_failure(UNSOUND, error);
+           unsound(error);
 }
 
 static bool lay_out(struct copier *copier, const char *directory, const struct changeset *changeset,
@@ -148,7 +161,7 @@ static bool expand(struct copier *copier, const struct wanted *wanted, struct er
         return true;
     scoped_git(git_object) *object = NULL;
     if (git_object_lookup(&object, copier->parser, &wanted->hash, wanted->type) < 0)
-        return library_failure(UNSOUND, error);
+        return unsound(error);
     return wanted->type == GIT_OBJECT_TREE ? want_entries(copier, (git_tree *)object, error)
                                            : want_history(copier, (git_commit *)object, error);
 }
@@ -157,7 +170,7 @@ static bool copy(struct copier *copier, const struct wanted *wanted, struct erro
 {
     scoped_git(git_odb_object) *object = NULL;
     if (git_odb_read(&object, copier->guest, &wanted->hash) < 0)
-        return library_failure(UNSOUND, error);
+        return unsound(error);
     git_oid written;
     copier->commit_count += wanted->type == GIT_OBJECT_COMMIT;
     return git_odb_write(&written, copier->host, git_odb_object_data(object),
@@ -174,7 +187,7 @@ static bool visit(struct copier *copier, struct error *error)
     size_t size = 0;
     git_object_t type = GIT_OBJECT_INVALID;
     if (git_odb_read_header(&size, &type, known ? copier->host : copier->guest, &wanted.hash) < 0)
-        return library_failure(UNSOUND, error);
+        return unsound(error);
     if (type != wanted.type)
         return failure(error, UNSOUND ": %s is of the wrong type", git_oid_tostr_s(&wanted.hash));
     if (known)
@@ -183,9 +196,35 @@ static bool visit(struct copier *copier, struct error *error)
     return count_size(copier, size, error) && expand(copier, &wanted, error);
 }
 
+static void restore_memory_limit(const struct rlimit *usual)
+{
+    setrlimit(RLIMIT_DATA, usual);
+}
+
+/*
+ * A few bytes of a pack can ask for an object of any size, and libgit2 builds each one in memory
+ * to learn its hash, before we see it. It does cope with an allocation that fails.
+ */
+static struct rlimit limit_memory(void)
+{
+    struct rlimit usual = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_DATA, &usual);
+    scoped_writer struct wire_writer status = {0};
+    struct error unknown;
+    const char *line = files_read("/proc/self/status", 1 << 20, &status, &unknown)
+                           ? strstr((char *)status.data, "\nVmData:")
+                           : NULL;
+    uint64_t used = line ? strtoull(strchr(line, ':') + 1, NULL, 10) * 1024 : 0;
+    uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    uint64_t most = used + MIN(MEMORY_LIMIT, installed / 2);
+    setrlimit(RLIMIT_DATA, &(struct rlimit){MIN(usual.rlim_cur, most), usual.rlim_max});
+    return usual;
+}
+
 static bool copy_objects(struct commit_import *import, git_repository *repository,
                          const struct changeset *changeset, struct error *error)
 {
+    scoped(restore_memory_limit) const struct rlimit usual = limit_memory();
     scoped(copier_clear) struct copier copier = {0};
     if (git_repository_odb(&copier.host, repository) < 0)
         return library_failure("cannot open the repository", error);
@@ -220,6 +259,12 @@ static bool check_branch(const struct commit_import *import, git_repository *rep
                    import->branch);
 }
 
+static bool flush(const struct destination *destination, struct error *error)
+{
+    return syncfs(destination->root) == 0 ||
+           failure_errno(error, "cannot flush %s", destination->path);
+}
+
 bool commits_import(struct commit_import *import, const struct destination *destination,
                     const struct changeset *changeset, struct error *error)
 {
@@ -234,14 +279,16 @@ bool commits_import(struct commit_import *import, const struct destination *dest
     bool copied = copy_objects(import, repository, changeset, error);
     struct error ignored;
     files_remove_tree(import->scratch, &ignored);
-    if (!copied)
+    /* The branch must not reach the device before its objects, nor the sandbox go before both. */
+    if (!copied || !flush(destination, error))
         return false;
     git_oid present;
     if (git_reference_name_to_id(&present, repository, name) == 0 &&
         git_oid_equal(&present, &import->head))
         return true;
     scoped_git(git_reference) *branch = NULL;
-    return git_reference_create(&branch, repository, name, &import->head, import->force,
-                                "cordon apply") == 0 ||
-           library_failure("cannot make the branch", error);
+    if (git_reference_create(&branch, repository, name, &import->head, import->force,
+                             "cordon apply") < 0)
+        return library_failure("cannot make the branch", error);
+    return flush(destination, error);
 }

@@ -17,6 +17,8 @@ struct commit_import {
 /*
  * Copies what `head` needs and the host lacks, and then makes the branch. The work tree, the index
  * and HEAD are left alone. Of the guest's repository only loose objects and packs are read.
+ *
+ * Meanwhile the memory of the whole process is limited, so this is not for a server.
  */
 bool commits_import(struct commit_import *import, const struct destination *destination,
                     const struct changeset *changeset, struct error *error);

@@ -50,8 +50,14 @@ bool apply_journal_advance(struct apply_journal *journal, enum apply_phase phase
 {
     uint8_t byte = phase;
     scoped_fd int fd = open(journal->path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (fd < 0 || write(fd, &byte, 1) != 1 || fdatasync(fd) < 0)
+    if (fd < 0 || write(fd, &byte, 1) != 1)
         return failure_errno(error, "cannot write %s", journal->path);
+    if (fdatasync(fd) < 0) {
+        error_set_errno(error, "cannot flush %s", journal->path);
+        /* The caller goes on from the earlier phase, and so must a recovery. */
+        if (ftruncate(fd, lseek(fd, 0, SEEK_END) - 1) == 0)
+            return false;
+    }
     journal->phase = phase;
     return true;
 }

@@ -212,7 +212,7 @@ static bool recover(struct runtime *runtime, const char *directory, struct error
         if (text_equal(owner, recovery.owner))
             note_applied(&sandbox, &recovery.applied);
     }
-    return true;
+    return transaction_forget(directory, error);
 }
 
 bool review_recover(struct runtime *runtime, struct error *error)
@@ -306,7 +306,8 @@ bool review_apply(struct review *review, struct runtime *runtime,
         !transaction_apply(directory, owner, present->destination, comparison, error))
         return false;
     note_applied(&visit.sandbox, &review->applied);
-    return true;
+    return transaction_forget(directory, error) ||
+           failure_within(error, "the changes were applied");
 }
 
 bool review_apply_commits(struct runtime *runtime, const struct review_request *request,
@@ -320,7 +321,7 @@ bool review_apply_commits(struct runtime *runtime, const struct review_request *
         !check_applicable(&visit.sandbox, error) || !read_branch(&visit, present, error) ||
         !shown_load(visit.directory, shown, error))
         return false;
-    scoped_free char *scratch = path_join(visit.directory, "objects");
+    scoped_free char *scratch = path_join(visit.directory, FILE_REVIEW_OBJECTS);
     struct commit_import import = {
         .branch = git_branch, .force = request->force, .scratch = scratch};
     if (!references_find_head(present->destination, &present->changeset, &import.head))

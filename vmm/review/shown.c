@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "vmm/base/files.h"
+#include "vmm/sandbox/branch.h"
 
-#define FILE_SPOOL "exported"
 #define FILE_CHANGES "shown"
 #define FILE_PATHS "shown-paths"
 
@@ -17,7 +17,7 @@ enum {
 
 void shown_drop_spool(const char *directory)
 {
-    scoped_free char *path = path_join(directory, FILE_SPOOL);
+    scoped_free char *path = path_join(directory, FILE_REVIEW_SPOOL);
     unlink(path);
 }
 
@@ -26,7 +26,7 @@ int shown_open_spool(const char *directory, struct error *error)
     if (!files_make_directories(directory, error))
         return -1;
     shown_drop_spool(directory);
-    scoped_free char *path = path_join(directory, FILE_SPOOL);
+    scoped_free char *path = path_join(directory, FILE_REVIEW_SPOOL);
     int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         error_set_errno(error, "cannot create %s", path);
@@ -41,7 +41,7 @@ bool shown_keep(const char *directory, const struct comparison *comparison, stru
             wire_put_text(&bytes, comparison->changes[index].path);
     }
     scoped_free char *paths = path_join(directory, FILE_PATHS);
-    scoped_free char *spool = path_join(directory, FILE_SPOOL);
+    scoped_free char *spool = path_join(directory, FILE_REVIEW_SPOOL);
     scoped_free char *changes = path_join(directory, FILE_CHANGES);
     return files_replace(paths, bytes.data, bytes.size, DURABILITY_PROCESS, error) &&
            (rename(spool, changes) == 0 || failure_errno(error, "cannot write %s", changes));

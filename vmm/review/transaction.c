@@ -183,7 +183,7 @@ static bool rename_all(struct transaction *transaction, struct error *error)
            advance(transaction, PHASE_APPLIED, error);
 }
 
-/* Undoes whatever is not complete, and removes every trace. The journal stays if that fails. */
+/* Undoes whatever is not complete, and tidies up. The journal stays if undoing fails. */
 static bool conclude(struct transaction *transaction, struct error *error)
 {
     const struct apply_journal *journal = &transaction->journal;
@@ -193,7 +193,8 @@ static bool conclude(struct transaction *transaction, struct error *error)
         !(for_each_site(transaction, go_back, error) && advance(transaction, PHASE_UNDONE, error)))
         return false;
     bool tidied = for_each_site(transaction, tidy, error);
-    return files_remove_tree(journal->path, error) && tidied;
+    return (tidied && journal->phase == PHASE_APPLIED) ||
+           (files_remove_tree(journal->path, error) && tidied);
 }
 
 static void add_steps(struct apply_journal *journal, const struct comparison *comparison)
@@ -282,6 +283,8 @@ bool transaction_apply(const char *directory, const char *owner,
     if (conclude(&transaction, &later))
         return failure_within(error, "nothing was applied");
     error_append(error, "; and then, undoing the apply: %s", later.message);
+    if (files_exist(journal->path))
+        error_append(error, "; once that is mended, any `cordon` command finishes or undoes it");
     return false;
 }
 
@@ -330,9 +333,16 @@ static bool recover_journal(const char *path, struct recovery *recovery, struct 
 bool transaction_recover(const char *directory, struct recovery *recovery, struct error *error)
 {
     scoped_free char *journal = path_join(directory, FILE_JOURNAL);
-    scoped_text_list struct text_list leftovers = {0};
-    if (!recover_journal(journal, recovery, error) || !files_list(directory, &leftovers, error))
+    if (!recover_journal(journal, recovery, error))
         return failure_within(error, "cannot recover from an interrupted apply");
+    return recovery->finished || transaction_forget(directory, error);
+}
+
+bool transaction_forget(const char *directory, struct error *error)
+{
+    scoped_text_list struct text_list leftovers = {0};
+    if (!files_list(directory, &leftovers, error))
+        return false;
     for (size_t index = 0; index < leftovers.count; index++) {
         scoped_free char *path = path_join(directory, leftovers.items[index]);
         if (!files_remove_tree(path, error))

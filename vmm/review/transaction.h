@@ -10,7 +10,10 @@
  */
 int transaction_lock(const char *directory, bool wait, struct error *error);
 
-/* The two functions below need that lock. */
+/*
+ * The functions below need that lock. The journal of an apply that was finished stays until
+ * transaction_forget, so that a caller who is killed before it has taken note gets another chance.
+ */
 
 /* The selection must have been checked, and any earlier journal recovered. */
 bool transaction_apply(const char *directory, const char *owner,
@@ -27,3 +30,5 @@ struct recovery {
 
 bool transaction_recover(const char *directory, struct recovery *recovery, struct error *error);
 void recovery_clear(struct recovery *recovery);
+
+bool transaction_forget(const char *directory, struct error *error);

@@ -14,6 +14,9 @@
 #define FILE_EXPORT "export"
 /* A directory there that belongs to the review, and is dropped with the changes. */
 #define FILE_REVIEW "review"
+/* In it, only while a review runs: the changes as they arrive, and the guest's git objects. */
+#define FILE_REVIEW_SPOOL "exported"
+#define FILE_REVIEW_OBJECTS "objects"
 
 /* Fails, with the reason, unless the sandbox has a branch. */
 bool branch_check(const struct sandbox *sandbox, struct error *error);

@@ -15,13 +15,29 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/leftovers.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/setup.h"
 
 enum {
     ROUTINE_INTERVAL_SECONDS = 3600,
-    MONITOR_EXIT_MILLISECONDS = 30000
+    MONITOR_EXIT_MILLISECONDS = 30000,
+    REMOVAL_ATTEMPTS = 3,
 };
+
+/*
+ * A monitor here has lost its lifeline, and is on its way out. But one that was launched just
+ * before its caller died may only now be making its first files.
+ */
+static bool remove_unlocked(const struct entry *entry, struct error *error)
+{
+    for (int attempt = 0; attempt < REMOVAL_ATTEMPTS; attempt++) {
+        instance_await_exit(entry, MONITOR_EXIT_MILLISECONDS);
+        if (files_remove_tree(entry->path, error))
+            return true;
+    }
+    return false;
+}
 
 /* Deletes every directory on a shelf that nobody has locked. */
 static bool sweep(const struct runtime *runtime, const char *shelf, size_t *count,
@@ -37,10 +53,8 @@ static bool sweep(const struct runtime *runtime, const char *shelf, size_t *coun
         struct error busy;
         if (!entry_lock(&entry, path, LOCK_EX | LOCK_NB, &busy))
             continue;
-        /* A monitor here has lost its lifeline, and is on its way out. */
-        instance_await_exit(&entry, MONITOR_EXIT_MILLISECONDS);
         if ((!text_equal(shelf, SHELF_STAGING) && !entry_withdraw(&entry, runtime, error)) ||
-            !files_remove_tree(entry.path, error))
+            !remove_unlocked(&entry, error))
             return false;
         ++*count;
     }
@@ -87,6 +101,8 @@ bool collection_run(struct runtime *runtime, bool templates, struct collected *c
     for (size_t index = 0; index < names.count; index++) {
         if (collect_sandbox(runtime, names.items[index]))
             text_list_add(&collected->sandboxes, names.items[index]);
+        else
+            collected->leftovers += leftovers_collect(runtime, names.items[index]);
     }
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&
            setup_collect(runtime, templates, &collected->templates, error) &&
@@ -100,10 +116,10 @@ static bool routine_collection_is_due(const struct runtime *runtime)
 {
     scoped_free char *stamp = store_path(runtime, "collected", NULL);
     struct stat status;
-    struct error ignored;
     if (stat(stamp, &status) == 0 && time(NULL) - status.st_mtime < ROUTINE_INTERVAL_SECONDS)
         return false;
-    return files_replace(stamp, "", 0, DURABILITY_PROCESS, &ignored);
+    scoped_fd int fd = open(stamp, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    return fd >= 0 && futimens(fd, NULL) == 0;
 }
 
 static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int owner)

@@ -5,7 +5,7 @@
 
 struct collected {
     struct text_list sandboxes; /* expired, or left by a `run` that was killed */
-    size_t leftovers;           /* unfinished directories */
+    size_t leftovers;           /* unfinished directories, and scratch files in sandboxes */
     size_t templates;
     size_t objects; /* kernels, images, blank disks and frozen projects that nothing uses */
 };

@@ -215,6 +215,10 @@ void instance_explain(const struct sandbox *sandbox, struct error *error)
         scoped_free char *reason = instance_stop_reason(sandbox);
         error_set(error, "the sandbox %s stopped: %s", sandbox->name, reason);
         error->code = EBADMSG;
+        if (sandbox->entry.staged || sandbox->transient)
+            error_append(error, "; try again");
+        else if (!sandbox_has_expired(sandbox))
+            error_append(error, "; `cordon resume %s` starts it again", sandbox->name);
     } else if (error->code != ETIMEDOUT) {
         return;
     }

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
@@ -23,8 +22,6 @@
 enum {
     FORMAT = 1,
     PROXY_EXIT_MILLISECONDS = 10000,
-    /* Until it is published, a sandbox has files here but is not listed. */
-    ORPHAN_SECONDS = 3600,
 };
 
 static char *own_path(const struct sandbox *sandbox, const char *file)
@@ -153,8 +150,11 @@ static bool launch_proxy(const struct sandbox *sandbox, struct error *error)
     scoped_writer struct wire_writer payload = {0};
     wire_put_text(&payload, text);
     scoped_fd int proxy = make_own_directory(sandbox, error) ? spawn_proxy(sandbox, error) : -1;
-    return (proxy >= 0 && control_call(proxy, CONTROL_LAUNCH, &payload, NULL, error)) ||
-           failure_within(error, "cannot open the network");
+    if (proxy >= 0 && control_call(proxy, CONTROL_LAUNCH, &payload, NULL, error))
+        return true;
+    if (error->code == EPIPE || error->code == ECONNRESET)
+        error_set(error, "its proxy crashed or was killed; try again");
+    return failure_within(error, "cannot open the network");
 }
 
 bool network_start(struct sandbox *sandbox, struct error *error)
@@ -346,9 +346,14 @@ bool network_collect(struct runtime *runtime, struct error *error)
     scoped_text_list struct text_list identifiers = {0};
     scoped_text_list struct text_list names = {0};
     scoped_text_list struct text_list in_use = {0};
-    /* First, so that one that is published meanwhile is seen in one place or the other. */
+    /*
+     * In the order of a sandbox's life: it has its record before any file here, and is staged
+     * before it is published. So one that moves on meanwhile is seen in one place or the other.
+     */
+    if (!files_list(shelf, &identifiers, error))
+        return false;
     list_staged(runtime, &in_use);
-    if (!files_list(shelf, &identifiers, error) || !sandbox_list(runtime, &names, error))
+    if (!sandbox_list(runtime, &names, error))
         return false;
     for (size_t index = 0; identifiers.count > 0 && index < names.count; index++) {
         scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
@@ -360,9 +365,8 @@ bool network_collect(struct runtime *runtime, struct error *error)
     }
     for (size_t index = 0; index < identifiers.count; index++) {
         scoped_free char *path = store_path(runtime, SHELF_NETWORK, identifiers.items[index]);
-        struct stat status;
-        if (!text_list_contains(&in_use, identifiers.items[index]) && stat(path, &status) == 0 &&
-            time(NULL) - status.st_mtime > ORPHAN_SECONDS && !files_remove_tree(path, error))
+        if (!text_list_contains(&in_use, identifiers.items[index]) &&
+            !files_remove_tree(path, error))
             return false;
     }
     return true;

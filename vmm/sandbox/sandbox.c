@@ -12,6 +12,7 @@
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/record.h"
+#include "vmm/sandbox/saving.h"
 
 void sandbox_close(struct sandbox *sandbox)
 {
@@ -132,7 +133,9 @@ enum sandbox_state sandbox_state(const struct sandbox *sandbox)
             return SANDBOX_RUNNING;
         usleep(POLL_MICROSECONDS);
     }
-    return live_has(&sandbox->entry, FILE_PAUSED) ? SANDBOX_PAUSED : SANDBOX_STOPPED;
+    bool paused =
+        live_has(&sandbox->entry, FILE_PAUSED) || saving_resume_was_cut_short(&sandbox->entry);
+    return paused ? SANDBOX_PAUSED : SANDBOX_STOPPED;
 }
 
 const char *sandbox_state_name(enum sandbox_state state)

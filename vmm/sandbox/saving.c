@@ -1,5 +1,7 @@
 #include "vmm/sandbox/saving.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "vmm/sandbox/audit.h"
@@ -11,18 +13,25 @@
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/snapshots.h"
+#include "vmm/sandbox/unflushed.h"
 #include "vmm/snapshot/chain.h"
 #include "vmm/snapshot/disk.h"
 #include "vmm/snapshot/generation.h"
 
-/* Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. */
+/* A paused sandbox is being resumed. */
+#define FILE_RESUMING "resuming"
+
+/*
+ * Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. The newest go
+ * first, so that a kill leaves no chain with a gap in it.
+ */
 static bool drop_generations(const struct entry *entry, const char *kind, uint32_t first,
                              uint32_t last, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
     if (!files_list(entry->path, &names, error))
         return false;
-    for (size_t index = 0; index < names.count; index++) {
+    for (size_t index = names.count; index-- > 0;) {
         scoped_free char *path = entry_file(entry, names.items[index]);
         uint32_t generation;
         if (generation_parse(names.items[index], kind, &generation) && generation >= first &&
@@ -46,17 +55,22 @@ static void tidy(struct sandbox *sandbox, uint32_t saved)
                        error.message);
 }
 
+static bool save_failed(const struct sandbox *sandbox, struct error *error)
+{
+    instance_explain(sandbox, error);
+    error_prefix(error, "cannot save %s", sandbox->name);
+    if (instance_is_alive(&sandbox->entry))
+        error_append(error, "; it is still running, so make room and try again");
+    return false;
+}
+
 static bool request_save(struct sandbox *sandbox, int control, enum control_message request,
                          uint32_t *generation, uint64_t *pause_nanoseconds, struct error *error)
 {
     scoped_writer struct wire_writer reply = {0};
-    if (control < 0 || !control_call(control, request, NULL, &reply, error)) {
-        instance_explain(sandbox, error);
-        error_prefix(error, "cannot save %s", sandbox->name);
-        if (instance_is_alive(&sandbox->entry))
-            error_append(error, "; it is still running, so make room and try again");
-        return false;
-    }
+    if (control < 0 || !unflushed_begin(&sandbox->entry, error) ||
+        !control_call(control, request, NULL, &reply, error))
+        return save_failed(sandbox, error);
     struct wire_reader reader = wire_reader_of(reply.data, reply.size);
     *generation = wire_get_u32(&reader);
     *pause_nanoseconds = wire_get_u64(&reader);
@@ -74,7 +88,7 @@ static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, s
     /* Before its layers are shared, the monitor must give up the descriptors that wrote them. */
     scoped_writer struct wire_writer reply = {0};
     if (!control_call(control, CONTROL_RELOAD_DISKS, NULL, &reply, error))
-        return failure_within(error, "cannot save %s", sandbox->name);
+        return save_failed(sandbox, error);
     struct wire_reader reader = wire_reader_of(reply.data, reply.size);
     *pause_nanoseconds += wire_get_u64(&reader);
     return true;
@@ -87,16 +101,32 @@ static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
                    reason, sandbox->name);
 }
 
-bool saving_capture(struct sandbox *sandbox, const struct entry *target,
+static bool capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
                     uint64_t *pause_nanoseconds, struct error *error)
 {
     enum sandbox_state state = sandbox_state(sandbox);
     *pause_nanoseconds = 0;
     if (state == SANDBOX_STOPPED)
         return refuse_stopped(sandbox, error);
-    if (state == SANDBOX_RUNNING && !save_running(sandbox, pause_nanoseconds, error))
+    if (state == SANDBOX_RUNNING &&
+        !(save_running(sandbox, pause_nanoseconds, error) &&
+          (durability == DURABILITY_POWER ? unflushed_flush : unflushed_sum)(&sandbox->entry,
+                                                                             error)))
         return false;
     return entry_link_machine(target, sandbox->entry.path, error);
+}
+
+bool saving_capture(struct sandbox *sandbox, const struct entry *target,
+                    uint64_t *pause_nanoseconds, struct error *error)
+{
+    return capture(sandbox, target, DURABILITY_PROCESS, pause_nanoseconds, error);
+}
+
+bool saving_capture_durably(struct sandbox *sandbox, const struct entry *target,
+                            struct error *error)
+{
+    uint64_t pause;
+    return capture(sandbox, target, DURABILITY_POWER, &pause, error);
 }
 
 bool saving_check_shareable(const struct specification *specification, bool share_workspace,
@@ -125,10 +155,11 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error)
     scoped_fd int control = instance_connect_control(sandbox, error);
     uint32_t generation;
     uint64_t pause;
-    if (!request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error) ||
-        !live_adopt_remains(&sandbox->entry, error) || !entry_sync(&sandbox->entry, error) ||
-        !control_call(control, CONTROL_PAUSE, NULL, NULL, error))
+    if (!request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error))
         return false;
+    if (!live_adopt_remains(&sandbox->entry, error) || !unflushed_flush(&sandbox->entry, error) ||
+        !control_call(control, CONTROL_PAUSE, NULL, NULL, error))
+        return save_failed(sandbox, error);
     instance_stop(sandbox);
     tidy(sandbox, generation);
     audit_record(sandbox, "pause", NULL);
@@ -145,7 +176,11 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
     if (!generation_newest(&names, KIND_MACHINE, &saved))
         return failure(error, "%s has never been saved; resume it without --last-saved",
                        sandbox->name);
-    return drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
+    if (unflushed_check(&sandbox->entry, error))
+        return drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
+    if (error->code == EBADMSG)
+        error_append(error, "; resume it without --last-saved, which keeps all that it had synced");
+    return false;
 }
 
 bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
@@ -169,7 +204,34 @@ bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error)
 {
     return saving_recover_disks(sandbox, error) &&
            drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
-           drop_generations(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error);
+           drop_generations(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error) &&
+           unflushed_forget(&sandbox->entry, error);
+}
+
+/*
+ * The monitor takes its own marker away as the guest starts, yet it dies with a `resume` that goes
+ * no further. The processes of the pause are then worth more than that instant of running, unless
+ * the guest has written to a disk in it.
+ */
+bool saving_resume_was_cut_short(const struct entry *entry)
+{
+    scoped_free char *marker = entry_file(entry, FILE_RESUMING);
+    scoped_free char *live = entry_file(entry, DIRECTORY_LIVE);
+    scoped_text_list struct text_list names = {0};
+    struct error unknown;
+    uint32_t saved, newest;
+    return files_exist(marker) && files_list(entry->path, &names, &unknown) &&
+           generation_newest(&names, KIND_MACHINE, &saved) && files_list(live, &names, &unknown) &&
+           generation_newest(&names, NULL, &newest) && newest == saved;
+}
+
+static bool mark_resuming(const struct entry *entry, bool resuming, struct error *error)
+{
+    scoped_free char *path = entry_file(entry, FILE_RESUMING);
+    if (!resuming)
+        return files_remove_tree(path, error);
+    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    return fd >= 0 || failure_errno(error, "cannot create %s", path);
 }
 
 /* Unless told otherwise, a sandbox starts again where it ran before. */
@@ -205,11 +267,17 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     enum guest_arrival arrival = reboots                   ? GUEST_ARRIVES_FRESH
                                  : state == SANDBOX_PAUSED ? GUEST_ARRIVES_RESUMED
                                                            : GUEST_ARRIVES_CLONED;
+    bool second_try = saving_resume_was_cut_short(&sandbox->entry);
     bool started =
+        mark_resuming(&sandbox->entry, state == SANDBOX_PAUSED, error) &&
         (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
         record_write(sandbox, DURABILITY_POWER, error) &&
         instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
         instance_detach(sandbox, error);
+    /* A guest that fails to wake twice counts as stopped, so that it can at least be booted. */
+    struct error ignored;
+    if (started || second_try)
+        mark_resuming(&sandbox->entry, false, &ignored);
     if (started && changes)
         audit_record(sandbox, "policy", take_pointer(&changes));
     if (started)
@@ -255,6 +323,8 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     if (changes)
         audit_record(&replacement, "policy", take_pointer(&changes));
     audit_record(&replacement, "rollback", json_pack("{ss}", "snapshot", snapshot_name));
+    scoped_free char *shelf = store_path(sandbox->runtime, SHELF_SANDBOXES, NULL);
     return entry_exchange(&sandbox->entry, &replacement.entry, error) &&
-           instance_detach(&replacement, error) && record_read(sandbox, error);
+           instance_detach(&replacement, error) && files_sync(shelf, error) &&
+           record_read(sandbox, error);
 }

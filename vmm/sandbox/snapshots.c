@@ -109,14 +109,17 @@ bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const c
     scoped_snapshot struct snapshot previous = SNAPSHOT_CLOSED;
     if (sandbox->snapshot)
         snapshot_open(&previous, runtime, sandbox->snapshot, error);
-    uint64_t pause;
     if (!entry_stage(&snapshot->entry, runtime, error) ||
-        !saving_capture(sandbox, &snapshot->entry, &pause, error) ||
+        !saving_capture_durably(sandbox, &snapshot->entry, error) ||
         !manifest_survey(snapshot, previous.files, error) ||
         !manifest_publish(snapshot, runtime, error))
         return false;
     inherit_history(sandbox, snapshot);
-    return record_write(sandbox, DURABILITY_POWER, error);
+    /* The snapshot exists by now, and must not be reported as a failure. */
+    if (!record_write(sandbox, DURABILITY_POWER, error))
+        runtime_notify(runtime, "later snapshots will not name %s as their parent: %s",
+                       snapshot->name, error->message);
+    return true;
 }
 
 /* A short name would mean Docker Hub, where a slip could publish a guest's memory. */

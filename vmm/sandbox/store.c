@@ -17,6 +17,7 @@
 #include "vmm/monitor/control.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/frozen.h"
+#include "vmm/sandbox/unflushed.h"
 #include "vmm/snapshot/generation.h"
 
 void entry_release(struct entry *entry)
@@ -180,7 +181,8 @@ static bool belongs_to_machine(const char *name, uint32_t saved)
     uint32_t generation;
     if (!generation_parse(name, NULL, &generation))
         return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
-               text_equal(name, FILE_FROZEN) || text_equal(name, FILE_WORKING_SET);
+               text_equal(name, FILE_FROZEN) || text_equal(name, FILE_WORKING_SET) ||
+               text_equal(name, FILE_UNFLUSHED);
     return generation_is_layer(name) ? generation <= saved : generation == saved;
 }
 

@@ -191,8 +191,9 @@ static bool authenticate(struct call *call, struct key *key)
     return true;
 }
 
-static void reply_failure(struct call *call, const struct route *route, const struct error *error)
+static void reply_failure(struct call *call, const struct route *route, struct error *error)
 {
+    error_advise(error);
     bool refused = error->code == 0 && (route->flags & ROUTE_REFUSES);
     unsigned status = refused ? 409 : api_status_of(error);
     if (status == 429 || status == 503)

@@ -261,8 +261,9 @@ struct litter {
     json_t *results;
 };
 
-static void add_failure(json_t *results, const struct error *error)
+static void add_failure(json_t *results, struct error *error)
 {
+    error_advise(error);
     json_array_append_new(results, json_pack("{s{si so}}", "error", "code", api_status_of(error),
                                              "message", log_text(error->message)));
 }

@@ -5,6 +5,9 @@
 #include "vmm/snapshot/layer.h"
 
 /* Zeroed, it is empty. */
+/* What a compaction is writing, beside the layers. */
+#define FILE_MERGING "merging"
+
 struct chain {
     uint64_t block_count;
     struct extent_list extents;

@@ -86,7 +86,7 @@ static bool merge(const char *directory, const char *kind, const struct candidat
         text_list_add(&paths, path);
     }
     scoped_free char *newest = generation_path(directory, kind, layers[count - 1].generation);
-    scoped_free char *temporary = text_format("%s/merging", directory);
+    scoped_free char *temporary = text_format("%s/" FILE_MERGING, directory);
     unlink(temporary);
     bool written =
         write_merged(&chain, temporary, error) &&

@@ -192,7 +192,8 @@ bool scene_apply(struct scene *scene, bool force, struct error *error)
     scene_compare(scene);
     scoped_fd int lock = transaction_lock("applying", false, error);
     return lock >= 0 && selection_check(&scene->selection, &scene->comparison, force, error) &&
-           transaction_apply("applying", "owner", scene->destination, &scene->comparison, error);
+           transaction_apply("applying", "owner", scene->destination, &scene->comparison, error) &&
+           transaction_forget("applying", error);
 }
 
 void assert_refused(struct scene *scene, bool force, const char *reason)

@@ -69,7 +69,14 @@ static void set_stage(struct scene *scene)
 
 static bool apply(const struct scene *scene, struct error *error)
 {
-    return transaction_apply("applying", "owner", scene->destination, &scene->comparison, error);
+    return transaction_apply("applying", "owner", scene->destination, &scene->comparison, error) &&
+           transaction_forget("applying", error);
+}
+
+static bool recover(struct recovery *recovery, struct error *error)
+{
+    return transaction_recover("applying", recovery, error) &&
+           (!recovery->finished || transaction_forget("applying", error));
 }
 
 static void an_edit_during_the_apply_undoes_it(unused_state)
@@ -151,7 +158,7 @@ static void a_kill_at_any_moment_is_finished_or_undone(unused_state)
             break;
         struct error error;
         scoped(recovery_clear) struct recovery recovery = {0};
-        assert_succeeds(transaction_recover("applying", &recovery, &error));
+        assert_succeeds(recover(&recovery, &error));
         shell("diff -r work %s; test -z \"$(ls applying)\"",
               recovery.finished ? "after" : "before");
         assert_int_equal(recovery.applied.count, recovery.finished ? scene.comparison.count : 0);
@@ -171,7 +178,7 @@ static void a_kill_while_undoing_loses_nothing(unused_state)
             break;
         struct error error;
         scoped(recovery_clear) struct recovery recovery = {0};
-        assert_succeeds(transaction_recover("applying", &recovery, &error));
+        assert_succeeds(recover(&recovery, &error));
         shell("diff -r work %s; test -z \"$(ls applying)\"",
               recovery.finished ? "after" : "before");
         assert_int_equal(text_list_contains(&recovery.kept, "last"), recovery.finished);
@@ -192,7 +199,7 @@ static void an_edit_after_the_kill_survives_recovery(unused_state)
         shell("echo later >work/edited; touch -d tomorrow work/edited");
         struct error error;
         scoped(recovery_clear) struct recovery recovery = {0};
-        assert_succeeds(transaction_recover("applying", &recovery, &error));
+        assert_succeeds(recover(&recovery, &error));
         shell("grep -q later work/edited; test -z \"$(find work -name '.cordon-*')\"");
         assert_false(text_list_contains(&recovery.applied, "edited"));
     }

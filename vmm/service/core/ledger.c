@@ -154,10 +154,11 @@ bool leases_load(struct leases *leases, struct error *error)
         struct error problem;
         scoped_json json_t *object = document_read(path, FORMAT, &problem);
         scoped(account_cleanup) struct account *account = decode(leases, object);
-        if (!account) {
-            runtime_notify(leases->service->runtime, "the lease %s cannot be read", path);
-        } else if (!text_equal(account->lease.name, names.items[index])) {
+        if (account ? !text_equal(account->lease.name, names.items[index])
+                    : files_is_unfinished(path)) {
             unlink(path); /* the temporary file of a write that was cut short */
+        } else if (!account) {
+            runtime_notify(leases->service->runtime, "the lease %s cannot be read", path);
         } else {
             LIST_INSERT_HEAD(&leases->accounts, account, link);
             account = NULL;

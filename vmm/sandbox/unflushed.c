@@ -1,0 +1,150 @@
+#include "vmm/sandbox/unflushed.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "vmm/base/process.h"
+#include "vmm/sandbox/document.h"
+#include "vmm/snapshot/generation.h"
+#include "vmm/snapshot/layer.h"
+
+enum {
+    FORMAT = 1,
+    SUMMED_DISK_LIMIT = 16 << 20,
+};
+
+static bool find_newest_save(const struct entry *entry, struct text_list *names, uint32_t *saved,
+                             struct error *error)
+{
+    if (!files_list(entry->path, names, error))
+        return false;
+    generation_newest(names, KIND_MACHINE, saved);
+    return true;
+}
+
+bool unflushed_begin(const struct entry *entry, struct error *error)
+{
+    scoped_free char *path = entry_file(entry, FILE_UNFLUSHED);
+    if (files_exist(path))
+        return true;
+    scoped_text_list struct text_list names = {0};
+    uint32_t saved;
+    if (!find_newest_save(entry, &names, &saved, error))
+        return false;
+    scoped_free char *boot = process_describe_boot();
+    scoped_json json_t *record =
+        json_pack("{si ss? sI}", "format", FORMAT, "boot", boot, "flushed", (json_int_t)saved);
+    return document_write(path, record, DURABILITY_POWER, error);
+}
+
+/* The guest's own flushes have put nearly all of a large disk layer on the device already. */
+static bool sum_or_flush(const char *path, const char *name, uint64_t *checksum,
+                         struct error *error)
+{
+    scoped_layer struct layer layer = LAYER_CLOSED;
+    if (!layer_open(&layer, path, O_RDONLY, error))
+        return false;
+    if (!text_starts_with(name, KIND_MEMORY) && layer_data_size(&layer) > SUMMED_DISK_LIMIT)
+        return files_sync(path, error);
+    return layer_checksum(&layer, checksum, error);
+}
+
+/* Sealed layers never change, so one that `known` describes is not read again. */
+static json_t *sum_layer(const struct entry *entry, const char *name, json_t *known,
+                         struct error *error)
+{
+    scoped_free char *path = entry_file(entry, name);
+    struct stat status;
+    if (stat(path, &status) < 0) {
+        error_set_errno(error, "cannot find %s", path);
+        return NULL;
+    }
+    json_int_t modified = (json_int_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+    if (document_get_integer(known, "inode") == (json_int_t)status.st_ino &&
+        document_get_integer(known, "modified") == modified)
+        return json_incref(known);
+    uint64_t checksum = 0;
+    if (!sum_or_flush(path, name, &checksum, error))
+        return NULL;
+    scoped_free char *digits = text_format("%016" PRIx64, checksum);
+    return json_pack("{ss sI sI}", "checksum", digits, "inode", (json_int_t)status.st_ino,
+                     "modified", modified);
+}
+
+/* The layers of the newest save that came after the generation `flushed`, by name. */
+static json_t *sum_layers(const struct entry *entry, int64_t flushed, json_t *known,
+                          struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    scoped_json json_t *layers = json_object();
+    uint32_t saved, generation;
+    if (!find_newest_save(entry, &names, &saved, error))
+        return NULL;
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        if (generation_is_layer(name) && generation_parse(name, NULL, &generation) &&
+            generation > flushed && generation <= saved &&
+            json_object_set_new(layers, name,
+                                sum_layer(entry, name, json_object_get(known, name), error)))
+            return NULL;
+    }
+    return take_pointer(&layers);
+}
+
+bool unflushed_sum(const struct entry *entry, struct error *error)
+{
+    scoped_free char *path = entry_file(entry, FILE_UNFLUSHED);
+    scoped_json json_t *record = document_read(path, FORMAT, error);
+    if (!record)
+        return false;
+    json_t *layers = sum_layers(entry, document_get_integer(record, "flushed"),
+                                json_object_get(record, "layers"), error);
+    /* A power cut may leave the old file or a damaged one, and both fail the check. */
+    return json_object_set_new(record, "layers", layers) == 0 &&
+           document_write(path, record, DURABILITY_PROCESS, error);
+}
+
+bool unflushed_forget(const struct entry *entry, struct error *error)
+{
+    scoped_free char *path = entry_file(entry, FILE_UNFLUSHED);
+    return files_remove_tree(path, error);
+}
+
+bool unflushed_flush(const struct entry *entry, struct error *error)
+{
+    return entry_sync(entry, error) && unflushed_forget(entry, error) &&
+           files_sync(entry->path, error);
+}
+
+static bool have_same_checksums(json_t *recorded, json_t *found)
+{
+    for (void *at = json_object_iter(found); at; at = json_object_iter_next(found, at)) {
+        json_t *layer = json_object_get(recorded, json_object_iter_key(at));
+        if (!json_equal(json_object_get(json_object_iter_value(at), "checksum"),
+                        json_object_get(layer, "checksum")))
+            return false;
+    }
+    return found && json_object_size(found) == json_object_size(recorded);
+}
+
+bool unflushed_check(const struct entry *entry, struct error *error)
+{
+    scoped_free char *path = entry_file(entry, FILE_UNFLUSHED);
+    if (!files_exist(path))
+        return true;
+    scoped_json json_t *record = document_read(path, FORMAT, error);
+    scoped_free char *then = document_get_text(record, "boot");
+    scoped_free char *now = process_describe_boot();
+    /* Until the host restarts, its cache is as good as its device. */
+    if (now && text_equal(then, now))
+        return true;
+    scoped_json json_t *found =
+        record ? sum_layers(entry, document_get_integer(record, "flushed"), NULL, error) : NULL;
+    if (have_same_checksums(json_object_get(record, "layers"), found))
+        return unflushed_forget(entry, error);
+    error_set(error, "the host went down before its last save had reached the disk");
+    error->code = EBADMSG;
+    return false;
+}
