@@ -262,9 +262,10 @@ bool ports_forward(struct http_request *request, struct lease *lease, uint16_t p
     if (answer->status == 101 && !exchange.upgrades)
         return guest_failed(&exchange, "switched protocols unasked", error);
     for (size_t index = 0; index + 1 < answer->headers.count; index += 2) {
-        if (!is_hop_by_hop(answer->headers.items[index]))
-            http_add_header(request, answer->headers.items[index],
-                            answer->headers.items[index + 1]);
+        /* The parser lets a space pass, and a client may take "Content-Length " for the length. */
+        const char *name = answer->headers.items[index];
+        if (!is_hop_by_hop(name) && !strchr(name, ' '))
+            http_add_header(request, name, answer->headers.items[index + 1]);
     }
     if (answer->status == 101)
         open_tunnel(&exchange, lease);
