@@ -12,6 +12,13 @@ else()
 endif()
 target_link_libraries(fuzz_frame PUBLIC base)
 
+# For the targets whose inputs are text. What expands them is not under test, and is kept out of
+# what guides the fuzzer.
+target_sources(fuzz_frame PRIVATE notation.c tools.c)
+set_source_files_properties(notation.c tools.c PROPERTIES
+    COMPILE_DEFINITIONS FUZZ_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}"
+    COMPILE_OPTIONS $<$<BOOL:${CORDON_FUZZ}>:-fno-sanitize=fuzzer-no-link>)
+
 foreach(target ${targets})
     cmake_path(GET target PARENT_PATH library)
     cmake_path(GET target STEM name)

@@ -1,0 +1,1 @@
+target_link_options(fuzz_proxy PRIVATE LINKER:--wrap=channel_send)

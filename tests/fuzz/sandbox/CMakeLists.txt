@@ -1,0 +1,2 @@
+target_link_options(fuzz_snapshot PRIVATE
+    LINKER:--wrap=checksum_bytes,--wrap=checksum_file_range,--wrap=platform_check_saved)
