@@ -4,7 +4,7 @@ from html import escape
 
 from table import HOSTS, number
 
-WIDTH, LEFT, RIGHT = 760, 180, 90
+WIDTH, LEFT, RIGHT = 780, 195, 95
 TOP, ROW, BAR, BOTTOM = 68, 30, 18, 14
 OURS, THEIRS, INK, FAINT = "#1f6feb", "#afb8c1", "#1f2328", "#59636e"
 
@@ -30,8 +30,8 @@ def draw(measured, host):
     scale = (WIDTH - LEFT - RIGHT) / max(series["quartiles"][1] for _, series in ranked)
     height = TOP + ROW * len(ranked) + BOTTOM
     count = min(len(series["samples"]) for _, series in ranked)
-    title = f"{measured['title'].replace('`', '')}, from process start to exit status"
-    subtitle = f"{HOSTS[host]}. Median and quartiles of {count} runs."
+    title = measured["title"].replace("`", '"') + ", from process start to exit status"
+    subtitle = f"{HOSTS[host]}. Median and quartiles, n = {count}."
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" role="img"',
         f'     font-family="sans-serif" font-size="14" fill="{INK}">',

@@ -10,7 +10,8 @@ from product import require
 from results import compare, measurement
 
 GUEST_MEBIBYTES = 512
-WINDOW_SECONDS = 10
+# One long window, since a median of short ones would hide a timer that fires now and then.
+WINDOW_SECONDS = 60
 # By then a guest has written back what starting changed, and is past its early reseeding.
 SETTLING_SECONDS = 70
 KVM_RUN = "0xae80"
@@ -37,8 +38,10 @@ def threads_by_kind(processes):
     for thread in (thread for process in processes for thread in (process / "task").iterdir()):
         while (call := (thread / "syscall").read_text().split()) == ["running"]:
             time.sleep(0.01)
-        kinds[VCPU if call[2] == KVM_RUN else OTHERS].append(thread)
-    require(len(kinds[VCPU]) == 1, "the vCPU's thread was not found")
+        # KVM's own worker is cloned from a vCPU, and seems for ever to be in the same call.
+        is_worker = (thread / "comm").read_text().startswith("kvm-")
+        kinds[VCPU if call[2] == KVM_RUN and not is_worker else OTHERS].append(thread)
+    require(len(kinds[VCPU]) == 1, f"{len(kinds[VCPU])} threads look like the one vCPU")
     return kinds
 
 
@@ -55,18 +58,21 @@ def measure(cordon, plan):
     monitors = [processes_of(cordon, clone) for clone in clones]
     watched = [pair for processes in monitors for pair in threads_by_kind(processes).items()]
     wakings = {OTHERS: [], VCPU: []}
-    for _ in range(plan.rounds(2, 6)):
-        before = [count_sleeps(threads) for _, threads in watched]
-        time.sleep(WINDOW_SECONDS)
-        for (kind, threads), earlier in zip(watched, before, strict=True):
-            wakings[kind].append((count_sleeps(threads) - earlier) / WINDOW_SECONDS)
+    before = [count_sleeps(threads) for _, threads in watched]
+    time.sleep(plan.size(WINDOW_SECONDS))
+    after = [count_sleeps(threads) for _, threads in watched]
+    for (kind, _), earlier, later in zip(watched, before, after, strict=True):
+        wakings[kind].append(later - earlier)
     memory = {
         "private": [own_memory(one, "Private_Clean", "Private_Dirty") for one in monitors],
-        "with its share of what 4 share": [own_memory(one, "Pss") for one in monitors],
+        "PSS, among 4 sandboxes": [own_memory(one, "Pss") for one in monitors],
     }
     for clone in clones:
         require(cordon.shell(clone, "cat /dev/shm/mark") == "inherited", f"{clone} is no clone")
+    for (kind, threads), idle in zip(watched, after, strict=True):
+        require(count_sleeps(threads) > idle, f"a command did not count as waking {kind}")
     target = compare("private", at_most=1)
     yield measurement("The monitor's own memory, with its warden's", "MiB", memory, target)
     targets = [compare(kind, at_most=0) for kind in wakings]
-    yield measurement("Wake-ups of an idle clone", "per second", wakings, *targets)
+    title = f"Wake-ups of an idle clone in {plan.size(WINDOW_SECONDS)} s"
+    yield measurement(title, "count", wakings, *targets)

@@ -49,4 +49,4 @@ def measure(cordon, plan):
     yield measurement("Restore a tiny guest, to the first KVM_RUN", "ms", elapsed, target, *growths)
     # Both sides wait for a grace period of the kernel's, which can hide the difference in work.
     computed = {name: computed[name] for name in ("Cordon", BARE)}
-    yield measurement("The CPU time in that", "ms", computed, compare("Cordon", BARE))
+    yield measurement("The CPU time in that", "ms", computed, target)

@@ -83,7 +83,7 @@ def as_text(report):
 
 def markdown_row(row):
     cells = [f"**{cell}**" if len(row) == 1 or cell == "missed" else cell for cell in row]
-    return "|" + "".join(f" {cell} |" if cell else "|" for cell in cells)
+    return "|" + "".join(f" {cell} |" if cell else " |" for cell in cells)
 
 
 def as_markdown(report):
