@@ -129,10 +129,10 @@ static void warn_of_exposure(const struct push *push)
     bool variables = specification->environment.count > 0;
     bool shares = specification->mode != WORKSPACE_NONE || specification->mount_count > 0;
     if (variables || shares)
-        runtime_notify(push->runtime, "whoever can pull %s can read %s%s%s in the guest's memory",
-                       push->artifact->reference, variables ? "the variables that were set" : "",
-                       variables && shares ? " and " : "",
-                       shares ? "this machine's files that were read" : "");
+        runtime_notify(
+            push->runtime, "the guest's memory may hold %s%s%s; whoever can pull %s can read it",
+            variables ? "the variables that it was given" : "", variables && shares ? " and " : "",
+            shares ? "the shared files that it read" : "", push->artifact->reference);
 }
 
 static void blob_clear(struct blob *blob)

@@ -127,5 +127,9 @@ def test_example_in_the_manual(here, registry, tmp_path):
     environment = here.environment | {"HOME": tmp_path, "PATH": f"{BINARY.parent}:/usr/bin:/bin"}
     with here.tidying():
         command = ["sh", "-ec", script]
-        subprocess.run(command, env=environment, cwd=here.directory, timeout=PATIENCE, check=True)
-        assert "warm-copy" in {sandbox["snapshot"] for sandbox in here.json("ls")}
+        output = subprocess.check_output(
+            command, env=environment, cwd=here.directory, timeout=PATIENCE, text=True
+        )
+        _, pinned, pulled, clone = output.split()
+        assert pinned.endswith(f"@{here.snapshots()[pulled]['digest']}")
+        assert here.sandboxes()[clone]["cpu_baseline"] == "x86-64-v2"
