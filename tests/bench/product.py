@@ -115,7 +115,8 @@ class Cordon:
             output.seek(0)
             errors.seek(0)
             complaint = errors.read().decode(errors="replace")
-            require(status == 0, f"{' '.join(process.args[:2])}: status {status}: {complaint}")
+            program = f"{Path(process.args[0]).name} {process.args[1]}"
+            require(status == 0, f"{program}: status {status}: {complaint}")
             return elapsed, output.read()
 
     def time(self, *arguments):
