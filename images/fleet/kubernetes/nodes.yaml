@@ -1,4 +1,4 @@
-# Gives each node a name in the cluster's DNS. One that is full or draining is not ready, and must
+# Gives each node a name in the cluster's DNS. One that warms up or drains is not ready, and must
 # still be reached for the sandboxes that it has.
 apiVersion: v1
 kind: Service
