@@ -254,8 +254,9 @@ static bool copy_out(struct guest *guest, struct error *error)
                  symlink("../../outside/file", "inside/tree/file") == 0 &&
                  link("outside/file", "inside/tree/hard") == 0 &&
                  mkfifo("inside/tree/fifo", 0600) == 0);
+    uint64_t limit = guest->variant & 8 ? 64 << 10 : 0;
     bool copied = guest_copy_out(guest->stream, guest->variant & 4 ? "/.." : "/tree",
-                                 paths[guest->variant % ARRAY_LENGTH(paths)], error);
+                                 paths[guest->variant % ARRAY_LENGTH(paths)], limit, error);
     scoped_writer struct wire_writer description = {0};
     tools_describe_tree("inside", &description);
     tools_check_outside();
