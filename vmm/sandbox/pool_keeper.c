@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/sysinfo.h>
 #include <time.h>
 
 #include "vmm/base/clock.h"
@@ -217,11 +218,12 @@ static bool discard_one_stale(struct pool *pool)
 /*
  * A refill waits for a lull, so as not to take the processor from the first commands of those who
  * have just claimed. Under steady claims it waits for four times as long, and then goes ahead.
- * The emulated host has one processor, on which a short command can take a second.
+ * With one processor, as on the emulated host, there is no other for it to run on meanwhile.
  */
 static int64_t until_lull(struct pool *pool)
 {
-    int64_t lull = pool->pools->runtime->accelerator == ACCELERATOR_EMULATED ? 2000 : 50;
+    bool alone = pool->pools->runtime->accelerator == ACCELERATOR_EMULATED || get_nprocs() == 1;
+    int64_t lull = alone ? 2000 : 50;
     return MIN(pool->last_taken + lull, pool->first_taken + 4 * lull) - clock_milliseconds();
 }
 
