@@ -193,6 +193,7 @@ static bool apply(const struct destination *destination, const struct comparison
     scoped_fd int lock = transaction_lock(JOURNALS, false, error);
     tools_describe_tree(WORKSPACE, &before);
     bool applied = transaction_apply(JOURNALS, "owner", destination, comparison, error);
+    fuzz_require(!applied || transaction_forget(JOURNALS, error));
     tools_describe_tree(WORKSPACE, &after);
     fuzz_require(lock >= 0 && rmdir(JOURNALS) == 0);
     fuzz_require(applied || tools_equal(&before, &after));
