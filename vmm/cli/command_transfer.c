@@ -1,12 +1,16 @@
 /* `cp` and `forward`. */
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/units.h"
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/forwarding.h"
+#include "vmm/sandbox/instance.h"
 
 /* Cuts SANDBOX:PATH in two and returns the path. A host path with a colon begins with ./ or /. */
 static const char *split_guest_path(char *operand)
@@ -18,13 +22,38 @@ static const char *split_guest_path(char *operand)
     return separator[1] ? separator + 1 : ".";
 }
 
-/* A guest can send without end. By default it may send as much as it can hold. */
+/* A share holds no more than its filesystem does, which is quick to ask. */
+static uint64_t space_used_around(const char *path)
+{
+    struct statvfs space;
+    bool known = path && statvfs(path, &space) == 0;
+    return known ? (uint64_t)(space.f_blocks - space.f_bfree) * space.f_frsize : 0;
+}
+
+/* A guest can send without end, but an honest one has no more than this to send. */
+static uint64_t most_readable(const struct sandbox *sandbox)
+{
+    enum {
+        IMAGE_EXPANSION = 8 /* it may be compressed */
+    };
+    const struct specification *specification = &sandbox->specification;
+    scoped_free char *image = entry_file(&sandbox->entry, FILE_IMAGE);
+    scoped_free char *frozen = branch_frozen_path(sandbox);
+    struct stat status;
+    uint64_t disks = specification_has_branch(specification) ? 2 : 1;
+    uint64_t total = disks * specification->shape.disk + specification->shape.memory +
+                     space_used_around(frozen ?: specification->workspace);
+    if (stat(image, &status) == 0)
+        total += (uint64_t)status.st_size * IMAGE_EXPANSION;
+    for (size_t index = 0; index < specification->mount_count; index++)
+        total += space_used_around(specification->mounts[index].host_path);
+    return total;
+}
+
 static bool copy_out(const struct invocation *invocation, const struct sandbox *sandbox, int stream,
                      const char *guest_path, struct error *error)
 {
-    const struct shape *shape = &sandbox->specification.shape;
-    uint64_t disks = specification_has_branch(&sandbox->specification) ? 2 : 1;
-    uint64_t limit = invocation->most_bytes ?: disks * shape->disk + shape->memory;
+    uint64_t limit = invocation->most_bytes ?: most_readable(sandbox);
     if (guest_copy_out(stream, guest_path, invocation->operands.items[1], limit, error))
         return true;
     if (error->code == EFBIG)

@@ -146,12 +146,11 @@ static bool make_file(struct receiver *receiver, int parent, const struct entry 
             break;
         if (receiver->frame.type != TREE_DATA || data->size == 0)
             return malformed(error);
-        /* Skipping zeros keeps a sparse file sparse. */
-        if (is_zeros(data))
-            continue;
-        if (!take_space(receiver, size % BLOCK_SIZE + data->size, error))
+        /* Skipping zeros keeps a sparse file sparse. They count as a block, so that they end. */
+        bool hole = is_zeros(data);
+        if (!take_space(receiver, hole ? BLOCK_SIZE : size % BLOCK_SIZE + data->size, error))
             return false;
-        if (!io_write_at(fd, data->data, data->size, size, error)) {
+        if (!hole && !io_write_at(fd, data->data, data->size, size, error)) {
             errno = error->code;
             return cannot_write(path, error);
         }
