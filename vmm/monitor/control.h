@@ -31,6 +31,7 @@
 #define FILE_OLDER_LOG "live/log.1"
 #define FILE_STOP_REASON "live/stopped" /* why the guest ended, if it was not asked to */
 #define FILE_PAUSED "live/paused"       /* the newest saved machine is its whole present state */
+#define FILE_RESUMING "live/resuming"   /* as good as FILE_PAUSED; CONTROL_DETACH removes it */
 
 /* A monitor outlives upgrades of the front end, so these numbers never change. */
 enum control_message {

@@ -93,7 +93,7 @@ static bool execute(struct client *client, uint32_t request, struct wire_writer 
     struct server *server = client->server;
     if (request == CONTROL_DETACH) {
         client->is_lifeline = false;
-        return true;
+        return unlink(FILE_RESUMING) < 0 || files_sync(DIRECTORY_LIVE, error);
     }
     if (request == CONTROL_QUIT) {
         server->finished = true;

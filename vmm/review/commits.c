@@ -6,7 +6,6 @@
  */
 #include "vmm/review/commits.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <git2/odb_backend.h>
@@ -65,8 +64,9 @@ static bool count_size(struct copier *copier, uint64_t size, struct error *error
 
 static bool unsound(struct error *error)
 {
-    /* libgit2 replaces its own report of a failed allocation with a vaguer one. */
-    return errno == ENOMEM ? failure(error, TOO_LARGE) : library_failure(UNSOUND, error);
+    const git_error *last = git_error_last();
+    return last && last->klass == GIT_ERROR_NOMEMORY ? failure(error, TOO_LARGE)
+                                                     : library_failure(UNSOUND, error);
 }
 
 static bool lay_out_loose(const char *directory, const struct version *file, struct error *error)
@@ -202,8 +202,8 @@ static void restore_memory_limit(const struct rlimit *usual)
 }
 
 /*
- * A few bytes of a pack can ask for an object of any size, and libgit2 builds each one in memory
- * to learn its hash, before we see it. It does cope with an allocation that fails.
+ * A small pack can hold deltas and objects of any size, and libgit2 builds each one in memory to
+ * learn its hash, before we see it. It does cope with an allocation that fails.
  */
 static struct rlimit limit_memory(void)
 {

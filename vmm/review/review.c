@@ -176,12 +176,16 @@ bool review_compare(struct review *review, struct runtime *runtime,
     return true;
 }
 
-static void note_applied(struct sandbox *sandbox, const struct text_list *paths)
+/* False if the disk is full. The journal is then to stay, so that a later command tries again. */
+static bool note_applied(struct sandbox *sandbox, const struct text_list *paths)
 {
     struct error error;
-    if (paths->count > 0 && !branch_note_applied(sandbox, paths, &error))
-        runtime_notify(sandbox->runtime,
-                       "later changes to these files will look like conflicts: %s", error.message);
+    if (paths->count == 0 || branch_note_applied(sandbox, paths, &error))
+        return true;
+    bool full = error.code == ENOSPC || error.code == EDQUOT;
+    runtime_notify(sandbox->runtime, "%slater changes to these files will look like conflicts: %s",
+                   full ? "until you make room, " : "", error.message);
+    return !full;
 }
 
 /* What names a sandbox in a journal. Allocated. */
@@ -209,8 +213,8 @@ static bool recover(struct runtime *runtime, const char *directory, struct error
     struct error gone;
     if (sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &gone)) {
         scoped_free char *owner = describe_owner(&sandbox);
-        if (text_equal(owner, recovery.owner))
-            note_applied(&sandbox, &recovery.applied);
+        if (text_equal(owner, recovery.owner) && !note_applied(&sandbox, &recovery.applied))
+            return true;
     }
     return transaction_forget(directory, error);
 }
@@ -305,8 +309,8 @@ bool review_apply(struct review *review, struct runtime *runtime,
         !patch_measure(comparison, error) || !list_paths(review, error) ||
         !transaction_apply(directory, owner, present->destination, comparison, error))
         return false;
-    note_applied(&visit.sandbox, &review->applied);
-    return transaction_forget(directory, error) ||
+    return !note_applied(&visit.sandbox, &review->applied) ||
+           transaction_forget(directory, error) ||
            failure_within(error, "the changes were applied");
 }
 

@@ -111,7 +111,8 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
             (expose_lifeline(pool, sandbox.lifeline) || failure(error, "it was retired")) &&
             run_warm_up(pool, &sandbox, error);
         expose_lifeline(pool, -1);
-        if (!saved || !template_save(&sandbox, template, error))
+        /* A sandbox takes it that the save which it starts from is on the device. */
+        if (!saved || !template_save(&sandbox, template, error) || !entry_sync(template, error))
             return false;
     }
     source->shape = plan.model.specification.shape;

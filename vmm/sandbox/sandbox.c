@@ -12,7 +12,6 @@
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/record.h"
-#include "vmm/sandbox/saving.h"
 
 void sandbox_close(struct sandbox *sandbox)
 {
@@ -134,7 +133,7 @@ enum sandbox_state sandbox_state(const struct sandbox *sandbox)
         usleep(POLL_MICROSECONDS);
     }
     bool paused =
-        live_has(&sandbox->entry, FILE_PAUSED) || saving_resume_was_cut_short(&sandbox->entry);
+        live_has(&sandbox->entry, FILE_PAUSED) || live_has(&sandbox->entry, FILE_RESUMING);
     return paused ? SANDBOX_PAUSED : SANDBOX_STOPPED;
 }
 

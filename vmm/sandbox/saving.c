@@ -18,9 +18,6 @@
 #include "vmm/snapshot/disk.h"
 #include "vmm/snapshot/generation.h"
 
-/* A paused sandbox is being resumed. */
-#define FILE_RESUMING "resuming"
-
 /*
  * Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. The newest go
  * first, so that a kill leaves no chain with a gap in it.
@@ -176,7 +173,9 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
     if (!generation_newest(&names, KIND_MACHINE, &saved))
         return failure(error, "%s has never been saved; resume it without --last-saved",
                        sandbox->name);
-    if (unflushed_check(&sandbox->entry, error))
+    /* A pause flushes everything, but an older Cordon's leaves the record of a fork behind. */
+    bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
+    if ((paused ? unflushed_forget : unflushed_check)(&sandbox->entry, error))
         return drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
     if (error->code == EBADMSG)
         error_append(error, "; resume it without --last-saved, which keeps all that it had synced");
@@ -209,29 +208,16 @@ bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error)
 }
 
 /*
- * The monitor takes its own marker away as the guest starts, yet it dies with a `resume` that goes
- * no further. The processes of the pause are then worth more than that instant of running, unless
- * the guest has written to a disk in it.
+ * The monitor takes FILE_PAUSED away as the guest starts, yet it dies with a `resume` that goes no
+ * further. The processes of the pause are then worth more than that instant of running.
  */
-bool saving_resume_was_cut_short(const struct entry *entry)
-{
-    scoped_free char *marker = entry_file(entry, FILE_RESUMING);
-    scoped_free char *live = entry_file(entry, DIRECTORY_LIVE);
-    scoped_text_list struct text_list names = {0};
-    struct error unknown;
-    uint32_t saved, newest;
-    return files_exist(marker) && files_list(entry->path, &names, &unknown) &&
-           generation_newest(&names, KIND_MACHINE, &saved) && files_list(live, &names, &unknown) &&
-           generation_newest(&names, NULL, &newest) && newest == saved;
-}
-
 static bool mark_resuming(const struct entry *entry, bool resuming, struct error *error)
 {
     scoped_free char *path = entry_file(entry, FILE_RESUMING);
     if (!resuming)
         return files_remove_tree(path, error);
-    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    return fd >= 0 || failure_errno(error, "cannot create %s", path);
+    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd >= 0 || errno == EEXIST || failure_errno(error, "cannot create %s", path);
 }
 
 /* Unless told otherwise, a sandbox starts again where it ran before. */
@@ -267,7 +253,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     enum guest_arrival arrival = reboots                   ? GUEST_ARRIVES_FRESH
                                  : state == SANDBOX_PAUSED ? GUEST_ARRIVES_RESUMED
                                                            : GUEST_ARRIVES_CLONED;
-    bool second_try = saving_resume_was_cut_short(&sandbox->entry);
+    bool second_try = live_has(&sandbox->entry, FILE_RESUMING);
     bool started =
         mark_resuming(&sandbox->entry, state == SANDBOX_PAUSED, error) &&
         (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
@@ -276,7 +262,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
         instance_detach(sandbox, error);
     /* A guest that fails to wake twice counts as stopped, so that it can at least be booted. */
     struct error ignored;
-    if (started || second_try)
+    if (!started && second_try)
         mark_resuming(&sandbox->entry, false, &ignored);
     if (started && changes)
         audit_record(sandbox, "policy", take_pointer(&changes));

@@ -14,9 +14,6 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target,
 bool saving_capture_durably(struct sandbox *sandbox, const struct entry *target,
                             struct error *error);
 
-/* Whether a sandbox with no monitor was paused, and a resume has since failed and done no harm. */
-bool saving_resume_was_cut_short(const struct entry *entry);
-
 /* Leaves a sandbox that is not running with its disks, as they were last flushed, and no more. */
 bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error);
 
