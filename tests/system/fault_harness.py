@@ -127,7 +127,7 @@ class Operation:
 
     def explains(self, result, fault):
         """Whether a failure comes with its cause and, after a semicolon, a remedy."""
-        cause = "No space left on device" if fault.fills else "killed|ended"
+        cause = "No space left on device|B free" if fault.fills else "killed|ended"
         return re.search(rf"^cordon: .*({cause}).*; (?!its log)", result.err, re.MULTILINE)
 
     def revive(self, fault):
@@ -136,6 +136,9 @@ class Operation:
     def check(self, result, fault):
         """Comes after it."""
         raise NotImplementedError
+
+    def finish(self):
+        """Comes after the last check."""
 
     def close(self):
         pass
@@ -197,7 +200,8 @@ def disturb(operation, fault, wanted):
             assert read_until(stepper.stdout) == b"ready\n"
             outcome = pool.submit(release)
             for step in read_steps(stepper, outcome):
-                in_a_run, latest = latest == [step] * 2, [*latest[-1:], step]
+                in_a_run = step.endswith("*") and latest == [step] * 2
+                latest = [*latest[-1:], step]
                 counts[step] += not in_a_run
                 numbered = f"{step} #{counts[step]}"
                 if not in_a_run and can_meet(fault, step) and wanted(numbered):

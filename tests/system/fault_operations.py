@@ -8,7 +8,7 @@ import random
 import subprocess
 
 from fault_harness import Operation
-from harness import PATIENCE, TINY, Result, Sandbox
+from harness import PATIENCE, TINY, Result, Sandbox, wait_until
 from oci_images import Image, Root, file, images, stored, tar
 from oci_registries import Pushed, mock_registry
 from service_harness import LONG, Service
@@ -29,6 +29,23 @@ def read_words(sandbox, then=":"):
     return [int(word) for word in sandbox.shell(f"{READ_WORDS}; {then}").split()]
 
 
+def final_state(sandbox):
+    """Its monitor may be dying, or may not yet have seen that its creator is gone."""
+
+    def answers():
+        # Unlike `exec`, this does not wait for a sandbox that turns out to be paused.
+        probe = "cp", f"{sandbox}:/etc/passwd", sandbox.cordon.directory
+        return sandbox.cordon(*probe, status=None).status == 0
+
+    wait_until(lambda: sandbox.state() != "running" or answers())
+    return sandbox.state()
+
+
+def met_full_disk(sandbox):
+    """A write of the guest's own, in the background, can leave its filesystem read-only."""
+    return "I/O error" in sandbox.cordon("logs", sandbox).out
+
+
 class InWorkspace(Operation):
     def __init__(self, machine):
         super().__init__(machine)
@@ -36,19 +53,19 @@ class InWorkspace(Operation):
         self.files = machine.view / name
         self.files.mkdir()
         self.options = (*TINY, "--workspace", machine.disk / name)
+        if not any(self.cordon.home.glob("templates/*")):
+            self.cordon("run", *self.options, "--", "true")
         self.new = Sandbox(self.cordon, "new")
 
     def check_new(self, result, fault):
         """A sandbox that was announced runs. One that was not is absent, or can be started."""
-        state = self.cordon.sandboxes().get("new", {}).get("state")
+        state = "new" in self.cordon.sandboxes() and final_state(self.new)
         if result.out:
             assert state == "running" or (state == "stopped" and fault.kills_monitor)
         assert result.out == "new\n" or result.status != 0
-        if state and fault and fault.kills_monitor:
-            self.new.kill_monitor()
         if state:
             self.cordon("resume", self.new)
-        return state and self.new
+        return state
 
 
 class Create(InWorkspace):
@@ -61,6 +78,19 @@ class Create(InWorkspace):
         if self.check_new(result, fault):
             assert self.new.shell("hostname") == "new\n"
             self.cordon("rm", "--force", self.new)
+
+
+class CreateFrom(Create):
+    """Where a template would be blamed for a dead monitor and made again, a snapshot is not."""
+
+    def __init__(self, machine):
+        super().__init__(machine)
+        source = self.cordon.create(*self.options)
+        self.snapshot = source.snapshot()
+        self.cordon("rm", "--force", source)
+
+    def prepare(self):
+        return "create", "--from", self.snapshot, "--name", "new"
 
 
 class FirstCreate(Create):
@@ -102,7 +132,7 @@ class OnSandbox(InWorkspace):
         return self.cordon.create(*self.options, "--name", "old")
 
     def is_worn(self):
-        return len(list(self.sandbox.directory.glob("memory.*"))) > 5
+        return len(list(self.sandbox.directory.glob("memory.*"))) > 8 or met_full_disk(self.sandbox)
 
     def prepare(self):
         word = next(NUMBERS)
@@ -110,6 +140,7 @@ class OnSandbox(InWorkspace):
             assert read_words(self.sandbox, then=write_word(word)) == [self.word] * 3
         else:
             if self.sandbox:
+                assert read_words(self.sandbox) == [self.word] * 3
                 self.cordon("rm", "--force", self.sandbox)
             self.sandbox, self.saved = self.create(), {0}
             self.sandbox.shell(write_word(word))
@@ -141,20 +172,19 @@ class OnSandbox(InWorkspace):
         self.sandbox = None
 
     def check_sandbox(self, result, fault, states=("running",)):
-        if fault and fault.kills_monitor:
-            self.sandbox.kill_monitor()
-        state = self.sandbox.state()
+        """If it runs afterwards, the next `prepare` checks what it holds."""
+        state = final_state(self.sandbox)
         if state == "stopped" and fault.kills_monitor:
-            return self.check_both_recoveries(result.status == 0)
+            self.check_both_recoveries(result.status == 0)
+            return
         assert state in states
         if state == "paused":
             self.cordon("resume", self.sandbox)
         elif self.has_half_a_save():
             self.sandbox.cycle()
-        else:
-            return None
-        assert read_words(self.sandbox) == [self.word] * 3
-        return None
+
+    def finish(self):
+        assert not self.sandbox or read_words(self.sandbox) == [self.word] * 3
 
 
 class Snapshot(OnSandbox):
@@ -220,8 +250,6 @@ class Resume(OnSandbox):
         return "resume", self.sandbox
 
     def check(self, result, fault):
-        # Its monitor may not yet have seen that the command is gone.
-        self.cordon("exec", self.sandbox, "--", "true", status=None)
         self.check_sandbox(result, fault, ("running",) + ("paused",) * (result.status != 0))
 
 
@@ -242,7 +270,8 @@ class Flush(OnSandbox):
         return fault.fills or super().explains(result, fault)
 
     def check(self, result, fault):
-        self.sandbox.kill_monitor()
+        if final_state(self.sandbox) == "running":
+            self.sandbox.kill_monitor()
         self.cordon("resume", self.sandbox)
         assert read_words(self.sandbox) == [0, self.word, self.word]
         for path in result.out.split():
@@ -254,7 +283,7 @@ class Flush(OnSandbox):
 class Apply(InWorkspace):
     def __init__(self, machine):
         super().__init__(machine)
-        self.sandbox = self.cordon.create(*self.options)
+        self.sandbox = self.cordon.create(*self.options, "--name", "old")
         self.edit()
         self.cordon("apply", self.sandbox)
 
@@ -279,9 +308,10 @@ class Apply(InWorkspace):
         assert self.tree() in [self.after] + [self.before] * (result.status != 0)
         if "nothing was applied" in result.err:
             assert self.tree() == self.before
-        if fault and fault.kills_monitor:
-            self.sandbox.kill_monitor()
-            self.cordon("resume", self.sandbox)
+        if met_full_disk(self.sandbox):
+            self.cordon("rm", "--force", self.sandbox)
+            self.sandbox = self.cordon.create(*self.options, "--name", "old")
+            self.edit()
         # What it wrote must not pass for the user's own edit, and so conflict with the next.
         if self.tree() == self.after:
             self.edit()

@@ -14,9 +14,9 @@ from harness import PATIENCE
 GENERATION = r"(memory|disk|branch|machine)\.\d{9}"
 KNOWN = re.compile(
     rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|(sandbox|snapshot|unflushed)\.json"
-    r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|resuming|working-set|registry\.json"
+    r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|working-set|registry\.json"
     r"|review(/(shown|shown-paths|created))?"
-    rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused))?"
+    rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused|resuming))?"
 )
 
 
@@ -45,7 +45,13 @@ def is_held(directory):
 def orphan_files(cordon):
     """Those that `gc` leaves. What a live service holds in staging is its pools'."""
     cordon("gc")
-    home = cordon.home
+    try:
+        return list_orphans(cordon.home)
+    except FileNotFoundError as error:
+        return {f"a janitor is still at work: {error}"}
+
+
+def list_orphans(home):
     records = home.glob("sandboxes/*/sandbox.json")
     identifiers = {json.loads(path.read_text())["id"] for path in records}
     found = {path for path in home.glob("staging/*") if not is_held(path)}
@@ -65,7 +71,7 @@ def processes(cordon):
     found = {}
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            program = (process / "exe").readlink().name
+            program = (process / "exe").readlink().name.removesuffix(" (deleted)")
             if program == "cordon-proxy":
                 ours = any(os.readlink(fd).startswith(home) for fd in (process / "fd").iterdir())
             elif program.startswith("cordon") and program != "cordon-emulator":

@@ -6,7 +6,7 @@
  *
  * It prints "ready", and then a line for each step: the program, the call and the file. It reads a
  * byte in answer: `c` continues, and `k` kills that process and lets the others go. So does the end
- * of its input, less the kill. Of a run of like steps, only the first two are reported.
+ * of its input, less the kill. Of a run of writes to one file, only two are reported.
  */
 #include <linux/kvm.h>
 #include <poll.h>
@@ -106,7 +106,7 @@ static bool is_at_step(struct thread *thread)
     thread->repeats = text_equal(step, thread->last_step) ? thread->repeats + 1 : 0;
     free(thread->last_step);
     thread->last_step = step;
-    return thread->repeats < RUN_LIMIT;
+    return thread->repeats < RUN_LIMIT || strstr(step, " socket:");
 }
 
 static void proceed(const struct thread *thread, int signal)

@@ -1,0 +1,118 @@
+"""Kills and full disks at each step of an operation. With `-s`, every step is printed."""
+
+import contextlib
+import re
+import uuid
+
+import fault_operations as operations
+import pytest
+from fault_harness import (
+    FULL,
+    FULL_FOR_MONITOR,
+    KILL,
+    KILL_MONITOR,
+    KILL_WARDEN,
+    small_machine,
+    sweep,
+    trial,
+)
+from harness import TINY
+from orphans import orphan_processes, settled
+
+EVERY_FAULT = (KILL, FULL, KILL_MONITOR, FULL_FOR_MONITOR, KILL_WARDEN)
+SWEEPS = {
+    "Create": (KILL, FULL),
+    "CreateFrom": (KILL_MONITOR, FULL_FOR_MONITOR, KILL_WARDEN),
+    "FirstCreate": (KILL, FULL),
+    "Run": (KILL,),
+    "Snapshot": EVERY_FAULT,
+    "CompactingSnapshot": (KILL, FULL),
+    "Fork": EVERY_FAULT,
+    "Pause": (KILL, FULL, KILL_MONITOR),
+    "Resume": (KILL, FULL),
+    "Flush": (KILL_MONITOR, FULL_FOR_MONITOR),
+    "Apply": (KILL, FULL),
+    "Pull": (KILL, FULL),
+    "RepeatedPull": (KILL, FULL),
+    "SnapshotPull": (KILL, FULL),
+    "ServiceCreate": (KILL, FULL),
+    "ServiceFork": (KILL, FULL),
+}
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    with small_machine(tmp_path_factory.mktemp("faults")) as machine:
+        yield machine
+
+
+@contextlib.contextmanager
+def operation(machine, name):
+    cordon = machine.cordon
+    machine.make_room()
+    with cordon.tidying(), contextlib.closing(getattr(operations, name)(machine)) as made:
+        yield made
+        made.finish()
+        assert not settled(lambda: orphan_processes(cordon, *made.daemons))
+
+
+# The last, and most delicate, steps of each operation.
+SAMPLES = {
+    "Snapshot": [(KILL, r"link .*/old/machine"), (FULL_FOR_MONITOR, r"write .*live/memory")],
+    "Create": [(KILL, "rename state/sandboxes")],
+    "Resume": [(KILL, r"write socket:\S* #6")],
+    "Apply": [(KILL, "moved"), (FULL, r"create \.cordon-")],
+    "Pull": [(KILL, "rename state/images/roots")],
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_sample(machine, name):
+    with operation(machine, name) as disturbed:
+        for fault, pattern in SAMPLES[name]:
+            assert trial(disturbed, fault, re.compile(pattern).search)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("name", "fault"), [(name, fault) for name in SWEEPS for fault in SWEEPS[name]], ids=str
+)
+def test_every_step(machine, name, fault):
+    with operation(machine, name) as disturbed:
+        sweep(disturbed, fault)
+
+
+def after_restart(cordon, tmp_path):
+    """A Cordon to which the host seems to have restarted."""
+    (tmp_path / "boot").write_text(f"{uuid.uuid4()}\n")
+    pretend = f'mount --bind {tmp_path}/boot /proc/sys/kernel/random/boot_id; exec "$@"'
+    *enter, program = cordon.command
+    return cordon.variant(command=[*enter, "unshare", "-m", "sh", "-ec", pretend, "-", program])
+
+
+def test_a_fork_that_a_power_cut_overtook_is_not_restored(machine, tmp_path):
+    with machine.cordon.tidying() as cordon:
+        parent = cordon.create(*TINY, "--no-workspace")
+        parent.shell("echo saved >/dev/shm/word")
+        [child] = parent.fork()
+        parent.kill_monitor()
+        child.kill_monitor()
+        restarted = after_restart(cordon, tmp_path)
+
+        # The child's copy keeps its header and index, but its pages never reach the disk.
+        layer = max(child.directory.glob("memory.*"))
+        with open(layer, "rb") as whole:
+            header = whole.read(4096)
+            index_offset = whole.seek(65536 + (128 << 20))
+            index = whole.read()
+        layer.unlink()
+        with open(layer, "wb") as holed:
+            holed.write(header)
+            holed.seek(index_offset)
+            holed.write(index)
+        line = restarted.refusal("resume", "--last-saved", child)
+        assert "went down" in line and "without --last-saved" in line
+
+        restarted("resume", "--last-saved", parent)
+        assert parent.shell("cat /dev/shm/word") == "saved\n"
