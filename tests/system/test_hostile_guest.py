@@ -65,7 +65,7 @@ def siege(module_cordon):
 
 def test_vsock_streams_without_end(siege):
     siege.cordon("cp", BINARY.parent / "tests/flooder", f"{siege.guest}:/dev/shm")
-    result = siege.attack("/dev/shm/flooder 2; rm /dev/shm/flooder")
+    result = siege.attack("/dev/shm/flooder 1; rm /dev/shm/flooder")
     # More than a guest may hold at once.
     assert result.status == 0 and int(result.out) > 256
     siege.check_limits()

@@ -125,7 +125,8 @@ static bool attempt(struct jail *jail, const struct jail_plan *plan, struct outc
     close_fd(&inner);
     /* It has read nothing untrusted yet, so it can be believed. */
     if (recv(outer, outcome, sizeof *outcome, 0) != sizeof *outcome)
-        error_set(&outcome->error, "the jailed process died while its jail was being built");
+        error_set(&outcome->error, "the monitor was killed while its jail was being built; try "
+                                   "again, or run `cordon doctor`");
     if (outcome->confined)
         jail->channel = take_fd(&outer);
     else
