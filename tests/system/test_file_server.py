@@ -23,6 +23,7 @@ from fuse_harness import (
     make_tree,
     shell,
 )
+from harness import OWN_HOST
 
 GIT = "git -c user.name=Test -c user.email=test@example.com -c gc.auto=0"
 
@@ -80,7 +81,8 @@ def test_stress_ng():
 
 @isolated
 def test_big_walk_within_1024_descriptors():
-    directories = 1000 if LONG else 100
+    # On the emulated arm64 host each thousand files takes seconds.
+    directories = 1000 if LONG else 5 if OWN_HOST else 100
     shell(f"mount -t tmpfs -o nr_inodes=2m scratch {HOST}")
     for directory in range(directories):
         os.mkdir(f"{HOST}/{directory}")

@@ -22,6 +22,7 @@ from fuse_harness import (
     rename2,
     shell,
 )
+from harness import OWN_HOST
 
 
 class Model:
@@ -78,7 +79,8 @@ def summary(status):
     return status.st_mode, None if is_directory else (status.st_size, status.st_nlink)
 
 
-@pytest.mark.parametrize("seed", range(40 if LONG else 4))
+# On the emulated arm64 host each seed takes a minute, and two cover both kinds of caching.
+@pytest.mark.parametrize("seed", range(40 if LONG else 2 if OWN_HOST else 4))
 @isolated
 def test_random_operations_match_a_plain_directory(seed):
     generator = random.Random(seed)
