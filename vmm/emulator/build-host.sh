@@ -17,6 +17,7 @@ platform=${CORDON_PLATFORM:-$(dpkg --print-architecture)}
 if [ "$platform" = arm64 ]; then
     flavour=${EMULATOR_KERNEL:-cloud-arm64}
     modules=(fuse virtiofs virtio_console virtio_balloon virtio_blk crc32c_generic libcrc32c erofs)
+    modules+=(overlay) # for the file server's tests, which run there
 else
     flavour=${EMULATOR_KERNEL:-amd64}
     modules=(fuse virtiofs virtio_console virtio_balloon irqbypass kvm ccp kvm-amd)
