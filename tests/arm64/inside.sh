@@ -13,7 +13,7 @@ cd "$1"
 shift
 
 mkdir -p usr proc sys dev run root etc/ssl/certs outside opt/lib/cordon/images ".$source"
-mkdir -p tmp var/tmp
+mkdir -p tmp var/tmp var/opt
 chmod 1777 tmp var/tmp
 ln -s usr/bin usr/sbin usr/lib .
 for folder in /usr /proc /sys /dev "$source"; do
@@ -34,8 +34,9 @@ printf '%s\n' '[req]' 'x509_extensions = authority' '[authority]' \
 cp /usr/share/ca-certificates/mozilla/ISRG_Root_X1.crt ssl/certs/ca-certificates.crt
 
 cd "$built"
-cp --parents cordon tests/fuse-mount lib/cordon/cordon-* lib/cordon/vmlinux \
+cp --parents cordon lib/cordon/cordon-* lib/cordon/vmlinux \
     lib/cordon/initramfs.cpio lib/cordon/images/tiny.erofs /opt
+find tests -maxdepth 1 -type f -executable -exec cp --parents -t /opt {} +
 ln -s "$built/lib/cordon/images/base.erofs" /opt/lib/cordon/images
 
 cd "$source"
