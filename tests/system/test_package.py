@@ -153,7 +153,7 @@ def test_bash_and_fish_complete(installed, prefix):
     bash = '. "$0"; COMP_LINE="cordon snapshot " COMP_POINT=16; _cordon; echo "${COMPREPLY[@]}"'
     script = prefix / "share/bash-completion/completions/cordon"
     words = tool("bash", "-c", bash, script, env=installed.environment).stdout.split()
-    assert words == ["create", "ls", "rm", "export", "import"]
+    assert words == ["create", "ls", "rm", "export", "import", "push", "pull"]
     fish = 'source $argv[1]; complete -C "cordon diff --js"'
     script = prefix / "share/fish/vendor_completions.d/cordon.fish"
     printed = tool("fish", "--no-config", "-c", fish, script, env=installed.environment).stdout
