@@ -1,11 +1,15 @@
 """A template records the pages that a start touches. The record is a hint, and never trusted."""
 
+import os
 import random
 import re
 import struct
 
 import pytest
 from harness import TINY
+
+LAYER_DATA_OFFSET = 65536
+LAYER_DATA_END = LAYER_DATA_OFFSET + (128 << 20)
 
 
 def encode(*lists):
@@ -36,6 +40,18 @@ def record(cordon):
     path.write_bytes(original)
 
 
+def write_all_that_was_saved(record):
+    """Not free pages, which the guest may hand back at any time. The kernel alone is over 8 MiB."""
+    runs, budget, offset = [], 8192, LAYER_DATA_OFFSET
+    with open(record.with_name("memory.000000001"), "rb", buffering=0) as layer:
+        while budget and (start := layer.seek(offset, os.SEEK_DATA)) < LAYER_DATA_END:
+            offset = min(layer.seek(start, os.SEEK_HOLE), LAYER_DATA_END)
+            count = min((offset - start) // 4096, budget)
+            runs.append(((start - LAYER_DATA_OFFSET) // 4096, count))
+            budget -= count
+    record.write_bytes(encode(runs, []))
+
+
 def private_mebibytes(sandbox):
     status = sandbox.cordon.on_host(f"cat /proc/{sandbox.jailed()}/status")
     return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) / 1024
@@ -46,8 +62,8 @@ def test_record_is_a_small_part_of_the_memory_and_is_used(cordon, record):
     assert len(written) > 100 and len(touched) < 8192
     assert len(written & touched) > len(written) / 2
     usual = private_mebibytes(cordon.create(*TINY))
-    record.write_bytes(encode([(16384, 8192)], []))
-    assert private_mebibytes(cordon.create(*TINY)) > usual + 16
+    write_all_that_was_saved(record)
+    assert private_mebibytes(cordon.create(*TINY)) > usual + 6
 
 
 def test_bad_record_changes_nothing_that_the_guest_sees(cordon, record):
@@ -61,8 +77,8 @@ def test_bad_record_changes_nothing_that_the_guest_sees(cordon, record):
 
 
 def test_clones_inherit_the_record_and_copy_none_of_it(cordon, record):
-    record.write_bytes(encode([(16384, 8192)], []))
+    write_all_that_was_saved(record)
     parent = cordon.create(*TINY)
     [clone] = parent.fork()
     assert (clone.directory / "working-set").samefile(record)
-    assert private_mebibytes(clone) < private_mebibytes(parent) - 16
+    assert private_mebibytes(clone) < private_mebibytes(parent) - 6
