@@ -129,7 +129,9 @@ def test_layers_of_disks_and_memory(old):
 
 def test_a_snapshot_and_its_archive(old):
     if PLATFORM != "amd64":
-        assert "amd64" in old.refusal("snapshot", "import", "/var/opt/saved.cordon", "imported")
+        # The refusal follows a notice, since any command first finishes the killed apply.
+        refused = old("snapshot", "import", "/var/opt/saved.cordon", "imported", status=1)
+        assert "saved on amd64" in refused.err
         return
     # Exporting checks each file against the checksum in the old manifest.
     old("snapshot", "export", "saved", "/var/opt/again.cordon")
