@@ -4,7 +4,7 @@
 # make test-system   only the last; TESTS='...' for pytest
 # make test-soak   the long system tests, which `make test` leaves out
 # make test-fleet  two nodes under Nomad and HAProxy, and the Kubernetes manifests; TESTS='...'
-# make fuzz        every fuzz target for ten minutes; or TARGETS='blk fs' DURATION=seconds
+# make fuzz        every fuzz target for ten minutes of CPU; or TARGETS='blk fs' DURATION=seconds
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
 # make test-arm64  the system tests on arm64, emulated unless this is one; TESTS='...' for pytest
 # make test-arm64-short   the few of those that CI runs

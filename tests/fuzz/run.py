@@ -7,8 +7,8 @@ import argparse
 import json
 import os
 import re
-import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -32,21 +32,29 @@ class Target:
         self.log = self.directory / "log"
 
 
-def children_cpu_seconds():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def fuzz(target, seconds):
-    """Returns the figures of one run, or None after a finding."""
+def stop_after(process, seconds):
+    """libFuzzer's own limit is on the wall clock, which on a busy machine says little."""
+    while process.poll() is None:
+        if cpu_seconds(process) >= seconds:
+            process.send_signal(signal.SIGUSR1)
+            return
+        time.sleep(1)
+
+
+def run(target, log, seconds):
+    """Fuzzes for that much CPU time, or replays the corpus if it is 0. False after a finding."""
     corpus, seeds, findings = (target.directory / name for name in ("corpus", "seeds", "findings"))
     shutil.rmtree(seeds, ignore_errors=True)
     for directory in corpus, seeds, findings:
         directory.mkdir(parents=True, exist_ok=True)
-    target.profile.unlink(missing_ok=True)
     command = [
         target.program,
-        f"-max_total_time={seconds}" if seconds else "-runs=0",
+        *([] if seconds else ["-runs=0"]),
         f"-timeout={SECONDS_FOR_ONE_INPUT}",
         f"-artifact_prefix={findings}/",
         "-print_final_stats=1",
@@ -54,29 +62,35 @@ def fuzz(target, seconds):
         corpus,
         seeds,
     ]
-    started, cpu_before = time.monotonic(), children_cpu_seconds()
     # Targets that make files are many times faster in memory.
-    parent = os.environ.get("TMPDIR", "/dev/shm")
-    with tempfile.TemporaryDirectory(dir=parent) as scratch, target.log.open("w") as log:
+    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/dev/shm")) as scratch:
         environment = os.environ | {
             "TMPDIR": scratch,
             "CORDON_FUZZ_SEEDS": str(seeds),
             "LLVM_PROFILE_FILE": str(target.profile),
             "UBSAN_OPTIONS": "print_stacktrace=1",
         }
-        status = subprocess.call(
+        with subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )
+        ) as process:
+            if seconds:
+                stop_after(process, seconds)
+    return process.returncode == 0
+
+
+def fuzz(target, seconds):
+    """Returns the number of executions, or None after a finding."""
+    target.directory.mkdir(parents=True, exist_ok=True)
+    target.profile.unlink(missing_ok=True)
+    with target.log.open("w") as log:
+        # A run that is stopped writes no profile, so coverage is that of the corpus it leaves.
+        passed = (not seconds or run(target, log, seconds)) and run(target, log, 0)
     output = target.log.read_text(errors="replace")
-    if status != 0:
+    if not passed:
         # What follows libFuzzer's last line of progress is the report.
         print(re.split(r"^#\d+\t.*\n", output, flags=re.M)[-1][-8000:], file=sys.stderr)
         return None
-    return {
-        "executions": int(re.search(r"stat::number_of_executed_units: *(\d+)", output)[1]),
-        "wall": time.monotonic() - started,
-        "cpu": children_cpu_seconds() - cpu_before,
-    }
+    return int(re.search(r"stat::number_of_executed_units: *(\d+)", output)[1])
 
 
 def line_coverage(targets, merged):
@@ -111,19 +125,16 @@ def report(results):
     print(f"{'Source':<50} {'Lines covered':>21}")
     for name, counts in sorted(by_path.items()):
         print(f"{name:<50} {share(counts)}")
-    print(f"\n{'Target':<20} {'Executions':>11} {'Wall s':>8} {'CPU s':>8} {'Lines covered':>21}")
-    for target, figures in results.items():
+    print(f"\n{'Target':<20} {'Executions':>11} {'Lines covered':>21}")
+    for target, executions in results.items():
         coverage = line_coverage([target], target.directory / "coverage.profdata")
-        print(
-            f"{target.name:<20} {figures['executions']:>11,} {figures['wall']:>8.0f} "
-            f"{figures['cpu']:>8.0f} {share(coverage.values())}"
-        )
+        print(f"{target.name:<20} {executions:>11,} {share(coverage.values())}")
 
 
 def main():
     known = {target.name: target for target in map(Target, ROOT.glob("tests/fuzz/*/fuzz_*.c"))}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600, help="for each; 0 replays its corpus")
+    parser.add_argument("--seconds", type=int, default=600, help="of CPU for each; 0 replays")
     parser.add_argument("targets", nargs="*", default=sorted(known), help="default: all")
     arguments = parser.parse_args()
     if arguments.seconds < 0:
@@ -138,9 +149,9 @@ def main():
 
     results = {}
     for target in targets:
-        print(f"fuzz: {target.name}, for {arguments.seconds} s", file=sys.stderr)
-        if figures := fuzz(target, arguments.seconds):
-            results[target] = figures
+        print(f"fuzz: {target.name}, for {arguments.seconds} s of CPU", file=sys.stderr)
+        if executions := fuzz(target, arguments.seconds):
+            results[target] = executions
     if results:
         report(results)
     if failed := [str(target.log) for target in targets if target not in results]:
