@@ -39,16 +39,23 @@ def dirty_and_fork(cordon, parent, stamp):
 
 def measure_pause(cordon, plan):
     sizes = {"4 GiB of RAM": "4G", "256 MiB": "256M"}
-    parents = {name: cordon("create", "--memory", size) for name, size in sizes.items()}
+    fresh = plan.rounds(5, 15)
+    parents = {
+        name: [cordon("create", "--memory", size) for _ in range(fresh)]
+        for name, size in sizes.items()
+    }
     time.sleep(SETTLING_SECONDS)
     stamps = itertools.count()
+
+    def fork_next(turns):
+        return dirty_and_fork(cordon, next(turns), next(stamps))
+
     contenders = {
-        name: lambda parent=parent: dirty_and_fork(cordon, parent, next(stamps))
-        for name, parent in parents.items()
+        name: functools.partial(fork_next, itertools.cycle(each)) for name, each in parents.items()
     }
     # A first fork also saves whatever starting has dirtied, which is not the same for both.
     for title, rounds in (
-        ("A first fork's pause", 1),
+        ("A first fork's pause", fresh),
         ("A later fork's pause", plan.rounds(7, 31)),
     ):
         forks = interleave(contenders, rounds)
