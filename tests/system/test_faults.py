@@ -116,3 +116,19 @@ def test_a_fork_that_a_power_cut_overtook_is_not_restored(machine, tmp_path):
 
         restarted("resume", "--last-saved", parent)
         assert parent.shell("cat /dev/shm/word") == "saved\n"
+
+
+def test_a_pause_outranks_the_record_of_an_earlier_fork(machine, tmp_path):
+    with machine.cordon.tidying() as cordon:
+        sandbox = cordon.create(*TINY, "--no-workspace")
+        sandbox.fork()
+        record = sandbox.directory / "unflushed.json"
+        of_the_fork = record.read_bytes()
+        sandbox.shell("echo paused >/dev/shm/word")
+        cordon("pause", sandbox)
+        assert not record.exists()
+
+        # As a pause by a Cordon that knows nothing of the record would leave it.
+        record.write_bytes(of_the_fork)
+        after_restart(cordon, tmp_path)("resume", sandbox)
+        assert sandbox.shell("cat /dev/shm/word") == "paused\n"
