@@ -21,6 +21,7 @@ enum {
     RETRY_AFTER_LIMIT_SECONDS = 300,
     CONNECT_SECONDS = 30,
     STALL_SECONDS = 60,
+    DOCUMENT_SECONDS = 120, /* for the whole of a manifest or a token */
     ERROR_BODY_LIMIT = 16384,
     REDRAW_MILLISECONDS = 100,
 };
@@ -249,6 +250,8 @@ static void configure(struct hop *hop, const char *url)
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
+    if (!request->file && !request->method)
+        curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)DOCUMENT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256L * 1024);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, hop);

@@ -51,7 +51,7 @@ static void report_notice(const char *message)
     report(PULLER_NOTICE, message);
 }
 
-/* For the two commands that puller_run starts. */
+/* For the two commands that puller_start runs. */
 static void serve_parent(struct runtime *runtime)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);

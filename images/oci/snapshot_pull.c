@@ -2,17 +2,13 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "images/oci/digest.h"
 #include "images/oci/downloads.h"
 #include "vmm/base/units.h"
 #include "vmm/sandbox/document.h"
-
-/* Starts the names of the copies that are kept current, which are ours to delete. */
-#define CURRENT_PREFIX "pool."
+#include "vmm/sandbox/pulled_copies.h"
 
 struct pull {
     const struct runtime *runtime;
@@ -82,6 +78,8 @@ static bool assemble(struct pull *pull, const char *name, struct error *error)
     if (!artifact_read_layers(artifact, manifest, error))
         return false;
     artifact_visit_recorded(pull->runtime, share_from, pull);
+    if (!archive_import_find_room(&pull->import, error))
+        return false;
     for (size_t index = 0; index < artifact->count; index++) {
         struct artifact_part *part = &artifact->parts[index];
         if (!part->placed && !fetch_part(pull, part, error))
@@ -143,11 +141,11 @@ static bool complete(struct pull *pull, const char *name, struct error *error)
     return failure_within(error, "cannot pull %s", pull->artifact->reference);
 }
 
-static char *invent_name(const struct pull *pull, const char *prefix, const char *digest)
+static char *invent_name(const struct pull *pull)
 {
     const char *slash = strrchr(pull->name.repository, '/');
-    return text_format("%s%.40s-%.12s", prefix, slash ? slash + 1 : pull->name.repository,
-                       strchr(digest, ':') + 1);
+    return text_format("%.40s-%.12s", slash ? slash + 1 : pull->name.repository,
+                       strchr(pull->artifact->digest, ':') + 1);
 }
 
 bool snapshot_pull(struct snapshot *snapshot, const struct runtime *runtime, const char *reference,
@@ -157,45 +155,20 @@ bool snapshot_pull(struct snapshot *snapshot, const struct runtime *runtime, con
         .runtime = runtime, .snapshot = snapshot, .artifact = artifact};
     if (!begin(&pull, reference, error))
         return false;
-    scoped_free char *invented = invent_name(&pull, "", artifact->digest);
+    scoped_free char *invented = invent_name(&pull);
     return complete(&pull, name ?: invented, error);
 }
 
-struct copies {
-    const char *reference;
-    struct text_list names;
-    char *newest;
-    int64_t newest_created;
-};
-
-static void copies_clear(struct copies *copies)
+static char *use_last_copy(const struct pull *pull, const struct error *error)
 {
-    text_list_clear(&copies->names);
-    free(copies->newest);
-}
-
-static void note_copy(void *context, const struct snapshot *snapshot,
-                      const struct artifact *recorded)
-{
-    struct copies *copies = context;
-    if (!text_starts_with(snapshot->name, CURRENT_PREFIX) ||
-        !text_equal(recorded->reference, copies->reference))
-        return;
-    text_list_add(&copies->names, snapshot->name);
-    if (!copies->newest || snapshot->created > copies->newest_created) {
-        free(copies->newest);
-        copies->newest = text_copy(snapshot->name);
-        copies->newest_created = snapshot->created;
-    }
-}
-
-static void remove_if_unused(const struct runtime *runtime, const char *name)
-{
-    scoped_free char *path = store_path(runtime, SHELF_SNAPSHOTS, name);
-    scoped_entry struct entry entry = ENTRY_EMPTY;
-    struct error in_use;
-    if (entry_lock(&entry, path, LOCK_EX | LOCK_NB, &in_use))
-        entry_withdraw(&entry, runtime, &in_use);
+    /* A refusal is an answer: the tag may have been withdrawn. */
+    if (!pull->registry || !pull->registry->session.unavailable)
+        return NULL;
+    char *name = pulled_copy_newest(pull->runtime, &pull->name);
+    if (name)
+        runtime_notify(pull->runtime, "%s; meanwhile its last copy is used, %s", error->message,
+                       name);
+    return name;
 }
 
 char *snapshot_pull_current(const struct runtime *runtime, const char *reference,
@@ -205,27 +178,11 @@ char *snapshot_pull_current(const struct runtime *runtime, const char *reference
     scoped_artifact struct artifact artifact = {0};
     scoped(pull_clear) struct pull pull = {
         .runtime = runtime, .snapshot = &snapshot, .artifact = &artifact};
-    bool begun = begin(&pull, reference, error);
-    scoped_free char *spelled = text_copy(artifact.reference);
-    scoped(copies_clear) struct copies copies = {.reference = spelled};
-    artifact_visit_recorded(runtime, note_copy, &copies);
-    if (!begun) {
-        /* A refusal is an answer: the tag may have been withdrawn. */
-        if (!copies.newest || !pull.registry || !pull.registry->session.unavailable)
-            return NULL;
-        runtime_notify(runtime, "%s; meanwhile its last copy is used, %s", error->message,
-                       copies.newest);
-        return take_pointer(&copies.newest);
-    }
-    /* Two tags of one artifact each get a copy, which share their files, and may move apart. */
-    scoped_free char *both = text_format("%s %s", spelled, artifact.digest);
-    scoped_free char *key = digest_of_bytes(NULL, both, strlen(both));
-    scoped_free char *name = invent_name(&pull, CURRENT_PREFIX, key);
+    if (!begin(&pull, reference, error))
+        return use_last_copy(&pull, error);
+    scoped_free char *name = pulled_copy_name(&pull.name, artifact.digest);
     if (!complete(&pull, name, error))
-        return NULL;
-    for (size_t index = 0; index < copies.names.count; index++) {
-        if (!text_equal(copies.names.items[index], name))
-            remove_if_unused(runtime, copies.names.items[index]);
-    }
+        return use_last_copy(&pull, error);
+    pulled_copies_remove_earlier(runtime, &pull.name, name);
     return take_pointer(&name);
 }

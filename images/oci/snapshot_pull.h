@@ -10,6 +10,10 @@
 bool snapshot_pull(struct snapshot *snapshot, const struct runtime *runtime, const char *reference,
                    const char *name, struct artifact *artifact, struct error *error);
 
-/* The work of snapshot_provide (vmm/sandbox/snapshots.h). Returns the copy's name. Allocated. */
+/*
+ * Returns the name of a pool's copy (vmm/sandbox/pulled_copies.h) of what `reference` names now,
+ * after pulling it if it is absent or its tag has moved. Earlier copies are deleted. If the
+ * registry cannot be reached the last copy is used, with a notice. Allocated.
+ */
 char *snapshot_pull_current(const struct runtime *runtime, const char *reference,
                             struct error *error);

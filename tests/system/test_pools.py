@@ -1,12 +1,13 @@
 """Pools, through `cordon serve`. tests/unit/service has the configuration and the queue."""
 
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import TINY, wait_until
+from harness import PATIENCE, TINY, wait_until
 from oci_registries import docker_registry
 from service_harness import LONG, Service
 
@@ -167,7 +168,29 @@ def test_a_pool_follows_a_snapshot_in_a_registry(cordon, world, service, tmp_pat
         assert read() == ["second", "more"]
     pool = service.pools()["pulled"]
     assert (pool["snapshot"], pool["image"], pool["memory"]) == (reference, "tiny", 128 << 20)
+
+    def copies():
+        return [name for name in cordon.snapshots() if name.startswith("pool.")]
+
+    assert len(copies()) == 1
+    service.reload(f"limits: {{memory: 100M}}\npools: {{large: {{snapshot: '{reference}'}}}}")
+    assert "more than limits.memory" in wait_until(lambda: service.pools()["large"]["error"])
     service.reload(world.configuration)
+    wait_until(lambda: not copies())
+
+
+def test_removing_a_pool_ends_its_pull(world, service):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(PATIENCE)
+        reference = f"127.0.0.1:{silent.getsockname()[1]}/team/warm:1"
+        service.reload(world.configuration + f"  stuck: {{snapshot: '{reference}'}}\n")
+        with silent.accept()[0] as connection:
+            service.reload(world.configuration)
+            # Well before the pull would give up by itself.
+            connection.settimeout(20)
+            while connection.recv(4096):
+                pass
+    assert "stuck" not in service.pools()
 
 
 @pytest.mark.soak

@@ -158,6 +158,16 @@ def test_only_what_is_new_is_moved(sender, receiver, tmp_path):
     receiver("snapshot", "export", "two", "-")
 
 
+def test_an_update_needs_room_only_for_what_is_new(sender, receiver, mock, tmp_path):
+    large = {"memory.000000001": Layer(bytes(range(256)) * (6 << 12))}
+    for tag, files in ("a", FIRST), ("b", SECOND):
+        sender("snapshot", "push", make(sender, tag, files | large), f"{mock.host}/team/app:{tag}")
+    script = f"""mount -t tmpfs -o size=10M,mode=700 small {tmp_path}
+        for tag in a b; do "$@" snapshot pull {mock.host}/team/app:$tag $tag; done"""
+    cramped = receiver.variant(command=["unshare", "-Urm", "sh", "-ec", script, "-", BINARY])
+    assert cramped(env={"CORDON_HOME": str(tmp_path / "state")}).out == "a\nb\n"
+
+
 def test_discarded_blocks_are_not_sent(receiver, mock):
     littered = FIRST | {"disk.000000000": Layer(noise("blank"), litter=b"deleted")}
     top = mock.image.top
@@ -271,7 +281,8 @@ class Forgery:
         self.config["files"][name] = self.config["files"].pop("kernel")
 
     def seal(self):
-        self.manifest["config"].update(self.pushed.add(json.dumps(self.config).encode()))
+        compact = json.dumps(self.config, separators=(",", ":"))
+        self.manifest["config"].update(self.pushed.add(compact.encode()))
         self.pushed.top = self.pushed.add(json.dumps(self.manifest).encode())
 
 
@@ -290,6 +301,10 @@ FORGERIES = {
     "longer than stated": (lambda it: it.layers["kernel"].update(size=9), "sends more"),
     "endless blob": (lambda it: it.layers["kernel"].update(size=1 << 62), "free space"),
     "endless file": (lambda it: it.config["files"]["image"].update(bytes=1 << 41), "make room"),
+    "description that swells": (
+        lambda it: it.config.update(deny=[[255] + [1] * 1_950_000]),
+        "over 16 MiB",
+    ),
     "not records": (lambda it: it.replace("kernel", b"plain text" * 9), "not a Cordon snapshot"),
     "empty part": (lambda it: it.replace("kernel", pack([])), "should have"),
     "other contents": (
@@ -390,11 +405,18 @@ def test_copy_for_a_pool_follows_its_tag_and_outlasts_the_registry(sender, recei
         sender("snapshot", "push", "first", registry.name)
         old = provide()[-1]
         assert provide() == [old]
-        receiver("snapshot", "pull", registry.name, "mine")
+        # The user's own, though its name and its record are much like a copy's.
+        receiver("snapshot", "pull", registry.name, "pool.mine")
         sender("snapshot", "push", make(sender, "second", SECOND), registry.name)
+        registry.intercept = lambda request: (
+            "/blobs/" in request.path and request.reply(503, **{"Retry-After": "999"})
+        )
+        notice, result = provide()
+        assert "its last copy is used" in notice and result == old
+        registry.intercept = lambda _: False
         *notices, new = provide()
         assert new != old and len(notices) == len(NEW)
-        assert receiver.snapshots().keys() == {"mine", new[1:]}
+        assert receiver.snapshots().keys() == {"pool.mine", new[1:]}
         registry.intercept = lambda request: request.reply(404)
         assert "has no 1 in team/app" in provide(status=1)[-1]
     notice, result = provide()

@@ -43,7 +43,7 @@ def test_a_wrong_guess_gets_a_hint(cordon, line, hint):
 
 def test_every_command_has_help_either_way_round(cordon):
     listing = cordon("--help").out
-    assert cordon("help").out == cordon(status=2).err == listing
+    assert cordon("help").out == cordon("help", "version").out == cordon(status=2).err == listing
     commands = re.findall(r"^  (\w+(?: \w+)?) ", listing, re.MULTILINE)
     assert {"run", "image pull", "emulate"} <= set(commands)
     for command in [*commands, "snapshot"]:

@@ -103,7 +103,8 @@ int guidance_answer(const struct command *commands, size_t count, char *const *w
     list_next_words(commands, count, prefix, &valid);
     const char *group = valid.count > 0 ? prefix : "";
     const char *word = words[valid.count > 0];
-    if (guidance_is_asked(word) || (asked && (!word || word[0] == '-'))) {
+    if (guidance_is_asked(word) ||
+        (asked && (!word || word[0] == '-' || text_equal(word, "version")))) {
         print_commands(stdout, commands, count, group);
         return 0;
     }

@@ -56,6 +56,9 @@ bool archive_import_begin(struct archive_import *import, struct snapshot *snapsh
                           const struct runtime *runtime, json_t *description, const char *name,
                           struct error *error);
 
+/* Fails unless the disk can take the files that have not been shared. Comes before any part. */
+bool archive_import_find_room(struct archive_import *import, struct error *error);
+
 /* Reads what archive_write_part wrote. */
 bool archive_import_part(struct archive_import *import, const char *name, int input,
                          struct error *error);

@@ -27,7 +27,7 @@ void archive_import_close(struct archive_import *import)
 }
 
 /* Checks the list of files, after which their names are safe in a path and on a terminal. */
-static bool admit_files(struct archive_import *import, struct error *error)
+static bool admit_files(const struct archive_import *import, struct error *error)
 {
     json_t *files = import->snapshot->files;
     if (json_object_size(files) > ARCHIVE_FILE_LIMIT)
@@ -35,19 +35,29 @@ static bool admit_files(struct archive_import *import, struct error *error)
     for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
         if (!manifest_allows(json_object_iter_key(at)))
             return failure(error, "it lists a file that has no place in a snapshot");
+    }
+    return true;
+}
+
+bool archive_import_find_room(struct archive_import *import, struct error *error)
+{
+    json_t *files = import->snapshot->files;
+    uint64_t needed = 0;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
         uint64_t bytes = document_get_integer(json_object_iter_value(at), "bytes");
-        import->budget += MIN(bytes, FILE_SIZE_LIMIT);
+        if (!json_object_get(import->surveyed, json_object_iter_key(at)))
+            needed += MIN(bytes, FILE_SIZE_LIMIT);
     }
     struct statvfs space;
     if (statvfs(import->snapshot->entry.path, &space) < 0)
         return failure_errno(error, "cannot measure the free space");
     uint64_t available = (uint64_t)space.f_bavail * space.f_frsize;
     available -= available / 10; /* running sandboxes need some too */
-    if (import->budget > available)
+    if (needed > available)
         return failure(error, "it needs %s, and the state directory has %s free; make room",
-                       units_format_size(import->budget).text, units_format_size(available).text);
+                       units_format_size(needed).text, units_format_size(available).text);
     /* Indexes, and zeros where the exporter's filesystem had coarser holes. */
-    import->budget = MIN(2 * import->budget + 256 * MEBIBYTE, available);
+    import->budget = MIN(2 * needed + 256 * MEBIBYTE, available);
     return true;
 }
 
@@ -289,6 +299,7 @@ bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, i
     decompressor_open(&decompressor, input);
     const char *manifest = read_start(&decompressor, error);
     return manifest && begin(&import, snapshot, runtime, manifest, name, error) &&
+           archive_import_find_room(&import, error) &&
            import_records(&import, &decompressor, NULL, error) &&
            archive_import_finish(&import, error);
 }

@@ -4,10 +4,14 @@
 
 #include "vmm/base/cleanup.h"
 
+enum {
+    SIZE_LIMIT = 16 << 20
+};
+
 json_t *document_read(const char *path, int format, struct error *error)
 {
     scoped_writer struct wire_writer contents = {0};
-    if (!files_read(path, 16 << 20, &contents, error))
+    if (!files_read(path, SIZE_LIMIT, &contents, error))
         return NULL;
     scoped_json json_t *document = json_loadb((char *)contents.data, contents.size, 0, NULL);
     int64_t found = document_get_integer(document, "format");
@@ -27,6 +31,10 @@ bool document_write(const char *path, json_t *document, enum durability durabili
     scoped_free char *text = json_dumps(document, JSON_INDENT(2));
     if (!text)
         return failure(error, "cannot encode %s", path);
+    /* It could never be read again. */
+    if (strlen(text) > SIZE_LIMIT)
+        return failure(error, "%s would be over %d MiB; use fewer rules, labels and variables",
+                       basename(path), SIZE_LIMIT >> 20);
     return files_replace(path, text, strlen(text), durability, error);
 }
 

@@ -60,7 +60,9 @@ bool images_provide(const struct runtime *runtime, const char *name, struct erro
     scoped_free char *path = images_find(runtime, name, error);
     if (path || error->code != ENOENT)
         return path != NULL;
-    scoped_free char *pulled = puller_run(runtime, "image", name, error);
+    struct puller puller = {.kind = "image", .reference = name};
+    scoped_free char *pulled =
+        puller_start(&puller, runtime, error) ? puller_finish(&puller, runtime, error) : NULL;
     return pulled != NULL;
 }
 

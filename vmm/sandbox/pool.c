@@ -211,6 +211,7 @@ void pools_reload(struct pools *pools, const struct pool_settings *settings)
     free(pools->current);
     pools->current = next;
     pools->count = settings->count;
+    pools->redefined = true;
     pthread_cond_broadcast(&pools->changed);
 }
 
@@ -250,6 +251,7 @@ static void *keep_house(void *context)
             next_collection = clock_milliseconds() + COLLECT_MILLISECONDS;
             continue;
         }
+        origin_collect(pools);
         int64_t wait = pools->reconciled + RECONCILE_MILLISECONDS - clock_milliseconds();
         if (wait > 0)
             pools_wait(pools, wait);

@@ -78,8 +78,7 @@ bool pool_catch_up(const struct pool *pool, const struct plan *plan, struct sand
            run_warm_up(pool, sandbox, error);
 }
 
-/* False if the pool has been retired meanwhile. */
-static bool expose_lifeline(struct pool *pool, int lifeline)
+bool keeper_expose_lifeline(struct pool *pool, int lifeline)
 {
     pools_lock(pool->pools);
     close_fd(&pool->warming_lifeline);
@@ -108,9 +107,9 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
     if (pool->definition.warm_up) {
         entry_release(template);
         bool saved =
-            (expose_lifeline(pool, sandbox.lifeline) || failure(error, "it was retired")) &&
+            (keeper_expose_lifeline(pool, sandbox.lifeline) || failure(error, "it was retired")) &&
             run_warm_up(pool, &sandbox, error);
-        expose_lifeline(pool, -1);
+        keeper_expose_lifeline(pool, -1);
         /* A sandbox takes it that the save which it starts from is on the device. */
         if (!saved || !template_save(&sandbox, template, error) || !entry_sync(template, error))
             return false;

@@ -40,7 +40,7 @@ struct pool {
     enum pool_state state;
     struct error failure; /* the latest in the background; its message is empty if none stands */
     bool warmed;          /* it has been as full as it could be */
-    int warming_lifeline; /* a duplicate, by which a warm-up is cut short; or -1 */
+    int warming_lifeline; /* a duplicate, by which a pull or a warm-up is cut short; or -1 */
     struct specification origin; /* of its snapshot, once the keeper has that; otherwise empty */
     struct pool_source source;
 
@@ -76,6 +76,7 @@ struct pools {
     pthread_cond_t changed;
     char *node;
     bool started, closed, draining;
+    bool redefined; /* since the copies of snapshots that no pool names were last deleted */
     unsigned threads;
 
     struct pool **current;
@@ -135,7 +136,10 @@ uint32_t admission_count_claimed(const struct pool *pool);
 uint64_t admission_memory_in_use(const struct pools *pools);
 uint32_t admission_count_queued(const struct pools *pools);
 
-/* pool_origin.c. These do not need the mutex. */
+/* pool_origin.c */
+/* After a reload, deletes the copies of snapshots that no pool names any more. */
+void origin_collect(struct pools *pools);
+/* These two do not need the mutex. */
 /* Pulls the pool's snapshot if need be, stages its files in `machine`, and sets `pool->origin`. */
 bool origin_fetch(struct pool *pool, struct entry *machine, struct error *error);
 /* Refuses a plan that would not start from the pool's snapshot, if it has one. */
@@ -144,6 +148,8 @@ bool origin_check_plan(const struct pool *pool, const struct plan *plan, struct 
 /* pool_keeper.c. These do not need the mutex. */
 /* The thread that warms a pool up and keeps it filled. `context` is a reference to that. */
 void *keeper_run(void *context);
+/* Names the socket that retiring the pool is to shut down, or -1. False if it is too late. */
+bool keeper_expose_lifeline(struct pool *pool, int lifeline);
 /* Borrows from the pool. */
 struct sandbox_request pool_request(const struct pool *pool);
 /* Resolves the pool's policy as it is today. `fingerprint` changes when that does. */

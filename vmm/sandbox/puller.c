@@ -1,9 +1,10 @@
 #include "vmm/sandbox/puller.h"
 
-#include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
@@ -31,27 +32,32 @@ static char *follow(const struct runtime *runtime, int fd, struct error *error)
     return result;
 }
 
-char *puller_run(const struct runtime *runtime, const char *kind, const char *reference,
-                 struct error *error)
+bool puller_start(struct puller *puller, const struct runtime *runtime, struct error *error)
 {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0) {
-        error_set_errno(error, "cannot create a pipe");
-        return NULL;
-    }
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return failure_errno(error, "cannot create a socket");
     scoped_fd int reports = ends[0];
     scoped_free char *program = text_format("%s/cordon-image", runtime->locations.resources);
+    const char *arguments[] = {program, puller->kind, "provide", "--", puller->reference, NULL};
     const struct process_options options = {
-        .arguments = (const char *[]){program, kind, "provide", "--", reference, NULL},
+        .arguments = arguments,
         /* A terminal gets a progress bar. Anything else may be a log with a format of its own. */
         .streams = {-1, ends[1], isatty(STDERR_FILENO) ? STDERR_FILENO : -1},
     };
-    pid_t child = process_spawn(&options, error);
+    puller->process = process_spawn(&options, error);
     close(ends[1]);
-    if (child < 0)
-        return NULL;
-    error_set(error, "pulling %s was cut short; try `cordon %s pull %s`", reference, kind,
-              reference);
-    scoped_free char *result = follow(runtime, take_fd(&reports), error);
-    return process_wait(child) == 0 ? take_pointer(&result) : NULL;
+    puller->reports = puller->process < 0 ? -1 : take_fd(&reports);
+    return puller->process >= 0;
+}
+
+char *puller_finish(struct puller *puller, const struct runtime *runtime, struct error *error)
+{
+    error_set(error, "pulling %s was cut short; try `cordon %s pull %s`", puller->reference,
+              puller->kind, puller->reference);
+    scoped_free char *result = follow(runtime, take_fd(&puller->reports), error);
+    /* It has ended already, unless its socket was shut down. */
+    if (!result)
+        kill(puller->process, SIGKILL);
+    return process_wait(puller->process) == 0 ? take_pointer(&result) : NULL;
 }

@@ -9,7 +9,6 @@
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/image_name.h"
 #include "vmm/sandbox/manifest.h"
-#include "vmm/sandbox/puller.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
 
@@ -133,14 +132,6 @@ bool snapshot_check_reference(const char *reference, struct error *error)
                    "'%.200s' does not name a snapshot in a registry; write it in lower case, like "
                    "registry.example/team/name:tag or registry.example/team/name@sha256:DIGEST",
                    printable);
-}
-
-bool snapshot_provide(struct snapshot *snapshot, const struct runtime *runtime,
-                      const char *reference, struct error *error)
-{
-    scoped_free char *name = puller_run(runtime, "snapshot", reference, error);
-    return name && snapshot_open(snapshot, runtime, name, error) &&
-           snapshot_verify(snapshot, VERIFY_CHANGED, error);
 }
 
 json_t *snapshot_read_origin(const struct snapshot *snapshot)

@@ -63,15 +63,6 @@ bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, i
 bool snapshot_check_reference(const char *reference, struct error *error);
 
 /*
- * Opens the local copy of what `reference` names now, after pulling it if it is absent or its tag
- * has moved. The copy's name changes when the digest does, and earlier copies that nobody has open
- * are deleted. If the registry cannot be reached the last copy is used, with a notice. This reaches
- * whatever host the reference holds, with the user's logins, so it is never for an API's client.
- */
-bool snapshot_provide(struct snapshot *snapshot, const struct runtime *runtime,
-                      const char *reference, struct error *error);
-
-/*
  * What is recorded of its last push or pull, or NULL:
  * {"reference", "digest", "parts": {NAME: {"digest", "size"}}}
  */

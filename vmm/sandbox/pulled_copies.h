@@ -1,0 +1,24 @@
+/*
+ * The snapshots that pools pull. They are on the shelf with the user's, but are only a cache, and
+ * are deleted without asking. One is known by its name, which only its own record can give.
+ */
+#pragma once
+
+#include "vmm/sandbox/image_name.h"
+#include "vmm/sandbox/runtime.h"
+
+/* Of the copy of `digest` that `reference` named. Allocated. */
+char *pulled_copy_name(const struct image_name *reference, const char *digest);
+
+/* The name of the latest copy that was pulled for `reference`, or NULL. Allocated. */
+char *pulled_copy_newest(const struct runtime *runtime, const struct image_name *reference);
+
+/* These two leave a copy that somebody has open. */
+
+/* Deletes the copies for `reference`, except the one named `kept`. */
+void pulled_copies_remove_earlier(const struct runtime *runtime, const struct image_name *reference,
+                                  const char *kept);
+
+/* Deletes the copies for all but `references`, which may be spelled in any way. */
+void pulled_copies_remove_unwanted(const struct runtime *runtime,
+                                   const struct text_list *references);
