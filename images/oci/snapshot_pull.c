@@ -183,6 +183,8 @@ char *snapshot_pull_current(const struct runtime *runtime, const char *reference
     scoped_free char *name = pulled_copy_name(&pull.name, artifact.digest);
     if (!complete(&pull, name, error))
         return use_last_copy(&pull, error);
+    /* Its lock would keep the copies from being listed. */
+    snapshot_close(&snapshot);
     pulled_copies_remove_earlier(runtime, &pull.name, name);
     return take_pointer(&name);
 }

@@ -209,8 +209,7 @@ class CompactingSnapshot(Snapshot):
         super().__init__(machine)
         sandbox = super().create()
         while len(list(sandbox.directory.glob("memory.*"))) < 12:
-            sandbox.snapshot()
-        self.deep = sandbox.cordon.sandboxes()["old"]["snapshot"]
+            self.deep = sandbox.snapshot()
         self.cordon("rm", "--force", sandbox)
 
     def create(self):

@@ -159,10 +159,10 @@ def test_only_what_is_new_is_moved(sender, receiver, tmp_path):
 
 
 def test_an_update_needs_room_only_for_what_is_new(sender, receiver, mock, tmp_path):
-    large = {"memory.000000001": Layer(bytes(range(256)) * (6 << 12))}
+    large = {f"disk.00000000{at}": Layer(noise(at, 60 * BLOCK)) for at in range(1, 9)}
     for tag, files in ("a", FIRST), ("b", SECOND):
         sender("snapshot", "push", make(sender, tag, files | large), f"{mock.host}/team/app:{tag}")
-    script = f"""mount -t tmpfs -o size=10M,mode=700 small {tmp_path}
+    script = f"""mount -t tmpfs -o size=4M,mode=700 small {tmp_path}
         for tag in a b; do "$@" snapshot pull {mock.host}/team/app:$tag $tag; done"""
     cramped = receiver.variant(command=["unshare", "-Urm", "sh", "-ec", script, "-", BINARY])
     assert cramped(env={"CORDON_HOME": str(tmp_path / "state")}).out == "a\nb\n"

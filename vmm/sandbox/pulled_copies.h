@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "vmm/base/text.h"
 #include "vmm/sandbox/image_name.h"
 #include "vmm/sandbox/runtime.h"
 
