@@ -2,11 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <sys/stat.h>
 
 #include "vmm/base/process.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/manifest.h"
 #include "vmm/snapshot/generation.h"
 #include "vmm/snapshot/layer.h"
 
@@ -39,38 +38,17 @@ bool unflushed_begin(const struct entry *entry, struct error *error)
     return document_write(path, record, DURABILITY_POWER, error);
 }
 
-/* The guest's own flushes have put nearly all of a large disk layer on the device already. */
-static bool sum_or_flush(const char *path, const char *name, uint64_t *checksum,
-                         struct error *error)
-{
-    scoped_layer struct layer layer = LAYER_CLOSED;
-    if (!layer_open(&layer, path, O_RDONLY, error))
-        return false;
-    if (!text_starts_with(name, KIND_MEMORY) && layer_data_size(&layer) > SUMMED_DISK_LIMIT)
-        return files_sync(path, error);
-    return layer_checksum(&layer, checksum, error);
-}
-
-/* Sealed layers never change, so one that `known` describes is not read again. */
-static json_t *sum_layer(const struct entry *entry, const char *name, json_t *known,
-                         struct error *error)
+static json_t *sum_or_flush(const struct entry *entry, const char *name, json_t *known,
+                            struct error *error)
 {
     scoped_free char *path = entry_file(entry, name);
-    struct stat status;
-    if (stat(path, &status) < 0) {
-        error_set_errno(error, "cannot find %s", path);
+    scoped_layer struct layer layer = LAYER_CLOSED;
+    if (!layer_open(&layer, path, O_RDONLY, error))
         return NULL;
-    }
-    json_int_t modified = (json_int_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
-    if (document_get_integer(known, "inode") == (json_int_t)status.st_ino &&
-        document_get_integer(known, "modified") == modified)
-        return json_incref(known);
-    uint64_t checksum = 0;
-    if (!sum_or_flush(path, name, &checksum, error))
-        return NULL;
-    scoped_free char *digits = text_format("%016" PRIx64, checksum);
-    return json_pack("{ss sI sI}", "checksum", digits, "inode", (json_int_t)status.st_ino,
-                     "modified", modified);
+    if (text_starts_with(name, KIND_MEMORY) || layer_data_size(&layer) <= SUMMED_DISK_LIMIT)
+        return manifest_survey_file(entry, name, known, error);
+    /* The guest's own flushes have put nearly all of a large disk layer on the device already. */
+    return files_sync(path, error) ? json_pack("{ss}", "checksum", "0000000000000000") : NULL;
 }
 
 /* The layers of the newest save that came after the generation `flushed`, by name. */
@@ -87,7 +65,7 @@ static json_t *sum_layers(const struct entry *entry, int64_t flushed, json_t *kn
         if (generation_is_layer(name) && generation_parse(name, NULL, &generation) &&
             generation > flushed && generation <= saved &&
             json_object_set_new(layers, name,
-                                sum_layer(entry, name, json_object_get(known, name), error)))
+                                sum_or_flush(entry, name, json_object_get(known, name), error)))
             return NULL;
     }
     return take_pointer(&layers);
@@ -121,9 +99,8 @@ bool unflushed_flush(const struct entry *entry, struct error *error)
 static bool have_same_checksums(json_t *recorded, json_t *found)
 {
     for (void *at = json_object_iter(found); at; at = json_object_iter_next(found, at)) {
-        json_t *layer = json_object_get(recorded, json_object_iter_key(at));
-        if (!json_equal(json_object_get(json_object_iter_value(at), "checksum"),
-                        json_object_get(layer, "checksum")))
+        if (!manifest_same_file(json_object_iter_value(at),
+                                json_object_get(recorded, json_object_iter_key(at))))
             return false;
     }
     return found && json_object_size(found) == json_object_size(recorded);
