@@ -39,7 +39,7 @@ def contest(launchers, plan, comparison):
         runners = [Runner(name, stack.enter_context(one)) for name, one in launchers.items()]
         for workload, (title, expected) in plan.evidence.items():
             first = {runner.name: time_workload(runner, workload, expected) for runner in runners}
-            samples = take_samples(runners, plan.rounds(3, 15), workload, expected)
+            samples = take_samples(runners, plan.rounds(7, 15), workload, expected)
             yield measurement(title, "ms", samples, comparison, first_run_ms=first)
 
 
