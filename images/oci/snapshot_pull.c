@@ -133,10 +133,11 @@ static bool begin(struct pull *pull, const char *reference, struct error *error)
 
 static bool complete(struct pull *pull, const char *name, struct error *error)
 {
-    /* It is looked for twice, as another pull of it may finish first. */
+    const struct entry *ours = &pull->snapshot->entry;
+    /* Another pull may finish first. Once ours is on the shelf, its lock would block the look. */
     if (open_if_present(pull, name) ||
         ((pull->document || resolve(pull, error)) && assemble(pull, name, error)) ||
-        open_if_present(pull, name))
+        ((!ours->path || ours->staged) && open_if_present(pull, name)))
         return snapshot_verify(pull->snapshot, VERIFY_CHANGED, error);
     return failure_within(error, "cannot pull %s", pull->artifact->reference);
 }
@@ -185,6 +186,6 @@ char *snapshot_pull_current(const struct runtime *runtime, const char *reference
         return use_last_copy(&pull, error);
     /* Its lock would keep the copies from being listed. */
     snapshot_close(&snapshot);
-    pulled_copies_remove_earlier(runtime, &pull.name, name);
+    pulled_copy_make_current(runtime, &pull.name, name);
     return take_pointer(&name);
 }

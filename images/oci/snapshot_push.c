@@ -9,6 +9,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/pulled_copies.h"
 
 struct push {
     const struct snapshot *snapshot;
@@ -159,8 +160,10 @@ static bool push_all(struct push *push, struct error *error)
         if (!push_part(push, index, error))
             return failure_within(error, "%s", push->artifact->parts[index].name);
     }
+    /* A pool's copy is known by the record that it has. */
     return push_manifest(push, &configuration, error) &&
-           artifact_record(push->artifact, push->snapshot, error);
+           (pulled_copy_recognize(push->snapshot) ||
+            artifact_record(push->artifact, push->snapshot, error));
 }
 
 bool snapshot_push(const struct snapshot *snapshot, const struct runtime *runtime,

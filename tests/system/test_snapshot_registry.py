@@ -404,6 +404,7 @@ def test_copy_for_a_pool_follows_its_tag_and_outlasts_the_registry(sender, recei
     with mock_registry(Pushed()) as registry:
         sender("snapshot", "push", "first", registry.name)
         old = provide()[-1]
+        receiver("snapshot", "push", old[1:], f"{registry.host}/team/app:other")
         assert provide() == [old]
         # The user's own, though its name and its record are much like a copy's.
         receiver("snapshot", "pull", registry.name, "pool.mine")

@@ -1,9 +1,11 @@
 #include "vmm/sandbox/pulled_copies.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/snapshots.h"
@@ -13,8 +15,8 @@
 
 struct copy {
     char *name;
-    char *reference; /* as in image_name.text */
-    int64_t created;
+    char *reference;   /* as in image_name.text */
+    int64_t confirmed; /* when it was last found current, by our clock and not its maker's */
 };
 
 struct copies {
@@ -40,23 +42,37 @@ char *pulled_copy_name(const struct image_name *reference, const char *digest)
                        checksum_bytes(both, strlen(both), 0) >> 16);
 }
 
-/* A snapshot of the user's can have the prefix too, and a record of where it was pushed. */
+/* NULL unless it is a copy: the user's can have the prefix too, and a record of a push. */
+static char *find_reference(const struct snapshot *snapshot)
+{
+    scoped_json json_t *origin = snapshot_read_origin(snapshot);
+    scoped_free char *spelled = document_get_text(origin, "reference");
+    scoped_free char *digest = document_get_text(origin, "digest");
+    scoped_image_name struct image_name reference = {0};
+    struct error damaged;
+    if (!spelled || !digest || !image_name_parse(spelled, &reference, &damaged))
+        return NULL;
+    scoped_free char *due = pulled_copy_name(&reference, digest);
+    return text_equal(snapshot->name, due) ? take_pointer(&reference.text) : NULL;
+}
+
+bool pulled_copy_recognize(const struct snapshot *snapshot)
+{
+    scoped_free char *reference = find_reference(snapshot);
+    return reference != NULL;
+}
+
 static void add_if_copy(const struct runtime *runtime, const char *name, struct copies *copies)
 {
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     struct error skipped;
     if (!text_starts_with(name, PREFIX) || !snapshot_open(&snapshot, runtime, name, &skipped))
         return;
-    scoped_json json_t *origin = snapshot_read_origin(&snapshot);
-    scoped_free char *spelled = document_get_text(origin, "reference");
-    scoped_free char *digest = document_get_text(origin, "digest");
-    scoped_image_name struct image_name reference = {0};
-    if (!spelled || !digest || !image_name_parse(spelled, &reference, &skipped))
-        return;
-    scoped_free char *due = pulled_copy_name(&reference, digest);
-    if (text_equal(name, due))
+    scoped_free char *reference = find_reference(&snapshot);
+    struct stat record;
+    if (reference && fstatat(snapshot.entry.lock, FILE_ORIGIN, &record, 0) == 0)
         *array_append(copies->items, copies->count) =
-            (struct copy){take_pointer(&due), text_copy(reference.text), snapshot.created};
+            (struct copy){text_copy(name), take_pointer(&reference), record.st_mtime};
 }
 
 static struct copies list_copies(const struct runtime *runtime)
@@ -78,7 +94,7 @@ char *pulled_copy_newest(const struct runtime *runtime, const struct image_name 
     for (size_t index = 0; index < copies.count; index++) {
         const struct copy *copy = &copies.items[index];
         if (text_equal(copy->reference, reference->text) &&
-            (!newest || copy->created > newest->created))
+            (!newest || copy->confirmed > newest->confirmed))
             newest = copy;
     }
     return newest ? text_copy(newest->name) : NULL;
@@ -93,9 +109,12 @@ static void remove_if_unused(const struct runtime *runtime, const char *name)
         entry_withdraw(&entry, runtime, &in_use);
 }
 
-void pulled_copies_remove_earlier(const struct runtime *runtime, const struct image_name *reference,
-                                  const char *kept)
+void pulled_copy_make_current(const struct runtime *runtime, const struct image_name *reference,
+                              const char *kept)
 {
+    scoped_free char *directory = store_path(runtime, SHELF_SNAPSHOTS, kept);
+    scoped_free char *record = text_format("%s/" FILE_ORIGIN, directory);
+    utimensat(AT_FDCWD, record, NULL, 0);
     scoped(copies_clear) struct copies copies = list_copies(runtime);
     for (size_t index = 0; index < copies.count; index++) {
         const struct copy *copy = &copies.items[index];

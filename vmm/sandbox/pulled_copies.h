@@ -4,21 +4,22 @@
  */
 #pragma once
 
-#include "vmm/base/text.h"
 #include "vmm/sandbox/image_name.h"
-#include "vmm/sandbox/runtime.h"
+#include "vmm/sandbox/snapshots.h"
 
 /* Of the copy of `digest` that `reference` named. Allocated. */
 char *pulled_copy_name(const struct image_name *reference, const char *digest);
 
-/* The name of the latest copy that was pulled for `reference`, or NULL. Allocated. */
+bool pulled_copy_recognize(const struct snapshot *snapshot);
+
+/* The name of the copy that was last current for `reference`, or NULL. Allocated. */
 char *pulled_copy_newest(const struct runtime *runtime, const struct image_name *reference);
 
 /* These two leave a copy that somebody has open. */
 
-/* Deletes the copies for `reference`, except the one named `kept`. */
-void pulled_copies_remove_earlier(const struct runtime *runtime, const struct image_name *reference,
-                                  const char *kept);
+/* Notes that `reference` now names the copy `kept`, and deletes its others. */
+void pulled_copy_make_current(const struct runtime *runtime, const struct image_name *reference,
+                              const char *kept);
 
 /* Deletes the copies for all but `references`, which may be spelled in any way. */
 void pulled_copies_remove_unwanted(const struct runtime *runtime,
