@@ -20,9 +20,18 @@ struct loading {
     size_t count;
 };
 
+/* Another spelling of a path would get past its rules, and could repeat it without end. */
+static bool is_plain(const char *path)
+{
+    scoped_free char *framed = text_format("/%s/", path);
+    return !path[0] || !(strstr(framed, "//") || strstr(framed, "/./") || strstr(framed, "/../"));
+}
+
 static void collect(void *context, const struct journal_entry *entry)
 {
     struct loading *loading = context;
+    if (!is_plain(entry->record.path))
+        return;
     struct journal_entry *copy = array_append(loading->entries, loading->count);
     *copy = *entry;
     copy->record.path = text_copy(entry->record.path);

@@ -34,7 +34,10 @@ enum baseline_change {
 
 struct baseline;
 
-/* A missing journal is an empty baseline. Damaged records are passed over. */
+/*
+ * A missing journal is an empty baseline. Damaged records are passed over, as are paths with dot
+ * entries or stray slashes. A monitor or an imported snapshot may have forged the rest.
+ */
 struct baseline *baseline_load(const char *journal_path, struct error *error);
 void baseline_destroy(struct baseline *baseline);
 DEFINE_CLEANUP(baseline)

@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import struct
 from subprocess import PIPE
 
 import pytest
+import xxhash
 from harness import TINY, Sandbox, wait_until
 
 both_modes = pytest.mark.parametrize("mode", ["branch", "copy"])
@@ -139,6 +141,29 @@ def test_a_base_that_moves_is_named_once_and_seen_whole(cordon, project):
 
     (project / "late").unlink()
     sandbox.shell("test ! -e late")
+
+
+def forged_record(path, mode=0):
+    entry = struct.pack("<IBI40xI", 0xB500E1, 1, mode, len(path) + 1) + path.encode() + b"\0"
+    return entry + struct.pack("<Q", xxhash.xxh3_64_intdigest(entry)) + b"\n"
+
+
+def test_a_forged_baseline_learns_nothing_of_denied_paths(cordon, project):
+    (project / "secrets").mkdir()
+    (project / "secrets/key").touch()
+    (project / "src/secret.pem").touch()
+    sandbox = branch_of(
+        cordon, project, "branch", "--deny-path", "/secrets", "--deny-path", "*.pem"
+    )
+    sandbox.shell("ls")
+    with open(sandbox.directory / "baseline", "ab") as baseline:
+        for missing in "notes", "secrets/key", "./secrets/key", "src/../secrets/key":
+            baseline.write(forged_record(missing))
+        for directory in "secrets", "src", "src/.":
+            baseline.write(forged_record(directory, (project / directory).stat().st_mode))
+    assert ": notes, src/main.c;" in sandbox.exec("true").err
+    # The guest is told of nothing that is not in this list.
+    assert b"secret" not in (sandbox.directory / "moved").read_bytes()
 
 
 def test_a_restore_warns_of_a_base_that_moved(cordon, project):

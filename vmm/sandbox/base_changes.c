@@ -15,20 +15,25 @@
 #include "devices/fs/baseline.h"
 #include "vmm/base/files.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/share_rules.h"
+#include "vmm/sandbox/shares.h"
 #include "vmm/snapshot/checksum.h"
+#include "vmm/workspace/paths.h"
 
 /* An entry that matches no difference, and so forces a refresh without a warning. */
 #define STALE "stale"
 enum {
     PATH_OFFSET = 17,
     NAMED_LIMIT = 8,
-    REFRESHED_LIMIT = 512
+    REFRESHED_LIMIT = 512,
+    SEEN_SIZE_LIMIT = 64 << 20, /* a longer list is forgotten, and the warning given again */
 };
 
 struct base {
     int root;
     char *journal;
     struct baseline *baseline;
+    struct path_rules *withheld; /* NULL until there is a difference */
 };
 
 static void base_close(struct base *base)
@@ -36,6 +41,7 @@ static void base_close(struct base *base)
     close_fd(&base->root);
     free(base->journal);
     baseline_cleanup(&base->baseline);
+    path_rules_cleanup(&base->withheld);
 }
 
 static bool base_open(struct base *base, const struct sandbox *sandbox, struct error *error)
@@ -47,6 +53,26 @@ static bool base_open(struct base *base, const struct sandbox *sandbox, struct e
     base->journal = entry_file(&sandbox->entry, FILE_BASELINE);
     base->baseline = baseline_load(base->journal, error);
     return base->baseline != NULL;
+}
+
+/* Differences are told to the guest, so a forged record must not ask about what it may not see. */
+static bool load_withheld(struct base *base, const struct sandbox *sandbox, struct error *error)
+{
+    const char *workspace = sandbox->specification.workspace;
+    scoped_path_rule_lists struct path_rule_lists lists = {0};
+    if (!share_rules_for_reading(&sandbox->specification, workspace, &lists, error))
+        return false;
+    scoped_text_list struct text_list hidden = {0};
+    shares_list_hidden(sandbox->runtime, &hidden);
+    for (size_t index = 0; index < hidden.count; index++)
+        paths_cover(workspace, hidden.items[index], NULL, &lists.deny);
+    base->withheld = path_rules_create(&lists, error);
+    return base->withheld != NULL;
+}
+
+static bool is_withheld(const struct base *base, const char *path)
+{
+    return path[0] && path_rules_match(base->withheld, PATH_RULE_DENY, path);
 }
 
 static void add_difference(struct text_list *differences, const struct baseline_record *now,
@@ -85,14 +111,15 @@ static void add_new_entries(const struct sandbox *sandbox, const struct base *ba
     for (size_t index = 0; index < names.count; index++) {
         scoped_free char *path =
             text_format("%s%s%s", directory->path, separator, names.items[index]);
-        if (!baseline_find(base->baseline, path) && is_newer(base->root, path, &directory->changed))
+        if (!baseline_find(base->baseline, path) && !is_withheld(base, path) &&
+            is_newer(base->root, path, &directory->changed))
             add_difference(differences, &(struct baseline_record){.path = path}, "");
     }
 }
 
 /* A directory whose entries changed is listed with a slash after it. */
-static void find_differences(const struct sandbox *sandbox, const struct base *base,
-                             struct text_list *differences)
+static bool find_differences(const struct sandbox *sandbox, struct base *base,
+                             struct text_list *differences, struct error *error)
 {
     size_t count;
     const struct baseline_record *records = baseline_records(base->baseline, &count);
@@ -102,12 +129,18 @@ static void find_differences(const struct sandbox *sandbox, const struct base *b
         if (!baseline_observe(base->root, records[index].path, &now, &unreadable))
             now = (struct baseline_record){.path = records[index].path};
         enum baseline_change change = baseline_compare(&records[index], &now);
-        if (change != BASELINE_UNCHANGED)
-            add_difference(differences, &now, change == BASELINE_ENTRIES ? "/" : "");
+        if (change == BASELINE_UNCHANGED)
+            continue;
+        if (!base->withheld && !load_withheld(base, sandbox, error))
+            return false;
+        if (is_withheld(base, now.path))
+            continue;
+        add_difference(differences, &now, change == BASELINE_ENTRIES ? "/" : "");
         if (change == BASELINE_ENTRIES)
             add_new_entries(sandbox, base, &records[index], differences);
     }
     text_list_sort(differences);
+    return true;
 }
 
 static void read_seen(const struct sandbox *sandbox, struct text_list *seen)
@@ -115,10 +148,15 @@ static void read_seen(const struct sandbox *sandbox, struct text_list *seen)
     scoped_free char *path = entry_file(&sandbox->entry, FILE_MOVED);
     scoped_writer struct wire_writer contents = {0};
     struct error absent;
-    if (!files_read(path, 1 << 30, &contents, &absent))
+    if (!files_read(path, SEEN_SIZE_LIMIT, &contents, &absent))
         return;
     struct wire_reader reader = wire_reader_of(contents.data, contents.size);
-    wire_get_text_list(&reader, seen);
+    for (uint32_t count = wire_get_u32(&reader); count > 0 && !reader.failed; count--) {
+        const char *entry = wire_get_text(&reader);
+        if (strlen(entry) < PATH_OFFSET && !text_equal(entry, STALE))
+            break;
+        text_list_add(seen, entry);
+    }
     text_list_sort(seen);
 }
 
@@ -194,9 +232,8 @@ bool branch_follow_base(struct sandbox *sandbox, struct error *error)
     scoped_text_list struct text_list differences = {0};
     scoped_text_list struct text_list seen = {0};
     scoped_text_list struct text_list moved = {0};
-    if (!base_open(&base, sandbox, error))
+    if (!base_open(&base, sandbox, error) || !find_differences(sandbox, &base, &differences, error))
         return false;
-    find_differences(sandbox, &base, &differences);
     read_seen(sandbox, &seen);
     bool has_new = subtract(&differences, &seen, &moved);
     if (has_new)
@@ -260,9 +297,8 @@ bool base_changes_accept_all(struct sandbox *sandbox, struct error *error)
     scoped(base_close) struct base base = {.root = -1};
     scoped_text_list struct text_list differences = {0};
     scoped_text_list struct text_list paths = {0};
-    if (!base_open(&base, sandbox, error))
+    if (!base_open(&base, sandbox, error) || !find_differences(sandbox, &base, &differences, error))
         return false;
-    find_differences(sandbox, &base, &differences);
     subtract(&differences, &(struct text_list){0}, &paths);
     for (size_t index = 0; index < paths.count; index++) {
         char *path = paths.items[index];

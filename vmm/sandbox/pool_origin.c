@@ -1,8 +1,10 @@
 /* A pool that starts from a snapshot in a registry, which was warmed up once for many nodes. */
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "vmm/base/units.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/pool_state.h"
 #include "vmm/sandbox/pulled_copies.h"
 #include "vmm/sandbox/puller.h"
@@ -39,6 +41,9 @@ bool origin_fetch(struct pool *pool, struct entry *machine, struct error *error)
     if (!entry_stage(machine, runtime, error) ||
         !entry_link_machine(machine, snapshot.entry.path, error))
         return false;
+    /* It has seen no workspace, so it may not say what a claim's held. */
+    unlinkat(machine->lock, FILE_BASELINE, 0);
+    unlinkat(machine->lock, FILE_MOVED, 0);
     pools_lock(pool->pools);
     uint64_t limit = pool->pools->limits.memory;
     if (saved->shape.memory > limit)
