@@ -95,7 +95,8 @@ endfunction()
 cordon_library(base FOLDERS vmm/base)
 cordon_library(cryptography FOLDERS vmm/crypto USES base crypto)
 cordon_library(snapshot FOLDERS vmm/snapshot USES base)
-cordon_library(fs FOLDERS devices/fs USES base)
+cordon_library(pack FOLDERS vmm/pack USES base)
+cordon_library(fs FOLDERS devices/fs USES pack)
 cordon_library(devices
     FOLDERS devices/virtio devices/blk devices/vsock devices/balloon devices/serial
             devices/fs/transport
@@ -104,7 +105,7 @@ cordon_library(machine FOLDERS vmm/machine vmm/machine/${CORDON_ARCHITECTURE}
     USES snapshot ${machine_libraries})
 add_subdirectory(vmm/jail)
 cordon_library(monitor FOLDERS vmm/monitor USES machine devices jail)
-cordon_library(guest FOLDERS vmm/guest USES base)
+cordon_library(guest FOLDERS vmm/guest USES pack)
 cordon_library(emulator FOLDERS vmm/emulator USES base)
 cordon_library(workspace FOLDERS vmm/workspace USES fs snapshot)
 # Static, because loading a shared library costs a good part of a restore.

@@ -3,13 +3,18 @@
  * functions, with descriptors of the overlay's upper directory and of the merged view; the host
  * calls the last.
  *
- *   changes = entry* CHANGES_END
- *   entry   = CHANGES_FILE CHANGES_DATA* | CHANGES_SYMLINK | CHANGES_REMOVED
+ *   changes = CHANGES_STATE? entry* CHANGES_END
+ *   entry   = CHANGES_FILE CHANGES_DATA* | CHANGES_WITHHELD | CHANGES_SYMLINK | CHANGES_REMOVED
  *           | (CHANGES_DIRECTORY | CHANGES_WHOLE_DIRECTORY) entry* CHANGES_CLOSE
  *
  * An entry's payload is: text name, u16 permission bits, u64 size of a file, u64 seconds and u32
  * nanoseconds of its modification time, text target of a symbolic link. A name is one component,
  * so the format has no way to spell a path. Names in a directory ascend in strcmp's order.
+ *
+ * An entry of a file or link ends with a u64 stamp and a u8 that says whether it is settled; the
+ * exports that release 0.1.0 stored lack those two, and CHANGES_STATE. A stamp is a digest, never 0
+ * or all ones, of the inode number, mode, size and times in the upper layer. It is settled if any
+ * later write is sure to change it. What only shows through a renamed directory has the stamp 0.
  *
  * A file is cut into blocks of CHANGES_BLOCK_SIZE, and those that hold only zeros are left out.
  * Equal files therefore have equal frames. Devices, FIFOs and sockets count as removed.
@@ -19,6 +24,7 @@
 #include <stdint.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/text.h"
 
 /* Distinct from every init_message and tree_message, as they share a connection. */
 enum changes_message {
@@ -31,6 +37,19 @@ enum changes_message {
     CHANGES_CLOSE = 86,           /* empty */
     CHANGES_END = 87,             /* empty */
     CHANGES_FAILED = 88,          /* text; may come at any point, and ends the stream */
+    /* As CHANGES_FILE, but the host knows its stamp or did not ask for it, so no data follow. */
+    CHANGES_WITHHELD = 89,
+    /* u64 identifier of the branch's last delivery or 0; u32 user and group that own its files. */
+    CHANGES_STATE = 90,
+};
+
+/* Which files the host wants the contents of. */
+struct changes_wish {
+    const uint64_t *known; /* not those with these stamps, which ascend */
+    size_t known_count;
+    /* With `selective`, only those at or below these paths, or inside any `.git`. */
+    bool selective;
+    struct text_list paths;
 };
 
 enum {

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/path.h"
 #include "vmm/base/wire.h"
 
 struct version {
@@ -47,18 +48,3 @@ bool version_load(const struct version *version, struct wire_writer *contents, s
 
 /* Into an empty file, leaving holes for zeros. */
 bool version_write(const struct version *version, int fd, struct error *error);
-
-/* strcmp's order for each name in turn, so that a directory's contents follow it directly. */
-int path_compare(const char *first, const char *second);
-
-/* Whether `path` is `directory` or lies below it. The root is "". */
-bool path_is_within(const char *path, const char *directory);
-
-const char *path_last_name(const char *path);
-
-/* These two allocate. */
-char *path_join(const char *directory, const char *name);
-char *path_printable(const char *path);
-
-/* Fails with "cannot VERB PATH", and errno's description. */
-bool path_failure(const char *verb, const char *path, struct error *error);

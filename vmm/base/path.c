@@ -1,0 +1,62 @@
+#include "vmm/base/path.h"
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/text.h"
+
+#include <errno.h>
+#include <string.h>
+
+static int rank(char character)
+{
+    return character == '\0' ? 0 : character == '/' ? 1 : 1 + (unsigned char)character;
+}
+
+int path_compare(const char *first, const char *second)
+{
+    for (; *first && *first == *second; first++)
+        second++;
+    return rank(*first) - rank(*second);
+}
+
+bool path_is_within(const char *path, const char *directory)
+{
+    size_t length = strlen(directory);
+    return length == 0 ||
+           (text_starts_with(path, directory) && (path[length] == '\0' || path[length] == '/'));
+}
+
+const char *path_last_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *path_parent(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return text_format("%.*s", slash ? (int)(slash - path) : 0, path);
+}
+
+char *path_join(const char *directory, const char *name)
+{
+    /* A pin calls this for each file, and text_format is slow. */
+    size_t length = strlen(directory);
+    char *path = reallocate(NULL, length + strlen(name) + 2, 1);
+    char *end = mempcpy(path, directory, length);
+    *end = '/';
+    memcpy(end + (length > 0), name, strlen(name) + 1);
+    return path;
+}
+
+char *path_printable(const char *path)
+{
+    return text_printable(path, strlen(path), false);
+}
+
+bool path_failure(const char *verb, const char *path, struct error *error)
+{
+    int code = errno;
+    scoped_free char *printable = path_printable(path);
+    errno = code;
+    return failure_errno(error, "cannot %s %s", verb, printable);
+}
