@@ -36,6 +36,13 @@ enum item_flag {
     ITEM_UNCERTAIN = 1 << 6,
     /* A git index, whose entries the guest is to see with its own user as their owner. */
     ITEM_GIT_INDEX = 1 << 7,
+    /* In a base: it came after the guest last looked, so it does not go with its directory. */
+    ITEM_UNSEEN = 1 << 8,
+};
+
+/* The flags that make two items differ, whatever their bytes. */
+enum {
+    ITEM_SIGNIFICANT = ITEM_THROUGH | ITEM_UNCERTAIN
 };
 
 /* Zeroed, it is absent. */
@@ -80,7 +87,7 @@ static inline bool item_is_through(const struct item *item)
 static inline bool item_same(const struct item *first, const struct item *second)
 {
     return item_git_mode(first->mode) == item_git_mode(second->mode) &&
-           item_is_through(first) == item_is_through(second) &&
+           (first->flags & ITEM_SIGNIFICANT) == (second->flags & ITEM_SIGNIFICANT) &&
            digest_equal(first->digest, second->digest);
 }
 

@@ -355,8 +355,9 @@ static struct digest digest_of_draft(const struct draft *draft, struct wire_writ
     scratch->size = 0;
     for (const struct child *child = draft->children; child < draft->children + draft->count;
          child++) {
-        const uint64_t words[] = {item_git_mode(child->item.mode), item_is_through(&child->item),
-                                  child->item.digest.low, child->item.digest.high};
+        const uint64_t words[] = {item_git_mode(child->item.mode),
+                                  child->item.flags & ITEM_SIGNIFICANT, child->item.digest.low,
+                                  child->item.digest.high};
         wire_put_raw(scratch, words, sizeof words);
     }
     wire_put_raw(scratch, draft->names.data, draft->names.size);

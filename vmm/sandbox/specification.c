@@ -127,6 +127,7 @@ void specification_encode(const struct specification *specification, json_t *obj
     json_object_set_new(object, "disk", json_integer((json_int_t)shape->disk));
     json_object_set_new(object, "mode", json_string(workspace_mode_name(specification->mode)));
     json_object_set_new(object, "workspace", document_text(specification->workspace));
+    json_object_set_new(object, "pinned", json_boolean(specification->pinned));
     json_object_set_new(object, "frozen", document_text(specification->frozen));
     json_object_set_new(object, "discards", json_integer(specification->branch_number));
     json_object_set_new(object, "mounts", mounts);
@@ -182,6 +183,7 @@ bool specification_decode(json_t *object, struct specification *specification, s
     };
     specification->workspace = document_get_text(object, "workspace");
     specification->user = document_get_text(object, "user");
+    specification->pinned = json_is_true(json_object_get(object, "pinned"));
     specification->frozen = document_get_text(object, "frozen");
     specification->branch_number = (uint32_t)document_get_integer(object, "discards");
     document_get_text_list(object, "deny", &specification->rules.deny);

@@ -47,7 +47,8 @@ struct specification {
     size_t mount_count;
     struct path_rule_lists rules; /* as the user gave them, for every share */
     uint32_t branch_number;       /* counts the times its changes were discarded */
-    char *frozen;                 /* in copy mode, the identifier of the frozen project */
+    bool pinned;                  /* its branch has a base (base.h), as none of 0.1.0 has */
+    char *frozen;                 /* in 0.1.0's copy mode, the identifier of the frozen project */
     struct network_rules network;
     struct jail_demands jail;
     struct text_list labels;      /* K=V */

@@ -1,0 +1,55 @@
+#include "vmm/pack/roots.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "vmm/base/io.h"
+#include "vmm/pack/holdings.h"
+
+#define MAGIC "CORDONBS"
+
+enum {
+    VERSION = 1
+};
+
+struct stored_roots {
+    char magic[sizeof MAGIC - 1];
+    uint64_t version;
+    struct digest digest;
+    struct roots roots;
+};
+
+_Static_assert(sizeof(struct item) == 72 && sizeof(struct stored_roots) == 632, "stored as it is");
+
+bool roots_read(struct packs *packs, const char *name, struct roots *roots, struct error *error)
+{
+    scoped_fd int fd = openat(packs_directory(packs), name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return failure_errno(error, "cannot open the record of the branch's base");
+
+    struct stored_roots stored = {0};
+    bool whole = io_read_at(fd, &stored, sizeof stored, 0, error);
+    bool ours = memcmp(stored.magic, MAGIC, sizeof stored.magic) == 0;
+    if (ours && stored.version > VERSION)
+        return failure(error, "the branch's base is newer than this Cordon; upgrade Cordon");
+    if (!whole || !ours ||
+        !digest_equal(stored.digest, digest_of_bytes(&stored.roots, sizeof stored.roots)))
+        return failure(error, "the record of the branch's base is damaged; roll the sandbox back");
+    *roots = stored.roots;
+    return true;
+}
+
+bool roots_write(struct packs *packs, const struct roots *roots, enum durability durability,
+                 struct error *error)
+{
+    struct stored_roots stored = {
+        .version = VERSION, .digest = digest_of_bytes(roots, sizeof *roots), .roots = *roots};
+    memcpy(stored.magic, MAGIC, sizeof stored.magic);
+    scoped_free char *path = text_format("/proc/self/fd/%d/" FILE_BASE, packs_directory(packs));
+    if ((durability == DURABILITY_PROCESS || pack_sync_all(packs, error)) &&
+        files_replace(path, &stored, sizeof stored, durability, error))
+        return true;
+    errno = error->code;
+    return failure_errno(error, "cannot record the branch's base in the state directory");
+}

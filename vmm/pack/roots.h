@@ -1,0 +1,43 @@
+/* The trees of one branch. The file lies beside their packs, and is only ever replaced whole. */
+#pragma once
+
+#include "vmm/base/files.h"
+#include "vmm/pack/packs.h"
+
+#define FILE_BASE "base"
+
+enum roots_flag {
+    /* These two say what the guest has yet to be given, so they travel with a snapshot. */
+    ROOTS_STALE = 1 << 0, /* its caches may not agree with `lower` */
+    ROOTS_REFILL =
+        1 << 1, /* its changes were discarded, and with them what made `base` of `lower` */
+
+    ROOTS_BEHIND = 1 << 2,  /* `host` has not been merged */
+    ROOTS_BLOCKED = 1 << 3, /* and is not worth trying again, until it or the base changes */
+    ROOTS_TOLD = 1 << 4,    /* and the user has heard so */
+    ROOTS_SHOWN_IN_PART = 1 << 5,
+};
+
+/* Only the first two trees are always there. With no `lower`, the project could not be pinned. */
+struct roots {
+    struct item lower; /* what the file server gives the guest's overlay */
+    struct item base;  /* that with every sync and apply since: the old side of a diff */
+
+    struct item guest; /* the overlay, as it was last read */
+    struct item shown; /* and as `diff` last showed it */
+    struct item host;  /* the project, as it was last pinned */
+
+    /* What `base` and `shown` become if this delivery proves to have been carried out; or 0. */
+    uint64_t delivery;
+    struct item next_base, next_shown;
+
+    struct item applying;  /* `base` with the changes of an apply that may have been interrupted */
+    uint64_t journal_size; /* of the baseline, when the host was last compared with it */
+    uint64_t flags;
+};
+
+/* `name` is in the directory of the packs. If there is no such file the code is ENOENT. */
+bool roots_read(struct packs *packs, const char *name, struct roots *roots, struct error *error);
+/* As FILE_BASE. With DURABILITY_POWER the packs reach the device first. */
+bool roots_write(struct packs *packs, const struct roots *roots, enum durability durability,
+                 struct error *error);

@@ -1,0 +1,35 @@
+/* A sandbox's or snapshot's pinned trees (vmm/pack/roots.h), whose packs are in its directory. */
+#pragma once
+
+#include "vmm/pack/packer.h"
+#include "vmm/pack/roots.h"
+#include "vmm/sandbox/sandbox.h"
+
+/* FILE_BASE as it was when the machine was last saved, which `resume --last-saved` goes back to. */
+#define FILE_SAVED_BASE "base.saved"
+
+struct base {
+    struct packs *packs;
+    struct packer *packer;
+    struct roots roots;
+    int readers; /* locked, shared, so that no pack goes while it may yet be read */
+};
+
+#define BASE_CLOSED ((struct base){.readers = -1})
+
+/* Waits for a `run` that is still pinning. What is opened stays readable once it is unlocked. */
+bool base_open(struct base *base, const struct sandbox *sandbox, struct error *error);
+void base_close(struct base *base);
+#define scoped_base scoped(base_close)
+
+/* These two need SANDBOX_CHANGE. */
+bool base_write(struct base *base, enum durability durability, struct error *error);
+/* Deletes the packs that no root needs, unless another process has the base open. */
+void base_prune(struct base *base);
+
+/* Notes that the machine has been saved with the base as it is, and goes back to that. */
+bool base_mark_saved(const struct entry *entry, struct error *error);
+bool base_return_to_saved(const struct entry *entry, struct error *error);
+
+/* Whether a file of this name in a sandbox's directory is part of its base. */
+bool base_owns_file(const char *name);
