@@ -95,7 +95,7 @@ endfunction()
 cordon_library(base FOLDERS vmm/base)
 cordon_library(cryptography FOLDERS vmm/crypto USES base crypto)
 cordon_library(snapshot FOLDERS vmm/snapshot USES base)
-cordon_library(pack FOLDERS vmm/pack USES base)
+cordon_library(pack FOLDERS vmm/pack USES base libmd.a)
 cordon_library(fs FOLDERS devices/fs USES pack)
 cordon_library(devices
     FOLDERS devices/virtio devices/blk devices/vsock devices/balloon devices/serial

@@ -24,3 +24,6 @@
 int scratch_enter(void **state);
 int scratch_leave(void **state);
 #define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_leave)
+
+/* Runs a script that must succeed, with the scratch directory as the home of a user of git. */
+void scratch_shell(const char *script);

@@ -7,27 +7,11 @@
 
 #include "tests/unit/unit.h"
 #include "vmm/base/files.h"
-#include "vmm/base/process.h"
 #include "vmm/workspace/git_config.h"
 #include "vmm/workspace/paths.h"
 #include "vmm/workspace/repository.h"
 
 #define PATHS(...) ((const char *[]){__VA_ARGS__, NULL})
-
-static void shell(const char *script)
-{
-    scoped_free char *here = getcwd(NULL, 0);
-    setenv("HOME", here, 1);
-    setenv("GIT_CONFIG_NOSYSTEM", "1", 1);
-    unsetenv("XDG_CONFIG_HOME");
-    unsetenv("GIT_CONFIG_GLOBAL");
-    const struct process_options options = {.arguments = PATHS("sh", "-ec", script),
-                                            .streams = {-1, -1, STDERR_FILENO}};
-    struct error error;
-    pid_t child = process_spawn(&options, &error);
-    assert_succeeds(child > 0);
-    assert_int_equal(process_wait(child), 0);
-}
 
 static void expect_rules(const struct path_rule_lists *lists, const char *const *covered,
                          const char *const *open)
@@ -55,40 +39,42 @@ static void expect(const char *directory, const char *const *covered, const char
 
 static void a_plain_directory_can_become_a_repository(unused_state)
 {
-    shell("mkdir w; git config --global core.hooksPath '~/w/global'");
+    scratch_shell("mkdir w; git config --global core.hooksPath '~/w/global'");
     expect("w", PATHS("cordon.yaml", "global/pre-commit"), PATHS(".git/config", ".git/hooks/x"));
 }
 
 static void every_include_is_followed(unused_state)
 {
-    shell("git init -q w; cd w; git config includeIf.onbranch:x.path '../a*'\n"
-          "printf '[Include]path = \"b c\" ; note\\n[core]\\nHooksPath=ho\\\\\\noks' >'a*'\n"
-          "mkfifo 'b c'; ln -s w/global ../.gitconfig");
+    scratch_shell(
+        "git init -q w; cd w; git config includeIf.onbranch:x.path '../a*'\n"
+        "printf '[Include]path = \"b c\" ; note\\n[core]\\nHooksPath=ho\\\\\\noks' >'a*'\n"
+        "mkfifo 'b c'; ln -s w/global ../.gitconfig");
     expect("w", PATHS("a*", "b c", "hooks/x", "global"), PATHS("ab", ".git/HEAD", "src/config"));
 }
 
 static void links_and_enclosing_repositories_are_followed(unused_state)
 {
-    shell("git init -q w; cd w; mv .git real; ln -s real .git; mkdir web\n"
-          "git config core.hooksPath web/.husky/_; git config core.fsmonitor web/monitor");
+    scratch_shell("git init -q w; cd w; mv .git real; ln -s real .git; mkdir web\n"
+                  "git config core.hooksPath web/.husky/_; git config core.fsmonitor web/monitor");
     expect("w", PATHS(".git", "real/config", "real/hooks/x"), PATHS("real/index"));
     expect("w/web", PATHS(".husky/pre-commit", "monitor"), PATHS(".git/config"));
-    shell("git -C w config core.hooksPath .");
+    scratch_shell("git -C w config core.hooksPath .");
     expect("w", PATHS("pre-commit", "commit-msg"), PATHS("README"));
 }
 
 static void submodules_and_neighbours_are_protected(unused_state)
 {
-    shell("git init -q all/w; cd all/w; git init -q lib/embedded\n"
-          "git config -f .gitmodules submodule.a.path lib/embedded\n"
-          "git config -f .gitmodules submodule.b.path lib/absent");
+    scratch_shell("git init -q all/w; cd all/w; git init -q lib/embedded\n"
+                  "git config -f .gitmodules submodule.a.path lib/embedded\n"
+                  "git config -f .gitmodules submodule.b.path lib/absent");
     expect("all", PATHS("w/.git/config", "w/lib/embedded/.git/hooks/x", "w/lib/absent/.git"),
            PATHS("w/lib/embedded/.git/index", "w/lib/absent/file", "new/.git/config"));
 }
 
 static void endless_includes_are_refused(unused_state)
 {
-    shell("git init -q w; printf '[include]\\npath=config\\npath=config\\n' >>w/.git/config");
+    scratch_shell(
+        "git init -q w; printf '[include]\\npath=config\\npath=config\\n' >>w/.git/config");
     struct error error;
     scoped_repository_facts struct repository_facts facts = {0};
     assert_false(repository_inspect("w", &facts, &error));
@@ -96,9 +82,10 @@ static void endless_includes_are_refused(unused_state)
 
 static void a_conditional_identity_comes_from_the_hosts_git(unused_state)
 {
-    shell("git init -q w; git config --global user.name Home; git config -f job user.name Job\n"
-          "git config --global includeIf.gitdir:w/.path job\n"
-          "printf '#!/bin/sh\\ntouch ran' >w/git; chmod +x w/git");
+    scratch_shell(
+        "git init -q w; git config --global user.name Home; git config -f job user.name Job\n"
+        "git config --global includeIf.gitdir:w/.path job\n"
+        "printf '#!/bin/sh\\ntouch ran' >w/git; chmod +x w/git");
     scoped_free char *original = text_copy(getenv("PATH"));
     scoped_free char *path = text_format(".:%s/w:%s", getenv("HOME"), original);
     setenv("PATH", path, 1);
@@ -112,8 +99,9 @@ static void a_conditional_identity_comes_from_the_hosts_git(unused_state)
 
 static void the_search_for_denied_files_runs_nothing(unused_state)
 {
-    shell("git init -q w; cd w; touch key; git add key; git -c user.name=a -c user.email=a@b "
-          "commit -qm x; git rm -q key; git config core.fsmonitor 'touch ran'");
+    scratch_shell(
+        "git init -q w; cd w; touch key; git add key; git -c user.name=a -c user.email=a@b "
+        "commit -qm x; git rm -q key; git config core.fsmonitor 'touch ran'");
     struct error error;
     scoped_path_rule_lists struct path_rule_lists lists = {0};
     text_list_add(&lists.deny, "key");
@@ -127,8 +115,8 @@ static void the_search_for_denied_files_runs_nothing(unused_state)
 
 static void rules_extend_to_where_links_lead(unused_state)
 {
-    shell("mkdir -p w/deep; cd w; ln -s ../step deep/a.pem; ln -s target step\n"
-          "ln -s real config; ln -s . root.pem; ln -s loop.pem loop.pem");
+    scratch_shell("mkdir -p w/deep; cd w; ln -s ../step deep/a.pem; ln -s target step\n"
+                  "ln -s real config; ln -s . root.pem; ln -s loop.pem loop.pem");
     struct error error;
     scoped_path_rule_lists struct path_rule_lists lists = {0};
     text_list_add(&lists.deny, "*.pem");
@@ -159,24 +147,25 @@ static void a_quoted_value_stays_one_value(unused_state)
 
 static void a_work_tree_cannot_become_a_bare_repository(unused_state)
 {
-    shell("git init -q w");
+    scratch_shell("git init -q w");
     expect("w", PATHS("HEAD"), PATHS(".git/HEAD", "config", "src/HEAD"));
 }
 
 static void inner_git_directories_cannot_be_disguised(unused_state)
 {
-    shell("git init -q w; cd w; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty\n"
-          "git worktree add -q ../linked; git init -q --bare .git/modules/a/b\n"
-          "git config -f .git/modules/a/b/config include.path \"$PWD/included\"\n"
-          "cd .git; rm worktrees/linked/HEAD modules/a/b/HEAD\n"
-          "touch worktrees/HEAD worktrees/commondir modules/a/HEAD modules/a/objects");
+    scratch_shell(
+        "git init -q w; cd w; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty\n"
+        "git worktree add -q ../linked; git init -q --bare .git/modules/a/b\n"
+        "git config -f .git/modules/a/b/config include.path \"$PWD/included\"\n"
+        "cd .git; rm worktrees/linked/HEAD modules/a/b/HEAD\n"
+        "touch worktrees/HEAD worktrees/commondir modules/a/HEAD modules/a/objects");
     expect("w", PATHS(".git/worktrees/linked/commondir", "included"),
            PATHS(".git/worktrees/linked/index"));
 }
 
 static void a_closed_directory_cannot_hide_what_to_cover(unused_state)
 {
-    shell("git init -q w; mkdir w/.git/worktrees w/keys; ln -s real w/keys/id");
+    scratch_shell("git init -q w; mkdir w/.git/worktrees w/keys; ln -s real w/keys/id");
     struct error error;
     const char *closed[] = {"w/.git", "w/.git/worktrees"};
     for (size_t index = 0; index < ARRAY_LENGTH(closed); index++) {
