@@ -32,7 +32,10 @@ static bool add_change(struct walk *walk, const struct version *host, const stru
     change->protection = path_rules_match(rules, PATH_RULE_PROTECT, change->path);
     if (!change->protection && (S_ISLNK(host->mode) || S_ISLNK(guest->mode)))
         change->protection = path_rules_forbid_symlink(rules, change->path);
-    change->hazard = hazard_find(walk->destination->root, host, guest);
+    scoped_free char *target =
+        S_ISLNK(guest->mode) ? text_format("%.*s", (int)guest->size, guest->contents.data) : NULL;
+    change->hazard =
+        hazard_find(walk->destination->root, change->path, host->mode, guest->mode, target);
     return destination_has_moved(walk->destination, host, &change->conflict, error);
 }
 

@@ -9,7 +9,10 @@
 struct git_sync {
     struct packer *packer;
     const char *workspace; /* on the host */
+    /* A directory to create, use and remove. With NULL, a repacked pack is delivered whole. */
+    const char *scratch;
     struct item base, guest, host;
+    bool is_explicit; /* repositories that the host has not changed get host/NAME too */
 
     /*
      * Results, for paths at or below a `.git` directory. `for_guest` holds files, links, empty
@@ -26,6 +29,8 @@ struct git_sync {
  * Covers every `.git` directory that differs between `base` and `host`, and leaves the packer
  * flushed. The guest gets the new objects, and the host's branches as refs/remotes/host/NAME.
  * Where it has no work of its own, it also gets the host's HEAD, index and other references.
+ *
+ * Call it even if only the guest's `.git` differs from the base: it finds `has_own_work`.
  */
 bool git_sync_plan(struct git_sync *sync, struct error *error);
 void git_sync_clear(struct git_sync *sync);

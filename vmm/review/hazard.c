@@ -1,5 +1,6 @@
 #include "vmm/review/hazard.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <linux/openat2.h>
@@ -9,6 +10,8 @@
 
 #include "devices/fs/host.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/base/path.h"
+#include "vmm/base/text.h"
 
 enum {
     PATTERN_LIMIT = 12
@@ -66,28 +69,29 @@ static bool climbs_out(const char *path, const char *target)
     return false;
 }
 
-static bool leads_out(int root, const struct version *link)
+static bool leads_out(int root, const char *link, const char *target)
 {
-    scoped_free char *target = text_format("%.*s", (int)link->size, link->contents.data);
-    if (target[0] == '/' || climbs_out(link->path, target))
+    if (target[0] == '/' || climbs_out(link, target))
         return true;
     /* It may also go by way of a link that the host already has. */
-    int directory_length = (int)(path_last_name(link->path) - link->path);
-    scoped_free char *path = text_format("%.*s%s", directory_length, link->path, target);
+    scoped_free char *path =
+        text_format("%.*s%s", (int)(path_last_name(link) - link), link, target);
     struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_BENEATH};
     scoped_fd int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     return fd < 0 && errno == EXDEV;
 }
 
-const char *hazard_find(int root, const struct version *host, const struct version *guest)
+const char *hazard_find(int root, const char *path, mode_t old_mode, mode_t new_mode,
+                        const char *target)
 {
-    if (!version_has_contents(guest))
+    if (!S_ISREG(new_mode) && !S_ISLNK(new_mode))
         return NULL;
-    const char *hazard = hazard_of_place(guest->path);
+    const char *hazard = hazard_of_place(path);
     if (hazard)
         return hazard;
-    if (S_ISLNK(guest->mode))
-        return leads_out(root, guest) ? "symbolic link that leads out of the workspace" : NULL;
-    bool was_executable = S_ISREG(host->mode) && (host->mode & S_IXUSR);
-    return (guest->mode & S_IXUSR) && !was_executable ? "new executable" : NULL;
+    if (S_ISLNK(new_mode))
+        return leads_out(root, path, target) ? "symbolic link that leads out of the workspace"
+                                             : NULL;
+    bool was_executable = S_ISREG(old_mode) && (old_mode & S_IXUSR);
+    return (new_mode & S_IXUSR) && !was_executable ? "new executable" : NULL;
 }

@@ -1,0 +1,100 @@
+#include "vmm/review/lfs.h"
+
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "vmm/base/hex.h"
+#include "vmm/base/path.h"
+#include "vmm/review/git_refs.h"
+
+bool lfs_parse(const void *bytes, size_t size, struct lfs_pointer *pointer)
+{
+    if (size == 0 || size >= LFS_POINTER_LIMIT || memchr(bytes, '\0', size))
+        return false;
+    char text[LFS_POINTER_LIMIT];
+    *(char *)mempcpy(text, bytes, size) = '\0';
+    if (!text_starts_with(text, "version https://git-lfs.github.com/spec/v1") &&
+        !text_starts_with(text, "version https://hawser.github.com/spec/v1"))
+        return false;
+    const char *hash = strstr(text, "\noid sha256:"), *count = strstr(text, "\nsize ");
+    if (!hash || !count)
+        return false;
+    hash += strlen("\noid sha256:");
+    count += strlen("\nsize ");
+    if (git_name_length(hash) != sizeof pointer->hash - 1 || strspn(count, "0123456789") == 0)
+        return false;
+    *pointer = (struct lfs_pointer){.size = strtoull(count, NULL, 10)};
+    memcpy(pointer->hash, hash, sizeof pointer->hash - 1);
+    return true;
+}
+
+bool lfs_is_pointer(const void *bytes, size_t size)
+{
+    struct lfs_pointer pointer;
+    return lfs_parse(bytes, size, &pointer);
+}
+
+char *lfs_object_path(const struct lfs_pointer *pointer)
+{
+    return text_format("objects/%.2s/%.2s/%s", pointer->hash, pointer->hash + 2, pointer->hash);
+}
+
+static void release_context(EVP_MD_CTX **context)
+{
+    EVP_MD_CTX_free(*context);
+}
+
+static bool has_hash(struct blocks *blocks, const char *expected)
+{
+    static const uint8_t zeros[4096];
+    scoped(release_context) EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool sound = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
+    for (uint64_t done = 0; sound && done < blocks->size; done += blocks->block.size) {
+        sound = blocks_next(blocks);
+        for (uint64_t end = blocks->block.size ? blocks->offset : blocks->size;
+             sound && done < end;) {
+            size_t size = MIN(sizeof zeros, end - done);
+            sound = EVP_DigestUpdate(context, zeros, size);
+            done += size;
+        }
+        sound = sound && EVP_DigestUpdate(context, blocks->block.data, blocks->block.size);
+    }
+    uint8_t hash[32];
+    if (!sound || !EVP_DigestFinal_ex(context, hash, NULL))
+        return false;
+    scoped_free char *found = hex_encode(hash, sizeof hash);
+    return text_equal(found, expected);
+}
+
+bool lfs_find_in(struct packs *packs, const struct item *git_directory,
+                 const struct lfs_pointer *pointer, struct item *object)
+{
+    scoped_free char *name = lfs_object_path(pointer);
+    scoped_free char *path = path_join("lfs", name);
+    scoped_blocks struct blocks blocks = {0};
+    struct error unreadable;
+    *object = git_file_find(packs, git_directory, path);
+    return S_ISREG(object->mode) && object->size == pointer->size &&
+           object->size <= LFS_SIZE_LIMIT && packs_blocks(packs, object, &blocks, &unreadable) &&
+           has_hash(&blocks, pointer->hash);
+}
+
+bool lfs_find_object(struct packs *packs, const struct item *tree, const char *path,
+                     const void *bytes, size_t size, struct item *object)
+{
+    struct lfs_pointer pointer;
+    if (!*path || !lfs_parse(bytes, size, &pointer))
+        return false;
+    scoped_free char *above = text_copy(path);
+    do {
+        *(strrchr(above, '/') ?: above) = '\0';
+        scoped_free char *located = git_directory_locate(packs, tree, above);
+        if (located) {
+            const struct item directory = git_file_find(packs, tree, located);
+            return lfs_find_in(packs, &directory, &pointer, object);
+        }
+    } while (*above);
+    return false;
+}
