@@ -1,14 +1,12 @@
 """Snapshots between two installations, on emulated hosts with different CPUs."""
 
 import shutil
-import struct
 import subprocess
 
 import pytest
 from harness import BINARY, PATIENCE, TINY, Cordon
 from manual import example
 from oci_registries import docker_registry
-from test_snapshot_files import Archive, text
 
 MACHINE = (*TINY, "--no-workspace")
 EMULATED = {"CORDON_ACCEL": "emulated"}
@@ -83,31 +81,6 @@ def test_with_a_baseline_it_runs_there_and_back(here, there, registry):
         assert sandbox.shell(GOES_ON) == "499.5\n"
     assert "--cpu-baseline" in here.refusal("create", "--from", snapshot, "--cpu-baseline", "host")
     here("rm", "--force", sandbox)
-
-
-def with_slower_counter(state):
-    """The rate follows the architecture's name and the CPUID, in the first section."""
-    at = 4 + len(text("amd64"))
-    at += 4 + struct.unpack_from("<I", state, at)[0]
-    rate = struct.unpack_from("<I", state, at)[0]
-    return state[:at] + struct.pack("<I", rate // 2) + state[at + 4 :]
-
-
-@pytest.mark.soak
-def test_baseline_accepts_a_faster_counter_that_cannot_be_scaled(here, tmp_path):
-    sandbox = here.create(*MACHINE, "--cpu-baseline", "x86-64-v2")
-    here("snapshot", "export", sandbox.snapshot(), tmp_path / "archive")
-    archive = Archive(tmp_path / "archive")
-    archive.forge_machine(with_slower_counter)
-    here("snapshot", "import", "-", "slower", input=archive.pack())
-    clone = here.create("--from", "slower")
-    clone.cycle()
-    clone.shell("sleep 0.2")
-    here("rm", "--force", sandbox, clone)
-    # As it would be had it been saved before there were baselines.
-    del archive.manifest["cpu_baseline"]
-    here("snapshot", "import", "-", "exact", input=archive.pack())
-    assert "cannot imitate" in here.refusal("create", "--from", "exact")
 
 
 def test_host_below_the_baseline_of_its_policy_is_refused(here, tmp_path):

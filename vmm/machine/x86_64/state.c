@@ -154,8 +154,9 @@ static bool restore_cpuid(struct machine *machine, struct wire_reader *state, st
 }
 
 /*
- * The guest tells the time by kvmclock, and uses its idea of the frequency only to set timers.
- * So the small differences between two calibrations of one host are left alone.
+ * The guest tells the time by kvmclock, which KVM derives from the counter's real rate. It is shown
+ * no invariant counter, so it uses its own idea of the frequency only to set timers. So the small
+ * differences between two calibrations of one host are left alone.
  */
 static bool restore_frequency(const struct vcpu *vcpu, uint32_t kilohertz, struct error *error)
 {
@@ -165,16 +166,14 @@ static bool restore_frequency(const struct vcpu *vcpu, uint32_t kilohertz, struc
         return true;
     /*
      * Without scaling, KVM can speed a counter up but not slow it down. On a faster one the guest's
-     * timers fire early and it sets them again, which a baseline accepts as the price of moving.
+     * timer interrupts come early; it finds by kvmclock that nothing is due, and sets them again.
      * KVM has noted the rate that it refused, and must be told its own again.
      */
-    if (cpu_baseline_hides_features(vcpu->machine->config.cpu_baseline) && native > kilohertz &&
-        ioctl(vcpu->fd, KVM_SET_TSC_KHZ, (unsigned long)native) == 0)
+    if (native > kilohertz && ioctl(vcpu->fd, KVM_SET_TSC_KHZ, (unsigned long)native) == 0)
         return true;
     return failure(error,
                    "it was saved on a CPU whose clock runs at %u kHz, which this one (%lld kHz) "
-                   "cannot imitate; restore it on the kind of machine that saved it, or make it "
-                   "again with a --cpu-baseline",
+                   "cannot imitate; restore it on the kind of machine that saved it",
                    kilohertz, native);
 }
 
