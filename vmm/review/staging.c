@@ -2,24 +2,73 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/limits.h>
+#include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "devices/fs/host.h"
+
+#define ACCESS_LIST "system.posix_acl_access"
 
 enum {
     EXECUTE_BITS = S_IXUSR | S_IXGRP | S_IXOTH,
     READ_BITS = S_IRUSR | S_IRGRP | S_IROTH,
 };
 
+/* These grant privileges to the old contents, or vouch for them. */
+static bool belongs_to_contents(const char *name)
+{
+    return text_equal(name, "security.capability") || text_equal(name, "security.ima") ||
+           text_equal(name, "security.evm");
+}
+
+static bool copy_extended_attribute(const char *source, int fd, const char *name, void *value)
+{
+    ssize_t size = getxattr(source, name, value, XATTR_SIZE_MAX);
+    if (size >= 0 && fsetxattr(fd, name, value, size, 0) == 0)
+        return true;
+    /* A label may be beyond our rights. Without its ACL, though, the file could be open to more. */
+    return errno == ENODATA || (!text_starts_with(name, "system.") &&
+                                (errno == EPERM || errno == EACCES || errno == ENOTSUP));
+}
+
+static bool allow_writing(int fd)
+{
+    return fchmod(fd, S_IRUSR | S_IWUSR) == 0;
+}
+
+static bool inherit_extended_attributes(int fd, int old)
+{
+    scoped_free char *source = text_format("/proc/self/fd/%d", old);
+    scoped_free char *names = reallocate(NULL, XATTR_LIST_MAX, 1);
+    ssize_t size = listxattr(source, names, XATTR_LIST_MAX);
+    if (size < 0)
+        return errno == ENOTSUP;
+    /* The directory's default ACL has given it one. */
+    if (fgetxattr(fd, ACCESS_LIST, NULL, 0) > 0 && fremovexattr(fd, ACCESS_LIST) < 0)
+        return false;
+
+    scoped_free void *value = reallocate(NULL, XATTR_SIZE_MAX, 1);
+    for (const char *name = names; name < names + size; name += strlen(name) + 1) {
+        /* Setting one needs permission to write, which an ACL that was set before may have taken.
+         */
+        if (!belongs_to_contents(name) &&
+            ((text_starts_with(name, "user.") && !allow_writing(fd)) ||
+             !copy_extended_attribute(source, fd, name, value)))
+            return false;
+    }
+    return true;
+}
+
 /* Of the guest's permissions, a file that the user already has takes only whether it executes. */
 static bool inherit_attributes(int fd, const struct change *change)
 {
     struct stat old;
-    int result = fs_host_status(change->before.root, change->path, &old);
-    if (result < 0) {
-        errno = -result;
+    scoped_fd int original = fs_host_open(change->before.root, change->path, O_PATH);
+    errno = -original;
+    if (original < 0 || fstat(original, &old) < 0)
         return false;
-    }
     mode_t mode = old.st_mode & ACCESSPERMS;
     if (!(change->after.mode & S_IXUSR))
         mode &= version_git_mode(&change->before) & S_IXUSR ? ~EXECUTE_BITS : ACCESSPERMS;
@@ -28,7 +77,7 @@ static bool inherit_attributes(int fd, const struct change *change)
     /* Only root can keep another's ownership, and a group that cannot be kept gets no access. */
     if (fchown(fd, old.st_uid, old.st_gid) < 0 && fchown(fd, -1, old.st_gid) < 0)
         mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
-    return fchmod(fd, mode) == 0;
+    return inherit_extended_attributes(fd, original) && fchmod(fd, mode) == 0;
 }
 
 static bool create_file(int parent, const char *name, const struct change *change,

@@ -3,6 +3,9 @@
  * each step is at most two renames: the old version aside, the new one in. Which of the temporary
  * names exist says how far a step has come, so going on and going back can both be repeated.
  *
+ * A file or link that replaces another takes its name in one move, so that a reader always finds
+ * one of them. That has a half-way state of its own, which `settle` turns into one of the others.
+ *
  * Every operation takes one name in a directory that was reached through no symbolic link.
  */
 #include "vmm/review/transaction.h"
@@ -11,6 +14,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -21,6 +25,11 @@
 #include "vmm/review/staging.h"
 
 #define FILE_JOURNAL "journal"
+
+enum {
+    /* Up to here, flushing each path beats waiting for all else that the host has written. */
+    FEW_STEPS = 64
+};
 
 struct transaction {
     struct apply_journal journal;
@@ -71,6 +80,52 @@ static bool move(const struct site *site, const char *from, const char *to, stru
     return path_failure("replace", site->step->path, error);
 }
 
+static struct stamp stamp_at(const struct site *site, const char *name)
+{
+    struct version version;
+    struct error ignored;
+    return version_observe(&version, site->parent, name, &ignored) ? stamp_of(&version)
+                                                                   : (struct stamp){0};
+}
+
+/* Whether the step is between two versions that are no directories. The new one is at `name`. */
+static bool is_replacement(const struct site *site, const char *name)
+{
+    return site->step->creates && site->step->before.mode && !S_ISDIR(site->step->before.mode) &&
+           !S_ISDIR(stamp_at(site, name).mode);
+}
+
+/* Completes or takes back what `replace` was interrupted in. */
+static bool settle(const struct site *site, struct error *error)
+{
+    if (!exists(site, site->new_name) || !is_replacement(site, site->new_name))
+        return true;
+    if (!exists(site, site->old_name))
+        return !stamp_equal(stamp_at(site, site->new_name), site->step->before) ||
+               move(site, site->new_name, site->old_name, error);
+    return !stamp_equal(stamp_at(site, site->old_name), stamp_at(site, site->name)) ||
+           unlinkat(site->parent, site->old_name, 0) == 0 ||
+           path_failure("replace", site->step->path, error);
+}
+
+static bool move_over(const struct site *site, const char *from, struct error *error)
+{
+    return renameat(site->parent, from, site->parent, site->name) == 0 ||
+           path_failure("replace", site->step->path, error);
+}
+
+/* Network filesystems cannot exchange, and a few cannot link either. */
+static bool replace(const struct site *site, struct error *error)
+{
+    if (renameat2(site->parent, site->new_name, site->parent, site->name, RENAME_EXCHANGE) == 0)
+        return move(site, site->new_name, site->old_name, error);
+    if (errno != EINVAL)
+        return path_failure("replace", site->step->path, error);
+    return (linkat(site->parent, site->name, site->parent, site->old_name, 0) == 0 ||
+            move(site, site->name, site->old_name, error)) &&
+           move_over(site, site->new_name, error);
+}
+
 /* Whether all that a step would take away is still as it was when it was compared. */
 static bool is_undisturbed(const struct transaction *transaction, const struct step *step)
 {
@@ -101,11 +156,15 @@ static bool go_forward(const struct transaction *transaction, const struct site 
     const struct step *step = site->step;
     if (site->parent < 0)
         return overtaken(transaction, step, error);
+    if (!settle(site, error))
+        return false;
     if (step->creates && !exists(site, site->new_name))
         return true;
     if (step->before.mode && !exists(site, site->old_name)) {
         if (!is_undisturbed(transaction, step))
             return overtaken(transaction, step, error);
+        if (is_replacement(site, site->new_name))
+            return replace(site, error);
         if (!move(site, site->name, site->old_name, error))
             return false;
     }
@@ -129,9 +188,15 @@ static bool was_edited_since(const struct transaction *transaction, const struct
 static bool go_back(const struct transaction *transaction, const struct site *site,
                     struct error *error)
 {
-    bool placed = site->step->creates && !exists(site, site->new_name) && exists(site, site->name);
+    if (!settle(site, error))
+        return false;
+    bool placed = site->step->creates && !exists(site, site->new_name) &&
+                  exists(site, site->name) &&
+                  (!site->step->before.mode || exists(site, site->old_name));
     if (placed && was_edited_since(transaction, site->step))
         return overtaken(transaction, site->step, error);
+    if (placed && is_replacement(site, site->name))
+        return move_over(site, site->old_name, error);
     if (placed && !move(site, site->name, site->new_name, error))
         return false;
     if (!exists(site, site->old_name) || move(site, site->old_name, site->name, error))
@@ -169,12 +234,47 @@ static bool for_each_site(const struct transaction *transaction,
     return true;
 }
 
+/* A symbolic link cannot be opened, and goes to the device with its directory. */
+static bool flush_path(int parent, const char *path)
+{
+    scoped_fd int fd = fs_host_open(parent, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    errno = -fd;
+    return fd < 0 ? fd == -ELOOP : fsync(fd) == 0;
+}
+
+static bool flush_site(const struct transaction *transaction, const struct site *site,
+                       struct error *error)
+{
+    const struct step *step = site->step;
+    bool staging = transaction->journal.phase == PHASE_STAGING;
+    bool flushed = true;
+    for (const struct step *part = step; staging && flushed && part <= step + step->descendants;
+         part++) {
+        scoped_free char *path =
+            text_format("%s%s", site->new_name, part->path + strlen(step->path));
+        flushed = !part->creates || flush_path(site->parent, path);
+    }
+    return (flushed && (site->parent < 0 || flush_path(site->parent, ""))) ||
+           path_failure("flush", step->path, error);
+}
+
+static bool flush(const struct transaction *transaction, struct error *error)
+{
+    if (transaction->journal.count <= FEW_STEPS) {
+        if (for_each_site(transaction, flush_site, error))
+            return true;
+        /* What we may not read, or the filesystem cannot flush alone, is still flushed below. */
+        if (error->code != EACCES && error->code != EINVAL)
+            return false;
+    }
+    return syncfs(transaction->root) == 0 ||
+           failure_errno(error, "cannot flush %s", transaction->journal.workspace);
+}
+
 /* What a phase has done must be on the device before the journal says so. */
 static bool advance(struct transaction *transaction, enum apply_phase phase, struct error *error)
 {
-    if (syncfs(transaction->root) < 0)
-        return failure_errno(error, "cannot flush %s", transaction->journal.workspace);
-    return apply_journal_advance(&transaction->journal, phase, error);
+    return flush(transaction, error) && apply_journal_advance(&transaction->journal, phase, error);
 }
 
 static bool rename_all(struct transaction *transaction, struct error *error)
