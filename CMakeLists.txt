@@ -111,12 +111,14 @@ cordon_library(workspace FOLDERS vmm/workspace USES fs snapshot)
 # Static, because loading a shared library costs a good part of a restore.
 cordon_library(egress FOLDERS vmm/egress USES base libjansson.a)
 cordon_library(policy FOLDERS vmm/policy USES egress fs snapshot libyaml.a)
+cordon_library(watch FOLDERS vmm/watch USES base)
 cordon_library(sandbox FOLDERS vmm/sandbox
-    USES monitor guest emulator workspace policy egress libjansson.a libzstd.a)
+    USES monitor guest emulator workspace policy egress watch libjansson.a libzstd.a)
 cordon_library(cli FOLDERS vmm/cli USES sandbox)
 
 cordon_program(cordon vmm/cli ${PROJECT_BINARY_DIR} cli)
 cordon_program(cordon-vmm vmm/monitor ${CORDON_RESOURCES} monitor STATIC)
+cordon_program(cordon-watch vmm/watch ${CORDON_RESOURCES} watch STATIC)
 
 add_subdirectory(guest-init)
 add_subdirectory(vmm/emulator)

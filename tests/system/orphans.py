@@ -15,9 +15,12 @@ GENERATION = r"(memory|disk|branch|machine)\.\d{9}"
 KNOWN = re.compile(
     rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|(sandbox|snapshot|unflushed)\.json"
     r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|working-set|registry\.json"
+    r"|watch\.(sock|lock)"
     r"|review(/(shown|shown-paths|created))?"
     rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused|resuming))?"
 )
+# These live as long as a monitor, and have its sandbox's name as their first argument.
+COMPANIONS = ("cordon-proxy", "cordon-watch")
 
 
 def settled(find):
@@ -72,7 +75,7 @@ def processes(cordon):
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             program = (process / "exe").readlink().name.removesuffix(" (deleted)")
-            if program == "cordon-proxy":
+            if program in COMPANIONS:
                 ours = any(os.readlink(fd).startswith(home) for fd in (process / "fd").iterdir())
             elif program.startswith("cordon") and program != "cordon-emulator":
                 ours = f"CORDON_HOME={home}\0".encode() in (process / "environ").read_bytes()
@@ -96,6 +99,6 @@ def orphan_processes(cordon, *expected):
     strays = [
         words
         for process, words in processes(cordon).items()
-        if process not in expected and not (words[0] == "cordon-proxy" and words[2] in running)
+        if process not in expected and not (words[0] in COMPANIONS and words[2] in running)
     ]
     return strays + sorted(warden_directories(cordon) - {f"sandboxes/{name}" for name in running})
