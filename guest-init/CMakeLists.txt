@@ -7,6 +7,7 @@ endif()
 add_executable(guest-init main.c)
 target_link_libraries(guest-init PRIVATE init)
 target_link_options(guest-init PRIVATE -static -no-pie)
+set_target_properties(guest-init PROPERTIES LINK_SEARCH_END_STATIC ON)
 
 find_program(CPIO cpio REQUIRED)
 set(initramfs ${CORDON_RESOURCES}/initramfs.cpio)
