@@ -6,21 +6,21 @@
 #include "images/oci/slice.h"
 #include "vmm/base/error.h"
 
-struct digest {
+struct digester {
     const char *algorithm;
     EVP_MD_CTX *context;
 };
 
 /* With the algorithm of the digest `like`; if that is NULL, SHA-256. */
-struct digest digest_begin(const char *like);
-void digest_add(struct digest *digest, const void *bytes, size_t size);
+struct digester digest_begin(const char *like);
+void digest_add(struct digester *digest, const void *bytes, size_t size);
 /* Allocated. Nothing may be added afterwards. */
-char *digest_finish(struct digest *digest);
-void digest_clear(struct digest *digest);
+char *digest_finish(struct digester *digest);
+void digest_clear(struct digester *digest);
 #define scoped_digest __attribute__((cleanup(digest_clear)))
 
 /* Allocated. */
-char *digest_of_bytes(const char *like, const void *bytes, size_t size);
+char *digest_of_memory(const char *like, const void *bytes, size_t size);
 char *digest_of_slice(const char *like, struct slice slice, struct error *error);
 
 /* After a mismatch the error's code is EBADMSG. */

@@ -85,7 +85,7 @@ bool recipe_read_configuration(struct recipe *recipe, const struct wire_writer *
         (its_architecture[0] && !text_equal(its_architecture, architecture)))
         return failure(error, "it is for %.40s/%.40s; use an image for linux/%s", its_system,
                        its_architecture, architecture);
-    recipe->id = digest_of_bytes(NULL, bytes->data, bytes->size);
+    recipe->id = digest_of_memory(NULL, bytes->data, bytes->size);
     read_defaults(json_object_get(document, "config"), &recipe->defaults);
     return read_diff_ids(json_object_get(rootfs, "diff_ids"), &recipe->diff_ids, error);
 }

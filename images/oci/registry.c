@@ -216,7 +216,7 @@ json_t *registry_resolve(struct registry *registry, const struct image_name *nam
         return NULL;
     free(*digest);
     *digest =
-        name->pinned ? text_copy(name->version) : digest_of_bytes(NULL, bytes.data, bytes.size);
+        name->pinned ? text_copy(name->version) : digest_of_memory(NULL, bytes.data, bytes.size);
     return recipe_parse_document(&bytes, "manifest", error);
 }
 

@@ -28,7 +28,8 @@ static void push_clear(struct push *push)
         free(push->neighbours[index]);
 }
 
-/* Parts never change, and even a frozen project is shared by a hard link. 0 if it is missing. */
+/* Parts never change, and even a whole project has one file that stands for it. 0 if it is missing.
+ */
 static ino_t identify(const struct snapshot *snapshot, const char *name)
 {
     scoped_free char *path = entry_file(&snapshot->entry, name);
@@ -134,6 +135,11 @@ static void warn_of_exposure(const struct push *push)
             push->runtime, "the guest's memory may hold %s%s%s; whoever can pull %s can read it",
             variables ? "the variables that it was given" : "", variables && shares ? " and " : "",
             shares ? "the shared files that it read" : "", push->artifact->reference);
+    if (specification->pinned)
+        runtime_notify(push->runtime,
+                       "the snapshot holds the project's files and git history, and reveals its "
+                       "path on this host; whoever can pull %s can read them",
+                       push->artifact->reference);
 }
 
 static void blob_clear(struct blob *blob)

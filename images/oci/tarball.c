@@ -18,7 +18,7 @@ struct tarball {
     struct archive *decompressor;
     struct archive *entries;
     const char *diff_id;
-    struct digest digest;
+    struct digester digest;
     uint64_t byte_limit;
     uint64_t bytes;
     bool ended;

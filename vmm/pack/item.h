@@ -38,6 +38,8 @@ enum item_flag {
     ITEM_GIT_INDEX = 1 << 7,
     /* In a base: it came after the guest last looked, so it does not go with its directory. */
     ITEM_UNSEEN = 1 << 8,
+
+    ITEM_FLAGS = (1 << 9) - 1, /* all of them; an archive may hold no other */
 };
 
 /* The flags that make two items differ, whatever their bytes. */

@@ -2,16 +2,19 @@
  * A snapshot on its way between machines (docs/formats.md): as one archive, which snapshots.h
  * offers, or as a description and parts, which a registry stores apart. Both are the same records.
  *
- * A part is one of the snapshot's files, or its frozen project, whose name is FILE_FROZEN.
+ * A part is one of the snapshot's files; or its base, whose name is FILE_BASE; or the frozen
+ * project of a snapshot that 0.1.0 made, whose name is FILE_FROZEN.
  */
 #pragma once
 
+#include "vmm/pack/roots.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/snapshots.h"
 
 #define ARCHIVE_MAGIC "CORDONEX"
 enum {
-    ARCHIVE_VERSION = 1,
+    ARCHIVE_VERSION_WITHOUT_BASE = 1, /* which 0.1.0 can read */
+    ARCHIVE_VERSION = 2,
     ARCHIVE_FILE_LIMIT = 128,
 };
 
@@ -20,6 +23,11 @@ enum archive_record {
     ARCHIVE_FILE,
     ARCHIVE_DATA,
     ARCHIVE_END,
+    /* See archive_base.h. */
+    ARCHIVE_BASE,
+    ARCHIVE_ITEM,
+    ARCHIVE_GONE,
+    ARCHIVE_CLOSE,
 };
 
 /* Whatever named a directory, a host or a secret where it was made. Restrictions stay. */
@@ -40,6 +48,7 @@ struct archive_import {
     struct snapshot *snapshot;
     const struct runtime *runtime;
     struct entry frozen;
+    bool has_base;
     json_t *surveyed; /* the files whose checksums are known already */
     int fd;           /* of the file being written */
     uint64_t file_size;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "vmm/base/io.h"
+#include "vmm/sandbox/archive_base.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/manifest.h"
 #include "vmm/snapshot/generation.h"
@@ -20,6 +21,7 @@ void archive_drop_grants(struct specification *specification)
     struct specification bare = {.shape = specification->shape,
                                  .mode = specification->mode,
                                  .branch_number = specification->branch_number};
+    bare.pinned = specification->pinned && specification_has_branch(specification);
     specification->shape.image = NULL;
     bare.user = take_pointer(&specification->user);
     text_list_extend(&bare.rules.deny, &specification->rules.deny);
@@ -35,6 +37,9 @@ static json_t *encode_without_grants(const struct snapshot *snapshot)
     archive_drop_grants(&bare);
     json_t *manifest = manifest_encode(snapshot);
     specification_encode(&bare, manifest);
+    /* So that what 0.1.0 pushed keeps its digest when it is pushed again. */
+    if (!bare.pinned)
+        json_object_del(manifest, "pinned");
     return manifest;
 }
 
@@ -57,7 +62,9 @@ void archive_list_parts(const struct snapshot *snapshot, struct text_list *names
     json_t *files = snapshot->files;
     for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
         text_list_add(names, json_object_iter_key(at));
-    if (snapshot->specification.mode == WORKSPACE_COPY)
+    if (snapshot->specification.pinned)
+        text_list_add(names, FILE_BASE);
+    else if (snapshot->specification.mode == WORKSPACE_COPY)
         text_list_add(names, FILE_FROZEN);
     text_list_sort(names);
 }
@@ -104,6 +111,8 @@ static bool put_part(struct compressor *compressor, const struct snapshot *snaps
                      const struct runtime *runtime, const char *name, bool named,
                      struct error *error)
 {
+    if (text_equal(name, FILE_BASE))
+        return archive_base_export(&snapshot->entry, compressor, error);
     if (text_equal(name, FILE_FROZEN))
         return frozen_export(runtime, snapshot->specification.frozen, compressor, error);
     scoped_free char *path = entry_file(&snapshot->entry, name);
@@ -135,7 +144,8 @@ static bool put_start(struct compressor *compressor, const struct snapshot *snap
     scoped_free char *text = json_dumps(manifest, JSON_COMPACT);
     scoped_writer struct wire_writer record = {0};
     wire_put_text(&record, ARCHIVE_MAGIC);
-    wire_put_u32(&record, ARCHIVE_VERSION);
+    wire_put_u32(&record,
+                 snapshot->specification.pinned ? ARCHIVE_VERSION : ARCHIVE_VERSION_WITHOUT_BASE);
     wire_put_text(&record, text);
     return compressor_put(compressor, ARCHIVE_START, record.data, record.size, false, error);
 }

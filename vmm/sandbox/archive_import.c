@@ -12,6 +12,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
 #include "vmm/guest/tree.h"
+#include "vmm/sandbox/archive_base.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/manifest.h"
 #include "vmm/snapshot/generation.h"
@@ -105,7 +106,13 @@ static bool declares(const struct archive_import *import, const char *name)
 static bool lacks_project(const struct archive_import *import)
 {
     const struct specification *specification = &import->snapshot->specification;
-    return specification->mode == WORKSPACE_COPY && !specification->frozen;
+    return specification->mode == WORKSPACE_COPY && !specification->pinned &&
+           !specification->frozen;
+}
+
+static bool lacks_base(const struct archive_import *import)
+{
+    return import->snapshot->specification.pinned && !import->has_base;
 }
 
 /* `part` names the file, unless it is NULL: then the record does. */
@@ -172,6 +179,7 @@ static bool import_records(struct archive_import *import, struct decompressor *d
                            const char *part, struct error *error)
 {
     bool may_hold_project = !part || text_equal(part, FILE_FROZEN);
+    bool may_hold_base = !part || text_equal(part, FILE_BASE);
     bool imported = true;
     close_fd(&import->fd);
     for (struct frame record; imported && decompressor_get(decompressor, &record, error);) {
@@ -183,6 +191,9 @@ static bool import_records(struct archive_import *import, struct decompressor *d
             imported = import_data(import, &record.payload, error);
         else if (record.type == TREE_DIRECTORY && may_hold_project && lacks_project(import))
             imported = import_project(import, &record, decompressor, error);
+        else if (record.type == ARCHIVE_BASE && may_hold_base && lacks_base(import))
+            imported = import->has_base =
+                archive_base_import(&import->snapshot->entry, record.payload, decompressor, error);
         else
             return failure(error, "it holds a record of unknown type %u", record.type);
     }
@@ -208,9 +219,19 @@ static bool share_project(struct archive_import *import, const struct snapshot *
     return true;
 }
 
+static bool share_base(struct archive_import *import, const struct snapshot *holder)
+{
+    if (!lacks_base(import))
+        return false;
+    import->has_base = archive_base_share(&import->snapshot->entry, &holder->entry);
+    return import->has_base;
+}
+
 bool archive_import_share(struct archive_import *import, const char *name,
                           const struct snapshot *holder, const char *held_name)
 {
+    if (text_equal(held_name, FILE_BASE))
+        return text_equal(name, FILE_BASE) && share_base(import, holder);
     if (text_equal(held_name, FILE_FROZEN))
         return text_equal(name, FILE_FROZEN) && share_project(import, holder);
     const struct snapshot *snapshot = import->snapshot;
@@ -246,6 +267,8 @@ static bool check_claims(const struct archive_import *import, struct error *erro
         scoped_free char *path = entry_file(&snapshot->entry, name);
         scoped_layer struct layer layer = LAYER_CLOSED;
         struct stat status;
+        if (!manifest_allows(name))
+            continue;
         if (!generation_is_layer(name)) {
             claimed += stat(path, &status) == 0 ? status.st_size : 0;
             continue;
@@ -266,6 +289,8 @@ bool archive_import_finish(struct archive_import *import, struct error *error)
     struct snapshot *snapshot = import->snapshot;
     if (lacks_project(import))
         return failure(error, "it lacks its frozen project");
+    if (lacks_base(import))
+        return failure(error, "it lacks its pinned project");
     scoped_json json_t *declared = json_incref(snapshot->files);
     return check_claims(import, error) && manifest_survey(snapshot, import->surveyed, error) &&
            manifest_compare(declared, snapshot->files, error) &&

@@ -15,7 +15,8 @@
 #include "vmm/snapshot/layer.h"
 
 enum {
-    FORMAT = 1
+    FORMAT_WITHOUT_BASE = 1,
+    FORMAT = 2, /* 0.1.0 would take the live project for such a snapshot's base */
 };
 
 bool manifest_allows(const char *name)
@@ -53,8 +54,9 @@ bool manifest_read(struct snapshot *snapshot, struct error *error)
 
 json_t *manifest_encode(const struct snapshot *snapshot)
 {
+    int format = snapshot->specification.pinned ? FORMAT : FORMAT_WITHOUT_BASE;
     json_t *object =
-        json_pack("{si ss ss ss sI so so}", "format", FORMAT, "name", snapshot->name, "id",
+        json_pack("{si ss ss ss sI so so}", "format", format, "name", snapshot->name, "id",
                   snapshot->identifier, "sandbox", snapshot->sandbox, "created",
                   (json_int_t)snapshot->created, "lineage", document_text_list(&snapshot->lineage),
                   "files", json_deep_copy(snapshot->files));

@@ -8,7 +8,7 @@ bool manifest_read(struct snapshot *snapshot, struct error *error);
 
 json_t *manifest_encode(const struct snapshot *snapshot);
 
-/* Whether a snapshot may hold a file of this name, besides its manifest. */
+/* Whether a snapshot may hold a file of this name, besides its manifest and its base. */
 bool manifest_allows(const char *name);
 
 /*

@@ -110,7 +110,7 @@ static bool add_layer(struct rootfs *rootfs, uint8_t options, struct wire_reader
     }
     scoped_fd int fd = tools_file_of(wire_reader_of(archive.data, archive.size));
     scoped_free char *digest =
-        digest_of_bytes(NULL, archive.data, options & OPTION_WRONG_DIGEST ? 0 : archive.size);
+        digest_of_memory(NULL, archive.data, options & OPTION_WRONG_DIGEST ? 0 : archive.size);
     struct error error;
     return options & OPTION_IMPORT
                ? unpack_archive(rootfs, fd, &error)

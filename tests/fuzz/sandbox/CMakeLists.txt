@@ -1,2 +1,3 @@
 target_link_options(fuzz_snapshot PRIVATE
-    LINKER:--wrap=checksum_bytes,--wrap=checksum_file_range,--wrap=platform_check_saved)
+    LINKER:--wrap=checksum_bytes,--wrap=checksum_file_range,--wrap=platform_check_saved
+    LINKER:--wrap=digest_extend)

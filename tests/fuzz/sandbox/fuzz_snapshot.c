@@ -3,23 +3,27 @@
  * (layers.c). An import must grant nothing, must leave nothing behind if it fails, and must give a
  * snapshot that can be listed, exported and imported again.
  *
- * A forger can make any checksum, so here every checksum is 0, and the archive is compressed for
- * the input.
+ * A forger can make any checksum, so here every checksum is 0, a file's digest is its size and 1,
+ * and the archive is compressed for the input.
  *
  * Covers: vmm/snapshot/chain.c vmm/snapshot/compaction.c vmm/snapshot/disk.c
  * Covers: vmm/snapshot/generation.c vmm/snapshot/layer.c vmm/snapshot/state_file.c
  * Covers: vmm/sandbox/archive_import.c vmm/sandbox/compression.c vmm/sandbox/manifest.c
+ * Covers: vmm/sandbox/archive_base_import.c
  * Covers: vmm/sandbox/specification.c vmm/sandbox/document.c vmm/sandbox/policy_record.c
  */
 #include <sys/param.h>
 #include <unistd.h>
 #include <zstd.h>
 
+#include "devices/fs/host.h"
 #include "tests/fuzz/sandbox/layers.h"
 #include "tests/fuzz/tools.h"
 #include "vmm/base/io.h"
+#include "vmm/base/path.h"
 #include "vmm/base/platform.h"
 #include "vmm/guest/image_defaults.h"
+#include "vmm/pack/roots.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/snapshots.h"
 #include "vmm/snapshot/chain.h"
@@ -48,6 +52,13 @@ bool checksum_no_range(int fd, uint64_t offset, uint64_t size, uint64_t *checksu
 {
     (void)checksum;
     return size == 0 || io_read_at(fd, &(char){0}, 1, offset + size - 1, error);
+}
+
+REPLACE(digest_extend, digest_nothing);
+struct digest digest_nothing(struct digest digest, uint64_t offset, const void *bytes, size_t size)
+{
+    (void)offset, (void)bytes, (void)size;
+    return digest;
 }
 
 /* So that one seed serves both architectures. */
@@ -82,7 +93,28 @@ static void check_grants(const struct specification *specification)
     fuzz_require(specification->asked.count + specification->effective.count == 0);
     fuzz_require(network->allow.count + network->secret_count == 0);
     fuzz_require(!network->upstream_proxy && !network->upstream_ca);
-    fuzz_require(!specification->frozen == (specification->mode != WORKSPACE_COPY));
+    fuzz_require(!specification->frozen ==
+                 (specification->mode != WORKSPACE_COPY || specification->pinned));
+    fuzz_require(!specification->pinned || specification_has_branch(specification));
+}
+
+static bool check_item(void *context, const char *path, const struct item *item,
+                       struct error *error)
+{
+    (void)context, (void)error;
+    fuzz_require(!*path || fs_host_check_name(path_last_name(path)) == 0);
+    fuzz_require(!item->mode || S_ISREG(item->mode) || S_ISDIR(item->mode) || S_ISLNK(item->mode));
+    return true;
+}
+
+static void check_base(const struct snapshot *snapshot)
+{
+    struct error error;
+    struct roots roots;
+    scoped(packs_cleanup) struct packs *packs = packs_open(snapshot->entry.path, &error);
+    fuzz_succeeds(packs && roots_read(packs, FILE_BASE, &roots, &error) &&
+                  packs_walk(packs, &roots.lower, check_item, NULL, &error) &&
+                  packs_walk(packs, &roots.base, check_item, NULL, &error));
 }
 
 /* Each may be refused, as it would be on the way to a restore. */
@@ -118,6 +150,8 @@ static void check_imported(const struct runtime *runtime, const char *name)
     check_grants(&snapshot.specification);
     fuzz_require(snapshot.lineage.count == 0);
     read_files(&snapshot);
+    if (snapshot.specification.pinned)
+        check_base(&snapshot);
     scoped_json json_t *listed = snapshot_describe_all(runtime, &error);
     fuzz_require(json_array_size(listed) == 1);
     scoped_fd int archive = tools_file_of((struct wire_reader){0});

@@ -63,7 +63,7 @@ static bool unpack_invented_layer(struct rootfs *rootfs, uint32_t *seed, struct 
         bytes[pick(seed, size)] = (char)pick(seed, 256);
     assert_true(files_replace("layer", bytes, size, DURABILITY_PROCESS, error));
     scoped_fd int layer = open("layer", O_RDONLY | O_CLOEXEC);
-    scoped_free char *diff_id = digest_of_bytes(NULL, bytes, size);
+    scoped_free char *diff_id = digest_of_memory(NULL, bytes, size);
     return unpack_layer(rootfs, (struct slice){layer, 0, size}, diff_id, error);
 }
 
