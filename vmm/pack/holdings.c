@@ -145,8 +145,10 @@ static bool move_file(const struct mover *mover, struct item *item, struct error
     if (item->pack & PACK_LINKED)
         return link_pack(mover->from, packer_packs(mover->packer), item->pack, error);
     scoped_blocks struct blocks blocks = {0};
+    const struct item original = *item;
     return packs_blocks(mover->from, item, &blocks, error) &&
-           packer_put_blocks(mover->packer, &blocks, item, error);
+           packer_put_blocks(mover->packer, &blocks, item, error) &&
+           (digest_equal(item->digest, original.digest) || pack_damaged(original.pack, error));
 }
 
 static bool move(const struct mover *mover, const char *path, int depth, struct item *item,

@@ -74,7 +74,7 @@ int packs_directory(const struct packs *packs)
     return packs->directory;
 }
 
-static bool damaged(uint64_t pack, struct error *error)
+bool pack_damaged(uint64_t pack, struct error *error)
 {
     error_set(error,
               "the pinned files in %s are damaged; run `cordon gc`, and create another sandbox",
@@ -94,7 +94,7 @@ int packs_descriptor(struct packs *packs, uint64_t pack, struct error *error)
         int fd = openat(packs->directory, pack_name_of(pack).text, O_RDONLY | O_CLOEXEC);
         if (fd < 0) {
             if (errno == ENOENT)
-                damaged(pack, error);
+                pack_damaged(pack, error);
             else
                 error_set_errno(error, "cannot open the pinned files");
             return -1;
@@ -139,7 +139,7 @@ static const uint8_t *map_listing(struct packs *packs, const struct item *item, 
     if (fd < 0)
         return NULL;
     if (fstat(fd, &status) < 0 || (uint64_t)status.st_size < end) {
-        damaged(item->pack, error);
+        pack_damaged(item->pack, error);
         return NULL;
     }
     const uint8_t *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
@@ -162,7 +162,7 @@ bool packs_list(struct packs *packs, const struct item *directory, struct listin
     uint64_t count;
     if (directory->size > PACK_LISTINGS_LIMIT || directory->offset > PACK_LISTINGS_LIMIT ||
         directory->size <= sizeof count || directory->offset % _Alignof(struct child) != 0)
-        return damaged(directory->pack, error);
+        return pack_damaged(directory->pack, error);
     const uint8_t *bytes = map_listing(packs, directory, error);
     if (!bytes)
         return false;
@@ -170,7 +170,7 @@ bool packs_list(struct packs *packs, const struct item *directory, struct listin
     memcpy(&count, bytes, sizeof count);
     uint64_t rest = directory->size - sizeof count;
     if (count > (rest - 1) / sizeof(struct child) || bytes[directory->size - 1] != '\0')
-        return damaged(directory->pack, error);
+        return pack_damaged(directory->pack, error);
     listing->children = (const struct child *)(bytes + sizeof count);
     listing->count = count;
     listing->names = (const char *)(listing->children + count);
@@ -267,7 +267,7 @@ static bool walk_below(struct walk *walk, const struct item *first, const struct
             continue;
         size_t end = length + (length > 0) + strlen(name);
         if (depth > ITEM_DEPTH_LIMIT || end >= sizeof walk->path)
-            return damaged(first->pack, error);
+            return pack_damaged(first->pack, error);
         walk->path[length] = '/';
         memcpy(walk->path + length + (length > 0), name, strlen(name) + 1);
 

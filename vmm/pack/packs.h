@@ -25,6 +25,9 @@ struct pack_name {
 struct pack_name pack_name_of(uint64_t pack);
 bool pack_name_parse(const char *name, uint64_t *pack);
 
+/* Fails, with the code EIO. */
+bool pack_damaged(uint64_t pack, struct error *error);
+
 /* For one thread at a time. It goes on working if the directory is renamed. */
 struct packs;
 

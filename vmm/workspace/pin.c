@@ -164,6 +164,16 @@ static bool was_misled(struct walk *walk)
     return walk->rules_changed && !walk->pinner.request->whole;
 }
 
+/* A walk from the root would have stopped at a hidden directory on the way. */
+static bool is_hidden(struct pinner *pinner, const char *directory)
+{
+    struct stat status;
+    scoped_free char *above = path_parent(directory);
+    return *directory && ((fs_host_status(pinner->root, directory, &status) == 0 &&
+                           !pinner_admits(pinner, directory, &status)) ||
+                          is_hidden(pinner, above));
+}
+
 static bool walk_once(struct walk *walk, const char *path, struct item *item, struct error *error)
 {
     struct pinner *pinner = &walk->pinner;
@@ -187,7 +197,7 @@ static bool walk_once(struct walk *walk, const char *path, struct item *item, st
     errno = -parent;
     if (parent < 0)
         return fs_host_is_missing(parent) || path_failure("read", above, error);
-    return pin_entry(walk, &place, depth, &previous, item, error);
+    return is_hidden(pinner, above) || pin_entry(walk, &place, depth, &previous, item, error);
 }
 
 bool pin_path(struct packer *packer, const struct pin_request *request, const char *path,
