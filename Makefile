@@ -28,7 +28,7 @@ MAKEOVERRIDES :=
 
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench bench-page lint format clean build-packages test-packages
-.PHONY: test-races test-fleet fuzz arm64 arm64-tree test-arm64 test-arm64-short
+.PHONY: released test-races test-fleet fuzz arm64 arm64-tree test-arm64 test-arm64-short
 .NOTPARALLEL:
 .SILENT:
 
@@ -88,7 +88,10 @@ clients: test-packages
 	.ci/install-clients
 	tests/system/unpack.sh docker-registry /usr/bin/docker-registry build/tests/docker-registry >&2
 
-test-system: clients all
+released: all
+	[ "$$(uname -m)" != x86_64 ] || tests/system/released.sh build </dev/null >&2
+
+test-system: clients all released
 	$(PYTEST) $(or $(TESTS),-m "not soak" tests/system)
 
 test-soak: clients all

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "guest-init/arrivals.h"
 #include "guest-init/outline.h"
-#include "guest-init/system.h"
+#include "guest-init/refresh.h"
+#include "guest-init/replies.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
@@ -16,6 +19,11 @@
 static char *upper_path(uint32_t number)
 {
     return text_format(BRANCH_DISK "/%u.upper", number);
+}
+
+static char *work_path(uint32_t number)
+{
+    return text_format(BRANCH_DISK "/%u.work", number);
 }
 
 static int open_upper(int hidden, uint32_t number)
@@ -27,7 +35,7 @@ static int open_upper(int hidden, uint32_t number)
 static void remove_branch(uint32_t number)
 {
     scoped_free char *upper = upper_path(number);
-    scoped_free char *work = text_format(BRANCH_DISK "/%u.work", number);
+    scoped_free char *work = work_path(number);
     struct error ignored;
     files_remove_tree(upper, &ignored);
     files_remove_tree(work, &ignored);
@@ -50,15 +58,19 @@ static bool make_upper(const char *upper, const char *work, const char *lower)
     struct stat base;
     if (stat(lower, &base) < 0 || (mkdir(work, 0700) < 0 && errno != EEXIST))
         return false;
-    if (mkdir(upper, 0700) < 0)
-        return errno == EEXIST;
-    return chown(upper, base.st_uid, base.st_gid) == 0 && chmod(upper, base.st_mode & 0777) == 0;
+    if (mkdir(upper, 0700) == 0)
+        return chown(upper, base.st_uid, base.st_gid) == 0 &&
+               chmod(upper, base.st_mode & 0777) == 0;
+    if (errno != EEXIST)
+        return false;
+    arrivals_sweep(upper, upper);
+    return true;
 }
 
 static bool mount_here(const char *lower, uint32_t number, struct error *error)
 {
     scoped_free char *upper = upper_path(number);
-    scoped_free char *work = text_format(BRANCH_DISK "/%u.work", number);
+    scoped_free char *work = work_path(number);
     scoped_free char *setup = upper_path(BRANCH_OF_SETUP);
     bool on_setup = number != BRANCH_OF_SETUP && files_exist(setup);
     /* No metacopy: a changed file must not lean on a base that the user may edit. */
@@ -124,24 +136,6 @@ bool branch_has_changes(int hidden, uint32_t number)
     return upper < 0 || changes_exist(upper);
 }
 
-static bool refresh(const struct branch_request *request, struct error *error)
-{
-    /* Twice, because the overlay's entries keep those of the base until they are gone. */
-    for (int pass = 0; pass < 2; pass++) {
-        if (!system_write(AT_FDCWD, "/proc/sys/vm/drop_caches", pass ? "3" : "2", error))
-            return false;
-    }
-    /* Whatever is in use has stayed, with its old size and times. */
-    for (size_t index = 0; index < request->moved->count; index++) {
-        scoped_free char *path =
-            text_format(INIT_TAG_BASE "/%s/%s", request->share, request->moved->items[index]);
-        struct statx status;
-        statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC | AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS,
-              &status);
-    }
-    return true;
-}
-
 /* The last thing that is asked of a set-up's guest, so the overlay need not survive it. */
 static bool finish_setup(int socket, int upper, const char *share, struct error *error)
 {
@@ -164,15 +158,69 @@ static bool finish_setup(int socket, int upper, const char *share, struct error 
     return frame_send(socket, INIT_DONE, &payload, error);
 }
 
+static void close_layers(struct branch_layers *layers)
+{
+    close_fd(&layers->upper);
+    close_fd(&layers->work);
+    close_fd(&layers->merged);
+}
+
+/* The lock makes every other request wait for a delivery, even one whose host has gone. */
+static bool open_layers(const struct branch_request *request, struct branch_layers *layers,
+                        struct error *error)
+{
+    scoped_free char *upper = upper_path(request->number);
+    scoped_free char *work = work_path(request->number);
+    scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", request->share);
+    layers->upper = open_upper(AT_FDCWD, request->number);
+    layers->work = open(work, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    layers->merged = open(BRANCH_MERGED, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat base;
+    if (layers->upper < 0 || layers->work < 0 || layers->merged < 0 ||
+        (stat(lower, &base) < 0 && fstat(layers->upper, &base) < 0) ||
+        flock(layers->work, request->type == INIT_BRANCH_DELIVER ? LOCK_EX : LOCK_SH) < 0)
+        return failure_errno(error, "cannot open the branch");
+    layers->user = base.st_uid;
+    layers->group = base.st_gid;
+    arrivals_sweep(upper, BRANCH_MERGED);
+    return true;
+}
+
+static bool list(int socket, struct wire_reader payload, const struct branch_layers *layers,
+                 struct error *error)
+{
+    bool selective = wire_get_u8(&payload);
+    if (!replies_check_decoded(&payload, error))
+        return false;
+    /* This gives the files of a renamed directory stamps. On a full disk they do without. */
+    changes_settle(layers->upper, layers->merged, error);
+    const struct changes_state state = {arrivals_last(layers), layers->user, layers->group};
+    /* This tells the host of its own failures. */
+    if (frame_send(socket, INIT_DONE, NULL, error))
+        changes_list(socket, layers->upper, layers->merged, selective, &state, error);
+    return true;
+}
+
+bool branch_serves(uint32_t type)
+{
+    return (type >= INIT_BRANCH_QUERY && type <= INIT_BRANCH_REFRESH) ||
+           type == INIT_BRANCH_OUTLINE || type == INIT_BRANCH_LIST || type == INIT_BRANCH_DELIVER;
+}
+
 bool branch_serve(int socket, const struct branch_request *request, struct error *error)
 {
     if (request->type == INIT_BRANCH_REFRESH)
-        return refresh(request, error) && frame_send(socket, INIT_DONE, NULL, error);
-    scoped_fd int upper = open_upper(AT_FDCWD, request->number);
-    scoped_fd int merged = open(BRANCH_MERGED, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (upper < 0 || merged < 0)
-        return failure_errno(error, "cannot open the branch");
-    if (request->type != INIT_BRANCH_QUERY && !changes_settle(upper, merged, error))
+        return refresh_base(request, error) && frame_send(socket, INIT_DONE, NULL, error);
+    scoped(close_layers) struct branch_layers layers = {.upper = -1, .work = -1, .merged = -1};
+    if (!open_layers(request, &layers, error))
+        return false;
+    if (request->type == INIT_BRANCH_DELIVER)
+        return arrivals_serve(socket, request, &layers, error);
+    if (request->type == INIT_BRANCH_LIST)
+        return list(socket, request->payload, &layers, error);
+    int upper = layers.upper, merged = layers.merged;
+    if (!replies_check_decoded(&request->payload, error) ||
+        (request->type != INIT_BRANCH_QUERY && !changes_settle(upper, merged, error)))
         return false;
     if (request->type == INIT_BRANCH_OUTLINE)
         return finish_setup(socket, upper, request->share, error);

@@ -5,9 +5,10 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "vmm/base/error.h"
-#include "vmm/base/text.h"
+#include "vmm/base/wire.h"
 #include "vmm/guest/protocol.h"
 
 #define BRANCH_DISK "branch"
@@ -36,8 +37,18 @@ struct branch_request {
     enum init_message type; /* one of INIT_BRANCH_ */
     const char *share;
     uint32_t number;
-    const struct text_list *moved;
+    struct wire_reader payload; /* after the version */
+    bool by_successor;
 };
+
+/* An open branch. */
+struct branch_layers {
+    int upper, work, merged;
+    uid_t user; /* with `group`, the owner of the share */
+    gid_t group;
+};
+
+bool branch_serves(uint32_t type);
 
 /* Answers on `socket`, in a worker whose current directory is the hidden one. */
 bool branch_serve(int socket, const struct branch_request *request, struct error *error);

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "guest-init/system.h"
@@ -17,14 +18,14 @@ enum {
 
 static char *path_of(uint64_t number, const char *file)
 {
-    return text_format("command-%" PRIu64 "/%s", number, file);
+    return text_format(CGROUPS_PREFIX "%" PRIu64 "/%s", number, file);
 }
 
 bool cgroups_open(struct cgroups *cgroups, struct error *error)
 {
-    *cgroups = (struct cgroups){.root = open("/sys/fs/cgroup", O_PATH | O_CLOEXEC)};
+    *cgroups = (struct cgroups){.root = open(CGROUPS_ROOT, O_PATH | O_CLOEXEC)};
     if (cgroups->root < 0)
-        return failure_errno(error, "cannot open /sys/fs/cgroup");
+        return failure_errno(error, "cannot open " CGROUPS_ROOT);
     return system_write(cgroups->root, "cgroup.subtree_control", "+memory", error);
 }
 
@@ -69,8 +70,12 @@ static bool try_removing(const struct cgroups *cgroups, uint64_t number)
 
 void cgroups_release(struct cgroups *cgroups, uint64_t number)
 {
-    if (!try_removing(cgroups, number))
-        *array_append(cgroups->lingering, cgroups->lingering_count) = number;
+    if (try_removing(cgroups, number))
+        return;
+    *array_append(cgroups->lingering, cgroups->lingering_count) = number;
+    scoped_free char *path = path_of(number, "");
+    scoped_fd int directory = openat(cgroups->root, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    fsetxattr(directory, CGROUPS_RELEASED, "1", 1, 0);
 }
 
 void cgroups_collect(struct cgroups *cgroups)

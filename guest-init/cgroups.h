@@ -6,6 +6,11 @@
 
 #include "vmm/base/error.h"
 
+#define CGROUPS_ROOT "/sys/fs/cgroup"
+#define CGROUPS_PREFIX "command-"
+/* An extended attribute, by which a worker tells that only background processes are left in one. */
+#define CGROUPS_RELEASED "trusted.cordon.released"
+
 struct cgroups {
     int root;
     uint64_t last_number;

@@ -8,6 +8,7 @@
 #include "guest-init/boot.h"
 #include "guest-init/probe.h"
 #include "guest-init/server.h"
+#include "guest-init/successor.h"
 #include "guest-init/vsock.h"
 
 static bool start(struct server *server, struct error *error)
@@ -28,6 +29,9 @@ int main(int count, char **arguments)
 {
     if (getpid() != 1 && count > 1 && text_equal(arguments[1], PROBE_COMMAND))
         return probe_run(count - 2, arguments + 2);
+    if (getpid() != 1 && count == 2 && text_equal(arguments[1], INIT_SUCCESSOR_COMMAND) &&
+        text_starts_with(arguments[0], INIT_HIDDEN_PATH "/"))
+        return successor_start(arguments[0]);
     if (getpid() != 1) {
         fputs("guest-init: this program only runs as the first process of a guest\n", stderr);
         return 2;

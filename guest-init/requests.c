@@ -94,19 +94,23 @@ static bool start_worker(struct connection *connection, struct frame *frame, str
 static bool start_branch_worker(struct connection *connection, struct frame *frame,
                                 struct error *error)
 {
-    scoped_text_list struct text_list moved = {0};
-    if (frame->type == INIT_BRANCH_REFRESH)
-        wire_get_text_list(&frame->payload, &moved);
     const struct mount_entry *branch = mounts_branch(&connection->server->mounts);
     if (!branch)
         return failure(error, "the sandbox has no branch");
     const struct worker_request request = {
         .type = frame->type,
-        .branch =
-            &(struct branch_request){frame->type, branch->share, branch->branch_number, &moved},
+        .branch = &(struct branch_request){frame->type, branch->share, branch->branch_number,
+                                           frame->payload, false},
     };
-    return replies_check_decoded(&frame->payload, error) &&
-           worker_start(connection, &request, error);
+    return worker_start(connection, &request, error);
+}
+
+/* A later revision may say more, so only the front is read. */
+static bool greet(struct connection *connection, struct wire_reader *payload, struct error *error)
+{
+    if (wire_get_u32(payload) > INIT_REVISION)
+        return failure(error, "the sandbox was created by an older Cordon");
+    return replies_done(connection);
 }
 
 static bool park(struct connection *connection, struct error *error)
@@ -137,12 +141,16 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
                        "the sandbox speaks version %d of Cordon's protocol, not version %u; use "
                        "the Cordon that created it, or create a new sandbox",
                        INIT_VERSION, version);
+    if (branch_serves(frame->type))
+        return start_branch_worker(connection, frame, error);
     switch (frame->type) {
     case INIT_PING:
         return replies_check_decoded(payload, error) &&
                warm_template(connection->server->mounts.hidden, error) && replies_done(connection);
     case INIT_CONFIGURE:
         return configure(connection->server, payload, error) && replies_done(connection);
+    case INIT_GREET:
+        return greet(connection, payload, error);
     case INIT_RUN:
         return run(connection, payload, error);
     case INIT_ATTACH:
@@ -153,12 +161,6 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     case INIT_COPY_OUT:
     case INIT_CONNECT:
         return start_worker(connection, frame, error);
-    case INIT_BRANCH_QUERY:
-    case INIT_BRANCH_SETTLE:
-    case INIT_BRANCH_OUTLINE:
-    case INIT_BRANCH_EXPORT:
-    case INIT_BRANCH_REFRESH:
-        return start_branch_worker(connection, frame, error);
     case INIT_RAISE_EVENTS:
         return worker_start(connection,
                             &(struct worker_request){.type = frame->type, .edits = payload}, error);

@@ -11,6 +11,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "guest-init/freezer.h"
 #include "guest-init/image.h"
 #include "guest-init/system.h"
 #include "guest-init/users.h"
@@ -78,6 +79,7 @@ static bool start_session(const struct ends *ends, bool terminal, struct error *
         dup2(ends->theirs[stream] >= 0 ? ends->theirs[stream] : stream - 1, stream);
     /* At once: were we to block, these copies would keep other commands' streams open. */
     system_close_others(ends->theirs[REPORT]);
+    freezer_pass_gate();
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

@@ -90,6 +90,15 @@ static void refuse(int socket, enum init_message type, struct error *error)
         continue;
 }
 
+_Noreturn void worker_run(int socket, const struct worker_request *request, bool has_workspace)
+{
+    struct error error;
+    bool with_code = request->files || request->type == INIT_BRANCH_DELIVER;
+    if (!serve(socket, request, has_workspace, &error))
+        refuse(socket, with_code ? INIT_REFUSED : INIT_FAILED, &error);
+    _exit(0);
+}
+
 bool worker_start(struct connection *connection, const struct worker_request *request,
                   struct error *error)
 {
@@ -101,9 +110,7 @@ bool worker_start(struct connection *connection, const struct worker_request *re
         if ((request->branch || request->edits) && fchdir(connection->server->mounts.hidden) < 0)
             _exit(1);
         system_close_others(socket);
-        if (!serve(socket, request, mounts_have_workspace(&connection->server->mounts), error))
-            refuse(socket, request->files ? INIT_REFUSED : INIT_FAILED, error);
-        _exit(0);
+        worker_run(socket, request, mounts_have_workspace(&connection->server->mounts));
     }
     connection->status = LINK_CLOSED;
     return true;

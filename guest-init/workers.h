@@ -14,5 +14,8 @@ struct worker_request {
     uint16_t port;
 };
 
+/* What that child does, once it is in the right directory. */
+_Noreturn void worker_run(int socket, const struct worker_request *request, bool has_workspace);
+
 bool worker_start(struct connection *connection, const struct worker_request *request,
                   struct error *error);

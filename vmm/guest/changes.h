@@ -1,8 +1,9 @@
 /*
- * A branch's changes, as frames (vmm/base/frame.h) on a socket. guest-init calls the first three
- * functions, with descriptors of the overlay's upper directory and of the merged view; the host
- * calls the last.
+ * A branch's changes, as frames (vmm/base/frame.h) on a socket. The host calls the last two
+ * functions. guest-init calls the others, with descriptors of the overlay's upper directory and of
+ * the merged view.
  *
+ *   wish    = (CHANGES_KNOWN | CHANGES_WANTED)* CHANGES_END
  *   changes = CHANGES_STATE? entry* CHANGES_END
  *   entry   = CHANGES_FILE CHANGES_DATA* | CHANGES_WITHHELD | CHANGES_SYMLINK | CHANGES_REMOVED
  *           | (CHANGES_DIRECTORY | CHANGES_WHOLE_DIRECTORY) entry* CHANGES_CLOSE
@@ -15,6 +16,7 @@
  * exports that release 0.1.0 stored lack those two, and CHANGES_STATE. A stamp is a digest, never 0
  * or all ones, of the inode number, mode, size and times in the upper layer. It is settled if any
  * later write is sure to change it. What only shows through a renamed directory has the stamp 0.
+ * A file that is withheld because the host did not ask for it never counts as settled.
  *
  * A file is cut into blocks of CHANGES_BLOCK_SIZE, and those that hold only zeros are left out.
  * Equal files therefore have equal frames. Devices, FIFOs and sockets count as removed.
@@ -22,6 +24,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
@@ -41,6 +44,8 @@ enum changes_message {
     CHANGES_WITHHELD = 89,
     /* u64 identifier of the branch's last delivery or 0; u32 user and group that own its files. */
     CHANGES_STATE = 90,
+    CHANGES_KNOWN = 91,  /* from the host: any number of u64 stamps */
+    CHANGES_WANTED = 92, /* from the host: text path */
 };
 
 /* Which files the host wants the contents of. */
@@ -57,6 +62,17 @@ enum {
     CHANGES_DEPTH_LIMIT = 256, /* directories inside one another */
 };
 
+struct changes_state {
+    uint64_t delivery;
+    uint32_t user, group;
+};
+
+/* Of a file or link in the upper layer; 0 for anything else. */
+uint64_t changes_stamp(const struct stat *status);
+
+/* Waits, for a tick or two at most, until a write would get a later time. False if none would. */
+bool changes_outlast(struct timespec changed);
+
 /* Cheaply: false only if there is surely nothing worth keeping. */
 bool changes_exist(int upper);
 
@@ -68,6 +84,13 @@ bool changes_settle(int upper, int merged, struct error *error);
 
 /* A failure is also reported to the peer. */
 bool changes_send(int socket, int upper, int merged, struct error *error);
+
+/* Reads the wish, and sends what it asks for. A failure is also reported to the peer. */
+bool changes_list(int socket, int upper, int merged, bool selective,
+                  const struct changes_state *state, struct error *error);
+
+/* Sends all of the wish but `selective`, which goes with the request. */
+bool changes_ask(int socket, const struct changes_wish *wish, struct error *error);
 
 /* Stores the hostile stream in `spool` up to its end, refusing more than `limit` bytes. */
 bool changes_receive(int socket, int spool, uint64_t limit, struct error *error);

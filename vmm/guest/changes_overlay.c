@@ -72,8 +72,11 @@ bool changes_exist(int upper)
 }
 
 /* Setting a time to what it already is makes the overlay copy the entry up, and does no more. */
-static bool copy_up(int merged, const char *name, struct stat *status)
+static bool copy_up(int upper, int merged, const char *name, struct stat *status)
 {
+    /* To do it again would change the stamp. */
+    if (fstatat(upper, name, status, AT_SYMLINK_NOFOLLOW) == 0)
+        return true;
     if (fstatat(merged, name, status, AT_SYMLINK_NOFOLLOW) < 0)
         return false;
     const struct timespec times[] = {status->st_atim, {.tv_nsec = UTIME_OMIT}};
@@ -86,17 +89,18 @@ static bool is_out_of_reach(void)
     return errno == ENOENT || errno == EACCES || errno == EPERM;
 }
 
-static bool copy_up_contents(int merged, int depth)
+static bool copy_up_contents(int upper, int merged, int depth)
 {
     scoped_text_list struct text_list names = {0};
     if (!overlay_list(merged, &names))
         return is_out_of_reach();
     for (size_t index = 0; index < names.count && depth < CHANGES_DEPTH_LIMIT; index++) {
         struct stat status;
-        bool copied = copy_up(merged, names.items[index], &status);
+        bool copied = copy_up(upper, merged, names.items[index], &status);
         if (copied && S_ISDIR(status.st_mode)) {
             scoped_fd int child = overlay_open_directory(merged, names.items[index]);
-            copied = child >= 0 && copy_up_contents(child, depth + 1);
+            scoped_fd int upper_child = overlay_open_directory(upper, names.items[index]);
+            copied = child >= 0 && copy_up_contents(upper_child, child, depth + 1);
         }
         if (!copied && !is_out_of_reach())
             return false;
@@ -107,7 +111,7 @@ static bool copy_up_contents(int merged, int depth)
 static bool settle_below(int upper, int merged, int depth)
 {
     if (overlay_is_renamed(upper))
-        return copy_up_contents(merged, depth);
+        return copy_up_contents(upper, merged, depth);
     scoped_text_list struct text_list names = {0};
     if (!overlay_list(upper, &names))
         return is_out_of_reach();

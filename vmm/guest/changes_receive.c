@@ -1,16 +1,38 @@
 /* Only the framing and the size are checked here. vmm/review/changeset.c checks the rest. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
 #include "vmm/guest/changes.h"
+#include "vmm/guest/request.h"
 
 enum {
     PATIENCE_MILLISECONDS = 5 * 60 * 1000,
     SHOWN_LIMIT = 1024, /* bytes of the sender's text in a message */
+    STAMPS_PER_FRAME = CHANGES_BLOCK_SIZE / sizeof(uint64_t),
 };
+
+bool changes_ask(int socket, const struct changes_wish *wish, struct error *error)
+{
+    scoped_writer struct wire_writer outbox = {0};
+    scoped_writer struct wire_writer payload = {0};
+    for (size_t index = 0; index < wish->known_count; payload.size = 0) {
+        for (size_t end = MIN(index + STAMPS_PER_FRAME, wish->known_count); index < end; index++)
+            wire_put_u64(&payload, wish->known[index]);
+        frame_put(&outbox, CHANGES_KNOWN, payload.data, payload.size);
+        if (outbox.size >= CHANGES_BLOCK_SIZE && !request_flush(socket, &outbox, error))
+            return false;
+    }
+    for (size_t index = 0; index < wish->paths.count; index++, payload.size = 0) {
+        wire_put_text(&payload, wish->paths.items[index]);
+        frame_put(&outbox, CHANGES_WANTED, payload.data, payload.size);
+    }
+    frame_put(&outbox, CHANGES_END, NULL, 0);
+    return request_flush(socket, &outbox, error);
+}
 
 static bool report_failure(struct frame *frame, struct error *error)
 {
@@ -27,7 +49,7 @@ bool changes_receive(int socket, int spool, uint64_t limit, struct error *error)
     for (struct frame frame = {0}; frame.type != CHANGES_END;) {
         if (!frame_receive(socket, PATIENCE_MILLISECONDS, &buffer, &frame, error))
             return failure_within(error, "the sandbox's list of changes was cut short");
-        if (frame.type < CHANGES_FILE || frame.type >= CHANGES_FAILED)
+        if (frame.type < CHANGES_FILE || frame.type > CHANGES_STATE || frame.type == CHANGES_FAILED)
             return report_failure(&frame, error);
         total += FRAME_HEADER_SIZE + frame.payload.size;
         if (total > limit)

@@ -11,14 +11,17 @@
 enum delivery_kind {
     DELIVERY_FILE,      /* replaces a file or link, with no moment at which it is missing */
     DELIVERY_SYMLINK,   /* likewise */
-    DELIVERY_DIRECTORY, /* makes one, unless there is one */
+    DELIVERY_DIRECTORY, /* makes one, unless there is one; replaces a file or link */
     DELIVERY_REMOVAL,   /* of a file or link, or of a directory if that is then empty */
 };
 
 /* As `expected`: whatever is there. */
 #define DELIVERY_ANY_STAMP UINT64_MAX
 
-/* Steps are carried out in order. Missing directories on the way to a new path are made. */
+/*
+ * Steps are carried out in order. Missing directories on the way to a new path are made. Of the
+ * steps for one path, only the first has its `expected` checked.
+ */
 struct delivery_step {
     enum delivery_kind kind;
     const char *path; /* within the workspace; no symbolic link is followed on the way */
@@ -42,6 +45,7 @@ struct delivery {
 
 void delivery_clear(struct delivery *delivery);
 
+/* From here until it is finished or its stream is closed, the guest lists no changes. */
 bool delivery_begin(struct delivery *delivery, const struct delivery_options *options,
                     struct error *error);
 /* `contents` are a file's bytes or a link's target, and otherwise NULL. */
@@ -51,7 +55,8 @@ bool delivery_add(struct delivery *delivery, const struct delivery_step *step,
  * Returns once all is on the guest's disk, and fills `stamps` with one for each step: that of the
  * file or link that it made, or 0. Any later write changes it.
  *
- * In a failure of any of these three the code is EAGAIN if a stamp was not as expected, and EBUSY
- * if the guest was not idle. In both cases nothing was written.
+ * In a failure of any of these three the code is EAGAIN if a stamp was not as expected, or
+ * something that no step removes is in a step's way; EBUSY if the guest was not idle; and ENOSPC if
+ * its disk is full. In those cases nothing was written.
  */
 bool delivery_finish(struct delivery *delivery, uint64_t *stamps, struct error *error);

@@ -1,6 +1,8 @@
 /* The requests that take one answer. Commands are in run.c, and copying in copy.c. */
 #include "vmm/guest/guest.h"
 
+#include <errno.h>
+
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
 #include "vmm/guest/changes.h"
@@ -94,6 +96,32 @@ bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *er
     scoped_writer struct wire_writer payload = request_begin();
     return request_exchange(stream, INIT_BRANCH_EXPORT, &payload, error) &&
            changes_receive(stream, spool, limit, error);
+}
+
+bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
+                       struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_u8(&payload, wish->selective);
+    return request_exchange(stream, INIT_BRANCH_LIST, &payload, error) &&
+           changes_ask(stream, wish, error) && changes_receive(stream, spool, limit, error);
+}
+
+bool guest_greet(int stream, const char *share, uint32_t branch_number, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_u32(&payload, INIT_REVISION);
+    wire_put_text(&payload, share);
+    wire_put_u32(&payload, branch_number);
+    struct frame frame = {0};
+    if (!request_send(stream, INIT_GREET, &payload, error))
+        return false;
+    if (request_receive(stream, &payload, &frame, error))
+        return (frame.type == INIT_DONE && wire_finished(&frame.payload)) ||
+               request_violated(error);
+    if (frame.type == INIT_FAILED)
+        error->code = ENOSYS;
+    return false;
 }
 
 bool guest_refresh_branch(int stream, const struct text_list *moved, struct error *error)

@@ -10,6 +10,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
+#include "vmm/guest/changes.h"
 
 enum guest_mount_mode {
     GUEST_MOUNT_READ_WRITE,
@@ -119,6 +120,10 @@ bool guest_copy_in(int stream, const char *host_path, const char *guest_path, st
 bool guest_copy_out(int stream, const char *guest_path, const char *host_path, uint64_t limit,
                     struct error *error);
 
+/* Creates an executable file at `guest_path`. */
+bool guest_copy_program(int stream, const uint8_t *bytes, size_t size, const char *guest_path,
+                        struct error *error);
+
 /* On success the stream has become a TCP connection to that port on the guest's loopback. */
 bool guest_connect_port(int stream, uint16_t port, struct error *error);
 
@@ -137,5 +142,15 @@ bool guest_outline_branch(int stream, struct text_list *paths, struct error *err
 /* Stores the guest's account of its changes (changes.h), of at most `limit` bytes. */
 bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *error);
 
-/* Has the guest forget what it cached of the base. */
+/* Likewise, with stamps, and with only the contents that `wish` asks for. */
+bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
+                       struct error *error);
+
+/*
+ * Succeeds if today's requests about this branch may follow on the stream. Otherwise the code is
+ * ENOSYS if an older guest-init answered.
+ */
+bool guest_greet(int stream, const char *share, uint32_t branch_number, struct error *error);
+
+/* Has the guest forget what it cached of these paths in the base; with none, of everything. */
 bool guest_refresh_branch(int stream, const struct text_list *moved, struct error *error);

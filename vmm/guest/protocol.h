@@ -18,14 +18,23 @@ enum {
     INIT_PORT_READY = 2,
     /* Bytes sent to this port of the host are added to the sandbox's log. */
     INIT_PORT_LOG = 3,
+    /* A successor (guest-init/successor.h) listens here, plus its INIT_REVISION. */
+    INIT_PORT_SUCCESSORS = 100,
 };
 
 /* The two virtio-fs devices: live shares, and the base of a branch. */
 #define INIT_TAG_LIVE "shares"
 #define INIT_TAG_BASE "base"
 
+/* In every version, this leads root to the initramfs, and the guest's other users nowhere. */
+#define INIT_HIDDEN_PATH "/proc/1/fd/3"
+/* The argument that starts guest-init as a successor. */
+#define INIT_SUCCESSOR_COMMAND "successor"
+
 enum {
     INIT_VERSION = 1,
+    /* Raise it when saved guests need a request that a successor serves, or a fix to one. */
+    INIT_REVISION = 1,
     INIT_COMMAND_LIMIT = 256, /* running at once; their background processes do not count */
     INIT_MOUNT_LIMIT = 64,
     INIT_ENTROPY_SIZE = 64,
@@ -77,7 +86,10 @@ enum init_message {
     INIT_BRANCH_SETTLE = 9,
     /* Nothing more. After INIT_DONE the guest sends its changes (vmm/guest/changes.h). */
     INIT_BRANCH_EXPORT = 10,
-    /* A list of paths in the base that moved. Answered with INIT_DONE once caches are dropped. */
+    /*
+     * A list of paths in the base that moved; an empty one means too many to name. Answered with
+     * INIT_DONE once what was cached of them is dropped.
+     */
     INIT_BRANCH_REFRESH = 11,
     /* Nothing more. From the proxy. Answered, when a program connects out, with INIT_OUTGOING. */
     INIT_PARK = 14,
@@ -95,6 +107,28 @@ enum init_message {
      * which the branch's changes cover its base.
      */
     INIT_BRANCH_OUTLINE = 17,
+
+    /*
+     * u32 INIT_REVISION, text share and u32 number of the branch, which only a successor needs.
+     * Answered with INIT_DONE by that revision or a later one; another request may then follow.
+     */
+    INIT_GREET = 18,
+    /*
+     * u8 whether it is selective. After INIT_DONE the host sends the rest of its wish, and the
+     * guest its changes (vmm/guest/changes.h).
+     */
+    INIT_BRANCH_LIST = 19,
+    /*
+     * u64 identifier, u8 whether only if idle. After INIT_DONE the host sends an INIT_STEP for each
+     * step (vmm/guest/delivery.h), and INIT_DONE. That is answered with the u64 stamps, in any
+     * number of INIT_BYTES, and INIT_DONE. Any answer may be INIT_REFUSED.
+     */
+    INIT_BRANCH_DELIVER = 20,
+    /*
+     * u8 delivery_kind, text path, u16 permissions, u64 time, u64 expected stamp, u64 size of a
+     * file, text target of a link. A file's CHANGES_DATA follow.
+     */
+    INIT_STEP = 21,
 
     /* Empty. */
     INIT_DONE = 32,

@@ -115,10 +115,15 @@ bool request_send(int stream, enum init_message type, const struct wire_writer *
     }
     scoped_writer struct wire_writer output = {0};
     frame_put(&output, type, payload ? payload->data : NULL, payload ? payload->size : 0);
+    return request_flush(stream, &output, error);
+}
+
+bool request_flush(int stream, struct wire_writer *frames, struct error *error)
+{
     /* Not frame_send, which would wait for ever on a guest that does not read. */
-    for (size_t sent = 0; sent < output.size;) {
+    for (size_t sent = 0; sent < frames->size;) {
         ssize_t size =
-            send(stream, output.data + sent, output.size - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+            send(stream, frames->data + sent, frames->size - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (size < 0 && errno != EAGAIN && errno != EINTR)
             return connection_broke(error);
         if (size < 0 && !io_wait(stream, POLLOUT, REQUEST_PATIENCE_MILLISECONDS)) {
@@ -127,6 +132,7 @@ bool request_send(int stream, enum init_message type, const struct wire_writer *
         }
         sent += MAX(size, 0);
     }
+    frames->size = 0;
     return true;
 }
 

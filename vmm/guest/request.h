@@ -38,6 +38,8 @@ bool request_receive_by(int stream, int64_t deadline, struct wire_writer *buffer
 /* Sends such a request. */
 bool request_send(int stream, enum init_message type, const struct wire_writer *payload,
                   struct error *error);
+/* Likewise for frames that have been gathered, which it takes away. */
+bool request_flush(int stream, struct wire_writer *frames, struct error *error);
 /* Waits for its INIT_DONE. */
 bool request_conclude(int stream, struct error *error);
 

@@ -143,7 +143,11 @@ int instance_connect_control(struct sandbox *sandbox, struct error *error)
 
 int instance_connect_guest(struct sandbox *sandbox, struct error *error)
 {
-    const uint32_t port = INIT_PORT_REQUESTS;
+    return instance_connect_port(sandbox, INIT_PORT_REQUESTS, error);
+}
+
+int instance_connect_port(struct sandbox *sandbox, uint32_t port, struct error *error)
+{
     scoped_fd int stream = connect_to(sandbox, FILE_VSOCK_SOCKET, error);
     return stream >= 0 && io_write(stream, &port, sizeof port, error) ? take_fd(&stream) : -1;
 }

@@ -31,6 +31,7 @@ bool instance_detach(struct sandbox *sandbox, struct error *error);
 
 int instance_connect_control(struct sandbox *sandbox, struct error *error);
 int instance_connect_guest(struct sandbox *sandbox, struct error *error);
+int instance_connect_port(struct sandbox *sandbox, uint32_t port, struct error *error); /* vsock */
 
 bool instance_is_alive(const struct entry *entry);
 

@@ -106,6 +106,11 @@ void shares_list_hidden(const struct runtime *runtime, struct text_list *paths)
     }
 }
 
+char *shares_name(const char *guest_path)
+{
+    return text_format("%016" PRIx64, checksum_bytes(guest_path, strlen(guest_path), 0));
+}
+
 static const char *keep(struct shares *shares, const char *text)
 {
     text_list_add(&shares->strings, text);
@@ -121,9 +126,7 @@ static struct fs_share *add_share(struct shares *shares, const struct specificat
         [GUEST_MOUNT_READ_ONLY] = FS_SHARE_READ_ONLY,
         [GUEST_MOUNT_BRANCH] = FS_SHARE_BRANCH,
     };
-    /* Named for its place in the guest, so that a restored guest finds it there again. */
-    scoped_free char *name =
-        text_format("%016" PRIx64, checksum_bytes(guest_path, strlen(guest_path), 0));
+    scoped_free char *name = shares_name(guest_path);
     struct fs_share *share = &shares->served[shares->mount_count];
     *share = (struct fs_share){
         .name = keep(shares, name),

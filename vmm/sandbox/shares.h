@@ -11,6 +11,9 @@ bool shares_resolve(const struct runtime *runtime, struct specification *specifi
 /* Adds the paths of Cordon's state, configuration and installation, which no share may expose. */
 void shares_list_hidden(const struct runtime *runtime, struct text_list *paths);
 
+/* A share is named for its place in the guest, so that a restored guest finds it there again. */
+char *shares_name(const char *guest_path);
+
 /* The same shares as the file servers and as guest-init are told of them. Borrows the sandbox. */
 struct shares {
     struct fs_server_config live;
