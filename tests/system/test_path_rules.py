@@ -127,6 +127,8 @@ def test_nothing_makes_the_hosts_git_run_code(cordon, workspace, tmp_path):
         ".git/config",
         ".git/config.worktree",
         ".git/commondir",
+        ".git/objects/info/alternates",
+        ".git/modules/vendor/library/objects/info/alternates",
         ".git/hooks/pre-commit",
         "scripts/check",
         "later.config",
@@ -227,6 +229,47 @@ def test_the_suggested_flags_make_git_work(cordon, tmp_path, kind):
                 ! git config core.fsmonitor evil"""
     run(cordon, workspace, "rw", *flags, script=script)
     assert git(workspace, "log", "--format=%s") == "second\nfirst\n"
+
+
+@pytest.mark.parametrize("share", ["workspace", "mount"])
+def test_worktrees_that_the_guest_cannot_see_keep_their_records(cordon, tmp_path, share):
+    main = repository(tmp_path / "main", {"file": ""})
+    linked = tmp_path / "linked"
+    git(main, "worktree", "add", linked)
+    write(linked, {"staged": "work"})
+    git(linked, "add", "staged")
+    before = git(linked, "status", "-sb") + git(linked, "reflog")
+    script = "git worktree prune; git gc -q; rm -rf .git/worktrees; git branch made"
+    if share == "workspace":
+        run(cordon, main, "rw", script=script)
+    else:
+        run(cordon, linked, "branch", "--mount", f"{main}:/main:rw", script=f"cd /main; {script}")
+    assert git(linked, "status", "-sb") + git(linked, "reflog") == before
+    git(main, "rev-parse", "made")
+
+
+def test_a_guests_own_worktree_still_works_in_the_next_run(cordon, workspace):
+    repository(workspace, {"file": ""})
+    run(cordon, workspace, "rw", script="git worktree add -q own")
+    run(cordon, workspace, "rw", script="cd own; echo >file; git add file")
+
+
+def test_a_directory_that_is_no_repository_gets_no_alternates(cordon, workspace):
+    attempts = ["echo /elsewhere >.git/objects/info/alternates"]
+    assert run(cordon, workspace, "rw", script="git init -q\n" + successes(attempts)).out == ""
+
+
+def test_a_subdirectory_is_told_how_to_get_git(cordon, tmp_path):
+    top = repository(tmp_path / "the top", {"src/a b/file": "", ".gitignore": "scratch"})
+    [line] = run(cordon, top / "src/a b", "branch", *TINY, script="true").err.splitlines()
+    assert "only a subdirectory" in line
+    flags = shlex.split(line.split(", use ")[1])
+    result = cordon("run", *flags, "--", "git", "rev-parse", "--show-prefix")
+    assert (result.out, result.err) == ("src/a b/\n", "")
+
+    (top / "scratch").mkdir()
+    assert run(cordon, top / "scratch", "ro", *TINY, script="true").err == ""
+    assert run(cordon, top / "src", "ro", *TINY, script="true", env={"HOME": str(top)}).err == ""
 
 
 def test_cordons_own_files_are_safe_in_a_share(cordon, workspace):

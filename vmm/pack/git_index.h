@@ -8,6 +8,11 @@
 
 #include <limits.h>
 
+/* For callers that load one. It is that of some ten million files. */
+enum {
+    GIT_INDEX_SIZE_LIMIT = 1 << 30
+};
+
 enum git_index_flag {
     GIT_INDEX_ASSUMED_UNCHANGED = 1 << 15,
     GIT_INDEX_INTENDED = 1 << 29, /* by `git add -N` */

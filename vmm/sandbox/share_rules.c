@@ -5,6 +5,8 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/shell.h"
+#include "vmm/workspace/git_place.h"
+#include "vmm/workspace/ignores.h"
 #include "vmm/workspace/paths.h"
 
 /* A leading slash means the share's root, so a whole path would silently match nothing. */
@@ -73,6 +75,51 @@ bool share_rules_for_reading(const struct specification *specification, const ch
     return paths_extend_rules(directory, lists, error);
 }
 
+static bool shows(const char *host_path, const char *guest_path, const char *path)
+{
+    const char *rest = paths_below(path, guest_path);
+    scoped_free char *file = rest ? paths_join(host_path, rest) : NULL;
+    return file && files_exist(file);
+}
+
+/* Whether the guest's git finds the host's file where a record in the share `directory` says. */
+static bool finds_worktree(const struct specification *specification, const char *directory,
+                           const char *record, const char *link)
+{
+    scoped_free char *joined = paths_join(record, link);
+    scoped_free char *path = paths_tidy(joined);
+    if (link[0] != '/')
+        return shows(directory, directory, path);
+    for (size_t index = 0; index < specification->mount_count; index++) {
+        const struct mount_specification *mount = &specification->mounts[index];
+        if (shows(mount->host_path, mount->guest_path, path))
+            return true;
+    }
+    const char *workspace = specification->workspace;
+    return workspace && !specification_has_branch(specification) &&
+           (shows(workspace, WORKSPACE_PATH, path) || shows(workspace, workspace, path));
+}
+
+/* `git worktree prune`, and so `git gc`, deletes the index and reflog of one that seems gone. */
+static bool protect_unseen_worktrees(const struct specification *specification,
+                                     const char *directory, const struct repository_facts *facts,
+                                     struct path_rule_lists *lists, struct error *error)
+{
+    if (facts->worktree_records.count == 0)
+        return true;
+    scoped(path_rules_cleanup) struct path_rules *rules = path_rules_create(lists, error);
+    for (size_t index = 0; rules && index < facts->worktree_records.count; index++) {
+        const char *record = facts->worktree_records.items[index];
+        const char *link = facts->worktree_links.items[index];
+        scoped_free char *file = git_place_resolve(record, link);
+        const char *inside = paths_below(file, directory);
+        if (!finds_worktree(specification, directory, record, link) ||
+            (inside && path_rules_match(rules, PATH_RULE_DENY, inside)))
+            paths_cover(directory, record, NULL, &lists->protect);
+    }
+    return rules;
+}
+
 bool share_rules_for_writing(const struct specification *specification, const char *directory,
                              const struct repository_facts *facts, struct path_rule_lists *lists,
                              struct error *error)
@@ -86,7 +133,7 @@ bool share_rules_for_writing(const struct specification *specification, const ch
     text_list_add(&own, "/proc/self/exe");
     for (size_t index = 0; index < own.count; index++)
         paths_cover(directory, own.items[index], NULL, &lists->protect);
-    return true;
+    return protect_unseen_worktrees(specification, directory, facts, lists, error);
 }
 
 static void warn_of_history(const struct runtime *runtime,
@@ -159,11 +206,34 @@ static void warn_of_outside(const struct runtime *runtime,
                        facts.names_work_tree ? " -e GIT_WORK_TREE=" WORKSPACE_PATH : "", printable);
 }
 
+static void explain_subdirectory(const struct runtime *runtime, const char *workspace)
+{
+    scoped_free char *top = git_place_enclosing(workspace);
+    scoped_free char *home = realpath(locations_user_home() ?: "/", NULL);
+    if (!top || text_equal(top, workspace) || text_equal(top, home))
+        return;
+    scoped(ignores_cleanup) struct ignores *ignores = ignores_open(workspace);
+    if (!ignores_is_in_repository(ignores))
+        return;
+    scoped_free char *place = paths_join(WORKSPACE_PATH, paths_below(workspace, top));
+    scoped_free char *quoted_top = shell_quote(top);
+    scoped_free char *quoted_place = shell_quote(place);
+    scoped_free char *flags = text_format("--workspace %s --workdir %s", quoted_top, quoted_place);
+    scoped_free char *printable = text_printable(flags, strlen(flags), false);
+    runtime_notify(runtime,
+                   "git will find no repository in the sandbox, as the workspace is only a "
+                   "subdirectory of one; to share all of it, use %s",
+                   printable);
+}
+
 void share_rules_warn(const struct runtime *runtime, const struct specification *specification)
 {
     if (specification->workspace) {
         warn_of_history(runtime, specification, specification->workspace);
-        warn_of_outside(runtime, specification);
+        explain_subdirectory(runtime, specification->workspace);
+        /* A branch has a repository of its own. */
+        if (!specification_has_branch(specification))
+            warn_of_outside(runtime, specification);
     }
     for (size_t index = 0; index < specification->mount_count; index++)
         warn_of_history(runtime, specification, specification->mounts[index].host_path);

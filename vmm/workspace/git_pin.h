@@ -4,8 +4,11 @@
 #include "vmm/workspace/pinner.h"
 
 /*
- * Pins the `.git` in the directory `work_tree`, whose path is `path`. `previous` may be NULL. Sets
- * `*taken` to false, and does nothing, if that `.git` is to be pinned as any other file would be.
+ * Pins the `.git` in the directory `path` as a directory that needs nothing outside itself: it has
+ * no linked worktrees, submodules' repositories, alternates, reftables or split index. What we may
+ * not read is left out. `previous` may be NULL. Sets `*taken` to false if that `.git` is to be
+ * pinned as any other file would be: it is no repository, or a guest may have chosen where it
+ * leads.
  */
-bool git_pin(struct pinner *pinner, int work_tree, const char *path, const struct item *previous,
+bool git_pin(struct pinner *pinner, const char *path, const struct item *previous,
              struct item *item, bool *taken, struct error *error);

@@ -1,5 +1,6 @@
 #include "vmm/workspace/git_query.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -16,7 +17,9 @@
 
 enum {
     QUERY_MILLISECONDS = 3000,
+    WHOLE_MILLISECONDS = 30000,
     RECORD_LIMIT = 1 << 16,
+    WHOLE_LIMIT = 1 << 30,
 };
 
 /* PATH often has a folder of the project on it, such as that of a virtual environment. */
@@ -51,7 +54,7 @@ static void list_environment(struct text_list *environment)
         text_list_add(environment, fixed[index]);
 }
 
-static pid_t start_git(const char *directory, const char *const *arguments, int output)
+pid_t git_query_start(const char *directory, const char *const *arguments, int input, int output)
 {
     static const char *const options[] = {"--no-pager", "-c", "core.fsmonitor=", "-c",
                                           "core.hooksPath=/dev/null"};
@@ -70,7 +73,7 @@ static pid_t start_git(const char *directory, const char *const *arguments, int 
         .arguments = (const char *const *)command.items,
         .environment = (const char *const *)environment.items,
         .directory = directory,
-        .streams = {-1, output, -1},
+        .streams = {input, output, -1},
     };
     struct error error;
     return process_spawn(&process, &error);
@@ -97,18 +100,46 @@ static void read_records(int input, git_query_reader *reader, void *context)
     }
 }
 
-void git_query(const char *directory, const char *const *arguments, git_query_reader *reader,
-               void *context)
+/* Returns its output, or -1. */
+static int start_piped(const char *directory, const char *const *arguments, pid_t *child)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
-        return;
+        return -1;
     scoped_fd int input = ends[0];
-    pid_t child = start_git(directory, arguments, ends[1]);
+    *child = git_query_start(directory, arguments, -1, ends[1]);
     close(ends[1]);
-    if (child < 0)
+    return *child < 0 ? -1 : take_fd(&input);
+}
+
+void git_query(const char *directory, const char *const *arguments, git_query_reader *reader,
+               void *context)
+{
+    pid_t child;
+    scoped_fd int input = start_piped(directory, arguments, &child);
+    if (input < 0)
         return;
     read_records(input, reader, context);
     kill(child, SIGKILL);
     process_wait(child);
+}
+
+bool git_query_whole(const char *directory, const char *const *arguments,
+                     struct wire_writer *output)
+{
+    pid_t child;
+    scoped_fd int input = start_piped(directory, arguments, &child);
+    if (input < 0)
+        return false;
+    output->size = 0;
+    ssize_t size = 1;
+    while (size > 0 && output->size < WHOLE_LIMIT && io_wait(input, POLLIN, WHOLE_MILLISECONDS)) {
+        size = TEMP_FAILURE_RETRY(read(input, wire_extend(output, RECORD_LIMIT), RECORD_LIMIT));
+        output->size -= RECORD_LIMIT - (size > 0 ? size : 0);
+    }
+    wire_put_u8(output, '\0');
+    output->size--;
+    if (size != 0)
+        kill(child, SIGKILL);
+    return process_wait(child) == 0 && size == 0;
 }

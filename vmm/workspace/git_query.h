@@ -1,7 +1,9 @@
 /* Asking the host's git about a directory whose contents a guest may have chosen. */
 #pragma once
 
-#include <stdbool.h>
+#include "vmm/base/wire.h"
+
+#include <sys/types.h>
 
 /* Returns false once it has heard enough. */
 typedef bool git_query_reader(void *context, const char *record);
@@ -15,3 +17,13 @@ typedef bool git_query_reader(void *context, const char *record);
  */
 void git_query(const char *directory, const char *const *arguments, git_query_reader *reader,
                void *context);
+
+/*
+ * Likewise, with more patience. Replaces `output` with all of git's, and a NUL that its size does
+ * not count. False unless git succeeded.
+ */
+bool git_query_whole(const char *directory, const char *const *arguments,
+                     struct wire_writer *output);
+
+/* Only starts that git, on these descriptors, of which `input` may be -1. Returns -1 on failure. */
+pid_t git_query_start(const char *directory, const char *const *arguments, int input, int output);

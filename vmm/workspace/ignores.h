@@ -7,7 +7,10 @@
 
 struct ignores;
 
-/* `directory` is canonical. Nothing is read or started until the first question. */
+/*
+ * `directory` is canonical. Nothing is read or started until the first question, and what was read
+ * is believed from then on. Threads may share it. Questions are cheapest in the order of a walk.
+ */
 struct ignores *ignores_open(const char *directory);
 void ignores_destroy(struct ignores *ignores);
 DEFINE_CLEANUP(ignores)
@@ -19,3 +22,6 @@ DEFINE_CLEANUP(ignores)
  * say, nothing is ignored, so that no change is hidden by mistake.
  */
 bool ignores_match(struct ignores *ignores, const char *path, bool is_directory);
+
+/* Whether the directory is a work tree, or lies in one that does not ignore it. */
+bool ignores_is_in_repository(struct ignores *ignores);

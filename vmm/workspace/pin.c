@@ -110,7 +110,7 @@ static bool pin_entry(struct walk *walk, struct pinner_leaf *place, int depth,
     if (text_equal(place->name, ".git") && !pinner->request->verbatim) {
         scoped_free char *work_tree = path_parent(place->path);
         bool taken;
-        if (!git_pin(pinner, place->parent, work_tree, previous, item, &taken, error))
+        if (!git_pin(pinner, work_tree, previous, item, &taken, error))
             return false;
         if (taken)
             return true;

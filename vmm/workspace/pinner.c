@@ -91,6 +91,12 @@ static bool changed_since(const struct item *item, int64_t time)
            item->changed < clock_nanoseconds(CLOCK_REALTIME) + COARSE_TIME_STEP;
 }
 
+bool pinner_is_racy(const struct item *item)
+{
+    int64_t step = item->changed % SECOND ? FINE_TIME_STEP : COARSE_TIME_STEP;
+    return changed_since(item, clock_nanoseconds(CLOCK_REALTIME) - step);
+}
+
 static bool report(struct pinner *pinner, struct error *error)
 {
     const struct pin_request *request = pinner->request;
@@ -168,8 +174,7 @@ static bool read_leaf(struct pinner *pinner, struct pinner_leaf *leaf, struct it
     }
 
     *item = item_of_status(&after);
-    int64_t step = after.st_ctim.tv_nsec ? FINE_TIME_STEP : COARSE_TIME_STEP;
-    bool racy = changed_since(item, clock_nanoseconds(CLOCK_REALTIME) - step);
+    bool racy = pinner_is_racy(item);
     if (!store(pinner, leaf, fd, item, error))
         return false;
     pinner->bytes_read += item->size;

@@ -35,6 +35,9 @@ void pinner_close(struct pinner *pinner);
 /* Whether the guest may have this file at this path. */
 bool pinner_admits(struct pinner *pinner, const char *path, const struct stat *status);
 
+/* Whether what is about to be read needs ITEM_RACY. */
+bool pinner_is_racy(const struct item *item);
+
 /* The attributes of a directory that is open for reading, and its names in order. */
 bool pinner_list(struct pinner *pinner, int directory, const char *path, struct item *item,
                  struct text_list *names, struct error *error);

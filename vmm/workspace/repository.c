@@ -14,6 +14,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/workspace/git_config.h"
+#include "vmm/workspace/git_place.h"
 #include "vmm/workspace/git_query.h"
 #include "vmm/workspace/git_settings.h"
 #include "vmm/workspace/paths.h"
@@ -25,7 +26,18 @@ enum {
     NEIGHBOUR_LIMIT = 512, /* entries of the root that are tried for repositories of their own */
 };
 
-static const char *const control_files[] = {"hooks", "config", "config.worktree", "commondir"};
+#define ALTERNATES "objects/info/alternates"
+
+static const char *const control_files[] = {"hooks", "config", "config.worktree", "commondir",
+                                            ALTERNATES};
+
+/* A pin takes objects from wherever these say, so no guest may write one, even before `git init`.
+ */
+static const char *const trusted_alternates[] = {
+    "/.git/" ALTERNATES,
+    "/.git/modules/**/" ALTERNATES,
+    "/.git/worktrees/*/modules/**/" ALTERNATES,
+};
 
 struct inspection {
     const char *root;
@@ -57,6 +69,21 @@ bool repository_is_git_directory(const char *path)
     return has_entry(path, "HEAD") && (has_entry(path, "objects") || has_entry(path, "commondir"));
 }
 
+static void add_trusted_alternates(struct text_list *patterns)
+{
+    for (size_t index = 0; index < ARRAY_LENGTH(trusted_alternates); index++)
+        text_list_add(patterns, trusted_alternates[index]);
+}
+
+bool repository_always_protects(const char *path)
+{
+    scoped_path_rule_lists struct path_rule_lists lists = {0};
+    struct error impossible;
+    add_trusted_alternates(&lists.protect);
+    scoped(path_rules_cleanup) struct path_rules *rules = path_rules_create(&lists, &impossible);
+    return path_rules_match(rules, PATH_RULE_PROTECT, path);
+}
+
 bool repository_may_be_at(const char *path)
 {
     scoped_free char *own = paths_join(path, ".git");
@@ -65,27 +92,9 @@ bool repository_may_be_at(const char *path)
            repository_is_git_directory(path);
 }
 
-static char *resolve(const char *base, const char *path)
-{
-    scoped_free char *joined = paths_join(base, path);
-    return paths_follow(joined, NULL, NULL);
-}
-
-/* The path in one of git's one-line files, or NULL. */
-static char *read_pointer(const char *directory, const char *name, const char *prefix)
-{
-    scoped_free char *path = paths_join(directory, name);
-    scoped_free char *text = git_config_load(path);
-    if (!text || !text_starts_with(text, prefix))
-        return NULL;
-    for (size_t end = strlen(text); end > 0 && strchr("\r\n", text[end - 1]); end--)
-        text[end - 1] = '\0';
-    return text_copy(text + strlen(prefix));
-}
-
 static void require_visible(struct inspection *inspection, const char *base, const char *path)
 {
-    scoped_free char *canonical = resolve(base, path);
+    scoped_free char *canonical = git_place_resolve(base, path);
     inspection->obscured |= !paths_check_visible(inspection->root, canonical, inspection->error);
 }
 
@@ -112,7 +121,7 @@ static void protect_hooks(struct inspection *inspection, const char *base, const
         "update",       "fsmonitor-*", "push-to-checkout",
         "proc-receive", "sendemail-*", "reference-transaction",
     };
-    scoped_free char *hooks = resolve(base, path);
+    scoped_free char *hooks = git_place_resolve(base, path);
     protect(inspection, base, path, NULL);
     if (text_equal(hooks, inspection->root)) {
         for (size_t index = 0; index < ARRAY_LENGTH(hook_names); index++)
@@ -152,8 +161,8 @@ static void protect_files(struct inspection *inspection, const struct git_settin
 
 static char *common_directory(const char *git_directory)
 {
-    scoped_free char *pointer = read_pointer(git_directory, "commondir", "");
-    return resolve(git_directory, pointer ?: ".");
+    scoped_free char *pointer = git_place_read_pointer(git_directory, "commondir", "");
+    return git_place_resolve(git_directory, pointer ?: ".");
 }
 
 static void read_settings(const char *git_directory, struct git_settings *settings)
@@ -168,7 +177,7 @@ static void read_settings(const char *git_directory, struct git_settings *settin
 static void enqueue(struct inspection *inspection, struct text_list *queue, const char *base,
                     const char *path)
 {
-    scoped_free char *canonical = take_step(inspection) ? resolve(base, path) : NULL;
+    scoped_free char *canonical = take_step(inspection) ? git_place_resolve(base, path) : NULL;
     if (canonical && !text_list_contains(queue, canonical))
         text_list_add(queue, canonical);
 }
@@ -216,12 +225,16 @@ static void inspect_git_directory(struct inspection *inspection, const char *dir
     protect_programs(inspection, &settings, directory);
     protect_programs(inspection, &inspection->global, directory);
 
-    scoped_free char *common = read_pointer(directory, "commondir", "");
-    scoped_free char *backlink = read_pointer(directory, "gitdir", "");
+    scoped_free char *common = git_place_read_pointer(directory, "commondir", "");
+    scoped_free char *backlink = git_place_read_pointer(directory, "gitdir", "");
     if (common) {
         protect(inspection, directory, "gitdir", NULL);
         protect(inspection, directory, common, "config");
         enqueue(inspection, &inspection->git_directories, directory, common);
+    }
+    if (common && backlink && paths_below(directory, inspection->root)) {
+        text_list_add(&inspection->facts->worktree_records, directory);
+        text_list_add(&inspection->facts->worktree_links, backlink);
     }
     if (backlink || settings.work_tree)
         enqueue(inspection, &inspection->work_trees, directory,
@@ -247,8 +260,8 @@ static void inspect_work_tree(struct inspection *inspection, const char *work_tr
 {
     if (!paths_below(work_tree, inspection->root) && !paths_below(inspection->root, work_tree))
         return;
-    scoped_free char *pointer = read_pointer(work_tree, ".git", "gitdir: ");
-    scoped_free char *git_directory = resolve(work_tree, pointer ?: ".git");
+    scoped_free char *pointer = git_place_read_pointer(work_tree, ".git", "gitdir: ");
+    scoped_free char *git_directory = git_place_resolve(work_tree, pointer ?: ".git");
     /* Git would enter a submodule that is not checked out as soon as it had a `.git`. */
     if (pointer || !has_entry(work_tree, ".git"))
         protect(inspection, work_tree, ".git", NULL);
@@ -277,9 +290,9 @@ static char *find_enclosing(struct inspection *inspection)
     char *nearest = NULL;
     for (char *at = path; !text_equal(at, "/"); at = dirname(at)) {
         if (has_entry(at, ".git")) {
-            scoped_free char *pointer = read_pointer(at, ".git", "gitdir: ");
+            scoped_free char *pointer = git_place_read_pointer(at, ".git", "gitdir: ");
             enqueue(inspection, &inspection->work_trees, at, ".");
-            nearest = nearest ?: resolve(at, pointer ?: ".git");
+            nearest = nearest ?: git_place_resolve(at, pointer ?: ".git");
         } else if (repository_is_git_directory(at)) {
             enqueue(inspection, &inspection->git_directories, at, ".");
             nearest = nearest ?: text_copy(at);
@@ -331,7 +344,7 @@ static void note_outside(const char *root, const char *git_directory,
     if (!paths_below(git_directory, root) && !paths_below(git_directory, common))
         text_list_add(&facts->outside, git_directory);
     facts->git_directory = text_copy(git_directory);
-    facts->pointer = read_pointer(root, ".git", "gitdir: ") ?: text_copy(git_directory);
+    facts->pointer = git_place_read_pointer(root, ".git", "gitdir: ") ?: text_copy(git_directory);
 }
 
 static bool take_identity(void *context, const char *record)
@@ -367,6 +380,7 @@ bool repository_inspect(const char *directory, struct repository_facts *facts, s
         return failure_errno(error, "cannot inspect %s", directory);
     struct inspection inspection = {.root = root, .facts = facts, .error = error};
     protect(&inspection, root, "cordon.yaml", NULL);
+    add_trusted_alternates(&facts->protect);
     git_settings_read_global(&inspection.global);
     protect_files(&inspection, &inspection.global);
     protect_programs(&inspection, &inspection.global, NULL);
@@ -393,6 +407,8 @@ bool repository_inspect(const char *directory, struct repository_facts *facts, s
 void repository_facts_clear(struct repository_facts *facts)
 {
     text_list_clear(&facts->protect);
+    text_list_clear(&facts->worktree_records);
+    text_list_clear(&facts->worktree_links);
     text_list_clear(&facts->outside);
     free(facts->user_name);
     free(facts->user_email);

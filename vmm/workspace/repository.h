@@ -6,6 +6,9 @@
 struct repository_facts {
     /* Patterns for cordon.yaml and for all that would make the host's git run code there. */
     struct text_list protect;
+    /* The git directories in it of linked worktrees, and each one's `.git` as it is spelled there.
+     */
+    struct text_list worktree_records, worktree_links;
     /* As git would use them there, or NULL. */
     char *user_name;
     char *user_email;
@@ -27,6 +30,9 @@ void repository_facts_clear(struct repository_facts *facts);
 
 /* Whether git would take this for a repository's own directory, such as `.git` or a bare one. */
 bool repository_is_git_directory(const char *path);
+
+/* Whether the list of alternates at `path` in a share is protected, whatever else is there. */
+bool repository_always_protects(const char *path);
 
 /* Whether `path` is a work tree or a git directory, or cannot be examined. */
 bool repository_may_be_at(const char *path);
