@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "vmm/base/path.h"
+#include "vmm/sandbox/share_rules.h"
 #include "vmm/workspace/git_config.h"
 #include "vmm/workspace/paths.h"
 
 #define SYMBOLIC "ref: "
 #define POINTER "gitdir: "
-#define GUEST_ROOT "/workspace"
 
 enum {
     NAME_LIMIT = 1024,
@@ -36,6 +36,21 @@ struct item git_file_find(struct packs *packs, const struct item *directory, con
     return known ? found : (struct item){0};
 }
 
+bool git_file_is_blocked(struct packs *packs, const struct item *directory, const char *path)
+{
+    scoped_free char *above = text_copy(path);
+    for (char *slash; (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        struct item found;
+        struct error unreadable;
+        if (!packs_find(packs, directory, above, &found, &unreadable))
+            return true;
+        if (found.mode)
+            return !S_ISDIR(found.mode);
+    }
+    return false;
+}
+
 char *git_file_read(struct packs *packs, const struct item *directory, const char *path,
                     size_t limit)
 {
@@ -57,10 +72,10 @@ char *git_directory_locate(struct packs *packs, const struct item *root, const c
     if (!text || !text_starts_with(text, POINTER))
         return NULL;
     text[strcspn(text, "\r\n")] = '\0';
-    scoped_free char *start = text_format(GUEST_ROOT "/%s", work_tree);
+    scoped_free char *start = text_format(WORKSPACE_PATH "/%s", work_tree);
     scoped_free char *joined = paths_join(start, text + strlen(POINTER));
     scoped_free char *tidy = paths_tidy(joined);
-    const char *path = paths_below(tidy, GUEST_ROOT);
+    const char *path = paths_below(tidy, WORKSPACE_PATH);
     return path && S_ISDIR(git_file_find(packs, root, path).mode) ? text_copy(path) : NULL;
 }
 
@@ -107,7 +122,8 @@ static void add(struct git_refs *refs, const char *name, const char *value, bool
     const char *target = git_ref_target(value);
     bool valid =
         target ? is_valid_name(target) : value && *value && git_name_length(value) == strlen(value);
-    if (valid && refs->count < COUNT_LIMIT)
+    refs->size += valid ? strlen(name) + strlen(value) : 0;
+    if (valid && refs->count < COUNT_LIMIT && refs->size < 2 * (size_t)PACKED_SIZE_LIMIT)
         *array_append(refs->items, refs->count) =
             (struct git_ref){text_copy(name), text_copy(value), is_loose, !is_loose};
     else

@@ -4,6 +4,8 @@
 #include "vmm/pack/packs.h"
 
 #define GIT_BRANCHES "refs/heads/"
+/* Where a guest has the host's branches. */
+#define GIT_HOST_BRANCHES "refs/remotes/host/"
 
 /* An object's name in hexadecimal, in either of git's hashes. */
 struct git_name {
@@ -15,6 +17,8 @@ size_t git_name_length(const char *text);
 
 /* What is at `path` below `directory`. What cannot be read is absent. */
 struct item git_file_find(struct packs *packs, const struct item *directory, const char *path);
+/* Whether something other than a directory is on the way to `path`. */
+bool git_file_is_blocked(struct packs *packs, const struct item *directory, const char *path);
 /* The text of a regular file there of at most `limit` bytes, or NULL. Allocated. */
 char *git_file_read(struct packs *packs, const struct item *directory, const char *path,
                     size_t limit);
@@ -38,6 +42,7 @@ struct git_ref {
 struct git_refs {
     struct git_ref *items; /* by name; HEAD is one */
     size_t count;
+    size_t size;     /* of the names and values */
     bool is_partial; /* some could not be read */
 };
 

@@ -9,7 +9,7 @@
 struct git_sync {
     struct packer *packer;
     const char *workspace; /* on the host */
-    /* A directory to create, use and remove. With NULL, a repacked pack is delivered whole. */
+    /* Absolute: a directory to create, use and remove. With NULL, packs are delivered whole. */
     const char *scratch;
     struct item base, guest, host;
     bool is_explicit; /* repositories that the host has not changed get host/NAME too */

@@ -1,7 +1,8 @@
-/* Whether removing a sandbox would lose commits. */
+/* What a guest has done in git, as against what it was given. */
 #pragma once
 
-#include "vmm/pack/packs.h"
+#include "vmm/review/git_command.h"
+#include "vmm/review/git_refs.h"
 
 /*
  * Whether any repository in `guest` has a HEAD, branch or stash that names a commit which the
@@ -10,3 +11,21 @@
  */
 bool git_work_is_ahead(struct packs *packs, const struct item *base, const struct item *guest,
                        const char *workspace);
+
+struct git_side {
+    struct item directory; /* the `.git`, which may be absent */
+    struct git_refs refs;
+};
+
+/* One repository in the three trees of a sync. */
+struct git_sides {
+    struct packs *packs;
+    struct git_site place; /* the host's */
+    struct git_side base, guest, host;
+};
+
+/* Whether the reference is a branch, a tag or the stash. */
+bool git_work_is_kept_in(const char *name);
+
+/* Whether giving the guest the host's HEAD, index and references would lose or disturb anything. */
+bool git_work_is_own(const struct git_sides *sides);

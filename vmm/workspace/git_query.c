@@ -54,13 +54,16 @@ static void list_environment(struct text_list *environment)
         text_list_add(environment, fixed[index]);
 }
 
-pid_t git_query_start(const char *directory, const char *const *arguments, int input, int output)
+pid_t git_query_spawn(const char *directory, const char *const *arguments, const int streams[3],
+                      bool own_session, struct error *error)
 {
     static const char *const options[] = {"--no-pager", "-c", "core.fsmonitor=", "-c",
                                           "core.hooksPath=/dev/null"};
     scoped_free char *program = find_git(directory);
-    if (!program)
+    if (!program) {
+        error_set(error, "there is no git on PATH outside the project; install it");
         return -1;
+    }
     scoped_text_list struct text_list command = {0};
     scoped_text_list struct text_list environment = {0};
     text_list_add(&command, program);
@@ -73,10 +76,16 @@ pid_t git_query_start(const char *directory, const char *const *arguments, int i
         .arguments = (const char *const *)command.items,
         .environment = (const char *const *)environment.items,
         .directory = directory,
-        .streams = {input, output, -1},
+        .streams = {streams[0], streams[1], streams[2]},
+        .own_session = own_session,
     };
+    return process_spawn(&process, error);
+}
+
+pid_t git_query_start(const char *directory, const char *const *arguments, int input, int output)
+{
     struct error error;
-    return process_spawn(&process, &error);
+    return git_query_spawn(directory, arguments, (int[]){input, output, -1}, false, &error);
 }
 
 static void read_records(int input, git_query_reader *reader, void *context)
