@@ -122,7 +122,8 @@ int fs_setattr(struct fs_request *request)
 int fs_statfs(struct fs_request *request)
 {
     struct statfs host = {.f_bsize = 4096, .f_frsize = 4096, .f_namelen = NAME_MAX};
-    if (request->node && fstatfs(request->node->tree->root_fd, &host) < 0)
+    if (request->node && request->node->tree->root_fd >= 0 &&
+        fstatfs(request->node->tree->root_fd, &host) < 0)
         return -errno;
     struct fuse_statfs_out out = {
         .st.blocks = host.f_blocks,

@@ -5,6 +5,7 @@
 
 #include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
+#include "devices/fs/pinned.h"
 #include "devices/fs/request.h"
 #include "devices/fs/watch.h"
 
@@ -34,22 +35,35 @@ static int check_unchanged(struct fs_node *node)
     return fs_is_branch(node->tree) ? fs_descriptor_object(node, &object) : 0;
 }
 
+/* Returns 1 if it is a pinned file, and 0 if it is the host's. */
+static int find_pinned(struct fs_node *node, struct fs_object *object)
+{
+    if (!node->tree->pinned || node->descriptor || node->type != S_IFREG)
+        return 0;
+    int result = fs_resolve(node, object);
+    return result < 0 ? result : object->item.mode != 0;
+}
+
 int fs_read(struct fs_request *request)
 {
     const struct fuse_read_in *in = &request->in.read;
     /* A short reply would be taken for the end of the file. */
     if (in->size > FS_TRANSFER_LIMIT || in->size > request->output->size || in->offset > INT64_MAX)
         return -EINVAL;
-    int fd = open_file(request->node, in->fh, FS_ACCESS_READ);
+    scoped_object struct fs_object object = {0};
+    int pinned = find_pinned(request->node, &object);
+    int fd = pinned ?: open_file(request->node, in->fh, FS_ACCESS_READ);
     if (fd < 0)
         return fd;
+
     struct iovec parts[FS_VECTOR_LIMIT];
     struct vectors data = vectors_front(request->output, in->size, parts);
-    int size = fs_host_result(preadv(fd, data.parts, (int)data.count, (off_t)in->offset));
+    int size = pinned ? fs_pinned_read(request->node->tree, &object.item, in->offset, &data)
+                      : fs_host_result(preadv(fd, data.parts, (int)data.count, (off_t)in->offset));
     if (size < 0)
         return size;
     vectors_skip(request->output, size);
-    return check_unchanged(request->node);
+    return pinned ? 0 : check_unchanged(request->node);
 }
 
 static int write_options(const struct fuse_write_in *in)
@@ -136,20 +150,31 @@ int fs_fallocate(struct fs_request *request)
     return fs_host_result(fallocate(fd, (int)in->mode, (off_t)in->offset, (off_t)in->length));
 }
 
+static int seek_on_host(struct fs_node *node, const struct fuse_lseek_in *in, uint64_t *offset)
+{
+    int fd = open_file(node, in->fh, FS_ACCESS_READ);
+    if (fd < 0)
+        return fd;
+    off_t found = lseek(fd, (off_t)in->offset, (int)in->whence);
+    int result = found < 0 ? -errno : 0;
+    *offset = found;
+    /* The overlay's copy-up skips what this calls a hole. */
+    return check_unchanged(node) < 0 ? -ESTALE : result;
+}
+
 int fs_lseek(struct fs_request *request)
 {
     const struct fuse_lseek_in *in = &request->in.lseek;
     if (in->whence != SEEK_DATA && in->whence != SEEK_HOLE)
         return -EINVAL;
-    int fd = open_file(request->node, in->fh, FS_ACCESS_READ);
-    if (fd < 0)
-        return fd;
-    off_t offset = lseek(fd, (off_t)in->offset, (int)in->whence);
-    int result = offset < 0 ? -errno : 0;
-    /* The overlay's copy-up skips what this calls a hole. */
-    if (check_unchanged(request->node) < 0)
-        return -ESTALE;
-    struct fuse_lseek_out out = {.offset = offset};
+
+    scoped_object struct fs_object object = {0};
+    struct fuse_lseek_out out = {.offset = in->offset};
+    int result = find_pinned(request->node, &object);
+    if (result > 0)
+        result = fs_pinned_seek(request->node->tree, &object.item, (int)in->whence, &out.offset);
+    else if (result == 0)
+        result = seek_on_host(request->node, in, &out.offset);
     return result < 0 ? result : fs_request_reply(request, &out, sizeof out);
 }
 

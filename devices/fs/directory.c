@@ -1,7 +1,8 @@
 /*
- * Reading directories. Offsets are the host's own, so an open directory needs no state here and
- * carries on in another process. A few cursors hold what was read ahead, which saves seeking:
- * older tmpfs counts offsets by position, and would skip entries while the guest deletes.
+ * Reading directories. Offsets are the host's own, or positions in a pinned listing, so an open
+ * directory needs no state here and carries on in another process. A few cursors hold what was read
+ * ahead, which saves seeking: older tmpfs counts offsets by position, and would skip entries while
+ * the guest deletes.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 
 #include "devices/fs/entry.h"
 #include "devices/fs/node.h"
+#include "devices/fs/pinned.h"
 #include "devices/fs/request.h"
 #include "devices/fs/tree.h"
 #include "vmm/base/clock.h"
@@ -123,48 +125,55 @@ size_t fs_listing_add(struct fs_request *request, const char *name, uint64_t nex
     return listed_size(request, name);
 }
 
-struct listing {
+struct reading {
     struct fs_request *request;
     char path[PATH_MAX];
     struct fs_place place; /* of the entry in hand */
 };
 
-static uint64_t dot_inode(const struct listing *listing, const struct dirent64 *host)
+static uint64_t dot_inode(const struct reading *reading, const char *name, uint64_t host_inode)
 {
-    const struct fs_node *node = listing->request->node;
-    struct stat status = listing->place.directory.status;
-    if (text_equal(host->d_name, "..") && node->parent) {
+    const struct fs_node *node = reading->request->node;
+    struct stat status = reading->place.directory.status;
+    if (text_equal(name, "..") && node->parent) {
         node = node->parent;
-        status.st_ino = host->d_ino;
+        status.st_ino = host_inode;
     }
     return fs_entry_inode(node->tree, node->id, &status);
 }
 
-/* False for an entry that the guest is not to see. A node ID of 0 gives no more than the name. */
-static bool describe(struct listing *listing, const struct dirent64 *host,
+/*
+ * False for an entry that the guest is not to see. A node ID of 0 gives no more than the name.
+ * `status` has what the directory itself says of it.
+ */
+static bool describe(struct reading *reading, const char *name, struct stat status,
                      struct fuse_entry_out *entry)
 {
-    struct fs_place *place = &listing->place;
+    struct fs_place *place = &reading->place;
     struct fs_tree *tree = place->parent->tree;
-    if (text_equal(host->d_name, ".") || text_equal(host->d_name, "..")) {
-        entry->attr = (struct fuse_attr){.ino = dot_inode(listing, host), .mode = S_IFDIR};
+    if (text_equal(name, ".") || text_equal(name, "..")) {
+        entry->attr =
+            (struct fuse_attr){.ino = dot_inode(reading, name, status.st_ino), .mode = S_IFDIR};
         return true;
     }
-    place->name = host->d_name;
-    if (fs_host_join(place->path, listing->path, place->name) < 0 ||
-        path_rules_match(tree->rules, PATH_RULE_DENY, place->path))
+
+    place->name = name;
+    if (fs_host_join(place->path, reading->path, place->name) < 0 ||
+        path_rules_match(tree->rules, PATH_RULE_DENY, place->path) ||
+        (place->directory.item.mode && fs_place_settle(place) < 0))
         return false;
-    struct stat status = {
-        .st_dev = place->directory.status.st_dev,
-        .st_ino = host->d_ino,
-        .st_mode = DTTOIF(host->d_type),
-    };
+
     int result = fs_place_status(place, &status);
+    /* The pinned listing will not show when it comes back, so the front end must look out for it.
+     */
+    if (result == -ENOENT && place->directory.item.mode)
+        fs_entry_missing(place);
     if (result == -ENOENT || S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode) ||
-        fs_entry_concealing_rule(tree, place->path, &status))
+        (!place->pinned && fs_entry_concealing_rule(tree, place->path, &status)))
         return false;
+
     struct fs_node *node = NULL;
-    if (result == 0 && listing->request->header.opcode == FUSE_READDIRPLUS &&
+    if (result == 0 && reading->request->header.opcode == FUSE_READDIRPLUS &&
         fs_entry_node(place, &status, &node) == 0) {
         *entry = fs_entry_describe(node, &status);
     } else {
@@ -174,10 +183,29 @@ static bool describe(struct listing *listing, const struct dirent64 *host,
     return true;
 }
 
-/* An empty reply means the end, so this reads on until it has something to show. */
-static int list_entries(struct listing *listing, struct fs_cursor *cursor)
+/* Offsets count the two dot entries, and then the children. */
+static int list_pinned(struct reading *reading)
 {
-    struct fs_request *request = listing->request;
+    struct fs_request *request = reading->request;
+    struct listing listing;
+    size_t used = 0;
+    int result = fs_pinned_list(request->node->tree, &reading->place.directory.item, &listing);
+    for (uint64_t at = request->in.read.offset; result == 0 && at < listing.count + 2; at++) {
+        const char *name = at == 0 ? "." : at == 1 ? ".." : listing_name(&listing, at - 2);
+        struct stat status = {.st_mode = at < 2 ? S_IFDIR : listing.children[at - 2].item.mode};
+        struct fuse_entry_out entry = {0};
+        if (!fs_listing_has_room(request, used, name))
+            return used > 0 ? 0 : -EINVAL;
+        if (describe(reading, name, status, &entry))
+            used += fs_listing_add(request, name, at + 1, &entry);
+    }
+    return result;
+}
+
+/* An empty reply means the end, so this reads on until it has something to show. */
+static int list_entries(struct reading *reading, struct fs_cursor *cursor)
+{
+    struct fs_request *request = reading->request;
     size_t used = 0;
     int position = seek_cursor(cursor, request->in.read.offset);
     while (position >= 0 && (size_t)position < cursor->size) {
@@ -185,7 +213,12 @@ static int list_entries(struct listing *listing, struct fs_cursor *cursor)
         struct fuse_entry_out entry = {0};
         if (!fs_listing_has_room(request, used, host->d_name))
             return used > 0 ? 0 : -EINVAL;
-        if (describe(listing, host, &entry))
+        const struct stat status = {
+            .st_dev = reading->place.directory.status.st_dev,
+            .st_ino = host->d_ino,
+            .st_mode = DTTOIF(host->d_type),
+        };
+        if (describe(reading, host->d_name, status, &entry))
             used += fs_listing_add(request, host->d_name, host->d_off, &entry);
         position += host->d_reclen;
         if ((size_t)position == cursor->size && used == 0)
@@ -194,15 +227,15 @@ static int list_entries(struct listing *listing, struct fs_cursor *cursor)
     return MIN(position, 0);
 }
 
-static int open_cursor(const struct listing *listing, struct fs_cursor **cursor)
+static int open_cursor(const struct reading *reading, struct fs_cursor **cursor)
 {
-    int fd = fs_resolve_reopen(listing->request->server, listing->place.directory.fd,
+    int fd = fs_resolve_reopen(reading->request->server, reading->place.directory.fd,
                                O_RDONLY | O_DIRECTORY);
     if (fd < 0)
         return fd;
     *cursor = reallocate(NULL, 1, sizeof **cursor);
     memset(*cursor, 0, offsetof(struct fs_cursor, batch));
-    (*cursor)->node_id = listing->request->node->id;
+    (*cursor)->node_id = reading->request->node->id;
     (*cursor)->fd = fd;
     return 0;
 }
@@ -225,15 +258,18 @@ int fs_readdir(struct fs_request *request)
         cursor_destroy(cursor);
         return 0;
     }
-    struct listing listing = {.request = request, .place.parent = node};
-    int result = fs_node_path(node, listing.path);
+    struct reading reading = {.request = request, .place.parent = node};
+    int result = fs_node_path(node, reading.path);
     if (result == 0)
-        result = fs_resolve(node, &listing.place.directory);
-    if (result == 0 && !cursor)
-        result = open_cursor(&listing, &cursor);
+        result = fs_resolve(node, &reading.place.directory);
+    if (result == 0 && fs_is_root(node) && node->tree->pinned)
+        result = MIN(fs_pinned_find(node->tree, "", &reading.place.directory.item), 0);
+    bool pinned = reading.place.directory.item.mode != 0;
+    if (result == 0 && !pinned && !cursor)
+        result = open_cursor(&reading, &cursor);
     if (result == 0)
-        result = list_entries(&listing, cursor);
-    fs_place_close(&listing.place);
+        result = pinned ? list_pinned(&reading) : list_entries(&reading, cursor);
+    fs_place_close(&reading.place);
     node->refreshed = clock_milliseconds();
     if (result == 0)
         keep_cursor(request->server, cursor);

@@ -8,13 +8,13 @@
 #include "devices/fs/guard.h"
 #include "devices/fs/hash.h"
 #include "devices/fs/node.h"
+#include "devices/fs/pinned.h"
 #include "devices/fs/recorder.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
 
 enum {
     FOREVER_SECONDS = 1 << 30,
-    SEARCH_ENTRY_LIMIT = 200000,
 };
 
 /* Overlayfs puts its layer number in the top bits of an inode number. */
@@ -114,7 +114,7 @@ static int branch_node(const struct fs_place *place, const struct stat *status,
         fs_descriptor_close(node);
     node->identity = fs_identify(tree, status);
     node->version = fs_version(tree, status);
-    if (tree->recorder)
+    if (tree->recorder && !place->pinned)
         fs_recorder_note(tree->recorder, place->path, status);
     *found = node;
     return 0;
@@ -146,7 +146,7 @@ uint64_t fs_entry_inode(const struct fs_tree *tree, uint64_t id, const struct st
 {
     /* In a branch each name of a file is a file of its own, as it will be once it is written. */
     if (fs_is_branch(tree) &&
-        (tree->frozen || S_ISDIR(status->st_mode) || has_several_names(status)))
+        (status->st_ino == 0 || S_ISDIR(status->st_mode) || has_several_names(status)))
         return id & inode_bits;
     return host_inode(tree, fs_identify(tree, status));
 }
@@ -200,7 +200,7 @@ struct fuse_entry_out fs_entry_describe(struct fs_node *node, const struct stat 
 
 struct fuse_entry_out fs_entry_missing(const struct fs_place *place)
 {
-    if (place->parent->tree->recorder)
+    if (place->parent->tree->recorder && !place->pinned)
         fs_recorder_note(place->parent->tree->recorder, place->path, NULL);
     return (struct fuse_entry_out){.entry_valid = FOREVER_SECONDS};
 }
@@ -216,7 +216,7 @@ static struct fs_node *descend(struct fs_tree *tree, const char *path,
         struct stat status;
         if (fs_place_open(&place, node, strsep(&rest, "/")) < 0 ||
             fs_place_status(&place, &status) < 0 ||
-            fs_entry_concealing_rule(tree, place.path, &status))
+            (!place.pinned && fs_entry_concealing_rule(tree, place.path, &status)))
             return NULL;
         struct baseline_record now = journal_describe(path, &status);
         if (rest ? !S_ISDIR(status.st_mode)
@@ -230,29 +230,6 @@ static struct fs_node *descend(struct fs_tree *tree, const char *path,
     return node;
 }
 
-struct search {
-    struct fs_tree *tree;
-    uint64_t id;
-    char *path;
-};
-
-static enum fs_walk_step compare_id(void *context, const char *path)
-{
-    struct search *search = context;
-    if (fs_path_id(search->tree, path) != search->id)
-        return FS_WALK_ENTER;
-    search->path = text_copy(path);
-    return FS_WALK_STOP;
-}
-
-static struct fs_node *search_tree(struct fs_tree *tree, uint64_t id)
-{
-    struct search search = {.tree = tree, .id = id};
-    fs_host_walk(tree->root_fd, "", SEARCH_ENTRY_LIMIT, compare_id, &search);
-    scoped_free char *path = search.path;
-    return path ? descend(tree, path, NULL) : NULL;
-}
-
 struct fs_node *fs_entry_recover(struct fs_server *server, uint64_t id, bool unchanged)
 {
     if (id >> 63 == 0)
@@ -262,13 +239,10 @@ struct fs_node *fs_entry_recover(struct fs_server *server, uint64_t id, bool unc
         uint8_t buffer[JOURNAL_ENTRY_LIMIT];
         struct baseline_record record;
         if (tree->recorder && fs_recorder_find(tree->recorder, id ^ tree->salt, buffer, &record))
-            return descend(tree, record.path, unchanged && !tree->frozen ? &record : NULL);
+            return descend(tree, record.path, unchanged ? &record : NULL);
+        scoped_free char *path = fs_pinned_path_of(tree, id);
+        if (path)
+            return descend(tree, path, NULL);
     }
-    struct fs_node *node = NULL;
-    for (size_t i = 0; i < server->tree_count && !node; i++) {
-        struct fs_tree *tree = &server->trees[i];
-        if (tree->frozen || (fs_is_branch(tree) && !tree->recorder && !unchanged))
-            node = search_tree(tree, id);
-    }
-    return node;
+    return NULL;
 }

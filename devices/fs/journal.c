@@ -14,7 +14,7 @@ enum {
     SCAN_WINDOW = 256 << 10,
 };
 
-static const char header[] = "cordon baseline 1\n";
+static const char header[JOURNAL_HEADER_SIZE + 1] = "cordon baseline 1\n";
 
 int journal_open(const char *path, bool appending, struct error *error)
 {

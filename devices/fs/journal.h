@@ -12,6 +12,7 @@
 #include "vmm/base/wire.h"
 
 enum {
+    JOURNAL_HEADER_SIZE = 18,
     JOURNAL_ENTRY_LIMIT = PATH_MAX + 64,
     JOURNAL_SIZE_LIMIT = 512 << 20, /* a server adds nothing beyond this */
 };

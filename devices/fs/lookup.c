@@ -6,6 +6,7 @@
 #include "devices/fs/entry.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/node.h"
+#include "devices/fs/pinned.h"
 #include "devices/fs/request.h"
 #include "vmm/base/clock.h"
 
@@ -43,7 +44,7 @@ static int lookup_name(struct fs_request *request, const char *name)
         struct fuse_entry_out entry = fs_entry_missing(&place);
         return fs_request_reply(request, &entry, sizeof entry);
     }
-    if (result == 0)
+    if (result == 0 && !place.pinned)
         result =
             fs_guard_refuse(tree, place.path, fs_entry_concealing_rule(tree, place.path, &status));
     struct fs_node *node = NULL;
@@ -100,7 +101,11 @@ int fs_readlink(struct fs_request *request)
     scoped_object struct fs_object object = {0};
     char target[PATH_MAX];
     int result = fs_descriptor_object(request->node, &object);
-    if (result == 0)
+    if (result == 0 && object.item.mode)
+        result = fs_pinned_read(
+            request->node->tree, &object.item, 0,
+            &(struct vectors){&(struct iovec){target, sizeof target}, 1, sizeof target});
+    else if (result == 0)
         result = fs_host_result(readlinkat(object.fd, "", target, sizeof target));
     return result < 0 ? result : fs_request_reply(request, target, result);
 }

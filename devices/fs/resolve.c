@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "devices/fs/guard.h"
 #include "devices/fs/node.h"
+#include "devices/fs/pinned.h"
 #include "devices/fs/tree.h"
+#include "vmm/base/path.h"
 
 void fs_object_close(struct fs_object *object)
 {
@@ -33,6 +36,16 @@ bool fs_resolve_matches(const struct fs_node *node, const struct stat *status)
     return fs_same_identity(node->identity, fs_identify(node->tree, status));
 }
 
+static int take_pinned(struct fs_node *node, struct fs_object *object)
+{
+    object->fd = -1;
+    object->status = fs_pinned_status(node->tree, &object->item);
+    if (!fs_resolve_matches(node, &object->status))
+        return -ESTALE;
+    node->unvetted = false;
+    return 0;
+}
+
 static int follow_path(struct fs_node *node, struct fs_object *object)
 {
     struct fs_tree *tree = node->tree;
@@ -40,6 +53,11 @@ static int follow_path(struct fs_node *node, struct fs_object *object)
     int result = fs_node_path(node, path);
     if (result == 0)
         result = fs_guard_read(tree, path);
+    if (result == 0)
+        result = fs_pinned_find(tree, path, &object->item);
+    if (result > 0)
+        return take_pinned(node, object);
+    object->item = (struct item){0};
     if (result == 0)
         result = own(object, fs_host_open(tree->root_fd, path, O_PATH));
     if (result < 0)
@@ -74,7 +92,7 @@ int fs_resolve(struct fs_node *node, struct fs_object *object)
 {
     if (fs_is_root(node)) {
         object->fd = node->tree->root_fd;
-        return fs_host_result(fstat(object->fd, &object->status));
+        return fs_pinned_root_status(node->tree, &object->status);
     }
     int result = node->unvetted ? vet_ancestors(node) : 0;
     return result < 0 ? result : follow_path(node, object);
@@ -97,6 +115,32 @@ void fs_place_close(struct fs_place *place)
     fs_object_close(&place->directory);
 }
 
+int fs_place_settle(struct fs_place *place)
+{
+    struct fs_tree *tree = place->parent->tree;
+    int result = fs_pinned_find(tree, place->path, &place->item);
+    place->pinned = result > 0;
+    if (result != 0 || place->directory.owned)
+        return MIN(result, 0);
+
+    /* Only now does it matter whether the host still has the pinned directory. */
+    scoped_free char *directory = path_parent(place->path);
+    scoped_object struct fs_object object = {0};
+    result = own(&object, fs_host_open(tree->root_fd, directory, O_PATH | O_DIRECTORY));
+    if (fs_host_is_missing(result)) {
+        place->pinned = true;
+        place->item = (struct item){0};
+        return 0;
+    }
+    if (result == 0 && (fs_identity_listed(&tree->server->hidden.directories, &object.status) ||
+                        fs_is_procfs(object.fd)))
+        return -EACCES;
+    place->directory.fd = object.fd;
+    place->directory.owned = object.owned;
+    object.owned = false;
+    return result;
+}
+
 int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *name)
 {
     if (parent->type != S_IFDIR)
@@ -113,10 +157,12 @@ int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *na
         return result;
     place->parent = parent;
     place->name = place->path + strlen(place->path) - strlen(name);
-    if (!fs_is_root(parent))
-        return fs_resolve(parent, &place->directory);
-    place->directory.fd = parent->tree->root_fd;
-    return 0;
+    if (fs_is_root(parent))
+        place->directory.fd = parent->tree->root_fd;
+    else
+        result = fs_resolve(parent, &place->directory);
+    bool in_pinned = parent->tree->pinned && !place->directory.owned;
+    return result == 0 && in_pinned ? fs_place_settle(place) : result;
 }
 
 int fs_place_open_to_write(struct fs_place *place, struct fs_node *parent, const char *name)
@@ -133,6 +179,10 @@ static int reject_device(const struct stat *status)
 
 int fs_place_status(const struct fs_place *place, struct stat *status)
 {
+    if (place->pinned) {
+        *status = fs_pinned_status(place->parent->tree, &place->item);
+        return place->item.mode ? 0 : -ENOENT;
+    }
     if (fstatat(place->directory.fd, place->name, status, AT_SYMLINK_NOFOLLOW) < 0)
         return -errno;
     return reject_device(status);

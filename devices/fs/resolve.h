@@ -2,12 +2,14 @@
 #pragma once
 
 #include "devices/fs/session.h"
+#include "vmm/pack/item.h"
 
-/* A file, by a descriptor that may be O_PATH. Zeroed, it is empty. */
+/* A file, by a descriptor that may be O_PATH, or else a pinned one. Zeroed, it is empty. */
 struct fs_object {
     int fd;
     bool owned;
     struct stat status;
+    struct item item; /* absent unless it is pinned */
 };
 
 void fs_object_close(struct fs_object *object);
@@ -30,12 +32,16 @@ struct fs_place {
     struct fs_object directory;
     const char *name; /* the last in `path` */
     char path[PATH_MAX];
+    bool pinned; /* the pinned tree decides what is there, which is `item` */
+    struct item item;
 };
 
 void fs_place_close(struct fs_place *place);
 #define scoped_place scoped(fs_place_close)
 
 int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *name);
+/* The last step of that, for a place in a pinned directory whose parent, name and path are set. */
+int fs_place_settle(struct fs_place *place);
 /* For a name that is to be made, replaced or removed. */
 int fs_place_open_to_write(struct fs_place *place, struct fs_node *parent, const char *name);
 

@@ -1,5 +1,6 @@
 /* The synthetic root. The guest caches nothing of it, since a restore can change the shares. */
 #include "devices/fs/entry.h"
+#include "devices/fs/pinned.h"
 #include "devices/fs/recorder.h"
 #include "devices/fs/request.h"
 #include "devices/fs/tree.h"
@@ -15,9 +16,11 @@ int fs_root_lookup(struct fs_request *request)
     struct stat status;
     if (!tree)
         return -ENOENT;
-    if (fstat(tree->root_fd, &status) < 0)
-        return -errno;
-    if (tree->recorder)
+    fs_pinned_reload(tree);
+    result = fs_pinned_root_status(tree, &status);
+    if (result < 0)
+        return result;
+    if (tree->recorder && !tree->pinned)
         fs_recorder_note(tree->recorder, "", &status);
     fs_watch_add(tree->root, tree->root_fd, ".");
     struct fuse_entry_out entry = fs_entry_describe(tree->root, &status);
@@ -64,8 +67,9 @@ int fs_root_readdir(struct fs_request *request)
         struct stat status;
         if (!fs_listing_has_room(request, used, tree->name))
             break;
-        if (fstat(tree->root_fd, &status) < 0)
-            return -errno;
+        int result = fs_pinned_root_status(tree, &status);
+        if (result < 0)
+            return result;
         struct fuse_entry_out entry = {.attr.ino = fs_entry_inode(tree, tree->root->id, &status),
                                        .attr.mode = S_IFDIR};
         used += fs_listing_add(request, tree->name, i + 1, &entry);

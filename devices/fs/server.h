@@ -27,13 +27,13 @@ struct fs_share {
     const char *guest_path;   /* for the listener's reports; the server has no use for it */
     enum fs_share_mode mode;
     struct path_rule_lists rules;
-    /* Branch only: the journal of what was served (baseline.h). Created if it is missing. */
+    /* Branch only: the journal of what was read through (baseline.h). Created if it is missing. */
     const char *baseline_path;
     /*
-     * Branch only: this is Cordon's own copy, which never changes. It may lie in a hidden
-     * directory, and a session carries on in another copy that has the same sizes and mtimes.
+     * Branch only: the directory of its pinned tree (pinned.h). Then `host_path` is only for what
+     * that tree leaves to be read through, and may be NULL. Without one, everything is.
      */
-    bool frozen;
+    const char *pinned_path;
 };
 
 enum {

@@ -49,8 +49,8 @@ struct fs_tree {
     struct fs_server *server;
     char *name;
     enum fs_share_mode mode;
-    bool frozen;
-    int root_fd;
+    int root_fd;              /* -1 if nothing can be read through */
+    struct fs_pinned *pinned; /* or NULL */
     dev_t device;
     uint64_t salt; /* from the name; keeps IDs and inode numbers apart from other shares' */
     struct fs_node *root;

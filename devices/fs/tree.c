@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "devices/fs/hash.h"
+#include "devices/fs/pinned.h"
 #include "devices/fs/recorder.h"
 #include "vmm/base/clock.h"
 
@@ -95,6 +96,8 @@ static bool open_root(struct fs_tree *tree, const struct fs_share *share, struct
 {
     const char *path = share->host_path;
     struct stat status;
+    if (!path)
+        return tree->pinned || failure(error, "share %s has no directory", share->name);
     tree->root_fd = open(share->mounted_path ?: path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (tree->root_fd < 0 || fstat(tree->root_fd, &status) < 0)
         return failure_errno(error, "cannot share %s", path);
@@ -102,7 +105,7 @@ static bool open_root(struct fs_tree *tree, const struct fs_share *share, struct
     if (fs_is_procfs(tree->root_fd))
         return failure(error, "cannot share %s: it is part of /proc; choose another", path);
     if (fs_identity_listed(&tree->server->hidden.directories, &status) ||
-        (!tree->frozen && lies_in_hidden(tree->server, share->mounted_path ?: path)))
+        lies_in_hidden(tree->server, share->mounted_path ?: path))
         return failure(error, "cannot share %s: it holds Cordon's own files; choose another", path);
     return true;
 }
@@ -111,19 +114,22 @@ static bool add_tree(struct fs_server *server, const struct fs_share *share, str
 {
     if (fs_host_check_name(share->name) < 0 || fs_trees_find(server, share->name))
         return failure(error, "the share name \"%s\" is malformed or repeated", share->name);
-    if (share->mode != FS_SHARE_BRANCH && (share->frozen || share->baseline_path))
-        return failure(error, "share %s is live, so it has no baseline or copy", share->name);
+    if (share->mode != FS_SHARE_BRANCH && (share->pinned_path || share->baseline_path))
+        return failure(error, "share %s is live, so it has no baseline or pinned tree",
+                       share->name);
     struct fs_tree *tree = &server->trees[server->tree_count++];
     *tree = (struct fs_tree){
         .server = server,
         .name = text_copy(share->name),
         .mode = share->mode,
-        .frozen = share->frozen,
+
         .root_fd = -1,
         .salt = fs_hash_path(share->name) >> 1,
     };
     tree->rules = path_rules_create(&share->rules, error);
-    if (!tree->rules || !open_root(tree, share, error))
+    if (!tree->rules ||
+        (share->pinned_path && !(tree->pinned = fs_pinned_open(share->pinned_path, error))) ||
+        !open_root(tree, share, error))
         return false;
     if (!share->baseline_path)
         return true;
@@ -158,6 +164,8 @@ void fs_trees_close(struct fs_server *server)
         close_fd(&tree->root_fd);
         if (tree->rules)
             path_rules_destroy(tree->rules);
+        if (tree->pinned)
+            fs_pinned_close(tree->pinned);
         if (tree->recorder)
             fs_recorder_destroy(tree->recorder);
         for (size_t slot = 0; slot < FS_REPOSITORY_LIMIT; slot++)
@@ -206,7 +214,7 @@ uint64_t fs_stamp(const struct stat *status)
 
 uint64_t fs_version(const struct fs_tree *tree, const struct stat *status)
 {
-    if (tree->frozen)
+    if (tree->pinned && status->st_ino == 0)
         return fs_stamp(status);
     return 1 | fs_hash_words(fs_stamp(status), status->st_ino, status->st_ctim.tv_sec,
                              status->st_ctim.tv_nsec);

@@ -25,6 +25,15 @@ bool path_is_within(const char *path, const char *directory)
            (text_starts_with(path, directory) && (path[length] == '\0' || path[length] == '/'));
 }
 
+bool path_is_in_git(const char *path)
+{
+    for (const char *at = path; (at = strstr(at, ".git")); at++) {
+        if ((at == path || at[-1] == '/') && (at[4] == '\0' || at[4] == '/'))
+            return true;
+    }
+    return false;
+}
+
 const char *path_last_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

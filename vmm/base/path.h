@@ -9,6 +9,8 @@ int path_compare(const char *first, const char *second);
 /* Whether `path` is `directory` or lies below it. The root is "". */
 bool path_is_within(const char *path, const char *directory);
 
+/* Whether any of its names is `.git`. */
+bool path_is_in_git(const char *path);
 const char *path_last_name(const char *path);
 
 /* These three allocate. */

@@ -89,6 +89,14 @@ void text_list_extend(struct text_list *list, const struct text_list *more)
         text_list_add(list, more->items[index]);
 }
 
+void text_list_extend_missing(struct text_list *list, const struct text_list *more)
+{
+    for (size_t index = 0; index < more->count; index++) {
+        if (!text_list_contains(list, more->items[index]))
+            text_list_add(list, more->items[index]);
+    }
+}
+
 bool text_list_contains(const struct text_list *list, const char *text)
 {
     for (size_t index = 0; index < list->count; index++) {

@@ -27,6 +27,8 @@ struct text_list {
 
 void text_list_add(struct text_list *list, const char *text);
 void text_list_extend(struct text_list *list, const struct text_list *more);
+/* Only those that it lacks. */
+void text_list_extend_missing(struct text_list *list, const struct text_list *more);
 bool text_list_contains(const struct text_list *list, const char *text);
 void text_list_sort(struct text_list *list);
 void text_list_clear(struct text_list *list);

@@ -69,7 +69,9 @@ int command_pause(struct invocation *invocation, struct error *error)
 int command_resume(struct invocation *invocation, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    const char *moved_to = invocation->request.specification.workspace;
     bool done = open_to_change(invocation, &sandbox, error) &&
+                (!moved_to || branch_relocate(&sandbox, moved_to, error)) &&
                 sandbox_resume(&sandbox, invocation->last_saved, error);
     return done ? 0 : -1;
 }

@@ -87,12 +87,15 @@ static bool execute(struct invocation *invocation, struct sandbox *sandbox,
 int command_exec(struct invocation *invocation, struct error *error)
 {
     const char *name = invocation->operands.items[0];
+    const char *moved_to = invocation->request.specification.workspace;
     scoped_fd int result_fd = -1;
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct guest_result result;
     scoped_incidents struct incidents incidents = {0};
     bool ran = open_result(invocation, &result_fd, error) &&
-               sandbox_open(&sandbox, &invocation->runtime, name, SANDBOX_USE, error) &&
+               sandbox_open(&sandbox, &invocation->runtime, name,
+                            moved_to ? SANDBOX_CHANGE : SANDBOX_USE, error) &&
+               (!moved_to || branch_relocate(&sandbox, moved_to, error)) &&
                execute(invocation, &sandbox, &result, &incidents, error);
     return finish(result_fd, sandbox.name, ran ? &result : NULL, &incidents, error);
 }
@@ -127,6 +130,7 @@ int command_run(struct invocation *invocation, struct error *error)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct sandbox_request request = invocation->request;
     request.transient = !invocation->command.detach;
+    request.for_one_command = true;
     request.pull_image = true;
 
     scoped_fd int result_fd = -1;

@@ -38,11 +38,13 @@ static uint64_t most_readable(const struct sandbox *sandbox)
     };
     const struct specification *specification = &sandbox->specification;
     scoped_free char *image = entry_file(&sandbox->entry, FILE_IMAGE);
-    scoped_free char *frozen = branch_frozen_path(sandbox);
+
     struct stat status;
     uint64_t disks = specification_has_branch(specification) ? 2 : 1;
-    uint64_t total = disks * specification->shape.disk + specification->shape.memory +
-                     space_used_around(frozen ?: specification->workspace);
+    uint64_t total =
+        disks * specification->shape.disk + specification->shape.memory +
+        space_used_around(specification->workspace) +
+        (specification_has_branch(specification) ? space_used_around(sandbox->entry.path) : 0);
     if (stat(image, &status) == 0)
         total += (uint64_t)status.st_size * IMAGE_EXPANSION;
     for (size_t index = 0; index < specification->mount_count; index++)

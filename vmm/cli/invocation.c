@@ -164,6 +164,7 @@ static bool invocation_parse(struct invocation *invocation, const struct command
                 text_list_add(&invocation->command.arguments, *arguments++);
         } else {
             text_list_add(&invocation->operands, *arguments++);
+            invocation->operands_before_dashes += !options_ended;
         }
     }
     return invocation->help || check_whole(invocation, command, error);

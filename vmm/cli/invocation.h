@@ -35,6 +35,7 @@ enum option_group {
     OPTIONS_SETUP = 1 << 25,
     OPTIONS_SESSION = 1 << 26,
     OPTIONS_ENTRYPOINT = 1 << 27,
+    OPTIONS_MOVED = 1 << 28, /* the new place of a sandbox's project */
     OPTIONS_COPY = 1 << 29,
     OPTIONS_EVERYWHERE = 1 << 30,
 };
@@ -42,6 +43,7 @@ enum option_group {
 struct invocation {
     struct runtime runtime;
     struct text_list operands;
+    size_t operands_before_dashes;
     /* Variables and the user go here, whether they are for a sandbox or for one command. */
     struct sandbox_request request;
     struct guest_command command;
@@ -57,7 +59,7 @@ struct invocation {
     struct text_list filters;
     bool help, json, force, tree, templates, last_saved;
     uint64_t expiry_milliseconds; /* 0: none */
-    bool follow, stat, ignored, git_directory, drop_changes;
+    bool follow, stat, ignored, git_directory, drop_changes, patch, conflict_markers;
     unsigned groups_used; /* by the options that were given */
     bool revoke, no_workspace, terminal, no_terminal, no_input;
 };

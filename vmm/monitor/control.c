@@ -24,8 +24,14 @@ static void encode_files(const struct fs_server_config *files, struct wire_write
         wire_put_text_list(payload, &share->rules.protect);
         wire_put_text_list(payload, &share->rules.unprotect);
         wire_put_text(payload, share->baseline_path);
-        wire_put_u8(payload, share->frozen);
+        wire_put_text(payload, share->pinned_path);
     }
+}
+
+static const char *get_optional_text(struct wire_reader *payload)
+{
+    const char *text = wire_get_text(payload);
+    return text[0] ? text : NULL;
 }
 
 static void decode_files(struct wire_reader *payload, struct fs_server_config *files)
@@ -39,15 +45,14 @@ static void decode_files(struct wire_reader *payload, struct fs_server_config *f
     for (size_t index = 0; index < files->share_count && !payload->failed; index++) {
         struct fs_share *share = &shares[index];
         share->name = wire_get_text(payload);
-        share->host_path = wire_get_text(payload);
+        share->host_path = get_optional_text(payload);
         share->guest_path = wire_get_text(payload);
         share->mode = wire_get_u32(payload);
         wire_get_text_list(payload, &share->rules.deny);
         wire_get_text_list(payload, &share->rules.protect);
         wire_get_text_list(payload, &share->rules.unprotect);
-        const char *baseline = wire_get_text(payload);
-        share->baseline_path = baseline[0] ? baseline : NULL;
-        share->frozen = wire_get_u8(payload);
+        share->baseline_path = get_optional_text(payload);
+        share->pinned_path = get_optional_text(payload);
     }
 }
 
@@ -80,11 +85,8 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     launch->required_layers = wire_get_u32(payload);
     decode_files(payload, &launch->live_files);
     decode_files(payload, &launch->base_files);
-    /* A service that has outlived an upgrade sends no more, and means the zeros. */
-    if (payload->size > 0) {
-        launch->copies = wire_get_u8(payload);
-        launch->cpu_baseline = wire_get_u8(payload);
-    }
+    launch->copies = wire_get_u8(payload);
+    launch->cpu_baseline = wire_get_u8(payload);
     return (wire_finished(payload) && launch->cpu_baseline < CPU_BASELINE_COUNT) ||
            failure(error, "the launch request is malformed");
 }

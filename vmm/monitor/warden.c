@@ -69,8 +69,9 @@ static bool grant_shares(struct planner *planner, struct fs_server_config *files
 {
     for (size_t index = 0; index < files->share_count; index++) {
         const struct fs_share *share = &files->shares[index];
-        grant(planner, share->host_path, share_place(share),
-              share->mode == FS_SHARE_READ_WRITE ? JAIL_WRITE : JAIL_READ, share->frozen);
+        if (share->host_path)
+            grant(planner, share->host_path, share_place(share),
+                  share->mode == FS_SHARE_READ_WRITE ? JAIL_WRITE : JAIL_READ, false);
         if (share->baseline_path && !grant_baseline(planner, share->baseline_path, error))
             return false;
     }
@@ -116,6 +117,7 @@ static void move_shares(struct fs_server_config *files)
     for (size_t index = 0; index < files->share_count; index++) {
         moved[index] = files->shares[index];
         moved[index].mounted_path = share_place(&moved[index]);
+        moved[index].pinned_path = moved[index].pinned_path ? PLACE_SANDBOX : NULL;
     }
     files->shares = moved;
     text_list_clear(&files->hidden_paths);

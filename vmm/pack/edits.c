@@ -102,3 +102,25 @@ bool edits_apply(struct edits *edits, struct packer *packer, struct item *root, 
     return packer_flush(packer, error) && edit_at(&editor, "", root, error) &&
            packer_flush(packer, error);
 }
+
+void edit_steps_add(struct edit_steps *steps, const char *path, uint32_t present,
+                    const struct item *wanted)
+{
+    if (S_ISDIR(present) && S_ISDIR(wanted->mode))
+        return;
+    if (!wanted->mode || (present && S_ISDIR(present) != S_ISDIR(wanted->mode)))
+        edits_add(&steps->removals, path, &(struct item){0});
+    if (wanted->mode)
+        edits_add(&steps->creations, path,
+                  S_ISDIR(wanted->mode) ? &(struct item){.mode = wanted->mode} : wanted);
+}
+
+void edit_steps_finish(struct edit_steps *steps, struct edits *ordered)
+{
+    for (size_t index = steps->removals.count; index-- > 0;)
+        edits_add(ordered, steps->removals.items[index].path, &steps->removals.items[index].item);
+    for (size_t index = 0; index < steps->creations.count; index++)
+        edits_add(ordered, steps->creations.items[index].path, &steps->creations.items[index].item);
+    edits_clear(&steps->removals);
+    edits_clear(&steps->creations);
+}

@@ -30,3 +30,15 @@ void edits_clear(struct edits *edits);
  */
 bool edits_apply(struct edits *edits, struct packer *packer, struct item *root,
                  struct error *error);
+
+/* Edits of single entries, for carrying out one after another. Zeroed, it is empty. */
+struct edit_steps {
+    struct edits removals, creations;
+};
+
+/* In the order of the paths. What has the mode `present` is to become `wanted`, without its
+ * children. */
+void edit_steps_add(struct edit_steps *steps, const char *path, uint32_t present,
+                    const struct item *wanted);
+/* Moves them to `ordered`: first the removals, from the inside out, and then the rest. */
+void edit_steps_finish(struct edit_steps *steps, struct edits *ordered);

@@ -29,10 +29,15 @@ struct item item_of_status(const struct stat *status)
     };
 }
 
+bool item_is_unchanged(const struct item *item, const struct item *now)
+{
+    return !(item->flags & (ITEM_RACY | ITEM_GUEST | ITEM_UNCERTAIN)) && item->mode == now->mode &&
+           item->size == now->size && item->inode == now->inode &&
+           item->modified == now->modified && item->changed == now->changed;
+}
+
 bool item_matches_status(const struct item *item, const struct stat *status)
 {
-    struct item now = item_of_status(status);
-    return !(item->flags & (ITEM_RACY | ITEM_GUEST | ITEM_UNCERTAIN)) && item->mode == now.mode &&
-           item->size == now.size && item->inode == now.inode && item->modified == now.modified &&
-           item->changed == now.changed;
+    const struct item now = item_of_status(status);
+    return item_is_unchanged(item, &now);
 }

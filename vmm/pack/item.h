@@ -101,3 +101,5 @@ struct timespec item_timespec(int64_t nanoseconds);
 struct item item_of_status(const struct stat *status);
 /* Whether the host's file is surely still the one that `item` was made of. */
 bool item_matches_status(const struct item *item, const struct stat *status);
+/* Likewise, with the result of item_of_status. */
+bool item_is_unchanged(const struct item *item, const struct item *now);

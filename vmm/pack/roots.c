@@ -20,7 +20,7 @@ struct stored_roots {
     struct roots roots;
 };
 
-_Static_assert(sizeof(struct item) == 72 && sizeof(struct stored_roots) == 632, "stored as it is");
+_Static_assert(sizeof(struct item) == 72 && sizeof(struct stored_roots) == 656, "stored as it is");
 
 bool roots_read(struct packs *packs, const char *name, struct roots *roots, struct error *error)
 {
@@ -52,4 +52,24 @@ bool roots_write(struct packs *packs, const struct roots *roots, enum durability
         return true;
     errno = error->code;
     return failure_errno(error, "cannot record the branch's base in the state directory");
+}
+
+void roots_conclude_delivery(struct roots *roots, bool carried_out)
+{
+    if (carried_out) {
+        roots->base = roots->next_base;
+        roots->shown = roots->next_shown;
+        if (digest_equal(roots->host.digest, roots->next_host))
+            roots->flags &= ~(ROOTS_BEHIND | ROOTS_BLOCKED | ROOTS_TOLD);
+    }
+    roots->delivery = 0;
+    roots->next_base = roots->next_shown = (struct item){0};
+    roots->next_host = (struct digest){0};
+}
+
+void roots_conclude_apply(struct roots *roots)
+{
+    roots->base = roots->applying;
+    roots->applying = (struct item){0};
+    roots->flags &= ~ROOTS_BLOCKED;
 }

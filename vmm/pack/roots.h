@@ -7,12 +7,8 @@
 #define FILE_BASE "base"
 
 enum roots_flag {
-    /* These two say what the guest has yet to be given, so they travel with a snapshot. */
-    ROOTS_STALE = 1 << 0, /* its caches may not agree with `lower` */
-    ROOTS_REFILL =
-        1 << 1, /* its changes were discarded, and with them what made `base` of `lower` */
-
-    ROOTS_BEHIND = 1 << 2,  /* `host` has not been merged */
+    ROOTS_STALE = 1 << 0,  /* the guest's caches may not agree with `lower`; an export keeps this */
+    ROOTS_BEHIND = 1 << 2, /* `host` has not been merged */
     ROOTS_BLOCKED = 1 << 3, /* and is not worth trying again, until it or the base changes */
     ROOTS_TOLD = 1 << 4,    /* and the user has heard so */
     ROOTS_SHOWN_IN_PART = 1 << 5,
@@ -30,11 +26,20 @@ struct roots {
     /* What `base` and `shown` become if this delivery proves to have been carried out; or 0. */
     uint64_t delivery;
     struct item next_base, next_shown;
+    struct digest next_host; /* of the pin that it merges */
 
     struct item applying;  /* `base` with the changes of an apply that may have been interrupted */
     uint64_t journal_size; /* of the baseline, when the host was last compared with it */
+    /* The number of the branch (a discard begins another) whose upper layer has been given `base`.
+     */
+    uint64_t filled;
     uint64_t flags;
 };
+
+/* Takes `applying` for the base. */
+void roots_conclude_apply(struct roots *roots);
+/* Forgets `delivery`, after taking up its trees if it was carried out. */
+void roots_conclude_delivery(struct roots *roots, bool carried_out);
 
 /* `name` is in the directory of the packs. If there is no such file the code is ENOENT. */
 bool roots_read(struct packs *packs, const char *name, struct roots *roots, struct error *error);

@@ -1,194 +1,204 @@
 #include "vmm/review/comparison.h"
 
-#include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "devices/fs/host.h"
-#include "vmm/base/files.h"
 #include "vmm/review/hazard.h"
 
 struct walk {
     struct comparison *comparison;
-    const struct destination *destination;
-    const struct changeset *changeset;
-    size_t next; /* entry of the changeset */
+    enum comparison_kind kind;
+    struct destination *destination;
+    struct packs *first_packs, *second_packs;
 };
 
-static struct change *append(struct comparison *comparison, const struct version *before,
-                             const struct version *after)
+struct change *comparison_add(struct comparison *comparison, const char *path,
+                              const struct version *before, const struct version *after)
 {
     struct change *change = array_append(comparison->changes, comparison->count);
-    *change = (struct change){.path = text_copy(before->path), .before = *before, .after = *after};
+    *change = (struct change){.path = text_copy(path), .before = *before, .after = *after};
     change->before.path = change->after.path = change->path;
     return change;
 }
 
-static bool add_change(struct walk *walk, const struct version *host, const struct version *guest,
-                       bool occupied, struct error *error)
+static bool add_change(struct walk *walk, const struct version *before, const struct version *after,
+                       bool uncertain, struct error *error)
 {
-    const struct path_rules *rules = walk->destination->rules;
-    struct change *change = append(walk->comparison, host, guest);
-    change->occupied = occupied;
-    change->protection = path_rules_match(rules, PATH_RULE_PROTECT, change->path);
-    if (!change->protection && (S_ISLNK(host->mode) || S_ISLNK(guest->mode)))
-        change->protection = path_rules_forbid_symlink(rules, change->path);
-    scoped_free char *target =
-        S_ISLNK(guest->mode) ? text_format("%.*s", (int)guest->size, guest->contents.data) : NULL;
-    change->hazard =
-        hazard_find(walk->destination->root, change->path, host->mode, guest->mode, target);
-    return destination_has_moved(walk->destination, host, &change->conflict, error);
+    struct change *change = comparison_add(walk->comparison, before->path, before, after);
+    change->uncertain = uncertain;
+    if (walk->kind == COMPARE_BASE_WITH_HOST)
+        return true;
+
+    scoped_writer struct wire_writer target = {0};
+    if (S_ISLNK(after->mode) && !version_load(after, &target, error))
+        return false;
+    change->protection = destination_protection(walk->destination, change);
+    change->hazard = hazard_find(walk->destination->root, change->path, before->mode, after->mode,
+                                 (const char *)target.data);
+    return true;
 }
 
-/* Leaves `host` absent, and `withheld` set, for what is not the guest's business. */
-static bool observe(const struct walk *walk, const char *path, struct version *host, bool *withheld,
+/* The host decides what is there, with no word from the tree on any of it. */
+static bool is_live(const struct item *item)
+{
+    return item_is_through(item) &&
+           !(S_ISDIR(item->mode) && (item->size > 0 || (item->flags & ITEM_GUEST)));
+}
+
+/* One side of a path. */
+struct side {
+    struct item item;
+    struct version version;
+    bool seen; /* of the host's: the guest may know of it */
+};
+
+static bool resolve(struct walk *walk, struct packs *packs, const char *path, struct side *side,
                     struct error *error)
 {
-    *host = version_absent(path);
-    *withheld = path_rules_match(walk->destination->rules, PATH_RULE_DENY, path);
-    if (!*withheld && !version_observe(host, walk->destination->root, path, error))
-        return false;
-    *withheld |= destination_is_private(walk->destination, host);
-    return true;
+    side->version = version_of_item(packs, path, &side->item);
+    side->seen = true;
+    return !is_live(&side->item) ||
+           (version_observe(&side->version, walk->destination->root, path, error) &&
+            destination_was_seen(walk->destination, path, &side->seen, error));
 }
 
-static bool remove_unlisted(struct walk *walk, const char *directory, bool *emptied,
-                            struct error *error);
+static bool compare(struct walk *walk, const char *path, struct side *first, struct side *second,
+                    struct error *error);
 
-/* Clears the way for something else at `host`, if nothing there has to stay. */
-static bool vacate(struct walk *walk, const struct version *host, bool *vacated,
-                   struct error *error)
-{
-    *vacated = !host->mode || version_has_contents(host);
-    return !S_ISDIR(host->mode) || remove_unlisted(walk, host->path, vacated, error);
-}
-
-static bool remove_path(struct walk *walk, const struct version *host, bool *removed,
-                        struct error *error)
-{
-    struct version nothing = version_absent(host->path);
-    return vacate(walk, host, removed, error) &&
-           (!*removed || !host->mode || add_change(walk, host, &nothing, false, error));
-}
-
-static bool remove_if_seen(struct walk *walk, const char *path, bool *removed, struct error *error)
-{
-    struct version host;
-    bool seen = false, withheld = false;
-    if (!destination_was_seen(walk->destination, path, &seen, error) ||
-        (seen && !observe(walk, path, &host, &withheld, error)))
-        return false;
-    return !seen || withheld || remove_path(walk, &host, removed, error);
-}
-
-/* Removes from a host directory what the guest saw there and no longer has. */
-static bool remove_unlisted(struct walk *walk, const char *directory, bool *emptied,
-                            struct error *error)
-{
-    scoped_text_list struct text_list names = {0};
-    {
-        scoped_fd int fd = fs_host_open(walk->destination->root, directory, O_RDONLY | O_DIRECTORY);
-        errno = -fd;
-        scoped_free char *link = text_format("/proc/self/fd/%d", fd);
-        if (fd < 0 || !files_list(link, &names, error))
-            return path_failure("list", directory, error);
-    }
-    *emptied = true;
-    for (size_t index = 0; index < names.count; index++) {
-        scoped_free char *path = path_join(directory, names.items[index]);
-        bool removed = false;
-        if (!changeset_find(walk->changeset, path) && !remove_if_seen(walk, path, &removed, error))
-            return false;
-        *emptied &= removed;
-    }
-    return true;
-}
-
-static bool compare_leaf(struct walk *walk, const struct version *host, const struct version *guest,
-                         struct error *error)
-{
-    bool same = false, vacated = false;
-    if (!version_compare(host, guest, &same, error) ||
-        (!same && !destination_is_original(walk->destination, guest, host, &same, error)))
-        return false;
-    return same ||
-           (vacate(walk, host, &vacated, error) && add_change(walk, host, guest, !vacated, error));
-}
-
-static bool compare_contents(struct walk *walk, const char *directory, struct error *error);
-
-static bool compare_directory(struct walk *walk, const struct version *host,
-                              const struct changeset_entry *entry, struct error *error)
-{
-    size_t changes_before = walk->comparison->count;
-    if (!compare_contents(walk, host->path, error))
-        return false;
-    bool emptied = false, original = false;
-    if (S_ISDIR(host->mode))
-        return !entry->whole || remove_unlisted(walk, host->path, &emptied, error);
-    if (!destination_is_original(walk->destination, &entry->version, host, &original, error))
-        return false;
-    /* A directory that the user has removed comes back only for the sake of what is in it. */
-    if (original && walk->comparison->count == changes_before)
-        return true;
-    return add_change(walk, host, &entry->version, host->mode && !version_has_contents(host),
-                      error);
-}
-
-static const struct changeset_entry *next_within(struct walk *walk, const char *directory)
-{
-    const struct changeset *changeset = walk->changeset;
-    if (walk->next == changeset->count ||
-        !path_is_within(changeset->entries[walk->next].version.path, directory))
-        return NULL;
-    return &changeset->entries[walk->next++];
-}
-
-static bool compare_entry(struct walk *walk, const struct changeset_entry *entry,
+static bool compare_child(struct walk *walk, const char *directory, const char *name,
+                          const struct side *parents[2], const struct item *items[2],
                           struct error *error)
 {
-    const struct version *guest = &entry->version;
-    struct version host;
-    bool withheld = false, removed = false;
-    if (!observe(walk, guest->path, &host, &withheld, error))
-        return false;
-    if (withheld) {
-        for (; entry; entry = next_within(walk, guest->path))
-            walk->comparison->withheld += !S_ISDIR(entry->version.mode);
-        return true;
+    struct side sides[2];
+    for (size_t index = 0; index < 2; index++) {
+        bool through =
+            item_is_through(&parents[index]->item) && S_ISDIR(parents[index]->version.mode);
+        sides[index] = (struct side){.item = {.flags = through ? ITEM_THROUGH : 0}};
+        if (items[index])
+            sides[index].item = *items[index];
     }
-    if (S_ISDIR(guest->mode))
-        return compare_directory(walk, &host, entry, error);
-    return guest->mode ? compare_leaf(walk, &host, guest, error)
-                       : remove_path(walk, &host, &removed, error);
+    bool went_with_directory =
+        !S_ISDIR(parents[1]->item.mode) || (parents[1]->item.flags & ITEM_OPAQUE);
+    if (walk->kind == COMPARE_BASE_WITH_GUEST && (sides[0].item.flags & ITEM_UNSEEN) &&
+        went_with_directory && !item_same(&sides[0].item, &sides[1].item))
+        sides[0].item = (struct item){0};
+    if (item_same(&sides[0].item, &sides[1].item))
+        return true;
+    scoped_free char *path = path_join(directory, name);
+    return strlen(path) >= PATH_MAX || compare(walk, path, &sides[0], &sides[1], error);
 }
 
-static bool compare_contents(struct walk *walk, const char *directory, struct error *error)
+/* Where only one side reads a directory through, the host's own entries differ too. */
+static bool compare_unlisted(struct walk *walk, const char *path, const struct side *sides[2],
+                             const struct listing_pair *pair, struct error *error)
 {
-    for (const struct changeset_entry *entry; (entry = next_within(walk, directory));) {
-        if (!compare_entry(walk, entry, error))
+    bool first_is_open = item_is_through(&sides[0]->item);
+    if (first_is_open == item_is_through(&sides[1]->item) || walk->kind == COMPARE_BASE_WITH_HOST ||
+        (walk->kind == COMPARE_BASE_WITH_GUEST && !first_is_open))
+        return true;
+
+    struct version host;
+    scoped_text_list struct text_list names = {0};
+    if (!version_observe(&host, walk->destination->root, path, error) ||
+        (S_ISDIR(host.mode) && !version_list(&host, &names, error)))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        if (!listing_find(&pair->first, name) && !listing_find(&pair->second, name) &&
+            !compare_child(walk, path, name, sides, (const struct item *[2]){0}, error))
             return false;
     }
     return true;
 }
 
-static bool remove_vanished_creations(struct walk *walk, struct error *error)
+static bool compare_children(struct walk *walk, const char *path, const struct side *first,
+                             const struct side *second, struct error *error)
 {
-    const struct destination *destination = walk->destination;
-    const char *gone = NULL;
-    for (size_t index = 0; index < destination->created.count; index++) {
-        const char *path = destination->created.items[index];
-        if ((gone && path_is_within(path, gone)) || changeset_covers(walk->changeset, path))
-            continue;
-        struct version frozen;
-        bool removed = false;
-        if (!version_observe(&frozen, destination->frozen, path, error))
-            return false;
-        if (frozen.mode)
-            continue;
-        gone = path;
-        if (!remove_if_seen(walk, path, &removed, error))
+    const struct side *sides[] = {first, second};
+    const struct item *items[2];
+    struct listing_pair pair = {0};
+    if (!packs_list(walk->first_packs, &first->item, &pair.first, error) ||
+        !packs_list(walk->second_packs, &second->item, &pair.second, error))
+        return false;
+    for (const char *name; (name = listing_pair_next(&pair, &items[0], &items[1]));) {
+        if (!compare_child(walk, path, name, sides, items, error))
             return false;
     }
+    return compare_unlisted(walk, path, sides, &pair, error);
+}
+
+static bool count_withheld(void *context, const char *path, const struct item *item,
+                           struct error *error)
+{
+    (void)path, (void)error;
+    *(size_t *)context += (item->flags & ITEM_GUEST) && !S_ISDIR(item->mode);
+    return true;
+}
+
+static bool is_passed_over(const struct walk *walk, const char *path, const struct side *first,
+                           const struct side *second)
+{
+    if (walk->kind == COMPARE_BASE_WITH_HOST)
+        return is_live(&first->item) || is_live(&second->item) ||
+               text_equal(path_last_name(path), ".git");
+    return is_live(&second->item) &&
+           (walk->kind == COMPARE_BASE_WITH_GUEST || is_live(&first->item));
+}
+
+static bool compare(struct walk *walk, const char *path, struct side *first, struct side *second,
+                    struct error *error)
+{
+    if (is_passed_over(walk, path, first, second))
+        return true;
+    bool withheld = false;
+    if (!destination_withholds(walk->destination, path, &withheld, error))
+        return false;
+    if (withheld)
+        return packs_walk(walk->second_packs, &second->item, count_withheld,
+                          &walk->comparison->withheld, error);
+    if (!resolve(walk, walk->first_packs, path, first, error) ||
+        !resolve(walk, walk->second_packs, path, second, error))
+        return false;
+
+    /* What the guest never saw, it cannot have deleted. Nor is a FIFO or the like ever a change. */
+    const struct version *before = &first->version, *after = &second->version;
+    if (before->mode && !version_has_contents(before) && !S_ISDIR(before->mode))
+        first->version = version_absent(path);
+    if (!first->seen && !after->mode)
+        return true;
+
+    size_t count = walk->comparison->count;
+    bool equal = false, uncertain = first->item.flags & ITEM_UNCERTAIN;
+    if (((S_ISDIR(before->mode) || S_ISDIR(after->mode)) &&
+         !compare_children(walk, path, first, second, error)) ||
+        !version_compare(before, after, &equal, error))
+        return false;
+    /* An uncertain base that equals the host says nothing of whether the guest has the host's. */
+    if (equal && !(uncertain && walk->kind == COMPARE_BASE_WITH_HOST))
+        return true;
+    /* A directory that is there only for what it reads through is not the guest's doing. */
+    if (!before->mode && S_ISDIR(after->mode) && second->item.size > 0 &&
+        count == walk->comparison->count && walk->kind != COMPARE_BASE_WITH_HOST)
+        return true;
+
+    bool original = false;
+    if (walk->kind == COMPARE_BASE_WITH_GUEST && is_live(&first->item) &&
+        !destination_judge(walk->destination, before, after, &uncertain, &original, error))
+        return false;
+    return (original && count == walk->comparison->count) ||
+           add_change(walk, before, after, uncertain, error);
+}
+
+bool comparison_make(struct comparison *comparison, enum comparison_kind kind,
+                     struct destination *destination, const struct tree *first,
+                     const struct tree *second, struct error *error)
+{
+    struct walk walk = {comparison, kind, destination, first->packs, second->packs};
+    const struct side one = {.item = first->root}, other = {.item = second->root};
+    if (!compare_children(&walk, "", &one, &other, error))
+        return false;
+    comparison_arrange(comparison);
     return true;
 }
 
@@ -198,68 +208,29 @@ static int by_path(const void *first, const void *second)
                         ((const struct change *)second)->path);
 }
 
-static void arrange(struct comparison *comparison)
+void comparison_arrange(struct comparison *comparison)
 {
     struct change *changes = comparison->changes;
+    size_t count = 0;
     if (comparison->count > 0)
         qsort(changes, comparison->count, sizeof *changes, by_path);
-    for (size_t index = comparison->count; index-- > 0;) {
+    for (size_t index = 0; index < comparison->count; index++) {
+        if (count > 0 && by_path(&changes[count - 1], &changes[index]) == 0)
+            free(changes[index].path);
+        else
+            changes[count++] = changes[index];
+    }
+    comparison->count = count;
+
+    for (size_t index = count; index-- > 0;) {
         size_t next = index + 1;
-        while (next < comparison->count && path_is_within(changes[next].path, changes[index].path))
+        while (next < count && path_is_within(changes[next].path, changes[index].path))
             next += 1 + changes[next].descendants;
         changes[index].descendants = next - index - 1;
     }
 }
 
-bool comparison_make(struct comparison *comparison, const struct destination *destination,
-                     const struct changeset *changeset, struct error *error)
-{
-    struct walk walk = {
-        .comparison = comparison, .destination = destination, .changeset = changeset};
-    if (!compare_contents(&walk, "", error) || !remove_vanished_creations(&walk, error))
-        return false;
-    arrange(comparison);
-    return true;
-}
-
-/* `source` is the change that makes `after`, or NULL if that is the host's. */
-static bool add_difference(struct comparison *comparison, const struct version *before,
-                           const struct version *after, const struct change *source,
-                           struct error *error)
-{
-    bool equal = false;
-    if (!version_compare(before, after, &equal, error))
-        return false;
-    if (!equal) {
-        struct change *change = append(comparison, before, after);
-        change->protection = source ? source->protection : NULL;
-        change->hazard = source ? source->hazard : NULL;
-    }
-    return true;
-}
-
-bool comparison_between(struct comparison *comparison, const struct comparison *first,
-                        const struct comparison *second, struct error *error)
-{
-    for (size_t index = 0; index < first->count; index++) {
-        const struct change *one = &first->changes[index];
-        const struct change *other = comparison_find(second, one->path);
-        if (!add_difference(comparison, &one->after, other ? &other->after : &one->before, other,
-                            error))
-            return false;
-    }
-    for (size_t index = 0; index < second->count; index++) {
-        const struct change *other = &second->changes[index];
-        if (!comparison_find(first, other->path) &&
-            !add_difference(comparison, &other->before, &other->after, other, error))
-            return false;
-    }
-    comparison->withheld = first->withheld + second->withheld;
-    arrange(comparison);
-    return true;
-}
-
-const struct change *comparison_find(const struct comparison *comparison, const char *path)
+struct change *comparison_find(const struct comparison *comparison, const char *path)
 {
     struct change key = {.path = (char *)path};
     if (comparison->count == 0)
@@ -273,4 +244,20 @@ void comparison_clear(struct comparison *comparison)
         free(comparison->changes[index].path);
     free(comparison->changes);
     *comparison = (struct comparison){0};
+}
+
+void comparison_list_edits(const struct comparison *comparison, struct edits *edits)
+{
+    for (size_t index = 0; index < comparison->count; index++) {
+        const struct change *change = &comparison->changes[index];
+        struct item item = change->after.item;
+        /* It is no longer the guest's own file, nor is it known to be the host's. */
+        item.inode = 0;
+        item.flags &= ITEM_GIT_INDEX;
+        if (S_ISDIR(item.mode))
+            item =
+                (struct item){.mode = item.mode, .flags = change->after.item.flags & ITEM_THROUGH};
+        if (change->selected)
+            edits_add(edits, change->path, &item);
+    }
 }

@@ -1,7 +1,7 @@
-/* The paths at which a branch differs from the host's directory, or from another branch. */
+/* The paths at which two trees differ: a base and its guest or its host, or two guests. */
 #pragma once
 
-#include "vmm/review/changeset.h"
+#include "vmm/pack/edits.h"
 #include "vmm/review/destination.h"
 
 enum change_class {
@@ -14,41 +14,67 @@ struct change {
     char *path;
     struct version before, after;
     size_t descendants; /* the changes below it, which follow it directly */
+    bool uncertain;     /* `after` may have been made of another version than `before` */
 
-    bool conflict;          /* the host's version is not the one on which the guest built */
-    bool occupied;          /* by something on the host that must stay, so it cannot be applied */
     const char *protection; /* the rule that forbids applying it, or NULL */
     const char *hazard;     /* how it could come to run on the host, or NULL */
 
     enum change_class class;
     size_t group_length; /* of the start of the path that gives it a class other than ordinary */
+    bool declined;       /* the user was asked, and said no */
+    bool partial;        /* or yes to some hunks, which make up `after` */
     bool selected;
+    bool unresolved; /* it still holds the markers of a sync */
+
+    /* Set by merge_run. */
+    bool redundant; /* the other side has it already */
+    bool conflict;  /* with a change of the other side's */
+    bool settled;   /* and yet it was carried out, with markers or by force */
+    bool occupied;  /* by something of the other side's that must stay */
 
     /* Set by patch_measure. */
     size_t insertions, deletions;
     bool binary;
 };
 
-/* Zeroed, it is empty. It borrows from the changesets and destinations that it was made of. */
+/* Zeroed, it is empty. It borrows from the packs and the destination that it was made of. */
 struct comparison {
     struct change *changes; /* in path_compare's order */
     size_t count;
     size_t withheld; /* entries at denied paths, or among Cordon's own files */
 };
 
-/* Every change is ordinary, and none is selected: see selection.h. */
-bool comparison_make(struct comparison *comparison, const struct destination *destination,
-                     const struct changeset *changeset, struct error *error);
+struct tree {
+    struct packs *packs;
+    struct item root;
+};
 
-/* From the host with `first` applied to the host with `second` applied. */
-bool comparison_between(struct comparison *comparison, const struct comparison *first,
-                        const struct comparison *second, struct error *error);
+/* What to take for a file that a tree leaves to be read through. */
+enum comparison_kind {
+    COMPARE_BASE_WITH_GUEST, /* in the base, the host's; in the guest, no change */
+    COMPARE_GUESTS,          /* the host's */
+    COMPARE_BASE_WITH_HOST,  /* no change; and whatever is inside a `.git` is left out */
+};
 
-const struct change *comparison_find(const struct comparison *comparison, const char *path);
+/* Every change is ordinary, and none is selected: see selection.h. It costs what differs. */
+bool comparison_make(struct comparison *comparison, enum comparison_kind kind,
+                     struct destination *destination, const struct tree *first,
+                     const struct tree *second, struct error *error);
+
+/* For making one by hand: add changes in any order, and arrange them once. A path may repeat. */
+struct change *comparison_add(struct comparison *comparison, const char *path,
+                              const struct version *before, const struct version *after);
+void comparison_arrange(struct comparison *comparison);
+
+struct change *comparison_find(const struct comparison *comparison, const char *path);
 void comparison_clear(struct comparison *comparison);
+#define scoped_comparison scoped(comparison_clear)
 
 /* A directory that comes or goes with its contents, and needs no mention of its own. */
 static inline bool change_is_implied(const struct change *change)
 {
     return change->descendants > 0 && !(change->before.mode && change->after.mode);
 }
+
+/* Adds what makes a tree take the selected changes, whose new versions must be in its packs. */
+void comparison_list_edits(const struct comparison *comparison, struct edits *edits);

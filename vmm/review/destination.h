@@ -1,33 +1,28 @@
-/* The host's side of a branch: its directory, how that looked to the guest, and the rules. */
+/* The host's side of a branch: its directory, how what is read through looked, and the rules. */
 #pragma once
 
 #include "devices/fs/baseline.h"
 #include "devices/fs/rules.h"
 #include "vmm/review/version.h"
 
+struct change;
+
 struct destination_description {
-    const char *path;        /* canonical */
-    const char *frozen_path; /* in copy mode; otherwise NULL */
+    const char *path; /* canonical; NULL if the project has gone */
     const char *baseline_path;
-    const char *created_path; /* where `created` is kept; to be dropped with the changes */
     const struct path_rule_lists *rules;
     const struct text_list *private_paths; /* Cordon's own files; those that are missing are fine */
 };
 
 struct destination {
-    char *path;
-    int root;
-    int frozen; /* or -1 */
-    struct baseline *baseline;
+    char *path; /* or NULL */
+    int root;   /* or -1 */
     struct path_rules *rules;
+    const struct path_rules *other_rules; /* borrowed: those of a second branch, or NULL */
     struct stat *private_files;
     size_t private_count;
-    /*
-     * What earlier applies created in copy mode, in path_compare's order. The frozen copy lacks
-     * these, so when the guest deletes one the overlay keeps no trace of it.
-     */
-    struct text_list created;
-    char *created_path;
+    char *baseline_path;
+    struct baseline *baseline; /* NULL until it is needed */
 };
 
 struct destination *destination_open(const struct destination_description *description,
@@ -35,21 +30,22 @@ struct destination *destination_open(const struct destination_description *descr
 void destination_destroy(struct destination *destination);
 DEFINE_CLEANUP(destination)
 
-/* Before an apply that will create these. `created` has them from the next opening on. */
-bool destination_note_created(const struct destination *destination, const struct text_list *paths,
-                              struct error *error);
+/* Whether the path is denied, or one of Cordon's own files is there. */
+bool destination_withholds(const struct destination *destination, const char *path, bool *withheld,
+                           struct error *error);
+/* The rule that forbids writing the change, or NULL. */
+const char *destination_protection(const struct destination *destination,
+                                   const struct change *change);
 
-/* Whether this file or directory on the host is one of Cordon's own. */
-bool destination_is_private(const struct destination *destination, const struct version *host);
+/* These two are for paths that are read through, where attributes are all that is known. */
 
 /* Whether the guest can have seen something at `path`. */
-bool destination_was_seen(const struct destination *destination, const char *path, bool *seen,
+bool destination_was_seen(struct destination *destination, const char *path, bool *seen,
                           struct error *error);
-
-/* Whether the guest's version is merely what it was given, however the host's has changed since. */
-bool destination_is_original(const struct destination *destination, const struct version *guest,
-                             const struct version *host, bool *original, struct error *error);
-
-/* Whether the host's version is no longer the one on which the guest built. */
-bool destination_has_moved(const struct destination *destination, const struct version *host,
-                           bool *moved, struct error *error);
+/*
+ * `moved`: the host's version is no longer the one on which the guest built. `original`: the
+ * guest's is merely what it was given, however the host's has changed since.
+ */
+bool destination_judge(struct destination *destination, const struct version *host,
+                       const struct version *guest, bool *moved, bool *original,
+                       struct error *error);

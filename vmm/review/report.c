@@ -48,7 +48,7 @@ static const char *color_of(const char *line, bool *in_hunks)
     return line[0] == '@' ? CYAN : line[0] == '+' ? GREEN : line[0] == '-' ? RED : "";
 }
 
-static void print_escaped(const struct report *report, const struct wire_writer *text)
+void report_text(const struct report *report, const struct wire_writer *text)
 {
     bool in_hunks = false;
     for (size_t start = 0; start < text->size;) {
@@ -71,7 +71,7 @@ bool report_patch(const struct report *report, struct error *error)
         if (!patch_make(&patch, change, !report->escape, error))
             return false;
         if (report->escape)
-            print_escaped(report, &patch.text);
+            report_text(report, &patch.text);
         else if (patch.text.size > 0)
             fwrite(patch.text.data, 1, patch.text.size, report->stream);
         if (patch.abridged)
@@ -191,7 +191,8 @@ void report_notes(const struct report *report)
         else if (change->selected && change->occupied)
             notify(report, "conflict", change, "the host has files there that must stay");
         else if (change->selected && change->conflict)
-            notify(report, "conflict", change, "also changed on the host");
+            notify(report, "conflict", change,
+                   change->settled ? report->settlement : "also changed on the host");
     }
     note_left_out(report, CHANGE_IGNORED, "to git-ignored files", "--ignored");
     note_left_out(report, CHANGE_IN_GIT_DIRECTORY, "inside .git", "--git-dir");
@@ -219,17 +220,24 @@ static json_t *describe_mode(const struct version *version)
     return version->mode ? json_sprintf("%06o", version_git_mode(version)) : json_null();
 }
 
-static json_t *describe_change(const struct change *change, const struct patch *patch,
-                               bool with_patch)
+json_t *report_name(const struct change *change)
 {
     json_t *object = json_object();
     set_bytes(object, "path", change->path, strlen(change->path));
+    json_object_set_new(object, "status", json_string(status_of(change)));
+    return object;
+}
+
+static json_t *describe_change(const struct change *change, const struct patch *patch,
+                               bool with_patch)
+{
+    json_t *object = report_name(change);
     json_object_update_new(
         object,
-        json_pack("{ss so so sI sI sI sb sb sb ss?}", "status", status_of(change), "old_mode",
-                  describe_mode(&change->before), "new_mode", describe_mode(&change->after), "size",
-                  (json_int_t)change->after.size, "insertions", (json_int_t)change->insertions,
-                  "deletions", (json_int_t)change->deletions, "binary", change->binary, "conflict",
+        json_pack("{so so sI sI sI sb sb sb ss?}", "old_mode", describe_mode(&change->before),
+                  "new_mode", describe_mode(&change->after), "size", (json_int_t)change->after.size,
+                  "insertions", (json_int_t)change->insertions, "deletions",
+                  (json_int_t)change->deletions, "binary", change->binary, "conflict",
                   change->conflict || change->occupied, "protected", change->protection != NULL,
                   "caution", change->hazard));
     if (with_patch)

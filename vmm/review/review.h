@@ -6,39 +6,46 @@
 
 #include <jansson.h>
 
-#include "vmm/review/comparison.h"
+#include "vmm/review/hunks.h"
 #include "vmm/sandbox/runtime.h"
 
 struct review_request {
-    const char *name;   /* of the sandbox */
-    bool ignored;       /* git-ignored files too */
-    bool git_directory; /* the inside of .git too */
-    /* The reader is not who decides what is applied, so the changeset last shown stays. */
-    bool aside;
-    /* For applying. */
+    const char *name;       /* of the sandbox */
+    const char *workspace;  /* the project's new place, to be recorded; or NULL */
     struct text_list paths; /* borrowed; as `diff` prints them; empty for everything */
+    bool ignored;           /* git-ignored files too */
+    bool git_directory;     /* the inside of .git too */
+
+    /* The reader is not who decides what is applied, so the changes last shown stay. */
+    bool aside;
+
+    /* For applying. */
     bool force;
+    bool conflict_markers;
+    hunk_chooser *choose; /* NULL: all hunks. The sandbox is not locked while it is asked */
+    void *context;
+    bool shows_hunks; /* to the person who decides, so it does not matter what `diff` showed */
 };
 
-/* A changeset, and what it is laid against. */
+/* A sandbox's trees, and what they are laid against. */
 struct review_branch {
+    struct base *base;
     struct destination *destination;
-    struct changeset changeset;
-    struct comparison comparison;
 };
 
 /* Zeroed, it is empty. vmm/review/report.h prints it. */
 struct review {
-    struct comparison comparison;     /* with the changes that were asked for selected */
-    bool has_commits;                 /* that the host's repository lacks */
-    struct text_list applied;         /* the paths that were written or removed */
+    struct comparison comparison; /* with the changes that were asked for selected */
+    bool has_commits;             /* that the host's repository lacks */
+    size_t applied;               /* changes, of which some may have been there already */
+    size_t unshown;               /* changes that an apply left, as `diff` was given other paths */
     struct review_branch branches[2]; /* hold what `comparison` borrows */
 };
 
 void review_clear(struct review *review);
 #define scoped_review scoped(review_clear)
 
-/* The branch against the host's directory. Unless `aside`, it becomes the one last shown. */
+/* From the base to the guest. Unless `aside`, these become the changes last shown. */
 bool review_show(struct review *review, struct runtime *runtime,
                  const struct review_request *request, struct error *error);
 
@@ -46,16 +53,30 @@ bool review_show(struct review *review, struct runtime *runtime,
 bool review_compare(struct review *review, struct runtime *runtime,
                     const struct review_request *request, const char *other, struct error *error);
 
-/* Writes the changeset last shown, or with none the present one. The result is measured. */
+/* Merges the changes last shown, or with none the present ones, into the workspace, and measures
+ * them. */
 bool review_apply(struct review *review, struct runtime *runtime,
                   const struct review_request *request, struct error *error);
 
 /* As report_describe, with whether there are commits. */
 json_t *review_describe(const struct review *review, bool with_patches, struct error *error);
 
-/* Makes a git branch of the guest's HEAD, and counts the commits that were new to the host. */
-bool review_apply_commits(struct runtime *runtime, const struct review_request *request,
-                          const char *git_branch, size_t *count, struct error *error);
+/*
+ * Brings the guest's branch of that name, or its HEAD, to the host as that branch. Returns what
+ * `apply --git-branch --json` prints.
+ */
+json_t *review_apply_commits(struct runtime *runtime, const struct review_request *request,
+                             const char *git_branch, struct error *error);
+
+/* Merges the host's present state into the sandbox. Returns what `sync --json` prints. */
+json_t *review_sync(struct runtime *runtime, const struct review_request *request,
+                    struct error *error);
+
+/*
+ * Likewise with the state that was last pinned, but only if that is safe. Otherwise it changes
+ * nothing, and fails with the reason and the code EBUSY, or EAGAIN if waiting would not help.
+ */
+bool review_follow(struct runtime *runtime, const char *name, struct error *error);
 
 /* Whether removing the sandbox would lose more than ignored files and git's housekeeping. */
 bool review_find_unapplied(struct runtime *runtime, const char *name, bool *unapplied,

@@ -30,7 +30,7 @@ bool selection_add_path(struct selection *selection, const char *workspace, cons
 
 static bool is_asked_for(const struct selection *selection, const struct change *change)
 {
-    if ((change->class == CHANGE_IGNORED && !selection->ignored) ||
+    if (change->declined || (change->class == CHANGE_IGNORED && !selection->ignored) ||
         (change->class == CHANGE_IN_GIT_DIRECTORY && !selection->git_directory))
         return false;
     for (size_t index = 0; index < selection->paths.count; index++) {
@@ -90,7 +90,12 @@ static bool is_obstructed(const struct change *change)
 
 static bool is_conflict(const struct change *change)
 {
-    return change->conflict;
+    return change->conflict && !change->settled;
+}
+
+static bool is_unresolved(const struct change *change)
+{
+    return change->unresolved;
 }
 
 /* Fails if any selected change is `unfit`. */
@@ -114,20 +119,35 @@ static bool refuse(const struct comparison *comparison, bool (*unfit)(const stru
     return count == 0;
 }
 
-bool selection_check(const struct selection *selection, const struct comparison *comparison,
-                     bool force, struct error *error)
+bool selection_check_paths(const struct selection *selection, const struct comparison *comparison,
+                           struct error *error)
 {
     for (size_t index = 0; index < selection->paths.count; index++) {
         if (!check_path(selection->paths.items[index], comparison, error))
             return false;
     }
+    return true;
+}
+
+bool selection_check(const struct comparison *comparison, const char *name, bool with_markers,
+                     struct error *error)
+{
+    scoped_free char *remedy =
+        with_markers ? text_copy("markers cannot show those, so name the other paths, or let the "
+                                 "sandbox's changes win with --force")
+                     : text_format("run `cordon sync %s` and have them resolved in the sandbox, or "
+                                   "pass --conflict-markers and resolve them here; with --force "
+                                   "the sandbox's changes win",
+                                   name);
     return refuse(comparison, is_protected, "these paths are protected",
                   "name the paths to apply, or undo these changes in the sandbox", error) &&
+           refuse(comparison, is_unresolved, "a sync's conflicts are not resolved in",
+                  "have the markers taken out in the sandbox, or pass --conflict-markers to apply "
+                  "them too",
+                  error) &&
            refuse(comparison, is_obstructed, "the host has files that must stay at",
                   "move them away, or add --ignored if git ignores them", error) &&
-           (force ||
-            refuse(comparison, is_conflict, "of a conflict with changes on the host",
-                   "name the paths to apply, or overwrite the host's with --force", error));
+           refuse(comparison, is_conflict, "of a conflict with changes on the host", remedy, error);
 }
 
 static const struct change *next_selected(const struct comparison *comparison, size_t *index)

@@ -22,9 +22,14 @@ bool selection_add_path(struct selection *selection, const char *workspace, cons
  */
 void selection_mark(const struct selection *selection, struct comparison *comparison);
 
-/* Fails, naming the paths, unless each path selects something and all that is may be written. */
-bool selection_check(const struct selection *selection, const struct comparison *comparison,
-                     bool force, struct error *error);
+/* Fails unless each of its paths selects something. */
+bool selection_check_paths(const struct selection *selection, const struct comparison *comparison,
+                           struct error *error);
+
+/* After a merge of the sandbox `name`: fails, naming the paths, unless all that is selected may be
+ * written. */
+bool selection_check(const struct comparison *comparison, const char *name, bool with_markers,
+                     struct error *error);
 
 /* The path of a selected change that is not alike in the two, or NULL. Borrowed. */
 bool selection_find_difference(const struct comparison *first, const struct comparison *second,

@@ -1,69 +1,81 @@
 #include "vmm/review/shown.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <unistd.h>
+#include <string.h>
 
-#include "vmm/base/files.h"
-#include "vmm/sandbox/branch.h"
-
-#define FILE_CHANGES "shown"
 #define FILE_PATHS "shown-paths"
 
 enum {
     PATHS_SIZE_LIMIT = 1 << 30
 };
 
-void shown_drop_spool(const char *directory)
+const struct item *shown_find(const struct visit *visit)
 {
-    scoped_free char *path = path_join(directory, FILE_REVIEW_SPOOL);
-    unlink(path);
+    const struct item *shown = &visit->branch->base->roots.shown;
+    scoped_free char *paths = path_join(visit->directory, FILE_PATHS);
+    return shown->mode && files_exist(paths) ? shown : NULL;
 }
 
-int shown_open_spool(const char *directory, struct error *error)
-{
-    if (!files_make_directories(directory, error))
-        return -1;
-    shown_drop_spool(directory);
-    scoped_free char *path = path_join(directory, FILE_REVIEW_SPOOL);
-    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        error_set_errno(error, "cannot create %s", path);
-    return fd;
-}
-
-bool shown_keep(const char *directory, const struct comparison *comparison, struct error *error)
+static bool write_paths(const struct visit *visit, const struct comparison *comparison,
+                        struct error *error)
 {
     scoped_writer struct wire_writer bytes = {0};
     for (size_t index = 0; index < comparison->count; index++) {
         if (comparison->changes[index].class == CHANGE_ORDINARY)
             wire_put_text(&bytes, comparison->changes[index].path);
     }
-    scoped_free char *paths = path_join(directory, FILE_PATHS);
-    scoped_free char *spool = path_join(directory, FILE_REVIEW_SPOOL);
-    scoped_free char *changes = path_join(directory, FILE_CHANGES);
-    return files_replace(paths, bytes.data, bytes.size, DURABILITY_PROCESS, error) &&
-           (rename(spool, changes) == 0 || failure_errno(error, "cannot write %s", changes));
+    scoped_free char *paths = path_join(visit->directory, FILE_PATHS);
+    return files_replace(paths, bytes.data, bytes.size, DURABILITY_PROCESS, error);
 }
 
-bool shown_load(const char *directory, struct changeset *changeset, struct error *error)
+/* Looking closer at one file takes nothing away from what an earlier diff showed. */
+static bool keep_part(struct visit *visit, struct error *error)
 {
-    scoped_free char *path = path_join(directory, FILE_CHANGES);
-    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return errno == ENOENT || failure_errno(error, "cannot open %s", path);
-    return changeset_load(changeset, fd, error) ||
-           failure(error, "the record of the last diff is damaged; look at the diff again");
+    struct base *base = visit->branch->base;
+    struct roots *roots = &base->roots;
+    const struct text_list *paths = &visit->selection.paths;
+    scoped_edits struct edits edits = {0};
+    if (!shown_find(visit)) {
+        roots->shown = roots->base;
+        roots->flags |= ROOTS_SHOWN_IN_PART;
+    }
+    for (size_t index = 0; index < paths->count; index++) {
+        struct item item;
+        if (!packs_find(base->packs, &roots->guest, paths->items[index], &item, error))
+            return false;
+        edits_add(&edits, paths->items[index], &item);
+    }
+    scoped_comparison struct comparison all = {0};
+    return edits_apply(&edits, base->packer, &roots->shown, error) &&
+           visit_compare(visit, &roots->shown, &all, error) && write_paths(visit, &all, error);
 }
 
-bool shown_restore_classes(const char *directory, struct comparison *comparison,
-                           struct text_list *unseen, struct error *error)
+bool shown_keep(struct visit *visit, const struct comparison *comparison, struct error *error)
 {
-    scoped_free char *path = path_join(directory, FILE_PATHS);
+    struct base *base = visit->branch->base;
+    const struct roots before = base->roots;
+    const struct text_list *paths = &visit->selection.paths;
+    bool whole = paths->count == 0 || text_list_contains(paths, "");
+    if (whole) {
+        base->roots.shown = base->roots.guest;
+        base->roots.flags &= ~ROOTS_SHOWN_IN_PART;
+    }
+    return (whole ? write_paths(visit, comparison, error) : keep_part(visit, error)) &&
+           (memcmp(&before, &base->roots, sizeof before) == 0 ||
+            base_write(base, DURABILITY_POWER, error));
+}
+
+/*
+ * Ignore rules may have changed since, perhaps by a partial apply. Makes ordinary again what was
+ * ordinary then, and adds to `unseen`, in order, what is ordinary only now.
+ */
+static bool restore_classes(const struct visit *visit, struct comparison *comparison,
+                            struct text_list *unseen, struct error *error)
+{
+    scoped_free char *path = path_join(visit->directory, FILE_PATHS);
     scoped_writer struct wire_writer bytes = {0};
     if (!files_read(path, PATHS_SIZE_LIMIT, &bytes, error))
         return false;
+
     struct wire_reader reader = wire_reader_of(bytes.data, bytes.size);
     const char *seen = "";
     for (size_t index = 0; index < comparison->count; index++) {
@@ -75,5 +87,54 @@ bool shown_restore_classes(const char *directory, struct comparison *comparison,
         else if (change->class == CHANGE_ORDINARY)
             text_list_add(unseen, change->path);
     }
+    selection_mark(&visit->selection, comparison);
     return true;
+}
+
+bool shown_refuse(const struct visit *visit, const char *what, struct error *error)
+{
+    scoped_free char *printable = path_printable(what);
+    const char *name = visit->sandbox.name;
+    return failure(error,
+                   "nothing was applied, because %s has changed since its last diff (%.200s); "
+                   "look at `cordon diff %s` again",
+                   name, printable, name);
+}
+
+static size_t decline_unshown(const struct visit *visit, struct comparison *present,
+                              const struct comparison *shown)
+{
+    size_t count = 0;
+    for (size_t index = 0; index < present->count; index++) {
+        struct change *change = &present->changes[index];
+        change->declined = !comparison_find(shown, change->path);
+        count += change->declined && change->selected && !change_is_implied(change);
+    }
+    selection_mark(&visit->selection, present);
+    return count;
+}
+
+bool shown_select(struct visit *visit, struct comparison *shown, size_t *unshown,
+                  struct error *error)
+{
+    const struct roots *roots = &visit->branch->base->roots;
+    scoped_comparison struct comparison present = {0};
+    scoped_text_list struct text_list unseen = {0};
+    if (!visit_compare(visit, &roots->shown, shown, error) ||
+        !visit_compare(visit, &roots->guest, &present, error) ||
+        !restore_classes(visit, shown, &unseen, error) ||
+        !restore_classes(visit, &present, &unseen, error))
+        return false;
+    if ((roots->flags & ROOTS_SHOWN_IN_PART) && visit->selection.paths.count == 0)
+        *unshown = decline_unshown(visit, &present, shown);
+
+    const char *path = NULL;
+    if (!selection_find_difference(shown, &present, &path, error))
+        return false;
+    for (size_t index = 0; !path && index < unseen.count; index++) {
+        const struct change *change = comparison_find(shown, unseen.items[index]);
+        if (change && change->selected && !change_is_implied(change))
+            path = change->path;
+    }
+    return !path || shown_refuse(visit, path, error);
 }

@@ -1,24 +1,23 @@
 /*
- * What `diff` last showed of a branch: the changeset, and which of its paths were in plain view.
- * `directory` is the sandbox's FILE_REVIEW, and is used only under the sandbox's lock.
+ * What `diff` last showed of a branch: the guest's tree, and which of its changes were in plain
+ * view. Those are listed in the sandbox's FILE_REVIEW, which no fork or snapshot carries.
  */
 #pragma once
 
-#include "vmm/review/comparison.h"
+#include "vmm/review/visit.h"
 
-/* A new, empty file for a changeset, in place of the previous one that was not kept. */
-int shown_open_spool(const char *directory, struct error *error);
-void shown_drop_spool(const char *directory);
+/* Keeps the guest's tree, whose comparison this is; of a visit to some paths, only those. */
+bool shown_keep(struct visit *visit, const struct comparison *comparison, struct error *error);
 
-/* Keeps the spool, whose comparison this is. */
-bool shown_keep(const char *directory, const struct comparison *comparison, struct error *error);
-
-/* Leaves `changeset` without a mapping if nothing has been shown. */
-bool shown_load(const char *directory, struct changeset *changeset, struct error *error);
+/* The tree, or NULL if nothing has been shown. */
+const struct item *shown_find(const struct visit *visit);
 
 /*
- * Ignore rules may have changed since, perhaps by a partial apply. Makes ordinary again what was
- * ordinary then, and adds to `unseen`, in order, what is ordinary only now.
+ * Fills the empty `shown` with the changes as they were shown, and the request's selected. Fails
+ * unless the present ones come to the same. Counts those that no `diff` was asked about.
  */
-bool shown_restore_classes(const char *directory, struct comparison *comparison,
-                           struct text_list *unseen, struct error *error);
+bool shown_select(struct visit *visit, struct comparison *shown, size_t *unshown,
+                  struct error *error);
+
+/* Always fails, saying that `what` has changed since. */
+bool shown_refuse(const struct visit *visit, const char *what, struct error *error);

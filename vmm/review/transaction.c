@@ -388,20 +388,6 @@ bool transaction_apply(const char *directory, const char *owner,
     return false;
 }
 
-static void list_applied(const struct transaction *transaction, struct text_list *paths)
-{
-    for (size_t index = 0; index < transaction->journal.count; index++) {
-        const struct step *step = &transaction->journal.steps[index];
-        struct version now;
-        struct error ignored;
-        if (version_observe(&now, transaction->root, step->path, &ignored) &&
-            step->creates == (now.mode != 0) &&
-            stamp_of(&now).modified <= transaction->interrupted &&
-            (now.inode != step->before.inode || !now.mode))
-            text_list_add(paths, step->path);
-    }
-}
-
 static bool recover_journal(const char *path, struct recovery *recovery, struct error *error)
 {
     struct stat status;
@@ -425,8 +411,7 @@ static bool recover_journal(const char *path, struct recovery *recovery, struct 
     recovery->workspace = text_copy(journal->workspace);
     recovery->owner = text_copy(journal->owner);
     recovery->finished = journal->phase == PHASE_APPLIED;
-    if (recovery->finished)
-        list_applied(&transaction, &recovery->applied);
+
     return true;
 }
 
@@ -455,6 +440,6 @@ void recovery_clear(struct recovery *recovery)
 {
     free(recovery->workspace);
     free(recovery->owner);
-    text_list_clear(&recovery->applied);
+
     text_list_clear(&recovery->kept);
 }

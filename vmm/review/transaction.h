@@ -23,9 +23,8 @@ bool transaction_apply(const char *directory, const char *owner,
 struct recovery {
     char *workspace; /* NULL if there was nothing to recover */
     char *owner;
-    bool finished;            /* rather than undone */
-    struct text_list applied; /* paths that are known to be as the apply left them */
-    struct text_list kept;    /* paths left alone, because the user has changed them since */
+    bool finished;         /* rather than undone */
+    struct text_list kept; /* paths left alone, because the user has changed them since */
 };
 
 bool transaction_recover(const char *directory, struct recovery *recovery, struct error *error);

@@ -1,111 +1,69 @@
 #include "vmm/review/version.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <string.h>
-#include <sys/param.h>
+#include <limits.h>
 #include <unistd.h>
 
 #include "devices/fs/host.h"
-#include "vmm/base/cleanup.h"
-#include "vmm/base/frame.h"
+#include "vmm/base/files.h"
 #include "vmm/base/io.h"
-#include "vmm/guest/changes.h"
 
-/* Steps through the blocks that are not all zeros, so that a hole of any size costs nothing. */
-struct cursor {
-    const struct version *version;
-    struct wire_reader frames;
+struct source {
+    struct blocks blocks;
     int fd;
-    uint8_t *buffer;
-    uint64_t offset;
-    struct wire_reader block; /* empty at the end */
+    char *target;
 };
 
-static void cursor_close(struct cursor *cursor)
+static void source_close(struct source *source)
 {
-    close_fd(&cursor->fd);
-    free_pointer(&cursor->buffer);
+    blocks_close(&source->blocks);
+    close_fd(&source->fd);
+    free_pointer(&source->target);
 }
 
-#define scoped_cursor scoped(cursor_close)
+#define SOURCE_CLOSED ((struct source){.fd = -1})
+#define scoped_source scoped(source_close)
 
-static struct cursor cursor_of(const struct version *version)
+static bool source_open(struct source *source, const struct version *version, struct error *error)
 {
-    return (struct cursor){.version = version, .frames = version->contents, .fd = -1};
-}
-
-static void next_in_changeset(struct cursor *cursor)
-{
-    struct frame frame;
-    if (S_ISLNK(cursor->version->mode)) {
-        cursor->block = cursor->frames;
-        cursor->frames.size = 0;
-    } else if (frame_parse(&cursor->frames, &frame) == FRAME_COMPLETE) {
-        cursor->offset = wire_get_u64(&frame.payload);
-        cursor->block = frame.payload;
-    }
-}
-
-static bool open_on_host(struct cursor *cursor)
-{
-    const struct version *version = cursor->version;
-    int flags = S_ISLNK(version->mode) ? O_PATH : O_RDONLY | O_NONBLOCK | O_NOCTTY;
-    int fd = fs_host_open(version->root, version->path, flags);
-    if (fd < 0) {
-        errno = -fd;
-        return false;
-    }
-    cursor->fd = fd;
-    cursor->buffer = allocate(MIN(version->size, CHANGES_BLOCK_SIZE), 1);
-    return true;
-}
-
-static bool next_on_host(struct cursor *cursor)
-{
-    uint64_t size = cursor->version->size;
-    if (cursor->offset >= size)
+    if (version->size == 0)
         return true;
-    if (cursor->fd < 0 && !open_on_host(cursor))
-        return false;
-    bool link = S_ISLNK(cursor->version->mode);
-    off_t data = link ? 0 : lseek(cursor->fd, (off_t)cursor->offset, SEEK_DATA);
-    if (data < 0 || (uint64_t)data >= size)
-        return data >= 0 || errno == ENXIO;
-    cursor->offset = data - data % CHANGES_BLOCK_SIZE;
-    size_t length = MIN(size - cursor->offset, CHANGES_BLOCK_SIZE);
-    memset(cursor->buffer, 0, length);
-    cursor->block = wire_reader_of(cursor->buffer, length);
-    return (link ? readlinkat(cursor->fd, "", (char *)cursor->buffer, length)
-                 : pread(cursor->fd, cursor->buffer, length, (off_t)cursor->offset)) >= 0;
+    if (version->packs)
+        return packs_blocks(version->packs, &version->item, &source->blocks, error);
+
+    bool is_link = S_ISLNK(version->mode);
+    int fd = fs_host_open(version->root, version->path,
+                          is_link ? O_PATH : O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    errno = -fd;
+    if (fd < 0)
+        return path_failure("read", version->path, error);
+    source->fd = fd;
+    source->blocks = blocks_of_file(fd, 0, version->size);
+    if (!is_link)
+        return true;
+    source->target = allocate(version->size, 1);
+    source->blocks = blocks_of_bytes(source->target, version->size);
+    return readlinkat(fd, "", source->target, version->size) >= 0 ||
+           path_failure("read", version->path, error);
 }
 
-static bool cursor_next(struct cursor *cursor, struct error *error)
+struct version version_of_item(struct packs *packs, const char *path, const struct item *item)
 {
-    struct wire_reader *block = &cursor->block;
-    do {
-        cursor->offset += block->size;
-        block->size = 0;
-        if (cursor->version->root < 0)
-            next_in_changeset(cursor);
-        else if (!next_on_host(cursor))
-            return path_failure("read", cursor->version->path, error);
-    } while (block->size > 0 && block->data[0] == 0 &&
-             memcmp(block->data, block->data + 1, block->size - 1) == 0);
-    return true;
-}
-
-mode_t version_git_mode(const struct version *version)
-{
-    if (!S_ISREG(version->mode))
-        return version->mode & S_IFMT;
-    return S_IFREG | (version->mode & S_IXUSR ? 0755 : 0644);
+    return (struct version){.path = path,
+                            .mode = item->mode,
+                            .size = S_ISDIR(item->mode) ? 0 : item->size,
+                            .modified = item_timespec(item->modified),
+                            .root = -1,
+                            .packs = packs,
+                            .item = *item};
 }
 
 bool version_observe(struct version *version, int root, const char *path, struct error *error)
 {
     *version = version_absent(path);
     struct stat status;
-    int result = fs_host_status(root, path, &status);
+    int result = root < 0 ? -ENOENT : fs_host_status(root, path, &status);
     if (result < 0) {
         errno = -result;
         return fs_host_is_missing(result) || path_failure("examine", path, error);
@@ -116,52 +74,91 @@ bool version_observe(struct version *version, int root, const char *path, struct
     version->root = root;
     version->device = status.st_dev;
     version->inode = status.st_ino;
+    version->item = item_of_status(&status);
     return true;
+}
+
+bool version_list(const struct version *directory, struct text_list *names, struct error *error)
+{
+    if (directory->packs) {
+        struct listing listing;
+        bool listed = packs_list(directory->packs, &directory->item, &listing, error);
+        for (size_t index = 0; index < listing.count; index++) {
+            if (listing.children[index].item.mode)
+                text_list_add(names, listing_name(&listing, index));
+        }
+        return listed;
+    }
+    scoped_fd int fd = fs_host_open(directory->root, directory->path, O_RDONLY | O_DIRECTORY);
+    errno = -fd;
+    scoped_free char *link = text_format("/proc/self/fd/%d", fd);
+    return (fd >= 0 && files_list(link, names, error)) ||
+           path_failure("list", directory->path, error);
+}
+
+static bool was_pinned_as(const struct version *pinned, const struct version *host)
+{
+    return pinned->packs && !host->packs && item_is_unchanged(&pinned->item, &host->item);
+}
+
+bool version_compare_contents(const struct version *first, const struct version *second,
+                              bool *equal, struct error *error)
+{
+    *equal = first->size == second->size;
+    if (!*equal || first->size == 0 || was_pinned_as(first, second) || was_pinned_as(second, first))
+        return true;
+    if (first->packs && second->packs) {
+        *equal = digest_equal(first->item.digest, second->item.digest);
+        return true;
+    }
+    scoped_source struct source left = SOURCE_CLOSED;
+    scoped_source struct source right = SOURCE_CLOSED;
+    return source_open(&left, first, error) && source_open(&right, second, error) &&
+           (blocks_compare(&left.blocks, &right.blocks, equal) ||
+            path_failure("read", first->path, error));
 }
 
 bool version_compare(const struct version *first, const struct version *second, bool *equal,
                      struct error *error)
 {
-    *equal = version_git_mode(first) == version_git_mode(second) && first->size == second->size;
-    scoped_cursor struct cursor left = cursor_of(first);
-    scoped_cursor struct cursor right = cursor_of(second);
-    while (*equal) {
-        if (!cursor_next(&left, error) || !cursor_next(&right, error))
-            return false;
-        *equal = left.block.size == right.block.size;
-        if (!*equal || left.block.size == 0)
-            break;
-        *equal = left.offset == right.offset &&
-                 memcmp(left.block.data, right.block.data, left.block.size) == 0;
-    }
-    return true;
+    *equal = false;
+    return version_git_mode(first) != version_git_mode(second) ||
+           version_compare_contents(first, second, equal, error);
 }
 
 bool version_load(const struct version *version, struct wire_writer *contents, struct error *error)
 {
-    contents->size = 0;
-    uint8_t *bytes = memset(wire_extend(contents, version->size + 1), 0, version->size + 1);
-    contents->size--;
-    scoped_cursor struct cursor cursor = cursor_of(version);
-    while (cursor_next(&cursor, error)) {
-        if (cursor.block.size == 0)
-            return true;
-        memcpy(bytes + cursor.offset, cursor.block.data, cursor.block.size);
-    }
-    return false;
+    scoped_source struct source source = SOURCE_CLOSED;
+    return source_open(&source, version, error) &&
+           (blocks_load(&source.blocks, contents) || path_failure("read", version->path, error));
 }
 
 bool version_write(const struct version *version, int fd, struct error *error)
 {
-    scoped_cursor struct cursor cursor = cursor_of(version);
-    while (cursor_next(&cursor, error)) {
-        if (cursor.block.size == 0)
+    scoped_source struct source source = SOURCE_CLOSED;
+    const struct wire_reader *block = &source.blocks.block;
+    if (!source_open(&source, version, error))
+        return false;
+    while (blocks_next(&source.blocks)) {
+        if (block->size == 0)
             return ftruncate(fd, (off_t)version->size) == 0 ||
                    path_failure("write", version->path, error);
-        if (!io_write_at(fd, cursor.block.data, cursor.block.size, cursor.offset, error)) {
+        if (!io_write_at(fd, block->data, block->size, source.blocks.offset, error)) {
             errno = error->code;
             return path_failure("write", version->path, error);
         }
     }
-    return false;
+    return path_failure("read", version->path, error);
+}
+
+bool version_store(const struct version *version, struct packer *packer, struct item *item,
+                   struct error *error)
+{
+    *item = version->item;
+    if (version->packs || !version_has_contents(version))
+        return true;
+    scoped_source struct source source = SOURCE_CLOSED;
+    item->inode = 0;
+    return source_open(&source, version, error) &&
+           packer_put_blocks(packer, &source.blocks, item, error) && packer_flush(packer, error);
 }

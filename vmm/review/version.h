@@ -1,11 +1,10 @@
-/* What is at a path: on the host, or in a changeset. Either is read the same way. */
+/* What is at a path: on the host, or in a tree. Either is read the same way. */
 #pragma once
 
 #include <sys/stat.h>
 
-#include "vmm/base/error.h"
 #include "vmm/base/path.h"
-#include "vmm/base/wire.h"
+#include "vmm/pack/packer.h"
 
 struct version {
     const char *path; /* borrowed; relative to the workspace */
@@ -17,7 +16,8 @@ struct version {
     dev_t device;
     ino_t inode;
 
-    struct wire_reader contents; /* in a changeset: a file's data frames, or a link's target */
+    struct packs *packs; /* in a tree; otherwise NULL */
+    struct item item;    /* on the host, only its attributes */
 };
 
 static inline struct version version_absent(const char *path)
@@ -31,14 +31,24 @@ static inline bool version_has_contents(const struct version *version)
 }
 
 /* All that git keeps of a mode, and so all that counts as a change. */
-mode_t version_git_mode(const struct version *version);
+static inline mode_t version_git_mode(const struct version *version)
+{
+    return item_git_mode(version->mode);
+}
 
-/* Follows no symbolic link: whatever lies behind one is absent. */
+struct version version_of_item(struct packs *packs, const char *path, const struct item *item);
+
+/* Follows no symbolic link: whatever lies behind one is absent, as is all under a `root` of -1. */
 bool version_observe(struct version *version, int root, const char *path, struct error *error);
+/* Adds the names in a directory of either kind, in order. */
+bool version_list(const struct version *directory, struct text_list *names, struct error *error);
 
 /* Compares git modes and contents. */
 bool version_compare(const struct version *first, const struct version *second, bool *equal,
                      struct error *error);
+/* Only the contents, of two files. */
+bool version_compare_contents(const struct version *first, const struct version *second,
+                              bool *equal, struct error *error);
 
 /*
  * Replaces `contents` with a file's bytes or a link's target, followed by a NUL that its size does
@@ -48,3 +58,7 @@ bool version_load(const struct version *version, struct wire_writer *contents, s
 
 /* Into an empty file, leaving holes for zeros. */
 bool version_write(const struct version *version, int fd, struct error *error);
+
+/* Gives it an item with its bytes in the packer's directory, where it may be already. */
+bool version_store(const struct version *version, struct packer *packer, struct item *item,
+                   struct error *error);

@@ -8,7 +8,7 @@
  * The first entry is the lower tree. The second is the base, each directory of which names only
  * the children that differ from those of the lower tree's directory at that path. Names ascend.
  *
- *   ARCHIVE_BASE   u64 flags of the roots
+ *   ARCHIVE_BASE   u32 flags of the roots, of which only ROOTS_STALE; u32 their `filled`
  *   ARCHIVE_ITEM   text name, u32 mode, u32 flags, u64 inode, modified and changed; then, unless it
  *                  is a directory, u64 size, two u64 of digest, and u8 enum archive_bytes
  *   ARCHIVE_DATA   u64 offset, and one block that is not all zeros
@@ -25,10 +25,6 @@ enum archive_bytes {
     ARCHIVE_BYTES_FOLLOW,
     ARCHIVE_BYTES_OF_OBJECT, /* they follow, and the digest is of its name (PACK_LINKED) */
     ARCHIVE_BYTES_AS_LOWER,
-};
-
-enum {
-    ARCHIVE_BASE_FLAGS = ROOTS_STALE | ROOTS_REFILL
 };
 
 /* Fails if any file is not what its digest says. With no `compressor` it only checks that. */

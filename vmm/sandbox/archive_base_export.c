@@ -153,7 +153,8 @@ bool archive_base_export(const struct entry *holder, struct compressor *compress
         return false;
     if (!S_ISDIR(roots.lower.mode) || !S_ISDIR(roots.base.mode) || roots.delivery)
         return failure(error, "its project was still being pinned or synced; use another snapshot");
-    wire_put_u64(&exporter.record, roots.flags & ARCHIVE_BASE_FLAGS);
+    wire_put_u32(&exporter.record, roots.flags & ROOTS_STALE);
+    wire_put_u32(&exporter.record, roots.filled);
     return put(&exporter, ARCHIVE_BASE, error) &&
            put_entry(&exporter, "", &roots.lower, NULL, 0, error) &&
            put_entry(&exporter, "", &roots.base, &roots.lower, 0, error);

@@ -280,8 +280,9 @@ static bool take_tree(struct importer *importer, const struct item *lower, struc
 bool archive_base_import(const struct entry *target, struct wire_reader first,
                          struct decompressor *decompressor, struct error *error)
 {
-    struct roots roots = {.flags = wire_get_u64(&first)};
-    if (!wire_finished(&first) || (roots.flags & ~(uint64_t)ARCHIVE_BASE_FLAGS))
+    struct roots roots = {.flags = wire_get_u32(&first)};
+    roots.filled = wire_get_u32(&first);
+    if (!wire_finished(&first) || (roots.flags & ~(uint64_t)ROOTS_STALE))
         return invalid("an invalid first record", error);
     struct statvfs space;
     if (statvfs(target->path, &space) < 0)

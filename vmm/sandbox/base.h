@@ -17,6 +17,8 @@ struct base {
 
 #define BASE_CLOSED ((struct base){.readers = -1})
 
+/* For a directory that is yet to have a base, whose roots are left empty. */
+bool base_attach(struct base *base, const struct entry *entry, struct error *error);
 /* Waits for a `run` that is still pinning. What is opened stays readable once it is unlocked. */
 bool base_open(struct base *base, const struct sandbox *sandbox, struct error *error);
 void base_close(struct base *base);

@@ -1,21 +1,23 @@
 /*
- * A branched workspace, in the modes branch and copy. The guest keeps its changes on a disk of
- * their own, which the host never parses.
+ * A branched workspace, in the modes branch and copy. The guest lays its changes, on a disk of
+ * their own that the host never parses, over a pinned tree (base.h).
  */
 #pragma once
 
-#include "vmm/sandbox/sandbox.h"
+#include "vmm/pack/edits.h"
+#include "vmm/sandbox/base.h"
+#include "vmm/sandbox/overlay.h"
 
-/* In a sandbox's directory: how the host's files looked when first served (fs/baseline.h). */
+/* In a sandbox's directory: how the files that are read through first looked (fs/baseline.h). */
 #define FILE_BASELINE "baseline"
-/* The changes to the base that the guest and the user have been told of. */
+/* The changes to those that the guest has been told of. */
 #define FILE_MOVED "moved"
-/* The export of a sandbox that is not running, which stands until it runs again. */
+/* The sandbox has not run since its guest's tree was read. Release 0.1.0 kept the account in it. */
 #define FILE_EXPORT "export"
 /* A directory there that belongs to the review, and is dropped with the changes. */
 #define FILE_REVIEW "review"
-/* In it, only while a review runs: the changes as they arrive, and the guest's git objects. */
-#define FILE_REVIEW_SPOOL "exported"
+/* Only while a review runs: the changes as they arrive, and the guest's git objects. */
+#define FILE_SPOOL "exported"
 #define FILE_REVIEW_OBJECTS "objects"
 
 /* Fails, with the reason, unless the sandbox has a branch. */
@@ -27,25 +29,39 @@ bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct er
 /* False only if the branch surely holds no changes. Boots nothing. */
 bool branch_may_have_changes(struct sandbox *sandbox);
 
+/* The functions from here on need SANDBOX_CHANGE. */
+
+/* Opens the base, after giving one to a sandbox that release 0.1.0 made. */
+bool branch_open(struct sandbox *sandbox, struct base *base, struct error *error);
+
+/* Records that the project is now at `directory`. */
+bool branch_relocate(struct sandbox *sandbox, const char *directory, struct error *error);
+
 /*
- * Writes the guest's account of its changes (vmm/guest/changes.h) to `spool`. If the sandbox is
- * not running, a helper machine reads a throwaway copy of the disk. Needs SANDBOX_CHANGE.
+ * Brings `roots.guest` up to date and records it, fetching only the files that the guest has
+ * written since the last time; with `wanted`, only those at these paths or inside a `.git`. If the
+ * sandbox is not running, a helper machine reads a throwaway copy of the disk.
  */
-bool branch_export(struct sandbox *sandbox, int spool, struct error *error);
+bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
+                 struct overlay_state *state, struct error *error);
 
-/* In copy mode, the directory that holds the project as it was frozen; otherwise NULL. Allocated.
+/*
+ * Carries out `steps`, in order, in a running guest that was just read and gave `state`, and then
+ * takes `next_base` and `next_shown` for the base's. If this process dies, the next reading does
+ * that, or finds that nothing happened. The error's code is as for delivery_finish.
  */
-char *branch_frozen_path(const struct sandbox *sandbox);
+bool branch_deliver(struct sandbox *sandbox, struct base *base, const struct edits *steps,
+                    const struct overlay_state *state, bool only_if_idle, struct error *error);
 
-/* Takes these paths of the workspace, as they are now, for the branch's base. */
-bool branch_note_applied(struct sandbox *sandbox, const struct text_list *paths,
-                         struct error *error);
+/* Has a running guest look at these paths of the lower tree again; with none, at everything. */
+bool branch_refresh(struct sandbox *sandbox, const struct text_list *paths, struct error *error);
 
-/* If the base has moved: warns, naming the files, and has the running guest look again. */
-bool branch_follow_base(struct sandbox *sandbox, struct error *error);
+/* Gives a guest that has just started whatever became due while it was not running. */
+bool branch_catch_up(struct sandbox *sandbox, struct error *error);
 
-/* Needs SANDBOX_CHANGE. What a `run` left is removed altogether. */
+/* What a `run` left is removed altogether. */
 bool branch_discard(struct sandbox *sandbox, struct error *error);
 
-/* Ends a transient sandbox's machine, but keeps it for a week if it has changes. */
+/* Ends a transient sandbox's machine, but keeps it for a week if it has changes. Locks for itself.
+ */
 bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error);

@@ -17,6 +17,7 @@
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/leftovers.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/setup.h"
 
 enum {
@@ -92,8 +93,8 @@ static bool collect_objects(const struct runtime *runtime, size_t *count, struct
     return true;
 }
 
-bool collection_run(struct runtime *runtime, bool templates, struct collected *collected,
-                    struct error *error)
+static bool collect(struct runtime *runtime, bool templates, bool routine,
+                    struct collected *collected, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
     if (!sandbox_list(runtime, &names, error))
@@ -108,8 +109,15 @@ bool collection_run(struct runtime *runtime, bool templates, struct collected *c
            setup_collect(runtime, templates, &collected->templates, error) &&
            sweep(runtime, SHELF_STAGING, &collected->leftovers, error) &&
            frozen_collect(runtime, &collected->objects, error) &&
+           pins_collect(runtime, !routine, &collected->objects, error) &&
            collect_objects(runtime, &collected->objects, error) && audit_collect(runtime, error) &&
            network_collect(runtime, error);
+}
+
+bool collection_run(struct runtime *runtime, bool templates, struct collected *collected,
+                    struct error *error)
+{
+    return collect(runtime, templates, false, collected, error);
 }
 
 static bool routine_collection_is_due(const struct runtime *runtime)
@@ -139,9 +147,9 @@ static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int 
     struct error ignored;
     collect_sandbox(runtime, name);
     sweep(runtime, SHELF_STAGING, &collected.leftovers, &ignored);
-    frozen_collect(runtime, &collected.objects, &ignored);
+    pins_flush(runtime);
     if (routine_collection_is_due(runtime))
-        collection_run(runtime, false, &collected, &ignored);
+        collect(runtime, false, true, &collected, &ignored);
     _exit(0);
 }
 

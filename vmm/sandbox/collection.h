@@ -7,7 +7,7 @@ struct collected {
     struct text_list sandboxes; /* expired, or left by a `run` that was killed */
     size_t leftovers;           /* unfinished directories, and scratch files in sandboxes */
     size_t templates;
-    size_t objects; /* kernels, images, blank disks and frozen projects that nothing uses */
+    size_t objects; /* kernels, images, blank disks and pinned projects that nothing uses */
 };
 
 /* Safe beside any other command. Templates and set-ups, which are caches, go with `templates`. */

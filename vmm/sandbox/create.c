@@ -9,7 +9,6 @@
 
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
-#include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/images.h"
 #include "vmm/sandbox/node.h"
 #include "vmm/sandbox/policy.h"
@@ -151,7 +150,7 @@ void plan_clear(struct plan *plan)
 {
     sandbox_close(&plan->model);
     policy_resolution_clear(&plan->resolution);
-    entry_release(&plan->frozen);
+
     entry_release(&plan->setup);
 }
 
@@ -159,7 +158,12 @@ bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandb
                   struct error *error)
 {
     record_begin(&plan->model, runtime, request);
-    return policy_for_new(&plan->model, request, NULL, &plan->resolution, error);
+    if (!policy_for_new(&plan->model, request, NULL, &plan->resolution, error))
+        return false;
+    if (plan->model.specification.mode == WORKSPACE_BRANCH && !request->for_one_command)
+        plan->model.following = FOLLOWING_NOW;
+    plan->model.pins_lazily = request->for_one_command && request->transient;
+    return true;
 }
 
 bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool warns,
@@ -168,9 +172,7 @@ bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool
     struct runtime *runtime = plan->model.runtime;
     struct specification *specification = &plan->model.specification;
     if (!complete_model(&plan->model, request, error) ||
-        (request->pull_image && !images_provide(runtime, specification->shape.image, error)) ||
-        (specification->mode == WORKSPACE_COPY &&
-         !frozen_create(&plan->frozen, runtime, specification, error)))
+        (request->pull_image && !images_provide(runtime, specification->shape.image, error)))
         return false;
     if (warns)
         warn(&plan->model, &plan->resolution);
@@ -230,7 +232,7 @@ static bool specify_from_snapshot(struct specification *specification,
     free(specification->workspace);
     specification->workspace = text_copy(request->specification.workspace ?: saved->workspace);
     specification->user = specification->user ?: text_copy(saved->user);
-    /* A frozen project needs no directory, except to apply to. */
+    /* A whole pin needs no directory, except to apply to. */
     if (saved->mode == WORKSPACE_COPY && !specification->workspace)
         specification->workspace = text_copy(".");
     if (saved->mode != WORKSPACE_NONE && !specification->workspace)
@@ -273,6 +275,7 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     model.parent = take_pointer(&model.name);
     text_list_add(&model.ancestors, model.identifier);
     free_pointer(&model.identifier);
+    model.following = FOLLOWING_NEVER;
     text_list_extend(&model.specification.labels, &request->specification.labels);
 
     scoped_free char *action = text_format("fork %s", parent->name);

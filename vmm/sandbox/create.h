@@ -7,12 +7,10 @@
 struct plan {
     struct sandbox model; /* the record that the new sandboxes share */
     struct policy_resolution resolution;
-    /* Locked, so that they are not collected meanwhile. Either may be empty. */
-    struct entry frozen, setup;
+    struct entry setup; /* locked, so that it is not collected meanwhile; may be empty */
 };
 
-#define PLAN_EMPTY                                                                                 \
-    ((struct plan){.model = SANDBOX_CLOSED, .frozen = ENTRY_EMPTY, .setup = ENTRY_EMPTY})
+#define PLAN_EMPTY ((struct plan){.model = SANDBOX_CLOSED, .setup = ENTRY_EMPTY})
 void plan_clear(struct plan *plan);
 #define scoped_plan __attribute__((cleanup(plan_clear)))
 
@@ -21,7 +19,7 @@ bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandb
                   struct error *error);
 
 /*
- * Refuses whatever can be foreseen, and makes what is missing of the image, the frozen copy and the
+ * Refuses whatever can be foreseen, and makes what is missing of the image and the
  * set-up. With `warns`, tells the user what is odd about the policy.
  */
 bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool warns,

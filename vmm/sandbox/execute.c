@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include "vmm/sandbox/audit.h"
-#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/following.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/secrets.h"
 
 int sandbox_connect(struct sandbox *sandbox, struct error *error)
@@ -46,20 +47,14 @@ static int reconnect(void *context, struct error *error)
     return -1;
 }
 
-static bool follow_base(struct sandbox *sandbox, struct error *error)
-{
-    /* A guest that this process has just configured has seen the base as it is. */
-    return sandbox->guest_stream >= 0 || sandbox_state(sandbox) != SANDBOX_RUNNING ||
-           branch_follow_base(sandbox, error);
-}
-
 static int reach(struct sandbox *sandbox, bool for_files, struct error *error)
 {
     if (sandbox->entry.lock < 0 && !sandbox_relock(sandbox, SANDBOX_USE, error)) {
         error->code = ECONNREFUSED;
         return -1;
     }
-    int stream = !for_files || follow_base(sandbox, error) ? sandbox_connect(sandbox, error) : -1;
+    int stream =
+        !for_files || following_catch_up(sandbox, error) ? sandbox_connect(sandbox, error) : -1;
     sandbox_unlock(sandbox);
     if (stream < 0 && error->code != EAGAIN)
         error->code = error->code == EBADMSG || error->code == ECONNREFUSED ? ECONNREFUSED : 0;
@@ -125,14 +120,16 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     followed.reconnect = reconnect;
     followed.context = sandbox;
 
-    if (!follow_base(sandbox, error))
+    if (!following_catch_up(sandbox, error))
         return false;
+    scoped_fd int stillness = following_hold_still(sandbox);
     scoped_fd int stream = sandbox_connect(sandbox, error);
     sandbox_unlock(sandbox);
     if (stream < 0)
         return false;
     scoped_free char *name = audit_start(sandbox, &complete);
-    if (!guest_run(stream, &complete, &followed, result, error)) {
+    if (!guest_run(stream, &complete, &followed, result, error) ||
+        (sandbox->first_pin && !first_pin_check(sandbox->first_pin, error))) {
         audit_failure(sandbox, name, error);
         return false;
     }

@@ -10,7 +10,7 @@
  */
 int sandbox_reach(struct sandbox *sandbox, struct error *error);
 
-/* Likewise, for a request that looks at files: the guest first learns if its base has moved. */
+/* Likewise, for a request that looks at files: the sandbox first follows the host. */
 int sandbox_reach_files(struct sandbox *sandbox, struct error *error);
 
 /* A job that is being followed. */

@@ -14,9 +14,6 @@
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
 #include "vmm/guest/tree.h"
-#include "vmm/sandbox/share_rules.h"
-#include "vmm/sandbox/shares.h"
-#include "vmm/workspace/project.h"
 
 #define FILES "files"
 
@@ -41,30 +38,6 @@ static bool publish(struct entry *frozen, const struct runtime *runtime, const c
         return true;
     entry_release(frozen);
     return error->code == EEXIST && entry_lock(frozen, path, LOCK_SH, error);
-}
-
-bool frozen_create(struct entry *frozen, const struct runtime *runtime,
-                   struct specification *specification, struct error *error)
-{
-    scoped_text_list struct text_list hidden = {0};
-    shares_list_hidden(runtime, &hidden);
-    scoped_path_rule_lists struct path_rule_lists rules = {0};
-    if (!share_rules_for_reading(specification, specification->workspace, &rules, error))
-        return false;
-    scoped(project_cleanup) struct project *project =
-        project_survey(specification->workspace, &rules, &hidden, error);
-    if (!project)
-        return failure_within(error, "cannot freeze %s", specification->workspace);
-    specification->frozen = text_format("%016" PRIx64, project_fingerprint(project));
-    scoped_free char *path = store_path(runtime, SHELF_FROZEN, specification->frozen);
-    if (entry_lock(frozen, path, LOCK_SH, error))
-        return true;
-    if (!entry_stage(frozen, runtime, error))
-        return false;
-    scoped_free char *files = entry_file(frozen, FILES);
-    if (!project_copy(project, files, error))
-        return failure_within(error, "cannot freeze %s", specification->workspace);
-    return publish(frozen, runtime, specification->frozen, error);
 }
 
 static char *token_path(const struct runtime *runtime, const char *identifier)

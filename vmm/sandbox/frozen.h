@@ -1,6 +1,6 @@
 /*
- * Frozen projects, for copy mode: read-only copies in the store, each shared by every sandbox and
- * snapshot made from the same files. Private to this folder.
+ * Frozen projects, on which release 0.1.0's copies stand until migration.h pins them. Its snapshots
+ * keep theirs, and are exported and imported with it. Private to this folder.
  */
 #pragma once
 
@@ -13,10 +13,6 @@
 
 /* The directory of its files. Allocated. */
 char *frozen_path(const struct runtime *runtime, const char *identifier);
-
-/* Freezes the workspace, less what is denied, and sets `frozen` in the specification. */
-bool frozen_create(struct entry *frozen, const struct runtime *runtime,
-                   struct specification *specification, struct error *error);
 
 /* Keeps it for as long as `holder` exists. `identifier` may be NULL, for none. */
 bool frozen_pin(const struct runtime *runtime, const char *identifier, const struct entry *holder,

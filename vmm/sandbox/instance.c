@@ -101,8 +101,7 @@ bool instance_start(struct sandbox *sandbox, enum instance_start start, enum gue
                            error) &&
         policy_report_to_guest(sandbox, &shares, error) &&
         launch(sandbox, start, &shares, copies, error) &&
-        configure(sandbox, arrival, &shares, error) && network_start(sandbox, error) &&
-        (arrival == GUEST_ARRIVES_FRESH || branch_follow_base(sandbox, error)))
+        configure(sandbox, arrival, &shares, error) && network_start(sandbox, error))
         return true;
     instance_stop(sandbox);
     return false;

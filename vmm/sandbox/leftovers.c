@@ -23,7 +23,7 @@ static void add_unfinished(const char *directory, struct text_list *paths)
 
 static void list_leftovers(const struct sandbox *sandbox, struct text_list *paths)
 {
-    static const char *const scratch[] = {FILE_MERGING, FILE_REVIEW "/" FILE_REVIEW_SPOOL,
+    static const char *const scratch[] = {FILE_MERGING, FILE_SPOOL,
                                           FILE_REVIEW "/" FILE_REVIEW_OBJECTS};
     for (size_t index = 0; index < ARRAY_LENGTH(scratch); index++) {
         scoped_free char *path = entry_file(&sandbox->entry, scratch[index]);

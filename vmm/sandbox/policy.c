@@ -32,8 +32,14 @@ static bool settle(struct sandbox *model, const struct policy *machine, const st
 {
     struct specification *specification = &model->specification;
     scoped_free char *trust_store = store_path(model->runtime, SHELF_TRUST, NULL);
-    const struct policy_sources sources = {
-        .asked = specification->asked, .machine = *machine, .fork = *fork};
+    scoped_policy struct policy asked = {0};
+    /* A project that was moved or deleted took its file along, but the rules still hold. */
+    policy_each (rule, &specification->effective) {
+        if (rule->layer == POLICY_PROJECT && !files_exist(specification->project ?: "/"))
+            policy_add(&asked, rule)->remembered = true;
+    }
+    policy_extend(&asked, &specification->asked);
+    const struct policy_sources sources = {.asked = asked, .machine = *machine, .fork = *fork};
     if (!resolve(specification->project, trust_store, sources, resolution, error) ||
         (model->accelerator == ACCELERATOR_EMULATED &&
          !policy_check_emulation(&resolution->effective, error)))

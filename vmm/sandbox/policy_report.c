@@ -61,9 +61,9 @@ static bool find_exposed(const struct sandbox *sandbox, struct exposure_bounds b
     struct error error; /* shares_resolve has reported it */
     scoped(path_rules_cleanup) struct path_rules *rules =
         path_rules_create(&specification->rules, &error);
-    scoped_free char *frozen = branch_frozen_path(sandbox);
+
     return !specification->workspace ||
-           (rules && exposure_find(frozen ?: specification->workspace, rules, bounds, paths));
+           (rules && exposure_find(specification->workspace, rules, bounds, paths));
 }
 
 void policy_report_exposure(const struct sandbox *model)

@@ -88,7 +88,8 @@ static bool add_shares(json_t *rows, const struct specification *specification,
                           share->guest_path, "file server");
     }
     /* The guest may write these in a branch, so they are not worth slowing its start for. */
-    if (audience == AUDIENCE_GUEST || !specification_has_branch(specification))
+    if (audience == AUDIENCE_GUEST || !specification_has_branch(specification) ||
+        !shares_has_workspace(specification))
         return true;
     scoped_repository_facts struct repository_facts facts = {0};
     if (!repository_inspect(specification->workspace, &facts, error))

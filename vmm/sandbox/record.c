@@ -5,9 +5,13 @@
 #include "vmm/sandbox/instance.h"
 
 #define FILE_RECORD "sandbox.json"
+/* The second is for a pinned branch, which 0.1.0 would take for a live one. */
 enum {
-    FORMAT = 1
+    FIRST_FORMAT = 1,
+    FORMAT = 2
 };
+
+static const char *const following_names[] = {"never", "now", "after-sync"};
 
 static json_t *encode(const struct sandbox *sandbox)
 {
@@ -16,6 +20,7 @@ static json_t *encode(const struct sandbox *sandbox)
                                "created", (json_int_t)sandbox->created, "expires",
                                sandbox->deadline ? json_integer(sandbox->deadline) : json_null(),
                                "transient", sandbox->transient, "parent", sandbox->parent);
+    json_object_set_new(object, "follows", json_string(following_names[sandbox->following]));
     specification_encode(&sandbox->specification, object);
     return object;
 }
@@ -23,10 +28,12 @@ static json_t *encode(const struct sandbox *sandbox)
 bool record_write(const struct sandbox *sandbox, enum durability durability, struct error *error)
 {
     scoped_json json_t *object = encode(sandbox);
-    json_object_update_new(
-        object, json_pack("{si ss? so ss? so}", "format", FORMAT, "owner", sandbox->owner,
-                          "ancestors", document_text_list(&sandbox->ancestors), "snapshot",
-                          sandbox->snapshot, "lineage", document_text_list(&sandbox->lineage)));
+    json_object_update_new(object, json_pack("{si ss? so ss? so}", "format",
+                                             sandbox->specification.pinned ? FORMAT : FIRST_FORMAT,
+                                             "owner", sandbox->owner, "ancestors",
+                                             document_text_list(&sandbox->ancestors), "snapshot",
+                                             sandbox->snapshot, "lineage",
+                                             document_text_list(&sandbox->lineage)));
     scoped_free char *path = entry_file(&sandbox->entry, FILE_RECORD);
     return document_write(path, object, durability, error);
 }
@@ -41,6 +48,16 @@ void record_clear(struct sandbox *sandbox)
     text_list_clear(&sandbox->ancestors);
     text_list_clear(&sandbox->lineage);
     specification_clear(&sandbox->specification);
+}
+
+static enum following decode_following(const struct sandbox *sandbox, const char *name)
+{
+    for (size_t index = 0; index < ARRAY_LENGTH(following_names); index++) {
+        if (text_equal(name, following_names[index]))
+            return index;
+    }
+    return sandbox->specification.mode == WORKSPACE_BRANCH && !sandbox->parent ? FOLLOWING_NOW
+                                                                               : FOLLOWING_NEVER;
 }
 
 bool record_read(struct sandbox *sandbox, struct error *error)
@@ -65,6 +82,8 @@ bool record_read(struct sandbox *sandbox, struct error *error)
         !accelerator_parse(accelerator, &sandbox->accelerator, error) ||
         !specification_decode(object, &sandbox->specification, error))
         return failure(error, "%s is damaged", path);
+    sandbox->following =
+        decode_following(sandbox, json_string_value(json_object_get(object, "follows")));
     return true;
 }
 
@@ -105,6 +124,7 @@ void record_copy(struct sandbox *copy, const struct sandbox *original)
     copy->created = original->created;
     copy->deadline = original->deadline;
     copy->transient = original->transient;
+    copy->following = original->following;
     text_list_extend(&copy->ancestors, &original->ancestors);
     text_list_extend(&copy->lineage, &original->lineage);
     specification_copy(&copy->specification, &original->specification);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "vmm/base/files.h"
+#include "vmm/sandbox/base.h"
 #include "vmm/sandbox/instance.h"
 
 enum {
@@ -36,11 +37,12 @@ static bool rehearse(const struct sandbox *booted, const struct entry *template,
     clone.specification.jail.required = booted->specification.jail.required;
     if (!entry_stage(&clone.entry, clone.runtime, error))
         return false;
-    scoped_free char *workspace = entry_file(&clone.entry, "empty");
+    scoped_base struct base base = BASE_CLOSED;
+    base.roots.lower.mode = S_IFDIR | 0755;
     scoped(shares_clear) struct shares shares = {0};
-    shares_plan_stand_in(workspace, &shares);
+    shares_plan_stand_in(&shares);
     scoped_writer struct wire_writer pages = {0};
-    if (!files_make_directories(workspace, error) ||
+    if (!base_attach(&base, &clone.entry, error) || !base_write(&base, DURABILITY_PROCESS, error) ||
         !entry_link_machine(&clone.entry, template->path, error) ||
         !instance_start_rehearsal(&clone, &shares, copies, error) || !run_nothing(&clone, error) ||
         !control_call(clone.lifeline, CONTROL_LIST_DIRTY_PAGES, NULL, &pages, error))

@@ -11,10 +11,12 @@
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/record.h"
 
 void sandbox_close(struct sandbox *sandbox)
 {
+    first_pin_cleanup(&sandbox->first_pin);
     close_fd(&sandbox->guest_stream);
     close_fd(&sandbox->lifeline);
     if (sandbox->entry.staged)
@@ -72,6 +74,7 @@ bool sandbox_relock(struct sandbox *sandbox, enum sandbox_access access, struct 
         return false;
     }
     present.lifeline = take_fd(&sandbox->lifeline);
+    present.first_pin = take_pointer(&sandbox->first_pin);
     struct sandbox previous = *sandbox;
     *sandbox = present;
     present = previous;

@@ -6,7 +6,22 @@
 #include "vmm/sandbox/specification.h"
 #include "vmm/sandbox/store.h"
 
+struct first_pin;
 struct narrowing;
+
+/* Whether it syncs by itself before a command. */
+enum following {
+    FOLLOWING_NEVER,
+    FOLLOWING_NOW,
+    FOLLOWING_AFTER_SYNC
+};
+
+/* What `cordon-review follow` exits with if it did not sync, having printed why. */
+enum {
+    FOLLOW_BLOCKED = 3,
+    FOLLOW_BUSY = 4
+};
+#define FOLLOW_BUSY_REASON "a command is running in it"
 
 /* An open sandbox. Its directory stays locked until it is closed or unlocked. */
 struct sandbox {
@@ -27,7 +42,11 @@ struct sandbox {
     char *snapshot;             /* the name of the snapshot it last made or came from, or NULL */
     struct text_list lineage;   /* the identifiers of that snapshot and those before it */
 
+    enum following following;
+
     /* Only in the process that started it. */
+    struct first_pin *first_pin;       /* of a `run`, which does not wait for it */
+    bool pins_lazily;                  /* asks for that */
     int lifeline;                      /* closing this stops the monitor */
     int guest_stream;                  /* left over from configuring, for the first request */
     const struct narrowing *narrowing; /* its request's, until it has started */
@@ -91,6 +110,7 @@ struct sandbox_request {
     bool cold;
     bool skip_setup;
     bool transient;
+    bool for_one_command; /* it starts before its project is pinned, and never follows the host */
     bool share_workspace;
     /* Given each new sandbox, running and locked. It may take it over, leaving it closed. */
     void (*created)(void *context, struct sandbox *sandbox);

@@ -9,6 +9,7 @@
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/live.h"
+#include "vmm/sandbox/migration.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/shares.h"
@@ -61,17 +62,32 @@ static bool save_failed(const struct sandbox *sandbox, struct error *error)
     return false;
 }
 
+/* A guest that will not say what became of an interrupted sync is saved all the same. */
+static bool complete_base(struct sandbox *sandbox, struct error *error)
+{
+    scoped_base struct base base = BASE_CLOSED;
+    struct overlay_state state;
+    if (sandbox->specification.pinned && !base_open(&base, sandbox, error))
+        return false;
+    if (base.roots.delivery)
+        branch_read(sandbox, &base, &(struct text_list){0}, &state, error);
+    return true;
+}
+
 static bool request_save(struct sandbox *sandbox, int control, enum control_message request,
                          uint32_t *generation, uint64_t *pause_nanoseconds, struct error *error)
 {
     scoped_writer struct wire_writer reply = {0};
+    if (!complete_base(sandbox, error))
+        return false;
     if (control < 0 || !unflushed_begin(&sandbox->entry, error) ||
         !control_call(control, request, NULL, &reply, error))
         return save_failed(sandbox, error);
     struct wire_reader reader = wire_reader_of(reply.data, reply.size);
     *generation = wire_get_u32(&reader);
     *pause_nanoseconds = wire_get_u64(&reader);
-    return *generation > 0 || failure(error, "the monitor's answer is malformed");
+    return (*generation > 0 || failure(error, "the monitor's answer is malformed")) &&
+           base_mark_saved(&sandbox->entry, error);
 }
 
 static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, struct error *error)
@@ -176,7 +192,8 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
     /* A pause flushes everything, but an older Cordon's leaves the record of a fork behind. */
     bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
     if ((paused ? unflushed_forget : unflushed_check)(&sandbox->entry, error))
-        return drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
+        return (paused || base_return_to_saved(&sandbox->entry, error)) &&
+               drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
     if (error->code == EBADMSG)
         error_append(error, "; resume it without --last-saved, which keeps all that it had synced");
     return false;
@@ -245,6 +262,8 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
         return false;
     instance_stop(sandbox);
     sandbox->accelerator = accelerator;
+    if (!migration_run(sandbox, error))
+        return false;
     bool reboots = state == SANDBOX_STOPPED && !last_saved;
     if (reboots)
         runtime_notify(sandbox->runtime,
@@ -259,7 +278,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
         (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
         record_write(sandbox, DURABILITY_POWER, error) &&
         instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
-        instance_detach(sandbox, error);
+        branch_catch_up(sandbox, error) && instance_detach(sandbox, error);
     /* A guest that fails to wake twice counts as stopped, so that it can at least be booted. */
     struct error ignored;
     if (!started && second_try)
@@ -284,7 +303,8 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
         return false;
     if (snapshot.specification.mode != specification->mode ||
         (snapshot.specification.workspace &&
-         !text_equal(snapshot.specification.workspace, specification->workspace)))
+         !text_equal(snapshot.specification.workspace, specification->workspace) &&
+         (!snapshot.specification.pinned || shares_has_workspace(&snapshot.specification))))
         return failure(error,
                        "cannot %s: %s was taken with another workspace or mode; "
                        "use `cordon create --from %s`",
@@ -300,10 +320,14 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     record_copy(&replacement, sandbox);
     replacement.accelerator = accelerator;
     snapshot_adopt(&snapshot, &replacement);
+    if (replacement.following == FOLLOWING_NOW)
+        replacement.following = FOLLOWING_AFTER_SYNC;
     scoped_json json_t *changes = NULL;
-    if (!policy_renew(&replacement, &changes, error) ||
+    if (!policy_renew(&replacement, &changes, error) || !migration_run(&replacement, error) ||
+        !base_mark_saved(&replacement.entry, error) ||
         !record_write(&replacement, DURABILITY_POWER, error) ||
-        !instance_start(&replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error))
+        !instance_start(&replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error) ||
+        !branch_catch_up(&replacement, error))
         return failure_within(error, "cannot %s to %s", action, snapshot_name);
     instance_stop(sandbox);
     if (changes)

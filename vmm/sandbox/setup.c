@@ -171,16 +171,6 @@ bool setup_open(struct entry *setup, const struct sandbox *served, bool offline,
     return entry_lock(setup, path, LOCK_SH, error);
 }
 
-bool setup_introduce(const struct entry *setup, const struct sandbox *sandbox, struct error *error)
-{
-    if (!setup->path || sandbox->specification.mode != WORKSPACE_BRANCH)
-        return true;
-    scoped_json json_t *document = read_document(setup);
-    scoped_text_list struct text_list marks = {0};
-    document_get_text_list(document, "marks", &marks);
-    return setup_key_seed_baseline(sandbox, &marks, error);
-}
-
 static bool is_obsolete(const struct runtime *runtime, const char *name)
 {
     scoped_entry struct entry unlocked = ENTRY_EMPTY;

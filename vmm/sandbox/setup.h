@@ -17,8 +17,5 @@
 bool setup_open(struct entry *setup, const struct sandbox *served, bool offline,
                 struct error *error);
 
-/* For a sandbox that has just started on `setup`, which may be empty. */
-bool setup_introduce(const struct entry *setup, const struct sandbox *sandbox, struct error *error);
-
 /* Removes the set-ups that are not in use: `all`, or those long unused or without a project. */
 bool setup_collect(const struct runtime *runtime, bool all, size_t *count, struct error *error);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "devices/fs/baseline.h"
+#include "vmm/base/path.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/objects.h"
 #include "vmm/snapshot/checksum.h"
@@ -182,15 +183,25 @@ bool setup_key_mark(const struct sandbox *sandbox, const struct text_list *paths
     scoped_fd int root = open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0)
         return failure_errno(error, "cannot open the workspace %s", workspace);
-    scoped_free char *journal = entry_file(&sandbox->entry, FILE_BASELINE);
-    scoped(baseline_cleanup) struct baseline *baseline = baseline_load(journal, error);
-    for (size_t index = 0; baseline && index < paths->count; index++) {
+    scoped_base struct base base = BASE_CLOSED;
+    if (sandbox->specification.pinned && !base_open(&base, sandbox, error))
+        return false;
+
+    for (size_t index = 0; index < paths->count; index++) {
         /* As the guest saw it, so that an edit made during the set-up counts as a change. */
-        const struct baseline_record *seen = baseline_find(baseline, paths->items[index]);
-        scoped_free char *mark = seen ? make_mark(seen) : mark_present(root, paths->items[index]);
+        struct item seen = {.flags = ITEM_THROUGH};
+        if (base.packs &&
+            !packs_find(base.packs, &base.roots.lower, paths->items[index], &seen, error))
+            return false;
+        const struct baseline_record record = {.path = paths->items[index],
+                                               .mode = seen.mode,
+                                               .size = seen.size,
+                                               .modified = item_timespec(seen.modified)};
+        bool is_pinned = seen.mode && !item_is_through(&seen) && !path_is_in_git(record.path);
+        scoped_free char *mark = is_pinned ? make_mark(&record) : mark_present(root, record.path);
         text_list_add(marks, mark);
     }
-    return baseline != NULL;
+    return true;
 }
 
 const char *setup_key_find_change(const char *workspace, const struct text_list *marks)
@@ -204,26 +215,4 @@ const char *setup_key_find_change(const char *workspace, const struct text_list 
             return path;
     }
     return NULL;
-}
-
-bool setup_key_seed_baseline(const struct sandbox *sandbox, const struct text_list *marks,
-                             struct error *error)
-{
-    const char *workspace = sandbox->specification.workspace;
-    scoped_fd int root = open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0)
-        return failure_errno(error, "cannot open the workspace %s", workspace);
-    scoped_free char *journal = entry_file(&sandbox->entry, FILE_BASELINE);
-    for (size_t index = 0; index < marks->count; index++) {
-        const char *mark = marks->items[index];
-        const char *path = mark + strnlen(mark, PATH_OFFSET);
-        struct baseline_record now;
-        struct error unreadable;
-        if (!baseline_observe(root, path, &now, &unreadable) || !now.mode || S_ISDIR(now.mode))
-            continue;
-        scoped_free char *present = make_mark(&now);
-        if (text_equal(mark, present) && !baseline_record_again(journal, root, path, error))
-            return false;
-    }
-    return true;
 }

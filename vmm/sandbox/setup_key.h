@@ -23,10 +23,3 @@ bool setup_key_mark(const struct sandbox *sandbox, const struct text_list *paths
 
 /* The first marked path that has changed in `workspace`, or NULL. Borrowed. */
 const char *setup_key_find_change(const char *workspace, const struct text_list *marks);
-
-/*
- * A guest never asks the host for a file that the output covers, and `apply` takes a file that was
- * never served for a conflict. So this adds those that are still as marked to a branch's baseline.
- */
-bool setup_key_seed_baseline(const struct sandbox *sandbox, const struct text_list *marks,
-                             struct error *error);

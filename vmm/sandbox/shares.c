@@ -80,11 +80,36 @@ static bool check_guest_path(const struct specification *specification, size_t p
     return true;
 }
 
+bool shares_check_workspace(const struct runtime *runtime, const char *path, struct error *error)
+{
+    return resolve_directory(runtime, "the workspace", path, error);
+}
+
+bool shares_has_workspace(const struct specification *specification)
+{
+    scoped_free char *canonical =
+        specification->workspace ? realpath(specification->workspace, NULL) : NULL;
+    struct stat status;
+    return canonical && text_equal(canonical, specification->workspace) &&
+           stat(canonical, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool shares_require_workspace(const struct sandbox *sandbox, struct error *error)
+{
+    return shares_has_workspace(&sandbox->specification) ||
+           failure(error,
+                   "the project is no longer at %s; name its new place, as in `cordon sync %s "
+                   "--workspace DIR`",
+                   sandbox->specification.workspace, sandbox->name);
+}
+
 bool shares_resolve(const struct runtime *runtime, struct specification *specification,
                     struct error *error)
 {
-    if (specification->workspace &&
-        !resolve_directory(runtime, "the workspace", specification->workspace, error))
+    bool stands_alone =
+        (specification->pinned || specification->frozen) && !shares_has_workspace(specification);
+    if (specification->workspace && !stands_alone &&
+        !shares_check_workspace(runtime, specification->workspace, error))
         return false;
     for (size_t index = 0; index < specification->mount_count; index++) {
         if (!resolve_directory(runtime, "a mount", specification->mounts[index].host_path, error) ||
@@ -130,7 +155,7 @@ static struct fs_share *add_share(struct shares *shares, const struct specificat
     struct fs_share *share = &shares->served[shares->mount_count];
     *share = (struct fs_share){
         .name = keep(shares, name),
-        .host_path = keep(shares, host_path),
+        .host_path = host_path ? keep(shares, host_path) : NULL,
         .guest_path = guest_path,
         .mode = served_modes[mode],
     };
@@ -143,15 +168,19 @@ static struct fs_share *add_share(struct shares *shares, const struct specificat
 static void add_workspace(struct shares *shares, const struct sandbox *sandbox)
 {
     const struct specification *specification = &sandbox->specification;
-    scoped_free char *frozen = branch_frozen_path(sandbox);
+
     enum guest_mount_mode mode = specification_has_branch(specification) ? GUEST_MOUNT_BRANCH
                                  : specification->mode == WORKSPACE_READ_WRITE
                                      ? GUEST_MOUNT_READ_WRITE
                                      : GUEST_MOUNT_READ_ONLY;
+    bool reads_through =
+        specification->mode == WORKSPACE_BRANCH && shares_has_workspace(specification);
+    bool is_live = mode != GUEST_MOUNT_BRANCH;
     struct fs_share *share =
-        add_share(shares, specification, frozen ?: specification->workspace, WORKSPACE_PATH, mode);
-    share->frozen = frozen != NULL;
-    share->baseline_path = specification->mode == WORKSPACE_BRANCH ? FILE_BASELINE : NULL;
+        add_share(shares, specification, is_live || reads_through ? specification->workspace : NULL,
+                  WORKSPACE_PATH, mode);
+    share->pinned_path = is_live ? NULL : ".";
+    share->baseline_path = reads_through ? FILE_BASELINE : NULL;
     shares->base.share_count = mode == GUEST_MOUNT_BRANCH;
 }
 
@@ -182,7 +211,9 @@ static bool plan_workspace(struct shares *shares, const struct sandbox *sandbox,
     const struct specification *specification = &sandbox->specification;
     const char *directory = specification->workspace;
     scoped_repository_facts struct repository_facts facts = {0};
-    if (directory && !repository_inspect(directory, &facts, error))
+    /* Without a project, the root stands in for one that has no settings of its own. */
+    if (directory &&
+        !repository_inspect(shares_has_workspace(specification) ? directory : "/", &facts, error))
         return false;
     add_git_identity(shares, &facts);
     if (!directory)
@@ -226,10 +257,10 @@ bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct er
     return true;
 }
 
-void shares_plan_stand_in(const char *directory, struct shares *shares)
+void shares_plan_stand_in(struct shares *shares)
 {
-    add_share(shares, &(struct specification){0}, directory, WORKSPACE_PATH, GUEST_MOUNT_BRANCH)
-        ->frozen = true;
+    add_share(shares, &(struct specification){0}, NULL, WORKSPACE_PATH, GUEST_MOUNT_BRANCH)
+        ->pinned_path = ".";
     add_git_identity(shares, &(struct repository_facts){0});
     shares->base = (struct fs_server_config){.shares = shares->served, .share_count = 1};
 }

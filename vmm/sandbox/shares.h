@@ -8,6 +8,14 @@
 bool shares_resolve(const struct runtime *runtime, struct specification *specification,
                     struct error *error);
 
+/* As that does for the workspace. */
+bool shares_check_workspace(const struct runtime *runtime, const char *path, struct error *error);
+
+/* A branch lives on when its project is moved or deleted, so its directory need not be there. */
+bool shares_has_workspace(const struct specification *specification);
+/* Fails, with the remedy, if it is not. */
+bool shares_require_workspace(const struct sandbox *sandbox, struct error *error);
+
 /* Adds the paths of Cordon's state, configuration and installation, which no share may expose. */
 void shares_list_hidden(const struct runtime *runtime, struct text_list *paths);
 
@@ -28,7 +36,7 @@ struct shares {
 
 bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct error *error);
 
-/* A default sandbox's shares, with Cordon's own `directory` standing in for the workspace. */
-void shares_plan_stand_in(const char *directory, struct shares *shares);
+/* A default sandbox's shares, with no project behind its pinned tree. */
+void shares_plan_stand_in(struct shares *shares);
 
 void shares_clear(struct shares *shares);

@@ -77,6 +77,7 @@ void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
     sandbox->specification.shape.image = text_copy(snapshot->specification.shape.image);
     free(sandbox->specification.frozen);
     sandbox->specification.frozen = text_copy(snapshot->specification.frozen);
+    sandbox->specification.pinned = snapshot->specification.pinned;
     sandbox->specification.branch_number = snapshot->specification.branch_number;
     inherit_history(sandbox, snapshot);
 }

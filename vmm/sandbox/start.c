@@ -4,9 +4,11 @@
 #include <time.h>
 
 #include "vmm/sandbox/audit.h"
-#include "vmm/sandbox/frozen.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/migration.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/setup.h"
 #include "vmm/sandbox/template.h"
@@ -28,18 +30,37 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
     sandbox->name = text_copy(name);
     sandbox->identifier = store_invent_identifier();
     sandbox->narrowing = model->narrowing;
+    sandbox->pins_lazily = model->pins_lazily;
     sandbox->created = time(NULL);
     return entry_stage(&sandbox->entry, sandbox->runtime, error);
+}
+
+/* A machine that was saved with a branch brings its base along. */
+static bool provide_base(struct sandbox *sandbox, struct error *error)
+{
+    if (sandbox->specification.pinned || sandbox->snapshot || sandbox->parent)
+        return migration_run(sandbox, error) && base_mark_saved(&sandbox->entry, error);
+    sandbox->specification.pinned = specification_has_branch(&sandbox->specification);
+    return !sandbox->specification.pinned || (sandbox->first_pin = first_pin_start(sandbox, error));
+}
+
+static bool complete_base(struct sandbox *sandbox, struct error *error)
+{
+    if (!sandbox->first_pin)
+        return branch_catch_up(sandbox, error);
+    if (sandbox->pins_lazily)
+        return true;
+    scoped(first_pin_cleanup) struct first_pin *pin = take_pointer(&sandbox->first_pin);
+    return first_pin_await(pin, error) && base_mark_saved(&sandbox->entry, error);
 }
 
 static bool launch(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
                    struct error *error)
 {
     enum durability durability = sandbox->transient ? DURABILITY_PROCESS : DURABILITY_POWER;
-    return frozen_pin(sandbox->runtime, sandbox->specification.frozen, &sandbox->entry, error) &&
-           record_write(sandbox, durability, error) &&
+    return provide_base(sandbox, error) && record_write(sandbox, durability, error) &&
            network_inherit(sandbox, take_pointer(&sandbox->narrowing), error) &&
-           instance_start(sandbox, start, arrival, error);
+           instance_start(sandbox, start, arrival, error) && complete_base(sandbox, error);
 }
 
 static bool restore(struct sandbox *sandbox, const struct sandbox *model, const char *name,
@@ -59,14 +80,6 @@ bool start_clone(struct sandbox *sandbox, const struct sandbox *model, const cha
     return restore(sandbox, model, name, source, GUEST_ARRIVES_CLONED, error);
 }
 
-static bool introduce(struct sandbox *sandbox, const struct entry *setup, struct error *error)
-{
-    if (setup_introduce(setup, sandbox, error))
-        return true;
-    start_abandon(sandbox);
-    return false;
-}
-
 bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                  const struct entry *setup, struct error *error)
 {
@@ -77,7 +90,7 @@ bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const cha
         if (!template_open(&template, model->runtime, &model->specification, setup, &built, error))
             return false;
         if (restore(sandbox, model, name, &template, GUEST_ARRIVES_FRESH, error))
-            return introduce(sandbox, setup, error);
+            return true;
         if (built || attempt > 0 || error->code != EBADMSG)
             return false;
         template_discard(&template, model->runtime);
@@ -91,7 +104,7 @@ bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char
         template_provide(model->runtime, &model->specification.shape, setup, &sandbox->entry,
                          error) &&
         launch(sandbox, INSTANCE_BOOT, GUEST_ARRIVES_FRESH, error))
-        return introduce(sandbox, setup, error);
+        return true;
     start_abandon(sandbox);
     return false;
 }

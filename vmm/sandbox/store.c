@@ -182,7 +182,7 @@ static bool belongs_to_machine(const char *name, uint32_t saved)
     if (!generation_parse(name, NULL, &generation))
         return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
                text_equal(name, FILE_FROZEN) || text_equal(name, FILE_WORKING_SET) ||
-               text_equal(name, FILE_UNFLUSHED);
+               text_equal(name, FILE_UNFLUSHED) || base_owns_file(name);
     return generation_is_layer(name) ? generation <= saved : generation == saved;
 }
 

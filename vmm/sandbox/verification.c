@@ -232,7 +232,7 @@ static void check_files(struct verification *verification)
     for (size_t index = 0; index < shares.mount_count && !verification->broken; index++) {
         const struct fs_share *share = &shares.served[index];
         check_share(verification, share, shares.mounts[index].path,
-                    share->frozen ? steady.specification.workspace : share->host_path);
+                    share->pinned_path ? steady.specification.workspace : share->host_path);
     }
 }
 

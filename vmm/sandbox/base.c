@@ -1,0 +1,127 @@
+#include "vmm/sandbox/base.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "vmm/base/process.h"
+#include "vmm/pack/holdings.h"
+
+#define FILE_READERS "base.readers"
+
+enum {
+    WAIT_MICROSECONDS = 5000
+};
+
+bool base_attach(struct base *base, const struct entry *entry, struct error *error)
+{
+    scoped_free char *readers = entry_file(entry, FILE_READERS);
+    base->packs = packs_open(entry->path, error);
+    if (!base->packs)
+        return false;
+    base->packer = packer_create(base->packs);
+    base->readers = files_lock(readers, O_RDONLY | O_CREAT, LOCK_SH, error);
+    return base->readers >= 0;
+}
+
+bool base_open(struct base *base, const struct sandbox *sandbox, struct error *error)
+{
+    if (!base_attach(base, &sandbox->entry, error))
+        return false;
+    while (!roots_read(base->packs, FILE_BASE, &base->roots, error)) {
+        if (error->code != ENOENT || !sandbox->transient || !process_is_alive(sandbox->owner) ||
+            sandbox_state(sandbox) != SANDBOX_RUNNING)
+            return false;
+        usleep(WAIT_MICROSECONDS);
+    }
+    return base->roots.lower.mode ||
+           failure(error, "the project of %s could not be pinned; create another", sandbox->name);
+}
+
+void base_close(struct base *base)
+{
+    packer_cleanup(&base->packer);
+    packs_cleanup(&base->packs);
+    close_fd(&base->readers);
+    *base = BASE_CLOSED;
+}
+
+bool base_write(struct base *base, enum durability durability, struct error *error)
+{
+    return packer_flush(base->packer, error) &&
+           roots_write(base->packs, &base->roots, durability, error);
+}
+
+static bool hold_roots(struct pack_holdings *holdings, struct packs *packs,
+                       const struct roots *roots)
+{
+    const struct item *all[] = {&roots->lower,      &roots->base,    &roots->guest,
+                                &roots->shown,      &roots->host,    &roots->next_base,
+                                &roots->next_shown, &roots->applying};
+    struct error damage;
+    for (size_t index = 0; index < ARRAY_LENGTH(all); index++) {
+        bool repeated = false;
+        for (size_t earlier = 0; earlier < index; earlier++)
+            repeated |= all[earlier]->pack == all[index]->pack &&
+                        all[earlier]->offset == all[index]->offset;
+        if (!repeated && !pack_holdings_add(holdings, packs, all[index], &damage))
+            return false;
+    }
+    return true;
+}
+
+void base_prune(struct base *base)
+{
+    scoped_pack_holdings struct pack_holdings holdings = {0};
+    struct roots recorded, saved = {0};
+    struct error error;
+    /* What is in memory may not be recorded, and the caller may still read it. */
+    if (flock(base->readers, LOCK_EX | LOCK_NB) == 0 &&
+        roots_read(base->packs, FILE_BASE, &recorded, &error) &&
+        (roots_read(base->packs, FILE_SAVED_BASE, &saved, &error) || error.code == ENOENT) &&
+        hold_roots(&holdings, base->packs, &recorded) &&
+        hold_roots(&holdings, base->packs, &saved) &&
+        (memcmp(&recorded, &base->roots, sizeof recorded) == 0 ||
+         hold_roots(&holdings, base->packs, &base->roots)))
+        pack_holdings_prune(&holdings, base->packs);
+    /* A conversion that fails gives the lock up. Nobody else can be pruning. */
+    flock(base->readers, LOCK_SH | LOCK_NB);
+
+    /* Its open packs may just have been deleted. */
+    packer_destroy(base->packer);
+    base->packer = packer_create(base->packs);
+}
+
+static bool replace_by_link(const struct entry *entry, const char *from, const char *to,
+                            struct error *error)
+{
+    scoped_free char *source = entry_file(entry, from);
+    scoped_free char *target = entry_file(entry, to);
+    scoped_free char *temporary = text_format("%s.new-linked", target);
+    unlink(temporary);
+    if (link(source, temporary) < 0)
+        return errno == ENOENT || failure_errno(error, "cannot link %s", source);
+    bool replaced =
+        rename(temporary, target) == 0 || failure_errno(error, "cannot write %s", target);
+    /* A rename between two names of one file does nothing. */
+    unlink(temporary);
+    return replaced;
+}
+
+bool base_mark_saved(const struct entry *entry, struct error *error)
+{
+    return replace_by_link(entry, FILE_BASE, FILE_SAVED_BASE, error);
+}
+
+bool base_return_to_saved(const struct entry *entry, struct error *error)
+{
+    return replace_by_link(entry, FILE_SAVED_BASE, FILE_BASE, error);
+}
+
+bool base_owns_file(const char *name)
+{
+    uint64_t pack;
+    return text_equal(name, FILE_BASE) || pack_name_parse(name, &pack);
+}
