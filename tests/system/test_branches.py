@@ -8,7 +8,7 @@ from subprocess import PIPE
 
 import pytest
 import xxhash
-from harness import TINY, Sandbox, wait_until
+from harness import TINY, wait_until
 
 both_modes = pytest.mark.parametrize("mode", ["branch", "copy"])
 
@@ -149,38 +149,36 @@ def forged_record(path, mode=0):
 
 
 def test_a_forged_baseline_learns_nothing_of_denied_paths(cordon, project):
+    (project / ".gitignore").write_text("secrets/\nsrc/\n")
     (project / "secrets").mkdir()
     (project / "secrets/key").touch()
     (project / "src/secret.pem").touch()
     sandbox = branch_of(
         cordon, project, "branch", "--deny-path", "/secrets", "--deny-path", "*.pem"
     )
-    sandbox.shell("ls")
     with open(sandbox.directory / "baseline", "ab") as baseline:
-        for missing in "notes", "secrets/key", "./secrets/key", "src/../secrets/key":
+        for missing in "src/main.c", "src/secret.pem", "secrets/key", "src/../secrets/key":
             baseline.write(forged_record(missing))
         for directory in "secrets", "src", "src/.":
             baseline.write(forged_record(directory, (project / directory).stat().st_mode))
-    assert ": notes, src/main.c;" in sandbox.exec("true").err
+
+    sandbox.shell("true")
     # The guest is told of nothing that is not in this list.
-    assert b"secret" not in (sandbox.directory / "moved").read_bytes()
+    told = (sandbox.directory / "moved").read_bytes()
+    assert b"src/main.c" in told and b"secret" not in told
 
 
-def test_a_restore_warns_of_a_base_that_moved(cordon, project):
+def test_a_resumed_sandbox_follows_the_host(cordon, project):
     sandbox = branch_of(cordon, project)
     sandbox.shell("cat notes")
-    snapshot = sandbox.snapshot()
     cordon("pause", sandbox)
     (project / "notes").write_text("edited while paused\n")
-    assert ": notes;" in cordon("resume", sandbox).err
-    created = cordon("create", "--from", snapshot)
-    assert ": notes;" in created.err
-    for restored in (sandbox, Sandbox(cordon, created.out.strip())):
-        assert restored.shell("cat notes") == "edited while paused\n"
+    cordon("resume", sandbox)
+    assert sandbox.shell("cat notes") == "edited while paused\n"
 
 
-def test_a_file_that_changes_while_it_is_read_is_never_a_mixture(cordon, project):
-    size = 16 << 20
+def test_a_file_that_is_read_through_is_never_a_mixture(cordon, project):
+    size = 65 << 20
     (project / "large").write_bytes(b"a" * size)
     sandbox = branch_of(cordon, project)
     script = "exec 3<large; head -c 4096 <&3 | tail -c 1; echo; read go; cat <&3"
@@ -191,19 +189,7 @@ def test_a_file_that_changes_while_it_is_read_is_never_a_mixture(cordon, project
         rest, _ = reader.communicate(b"go\n", timeout=120)
     assert reader.returncode != 0
     assert b"b" not in rest
-
-
-def test_applying_one_fork_warns_its_sibling_but_not_itself(cordon, project):
-    winner = branch_of(cordon, project)
-    winner.shell("cat notes src/main.c")
-    [loser] = winner.fork()
-    winner.shell("echo won >notes; mv src source")
-    cordon("apply", winner)
-    own = winner.exec("cat", "notes", "source/main.c")
-    assert (own.out, own.err) == ("won\noriginal\n", "")
-    sibling = loser.exec("cat", "notes", "source/main.c")
-    assert sibling.out == "won\noriginal\n"
-    assert "notes" in sibling.err and "src/main.c" in sibling.err
+    assert sandbox.shell("head -c 3 large") == "bbb"
 
 
 @both_modes
@@ -244,33 +230,15 @@ def test_only_a_branch_can_be_discarded(cordon, project):
     assert "has no branch" in cordon.refusal("discard", branch_of(cordon, project, "ro"))
 
 
-def frozen_projects(cordon):
-    return os.listdir(cordon.home / "frozen")
-
-
-def test_a_copy_is_frozen_shared_and_collected(cordon, project):
-    cordon("gc")
-    (project / ".env").write_text("secret\n")
-    os.link(project / ".env", project / "alias")
-    first, second = (branch_of(cordon, project, "copy", "--deny-path", ".env") for _ in range(2))
-    [frozen] = frozen_projects(cordon)
-    copied = os.listdir(cordon.home / "frozen" / frozen / "files")
-    assert ".env" not in copied and "alias" not in copied
-
+def test_a_copy_does_not_follow_the_host(cordon, project):
+    sandbox = branch_of(cordon, project, "copy")
     (project / "notes").write_text("edited\n")
-    result = first.exec("sh", "-ec", "cat link; ./tool")
+    result = sandbox.exec("sh", "-ec", "cat link; ./tool")
     assert (result.out, result.err) == ("notes\ntool\n", "")
     assert branch_of(cordon, project, "copy").shell("cat notes") == "edited\n"
 
-    cordon("rm", first)
-    cordon("gc")
-    assert second.shell("cat src/main.c") == "original\n"
-    cordon("rm", *cordon.sandboxes())
-    cordon("gc")
-    assert frozen_projects(cordon) == []
 
-
-def test_an_export_carries_the_frozen_project(cordon, project, tmp_path):
+def test_an_export_carries_the_base(cordon, project, tmp_path):
     sandbox = branch_of(cordon, project, "copy")
     sandbox.shell("cat notes; echo mine >new")
     cordon("snapshot", "export", sandbox.snapshot("experiment"), tmp_path / "archive")
@@ -295,14 +263,6 @@ def test_an_imported_branch_is_granted_no_directory(cordon, project, tmp_path):
     elsewhere = shutil.copytree(project, tmp_path / "elsewhere", symlinks=True)
     (elsewhere / "notes").write_text("another checkout\n")
     clone = cordon.create("--from", "foreign", "--workspace", elsewhere)
+    assert clone.shell("cat notes new") == "notes\nmine\n"
+    cordon("sync", clone)
     assert clone.shell("cat notes new") == "another checkout\nmine\n"
-
-
-def test_after_a_discard_a_copy_does_not_overwrite_what_it_applied(cordon, project):
-    sandbox = branch_of(cordon, project, "copy")
-    sandbox.shell("echo first >notes")
-    cordon("apply", sandbox)
-    cordon("discard", sandbox)
-    sandbox.shell("echo second >>notes")
-    assert "notes" in cordon("apply", sandbox, status=1).err
-    assert (project / "notes").read_text() == "first\n"

@@ -7,8 +7,7 @@ import subprocess
 
 import pytest
 from harness import PATIENCE, TINY, read_until
-
-IDENTITY = ("-c", "user.name=Ada", "-c", "user.email=ada@example.com")
+from projects import changes, git, populate, tree
 
 # The same script runs in the guest and on a copy of the workspace, which gives the expected tree.
 EDITS = r"""
@@ -26,37 +25,6 @@ FILES = (
     "parent/file parent/child/file removed/deep/file replaced/file becomes-directory "
     "becomes-file/file becomes-link linked twin"
 )
-
-
-def populate(directory, *names):
-    for name in names:
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        (directory / name).write_text(f"{name}\n")
-
-
-def tree(directory):
-    def describe(path):
-        if path.is_symlink():
-            return os.readlink(path)
-        return path.is_dir() or (path.read_bytes(), path.stat().st_mode & 0o100)
-
-    return {path.relative_to(directory): describe(path) for path in directory.rglob("*")}
-
-
-def git(directory, *arguments, input=None):
-    return subprocess.run(
-        ["git", *IDENTITY, *arguments],
-        cwd=directory,
-        env={"PATH": os.defpath, "GIT_CEILING_DIRECTORIES": str(directory.parent)},
-        input=input,
-        stdout=subprocess.PIPE,
-        timeout=PATIENCE,
-        check=True,
-    ).stdout.decode()
-
-
-def changes(cordon, *arguments):
-    return {change["path"]: change for change in cordon.json("diff", *arguments)["changes"]}
 
 
 @pytest.mark.parametrize("mode", ["branch", "copy"])
@@ -179,7 +147,8 @@ def test_siblings_are_compared_and_conflict(cordon, workspace):
     cordon("pause", second)
     assert "3 files changed" in cordon("apply", first).out
     assert {path: change["conflict"] for path, change in changes(cordon, second).items()} == {
-        "shared": True
+        "common": False,
+        "shared": True,
     }
     cordon("apply", second, "--force")
     assert (workspace / "shared").read_text() == "second\n"

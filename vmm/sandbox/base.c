@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "vmm/base/process.h"
+#include "vmm/pack/edits.h"
 #include "vmm/pack/holdings.h"
+#include "vmm/sandbox/share_rules.h"
 
 #define FILE_READERS "base.readers"
 
@@ -92,6 +94,66 @@ void base_prune(struct base *base)
     /* Its open packs may just have been deleted. */
     packer_destroy(base->packer);
     base->packer = packer_create(base->packs);
+}
+
+struct denial {
+    struct path_rules *rules;
+    struct packer *packer;
+    struct edits edits;
+};
+
+static void denial_clear(struct denial *denial)
+{
+    path_rules_cleanup(&denial->rules);
+    edits_clear(&denial->edits);
+}
+
+static bool is_permitted(void *context, const char *path)
+{
+    return !path_rules_match(((struct denial *)context)->rules, PATH_RULE_DENY, path);
+}
+
+static bool copy_difference(void *context, const char *path, const struct item *lower,
+                            const struct item *base, struct error *error)
+{
+    struct denial *denial = context;
+    struct item item = *base;
+    if (!is_permitted(denial, path) || (S_ISDIR(lower->mode) && S_ISDIR(base->mode) &&
+                                        item_is_through(lower) == item_is_through(base)))
+        return true;
+    if (S_ISDIR(item.mode))
+        item = (struct item){.mode = item.mode, .modified = item.modified, .flags = item.flags};
+    if (!pack_copy_tree(denial->packer, packer_packs(denial->packer), NULL, NULL, &item, error))
+        return false;
+    edits_add(&denial->edits, path, &item);
+    return true;
+}
+
+bool base_withhold_denied(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_base struct base base = BASE_CLOSED;
+    scoped(denial_clear) struct denial denial = {0};
+    scoped_path_rule_lists struct path_rule_lists lists = {0};
+    const struct specification *specification = &sandbox->specification;
+    if (!base_open(&base, sandbox, error) ||
+        !share_rules_for_reading(specification, specification->workspace, &lists, error) ||
+        !(denial.rules = path_rules_create(&lists, error)))
+        return false;
+
+    /* Packs hold dead files too, so it is not enough that no tree lists a denied one. */
+    const struct roots old = base.roots;
+    denial.packer = base.packer;
+    base.roots =
+        (struct roots){.lower = old.lower, .filled = old.filled, .flags = old.flags & ROOTS_STALE};
+    if (!pack_copy_tree(base.packer, base.packs, is_permitted, &denial, &base.roots.lower, error) ||
+        !packs_walk_differences(base.packs, &old.lower, &old.base, copy_difference, &denial, error))
+        return false;
+    base.roots.base = base.roots.lower;
+    if (!edits_apply(&denial.edits, base.packer, &base.roots.base, error) ||
+        !base_write(&base, DURABILITY_POWER, error))
+        return false;
+    base_prune(&base);
+    return true;
 }
 
 static bool replace_by_link(const struct entry *entry, const char *from, const char *to,

@@ -29,6 +29,12 @@ bool base_write(struct base *base, enum durability durability, struct error *err
 /* Deletes the packs that no root needs, unless another process has the base open. */
 void base_prune(struct base *base);
 
+/*
+ * For a new sandbox that has inherited its base and denies more than its source did: copies the
+ * rest to packs of its own, as its monitor can read all that they hold.
+ */
+bool base_withhold_denied(const struct sandbox *sandbox, struct error *error);
+
 /* Notes that the machine has been saved with the base as it is, and goes back to that. */
 bool base_mark_saved(const struct entry *entry, struct error *error);
 bool base_return_to_saved(const struct entry *entry, struct error *error);

@@ -31,6 +31,7 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
     sandbox->identifier = store_invent_identifier();
     sandbox->narrowing = model->narrowing;
     sandbox->pins_lazily = model->pins_lazily;
+    sandbox->denies_more = model->denies_more;
     sandbox->created = time(NULL);
     return entry_stage(&sandbox->entry, sandbox->runtime, error);
 }
@@ -39,7 +40,9 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
 static bool provide_base(struct sandbox *sandbox, struct error *error)
 {
     if (sandbox->specification.pinned || sandbox->snapshot || sandbox->parent)
-        return migration_run(sandbox, error) && base_mark_saved(&sandbox->entry, error);
+        return migration_run(sandbox, error) &&
+               (!sandbox->denies_more || base_withhold_denied(sandbox, error)) &&
+               base_mark_saved(&sandbox->entry, error);
     sandbox->specification.pinned = specification_has_branch(&sandbox->specification);
     return !sandbox->specification.pinned || (sandbox->first_pin = first_pin_start(sandbox, error));
 }
