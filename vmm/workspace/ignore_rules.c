@@ -1,7 +1,7 @@
 /*
- * Git cannot be told whether a path is a directory: it looks, and gives up at a symbolic link. A
- * final slash does not help, as "a/" matches the rule `a/` followed by a star. So a path that is
- * not as on the host is put to a second git, in a temporary model of the directories on its way.
+ * Git cannot be told whether a path is a directory: it looks, and gives up at a symbolic link. With
+ * a final slash, a path also matches rules for all that is in it. So a path that is not as on the
+ * host is put to a second git, in a temporary model of the directories on its way.
  */
 #include "vmm/workspace/ignore_rules.h"
 
@@ -92,8 +92,9 @@ static bool make_temporary(struct ignore_rules *rules)
     if (rules->temporary)
         return true;
     const char *chosen = getenv("TMPDIR");
-    const char *const parents[] = {chosen && chosen[0] == '/' ? chosen : "/tmp", "/tmp",
-                                   "/dev/shm"};
+    /* Directories come and go many times faster in memory. */
+    const char *const parents[] = {"/dev/shm", chosen && chosen[0] == '/' ? chosen : "/tmp",
+                                   "/tmp"};
     for (size_t index = 0; !rules->temporary && index < ARRAY_LENGTH(parents); index++) {
         /* In the workspace it would be pinned, or a guest could reach it. */
         scoped_free char *parent = paths_follow(parents[index], NULL, NULL);
@@ -209,8 +210,11 @@ static bool ask_model(struct ignore_rules *rules, const char *path, bool is_dire
     copy_rules(work_tree, model, "");
     for (char *slash = way; (slash = strchr(slash, '/')); *slash++ = '/') {
         *slash = '\0';
-        mkdirat(model, way, 0700);
-        copy_rules(work_tree, model, way);
+        scoped_fd int real = files_open_beneath(work_tree, way, O_PATH | O_DIRECTORY);
+        if (real >= 0 || is_directory)
+            mkdirat(model, way, 0700);
+        if (real >= 0)
+            copy_rules(work_tree, model, way);
     }
 
     bool matches = ask(rules, &rules->model, place, path);
@@ -224,8 +228,12 @@ static bool ask_model(struct ignore_rules *rules, const char *path, bool is_dire
 }
 
 bool ignore_rules_match(struct ignore_rules *rules, const char *path, bool is_directory,
-                        bool as_on_host)
+                        enum presence presence)
 {
-    return as_on_host ? ask(rules, &rules->real, rules->work_tree, path)
-                      : ask_model(rules, path, is_directory);
+    if (presence != BEYOND_LINK && (presence == PRESENT_DIRECTORY) == is_directory)
+        return ask(rules, &rules->real, rules->work_tree, path);
+    /* With a slash, git errs only by matching too much. So most new directories need no model. */
+    scoped_free char *slashed = text_format("%s/", path);
+    return (presence != ABSENT || ask(rules, &rules->real, rules->work_tree, slashed)) &&
+           ask_model(rules, path, is_directory);
 }

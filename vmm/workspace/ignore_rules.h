@@ -18,9 +18,15 @@ void ignore_rules_destroy(struct ignore_rules *rules);
 /* Ends its processes and removes its temporary files, until the next question. */
 void ignore_rules_rest(struct ignore_rules *rules);
 
-/*
- * `as_on_host` says that the path passes no symbolic link in the work tree, and that a directory
- * is there if and only if `is_directory`. False if git cannot say.
- */
+/* What the work tree has at a path. */
+enum presence {
+    PRESENT_DIRECTORY,
+    PRESENT_LINK,
+    BEYOND_LINK,
+    PRESENT_OTHER,
+    ABSENT,
+};
+
+/* False if git cannot say. */
 bool ignore_rules_match(struct ignore_rules *rules, const char *path, bool is_directory,
-                        bool as_on_host);
+                        enum presence presence);

@@ -5,6 +5,7 @@
 #include "vmm/workspace/ignores.h"
 
 #include "devices/fs/host.h"
+#include "vmm/pack/item.h"
 #include "vmm/workspace/git_place.h"
 #include "vmm/workspace/git_tracked.h"
 #include "vmm/workspace/ignore_rules.h"
@@ -16,7 +17,8 @@
 #include <string.h>
 
 enum {
-    AWAKE_LIMIT = 8 /* repositories that have processes running */
+    AWAKE_LIMIT = 8, /* repositories that have processes running */
+    SHORTCUT_DEPTH = 8,
 };
 
 /* A work tree, or the project if it is in none. */
@@ -25,13 +27,6 @@ struct scope {
     struct git_place place;
     struct ignore_rules *rules;
     struct git_tracked *tracked; /* NULL until it is needed */
-};
-
-enum presence {
-    PRESENT_DIRECTORY,
-    PRESENT_LINK, /* here or above */
-    PRESENT_OTHER,
-    ABSENT,
 };
 
 /* A directory, as it bears on what is in it. */
@@ -125,10 +120,10 @@ static const char *within(const struct scope *scope, const char *path)
 }
 
 static bool matches_rules(struct ignores *ignores, struct scope *scope, const char *path,
-                          bool is_directory, bool as_on_host)
+                          bool is_directory, enum presence presence)
 {
     wake(ignores, scope);
-    return ignore_rules_match(scope->rules, within(scope, path), is_directory, as_on_host);
+    return ignore_rules_match(scope->rules, within(scope, path), is_directory, presence);
 }
 
 static bool may_be_tracked(const struct ignores *ignores, struct scope *scope, const char *path)
@@ -147,14 +142,13 @@ static void begin(struct ignores *ignores)
     scoped_free char *top = git_place_enclosing(directory);
     struct scope *scope = top ? scope_at(ignores, top, false) : NULL;
     bool excluded = scope && !text_equal(top, directory) &&
-                    matches_rules(ignores, scope, directory, true, true);
+                    matches_rules(ignores, scope, directory, true, PRESENT_DIRECTORY);
     /* A project in a directory that some outer repository ignores is no part of that one. */
     if (!scope || (excluded && !may_be_tracked(ignores, scope, directory))) {
         scope = scope_at(ignores, directory, true);
         excluded = false;
     }
-    /* Each level takes two bytes of a path at least. */
-    ignores->levels = allocate(PATH_MAX / 2 + 1, sizeof *ignores->levels);
+    ignores->levels = allocate(ITEM_DEPTH_LIMIT + 1, sizeof *ignores->levels);
     ignores->levels[ignores->depth++] =
         (struct level){.length = strlen(directory), .scope = scope, .excluded = excluded};
 }
@@ -162,8 +156,8 @@ static void begin(struct ignores *ignores)
 static enum presence look_at(const struct level *parent, const char *path)
 {
     struct stat status;
-    if (parent->presence == PRESENT_LINK)
-        return PRESENT_LINK;
+    if (parent->presence == PRESENT_LINK || parent->presence == BEYOND_LINK)
+        return BEYOND_LINK;
     if (parent->presence != PRESENT_DIRECTORY || lstat(path, &status) < 0)
         return ABSENT;
     return S_ISDIR(status.st_mode)   ? PRESENT_DIRECTORY
@@ -181,9 +175,7 @@ static bool is_excluded(struct ignores *ignores, const struct level *parent, con
 {
     if (parent->excluded || is_git_directory(parent, path))
         return parent->excluded;
-    bool as_on_host = parent->presence != PRESENT_LINK &&
-                      (look_at(parent, path) == PRESENT_DIRECTORY) == is_directory;
-    return matches_rules(ignores, parent->scope, path, is_directory, as_on_host);
+    return matches_rules(ignores, parent->scope, path, is_directory, look_at(parent, path));
 }
 
 static struct level enter(struct ignores *ignores, const struct level *parent, char *path)
@@ -193,8 +185,8 @@ static struct level enter(struct ignores *ignores, const struct level *parent, c
                           .presence = look_at(parent, path),
                           .excluded = parent->excluded,
                           .in_git_directory = is_git_directory(parent, path)};
-    /* This only saves questions, and each one about a missing directory costs its depth. */
-    if (parent->presence == PRESENT_DIRECTORY)
+    /* Among missing directories this only saves questions, and each one costs its depth. */
+    if (parent->presence == PRESENT_DIRECTORY || ignores->depth < SHORTCUT_DEPTH)
         level.excluded = is_excluded(ignores, parent, path, true);
     if (level.presence != PRESENT_DIRECTORY || level.in_git_directory ||
         (level.excluded && !may_be_tracked(ignores, level.scope, path)))
@@ -230,8 +222,9 @@ static const struct level *descend(struct ignores *ignores, char *path)
 static bool is_well_formed(const char *path)
 {
     scoped_free char *names = text_copy(path);
-    for (char *rest = names; rest;) {
-        if (fs_host_check_name(strsep(&rest, "/")) < 0)
+    int depth = 0;
+    for (char *rest = names; rest; depth++) {
+        if (depth > ITEM_DEPTH_LIMIT || fs_host_check_name(strsep(&rest, "/")) < 0)
             return false;
     }
     return strlen(path) < PATH_MAX;

@@ -19,7 +19,8 @@ DEFINE_CLEANUP(ignores)
  * Whether git would ignore `path`, which need not exist, and may be a guest's choice. A tracked
  * file is never ignored, nor a directory that holds one. A nested repository goes by its own rules,
  * and `.gitignore` also counts in a directory that is no repository. Where git is missing or cannot
- * say, nothing is ignored, so that no change is hidden by mistake.
+ * say, nothing is ignored, so that no change is hidden by mistake. Nor is a path that no tree
+ * (vmm/pack/item.h) could hold.
  */
 bool ignores_match(struct ignores *ignores, const char *path, bool is_directory);
 
