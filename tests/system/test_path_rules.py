@@ -239,7 +239,7 @@ def test_worktrees_that_the_guest_cannot_see_keep_their_records(cordon, tmp_path
     write(linked, {"staged": "work"})
     git(linked, "add", "staged")
     before = git(linked, "status", "-sb") + git(linked, "reflog")
-    script = "git worktree prune; git gc -q; rm -rf .git/worktrees; git branch made"
+    script = "git worktree prune; git gc -q; rm -rf .git/worktrees || git branch made"
     if share == "workspace":
         run(cordon, main, "rw", script=script)
     else:

@@ -24,5 +24,5 @@ bool share_rules_for_writing(const struct specification *specification, const ch
                              const struct repository_facts *facts, struct path_rule_lists *lists,
                              struct error *error);
 
-/* For a new sandbox: warns of denied files that git holds, and of git directories out of reach. */
+/* For a new sandbox: warns of denied files that git holds, and says if git will not work there. */
 void share_rules_warn(const struct runtime *runtime, const struct specification *specification);

@@ -238,6 +238,20 @@ static bool plan_mount(struct shares *shares, const struct specification *specif
            share_rules_for_writing(specification, mount->host_path, &facts, &share->rules, error);
 }
 
+/* `git gc` fails if it cannot expire the reflog of every worktree, and some may be protected. */
+static void spare_worktree_records(struct text_list *files)
+{
+    for (size_t index = 0; index < files->count; index += 2) {
+        if (!text_equal(files->items[index], "gitconfig"))
+            continue;
+        scoped_free char *before = files->items[index + 1];
+        files->items[index + 1] =
+            text_format("%s[gc]\n\treflogExpire = never\n\treflogExpireUnreachable = never\n"
+                        "\tworktreePruneExpire = never\n",
+                        before);
+    }
+}
+
 bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct error *error)
 {
     const struct specification *specification = &sandbox->specification;
@@ -247,6 +261,8 @@ bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct er
         if (!plan_mount(shares, specification, &specification->mounts[index], error))
             return false;
     }
+    if (specification_writes_to_host(specification))
+        spare_worktree_records(&shares->guest_files);
     shares->base.shares = shares->served;
     shares->live.shares = shares->served + shares->base.share_count;
     shares->live.share_count = shares->mount_count - shares->base.share_count;
