@@ -74,9 +74,9 @@ static bool set_reference(const struct follower *follower, struct revision *revi
     scoped_free char *log = path_join("logs", name);
     if (S_ISREG(find(follower, revision->side, log).mode))
         edits_add(&revision->edits, log, &absent);
-    if (present->is_loose)
+    if (present && present->is_loose)
         edits_add(&revision->edits, name, &absent);
-    if (present->is_packed)
+    if (present && present->is_packed)
         text_list_add(&revision->unpacked, name);
     return true;
 }

@@ -286,7 +286,7 @@ static bool give_lacking(const struct supply *supply, const struct object_pack *
                     &names, fd, error))
         return false;
     scoped_free char *hash = git_ask_line(place, GIT_ARGUMENTS("index-pack", pack_path), error);
-    struct item objects, index;
+    struct item objects = {0}, index = {0};
     if (!hash || !git_name_length(hash) || !take_file(packer, pack_path, &objects, error) ||
         !take_file(packer, index_path, &index, error))
         return false;

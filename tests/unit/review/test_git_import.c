@@ -1,7 +1,9 @@
 #include "tests/unit/review/repositories.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "vmm/review/git_command.h"
 #include "vmm/review/lfs.h"
 
 #define PLAIN "git init -qb main; save a; save cordon.yaml"
@@ -249,6 +251,22 @@ static void lfs_objects_come_too(unused_state)
     assert_int_equal(object.size, 400005);
 }
 
+static void git_is_limited_before_it_reads(unused_state)
+{
+    struct error error;
+    run_in(".", "git init -q; git config alias.limits '!f() { cat; cat /proc/$PPID/limits; }; f'");
+    scoped_free char *workspace = realpath(".", NULL);
+    scoped_writer struct wire_writer limits = {0};
+    assert_succeeds(git_ask(&(struct git_site){workspace, "", NULL}, GIT_ARGUMENTS("limits"), NULL,
+                            &limits, &error));
+    const char *names[] = {"Max cpu time", "Max file size", "Max data size"};
+    for (size_t index = 0; index < ARRAY_LENGTH(names); index++) {
+        const char *line = strstr((char *)limits.data, names[index]);
+        assert_non_null(line);
+        assert_in_range(strtoull(line + strlen(names[index]), NULL, 10), 1, UINT64_C(4) << 30);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -262,6 +280,7 @@ int main(void)
         scratch_test(hazards_are_reported_once),
         scratch_test(submodule_commits_come_too),
         scratch_test(lfs_objects_come_too),
+        scratch_test(git_is_limited_before_it_reads),
     };
     return cmocka_run_group_tests(tests, repositories_prepare_process, NULL);
 }

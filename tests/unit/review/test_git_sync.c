@@ -233,8 +233,7 @@ static void random_histories_leave_the_guest_whole(unused_state)
         "git reflog expire --expire=now HEAD; git prune",
         "git reset -q --hard; save g",
         "echo $$ >staged; git add staged",
-        "git reset -q --hard; git reset -q --hard host/$(git branch --show-current) 2>/dev/null || "
-        ":",
+        "git reset -q --hard host/$(git branch --show-current) -- 2>/dev/null || :",
     };
     unsigned seed = strtoul(getenv("CORDON_SEED") ?: "1", NULL, 10);
     scoped_repositories struct repositories repositories = {0};
