@@ -1,6 +1,6 @@
 #include "vmm/review/lfs.h"
 
-#include <openssl/evp.h>
+#include <sha2.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -41,29 +41,23 @@ char *lfs_object_path(const struct lfs_pointer *pointer)
     return text_format("objects/%.2s/%.2s/%s", pointer->hash, pointer->hash + 2, pointer->hash);
 }
 
-static void release_context(EVP_MD_CTX **context)
-{
-    EVP_MD_CTX_free(*context);
-}
-
 static bool has_hash(struct blocks *blocks, const char *expected)
 {
     static const uint8_t zeros[4096];
-    scoped(release_context) EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool sound = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
-    for (uint64_t done = 0; sound && done < blocks->size; done += blocks->block.size) {
-        sound = blocks_next(blocks);
-        for (uint64_t end = blocks->block.size ? blocks->offset : blocks->size;
-             sound && done < end;) {
+    SHA2_CTX context;
+    SHA256Init(&context);
+    for (uint64_t done = 0; done < blocks->size; done += blocks->block.size) {
+        if (!blocks_next(blocks))
+            return false;
+        for (uint64_t end = blocks->block.size ? blocks->offset : blocks->size; done < end;) {
             size_t size = MIN(sizeof zeros, end - done);
-            sound = EVP_DigestUpdate(context, zeros, size);
+            SHA256Update(&context, zeros, size);
             done += size;
         }
-        sound = sound && EVP_DigestUpdate(context, blocks->block.data, blocks->block.size);
+        SHA256Update(&context, blocks->block.data, blocks->block.size);
     }
-    uint8_t hash[32];
-    if (!sound || !EVP_DigestFinal_ex(context, hash, NULL))
-        return false;
+    uint8_t hash[SHA256_DIGEST_LENGTH];
+    SHA256Final(hash, &context);
     scoped_free char *found = hex_encode(hash, sizeof hash);
     return text_equal(found, expected);
 }
