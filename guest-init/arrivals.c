@@ -41,19 +41,14 @@ struct arrival {
     struct timespec times[2];
 };
 
-static void remove_staging(const struct branch_layers *layers)
-{
-    scoped_free char *path = text_format("/proc/self/fd/%d/" STAGING, layers->work);
-    struct error ignored;
-    files_remove_tree(path, &ignored);
-}
-
 static void arrival_clear(struct arrival *arrival)
 {
     close_fd(&arrival->file);
     close_fd(&arrival->staging);
     steps_clear(&arrival->steps);
-    remove_staging(arrival->layers);
+    scoped_free char *path = text_format("/proc/self/fd/%d/" STAGING, arrival->layers->work);
+    struct error ignored;
+    files_remove_tree(path, &ignored);
 }
 
 uint64_t arrivals_last(const struct branch_layers *layers)
@@ -63,10 +58,12 @@ uint64_t arrivals_last(const struct branch_layers *layers)
     return identifier;
 }
 
-void arrivals_sweep(const char *upper, const char *through)
+void arrivals_sweep(const char *work, const char *upper, const char *through)
 {
     scoped_text_list struct text_list names = {0};
     struct error ignored;
+    scoped_free char *staging = path_join(work, STAGING);
+    files_remove_tree(staging, &ignored);
     files_list(upper, &names, &ignored);
     for (size_t index = 0; index < names.count; index++) {
         if (!text_starts_with(names.items[index], SHOWN_PREFIX))
@@ -245,7 +242,6 @@ bool arrivals_serve(int socket, const struct branch_request *request,
     arrival.options.identifier = wire_get_u64(&payload);
     arrival.options.only_if_idle = wire_get_u8(&payload);
     umask(0);
-    remove_staging(layers);
     if (replies_check_decoded(&payload, error) && check_idle(&arrival, error) &&
         stage(socket, &arrival, error) && commit(&arrival, error) && record(&arrival, error))
         return send_stamps(socket, &arrival.steps, error);

@@ -10,5 +10,5 @@ bool arrivals_serve(int socket, const struct branch_request *request,
 /* The identifier of the last delivery, or 0. */
 uint64_t arrivals_last(const struct branch_layers *layers);
 
-/* Removes what a delivery that was cut short left in `upper`, by its name in `through`. */
-void arrivals_sweep(const char *upper, const char *through);
+/* Removes what a delivery that was cut short left in `work`, and by way of `through` in `upper`. */
+void arrivals_sweep(const char *work, const char *upper, const char *through);

@@ -151,6 +151,27 @@ static bool make_customary_files(struct error *error)
     return system_make_directories("/workspace", error);
 }
 
+/*
+ * In the image's own file, and not through a variable, which sudo and older versions of git would
+ * ignore. Shared files belong to one user, whichever user runs git. No failure here is fatal.
+ */
+static void configure_git_in(const char *folder)
+{
+    scoped_free char *path = text_format("%s/gitconfig", folder);
+    struct error ignored;
+    system_make_directories(folder, &ignored);
+    system_append_once(path, "[safe]\n\tdirectory = *\n");
+    system_append_once(path, "[include]\n\tpath = /run/cordon/gitconfig\n");
+}
+
+static void configure_git(void)
+{
+    configure_git_in("/etc");
+    /* One that was built from source looks under its own prefix. */
+    if (access("/usr/local/bin/git", X_OK) == 0)
+        configure_git_in("/usr/local/etc");
+}
+
 static bool set_limits(struct error *error)
 {
     static const char *const settings[][2] = {
@@ -200,10 +221,12 @@ bool boot_machine(int *hidden, struct error *error)
         return false;
     volumes_mount("/disk", "/root");
     scoped_image_defaults struct image_defaults image = {0};
-    return image_defaults_read(IMAGE_DEVICE, &image, error) && mount_hidden(hidden, error) &&
-           switch_root(error) && mount_kernel_filesystems(error) &&
-           mount_runtime_directories(&image, error) && make_customary_files(error) &&
-           image_adopt(&image, error) && set_limits(error) &&
+    if (!image_defaults_read(IMAGE_DEVICE, &image, error) || !mount_hidden(hidden, error) ||
+        !switch_root(error))
+        return false;
+    configure_git();
+    return mount_kernel_filesystems(error) && mount_runtime_directories(&image, error) &&
+           make_customary_files(error) && image_adopt(&image, error) && set_limits(error) &&
            widen_read_ahead(*hidden, INIT_TAG_LIVE, error) &&
            widen_read_ahead(*hidden, INIT_TAG_BASE, error) && raise_loopback(error);
 }

@@ -63,7 +63,7 @@ static bool make_upper(const char *upper, const char *work, const char *lower)
                chmod(upper, base.st_mode & 0777) == 0;
     if (errno != EEXIST)
         return false;
-    arrivals_sweep(upper, upper);
+    arrivals_sweep(work, upper, upper);
     return true;
 }
 
@@ -182,7 +182,7 @@ static bool open_layers(const struct branch_request *request, struct branch_laye
         return failure_errno(error, "cannot open the branch");
     layers->user = base.st_uid;
     layers->group = base.st_gid;
-    arrivals_sweep(upper, BRANCH_MERGED);
+    arrivals_sweep(work, upper, BRANCH_MERGED);
     return true;
 }
 

@@ -94,6 +94,13 @@ static bool agrees_above(const struct mount_list *first, const struct mount_list
     return true;
 }
 
+bool mounts_would_keep(const struct mounts *mounts, const struct mount_list *wanted,
+                       const char *path)
+{
+    return agrees_above(&mounts->attached, wanted, path) &&
+           agrees_above(wanted, &mounts->attached, path);
+}
+
 static bool attach(int hidden, const struct mount_entry *entry, struct error *error)
 {
     bool branch = entry->mode == INIT_MOUNT_BRANCH;
@@ -124,7 +131,7 @@ bool mounts_reconcile(struct mounts *mounts, const struct mount_list *wanted, st
     struct mount_list *attached = &mounts->attached;
     for (size_t index = attached->count; index-- > 0;) {
         const char *path = attached->entries[index].path;
-        if (agrees_above(attached, wanted, path) && agrees_above(wanted, attached, path))
+        if (mounts_would_keep(mounts, wanted, path))
             continue;
         /* A command may have unmounted it already. It is the host that withdraws access. */
         umount2(path, MNT_DETACH);

@@ -34,6 +34,10 @@ bool mounts_set_owner(struct mounts *mounts, const struct mount_list *wanted, co
 /* Makes `wanted` the attached list, leaving alone the mounts that need not change. */
 bool mounts_reconcile(struct mounts *mounts, const struct mount_list *wanted, struct error *error);
 
+/* Whether that would leave what is at `path` alone. */
+bool mounts_would_keep(const struct mounts *mounts, const struct mount_list *wanted,
+                       const char *path);
+
 bool mounts_have_workspace(const struct mounts *mounts);
 
 /* The attached branch, or NULL. */

@@ -8,8 +8,37 @@
 #include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
 
-static bool configure(struct server *server, struct wire_reader *payload, struct error *error)
+static const char *find_file(const struct text_list *files, const char *name)
 {
+    for (size_t index = 0; index + 1 < files->count; index += 2) {
+        if (text_equal(files->items[index], name))
+            return files->items[index + 1];
+    }
+    return "";
+}
+
+/* Answers the request. */
+static bool arrange_mounts(struct connection *connection, const struct mount_list *mounts,
+                           const char *owner, const char *host_path, struct error *error)
+{
+    struct server *server = connection->server;
+    host_path_withdraw(&server->host_path, &server->mounts, mounts, host_path);
+    if ((mounts->count > 0 && !mounts_set_owner(&server->mounts, mounts, owner, error)) ||
+        !mounts_reconcile(&server->mounts, mounts, error))
+        return false;
+    enum init_obstacle obstacle =
+        host_path_provide(&server->host_path, &server->mounts, host_path, owner);
+    scoped_writer struct wire_writer answer = {0};
+    if (obstacle != INIT_OBSTACLE_NONE)
+        wire_put_u8(&answer, obstacle);
+    link_put(&connection->link, INIT_DONE, &answer);
+    return true;
+}
+
+static bool configure(struct connection *connection, struct wire_reader *payload,
+                      struct error *error)
+{
+    struct server *server = connection->server;
     uint8_t entropy[INIT_ENTROPY_SIZE];
     uint8_t machine_id[INIT_MACHINE_ID_SIZE];
     scoped(mount_list_clear) struct mount_list mounts = {0};
@@ -27,7 +56,7 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
         return false;
 
     identity_set_clock(time);
-    trust_install(&files);
+    trust_install(find_file(&files, TRUST_AUTHORITY_FILE));
     if (resumed)
         commands_await_callers(server);
     else
@@ -37,8 +66,8 @@ static bool configure(struct server *server, struct wire_reader *payload, struct
            (resumed || identity_set_machine_id(&server->identity, machine_id, error)) &&
            identity_write_files(&files, error) &&
            outgoing_set_open(&server->outgoing, network_open, error) &&
-           (mounts.count == 0 || mounts_set_owner(&server->mounts, &mounts, owner, error)) &&
-           mounts_reconcile(&server->mounts, &mounts, error);
+           arrange_mounts(connection, &mounts, owner, find_file(&files, INIT_FILE_HOST_PATH),
+                          error);
 }
 
 static void clear_command_request(struct command_request *request)
@@ -148,7 +177,7 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
         return replies_check_decoded(payload, error) &&
                warm_template(connection->server->mounts.hidden, error) && replies_done(connection);
     case INIT_CONFIGURE:
-        return configure(connection->server, payload, error) && replies_done(connection);
+        return configure(connection, payload, error);
     case INIT_GREET:
         return greet(connection, payload, error);
     case INIT_RUN:

@@ -10,6 +10,7 @@
 #include <sys/queue.h>
 
 #include "guest-init/cgroups.h"
+#include "guest-init/host_path.h"
 #include "guest-init/identity.h"
 #include "guest-init/log.h"
 #include "guest-init/mounts.h"
@@ -37,6 +38,7 @@ struct server {
     struct loop_watch children;
     struct identity identity;
     struct mounts mounts;
+    struct host_path host_path;
     struct cgroups cgroups;
     struct log log;
     struct outgoing outgoing;

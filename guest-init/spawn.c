@@ -11,6 +11,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "guest-init/absence.h"
 #include "guest-init/freezer.h"
 #include "guest-init/image.h"
 #include "guest-init/system.h"
@@ -148,6 +149,10 @@ static int execute(const struct spawn_request *request, const struct ends *ends,
     const char *program = request->arguments.items[0];
     execvp(program, request->arguments.items);
     bool missing = errno == ENOENT || errno == ENOTDIR;
+    int code = errno;
+    if (missing && absence_explain(program, error))
+        return INIT_STATUS_NOT_FOUND;
+    errno = code;
     if (missing && !strchr(program, '/'))
         error_set(error, "%s: command not found in the sandbox", program);
     else

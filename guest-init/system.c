@@ -8,7 +8,12 @@
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/io.h"
 #include "vmm/base/text.h"
+
+enum {
+    APPEND_LIMIT = 4 << 20
+};
 
 bool system_write(int directory, const char *path, const char *text, struct error *error)
 {
@@ -36,6 +41,21 @@ bool system_make_directories(const char *path, struct error *error)
         *end = separator;
     }
     return true;
+}
+
+bool system_append_once(const char *path, const char *text)
+{
+    scoped_fd int fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0644);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+        status.st_size > APPEND_LIMIT)
+        return false;
+    struct error ignored;
+    scoped_free char *present = allocate(status.st_size + 1, 1);
+    if (!io_read_at(fd, present, status.st_size, 0, &ignored))
+        return false;
+    scoped_free char *addition = text_format("\n%s", text);
+    return strstr(present, text) || io_write(fd, addition, strlen(addition), &ignored);
 }
 
 void system_close_others(int kept)

@@ -14,5 +14,8 @@ void system_read(int directory, const char *path, char *text, size_t capacity);
 /* Creates `path` and any missing parents, open to all users. */
 bool system_make_directories(const char *path, struct error *error);
 
+/* Adds `text` on a new line, unless the file has it. False for a file of many megabytes. */
+bool system_append_once(const char *path, const char *text);
+
 /* In a new child: closes every descriptor above stderr but `kept`. */
 void system_close_others(int kept);

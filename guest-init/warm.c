@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "guest-init/branch.h"
+#include "guest-init/host_path.h"
 #include "vmm/base/cleanup.h"
 
 /* An image may hold anything, and the smallest guest has little memory to spare. */
@@ -63,6 +64,7 @@ bool warm_template(int hidden, struct error *error)
         cache_matches(files[index]);
     for (size_t index = 0; index < ARRAY_LENGTH(program_directories); index++)
         cache_names(program_directories[index]);
+    host_path_rehearse();
     if (!branch_rehearse(hidden, error))
         return false;
     /* Otherwise every clone would write the same blocks out for itself. */

@@ -181,6 +181,14 @@ static int run_on_node(struct fs_request *request, const struct operation *opera
     return request->node ? operation->in_share(request) : -ESTALE;
 }
 
+static void report_stale(const struct fs_server *server, uint64_t id)
+{
+    const struct fs_node *node = server->listener.stale ? fs_node_find(server, id) : NULL;
+    char path[PATH_MAX];
+    if (node && fs_is_branch(node->tree) && fs_node_path(node, path) == 0)
+        server->listener.stale(server->listener.context, path);
+}
+
 static int run(struct fs_request *request, const struct operation *operation)
 {
     if (!operation->in_share && !operation->nodeless)
@@ -194,6 +202,8 @@ static int run(struct fs_request *request, const struct operation *operation)
     if (operation->nodeless)
         return operation->nodeless(request);
     int result = run_on_node(request, operation);
+    if (result == -ESTALE)
+        report_stale(request->server, request->header.nodeid);
     fs_watch_settle(request->server, result == 0);
     /* The guest learns of a path in a branch only once the baseline has it. */
     if (result == 0 && (!request->node || fs_is_branch(request->node->tree)))

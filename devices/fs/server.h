@@ -47,6 +47,8 @@ struct fs_listener {
     void (*denied)(void *context, const char *share, const char *path, const char *rule);
     /* Optional. The guest may have made a git repository here, or changed what one runs. */
     void (*repository)(void *context, const char *share, const char *path);
+    /* Optional. The guest asked for a version of a file in a branch that the host no longer has. */
+    void (*stale)(void *context, const char *path);
     /* Optional, and turns watching on. fs_server_take_edits now has something to give. */
     void (*edited)(void *context);
     /* Needed with `edited`. A line for the sandbox's log. */

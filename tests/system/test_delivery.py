@@ -5,7 +5,7 @@ from subprocess import PIPE
 
 import pytest
 from courier import ANY, DIRECTORY, FILE, REMOVAL, SYMLINK, deliver, listing, step
-from harness import TINY, read_until, wait_until
+from harness import TINY, Result, read_until, wait_until
 
 
 @pytest.fixture
@@ -123,14 +123,22 @@ def test_idle_means_that_no_first_process_is_alive(sandbox):
     deliver(sandbox, step(FILE, "three", b""), manner="idle")
 
 
-def test_watchers_hear_and_open_files_stay(sandbox):
-    script = """exec 3<a; inotifyd - .:y >/tmp/heard &
-        until grep -qs inotify /proc/$!/fdinfo/*; do sleep 0.1; done; echo ready
-        until test -s /tmp/heard; do sleep 0.1; done; cat /tmp/heard - a <&3; kill $!"""
-    with sandbox.start(script) as process:
+WATCHER = """
+import ctypes, os
+libc, old = ctypes.CDLL(None), open("a")
+queue = libc.inotify_init()
+libc.inotify_add_watch(queue, b".", 0x80)  # IN_MOVED_TO
+print(flush=True)
+print(os.read(queue, 4096)[16:].rstrip(b"\\0").decode(), old.read(), open("a").read())
+"""
+
+
+def test_watchers_hear_and_open_files_stay(cordon, project):
+    sandbox = cordon.create("--mode", "copy", cwd=project)
+    with cordon.start("exec", sandbox, "--", "python3", "-c", WATCHER) as process:
         read_until(process.stdout)
         deliver(sandbox, step(FILE, "a", b"new\n"))
-        assert process.stdout.read() == b"y\t.\ta\na\nnew\n"
+        assert Result.of(process).out.split() == ["a", "a", "new"]
 
 
 def test_a_store_through_a_mapping_changes_a_settled_stamp(cordon, project):

@@ -239,6 +239,20 @@ def test_fork_review_and_apply(service, root):
     service.request("POST", "/sandboxes", {"templateID": "won"}, status=403)
 
 
+def test_a_guest_has_only_the_host_path_that_the_client_gave(service, root):
+    project = root / "unmentioned"
+    project.mkdir()
+    (project / "file").touch()
+    (root / "alias").symlink_to(project)
+    given = service.create(metadata={"cordon.workspace": str(project)})
+    assert service.shell(given, f"ls {project}") == "file\n"
+    service.act(given, "snapshots", 201, name="placed")
+    traces = f"ls -d {project} 2>&- || grep -rs unmentioned /run/cordon || ls /workspace"
+    linked = service.create(metadata={"cordon.workspace": str(root / "alias")})
+    for sandbox in (linked, *fork(service, linked, 1), service.create(templateID="placed")):
+        assert service.shell(sandbox, traces) == "file\n"
+
+
 def test_a_client_can_only_narrow_the_network(service, ports):
     first, second, third = (f"{ALIAS}:{port}" for port in ports)
 

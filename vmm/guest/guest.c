@@ -15,8 +15,14 @@ bool guest_ping(int stream, struct error *error)
 }
 
 bool guest_configure(int stream, const struct guest_configuration *configuration,
-                     struct error *error)
+                     const char **obstacle, struct error *error)
 {
+    static const char *const obstacles[INIT_OBSTACLE_COUNT] = {
+        [INIT_OBSTACLE_FILES] = "the image has files there",
+        [INIT_OBSTACLE_MOUNT] = "that path overlaps a mount",
+        [INIT_OBSTACLE_PERMISSION] = "the sandbox's user may not enter a directory on the way",
+        [INIT_OBSTACLE_FAILURE] = "the sandbox cannot create that directory",
+    };
     static const uint8_t arrivals[] = {
         [GUEST_ARRIVES_FRESH] = INIT_ARRIVES_FRESH,
         [GUEST_ARRIVES_CLONED] = INIT_ARRIVES_CLONED,
@@ -44,7 +50,13 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
         wire_put_u32(&payload, mount->branch_number);
     }
     wire_put_text_list(&payload, &configuration->files);
-    return request_exchange(stream, INIT_CONFIGURE, &payload, error);
+    uint8_t remark;
+    if (!request_ask(stream, INIT_CONFIGURE, &payload, NULL, &remark, error))
+        return false;
+    if (remark >= INIT_OBSTACLE_COUNT)
+        return request_violated(error);
+    *obstacle = obstacles[remark];
+    return true;
 }
 
 bool guest_measure(int stream, struct guest_usage *usage, struct error *error)
@@ -77,7 +89,7 @@ bool guest_query_branch(int stream, bool settle, bool *changed, struct error *er
 {
     scoped_writer struct wire_writer payload = request_begin();
     return request_ask(stream, settle ? INIT_BRANCH_SETTLE : INIT_BRANCH_QUERY, &payload, changed,
-                       error);
+                       NULL, error);
 }
 
 bool guest_outline_branch(int stream, struct text_list *paths, struct error *error)

@@ -47,10 +47,11 @@ bool guest_ping(int stream, struct error *error);
 
 /*
  * Comes before any command, after every boot and restore. Sets the clock and reseeds the
- * kernel's generator; unless resuming, also makes a new machine-id.
+ * kernel's generator; unless resuming, also makes a new machine-id. `obstacle` becomes NULL or, the
+ * first time, why the workspace cannot also be at the host's path that is among the files.
  */
 bool guest_configure(int stream, const struct guest_configuration *configuration,
-                     struct error *error);
+                     const char **obstacle, struct error *error);
 
 struct guest_command {
     struct text_list arguments;

@@ -26,6 +26,9 @@ enum {
 #define INIT_TAG_LIVE "shares"
 #define INIT_TAG_BASE "base"
 
+/* Among INIT_CONFIGURE's files: where else the workspace should be, or empty. */
+#define INIT_FILE_HOST_PATH "host-path"
+
 /* In every version, this leads root to the initramfs, and the guest's other users nowhere. */
 #define INIT_HIDDEN_PATH "/proc/1/fd/3"
 /* The argument that starts guest-init as a successor. */
@@ -59,7 +62,8 @@ enum init_message {
      * text hostname, text owner of the shares,
      * u32 count, and for each mount: text share, text path,
      * u8 init_mount_mode, u32 number of the branch; then a list of names and contents, in turn,
-     * for files in /run/cordon. Answered with INIT_DONE.
+     * for files in /run/cordon. Answered with INIT_DONE, which holds a u8 init_obstacle the first
+     * time that the host's path is left out.
      */
     INIT_CONFIGURE = 2,
     /*
@@ -266,6 +270,15 @@ enum init_arrival {
     INIT_ARRIVES_FRESH = 0,
     INIT_ARRIVES_CLONED = 1,
     INIT_ARRIVES_RESUMED = 2,
+};
+
+enum init_obstacle {
+    INIT_OBSTACLE_NONE = 0,
+    INIT_OBSTACLE_FILES = 1,
+    INIT_OBSTACLE_MOUNT = 2,
+    INIT_OBSTACLE_PERMISSION = 3,
+    INIT_OBSTACLE_FAILURE = 4,
+    INIT_OBSTACLE_COUNT
 };
 
 enum init_mount_mode {

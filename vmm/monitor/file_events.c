@@ -4,9 +4,12 @@
  * Each batch of edits is a request to guest-init on a connection of its own, as a front end would
  * make it. So nothing runs in the guest between edits, and nothing need be set up again after a
  * restore. The next batch waits for the answer, and meanwhile repeated edits of a file merge.
+ *
+ * A branch's base is not watched. There a batch names the files that the guest has found stale.
  */
 #include "vmm/monitor/file_events.h"
 
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -17,7 +20,8 @@
 #include "vmm/guest/protocol.h"
 
 enum {
-    GATHER_NANOSECONDS = 20 * 1000 * 1000 /* an editor's save is several calls */
+    GATHER_NANOSECONDS = 20 * 1000 * 1000 /* an editor's save is several calls */,
+    STALE_LIMIT = 64, /* in a batch; the guest will run into any others again */
 };
 
 struct file_events {
@@ -28,6 +32,8 @@ struct file_events {
     struct loop *loop;
     struct loop_watch watcher, timer, request;
     bool edits_wait;
+    struct text_list stale;
+    size_t stale_size;
 };
 
 static const struct fs_share *find_share(const struct file_events *events, const char *name)
@@ -74,7 +80,7 @@ static void note(void *context, const char *message)
 static void schedule(struct file_events *events)
 {
     const struct itimerspec soon = {.it_value.tv_nsec = GATHER_NANOSECONDS};
-    if (events->edits_wait && events->request.fd < 0)
+    if ((events->edits_wait || events->stale.count > 0) && events->request.fd < 0)
         timerfd_settime(events->timer.fd, 0, &soon, NULL);
 }
 
@@ -85,22 +91,44 @@ static void edited(void *context)
     schedule(events);
 }
 
+static void found_stale(void *context, const char *path)
+{
+    struct file_events *events = context;
+    if (events->stale.count == STALE_LIMIT || events->stale_size > FS_EDIT_TEXT_LIMIT ||
+        text_list_contains(&events->stale, path))
+        return;
+    text_list_add(&events->stale, path);
+    events->stale_size += strlen(path);
+    if (events->stale.count == 1)
+        schedule(events);
+}
+
 static void watcher_ready(void *context, uint32_t ready)
 {
     (void)ready;
     fs_server_notice_edits(((struct file_events *)context)->server);
 }
 
-static void encode_request(const struct fs_edits *edits, struct wire_writer *request)
+/* These two add the rest of a request, and return false if there is nothing to ask. */
+static bool take_edits(struct file_events *events, struct wire_writer *payload)
 {
-    scoped_writer struct wire_writer payload = {0};
-    wire_put_u32(&payload, INIT_VERSION);
-    wire_put_text_list(&payload, &edits->paths);
-    wire_put_u32(&payload, edits->displaced_count);
-    for (size_t index = 0; index < edits->displaced_count; index++)
-        wire_put_u64(&payload, edits->displaced[index]);
-    wire_put_u32(request, INIT_PORT_REQUESTS);
-    frame_put(request, INIT_RAISE_EVENTS, payload.data, payload.size);
+    struct fs_edits edits = {0};
+    events->edits_wait = events->edits_wait && fs_server_take_edits(events->server, &edits);
+    wire_put_text_list(payload, &edits.paths);
+    wire_put_u32(payload, edits.displaced_count);
+    for (size_t index = 0; index < edits.displaced_count; index++)
+        wire_put_u64(payload, edits.displaced[index]);
+    bool any = edits.paths.count > 0;
+    text_list_clear(&edits.paths);
+    return any;
+}
+
+static bool take_stale(struct file_events *events, struct wire_writer *payload)
+{
+    wire_put_text_list(payload, &events->stale);
+    text_list_clear(&events->stale);
+    events->stale_size = 0;
+    return true;
 }
 
 /* A batch fits in a new socket's buffer. One that cannot be sent is lost, which harms nothing. */
@@ -111,13 +139,14 @@ static void timer_ready(void *context, uint32_t ready)
     uint64_t expirations;
     if (read(events->timer.fd, &expirations, sizeof expirations) < 0)
         return;
-    struct fs_edits edits = {0};
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_u32(&payload, INIT_VERSION);
+    enum init_message type = events->stale.count > 0 ? INIT_BRANCH_REFRESH : INIT_RAISE_EVENTS;
+    bool due = (type == INIT_BRANCH_REFRESH ? take_stale : take_edits)(events, &payload);
     scoped_writer struct wire_writer request = {0};
-    events->edits_wait = fs_server_take_edits(events->server, &edits);
-    encode_request(&edits, &request);
-    scoped_fd int stream =
-        edits.paths.count > 0 ? jail_connect(&events->monitor->jail, FILE_VSOCK_SOCKET) : -1;
-    text_list_clear(&edits.paths);
+    wire_put_u32(&request, INIT_PORT_REQUESTS);
+    frame_put(&request, type, payload.data, payload.size);
+    scoped_fd int stream = due ? jail_connect(&events->monitor->jail, FILE_VSOCK_SOCKET) : -1;
     if (stream >= 0 &&
         send(stream, request.data, request.size, MSG_DONTWAIT) == (ssize_t)request.size) {
         events->request.fd = take_fd(&stream);
@@ -135,18 +164,24 @@ static void request_ready(void *context, uint32_t ready)
     schedule(events);
 }
 
+static bool reads_through(const struct fs_server_config *files)
+{
+    return files->share_count > 0 && files->shares[0].mode == FS_SHARE_BRANCH;
+}
+
 static bool follow_edits(struct file_events *events, struct error *error)
 {
     events->watcher = (struct loop_watch){
         .fd = fs_server_watch_fd(events->server), .ready = watcher_ready, .context = events};
-    if (events->watcher.fd < 0)
+    if (events->watcher.fd < 0 && !reads_through(events->files))
         return true;
     int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     if (timer < 0)
         return failure_errno(error, "cannot create a timer");
     events->timer = (struct loop_watch){.fd = timer, .ready = timer_ready, .context = events};
     events->request = (struct loop_watch){.fd = -1, .ready = request_ready, .context = events};
-    loop_watch(events->loop, &events->watcher, EPOLLIN);
+    if (events->watcher.fd >= 0)
+        loop_watch(events->loop, &events->watcher, EPOLLIN);
     loop_watch(events->loop, &events->timer, EPOLLIN);
     return true;
 }
@@ -161,6 +196,7 @@ struct device *file_events_create_device(struct monitor *monitor,
     config.listener = (struct fs_listener){
         .denied = record_denial,
         .repository = record_repository,
+        .stale = reads_through(files) ? found_stale : NULL,
         .edited = edited,
         .note = note,
         .context = events,

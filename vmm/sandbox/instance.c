@@ -83,10 +83,18 @@ static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
     };
     close_fd(&sandbox->guest_stream);
     sandbox->guest_stream = instance_connect_guest(sandbox, error);
-    if (sandbox->guest_stream >= 0 && guest_configure(sandbox->guest_stream, &configuration, error))
-        return true;
-    instance_explain(sandbox, error);
-    return false;
+    const char *obstacle;
+    if (sandbox->guest_stream < 0 ||
+        !guest_configure(sandbox->guest_stream, &configuration, &obstacle, error)) {
+        instance_explain(sandbox, error);
+        return false;
+    }
+    if (obstacle && sandbox->specification.workspace)
+        runtime_notify(
+            sandbox->runtime,
+            "the project is only at /workspace in the sandbox, and not also at %s, because %s",
+            sandbox->specification.workspace, obstacle);
+    return true;
 }
 
 bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,

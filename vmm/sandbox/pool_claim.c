@@ -43,6 +43,16 @@ static void errand_clear(struct errand *errand)
     text_list_clear(&errand->labels);
 }
 
+/* A client learns no path of the host's that it did not give. */
+static bool is_as_given(const struct errand *errand)
+{
+    const char *given = errand->claim->workspace;
+    if (!given || !text_starts_with(given, errand->workspace))
+        return false;
+    const char *rest = given + strlen(errand->workspace);
+    return rest[strspn(rest, "/")] == '\0';
+}
+
 static struct sandbox_request make_request(const struct errand *errand)
 {
     const struct pool_claim *claim = errand->claim;
@@ -50,6 +60,7 @@ static struct sandbox_request make_request(const struct errand *errand)
     request.specification.environment = claim->environment;
     request.specification.labels = errand->labels;
     request.narrowing = claim->narrowing;
+    request.specification.hides_host_path = !is_as_given(errand);
     if (errand->workspace) {
         /* The template has this shape, whatever the workspace's own policy would choose. */
         request.specification.shape = errand->pool->source.shape;

@@ -110,6 +110,7 @@ void record_begin(struct sandbox *model, struct runtime *runtime,
     if (!request->mode_chosen || asked->mode != WORKSPACE_NONE)
         specification->workspace = text_copy(asked->workspace ?: ".");
     specification->user = text_copy(asked->user);
+    specification->hides_host_path = asked->hides_host_path;
     text_list_extend(&specification->labels, &asked->labels);
 }
 

@@ -73,6 +73,9 @@ char *setup_key_family(const struct sandbox *model)
     const struct specification *specification = &model->specification;
     scoped_writer struct wire_writer description = {0};
     wire_put_text(&description, specification->workspace);
+    /* The directories that lead to the host's path stay on a set-up's disk. */
+    if (specification->workspace && specification->hides_host_path)
+        wire_put_u8(&description, 1);
     /* Those of different pools, say, must neither wait for one another nor push one another out. */
     if (!specification->workspace)
         describe_policy(specification, &description);

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 
 #include "vmm/base/files.h"
+#include "vmm/guest/protocol.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/share_rules.h"
 #include "vmm/snapshot/checksum.h"
-#include "vmm/workspace/git_config.h"
 
 /* By device and inode, so that a symbolic link or a bind mount disguises nothing. */
 static bool lies_within(const char *path, const char *directory)
@@ -184,24 +184,13 @@ static void add_workspace(struct shares *shares, const struct sandbox *sandbox)
     shares->base.share_count = mode == GUEST_MOUNT_BRANCH;
 }
 
-static void put_setting(struct wire_writer *file, const char *name, const char *value)
+/* Each is sent even if empty, to replace the one that a snapshot brings along. */
+static void add_guest_files(struct shares *shares, const struct repository_facts *facts,
+                            const char *host_path)
 {
-    if (!value)
-        return;
-    scoped_free char *quoted = git_config_quote(value);
-    scoped_free char *line = text_format("[user]\n\t%s = %s\n", name, quoted);
-    wire_put_raw(file, line, strlen(line));
-}
-
-/* Sent even if empty, to replace the one that a snapshot brings along. */
-static void add_git_identity(struct shares *shares, const struct repository_facts *facts)
-{
-    scoped_writer struct wire_writer file = {0};
-    put_setting(&file, "name", facts->user_name);
-    put_setting(&file, "email", facts->user_email);
-    wire_put_u8(&file, '\0');
-    text_list_add(&shares->guest_files, "gitconfig");
-    text_list_add(&shares->guest_files, (const char *)file.data);
+    git_preferences_export(&facts->preferences, "/run/cordon", &shares->guest_files);
+    text_list_add(&shares->guest_files, INIT_FILE_HOST_PATH);
+    text_list_add(&shares->guest_files, host_path ?: "");
 }
 
 /* A branch's base is never written, so what is protected in it is a matter for `apply`. */
@@ -215,7 +204,7 @@ static bool plan_workspace(struct shares *shares, const struct sandbox *sandbox,
     if (directory &&
         !repository_inspect(shares_has_workspace(specification) ? directory : "/", &facts, error))
         return false;
-    add_git_identity(shares, &facts);
+    add_guest_files(shares, &facts, specification->hides_host_path ? NULL : directory);
     if (!directory)
         return true;
     add_workspace(shares, sandbox);
@@ -277,7 +266,7 @@ void shares_plan_stand_in(struct shares *shares)
 {
     add_share(shares, &(struct specification){0}, NULL, WORKSPACE_PATH, GUEST_MOUNT_BRANCH)
         ->pinned_path = ".";
-    add_git_identity(shares, &(struct repository_facts){0});
+    add_guest_files(shares, &(struct repository_facts){0}, "/home/somebody/project");
     shares->base = (struct fs_server_config){.shares = shares->served, .share_count = 1};
 }
 

@@ -131,6 +131,7 @@ void specification_encode(const struct specification *specification, json_t *obj
     json_object_set_new(object, "frozen", document_text(specification->frozen));
     json_object_set_new(object, "discards", json_integer(specification->branch_number));
     json_object_set_new(object, "mounts", mounts);
+    json_object_set_new(object, "at_host_path", json_boolean(!specification->hides_host_path));
     json_object_set_new(object, "deny", document_text_list(&specification->rules.deny));
     json_object_set_new(object, "protect", document_text_list(&specification->rules.protect));
     json_object_set_new(object, "unprotect", document_text_list(&specification->rules.unprotect));
@@ -186,6 +187,8 @@ bool specification_decode(json_t *object, struct specification *specification, s
     specification->pinned = json_is_true(json_object_get(object, "pinned"));
     specification->frozen = document_get_text(object, "frozen");
     specification->branch_number = (uint32_t)document_get_integer(object, "discards");
+    /* An older record does not say whether a client of the service gave that path. */
+    specification->hides_host_path = !json_is_true(json_object_get(object, "at_host_path"));
     document_get_text_list(object, "deny", &specification->rules.deny);
     document_get_text_list(object, "protect", &specification->rules.protect);
     document_get_text_list(object, "unprotect", &specification->rules.unprotect);

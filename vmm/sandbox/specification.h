@@ -42,7 +42,8 @@ struct shape {
 struct specification {
     struct shape shape;
     enum workspace_mode mode;
-    char *workspace; /* NULL with WORKSPACE_NONE, and in an imported snapshot */
+    char *workspace;      /* NULL with WORKSPACE_NONE, and in an imported snapshot */
+    bool hides_host_path; /* from the guest, which otherwise has the workspace there too */
     struct mount_specification mounts[MOUNT_LIMIT];
     size_t mount_count;
     struct path_rule_lists rules; /* as the user gave them, for every share */

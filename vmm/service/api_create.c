@@ -180,6 +180,7 @@ static bool restore(struct call *call, const struct order *order, struct sandbox
         add_label(&labels, POOL_LABEL, pool);
     request.specification.labels = labels;
     request.specification.environment = order->environment;
+    request.specification.hides_host_path = !order->workspace;
     scoped_reservation struct reservation reservation = {0};
     bool made = check_workspace(call, order, saved, error) &&
                 pools_reserve(service->pools, 1, saved->shape.memory, &reservation, error) &&

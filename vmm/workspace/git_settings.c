@@ -64,11 +64,10 @@ static void take_setting(void *context, const char *key, bool qualified, const c
         add_value(settings, &settings->programs, path);
     } else if (text_equal(key, "core.worktree")) {
         replace(&settings->work_tree, value);
-    } else if (text_equal(key, "user.name") || text_equal(key, "user.email")) {
-        settings->user_is_conditional |= reading.conditional;
+    } else if (git_preference_named(key) != GIT_PREFERENCE_COUNT) {
+        settings->conditional |= reading.conditional;
         if (!reading.conditional)
-            replace(text_equal(key, "user.name") ? &settings->user_name : &settings->user_email,
-                    value);
+            git_preferences_set(&settings->preferences, git_preference_named(key), value);
     }
 }
 
@@ -120,7 +119,6 @@ void git_settings_clear(struct git_settings *settings)
     text_list_clear(&settings->hook_paths);
     text_list_clear(&settings->programs);
     free(settings->work_tree);
-    free(settings->user_name);
-    free(settings->user_email);
+    git_preferences_clear(&settings->preferences);
     *settings = (struct git_settings){0};
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "vmm/base/text.h"
+#include "vmm/workspace/git_preferences.h"
 
 /* Zeroed, it is empty. Lists hold every value that could take effect, overridden ones too. */
 struct git_settings {
@@ -13,10 +14,9 @@ struct git_settings {
     struct text_list hook_paths; /* core.hooksPath; these two may be relative to a work tree */
     struct text_list programs;   /* core.fsmonitor */
     char *work_tree;             /* core.worktree, which may be relative to the git directory */
-    char *user_name;
-    char *user_email;
-    bool user_is_conditional; /* only git can tell whether those two are right */
-    bool incomplete;          /* there was more than any real configuration has */
+    struct git_preferences preferences;
+    bool conditional; /* only git can tell whether those are right */
+    bool incomplete;  /* there was more than any real configuration has */
 };
 
 /* Each adds to what was read before, following includes. */

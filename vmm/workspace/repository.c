@@ -347,30 +347,59 @@ static void note_outside(const char *root, const char *git_directory,
     facts->pointer = git_place_read_pointer(root, ".git", "gitdir: ") ?: text_copy(git_directory);
 }
 
-static bool take_identity(void *context, const char *record)
+struct preference_reading {
+    struct git_preferences *preferences;
+    bool has_scope; /* the last record named one, and a setting comes next */
+    bool users_own;
+};
+
+/* A repository's configuration may be a guest's work, so it cannot choose a file to be sent. */
+static void take_preference(struct git_preferences *preferences, enum git_preference which,
+                            const char *value, bool users_own)
 {
-    struct repository_facts *facts = context;
-    const char *value = strchr(record, '\n');
-    char **field = text_starts_with(record, "user.name") ? &facts->user_name : &facts->user_email;
-    free(*field);
-    *field = value ? text_copy(value + 1) : NULL;
+    if (value && which < (users_own ? GIT_PREFERENCE_COUNT : GIT_EXCLUDES_FILE))
+        git_preferences_set(preferences, which, value);
+}
+
+static bool take_record(void *context, const char *record)
+{
+    struct preference_reading *reading = context;
+    reading->has_scope = !reading->has_scope;
+    if (reading->has_scope) {
+        reading->users_own = text_equal(record, "global") || text_equal(record, "system");
+        return true;
+    }
+    const char *end = strchrnul(record, '\n');
+    scoped_free char *key = text_format("%.*s", (int)(end - record), record);
+    take_preference(reading->preferences, git_preference_named(key), end + (*end != '\0'),
+                    reading->users_own);
     return true;
 }
 
 static void note_settings(struct inspection *inspection, const char *git_directory)
 {
-    static const char *const query[] = {"config", "-z", "--get-regexp", "^user\\.(name|email)$",
-                                        NULL};
-    struct repository_facts *facts = inspection->facts;
+    static const char pattern[] = GIT_PREFERENCES_PATTERN;
+    static const char *const query[] = {"config",       "-z",    "--show-scope",
+                                        "--get-regexp", pattern, NULL};
+    struct git_preferences *preferences = &inspection->facts->preferences;
     const struct git_settings *global = &inspection->global;
     scoped_git_settings struct git_settings local = {0};
     if (git_directory)
         read_settings(git_directory, &local);
-    facts->names_work_tree = local.work_tree != NULL;
-    facts->user_name = text_copy(local.user_name ?: global->user_name);
-    facts->user_email = text_copy(local.user_email ?: global->user_email);
-    if (git_directory && (local.user_is_conditional || global->user_is_conditional))
-        git_query(inspection->root, query, take_identity, facts);
+    inspection->facts->names_work_tree = local.work_tree != NULL;
+    for (size_t which = 0; which < GIT_PREFERENCE_COUNT; which++) {
+        take_preference(preferences, which, global->preferences.values[which], true);
+        take_preference(preferences, which, local.preferences.values[which], false);
+    }
+    if (git_directory && (local.conditional || global->conditional))
+        git_query(inspection->root, query, take_record,
+                  &(struct preference_reading){.preferences = preferences});
+    git_preferences_locate(preferences);
+    /* A guest that could put a link in the place of one would be sent whatever that leads to. */
+    for (size_t which = GIT_EXCLUDES_FILE; which < GIT_PREFERENCE_COUNT; which++) {
+        if (preferences->values[which])
+            protect(inspection, "", preferences->values[which], NULL);
+    }
 }
 
 bool repository_inspect(const char *directory, struct repository_facts *facts, struct error *error)
@@ -410,8 +439,7 @@ void repository_facts_clear(struct repository_facts *facts)
     text_list_clear(&facts->worktree_records);
     text_list_clear(&facts->worktree_links);
     text_list_clear(&facts->outside);
-    free(facts->user_name);
-    free(facts->user_email);
+    git_preferences_clear(&facts->preferences);
     free(facts->git_directory);
     free(facts->pointer);
     *facts = (struct repository_facts){0};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/fs/rules.h"
+#include "vmm/workspace/git_preferences.h"
 
 struct repository_facts {
     /* Patterns for cordon.yaml and for all that would make the host's git run code there. */
@@ -9,9 +10,7 @@ struct repository_facts {
     /* The git directories in it of linked worktrees, and each one's `.git` as it is spelled there.
      */
     struct text_list worktree_records, worktree_links;
-    /* As git would use them there, or NULL. */
-    char *user_name;
-    char *user_email;
+    struct git_preferences preferences; /* as git would use them there, and located */
     /* Git directories outside it that it needs, as a worktree's or a submodule's. Canonical. */
     struct text_list outside;
     /* With those: its own git directory, canonical and as its `.git` file spells it. */

@@ -55,7 +55,7 @@ static bool ask_simply(struct guest *guest, struct error *error)
     const struct guest_configuration configuration = {.mounts = &mount, .mount_count = 1};
     bool changed;
     return guest_ping(guest->stream, error) &&
-           guest_configure(guest->stream, &configuration, error) &&
+           guest_configure(guest->stream, &configuration, &(const char *){NULL}, error) &&
            guest_query_branch(guest->stream, guest->variant & 1, &changed, error) &&
            guest_outline_branch(guest->stream, &paths, error) &&
            guest_refresh_branch(guest->stream, &(struct text_list){0}, error) &&

@@ -48,7 +48,8 @@ static void every_configuration_has_fresh_entropy(unused_state)
     struct guest_configuration configuration = {.arrival = GUEST_ARRIVES_CLONED, .hostname = "box"};
     uint8_t random[2][INIT_ENTROPY_SIZE + INIT_MACHINE_ID_SIZE];
     for (int round = 0; round < 2; round++) {
-        assert_succeeds(guest_configure(stream, &configuration, &error));
+        const char *obstacle;
+        assert_succeeds(guest_configure(stream, &configuration, &obstacle, &error));
         struct wire_reader request = script_expect(&script, INIT_CONFIGURE);
         wire_get_u32(&request);
         wire_get_u64(&request);

@@ -1,0 +1,52 @@
+"""Ignored files, which a branch reads from the live directory, change on the host."""
+
+import shutil
+import subprocess
+from subprocess import PIPE
+
+import pytest
+from courier import ask
+from harness import TINY, Result, read_until
+
+
+@pytest.fixture
+def build(workspace):
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+    (workspace / ".gitignore").write_text("build\n")
+    (workspace / "build/gone").mkdir(parents=True)
+    for name in ("edited", "held", "removed", "gone/file"):
+        (workspace / "build" / name).write_text("old\n")
+    (workspace / "build/large").write_bytes(b"x" * (16 << 20))
+    return workspace / "build"
+
+
+def test_a_refresh_renews_what_it_names_and_keeps_other_caches(cordon, build):
+    sandbox = cordon.create(*TINY, cwd=build.parent)
+    script = """cd build; cat * gone/file added new/file >/dev/null 2>&1 || :; exec 3<held
+        cached() { awk '/^Cached/ { print $2 }' /proc/meminfo; }
+        before=$(cached); echo; read go; exec 3<&-
+        test $((before - $(cached))) -lt 8000; cat edited added new/file
+        for attempt in $(seq 100); do cat held && break; sleep 0.1; done; ls
+        test ! -e removed; test ! -e gone/file"""
+    with sandbox.start(script, stdin=PIPE) as process:
+        read_until(process.stdout)
+        (build / "new").mkdir()
+        for name in ("edited", "held", "added", "new/file"):
+            (build / name).write_text("new\n")
+        (build / "removed").unlink()
+        shutil.rmtree(build / "gone")
+        names = ("edited", "held", "added", "new", "removed", "gone")
+        ask(sandbox, "refresh", *(f"build/{name}" for name in names))
+        result = Result.of(process, b"\n")
+    assert result.out.split() == ["new"] * 4 + ["added", "edited", "held", "large", "new"], result
+    assert result.status == 0, result
+
+
+def test_a_change_during_a_command_leaves_no_lasting_error(cordon, build):
+    sandbox = cordon.create(*TINY, cwd=build.parent)
+    script = """ls -l build >/dev/null; echo; read go
+        for attempt in $(seq 100); do cat build/edited && break; sleep 0.1; done"""
+    with sandbox.start(script, stdin=PIPE) as process:
+        read_until(process.stdout)
+        (build / "edited").write_text("new and longer\n")
+        assert Result.of(process, b"\n").out == "new and longer\n"
