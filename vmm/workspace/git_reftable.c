@@ -55,8 +55,9 @@ static bool can_be_file(const char *reference)
         if (fs_host_check_name(strsep(&rest, "/")) < 0)
             return false;
     }
-    return depth <= NAME_DEPTH_LIMIT && git_reftable_replaces(names) &&
-           text_equal(names, "refs") == (depth > 1);
+    if (depth > 1)
+        return depth <= NAME_DEPTH_LIMIT && text_starts_with(reference, "refs/");
+    return git_reftable_replaces(reference) && !strstr(reference, "refs");
 }
 
 /* Each line has an object, a name and, if the reference is symbolic, its target. */
