@@ -51,7 +51,9 @@ def test_it_never_covers_anything(cordon, workspace, tmp_path):
 
 
 def test_a_virtual_environment_works_or_says_why_not(cordon, workspace):
-    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", workspace / ".venv"], check=True)
+    subprocess.run(
+        ["/usr/bin/python3", "-m", "venv", "--without-pip", workspace / ".venv"], check=True
+    )
     scripts = {
         ".venv/bin/tool": f"#!{workspace}/.venv/bin/python3\nimport sys\nprint(sys.prefix)\n",
         "windows": "#!/bin/sh\r\n",
@@ -77,7 +79,9 @@ def test_git_has_the_users_preferences_and_nothing_else(cordon, workspace, tmp_p
     (home / ".config/git/attributes").write_text("*.bat eol=crlf\n")
     (home / "ignores").write_text("*.swp\n")
     (home / "secret").write_text("hunter2\n")
-    (home / "work").write_text("[user]\nemail = work@example.com\n[core]\nexcludesFile = ~/ignores\n")
+    (home / "work").write_text(
+        "[user]\nemail = work@example.com\n[core]\nexcludesFile = ~/ignores\n"
+    )
     (home / ".gitconfig").write_text(
         "[user]\nname = A\n[core]\nautocrlf = input\n[http]\nextraHeader = hunter2\n"
         f'[includeIf "gitdir:{workspace}/"]\npath = work\n'
