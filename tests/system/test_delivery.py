@@ -159,3 +159,12 @@ for byte in b"12":
         process.stdin.flush()
         read_until(process.stdout)
         assert listing(sandbox, [first.stamp]).entries["a"].data == b"2\n"
+
+
+def test_a_running_command_sees_all_of_a_delivery_or_none(sandbox):
+    names = [f"many/{number:04}" for number in range(1500)]
+    script = f"echo; until test -e {names[0]}; do :; done; test -e {names[-1]}; ls -A"
+    with sandbox.start(script) as process:
+        read_until(process.stdout)
+        deliver(sandbox, *(step(FILE, name, b"x") for name in names))
+        assert Result.of(process).out.split() == ["a", "b", "lower", "many"]

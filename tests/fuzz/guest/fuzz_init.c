@@ -6,6 +6,7 @@
  * Covers: vmm/guest/conversation.c vmm/guest/copy.c vmm/guest/file_record.c vmm/guest/files.c
  * Covers: vmm/guest/flow.c vmm/guest/guest.c vmm/guest/jobs.c vmm/guest/link.c vmm/guest/outgoing.c
  * Covers: vmm/guest/request.c vmm/guest/run.c vmm/guest/tree_receive.c vmm/base/frame.c
+ * Covers: vmm/guest/delivery.c
  */
 #include <errno.h>
 #include <limits.h>
@@ -18,6 +19,7 @@
 #include "tests/fuzz/tools.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
+#include "vmm/guest/delivery.h"
 #include "vmm/guest/files.h"
 #include "vmm/guest/jobs.h"
 #include "vmm/guest/protocol.h"
@@ -48,8 +50,27 @@ static int connect_again(void *context, struct error *error)
     return answers.failed ? -1 : tools_stream_of(answers, &guest->peer);
 }
 
+static bool deliver(const struct guest *guest, struct error *error)
+{
+    const struct delivery_step step = {.kind = DELIVERY_REMOVAL, .path = "file"};
+    scoped(delivery_clear) struct delivery delivery = {.stream = guest->stream};
+    uint64_t stamp = 0;
+    if (!guest_greet(guest->stream, "share", 0, error))
+        return false;
+    bool delivered = delivery_begin(&delivery, &(struct delivery_options){0}, error) &&
+                     delivery_add(&delivery, &step, NULL, error) &&
+                     delivery_finish(&delivery, &stamp, error);
+    fuzz_require(!delivered || stamp != DELIVERY_ANY_STAMP);
+    /* Here that code means a stamp that was not as expected. */
+    if (!delivered && error->code == EAGAIN)
+        error->code = 0;
+    return delivered;
+}
+
 static bool ask_simply(struct guest *guest, struct error *error)
 {
+    if (guest->variant & 2)
+        return deliver(guest, error);
     scoped_text_list struct text_list paths = {0};
     const struct guest_mount mount = {"share", "/workspace", GUEST_MOUNT_BRANCH, 0};
     const struct guest_configuration configuration = {.mounts = &mount, .mount_count = 1};

@@ -93,7 +93,7 @@ static void a_conditional_identity_comes_from_the_hosts_git(unused_state)
     scoped_repository_facts struct repository_facts facts = {0};
     assert_succeeds(repository_inspect("w", &facts, &error));
     setenv("PATH", original, 1);
-    assert_string_equal(facts.user_name, "Job");
+    assert_string_equal(facts.preferences.values[GIT_USER_NAME], "Job");
     assert_false(files_exist("w/ran"));
 }
 
