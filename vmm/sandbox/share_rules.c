@@ -97,7 +97,8 @@ static bool finds_worktree(const struct specification *specification, const char
     }
     const char *workspace = specification->workspace;
     return workspace && !specification_has_branch(specification) &&
-           (shows(workspace, WORKSPACE_PATH, path) || shows(workspace, workspace, path));
+           (shows(workspace, WORKSPACE_PATH, path) ||
+            (!specification->hides_host_path && shows(workspace, workspace, path)));
 }
 
 /* `git worktree prune`, and so `git gc`, deletes the index and reflog of one that seems gone. */
