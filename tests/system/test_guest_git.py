@@ -36,7 +36,7 @@ def test_git_follows_until_the_guest_has_work_of_its_own(cordon, project):
     commit_all(project, "topic")
     git(project, "gc", "-q", "--prune=now")
     assert sandbox.shell("git status -sb; git fsck --strict; git log -1 --format=%s") == "## topic\ntopic\n"
-    assert cordon("diff", sandbox).err == ""
+    assert cordon("diff", sandbox).data == b""
 
     sandbox.shell("echo mine >>a; git commit -qam agent")
     (project / "b").write_text("later\n")
@@ -117,7 +117,8 @@ def test_large_files(cordon, project):
     sandbox.shell("git show HEAD:old.bin >pointer; mv pointer old.bin")
     cordon("apply", sandbox, "old.bin")
     assert (project / "old.bin").read_bytes() == old
-    sandbox.shell("sed -i 's/sha256:..../sha256:0000/' old.bin")
+    cordon("sync", sandbox)
+    sandbox.shell("git show HEAD:old.bin | sed 's/sha256:..../sha256:0000/' >old.bin")
     assert "LFS pointer" in cordon.refusal("apply", sandbox, "old.bin")
     git(project, "merge", "-q", "t")
     assert (project / "new.bin").read_bytes() == new

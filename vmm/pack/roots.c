@@ -70,6 +70,7 @@ void roots_conclude_delivery(struct roots *roots, bool carried_out)
 void roots_conclude_apply(struct roots *roots)
 {
     roots->base = roots->applying;
-    roots->applying = (struct item){0};
-    roots->flags &= ~ROOTS_BLOCKED;
+    /* Merging a pin from before the apply would take its changes back in the guest. */
+    roots->applying = roots->host = (struct item){0};
+    roots->flags &= ~(ROOTS_BEHIND | ROOTS_BLOCKED);
 }

@@ -21,7 +21,7 @@ struct roots {
 
     struct item guest; /* the overlay, as it was last read */
     struct item shown; /* and as `diff` last showed it */
-    struct item host;  /* the project, as it was last pinned */
+    struct item host;  /* the project, as it was last pinned since any apply */
 
     /* What `base` and `shown` become if this delivery proves to have been carried out; or 0. */
     uint64_t delivery;

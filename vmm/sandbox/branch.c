@@ -86,6 +86,9 @@ bool branch_relocate(struct sandbox *sandbox, const char *directory, struct erro
     free(specification->project);
     specification->workspace = take_pointer(&moved.specification.workspace);
     specification->project = take_pointer(&moved.specification.project);
+    /* An unfinished look, as the last one was at another directory. */
+    scoped_host_watch struct host_watch watch = HOST_WATCH_CLOSED;
+    host_watch_begin(&watch, sandbox);
     audit_record(sandbox, "relocate",
                  json_pack("{so}", "workspace", document_text(specification->workspace)));
     return record_write(sandbox, DURABILITY_POWER, error);

@@ -42,6 +42,15 @@ static bool is_untried(const struct roots *roots)
     return (roots->flags & (ROOTS_BEHIND | ROOTS_BLOCKED)) == ROOTS_BEHIND;
 }
 
+/* Whether the last look at the host still holds. */
+static bool knows_host(const struct sandbox *sandbox, const struct roots *roots,
+                       uint64_t journal_size)
+{
+    if (sandbox->following == FOLLOWING_NEVER ? journal_size == 0 : !roots->host.mode)
+        return sandbox->following == FOLLOWING_NEVER;
+    return journal_size == roots->journal_size && host_watch_is_quiet(sandbox);
+}
+
 static bool is_up_to_date(const struct sandbox *sandbox)
 {
     struct error later;
@@ -50,12 +59,8 @@ static bool is_up_to_date(const struct sandbox *sandbox)
     if (!packs || !roots_read(packs, FILE_BASE, &roots, &later) || (roots.flags & ROOTS_STALE) ||
         roots.filled != sandbox->specification.branch_number)
         return false;
-    bool follows = sandbox->following != FOLLOWING_NEVER;
-    uint64_t journal_size = read_through_measure(sandbox);
-    if (!follows && journal_size == 0)
-        return true;
-    return !(follows && is_untried(&roots)) && journal_size == roots.journal_size &&
-           host_watch_is_quiet(sandbox);
+    return (sandbox->following == FOLLOWING_NEVER || !is_untried(&roots)) &&
+           knows_host(sandbox, &roots, read_through_measure(sandbox));
 }
 
 struct news {
@@ -110,7 +115,7 @@ static bool look_at_host(struct sandbox *sandbox, struct base *base, struct erro
     const struct roots before = *roots;
     uint64_t journal_size = read_through_measure(sandbox);
     scoped_host_watch struct host_watch watch = HOST_WATCH_CLOSED;
-    if (journal_size == roots->journal_size && host_watch_is_quiet(sandbox))
+    if (knows_host(sandbox, roots, journal_size))
         return true;
     host_watch_begin(&watch, sandbox);
     if (!read_through_follow(sandbox, base, &watch, error))
