@@ -25,6 +25,8 @@
 #include "devices/fs/server.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
+#include "vmm/pack/roots.h"
+#include "vmm/workspace/pin.h"
 
 enum {
     BUFFER_SIZE = (1 << 20) + 4096,
@@ -37,7 +39,8 @@ enum {
 
 static const char usage[] =
     "usage: fuse-mount [--hide DIR] [--node-limit N] [--cache MILLISECONDS] SHARE... MOUNTPOINT\n"
-    "SHARE: --rw|--ro|--branch NAME=DIR [--deny|--protect|--unprotect GLOB]... [--baseline FILE]";
+    "SHARE: --rw|--ro|--branch NAME=DIR [--deny|--protect|--unprotect GLOB]... [--baseline FILE]\n"
+    "       [--pinned DIR], into which the share is pinned unless that exists";
 
 struct mounting {
     char **arguments;
@@ -72,6 +75,8 @@ static bool apply_share_option(struct fs_share *share, int option, const char *a
         text_list_add(&share->rules.unprotect, argument);
     else if (option == 'j')
         share->baseline_path = argument;
+    else if (option == 'i')
+        share->pinned_path = argument;
     else
         return false;
     return true;
@@ -102,25 +107,44 @@ static bool apply_option(struct mounting *mounting, int option, const char *argu
     }
 }
 
+static bool pin(const struct fs_share *share, struct error *error)
+{
+    if (!share->pinned_path || files_exist(share->pinned_path))
+        return true;
+    scoped(packs_cleanup) struct packs *packs = files_make_directories(share->pinned_path, error)
+                                                    ? packs_open(share->pinned_path, error)
+                                                    : NULL;
+    scoped(path_rules_cleanup) struct path_rules *rules = path_rules_create(&share->rules, error);
+    scoped_free char *directory = realpath(share->host_path, NULL);
+    if (!packs || !rules || !directory)
+        return failure(error, "cannot pin %s", share->host_path);
+    scoped(packer_cleanup) struct packer *packer = packer_create(packs);
+    const struct pin_request request = {.directory = directory, .rules = rules};
+    struct roots roots = {0};
+    if (!pin_project(packer, &request, &roots.lower, error))
+        return false;
+    roots.base = roots.lower;
+    return roots_write(packs, &roots, DURABILITY_PROCESS, error);
+}
+
 static bool parse(struct mounting *mounting, int count, struct error *error)
 {
     static const struct option options[] = {
-        {"rw", required_argument, NULL, 'w'},
-        {"ro", required_argument, NULL, 'r'},
-        {"branch", required_argument, NULL, 'b'},
-        {"deny", required_argument, NULL, 'd'},
-        {"protect", required_argument, NULL, 'p'},
-        {"unprotect", required_argument, NULL, 'u'},
-        {"baseline", required_argument, NULL, 'j'},
-        {"hide", required_argument, NULL, 'h'},
-        {"node-limit", required_argument, NULL, 'n'},
-        {"cache", required_argument, NULL, 'c'},
-        {0},
+        {"rw", required_argument, NULL, 'w'},       {"ro", required_argument, NULL, 'r'},
+        {"branch", required_argument, NULL, 'b'},   {"deny", required_argument, NULL, 'd'},
+        {"protect", required_argument, NULL, 'p'},  {"unprotect", required_argument, NULL, 'u'},
+        {"baseline", required_argument, NULL, 'j'}, {"pinned", required_argument, NULL, 'i'},
+        {"hide", required_argument, NULL, 'h'},     {"node-limit", required_argument, NULL, 'n'},
+        {"cache", required_argument, NULL, 'c'},    {0},
     };
     mounting->config.shares = mounting->shares;
     for (int option; (option = getopt_long(count, mounting->arguments, "", options, NULL)) >= 0;) {
         if (!apply_option(mounting, option, optarg))
             return failure(error, "%s", usage);
+    }
+    for (size_t index = 0; index < mounting->config.share_count; index++) {
+        if (!pin(&mounting->shares[index], error))
+            return false;
     }
     mounting->mount_point = mounting->arguments[optind];
     return optind == count - 1 || failure(error, "%s", usage);

@@ -19,6 +19,8 @@ from fuse_harness import (
     shell,
 )
 
+BASELINE, PINNED = ["--baseline", "journal"], ["--pinned", "pinned"]
+
 
 @contextlib.contextmanager
 def overlay():
@@ -42,12 +44,13 @@ def drop_caches():
         check(LIBC.mount(None, path, None, remount_nosuid_nodev, None))
 
 
+@pytest.mark.parametrize("base", [[], PINNED])
 @isolated
-def test_warm_branch_costs_no_requests():
+def test_warm_branch_costs_no_requests(base):
     make_tree(HOST, 10, 50)
     (HOST / "link").symlink_to("d0/f0")
     work = "ls -lR >/dev/null; test ! -e missing; cat link d*/* | cksum"
-    with Server(mode="branch") as server, overlay() as merged:
+    with Server(*base, mode="branch") as server, overlay() as merged:
         for _ in range(2):
             assert shell(work, merged) == shell(work, HOST)
         server.restore()
@@ -56,9 +59,9 @@ def test_warm_branch_costs_no_requests():
         assert server.requests() == {}
 
 
-@pytest.mark.parametrize("baseline", [["--baseline", "journal"], []])
+@pytest.mark.parametrize("base", [BASELINE, PINNED])
 @isolated
-def test_branch_outlives_its_server(baseline):
+def test_branch_outlives_its_server(base):
     make_tree(HOST, 3, 3)
     os.link(HOST / "d0/f0", HOST / "alias")
     untouched = shell("find . -printf '%p %s %C@\n'", HOST)
@@ -67,7 +70,7 @@ def test_branch_outlives_its_server(baseline):
     # overlay has found by its handle alone. Listing its directory gives it a name.
     if not os.uname().release.startswith("6.12."):
         look = f"ls -l ../{GUEST}/d1 >/dev/null; {look}"
-    with Server(*baseline, mode="branch") as server, overlay() as merged:
+    with Server(*base, mode="branch") as server, overlay() as merged:
         shell("echo edit >>d0/f0; rm d0/f1; mv d1/f1 moved; mv d2 d9; echo new >new", merged)
         assert (merged / "alias").read_text() == "0 0\n"
         seen = shell(look, merged)
@@ -76,12 +79,12 @@ def test_branch_outlives_its_server(baseline):
         server.restore()
         drop_caches()
         assert shell(look, merged) == seen
-    with Server(*baseline, mode="branch"), overlay() as merged:
+    with Server(*base, mode="branch"), overlay() as merged:
         assert shell(look, merged) == seen
     assert shell("find . -printf '%p %s %C@\n'", HOST) == untouched
 
     shell(f"cp -a {HOST} copy")
-    with Server(mode="branch", directory="copy"), overlay() as merged:
+    with Server(*base, mode="branch", directory="copy"), overlay() as merged:
         assert shell("cat d0/f0 moved", merged) == "0 0\nedit\n1 1"
 
 
@@ -91,7 +94,7 @@ def test_branch_never_mixes_two_versions():
     (HOST / "file").write_bytes(b"o" * size)
     (HOST / "edited").write_text("base\n")
     let_times_settle()
-    with Server("--baseline", "journal", mode="branch"), overlay() as merged:
+    with Server(*BASELINE, mode="branch"), overlay() as merged:
         shell("echo branch >>edited; test ! -e added", merged)
         with open(merged / "file", "rb", 0) as file, open(merged / "edited") as edited:
             assert file.read(1) == b"o"
@@ -108,3 +111,19 @@ def test_branch_never_mixes_two_versions():
         assert (merged / "file").read_bytes() == b"n" * size
         assert shell("cat added edited", merged) == "added\nbase\nbranch"
         shell("mv added edited; mv edited file", merged)
+
+
+@isolated
+def test_pinned_branch_stands_still_but_for_what_git_ignores():
+    size = 8 << 20
+    (HOST / "file").write_bytes(b"o" * size)
+    shell("echo build/ >.gitignore; mkdir build d; echo old | tee build/out d/gone >edited", HOST)
+    with Server(*BASELINE, *PINNED, mode="branch"), overlay() as merged:
+        with open(merged / "file", "rb", 0) as file:
+            assert file.read(1) == b"o"
+            (HOST / "file").write_bytes(b"n")
+            shell("rm -r d; echo new | tee build/out added >edited", HOST)
+            drop_caches()
+            assert os.pread(file.fileno(), 1, size - 1) == b"o"
+        shell("echo branch >>edited; test ! -e added", merged)
+        assert shell("cat edited d/gone build/out", merged).split() == "old branch old new".split()

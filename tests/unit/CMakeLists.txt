@@ -25,3 +25,6 @@ foreach(test ${tests})
     add_test(NAME ${library}_${stem} COMMAND ${library}_${stem})
     set_tests_properties(${library}_${stem} PROPERTIES TIMEOUT 120)
 endforeach()
+
+# The file server only reads pinned trees, and its tests must make them.
+target_link_libraries(fs_support PUBLIC workspace)

@@ -4,11 +4,12 @@
 
 #include "vmm/review/text_merge.h"
 
-/* A file that one side renamed and the other edited. */
+/* A file that one side renamed and the other edited, or that both renamed alike. */
 struct renaming {
     bool vacates;                   /* this deletion is the old name, whose edits have moved on */
     const struct change *origin;    /* this addition is the new name of that deletion */
     const struct version *moved_to; /* this edit goes to the target's new name for the file */
+    const struct version *ancestor; /* of this addition, which the target has made too */
 };
 
 struct run {
@@ -17,6 +18,8 @@ struct run {
     struct comparison own_changes;
     bool knows_own_changes;
     struct rename_candidates added, own_added;
+    struct rename_candidates clashing; /* additions at which the target has another file */
+    bool knows_clashing;
     char *sound_parent; /* the directory that was last made sure of */
 };
 
@@ -27,6 +30,7 @@ static void run_clear(struct run *run)
     comparison_clear(&run->own_changes);
     rename_candidates_clear(&run->added);
     rename_candidates_clear(&run->own_added);
+    rename_candidates_clear(&run->clashing);
 }
 
 static bool observe(const struct run *run, const char *path, struct version *present,
@@ -207,8 +211,9 @@ static bool merge_leaf(struct run *run, struct change *change, const struct vers
         return put(run, change, present, &change->after, error);
     if (!S_ISREG(present->mode) || !S_ISREG(change->after.mode))
         return conflict(run, change, present, error);
-    const struct trio trio = {S_ISREG(before->mode) && !change->uncertain ? before : &nothing,
-                              present, &change->after, present};
+    const struct version *ancestor = S_ISREG(before->mode) ? before : renaming->ancestor;
+    const struct trio trio = {ancestor && !change->uncertain ? ancestor : &nothing, present,
+                              &change->after, present};
     return merge_files(run, change, &trio, error);
 }
 
@@ -316,6 +321,42 @@ static bool gather_own_additions(struct run *run, struct error *error)
     return true;
 }
 
+static bool gather_clashing_additions(struct run *run, struct error *error)
+{
+    const struct comparison *changes = run->merge->changes;
+    for (size_t index = 0; !run->knows_clashing && index < changes->count; index++) {
+        const struct change *change = &changes->changes[index];
+        struct version present;
+        bool alike = false;
+        if (!change->selected || !is_addition(change) || !S_ISREG(change->after.mode))
+            continue;
+        if (!observe(run, change->path, &present, error))
+            return false;
+        if (!S_ISREG(present.mode) || is_live(&present))
+            continue;
+        if (!version_compare(&present, &change->after, &alike, error))
+            return false;
+        if (!alike)
+            rename_candidates_add(&run->clashing, &change->after);
+    }
+    run->knows_clashing = true;
+    return true;
+}
+
+/* For a file that neither side has any longer. */
+static bool find_common_renaming(struct run *run, const struct change *change, struct error *error)
+{
+    const struct comparison *changes = run->merge->changes;
+    const struct version *added = NULL;
+    if (!gather_clashing_additions(run, error) ||
+        !rename_candidates_take(&run->clashing, &change->before, &added, error))
+        return false;
+    if (added)
+        run->renamings[comparison_find(changes, added->path) - changes->changes].ancestor =
+            &change->before;
+    return true;
+}
+
 static bool find_renaming(struct run *run, const struct change *change, struct error *error)
 {
     const struct comparison *changes = run->merge->changes;
@@ -325,6 +366,8 @@ static bool find_renaming(struct run *run, const struct change *change, struct e
     bool untouched = false;
     if (!observe(run, change->path, &present, error))
         return false;
+    if (!present.mode && !change->after.mode)
+        return find_common_renaming(run, change, error);
     if (!present.mode && S_ISREG(change->after.mode) && !is_live(&present))
         return gather_own_additions(run, error) &&
                rename_candidates_take(&run->own_added, &change->before, &renaming->moved_to, error);

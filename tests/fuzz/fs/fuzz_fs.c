@@ -61,6 +61,12 @@ static void hear_repository(void *context, const char *share, const char *path)
     fuzz_require(text_equal(share, "work") && strlen(path) < PATH_MAX);
 }
 
+static void hear_stale(void *context, const char *path)
+{
+    (void)context;
+    fuzz_require(strlen(path) < PATH_MAX);
+}
+
 static void hear_edit(void *context)
 {
     (void)context;
@@ -74,13 +80,14 @@ static void hear_note(void *context, const char *message)
 
 static struct fs_share work_share(uint64_t mode)
 {
-    struct fs_share share = {
-        .name = "work", .host_path = WORLD_WORK, .frozen = mode == MODE_FROZEN};
+    struct fs_share share = {.name = "work",
+                             .host_path = mode == MODE_PINNED_ALONE ? NULL : WORLD_WORK};
     if (mode == MODE_READ_ONLY)
         share.mode = FS_SHARE_READ_ONLY;
-    else if (mode >= MODE_BRANCH && mode <= MODE_FROZEN)
+    else if (mode >= MODE_BRANCH && mode <= MODE_PINNED_ALONE)
         share.mode = FS_SHARE_BRANCH;
-    share.baseline_path = mode == MODE_BRANCH ? JOURNAL : NULL;
+    share.baseline_path = mode == MODE_BRANCH || mode == MODE_PINNED ? JOURNAL : NULL;
+    share.pinned_path = mode == MODE_PINNED || mode == MODE_PINNED_ALONE ? WORLD_PINNED : NULL;
     return share;
 }
 
@@ -108,7 +115,11 @@ static void start_server(struct rig *rig, uint64_t configuration)
         .share_count = configuration & OPTION_OTHER_SHARE ? 2 : 1,
         .hidden_before = hidden,
         .write_limit = tight ? TIGHT_WRITE_LIMIT : WRITE_LIMIT,
-        .listener = {hear_denial, hear_repository, watching ? hear_edit : NULL, hear_note, NULL},
+        .listener = {.denied = hear_denial,
+                     .repository = hear_repository,
+                     .stale = hear_stale,
+                     .edited = watching ? hear_edit : NULL,
+                     .note = hear_note},
         .node_limit = tight ? TIGHT_NODE_LIMIT : 0,
     };
     struct fs_server *server = fs_server_create(&config, &error);

@@ -9,8 +9,9 @@ enum {
     MODE_READ_ONLY,
     MODE_BRANCH,
     MODE_BRANCH_UNRECORDED,
-    MODE_FROZEN,
-    MODE_MASK = 7, /* the other values are MODE_READ_WRITE too */
+    MODE_PINNED,
+    MODE_PINNED_ALONE, /* its project has gone */
+    MODE_MASK = 7,     /* the other values are MODE_READ_WRITE too */
     OPTION_OTHER_SHARE = 1 << 3,
     OPTION_TIGHT_LIMITS = 1 << 4,
     /* Three bits, which makes it rare: closing an inotify descriptor takes milliseconds. */

@@ -193,7 +193,7 @@ void add_sessions(struct fuzz_seeds *seeds)
         {"forgeries", put_forgeries, 0},
     };
     for (size_t index = 0; index < ARRAY_LENGTH(sessions); index++) {
-        for (int mode = MODE_READ_WRITE; mode <= MODE_FROZEN; mode++) {
+        for (int mode = MODE_READ_WRITE; mode <= MODE_PINNED_ALONE; mode++) {
             struct wire_writer seed = {0};
             scoped_free char *name = text_format("%s-%d", sessions[index].name, mode);
             script_put(&seed, mode | sessions[index].options);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -10,6 +11,9 @@
 #include "vmm/base/files.h"
 #include "vmm/base/hex.h"
 #include "vmm/base/io.h"
+#include "vmm/pack/edits.h"
+#include "vmm/pack/roots.h"
+#include "vmm/workspace/pin.h"
 
 #define AWAY "world/away"
 #define PROGRAM WORLD_WORK "/program"
@@ -102,6 +106,35 @@ static void make_entry(const struct world *world, const struct entry *entry)
     }
 }
 
+static void pin_work(void)
+{
+    struct error error;
+    scoped_path_rule_lists struct path_rule_lists lists = {0};
+    scoped_text_list struct text_list hidden = {0};
+    world_rules(&lists);
+    text_list_add(&hidden, WORLD_HIDDEN);
+    fuzz_succeeds(files_make_directories(WORLD_PINNED, &error));
+    scoped(path_rules_cleanup) struct path_rules *rules = path_rules_create(&lists, &error);
+    scoped(packs_cleanup) struct packs *packs = packs_open(WORLD_PINNED, &error);
+    scoped(packer_cleanup) struct packer *packer = packer_create(packs);
+    scoped_free char *directory = realpath(WORLD_WORK, NULL);
+    const struct pin_request request = {directory, rules, &hidden, .whole = true, .verbatim = true};
+
+    /* The host edits some of these, and others have secrets below them. */
+    static const char *const through[] = {"dir", "keys", "state", "program", "env-alias", "a"};
+    scoped_edits struct edits edits = {0};
+    for (size_t index = 0; index < ARRAY_LENGTH(through); index++) {
+        const struct item item = {.mode = index < 3 ? S_IFDIR | 0755 : S_IFREG | 0644,
+                                  .flags = ITEM_THROUGH};
+        edits_add(&edits, through[index], &item);
+    }
+    struct roots roots = {0};
+    fuzz_succeeds(pin_project(packer, &request, &roots.lower, &error) &&
+                  edits_apply(&edits, packer, &roots.lower, &error));
+    roots.base = roots.lower;
+    fuzz_succeeds(roots_write(packs, &roots, DURABILITY_PROCESS, &error));
+}
+
 void world_prepare(struct world *world)
 {
     struct error error;
@@ -126,6 +159,8 @@ void world_prepare(struct world *world)
         fuzz_require(utimensat(AT_FDCWD, entries[index].path, times, AT_SYMLINK_NOFOLLOW) == 0);
     }
     world->used = false;
+    if (!files_exist(WORLD_PINNED))
+        pin_work();
 }
 
 struct survey {

@@ -4,6 +4,7 @@
  *   world/work      the share under test, with something for every kind of rule
  *   world/other     a read-only share
  *   world/outside   in no share, though links in `work` lead there
+ *   pinned          `work` as it was first made, with some entries left to be read through
  *
  * The checks know the rules by their own means, and use none of the server's code.
  */
@@ -16,6 +17,7 @@
 
 #define WORLD_WORK "world/work"
 #define WORLD_OTHER "world/other"
+#define WORLD_PINNED "pinned"
 #define WORLD_HIDDEN WORLD_WORK "/state/own"
 
 enum {

@@ -1,12 +1,12 @@
 /*
- * A guest's changes, from the socket to the workspace: received, checked, shown and applied, and
- * then the next on top of them. An apply must write what was shown or nothing, and must leave alone
- * what is outside the workspace, denied, protected or Cordon's own.
+ * A guest's changes, from the socket to the workspace: received, checked, shown, merged and
+ * applied, and then the next on top of them. An apply must write what was shown or nothing, and
+ * must leave alone what is outside the workspace, denied, protected or Cordon's own.
  *
- * Covers: vmm/guest/changes_receive.c vmm/review/changeset.c vmm/review/classes.c
+ * Covers: vmm/guest/changes_receive.c vmm/sandbox/overlay.c vmm/review/classes.c
  * Covers: vmm/review/comparison.c vmm/review/destination.c vmm/review/hazard.c vmm/review/patch.c
- * Covers: vmm/review/references.c vmm/review/report.c vmm/review/selection.c vmm/review/staging.c
- * Covers: vmm/review/version.c
+ * Covers: vmm/review/merge.c vmm/review/text_merge.c vmm/review/report.c vmm/review/selection.c
+ * Covers: vmm/review/staging.c vmm/review/version.c
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -17,22 +17,27 @@
 #include "vmm/base/files.h"
 #include "vmm/guest/changes.h"
 #include "vmm/review/classes.h"
+#include "vmm/review/git_work.h"
 #include "vmm/review/library.h"
+#include "vmm/review/merge.h"
 #include "vmm/review/patch.h"
-#include "vmm/review/references.h"
 #include "vmm/review/report.h"
 #include "vmm/review/selection.h"
 #include "vmm/review/transaction.h"
+#include "vmm/sandbox/overlay.h"
+#include "vmm/workspace/pin.h"
 
 #define WORKSPACE "inside/work"
 #define BASELINE "inside/baseline"
+#define PACKS "inside/packs"
 #define JOURNALS "inside/applying"
 
 enum {
     OPTION_FORCE = 1,
     OPTION_IGNORED = 2,
     OPTION_GIT_DIRECTORY = 4,
-    OPTION_COPY_MODE = 8,
+    OPTION_READ_THROUGH = 8, /* the directory `d` */
+    OPTION_MARKERS = 16,
     SPOOL_LIMIT = 150 << 10,
     ROUND_LIMIT = 2,
 };
@@ -56,7 +61,8 @@ static const struct {
     {"e/.env", S_IFREG, "denied\n", true},
     {"f", S_IFREG, "text\n", false},
     {"fifo", S_IFIFO, NULL, true},
-    {"link", S_IFLNK, "../../outside/file", false},
+    {"m", S_IFREG, "1\n2\n3\n4\n5\n", false},
+    {"r", S_IFREG, "a\nb\nc\nd\ne\n", false},
     {"out", S_IFLNK, "../../outside", false},
     {"state", S_IFDIR, NULL, true},
 };
@@ -74,12 +80,63 @@ static void make_workspace(void)
                           : type == S_IFLNK ? symlink(host_files[index].contents, path)
                                             : mkfifo(path, 0644)) == 0);
     }
-    /* The guest has seen these. What it does to any other that exists is a conflict. */
-    static const char *const seen[] = {"d", "d/a", "d/a.o", "e", "e/.env", "f", "hard", "out"};
+    /* The guest has seen these, where it reads them through. */
+    static const char *const seen[] = {"d", "d/a", "d/a.o"};
     scoped_fd int root = open(WORKSPACE, O_RDONLY | O_CLOEXEC);
     struct error error;
     for (size_t index = 0; index < ARRAY_LENGTH(seen); index++)
         fuzz_succeeds(baseline_record_again(BASELINE, root, seen[index], &error));
+}
+
+struct rig {
+    uint8_t options;
+    struct packs *packs;
+    struct packer *packer;
+    struct item lower;
+    struct tree base, guest, host;
+    struct destination *destination;
+};
+
+static void rig_clear(struct rig *rig)
+{
+    destination_cleanup(&rig->destination);
+    packer_cleanup(&rig->packer);
+    packs_cleanup(&rig->packs);
+}
+
+/* With no rules, so that the review has to keep them by itself. */
+static struct tree pin(const struct rig *rig)
+{
+    struct error error;
+    scoped(path_rules_cleanup) struct path_rules *none =
+        path_rules_create(&(struct path_rule_lists){0}, &error);
+    scoped_free char *directory = realpath(WORKSPACE, NULL);
+    const struct pin_request request = {
+        .directory = directory, .rules = none, .whole = true, .verbatim = true};
+    scoped_edits struct edits edits = {0};
+    struct tree tree = {.packs = rig->packs};
+    if (rig->options & OPTION_READ_THROUGH)
+        edits_add(&edits, "d", &(struct item){.mode = S_IFDIR | 0755, .flags = ITEM_THROUGH});
+    fuzz_succeeds(pin_project(rig->packer, &request, &tree.root, &error) &&
+                  edits_apply(&edits, rig->packer, &tree.root, &error));
+    return tree;
+}
+
+/* After the base is pinned the user adds a link, edits one file and renames another. */
+static void set_up(struct rig *rig)
+{
+    struct error error;
+    make_workspace();
+    fuzz_succeeds(files_make_directories(PACKS, &error) &&
+                  (rig->packs = packs_open(PACKS, &error)));
+    rig->packer = packer_create(rig->packs);
+    rig->base = pin(rig);
+    rig->lower = rig->base.root;
+    rig->guest.packs = rig->packs;
+    fuzz_require(symlink("../../outside/file", WORKSPACE "/link") == 0 &&
+                 unlink(WORKSPACE "/m") == 0 && rename(WORKSPACE "/r", WORKSPACE "/s") == 0);
+    tools_write_file(WORKSPACE "/m", "user\n2\n3\n4\n5\n");
+    rig->host = pin(rig);
 }
 
 static void describe_guarded(struct wire_writer *description)
@@ -91,7 +148,7 @@ static void describe_guarded(struct wire_writer *description)
     }
 }
 
-static struct destination *open_destination(uint8_t options)
+static struct destination *open_destination(void)
 {
     const struct path_rule_lists rules = {
         .deny = {(char *[]){(char[]){".env"}, NULL}, 1},
@@ -99,33 +156,40 @@ static struct destination *open_destination(uint8_t options)
     };
     const struct text_list private_paths = {(char *[]){(char[]){WORKSPACE "/state"}, NULL}, 1};
     scoped_free char *path = realpath(WORKSPACE, NULL);
-    const struct destination_description description = {
-        path,     options & OPTION_COPY_MODE ? "outside" : NULL,
-        BASELINE, "inside/created",
-        &rules,   &private_paths};
+    const struct destination_description description = {path, BASELINE, &rules, &private_paths};
     struct error error;
     struct destination *destination = destination_open(&description, &error);
     fuzz_succeeds(destination);
     return destination;
 }
 
-static bool receive(struct wire_reader stream, struct changeset *changeset, struct error *error)
+/* Sets `*context` if the host lacks a file's bytes. */
+static bool check_item(void *context, const char *path, const struct item *item,
+                       struct error *error)
+{
+    (void)error;
+    scoped_free char *enclosed = text_format("/%s/", path);
+    fuzz_require(!*path || (!strstr(enclosed, "//") && !strstr(enclosed, "/./") &&
+                            !strstr(enclosed, "/../")));
+    fuzz_require(!item->mode || S_ISREG(item->mode) || S_ISDIR(item->mode) || S_ISLNK(item->mode));
+    *(bool *)context |= item->flags & ITEM_UNFETCHED;
+    return true;
+}
+
+static bool receive(struct rig *rig, struct wire_reader stream, bool *unfetched,
+                    struct error *error)
 {
     scoped_fd int peer = -1;
     scoped_fd int socket = tools_stream_of(stream, &peer);
     scoped_fd int spool = tools_file_of((struct wire_reader){0});
+    scoped_overlay_stock struct overlay_stock stock = {0};
+    struct overlay_state state;
+    struct item *guest = &rig->guest.root;
+    fuzz_require(overlay_take_stock(&stock, rig->packs, &rig->lower, guest, error));
     if (!changes_receive(socket, spool, SPOOL_LIMIT, error) ||
-        !changeset_load(changeset, spool, error))
+        !overlay_read(rig->packer, spool, &rig->lower, &stock, guest, &state, error))
         return false;
-    for (size_t index = 0; index < changeset->count; index++) {
-        const struct changeset_entry *entry = &changeset->entries[index];
-        const char *path = entry->version.path;
-        scoped_free char *enclosed = text_format("/%s/", path);
-        fuzz_require(!strstr(enclosed, "//") && !strstr(enclosed, "/./") &&
-                     !strstr(enclosed, "/../"));
-        fuzz_require(index == 0 || path_compare(entry[-1].version.path, path) < 0);
-        fuzz_require(changeset_find(changeset, path) == entry);
-    }
+    fuzz_require(packs_walk(rig->packs, guest, check_item, unfetched, error));
     return true;
 }
 
@@ -151,8 +215,8 @@ static void show(struct comparison *comparison)
 {
     scoped_free char *text = NULL;
     size_t size = 0;
-    const struct report report = {comparison, open_memstream(&text, &size), true, false,
-                                  check_note};
+    const struct report report = {comparison, open_memstream(&text, &size), true, false, check_note,
+                                  "settled"};
     struct error error;
     fuzz_succeeds(patch_measure(comparison, &error) && report_patch(&report, &error));
     report_summary(&report);
@@ -166,7 +230,6 @@ static void show(struct comparison *comparison)
 static void check_applied(const struct destination *destination,
                           const struct comparison *comparison)
 {
-    scoped_text_list struct text_list created = {0};
     struct error error;
     for (size_t index = 0; index < comparison->count; index++) {
         const struct change *change = &comparison->changes[index];
@@ -180,10 +243,7 @@ static void check_applied(const struct destination *destination,
         fuzz_succeeds(version_compare(&now, &change->after, &equal, &error) &&
                       baseline_record_again(BASELINE, destination->root, change->path, &error));
         fuzz_require(equal);
-        if (!change->before.mode)
-            text_list_add(&created, change->path);
     }
-    fuzz_succeeds(destination_note_created(destination, &created, &error));
 }
 
 static bool apply(const struct destination *destination, const struct comparison *comparison,
@@ -207,50 +267,88 @@ static void selection_clear(struct selection *selection)
     text_list_clear(&selection->paths);
 }
 
-static bool review(const struct changeset *changeset, uint8_t options, const char *path,
-                   struct error *error)
+static bool list_host_changes(void *context, struct comparison *changes, struct error *error)
 {
-    scoped(destination_cleanup) struct destination *destination = open_destination(options);
-    scoped(comparison_clear) struct comparison comparison = {0}, between = {0};
-    scoped(selection_clear) struct selection selection = {
-        .ignored = options & OPTION_IGNORED, .git_directory = options & OPTION_GIT_DIRECTORY};
+    struct rig *rig = context;
+    return comparison_make(changes, COMPARE_BASE_WITH_HOST, rig->destination, &rig->base,
+                           &rig->host, error);
+}
+
+static bool list_guest_changes(void *context, struct comparison *changes, struct error *error)
+{
+    struct rig *rig = context;
+    return comparison_make(changes, COMPARE_BASE_WITH_GUEST, rig->destination, &rig->base,
+                           &rig->guest, error);
+}
+
+/* As a sync would. It may need bytes that the guest has withheld, and then it fails. */
+static void merge_into_guest(struct rig *rig, bool unfetched)
+{
+    struct error error;
+    scoped_comparison struct comparison changes = {0};
+    scoped_merge struct merge merge = {&changes,           rig->destination, &rig->guest,
+                                       MERGE_WITH_MARKERS, rig->packer,      list_guest_changes,
+                                       .context = rig};
+    fuzz_succeeds(list_host_changes(rig, &changes, &error));
+    selection_mark(&(struct selection){0}, &changes);
+    fuzz_succeeds(merge_run(&merge, &error) || unfetched);
+}
+
+static bool review(struct rig *rig, const char *path, bool unfetched, struct error *error)
+{
+    destination_cleanup(&rig->destination);
+    struct destination *destination = rig->destination = open_destination();
+    scoped_comparison struct comparison comparison = {0}, between = {0};
+    scoped(selection_clear) struct selection selection = {.ignored = rig->options & OPTION_IGNORED,
+                                                          .git_directory =
+                                                              rig->options & OPTION_GIT_DIRECTORY};
     if ((*path && !selection_add_path(&selection, destination->path, path, error)) ||
-        !comparison_make(&comparison, destination, changeset, error))
+        !list_guest_changes(rig, &comparison, error))
         return false;
-    fuzz_require(comparison_between(&between, &comparison, &comparison, error) &&
-                 between.count == 0);
+    fuzz_require(
+        comparison_make(&between, COMPARE_GUESTS, destination, &rig->guest, &rig->guest, error) &&
+        between.count == 0);
     classes_assign(&comparison, destination);
     selection_mark(&selection, &comparison);
-    references_find_head(destination, changeset, &(git_oid){0});
-    references_are_ahead(destination, changeset);
-    if (is_quick_to_show(&comparison))
+    git_work_is_ahead(rig->packs, &rig->base.root, &rig->guest.root, destination->path);
+    merge_into_guest(rig, unfetched);
+
+    enum merge_manner manner = rig->options & OPTION_FORCE     ? MERGE_BY_FORCE
+                               : rig->options & OPTION_MARKERS ? MERGE_WITH_MARKERS
+                                                               : MERGE_CAREFULLY;
+    scoped_merge struct merge merge = {&comparison, destination,       NULL,          manner,
+                                       rig->packer, list_host_changes, .context = rig};
+    if (!merge_run(&merge, error))
+        return false;
+    if (!unfetched && is_quick_to_show(&comparison))
         show(&comparison);
-    return selection_check(&selection, &comparison, options & OPTION_FORCE, error) &&
-           apply(destination, &comparison, error);
+    scoped_edits struct edits edits = {0};
+    comparison_list_edits(&comparison, &edits);
+    return selection_check_paths(&selection, &comparison, error) &&
+           selection_check(&comparison, "box", manner == MERGE_WITH_MARKERS, error) &&
+           apply(destination, &merge.outcome, error) &&
+           edits_apply(&edits, rig->packer, &rig->base.root, error);
 }
 
 static bool review_rounds(struct wire_reader input)
 {
-    uint8_t options = wire_get_u8(&input);
+    scoped(rig_clear) struct rig rig = {.options = wire_get_u8(&input)};
     /* It is the user's own, so an error may quote it as it is. */
     const char *typed = wire_get_text(&input);
     scoped_free char *path = path_printable(typed);
     scoped_writer struct wire_writer before = {0}, after = {0};
     struct error error = {0};
     bool applied = true;
+    set_up(&rig);
+    describe_guarded(&before);
     for (int round = 0; applied && round < ROUND_LIMIT && (round == 0 || input.size > 0); round++) {
-        scoped(changeset_clear) struct changeset changeset = {0};
-        applied = receive(wire_get_bytes(&input), &changeset, &error);
-        if (applied && round == 0) {
-            make_workspace();
-            describe_guarded(&before);
-        }
-        applied = applied && review(&changeset, options, path, &error);
+        bool unfetched = false;
+        applied = receive(&rig, wire_get_bytes(&input), &unfetched, &error) &&
+                  review(&rig, path, unfetched, &error);
     }
     if (!applied)
         check_note(error.message);
-    if (before.size > 0)
-        describe_guarded(&after);
+    describe_guarded(&after);
     fuzz_require(tools_equal(&before, &after));
     tools_check_outside();
     return applied;

@@ -1,8 +1,11 @@
 #include "tests/unit/fs/client.h"
 
 #include <libgen.h>
+#include <stdlib.h>
 
 #include "vmm/base/files.h"
+#include "vmm/pack/roots.h"
+#include "vmm/workspace/pin.h"
 
 void client_stop(struct client *client)
 {
@@ -168,4 +171,20 @@ void host_expect(const char *path, const char *text)
     scoped_writer struct wire_writer contents = {0};
     assert_succeeds(files_read(path, 4096, &contents, &error));
     assert_string_equal((const char *)contents.data, text);
+}
+
+void host_pin(void)
+{
+    struct error error;
+    assert_succeeds(files_make_directories("pinned", &error));
+    scoped(packs_cleanup) struct packs *packs = packs_open("pinned", &error);
+    scoped(packer_cleanup) struct packer *packer = packer_create(packs);
+    scoped(path_rules_cleanup) struct path_rules *none =
+        path_rules_create(&(struct path_rule_lists){0}, &error);
+    scoped_free char *directory = realpath("host", NULL);
+    const struct pin_request request = {.directory = directory, .rules = none};
+    struct roots roots = {0};
+    assert_succeeds(pin_project(packer, &request, &roots.lower, &error));
+    roots.base = roots.lower;
+    assert_succeeds(roots_write(packs, &roots, DURABILITY_PROCESS, &error));
 }

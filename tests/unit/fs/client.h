@@ -70,4 +70,7 @@ bool client_lists(struct client *client, uint64_t directory, const char *name);
 void host_write(const char *path, const char *text);
 void host_expect(const char *path, const char *text);
 
+/* Pins "host", with what git ignores there read through, into the directory "pinned". */
+void host_pin(void);
+
 #define assert_done(call) assert_int_equal(call, 0)

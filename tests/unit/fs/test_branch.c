@@ -30,6 +30,7 @@ static void set_old_times(const char *path)
 static void node_ids_outlive_the_server(unused_state)
 {
     host_write("host/directory/file", "text");
+    set_old_times("host/directory/file");
     scoped_client struct client client = {0};
     client_start(&client, BRANCH);
     uint64_t directory = client_find(&client, "directory");
@@ -39,17 +40,22 @@ static void node_ids_outlive_the_server(unused_state)
     assert_done(client_send(&client, FUSE_FORGET, file, fuse_forget_in, .nlookup = 1));
     assert_done(client_lookup(&client, file, "."));
     assert_memory_equal(&client.reply.entry, &first, sizeof first);
-    const struct fs_server_config *configs[] = {BRANCH, CONFIG(SHARE(.mode = FS_SHARE_BRANCH))};
+    const struct fs_server_config *configs[] = {
+        BRANCH, CONFIG(SHARE(.mode = FS_SHARE_BRANCH, .pinned_path = "pinned"))};
     for (size_t i = 0; i < ARRAY_LENGTH(configs); i++) {
+        if (configs[i]->shares->pinned_path)
+            host_pin();
         client_start(&client, configs[i]);
         assert_done(client_lookup(&client, file, "."));
+        first.attr.blocks = client.reply.entry.attr.blocks; /* a pinned file has none of its own */
         assert_memory_equal(&client.reply.entry, &first, sizeof first);
         assert_done(client_lookup(&client, file, "/"));
         assert_memory_equal(&client.reply.entry, &first, sizeof first);
         assert_done(client_lookup(&client, directory, ".."));
         assert_int_equal(client.reply.entry.nodeid, client.root);
     }
-    client_start(&client, CONFIG(SHARE(.mode = FS_SHARE_BRANCH, .rules.deny = TEXTS("file"))));
+    client_start(&client, CONFIG(SHARE(.mode = FS_SHARE_BRANCH, .baseline_path = "journal",
+                                       .rules.deny = TEXTS("file"))));
     assert_int_equal(client_lookup(&client, file, "."), ESTALE);
 }
 
@@ -74,21 +80,6 @@ static void a_changed_file_is_stale_until_looked_up(unused_state)
     assert_int_not_equal(client.reply.entry.generation, generation);
     assert_done(client_read(&client, file));
     assert_string_equal(client.reply.bytes, "newer");
-}
-
-static void a_frozen_share_carries_on_in_a_copy(unused_state)
-{
-    host_write("host/file", "text");
-    host_write("copy/file", "text");
-    set_old_times("host/file");
-    set_old_times("copy/file");
-    struct fs_share *share = SHARE(.mode = FS_SHARE_BRANCH, .frozen = true);
-    scoped_client struct client client = {0};
-    client_start(&client, CONFIG(share));
-    uint64_t file = client_find(&client, "file");
-    share->host_path = "copy";
-    client_save_and_load(&client, CONFIG(share));
-    assert_done(client_read(&client, file));
 }
 
 static void host_files_cannot_pose_as_overlay_markers(unused_state)
@@ -209,7 +200,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(node_ids_outlive_the_server),
         scratch_test(a_changed_file_is_stale_until_looked_up),
-        scratch_test(a_frozen_share_carries_on_in_a_copy),
         scratch_test(host_files_cannot_pose_as_overlay_markers),
         scratch_test(the_baseline_shows_what_moved),
         scratch_test(a_torn_journal_loses_only_its_tail),

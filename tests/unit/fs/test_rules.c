@@ -174,8 +174,10 @@ static void hidden_directories_stay_hidden_and_in_place(unused_state)
     host_write("host/build/state/copy/file", "text");
     struct fs_share inside = {.name = "share", .host_path = "host/build/state/copy"};
     assert_null(fs_server_create(CONFIG(&inside, .hidden_paths = hidden), &error));
-    inside.mode = FS_SHARE_BRANCH;
-    inside.frozen = true;
+    host_write("host/file", "text");
+    host_pin();
+    assert_done(rename("pinned", "host/build/state/pinned"));
+    inside = *SHARE(.mode = FS_SHARE_BRANCH, .pinned_path = "host/build/state/pinned");
     client_start(&client, CONFIG(&inside, .hidden_paths = hidden));
     assert_true(client_lists(&client, client.root, "file"));
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "devices/fs/host.h"
@@ -15,11 +16,12 @@
 #include "vmm/review/classes.h"
 #include "vmm/review/library.h"
 #include "vmm/review/transaction.h"
+#include "vmm/workspace/pin.h"
 
 static void forget(struct scene *scene)
 {
     comparison_clear(&scene->comparison);
-    changeset_clear(&scene->changeset);
+    merge_clear(&scene->merge);
     destination_cleanup(&scene->destination);
     scene->destination = NULL;
 }
@@ -27,6 +29,8 @@ static void forget(struct scene *scene)
 void scene_clear(struct scene *scene)
 {
     forget(scene);
+    packer_cleanup(&scene->packer);
+    packs_cleanup(&scene->packs);
     wire_writer_clear(&scene->stream);
     text_list_clear(&scene->rules.deny);
     text_list_clear(&scene->rules.protect);
@@ -70,11 +74,41 @@ static enum fs_walk_step record(void *root, const char *path)
     return FS_WALK_ENTER;
 }
 
+void scene_open(struct scene *scene)
+{
+    struct error error;
+    if (scene->packs)
+        return;
+    assert_succeeds(files_make_directories("packs", &error));
+    assert_succeeds(scene->packs = packs_open("packs", &error));
+    scene->packer = packer_create(scene->packs);
+    if (!roots_read(scene->packs, FILE_BASE, &scene->roots, &error))
+        scene->roots = (struct roots){.lower.mode = S_IFDIR | 0755};
+}
+
+struct item scene_pin(struct scene *scene, const char *directory)
+{
+    struct error error;
+    scoped_free char *path = realpath(directory, NULL);
+    scoped(path_rules_cleanup) struct path_rules *none =
+        path_rules_create(&(struct path_rule_lists){0}, &error);
+    const struct pin_request request = {.directory = path, .rules = none, .verbatim = true};
+    struct item root = {0};
+    scene_open(scene);
+    assert_succeeds(pin_project(scene->packer, &request, &root, &error));
+    return root;
+}
+
 void scene_serve(const char *script)
 {
-    shell("mkdir -p work; cd work; %s", script);
+    struct error error;
+    shell("rm -rf packs; mkdir -p work; cd work; %s", script);
     scoped_fd int root = open("work", O_RDONLY | O_CLOEXEC);
     assert_int_equal(fs_host_walk(root, "", SIZE_MAX, record, &root), 0);
+    scoped_scene struct scene scene = {0};
+    const struct item pinned = scene_pin(&scene, "work");
+    const struct roots roots = {.lower = pinned, .base = pinned};
+    assert_succeeds(roots_write(scene.packs, &roots, DURABILITY_PROCESS, &error));
 }
 
 void put_entry(struct scene *scene, enum changes_message type, const char *name, mode_t mode,
@@ -87,6 +121,10 @@ void put_entry(struct scene *scene, enum changes_message type, const char *name,
     wire_put_u64(&payload, scene->modified.tv_sec);
     wire_put_u32(&payload, scene->modified.tv_nsec);
     wire_put_text(&payload, target);
+    if (scene->stamp && (type == CHANGES_FILE || type == CHANGES_WITHHELD || target)) {
+        wire_put_u64(&payload, scene->stamp);
+        wire_put_u8(&payload, scene->settled);
+    }
     frame_put(&scene->stream, type, payload.data, payload.size);
 }
 
@@ -139,37 +177,67 @@ void scene_send_whole(struct scene *scene)
 {
     struct error error;
     scoped_fd int upper = open("upper", O_RDONLY | O_CLOEXEC);
-    scoped_fd int sent = open("sent", O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     scoped_fd int spool = open("spool", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    assert_succeeds(changes_send(sent, upper, upper, &error));
-    assert_int_equal(lseek(sent, 0, SEEK_SET), 0);
-    assert_succeeds(changes_receive(sent, spool, 64 << 20, &error));
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
+    scoped_fd int socket = ends[0];
+    pid_t guest = fork();
+    if (guest == 0)
+        _exit(!changes_list(ends[1], upper, upper, false, &(struct changes_state){0}, &error));
+    close(ends[1]);
+    assert_succeeds(changes_ask(socket, &(struct changes_wish){0}, &error));
+    assert_succeeds(changes_receive(socket, spool, 64 << 20, &error));
+    assert_int_equal(process_wait(guest), 0);
     assert_succeeds(files_read("spool", 64 << 20, &scene->stream, &error));
+
+    struct wire_reader rest = wire_reader_of(scene->stream.data, scene->stream.size);
+    struct frame state;
+    assert_int_equal(frame_parse(&rest, &state), FRAME_COMPLETE);
     /* Only root can set the attribute by which an overlay says this. */
-    assert_int_equal(scene->stream.data[0], CHANGES_DIRECTORY);
-    scene->stream.data[0] = CHANGES_WHOLE_DIRECTORY;
+    assert_int_equal(rest.data[0], CHANGES_DIRECTORY);
+    scene->stream.data[scene->stream.size - rest.size] = CHANGES_WHOLE_DIRECTORY;
 }
 
 bool scene_load(struct scene *scene, struct error *error)
 {
+    struct roots *roots = &scene->roots;
     forget(scene);
+    scene_open(scene);
+    /* One that has failed may be in the middle of a file. */
+    packer_destroy(scene->packer);
+    scene->packer = packer_create(scene->packs);
     scoped_fd int fd = memfd_create("changes", MFD_CLOEXEC);
+    scoped_overlay_stock struct overlay_stock stock = {0};
     return io_write(fd, scene->stream.data, scene->stream.size, error) &&
-           changeset_load(&scene->changeset, fd, error);
+           overlay_take_stock(&stock, scene->packs, &roots->lower, &roots->guest, error) &&
+           overlay_read(scene->packer, fd, &roots->lower, &stock, &roots->guest, &scene->state,
+                        error);
+}
+
+void scene_open_destination(struct scene *scene)
+{
+    struct error error;
+    scoped_free char *path = realpath("work", NULL);
+    struct destination_description description = {path, "baseline", &scene->rules,
+                                                  &scene->private_paths};
+    assert_succeeds(scene->destination = destination_open(&description, &error));
 }
 
 void scene_compare(struct scene *scene)
 {
     struct error error;
-    scoped_free char *path = realpath("work", NULL);
-    struct destination_description description = {
-        path, scene->frozen_path, "baseline", "created", &scene->rules, &scene->private_paths};
     assert_succeeds(scene_load(scene, &error));
-    assert_succeeds(scene->destination = destination_open(&description, &error));
-    assert_succeeds(
-        comparison_make(&scene->comparison, scene->destination, &scene->changeset, &error));
+    scene_open_destination(scene);
+    const struct tree base = {scene->packs, scene->roots.base};
+    const struct tree guest = {scene->packs, scene->roots.guest};
+    assert_succeeds(comparison_make(&scene->comparison, COMPARE_BASE_WITH_GUEST, scene->destination,
+                                    &base, &guest, &error));
     classes_assign(&scene->comparison, scene->destination);
     selection_mark(&scene->selection, &scene->comparison);
+    scene->merge.changes = &scene->comparison;
+    scene->merge.destination = scene->destination;
+    scene->merge.packer = scene->packer;
+    assert_succeeds(merge_run(&scene->merge, &error));
 }
 
 void assert_selected(struct scene *scene, const char *expected)
@@ -189,11 +257,17 @@ void assert_selected(struct scene *scene, const char *expected)
 
 bool scene_apply(struct scene *scene, bool force, struct error *error)
 {
+    scene->merge.manner = force ? MERGE_BY_FORCE : MERGE_CAREFULLY;
     scene_compare(scene);
     scoped_fd int lock = transaction_lock("applying", false, error);
-    return lock >= 0 && selection_check(&scene->selection, &scene->comparison, force, error) &&
-           transaction_apply("applying", "owner", scene->destination, &scene->comparison, error) &&
-           transaction_forget("applying", error);
+    scoped_edits struct edits edits = {0};
+    comparison_list_edits(&scene->comparison, &edits);
+    return lock >= 0 && selection_check_paths(&scene->selection, &scene->comparison, error) &&
+           selection_check(&scene->comparison, "box", false, error) &&
+           transaction_apply("applying", "owner", scene->destination, &scene->merge.outcome,
+                             error) &&
+           transaction_forget("applying", error) &&
+           edits_apply(&edits, scene->packer, &scene->roots.base, error);
 }
 
 void assert_refused(struct scene *scene, bool force, const char *reason)

@@ -1,22 +1,30 @@
-/* A workspace in ./work, a hand-built changeset, and what comes of comparing the two. */
+/* A workspace in ./work, its base in ./packs, a hand-built account of changes, and their merge. */
 #pragma once
 
 #include "tests/unit/unit.h"
 #include "vmm/guest/changes.h"
+#include "vmm/pack/roots.h"
+#include "vmm/review/merge.h"
 #include "vmm/review/selection.h"
+#include "vmm/sandbox/overlay.h"
 
 /* Zeroed, it is empty. */
 struct scene {
     struct wire_writer stream;
     struct path_rule_lists rules;
     struct text_list private_paths;
-    const char *frozen_path;
     struct selection selection;
     struct timespec modified; /* of the entries that are put from now on */
+    uint64_t stamp;           /* likewise; with 0 they have none, as in release 0.1.0 */
+    bool settled;
 
     struct destination *destination;
-    struct changeset changeset;
+    struct packs *packs;
+    struct packer *packer;
+    struct roots roots;
+    struct overlay_state state;
     struct comparison comparison;
+    struct merge merge;
 };
 
 void scene_clear(struct scene *scene);
@@ -28,7 +36,10 @@ int scene_prepare_process(void **state);
 /* Runs `sh -ec`, which must succeed. */
 printf_like(1) void shell(const char *format, ...);
 
-/* Makes ./work, runs the script there, and records all of it as served to the guest. */
+/*
+ * Makes ./work, runs the script there, and pins it as the base. What git ignores there is read
+ * through, and recorded as served to the guest.
+ */
 void scene_serve(const char *script);
 
 void put_entry(struct scene *scene, enum changes_message type, const char *name, mode_t mode,
@@ -45,14 +56,20 @@ void put_end(struct scene *scene);
 /* Sets the stream to say that the first directory in ./upper is all that the guest has there. */
 void scene_send_whole(struct scene *scene);
 
+/* Opens the packs and the base, if need be. */
+void scene_open(struct scene *scene);
+struct item scene_pin(struct scene *scene, const char *directory);
+void scene_open_destination(struct scene *scene);
+
+/* Makes `roots.guest` of the stream. */
 bool scene_load(struct scene *scene, struct error *error);
 
-/* Loads, compares and selects, anew. */
+/* Loads, compares, selects and merges, anew. */
 void scene_compare(struct scene *scene);
 
 /* The selected changes, as in "+new -old ~changed! ", where "!" marks a conflict. */
 void assert_selected(struct scene *scene, const char *expected);
 
-/* Compares, checks and applies, with the journal in ./applying. */
+/* Compares, checks, applies and advances the base, with the journal in ./applying. */
 bool scene_apply(struct scene *scene, bool force, struct error *error);
 void assert_refused(struct scene *scene, bool force, const char *reason);

@@ -17,23 +17,32 @@ static void only_real_differences_are_changes(unused_state)
     assert_selected(&scene, "~chmod ~edit ");
 }
 
+#define BEFORE_CONFLICTS                                                                           \
+    "for f in agreed calm deleted edited gone opened; do echo old >$f; done; touch -d @1000 "      \
+    "opened"
+#define CONFLICTING_EDITS                                                                          \
+    "echo new >agreed; rm gone; for f in added deleted edited opened; do echo user >$f; done"
+
+static void put_conflicting(struct scene *scene)
+{
+    put_file(scene, "added", 0644, "new\n");
+    put_file(scene, "agreed", 0644, "new\n");
+    put_file(scene, "calm", 0644, "new\n");
+    put_removed(scene, "deleted");
+    put_file(scene, "edited", 0644, "new\n");
+    put_file(scene, "gone", 0644, "new\n");
+    scene->modified.tv_sec = 1000;
+    put_file(scene, "opened", 0644, "old\n");
+}
+
 static void what_the_user_also_changed_is_a_conflict(unused_state)
 {
-    scene_serve("for f in agreed calm deleted edited gone; do echo old >$f; done;"
-                "echo old >opened; touch -d @1000 opened");
-    shell("cd work; echo new >agreed; rm gone;"
-          "for f in added deleted edited opened; do echo user >$f; done");
+    scene_serve(BEFORE_CONFLICTS);
+    shell("cd work; " CONFLICTING_EDITS);
     scoped_scene struct scene scene = {0};
-    put_file(&scene, "added", 0644, "new\n");
-    put_file(&scene, "agreed", 0644, "new\n");
-    put_file(&scene, "calm", 0644, "new\n");
-    put_removed(&scene, "deleted");
-    put_file(&scene, "edited", 0644, "new\n");
-    put_file(&scene, "gone", 0644, "new\n");
-    scene.modified.tv_sec = 1000;
-    put_file(&scene, "opened", 0644, "old\n");
+    put_conflicting(&scene);
     put_end(&scene);
-    assert_selected(&scene, "~added! ~calm -deleted! ~edited! +gone! ");
+    assert_selected(&scene, "+added! ~agreed ~calm -deleted! ~edited! ~gone! ");
     assert_refused(&scene, false, ": added, deleted, edited, gone;");
     struct error error;
     assert_succeeds(scene_apply(&scene, true, &error));
@@ -41,32 +50,55 @@ static void what_the_user_also_changed_is_a_conflict(unused_state)
     shell("grep -q user work/opened");
 }
 
-static void copy_mode_goes_by_the_frozen_contents(unused_state)
+static void what_is_read_through_conflicts_by_its_attributes(unused_state)
 {
-    shell("mkdir -p work/d; cd work; for f in d/old edited opened touched; do echo old >$f; done;"
-          "cp -a . ../frozen; touch -d @5 touched; for f in d/mine edited opened; do echo user "
-          ">$f; done");
-    scoped_scene struct scene scene = {.frozen_path = "frozen"};
+    scene_serve("echo t/ >.gitignore; mkdir t; cd t; " BEFORE_CONFLICTS);
+    shell("cd work/t; " CONFLICTING_EDITS);
+    scoped_scene struct scene scene = {.selection.ignored = true};
+    put_directory(&scene, "t");
+    put_conflicting(&scene);
+    put_close(&scene);
+    put_end(&scene);
+    assert_selected(&scene, "~t/added! ~t/calm -t/deleted! ~t/edited! +t/gone! ");
+    assert_refused(&scene, false, ": t/added, t/deleted, t/edited, t/gone;");
+    struct error error;
+    assert_succeeds(scene_apply(&scene, true, &error));
+    assert_selected(&scene, "");
+    shell("grep -q user work/t/opened");
+}
+
+static void a_pinned_file_goes_by_its_contents(unused_state)
+{
+    scene_serve("mkdir d; for f in d/old edited opened touched; do echo old >$f; done");
+    shell("cd work; touch -d @5 touched; for f in d/mine edited opened; do echo user >$f; done");
+    scoped_scene struct scene scene = {0};
     put_removed(&scene, "d");
     put_file(&scene, "edited", 0644, "new\n");
     put_file(&scene, "opened", 0644, "old\n");
     put_file(&scene, "touched", 0644, "new\n");
     put_end(&scene);
-    assert_selected(&scene, "-d/old ~edited! ~touched ");
+    assert_selected(&scene, "-d -d/old ~edited! ~touched ");
+    struct error error;
+    assert_succeeds(scene_apply(&scene, true, &error));
+    shell("cd work; test \"$(echo d/*)\" = d/mine");
 }
 
-static void copy_mode_notices_that_an_applied_file_was_deleted(unused_state)
+static void an_applied_file_can_be_deleted_again(unused_state)
 {
-    scene_serve("mkdir ../frozen d; touch d/file kept ../frozen/restored restored");
-    scoped_scene struct scene scene = {.frozen_path = "frozen"};
+    scene_serve("touch restored");
+    scoped_scene struct scene scene = {0};
+    put_directory(&scene, "d");
+    put_file(&scene, "file", 0644, "");
+    put_close(&scene);
+    put_file(&scene, "kept", 0644, "");
+    put_removed(&scene, "restored");
+    put_end(&scene);
+    struct error error;
+    assert_succeeds(scene_apply(&scene, false, &error));
+    scene.stream.size = 0;
     put_file(&scene, "kept", 0644, "");
     put_end(&scene);
-    assert_selected(&scene, "");
-    char *paths[] = {(char[]){"kept"}, (char[]){"d/file"}, (char[]){"restored"}, (char[]){"d"}};
-    struct error error;
-    assert_succeeds(
-        destination_note_created(scene.destination, &(struct text_list){paths, 4}, &error));
-    assert_selected(&scene, "-d -d/file ");
+    assert_selected(&scene, "-d -d/file +restored ");
 }
 
 static void removing_a_directory_spares_what_the_guest_never_saw(unused_state)
@@ -82,7 +114,7 @@ static void removing_a_directory_spares_what_the_guest_never_saw(unused_state)
     put_whole(&scene, "whole");
     put_close(&scene);
     put_end(&scene);
-    assert_selected(&scene, "-all -all/deep -all/deep/a ~file -file/a -part/a -whole/a ");
+    assert_selected(&scene, "-all -all/deep -all/deep/a ~file -file/a -part -part/a -whole/a ");
     assert_refused(&scene, true, "must stay at: file;");
     shell("rm work/file/mine");
     struct error error;
@@ -107,12 +139,14 @@ static void denied_and_private_paths_are_out_of_reach(unused_state)
     put_file(&scene, "planted", 0644, "x");
     put_close(&scene);
     put_end(&scene);
-    assert_selected(&scene, "-d/other ");
-    assert_int_equal(scene.comparison.withheld, 4);
+    assert_selected(&scene, "-d -d/other ");
+    assert_int_equal(scene.comparison.withheld, 3);
 
     struct error error;
-    struct destination_description inside = {"work/state", NULL,         "baseline",
-                                             "created",    &scene.rules, &scene.private_paths};
+    assert_succeeds(scene_apply(&scene, true, &error));
+    shell("cd work; test \"$(ls -A d)\" = .env; test -f program; test \"$(ls state)\" = key");
+    struct destination_description inside = {"work/state", "baseline", &scene.rules,
+                                             &scene.private_paths};
     assert_null(destination_open(&inside, &error));
 }
 
@@ -194,22 +228,26 @@ static void a_nested_repository_has_its_own_rules(unused_state)
 
 static void classes_stay_as_they_were_shown(unused_state)
 {
-    scene_serve("echo hidden >.gitignore");
+    scene_serve("echo hidden >.gitignore; mkdir ../review");
     scoped_scene struct scene scene = {0};
     put_file(&scene, "hidden", 0644, "x");
     put_file(&scene, "visible", 0644, "x");
     put_end(&scene);
     scene_compare(&scene);
+    struct base base = {scene.packs, scene.packer, scene.roots, -1};
+    struct visit visit = {.sandbox.name = (char[]){"box"},
+                          .branch = &(struct review_branch){&base, scene.destination},
+                          .directory = (char[]){"review"}};
     struct error error;
-    scoped_fd int spool = shown_open_spool("review", &error);
-    assert_succeeds(spool >= 0 && shown_keep("review", &scene.comparison, &error));
+    assert_succeeds(shown_keep(&visit, &scene.comparison, &error));
+
     shell("echo visible >work/.gitignore");
+    scoped_comparison struct comparison shown = {0};
+    size_t unshown = 0;
+    assert_false(shown_select(&visit, &shown, &unshown, &error));
+    assert_non_null(strstr(error.message, "since its last diff (hidden)"));
+    assert_int_equal(comparison_find(&shown, "visible")->class, CHANGE_ORDINARY);
     assert_selected(&scene, "+hidden ");
-    scoped_text_list struct text_list unseen = {0};
-    assert_succeeds(shown_restore_classes("review", &scene.comparison, &unseen, &error));
-    assert_int_equal(comparison_find(&scene.comparison, "visible")->class, CHANGE_ORDINARY);
-    assert_int_equal(unseen.count, 1);
-    assert_string_equal(unseen.items[0], "hidden");
 }
 
 static void what_could_run_on_the_host_is_flagged(unused_state)
@@ -261,8 +299,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(only_real_differences_are_changes),
         scratch_test(what_the_user_also_changed_is_a_conflict),
-        scratch_test(copy_mode_goes_by_the_frozen_contents),
-        scratch_test(copy_mode_notices_that_an_applied_file_was_deleted),
+        scratch_test(what_is_read_through_conflicts_by_its_attributes),
+        scratch_test(a_pinned_file_goes_by_its_contents),
+        scratch_test(an_applied_file_can_be_deleted_again),
         scratch_test(removing_a_directory_spares_what_the_guest_never_saw),
         scratch_test(denied_and_private_paths_are_out_of_reach),
         scratch_test(protected_paths_are_shown_but_refused),

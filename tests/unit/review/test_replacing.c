@@ -79,7 +79,8 @@ static void set_stage(struct scene *scene, bool overtaken)
 static bool apply(const struct scene *scene)
 {
     struct error error;
-    return transaction_apply("applying", "owner", scene->destination, &scene->comparison, &error);
+    return transaction_apply("applying", "owner", scene->destination, &scene->merge.outcome,
+                             &error);
 }
 
 /* False if it ended before so many calls. */

@@ -77,7 +77,7 @@ static void write_patch(const struct comparison *comparison, bool escape)
     struct error error;
     FILE *stream = fopen("patch", "we");
     assert_non_null(stream);
-    struct report report = {comparison, stream, escape, false, ignore_note};
+    struct report report = {comparison, stream, escape, false, ignore_note, "settled"};
     assert_succeeds(report_patch(&report, &error));
     if (escape)
         report_summary(&report);
@@ -116,8 +116,10 @@ static void play(unsigned seed)
 
     scoped_scene struct scene second = {0};
     grow_branch(&second, seed, 2000 + seed);
-    scoped(comparison_clear) struct comparison between = {0};
-    assert_succeeds(comparison_between(&between, &first.comparison, &second.comparison, &error));
+    scoped_comparison struct comparison between = {0};
+    assert_succeeds(comparison_make(&between, COMPARE_GUESTS, second.destination,
+                                    &(struct tree){first.packs, first.roots.guest},
+                                    &(struct tree){second.packs, second.roots.guest}, &error));
     selection_mark(&second.selection, &between);
     write_patch(&between, false);
     shell("cd patched; git apply --allow-empty --whitespace=nowarn ../patch");

@@ -69,7 +69,8 @@ static void set_stage(struct scene *scene)
 
 static bool apply(const struct scene *scene, struct error *error)
 {
-    return transaction_apply("applying", "owner", scene->destination, &scene->comparison, error) &&
+    return transaction_apply("applying", "owner", scene->destination, &scene->merge.outcome,
+                             error) &&
            transaction_forget("applying", error);
 }
 
@@ -101,12 +102,14 @@ static void a_failed_write_leaves_nothing(unused_state)
     put_file(&scene, "a", 0644, "new\n");
     put_entry(&scene, CHANGES_FILE, "large", 0644, 1 << 30, NULL);
     put_end(&scene);
+    scene_compare(&scene);
+    shell("mkdir applying");
     struct rlimit usual;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
     signal(SIGXFSZ, SIG_IGN);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, usual.rlim_max}), 0);
     struct error error;
-    bool applied = scene_apply(&scene, false, &error);
+    bool applied = apply(&scene, &error);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
     assert_false(applied);
     assert_non_null(strstr(error.message, "nothing was applied: cannot write large"));
@@ -161,7 +164,7 @@ static void a_kill_at_any_moment_is_finished_or_undone(unused_state)
         assert_succeeds(recover(&recovery, &error));
         shell("diff -r work %s; test -z \"$(ls applying)\"",
               recovery.finished ? "after" : "before");
-        assert_int_equal(recovery.applied.count, recovery.finished ? scene.comparison.count : 0);
+        assert_int_equal(recovery.kept.count, 0);
         outcomes[recovery.finished]++;
     }
     assert_true(outcomes[false] >= 5 && outcomes[true] >= 10);
@@ -182,7 +185,6 @@ static void a_kill_while_undoing_loses_nothing(unused_state)
         shell("diff -r work %s; test -z \"$(ls applying)\"",
               recovery.finished ? "after" : "before");
         assert_int_equal(text_list_contains(&recovery.kept, "last"), recovery.finished);
-        assert_false(text_list_contains(&recovery.applied, "last"));
         undone += !recovery.finished;
     }
     assert_true(undone >= 15);
@@ -201,7 +203,7 @@ static void an_edit_after_the_kill_survives_recovery(unused_state)
         scoped(recovery_clear) struct recovery recovery = {0};
         assert_succeeds(recover(&recovery, &error));
         shell("grep -q later work/edited; test -z \"$(find work -name '.cordon-*')\"");
-        assert_false(text_list_contains(&recovery.applied, "edited"));
+        assert_int_equal(text_list_contains(&recovery.kept, "last"), recovery.finished);
     }
 }
 

@@ -87,7 +87,7 @@ static void structure_and_sizes_are_bounded(unused_state)
     assert_rejected(&scene, "tebibyte");
     put_link(&scene, "a", "");
     assert_rejected(&scene, "malformed");
-    put_entry(&scene, CHANGES_FAILED + 1, "device", 0666, 0, NULL);
+    put_entry(&scene, CHANGES_WANTED + 1, "device", 0666, 0, NULL);
     assert_rejected(&scene, "malformed");
     put_directory(&scene, "unclosed");
     assert_rejected(&scene, "malformed");
@@ -120,6 +120,76 @@ static void damage_anywhere_is_rejected_or_harmless(unused_state)
         scene.stream.data[bit / 8] ^= 1 << bit % 8;
     }
     assert_in_range(accepted, 1, 8 * size - 1);
+}
+
+static struct item find(struct scene *scene, const char *path)
+{
+    struct error error;
+    struct item item;
+    assert_succeeds(packs_find(scene->packs, &scene->roots.guest, path, &item, &error));
+    return item;
+}
+
+/* Returns whether the host has the bytes of a file of which the guest sends only the stamp. */
+static bool is_in_stock(struct scene *scene, uint64_t stamp, uint64_t size)
+{
+    struct error error;
+    scene->stream.size = 0;
+    scene->stamp = stamp;
+    put_entry(scene, CHANGES_WITHHELD, "moved", 0755, size, NULL);
+    put_end(scene);
+    assert_succeeds(scene_load(scene, &error));
+    const struct item item = find(scene, "moved");
+    scoped_writer struct wire_writer contents = {0};
+    if (item.flags & ITEM_UNFETCHED)
+        return false;
+    assert_succeeds(packs_load(scene->packs, &item, &contents, &error));
+    assert_string_equal((char *)contents.data, "text");
+    assert_int_equal(item.mode, S_IFREG | 0755);
+    return true;
+}
+
+static void only_a_settled_stamp_stands_for_its_bytes(unused_state)
+{
+    static const struct {
+        uint64_t stamp, size;
+        bool settled, known;
+    } cases[] = {
+        {7, 4, true, true}, {7, 4, false, false}, {8, 4, true, false}, {7, 5, true, false}};
+    for (size_t index = 0; index < ARRAY_LENGTH(cases); index++) {
+        struct error error;
+        scoped_scene struct scene scene = {.stamp = 7, .settled = cases[index].settled};
+        put_file(&scene, "file", 0644, "text");
+        put_end(&scene);
+        assert_succeeds(scene_load(&scene, &error));
+        for (int again = 0; again < 2; again++)
+            assert_int_equal(is_in_stock(&scene, cases[index].stamp, cases[index].size),
+                             cases[index].known);
+    }
+}
+
+static void put_state(struct scene *scene, size_t shortfall)
+{
+    scoped_writer struct wire_writer payload = {0};
+    wire_put_u64(&payload, 9);
+    wire_put_u32(&payload, 1000);
+    wire_put_u32(&payload, 100);
+    frame_put(&scene->stream, CHANGES_STATE, payload.data, payload.size - shortfall);
+}
+
+static void the_state_comes_first_and_whole(unused_state)
+{
+    struct error error;
+    scoped_scene struct scene scene = {0};
+    put_state(&scene, 1);
+    assert_rejected(&scene, "malformed");
+    put_removed(&scene, "\001");
+    put_state(&scene, 0);
+    assert_rejected(&scene, "malformed");
+    put_state(&scene, 0);
+    put_end(&scene);
+    assert_succeeds(scene_load(&scene, &error));
+    assert_memory_equal(&scene.state, (&(struct overlay_state){9, 1000, 100}), sizeof scene.state);
 }
 
 static void assert_not_received(struct scene *scene, uint64_t limit, const char *reason)
@@ -157,11 +227,13 @@ static void a_refreshed_index_is_not_worth_keeping(unused_state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(names_that_spell_paths_are_rejected),
-        cmocka_unit_test(a_name_cannot_be_both_a_link_and_a_directory),
-        cmocka_unit_test(data_must_lie_within_its_file),
-        cmocka_unit_test(structure_and_sizes_are_bounded),
+        scratch_test(names_that_spell_paths_are_rejected),
+        scratch_test(a_name_cannot_be_both_a_link_and_a_directory),
+        scratch_test(data_must_lie_within_its_file),
+        scratch_test(structure_and_sizes_are_bounded),
         scratch_test(damage_anywhere_is_rejected_or_harmless),
+        scratch_test(only_a_settled_stamp_stands_for_its_bytes),
+        scratch_test(the_state_comes_first_and_whole),
         scratch_test(receiving_stops_at_a_limit_or_a_failure),
         scratch_test(a_refreshed_index_is_not_worth_keeping),
     };
