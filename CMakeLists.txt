@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(cordon VERSION 0.1.0 LANGUAGES C)
+project(cordon VERSION 0.2.0 LANGUAGES C)
 
 option(CORDON_SANITIZE "Build the unit tests, with ASan and UBSan, instead of the product" OFF)
 option(CORDON_RACES "With CORDON_SANITIZE: use ThreadSanitizer instead" OFF)

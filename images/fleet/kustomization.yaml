@@ -10,7 +10,7 @@ images:
   # Where you pushed what the Containerfile builds.
   - name: cordon
     newName: registry.example.com/team/cordon
-    newTag: 0.1.0
+    newTag: 0.2.0
 # Their names carry a hash of their contents, so a change replaces the pods one by one.
 configMapGenerator:
   - name: node

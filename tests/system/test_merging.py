@@ -115,6 +115,8 @@ def test_edits_follow_a_rename(cordon, project, how):
     if how == "sync":
         cordon("sync", sandbox)
         assert sandbox.shell("ls; sed -n '1p;900p' hosts") == "b\nd\nhosts\nguest\nhost\n"
+    else:
+        assert "renamed: c (on the host it is now hosts," in cordon("diff", sandbox).err
     cordon("apply", sandbox)
     assert sorted(os.listdir(project)) == [".git", "b", "d", "hosts"]
     for name in ("d/guests", "hosts"):

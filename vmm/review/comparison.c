@@ -240,8 +240,10 @@ struct change *comparison_find(const struct comparison *comparison, const char *
 
 void comparison_clear(struct comparison *comparison)
 {
-    for (size_t index = 0; index < comparison->count; index++)
+    for (size_t index = 0; index < comparison->count; index++) {
         free(comparison->changes[index].path);
+        free(comparison->changes[index].moved_to);
+    }
     free(comparison->changes);
     *comparison = (struct comparison){0};
 }

@@ -27,6 +27,7 @@ struct change {
     bool unresolved; /* it still holds the markers of a sync */
 
     /* Set by merge_run. */
+    char *moved_to; /* the other side's new name for the file, or NULL */
     bool redundant; /* the other side has it already */
     bool conflict;  /* with a change of the other side's */
     bool settled;   /* and yet it was carried out, with markers or by force */

@@ -1,7 +1,9 @@
 #include "vmm/review/merge.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "vmm/review/hazard.h"
 #include "vmm/review/text_merge.h"
 
 /* A file that one side renamed and the other edited, or that both renamed alike. */
@@ -168,6 +170,21 @@ static bool merge_files(struct run *run, struct change *change, const struct tri
     return put(run, change, trio->present, &result, error);
 }
 
+/* The edit lands at a path that the patch does not name, so that path is judged too. */
+static void note_move(const struct run *run, struct change *change, const struct version *ours)
+{
+    const struct destination *destination = run->merge->destination;
+    free(change->moved_to);
+    change->moved_to = text_copy(ours->path);
+    if (run->merge->guest)
+        return;
+    change->protection =
+        change->protection ?: path_rules_match(destination->rules, PATH_RULE_PROTECT, ours->path);
+    change->hazard =
+        change->hazard
+            ?: hazard_find(destination->root, ours->path, ours->mode, change->after.mode, NULL);
+}
+
 static bool merge_renamed(struct run *run, struct change *change, const struct version *present,
                           struct error *error)
 {
@@ -180,6 +197,8 @@ static bool merge_renamed(struct run *run, struct change *change, const struct v
         return false;
     if (!S_ISREG(ours.mode))
         return conflict(run, change, present, error);
+    if (renaming->moved_to)
+        note_move(run, change, &ours);
     const struct trio trio = {&origin->before, &ours, &change->after,
                               renaming->origin ? present : &ours};
     return merge_files(run, change, &trio, error);

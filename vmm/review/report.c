@@ -184,6 +184,12 @@ void report_notes(const struct report *report)
         const struct change *change = &comparison->changes[index];
         if (!is_noteworthy(change))
             continue;
+        if (change->moved_to) {
+            scoped_free char *name = path_printable(change->moved_to);
+            scoped_free char *detail =
+                text_format("on the host it is now %s, where the change goes", name);
+            notify(report, "renamed", change, detail);
+        }
         if (change->hazard)
             notify(report, "caution", change, change->hazard);
         if (change->protection && !change_is_implied(change))
@@ -240,6 +246,8 @@ static json_t *describe_change(const struct change *change, const struct patch *
                   (json_int_t)change->deletions, "binary", change->binary, "conflict",
                   change->conflict || change->occupied, "protected", change->protection != NULL,
                   "caution", change->hazard));
+    if (change->moved_to)
+        set_bytes(object, "renamed_to", change->moved_to, strlen(change->moved_to));
     if (with_patch)
         set_bytes(object, "patch", patch->text.data, patch->text.size);
     return object;

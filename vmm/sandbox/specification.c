@@ -206,6 +206,7 @@ bool specification_decode(json_t *object, struct specification *specification, s
         !workspace_mode_parse(mode, &specification->mode, error) ||
         !decode_mounts(json_object_get(object, "mounts"), specification))
         return failure(error, "its image, mode or mounts are invalid");
+    specification->pinned &= specification_has_branch(specification);
     const char *baseline = json_string_value(json_object_get(object, "cpu_baseline")) ?: "host";
     if (!cpu_baseline_parse(baseline, &specification->shape.cpu_baseline, error))
         return failure(error, "its CPU baseline is unknown; upgrade Cordon");

@@ -18,7 +18,7 @@
 #include <sys/vfs.h>
 
 enum {
-    /* A project that never stands still, for a log that grows in it, is taken after both. */
+    /* A project that never stands still, for logs that grow in it, is taken after both. */
     LEAST_WALKS = 3,
     LEAST_MILLISECONDS = 2000,
 };
@@ -200,6 +200,24 @@ static bool walk_once(struct walk *walk, const char *path, struct item *item, st
     return is_hidden(pinner, above) || pin_entry(walk, &place, depth, &previous, item, error);
 }
 
+static bool count_file(void *count, const char *path, const struct item *before,
+                       const struct item *after, struct error *error)
+{
+    (void)path, (void)error;
+    *(size_t *)count += !S_ISDIR(before->mode) || !S_ISDIR(after->mode);
+    return *(size_t *)count <= 1;
+}
+
+/* If all else stood still for two walks, the second shows the instant when that one file was read.
+ */
+static bool differ_in_one_file_at_most(struct packs *packs, const struct item *first,
+                                       const struct item *second)
+{
+    size_t count = 0;
+    struct error more;
+    return packs_walk_differences(packs, first, second, count_file, &count, &more);
+}
+
 bool pin_path(struct packer *packer, const struct pin_request *request, const char *path,
               struct item *item, struct error *error)
 {
@@ -216,7 +234,9 @@ bool pin_path(struct packer *packer, const struct pin_request *request, const ch
         bool changed = !item_same(&previous, item);
         if (changed && !walk.asks_again && was_misled(&walk))
             walk.asks_again = true;
-        else if (!walk.pinner.unsettled || (!changed && walks > 1 && !walk.pinner.busy) ||
+        else if (!walk.pinner.unsettled ||
+                 (walks > 1 && !walk.pinner.busy &&
+                  differ_in_one_file_at_most(packer_packs(packer), &previous, item)) ||
                  (walks >= LEAST_WALKS && clock_milliseconds() > deadline))
             return true;
     }
