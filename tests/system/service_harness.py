@@ -11,8 +11,10 @@ import urllib.parse
 from base64 import b64decode
 from pathlib import Path
 
+import jsonschema
 from harness import PATIENCE, wait_until
 
+OPENAPI = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())
 TINY_POOL = "pools: {base: {image: tiny, memory: 128M, minimum: 1}}\n"
 # In seconds: a lease that no test outruns.
 LONG = 3600
@@ -194,6 +196,21 @@ class Service:
         with contextlib.closing(self.connection()) as connection:
             connection.request(**self.start_request(sandbox, script))
             return read_output(connection.getresponse())
+
+
+def addition(service, method, path, body=None, status=200, query="", sandbox=None):
+    """Checks the reply against the OpenAPI document."""
+    path = "/cordon/v1" + ("/sandboxes/{sandboxID}" if sandbox else "") + path
+    url = path.format(sandboxID=sandbox and sandbox["sandboxID"])
+    reply = service.request(method, f"{url}?{query}", body, status=status)
+    described = OPENAPI["paths"][path][method.lower()]["responses"][str(status)]
+    if reference := described.get("$ref"):
+        described = OPENAPI["components"]["responses"][reference.split("/")[-1]]
+    if "content" not in described:
+        return None
+    schema = described["content"]["application/json"]["schema"]
+    jsonschema.validate(reply.json, schema | {"components": OPENAPI["components"]})
+    return reply.json
 
 
 def read_message(response):

@@ -84,6 +84,55 @@ def test_diff_takes_paths_as_the_guest_has_them(cordon, workspace):
     assert shown == [[True, True], [True, True], [True, False], [True, False]]
 
 
+def test_the_agent_hears_of_the_host_and_can_sync(cordon, workspace):
+    (workspace / "file").write_text("first\n")
+    flags = ("--workspace", workspace, "--name", "following", "--rm")
+    with cordon.start("mcp", *TINY, *flags, stdin=PIPE) as server:
+        assert "host" not in text(ask(server, run("true")))
+        for tool, line in ((run("cat file"), "second\n"), (call("read_file", path="file"), "3\n")):
+            (workspace / "file").write_text(line)
+            result = ask(server, tool)
+            assert text(result).startswith(line)
+            assert "file; the sandbox now has" in result["structuredContent"]["notes"][0]
+
+        ask(server, run("echo agent >file"))
+        (workspace / "file").write_text("user\n")
+        behind = text(ask(server, run("cat file")))
+        assert behind.startswith("agent\n") and "changed file; the sync tool merges" in behind
+        assert "sync, and resolve it here" in text(ask(server, call("diff")))
+        synced = ask(server, call("sync"))
+        assert text(synced).startswith("file | modified, conflict: resolve the markers")
+        assert synced["structuredContent"]["conflicts"] == 1 and not synced["isError"]
+        assert "agent\n=======\nuser\n" in text(ask(server, run("cat file")))
+        assert "no changes to files" in text(ask(server, call("sync")))
+
+        cordon("pause", "following")
+        assert "cordon resume following" in text(ask(server, call("sync")))
+        assert Result.of(server).status == 0
+    assert (workspace / "file").read_text() == "user\n"
+
+
+def test_a_sync_cannot_swap_what_was_reviewed(cordon, workspace):
+    for name in ("doomed", "edited", "other"):
+        (workspace / name).write_text(f"{name}\n")
+    flags = ("--workspace", workspace, "--name", "reviewed", "--rm")
+    with cordon.start("mcp", *TINY, *flags, stdin=PIPE) as server:
+        ask(server, run("echo fair >>edited; mv doomed /tmp"))
+        cordon("diff", "reviewed")
+        ask(server, run("echo foul >>edited; cp /tmp/doomed ."))
+        for name in ("doomed", "other"):
+            (workspace / name).write_text("the user's new work\n")
+        assert not ask(server, call("sync"))["isError"]
+        assert "since its last diff (edited)" in cordon.refusal("apply", "reviewed", "edited")
+
+        # The user agreed to losing the file as it was, and not as it is.
+        ask(server, run("sed -i /foul/d edited; rm doomed"))
+        assert "since its last diff (doomed)" in cordon.refusal("apply", "reviewed")
+        cordon("apply", "reviewed", "edited")
+        assert Result.of(server).status == 0
+    assert (workspace / "edited").read_text() == "edited\nfair\n"
+
+
 def test_versions_are_negotiated(unused):
     asked = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2099-01-01"]
     *greetings, discovery, tools, refusal = converse(
@@ -103,7 +152,7 @@ def test_versions_are_negotiated(unused):
     assert refusal["error"]["code"] == -32022
     assert refusal["error"]["data"] == {"supported": supported, "requested": "2099-01-01"}
     names = " ".join(tool["name"] for tool in tools["result"]["tools"])
-    assert names == "run read_file write_file snapshot rollback fork diff policy list remove"
+    assert names == "run read_file write_file snapshot rollback fork diff sync policy list remove"
 
 
 def test_bad_messages_are_refused_and_the_session_goes_on(unused):

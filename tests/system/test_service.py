@@ -13,13 +13,11 @@ import urllib.parse
 from datetime import datetime
 from pathlib import Path
 
-import jsonschema
 import pytest
 from harness import PATIENCE, TINY, wait_until
 from mock_servers import ALIAS, files, make_tls, serve
-from service_harness import LONG, Service, read_message, read_output
+from service_harness import LONG, Service, addition, read_message, read_output
 
-OPENAPI = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())
 # What the Python SDK's models refuse to be without.
 IDENTITY = {"sandboxID", "templateID", "clientID", "envdVersion"}
 LISTED = IDENTITY | {"startedAt", "endAt", "cpuCount", "memoryMB", "diskSizeMB", "state"}
@@ -93,21 +91,6 @@ def seconds_leased(service, sandbox):
 def fork(service, sandbox, count):
     results = service.act(sandbox, "fork", 201, count=count, timeout=LONG).json
     return [result["sandbox"] for result in results]
-
-
-def addition(service, method, path, body=None, status=200, query="", sandbox=None):
-    """Checks the reply against the OpenAPI document."""
-    path = "/cordon/v1" + ("/sandboxes/{sandboxID}" if sandbox else "") + path
-    url = path.format(sandboxID=sandbox and name(sandbox))
-    reply = service.request(method, f"{url}?{query}", body, status=status)
-    described = OPENAPI["paths"][path][method.lower()]["responses"][str(status)]
-    if reference := described.get("$ref"):
-        described = OPENAPI["components"]["responses"][reference.split("/")[-1]]
-    if "content" not in described:
-        return None
-    schema = described["content"]["application/json"]["schema"]
-    jsonschema.validate(reply.json, schema | {"components": OPENAPI["components"]})
-    return reply.json
 
 
 def test_the_life_of_a_sandbox(cordon, service):

@@ -53,6 +53,20 @@ void answer_note_incidents(struct answer *answer, struct incidents *incidents,
         answer_note(answer, "and at least %zu more denials", denials->count - DENIALS_SHOWN);
 }
 
+void answer_note_following(struct answer *answer, const struct text_list *notices)
+{
+    scoped_text_list struct text_list later = answer->notes;
+    answer->notes = (struct text_list){0};
+    for (size_t index = 0; index < notices->count; index++) {
+        const char *notice = notices->items[index];
+        /* That remedy is the user's. */
+        const char *remedy = strstr(notice, "; `cordon sync ");
+        answer_note(answer, "%.*s%s", (int)(remedy ? (size_t)(remedy - notice) : strlen(notice)),
+                    notice, remedy ? "; the sync tool merges the host's changes in" : "");
+    }
+    text_list_extend(&answer->notes, &later);
+}
+
 static json_t *text_block(json_t *text)
 {
     return json_pack("{ss so}", "type", "text", "text", text);

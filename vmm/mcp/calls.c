@@ -28,10 +28,13 @@ static _Noreturn void be_worker(const struct call *call, pid_t server, int outpu
 
     struct use use = {call->calls->session, .arguments = arguments_of(call->request)};
     struct error error;
+    struct text_list notices = {0};
+    use.session->runtime->following_notices = &notices;
     if (!call->tool->run(&use, &error)) {
         answer_note(&use.answer, "%s", error.message);
         use.answer.failed = true;
     }
+    answer_note_following(&use.answer, &notices);
     char *text = json_dumps(answer_encode(&use.answer), JSON_COMPACT);
     _exit(!text || !io_write(output, text, strlen(text), &error));
 }

@@ -245,6 +245,13 @@ bool session_snapshot(struct session *session, const char *name, struct snapshot
     return true;
 }
 
+bool session_check_unpaused(const struct sandbox *sandbox, struct error *error)
+{
+    return sandbox_state(sandbox) != SANDBOX_PAUSED ||
+           failure(error, "the user has paused %s; ask them to run `cordon resume %s`",
+                   sandbox->name, sandbox->name);
+}
+
 bool session_rollback(struct session *session, const char *name, const char *snapshot,
                       struct error *error)
 {
@@ -253,11 +260,8 @@ bool session_rollback(struct session *session, const char *name, const char *sna
     if (!locked || !check_held_snapshot(session, snapshot, error) ||
         !open_or_create(session, &sandbox, name, SANDBOX_CHANGE, error))
         return false;
-    /* A rollback would set it running, and only the user pauses. */
-    if (sandbox_state(&sandbox) == SANDBOX_PAUSED)
-        return failure(error, "the user has paused %s; ask them to run `cordon resume %s`",
-                       sandbox.name, sandbox.name);
-    return sandbox_rollback(&sandbox, snapshot, session->request.share_workspace, error);
+    return session_check_unpaused(&sandbox, error) &&
+           sandbox_rollback(&sandbox, snapshot, session->request.share_workspace, error);
 }
 
 bool session_remove_fork(struct session *session, const char *name, struct error *error)

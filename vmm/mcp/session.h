@@ -44,6 +44,9 @@ json_t *session_brief(struct session *session, const char *name, struct error *e
 bool session_fork(struct session *session, const char *name, struct sandbox_request request,
                   struct text_list *forks, struct error *error);
 
+/* Before whatever would set it running: only the user pauses, and only the user resumes. */
+bool session_check_unpaused(const struct sandbox *sandbox, struct error *error);
+
 bool session_snapshot(struct session *session, const char *name, struct snapshot *snapshot,
                       struct error *error);
 bool session_rollback(struct session *session, const char *name, const char *snapshot,

@@ -58,8 +58,9 @@ static void note_obstacles(struct answer *answer, json_t *description)
         if ((is_protected || json_is_true(json_object_get(change, "conflict"))) &&
             obstacles++ < OBSTACLES_SHOWN)
             answer_note(answer, "%s %s", path,
-                        is_protected ? "is protected by the policy, so it cannot be applied"
-                                     : "has also changed on the host");
+                        is_protected
+                            ? "is protected by the policy, so it cannot be applied"
+                            : "conflicts with a change on the host; sync, and resolve it here");
     }
     note_left_out(answer, document_get_integer(json_object_get(description, "ignored"), "count"),
                   "as git ignores them");
@@ -129,7 +130,7 @@ static bool show_policy(struct use *use, struct error *error)
 const struct tool tool_diff = {
     .name = "diff",
     .description =
-        "Show how the sandbox's /workspace differs from the user's project, as a summary and a "
+        "Show what the sandbox has changed in /workspace, the user's project, as a summary and a "
         "patch. No tool applies it: give the user the sandbox's name to review.",
     .states = STATES_FILES,
     .read_only = true,

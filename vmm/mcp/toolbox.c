@@ -8,8 +8,8 @@
 #include "vmm/sandbox/document.h"
 
 static const struct tool *const tools[] = {
-    &tool_run,  &tool_read_file, &tool_write_file, &tool_snapshot, &tool_rollback,
-    &tool_fork, &tool_diff,      &tool_policy,     &tool_list,     &tool_remove,
+    &tool_run,  &tool_read_file, &tool_write_file, &tool_snapshot, &tool_rollback, &tool_fork,
+    &tool_diff, &tool_sync,      &tool_policy,     &tool_list,     &tool_remove,
 };
 
 const struct tool *toolbox_find(const char *name)

@@ -99,6 +99,7 @@ static bool choose_hunks(struct review *review, struct visit *visit,
     sandbox_unlock(&visit->sandbox);
     if (!hunks_choose(&review->comparison, base->packer, request->choose, request->context,
                       error) ||
+        (request->check_choice && !request->check_choice(request->context, error)) ||
         !sandbox_relock(&visit->sandbox, SANDBOX_CHANGE, error))
         return false;
     selection_mark(&visit->selection, &review->comparison);
@@ -119,6 +120,9 @@ static bool select_changes(struct review *review, struct visit *visit,
                            const struct review_request *request, struct error *error)
 {
     struct comparison *comparison = &review->comparison;
+    if (request->choose && !request->shows_hunks && !shown_find(visit))
+        return failure(error, "nothing was applied, because hunks are numbered by a diff, and none "
+                              "is outstanding; ask for one first");
     if (!visit_read(visit, error) ||
         !(shown_find(visit) && !request->shows_hunks
               ? shown_select(visit, comparison, &review->unshown, error)

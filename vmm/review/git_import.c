@@ -216,9 +216,12 @@ static bool check_name(const struct git_import *import, const char *name, struct
     if (!git_ask(&host, GIT_ARGUMENTS("rev-parse", "--git-dir"), NULL, NULL, error))
         return false;
     scoped_free char *printable = path_printable(import->branch);
-    return (import->branch[0] != '-' && !text_equal(import->branch, "HEAD") &&
-            git_ask(&host, GIT_ARGUMENTS("check-ref-format", name), NULL, NULL, error)) ||
-           failure(error, "'%s' cannot be the name of a git branch; choose another", printable);
+    if (import->branch[0] != '-' && !text_equal(import->branch, "HEAD") &&
+        git_ask(&host, GIT_ARGUMENTS("check-ref-format", name), NULL, NULL, error))
+        return true;
+    error_set(error, "'%s' cannot be the name of a git branch; choose another", printable);
+    error->code = EINVAL;
+    return false;
 }
 
 /* Sets `present` to the commit at which the host has the branch, if it does. */

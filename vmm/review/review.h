@@ -23,6 +23,8 @@ struct review_request {
     bool force;
     bool conflict_markers;
     hunk_chooser *choose; /* NULL: all hunks. The sandbox is not locked while it is asked */
+    bool (*check_choice)(void *context,
+                         struct error *error); /* optional; after the last question */
     void *context;
     bool shows_hunks; /* to the person who decides, so it does not matter what `diff` showed */
 };

@@ -1,5 +1,6 @@
 #include "vmm/review/selection.h"
 
+#include <errno.h>
 #include <string.h>
 
 enum {
@@ -21,9 +22,12 @@ bool selection_add_path(struct selection *selection, const char *workspace, cons
             plain = path_join(directory, name);
         }
     }
-    if (outside)
-        return failure(error, "'%s' is not a path in %s; give it as `cordon diff` prints it", path,
-                       workspace);
+    if (outside) {
+        error_set(error, "'%s' is not a path in %s; give it as `cordon diff` prints it", path,
+                  workspace);
+        error->code = EINVAL;
+        return false;
+    }
     text_list_add(&selection->paths, plain);
     return true;
 }

@@ -222,6 +222,11 @@ static void copy_edits(struct edits *to, const struct edits *from)
         edits_add(to, from->items[index].path, &from->items[index].item);
 }
 
+static bool is_left_out(const struct change *change)
+{
+    return is_in_conflict(change) && (change->occupied || !change->settled);
+}
+
 /* A change that could not be merged is still to come, so the base does not take it. */
 static bool make_next_base(struct sync *sync, struct error *error)
 {
@@ -230,12 +235,27 @@ static bool make_next_base(struct sync *sync, struct error *error)
     copy_edits(&edits, &sync->git.for_base);
     for (size_t index = 0; index < sync->changes.count; index++) {
         const struct change *change = &sync->changes.changes[index];
-        if (is_in_conflict(change) && (change->occupied || !change->settled))
+        if (is_left_out(change))
             edits_add(&edits, change->path, &change->before.item);
     }
     roots->next_host = roots->host.digest;
     roots->next_base = sync->host.root;
     return edits_apply(&edits, sync->base->packer, &roots->next_base, error);
+}
+
+/*
+ * A change that was shown, and that conflicts with the host's, counts as shown no longer. Otherwise
+ * the guest could take it back for the sync and then make it again, and it would be applied over
+ * the host's version with no conflict.
+ */
+static void withdraw_unmerged(const struct sync *sync, const struct change *verdicts,
+                              struct edits *edits)
+{
+    for (size_t index = 0; index < sync->changes.count; index++) {
+        const struct change *change = &sync->changes.changes[index];
+        if (is_left_out(change) && !is_left_out(&verdicts[index]))
+            edits_add(edits, change->path, &change->after.item);
+    }
 }
 
 /* What was shown goes through the same merge, so that it stays a set of changes from the base. */
@@ -253,10 +273,11 @@ static bool make_next_shown(struct sync *sync, struct error *error)
     memcpy(verdicts, sync->changes.changes ?: verdicts, size);
     scoped_merge struct merge merge = {.list_own_changes = list_shown_changes};
     bool merged = merge_into(sync, &merge, &shown, error);
-    memcpy(sync->changes.changes ?: verdicts, verdicts, size);
 
     scoped_edits struct edits edits = {0};
     comparison_list_edits(&merge.outcome, &edits);
+    withdraw_unmerged(sync, verdicts, &edits);
+    memcpy(sync->changes.changes ?: verdicts, verdicts, size);
     copy_edits(&edits, &sync->git.for_guest);
     for (size_t index = 0; index < sync->grafts.count; index++) {
         if (item_is_through(&sync->grafts.items[index].item))

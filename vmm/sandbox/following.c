@@ -97,13 +97,22 @@ static char *name_changes(struct base *base, const struct item *before, const st
                       : NULL;
 }
 
+/* Takes `notice` over. */
+static void say(const struct runtime *runtime, char *notice)
+{
+    runtime_notify(runtime, "%s", notice);
+    if (runtime->following_notices)
+        text_list_add(runtime->following_notices, notice);
+    free(notice);
+}
+
 static bool say_once(const struct sandbox *sandbox, struct base *base, const char *reason,
                      bool blocked, struct error *error)
 {
     uint64_t *flags = &base->roots.flags;
     uint64_t before = *flags;
     if (!(*flags & ROOTS_TOLD))
-        runtime_notify(sandbox->runtime, "%s is behind the host: %s", sandbox->name, reason);
+        say(sandbox->runtime, text_format("%s is behind the host: %s", sandbox->name, reason));
     *flags |= ROOTS_TOLD | (blocked ? ROOTS_BLOCKED : 0);
     return *flags == before || base_write(base, DURABILITY_POWER, error);
 }
@@ -183,10 +192,9 @@ static bool follow(struct sandbox *sandbox, struct base *base, struct error *err
             !base_open(base, sandbox, error))
             return false;
         if (status == 0 && names)
-            runtime_notify(
-                sandbox->runtime,
-                "the workspace changed on the host under %s: %s; the sandbox now has those changes",
-                sandbox->name, names);
+            say(sandbox->runtime, text_format("the workspace changed on the host under %s: %s; the "
+                                              "sandbox now has those changes",
+                                              sandbox->name, names));
     }
     scoped_free char *reason = text_format("%s%s", cause[0] ? cause : "the merge failed", remedy);
     return status == 0 || say_once(sandbox, base, reason, status == FOLLOW_BLOCKED, error);

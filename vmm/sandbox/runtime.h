@@ -5,6 +5,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/locations.h"
+#include "vmm/base/text.h"
 
 enum accelerator {
     ACCELERATOR_KVM,
@@ -20,6 +21,8 @@ struct runtime {
     bool emulation_announced;
     /* Progress and warnings, a line at a time. */
     void (*notify)(const char *message);
+    /* Optional, and for one thread. It too is given what following.h has to say. */
+    struct text_list *following_notices;
 };
 
 bool accelerator_parse(const char *name, enum accelerator *accelerator, struct error *error);

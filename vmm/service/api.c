@@ -83,6 +83,7 @@ static const struct route routes[] = {
 
     {"GET", ADDITIONS "/sandboxes/*/diff", api_diff, ROUTE_SANDBOX | ROUTE_REFUSES},
     {"POST", ADDITIONS "/sandboxes/*/apply", api_apply, ROUTE_SANDBOX | ROUTE_REFUSES},
+    {"POST", ADDITIONS "/sandboxes/*/sync", api_sync, ROUTE_SANDBOX | ROUTE_REFUSES},
     {"POST", ADDITIONS "/sandboxes/*/rollback", api_rollback, ROUTE_SANDBOX | ROUTE_REFUSES},
     {"GET", ADDITIONS "/sandboxes/*/policy", api_policy, ROUTE_SANDBOX},
     {"GET", ADDITIONS "/pools", api_pools, 0},
@@ -214,6 +215,9 @@ static void call_clear(struct call *call)
 void api_handle(void *context, struct http_request *request)
 {
     struct service *service = context;
+    const struct locations *locations = &service->runtime->locations;
+    concealment_add(http_concealment(request), locations->home, "<state>");
+    concealment_add(http_concealment(request), locations->resources, "<installation>");
     if (envd_handle(service->leases, request))
         return;
     struct key key;

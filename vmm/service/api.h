@@ -48,8 +48,10 @@ api_function api_info, api_list, api_list_running, api_measure, api_measure_many
 api_function api_snapshot, api_list_snapshots, api_delete_snapshot, api_rollback;
 /* api_network.c */
 api_function api_set_network;
+/* api_review.c */
+api_function api_diff, api_apply, api_sync;
 /* api_additions.c */
-api_function api_diff, api_apply, api_policy, api_pools, api_usage, api_document;
+api_function api_policy, api_pools, api_usage, api_document;
 
 /* E2B's Sandbox object, with which a client connects. */
 json_t *api_describe_connection(const struct call *call, const struct lease *lease);

@@ -144,10 +144,11 @@ static bool check_workspace(struct call *call, const struct order *order,
                        order->wish.template);
     if (!saved->workspace)
         return true;
+    concealment_add(http_concealment(call->request), saved->workspace, "<workspace>");
     scoped_free char *now = pools_resolve_workspace(call->service->pools, saved->workspace, error);
-    return now &&
-           (text_equal(now, saved->workspace) ||
-            refusal(error, EACCES, "the workspace %s has moved; put it back", saved->workspace));
+    return now && (text_equal(now, saved->workspace) ||
+                   refusal(error, EACCES, "the workspace of %s has moved; put it back",
+                           order->wish.template));
 }
 
 static bool restore(struct call *call, const struct order *order, struct sandbox *sandbox,
@@ -262,11 +263,12 @@ struct litter {
     json_t *results;
 };
 
-static void add_failure(json_t *results, struct error *error)
+static void add_failure(struct call *call, json_t *results, struct error *error)
 {
     error_advise(error);
-    json_array_append_new(results, json_pack("{s{si so}}", "error", "code", api_status_of(error),
-                                             "message", log_text(error->message)));
+    json_array_append_new(results,
+                          json_pack("{s{si so}}", "error", "code", api_status_of(error), "message",
+                                    http_error_text(call->request, error->message)));
 }
 
 static void lease_fork(void *context, struct sandbox *sandbox)
@@ -284,7 +286,7 @@ static void lease_fork(void *context, struct sandbox *sandbox)
             litter->results,
             json_pack("{so}", "sandbox", api_describe_connection(litter->call, lease)));
     } else {
-        add_failure(litter->results, &error);
+        add_failure(litter->call, litter->results, &error);
         tenure_abandon(service, sandbox);
     }
 }
@@ -320,6 +322,6 @@ bool api_fork(struct call *call, struct error *error)
     if (!sandbox_fork(&parent, &request, &pause, error) && json_array_size(results) == 0)
         return false;
     while (json_array_size(results) < (size_t)count)
-        add_failure(results, error);
+        add_failure(call, results, error);
     return api_reply(call, 201, json_incref(results));
 }

@@ -14,7 +14,8 @@
 enum {
     /* Layers are at the top, or one level down while a monitor writes them. */
     DEPTH = 2,
-    /* A monitor can make any number of files in its own directory. */
+    /* A monitor can make any number of files in its own directory. The top has a base's packs,
+     * which may be more than this, and which must not hide a layer. */
     FILES_PER_DIRECTORY = 4096,
 };
 
@@ -75,7 +76,8 @@ static void survey_directory(struct survey *survey, int parent, const char *name
         return;
     take_fd(&fd);
     struct dirent *entry;
-    for (size_t seen = 0; seen < FILES_PER_DIRECTORY && (entry = readdir(directory)); seen++) {
+    size_t limit = depth == DEPTH ? SIZE_MAX : FILES_PER_DIRECTORY;
+    for (size_t seen = 0; seen < limit && (entry = readdir(directory)); seen++) {
         struct stat status;
         if (entry->d_name[0] == '.' ||
             fstatat(dirfd(directory), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)

@@ -21,7 +21,8 @@ bool holdings_list_snapshots(const struct runtime *runtime, const char *key,
 
 /*
  * The bytes that removing all its sandboxes and snapshots would free. What they share with each
- * other counts once, and what they share with an image or a pool does not count.
+ * other counts once, and what they share with an image or a pool does not count. Nor does a pack
+ * while the project's latest pin or its git has it too: the project is not the key's doing.
  */
 uint64_t holdings_measure(struct service *service, const char *key);
 

@@ -157,6 +157,18 @@ void http_reply_json(struct http_request *request, unsigned status, json_t *valu
         http_reply(request, MHD_HTTP_INTERNAL_SERVER_ERROR, NULL, NULL, 0);
 }
 
+struct concealment *http_concealment(struct http_request *request)
+{
+    return &request->concealment;
+}
+
+json_t *http_error_text(struct http_request *request, const char *message)
+{
+    http_note(request, "error", message);
+    scoped_free char *concealed = concealment_apply(&request->concealment, message);
+    return log_text(concealed);
+}
+
 void http_reply_error(struct http_request *request, unsigned status, const char *format, ...)
 {
     char message[sizeof(struct error)];
@@ -164,9 +176,9 @@ void http_reply_error(struct http_request *request, unsigned status, const char 
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    http_note(request, "error", message);
-    http_reply_json(request, status,
-                    json_pack("{si so}", "code", status, "message", log_text(message)));
+    http_reply_json(
+        request, status,
+        json_pack("{si so}", "code", status, "message", http_error_text(request, message)));
 }
 
 void http_reply_stream(struct http_request *request, unsigned status, const char *type,

@@ -11,6 +11,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
+#include "vmm/service/core/concealment.h"
 
 enum {
     HTTP_HEAD_LIMIT = 16 << 10, /* the request line and headers together */
@@ -50,6 +51,11 @@ void http_reply_json(struct http_request *request, unsigned status, json_t *valu
 /* {"code": status, "message": ...}, as E2B's clients expect. The message is also logged. */
 printf_like(3) void http_reply_error(struct http_request *request, unsigned status,
                                      const char *format, ...);
+
+/* What this request's errors are not to tell the client. Borrowed. */
+struct concealment *http_concealment(struct http_request *request);
+/* Logs the message, and returns it as the client may see it. */
+json_t *http_error_text(struct http_request *request, const char *message);
 
 #define HTTP_LENGTH_UNKNOWN UINT64_MAX
 

@@ -18,6 +18,7 @@ struct http_request {
     const char *path;
     size_t body_limit;
     json_t *notes;
+    struct concealment concealment;
     bool broken; /* nothing more can be read or written */
 
     struct wire_reader input; /* what the handler has yet to read of the latest piece */

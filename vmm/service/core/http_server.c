@@ -221,6 +221,7 @@ static void free_request(struct http_request *request)
     }
     free(request->target);
     json_decref(request->notes);
+    concealment_clear(&request->concealment);
     text_list_clear(&request->headers);
     wire_writer_clear(&request->body);
     wire_writer_clear(&request->early);

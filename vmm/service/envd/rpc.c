@@ -50,9 +50,8 @@ static void put_envelope(struct wire_writer *output, uint8_t flags, json_t *mess
 
 static json_t *describe_error(struct http_request *request, const struct error *error)
 {
-    http_note(request, "error", error->message);
     return json_pack("{ss so}", "code", fault_of(error).name, "message",
-                     encoding_text(error->message));
+                     http_error_text(request, error->message));
 }
 
 /* `error` is NULL after a success. */
