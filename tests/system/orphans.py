@@ -12,11 +12,12 @@ from harness import PATIENCE
 
 # Every name that docs/formats.md gives to a file of a sandbox or a snapshot.
 GENERATION = r"(memory|disk|branch|machine)\.\d{9}"
+PACK = r"pack\.[0-9a-f]{16}"
 KNOWN = re.compile(
     rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|(sandbox|snapshot|unflushed)\.json"
     r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|working-set|registry\.json"
-    r"|watch\.(sock|lock)"
-    r"|review(/(shown|shown-paths|created))?"
+    rf"|watch\.(sock|lock)|commands\.lock|base(\.saved|\.readers)?|{PACK}"
+    r"|review(/(shown-paths|recovered))?"
     rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused|resuming))?"
 )
 # These live as long as a monitor, and have its sandbox's name as their first argument.
@@ -45,6 +46,11 @@ def is_held(directory):
     return False
 
 
+def is_shared(pin):
+    """Whether a sandbox or a snapshot has one of its packs."""
+    return any(pack.stat().st_nlink > 1 for pack in pin.glob("pack.[0-7]*"))
+
+
 def orphan_files(cordon):
     """Those that `gc` leaves. What a live service holds in staging is its pools'."""
     cordon("gc")
@@ -60,6 +66,8 @@ def list_orphans(home):
     found = {path for path in home.glob("staging/*") if not is_held(path)}
     for holder in (*home.glob("sandboxes/*"), *home.glob("snapshots/*")):
         found |= {p for p in holder.rglob("*") if not KNOWN.fullmatch(str(p.relative_to(holder)))}
+    found |= {path for path in home.glob("pins/*/*") if not re.fullmatch(f"pin|{PACK}", path.name)}
+    found |= {path for path in home.glob("pins/*") if not is_shared(path)}
     found |= {path for path in home.glob("network/*") if path.name not in identifiers}
     for pattern in ("objects/*", "frozen/*/frozen"):
         found |= {path for path in home.glob(pattern) if path.stat().st_nlink == 1}

@@ -8,7 +8,7 @@
 #include "vmm/sandbox/network.h"
 #include "vmm/snapshot/chain.h"
 
-static void add_unfinished(const char *directory, struct text_list *paths)
+void leftovers_list_unfinished(const char *directory, struct text_list *paths)
 {
     scoped_text_list struct text_list names = {0};
     struct error left_alone;
@@ -33,11 +33,11 @@ static void list_leftovers(const struct sandbox *sandbox, struct text_list *path
     scoped_free char *review = entry_file(&sandbox->entry, FILE_REVIEW);
     scoped_free char *network = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
     scoped_free char *live = entry_file(&sandbox->entry, DIRECTORY_LIVE);
-    add_unfinished(sandbox->entry.path, paths);
-    add_unfinished(review, paths);
-    add_unfinished(network, paths);
+    leftovers_list_unfinished(sandbox->entry.path, paths);
+    leftovers_list_unfinished(review, paths);
+    leftovers_list_unfinished(network, paths);
     if (!instance_is_alive(&sandbox->entry))
-        add_unfinished(live, paths);
+        leftovers_list_unfinished(live, paths);
 }
 
 size_t leftovers_collect(struct runtime *runtime, const char *name)

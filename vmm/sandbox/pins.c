@@ -16,6 +16,7 @@
 #include "vmm/base/units.h"
 #include "vmm/pack/holdings.h"
 #include "vmm/pack/roots.h"
+#include "vmm/sandbox/leftovers.h"
 #include "vmm/sandbox/share_rules.h"
 #include "vmm/sandbox/shares.h"
 
@@ -334,11 +335,27 @@ void pins_flush(const struct runtime *runtime)
     visit_caches(runtime, flush, &none, &next_time);
 }
 
+/* Of what a pin that was killed has left. */
+static void tidy(const struct entry *cache, const struct pin_record *record)
+{
+    struct error next_time;
+    scoped_text_list struct text_list unfinished = {0};
+    scoped(packs_cleanup) struct packs *packs = packs_open(cache->path, &next_time);
+    if (packs)
+        prune(packs, &record->root);
+    leftovers_list_unfinished(cache->path, &unfinished);
+    for (size_t index = 0; index < unfinished.count; index++)
+        unlink(unfinished.items[index]);
+}
+
 static bool is_obsolete(const struct entry *cache, struct pin_record *record)
 {
     struct stat status;
-    return !record->root.mode || !files_exist(record->directory) ||
-           (fstat(cache->lock, &status) == 0 && time(NULL) - status.st_mtime > KEPT_SECONDS);
+    if (!record->root.mode || !files_exist(record->directory) ||
+        (fstat(cache->lock, &status) == 0 && time(NULL) - status.st_mtime > KEPT_SECONDS))
+        return true;
+    tidy(cache, record);
+    return false;
 }
 
 static bool is_unshared(const struct entry *cache, struct pin_record *record)
