@@ -366,11 +366,21 @@ static bool gather_clashing_additions(struct run *run, struct error *error)
 static bool find_common_renaming(struct run *run, const struct change *change, struct error *error)
 {
     const struct comparison *changes = run->merge->changes;
-    const struct version *added = NULL;
+    scoped(rename_candidates_clear) struct rename_candidates own = {0};
+    const struct version *added = NULL, *related = NULL;
+    struct version at_new_name;
     if (!gather_clashing_additions(run, error) ||
         !rename_candidates_take(&run->clashing, &change->before, &added, error))
         return false;
-    if (added)
+    if (!added)
+        return true;
+    /* An unrelated file there would pass for an edit, and replace the renamed one unasked. */
+    if (!observe(run, added->path, &at_new_name, error))
+        return false;
+    rename_candidates_add(&own, &at_new_name);
+    if (!rename_candidates_take(&own, &change->before, &related, error))
+        return false;
+    if (related)
         run->renamings[comparison_find(changes, added->path) - changes->changes].ancestor =
             &change->before;
     return true;
