@@ -235,8 +235,12 @@ static bool make_next_base(struct sync *sync, struct error *error)
     copy_edits(&edits, &sync->git.for_base);
     for (size_t index = 0; index < sync->changes.count; index++) {
         const struct change *change = &sync->changes.changes[index];
+        struct item old = change->before.item;
+        /* What a directory held has verdicts of its own. */
+        if (S_ISDIR(old.mode))
+            old = (struct item){.mode = old.mode, .modified = old.modified, .flags = old.flags};
         if (is_left_out(change))
-            edits_add(&edits, change->path, &change->before.item);
+            edits_add(&edits, change->path, &old);
     }
     roots->next_host = roots->host.digest;
     roots->next_base = sync->host.root;
