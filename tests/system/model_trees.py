@@ -93,11 +93,13 @@ def with_paths_of(tree, other, paths):
     return rest | {path: other[path] for path in paths & other.keys()}
 
 
+def origins(tree, paths):
+    """A file's first line is never edited, and tells which one it is under any name."""
+    return [tree[path].data.split(b"\n")[0] for path in paths]
+
+
 def has_look_alikes(base, first, second):
     """Whether a file that one side has edited has more than one renaming to fit on the other."""
-
-    def origins(tree, paths):
-        return [tree[path].data.split(b"\n")[0] for path in paths]
 
     for one, other in ((first, second), (second, first)):
         gone = origins(base, base.keys() - one.keys())
@@ -172,6 +174,10 @@ class Referee:
         for obstacle in {path.split("~")[0] for path in stuck if "~" in path}:
             brought = differing(base, theirs) & theirs.keys()
             stuck |= {obstacle} | {path for path in brought if is_within(path, obstacle)}
+        # An edited file keeps its old name while the new one cannot be made.
+        homeless = origins(theirs, (stuck & theirs.keys()) - base.keys())
+        edited = (differing(base, ours) & base.keys() & ours.keys()) - theirs.keys()
+        stuck |= {path for path in edited if origins(base, [path])[0] in homeless}
         tree = with_paths_of(tree, ours, stuck)
         return Merge(tree, marked, {path for path in stuck if "~" not in path})
 

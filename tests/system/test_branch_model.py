@@ -193,7 +193,7 @@ class Trial:
         require_same(self.referee.patch(box.base, patch), guest, f"the diff of {box.handle}")
         box.unreviewed = False
 
-    def command(self, box, edits=0, meanwhile=None):
+    def command(self, box, edits=0, meanwhile=None, chosen=None):
         """One command, which shows what the guest has before its edits and after them."""
         is_behind = self.follow(box)
         before, script = box.guest, [PREAMBLE]
@@ -201,8 +201,10 @@ class Trial:
             script += ["tar -cf - * | cat >/dev/null"] * self.chance(0.5) + ["echo; read go"]
         work = self.editor.work(box.clone, edits)
         if edits and self.with_git and self.chance(0.3):
-            work.append(self.editor.guest_git())
-            run(box.clone, work[-1])
+            chosen = self.editor.guest_git()
+        if chosen:
+            run(box.clone, chosen)
+            work.append(chosen)
         print("".join(f"    guest: {line}\n" for line in work), end="")
         script += [LOOK, *work, LOOK] if work else [LOOK]
         if looks_at_git := self.with_git and self.chance(0.7):
@@ -365,6 +367,42 @@ class Trial:
             self.attempt("command", box)
         for box in self.boxes:
             self.check_diff(box)
+
+
+# What few seeds come upon. Each step is a method of Trial, or a command for one side.
+CASES = {
+    "an apply that the user takes back": [
+        "guest: echo new >new", "apply", "host: rm new",
+    ],
+    "a discard after a conflict": [
+        "guest: rm a", "host: sed -i 3d a", "sync", "discard",
+    ],
+    "the same renaming on both sides": [
+        "guest: mv a new; sed -i 3d new; mv b d; sed -i 3d d",
+        "host: mv a new; sed -i 30d new; mv b d",
+        "apply",
+    ],
+    "a file in place of a directory that the guest has edited": [
+        "guest: sed -i 3d src/c", "host: rm -r src; echo file >src", "sync",
+    ],
+    "a renaming into a directory that the guest has made a file": [
+        "guest: rm -r doc; echo file >doc; sed -i 3d a", "host: mv a b doc", "sync",
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_rare_case(cordon, tmp_path, case):
+    trial = Trial(cordon, tmp_path, 0, with_git=False)
+    [box] = trial.boxes
+    for name, _, command in (step.partition(": ") for step in CASES[case]):
+        if name == "host":
+            run(trial.project, command)
+        elif name == "guest":
+            trial.command(box, chosen=command)
+        else:
+            trial.attempt(name, box)
+    trial.finish()
 
 
 def seeds():

@@ -138,6 +138,9 @@ static bool refill(struct sandbox *sandbox, struct base *base, struct error *err
     roots->shown = (struct item){0};
     roots->filled = sandbox->specification.branch_number;
     roots->flags &= ~ROOTS_BLOCKED;
+    /* What a sync had to leave out can come now. */
+    if (roots->host.mode && !item_same(&roots->base, &roots->host))
+        roots->flags |= ROOTS_BEHIND;
     return true;
 }
 
