@@ -15,6 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import branches
 import measure
 import peers
 import restores
@@ -35,6 +36,9 @@ def parse_arguments():
     parser.add_argument("--quick", action="store_true", help="a tenth of the sizes; no verdicts")
     parser.add_argument("--endurance", action="store_true", help="burst and cycles at full size")
     parser.add_argument("--rounds", type=int, metavar="N", help="samples of each contender")
+    parser.add_argument(
+        "--files", type=int, action="append", metavar="N", help="a project's size, for `branches`"
+    )
     parser.add_argument("--no-peers", action="store_true", help="measure Cordon alone")
     parser.add_argument("--json", type=Path, default=BUILD / "bench.json", metavar="FILE")
     arguments = parser.parse_args()
@@ -42,6 +46,8 @@ def parse_arguments():
         parser.error(f"there is no section {unknown.pop()}; choose from {names}")
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if arguments.files and min(arguments.files) < 1:
+        parser.error("--files must be at least 1")
     if not BINARY.is_file():
         parser.error(f"{BINARY} is missing; run make")
     arguments.sections = list(dict.fromkeys(arguments.sections or measure.SECTIONS))
@@ -140,6 +146,7 @@ def main():
         quick=arguments.quick,
         endurance=arguments.endurance,
         fixed_rounds=arguments.rounds,
+        file_counts=sorted(set(arguments.files or branches.FILE_COUNTS)),
         peers=versions,
     )
     report = Report(

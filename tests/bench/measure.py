@@ -10,6 +10,7 @@ import time
 import traceback
 from pathlib import Path
 
+import branches
 import disks
 import files
 import forks
@@ -29,6 +30,8 @@ SECTIONS = {
     "restore": restores.measure,
     "start": starts.measure,
     "growth": growth.measure,
+    "branches": branches.measure,
+    "diff": branches.measure_large_file,
     "pause": forks.measure_pause,
     "clones": forks.measure_clones,
     "idle": idle.measure,

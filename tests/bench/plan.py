@@ -10,6 +10,8 @@ class Plan:
     quick: bool
     endurance: bool
     fixed_rounds: int | None
+    # The sizes of the projects in the section `branches`.
+    file_counts: list
     # The version of each peer that this machine has.
     peers: dict
     # For each file workload, its title and what it must leave behind.

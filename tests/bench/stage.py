@@ -4,12 +4,14 @@ On the emulated host it becomes the root, in tmpfs. That host's usual root is sh
 and caches no names, so even a path under /dev/shm would cost round trips that are not Cordon's.
 """
 
+import _ctypes
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+import branches
 import disks
 import growth
 import peers
@@ -18,7 +20,9 @@ import restores
 from product import libraries_of
 
 PYTHON = str(Path(sys.executable).resolve())
-PROGRAMS = [PYTHON, "/usr/sbin/mke2fs", "/usr/bin/sh", "/usr/bin/unshare"]
+PROGRAMS = [PYTHON, "/usr/sbin/mke2fs", "/usr/bin/sh", "/usr/bin/unshare", "/usr/bin/git"]
+# What they link with is copied, and they come with Python's library.
+MODULES = [_ctypes.__file__] if hasattr(_ctypes, "__file__") else []
 DATA = ["/etc/mke2fs.conf", "/etc/passwd", "/etc/group", "/etc/ld.so.cache"]
 ENTER = """
 mount -t tmpfs -o size=90% stage /dev/shm
@@ -46,6 +50,8 @@ def install(binary, root, plan):
         peers.install(root, plan)
     if "growth" in plan.sections:
         growth.install(root, plan)
+    if "branches" in plan.sections:
+        branches.install(root, plan)
     if "disk" in plan.sections:
         disks.install(root / "workspace/fio")
     if "files" in plan.sections:
@@ -59,8 +65,8 @@ def add_system(root, plan):
     (root / "var").mkdir()
     (root / "var/run").symlink_to("../run")
     ours = [root / "cordon/cordon", *(root / "cordon/lib/cordon").glob("cordon-*")]
-    theirs = peers.system_files(plan)
-    libraries = libraries_of([*PROGRAMS, *ours, *theirs, *root.glob("microsandbox/msb")])
+    theirs = [*peers.system_files(plan), *branches.system_files(plan)]
+    libraries = libraries_of([*PROGRAMS, *MODULES, *ours, *theirs, *root.glob("microsandbox/msb")])
     for path in [*PROGRAMS, *DATA, *theirs, *libraries]:
         copy = root / path.lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
