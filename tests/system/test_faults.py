@@ -4,7 +4,8 @@ import contextlib
 import re
 import uuid
 
-import fault_operations as operations
+import fault_branches
+import fault_operations
 import pytest
 from fault_harness import (
     FULL,
@@ -32,6 +33,12 @@ SWEEPS = {
     "Resume": (KILL, FULL),
     "Flush": (KILL_MONITOR, FULL_FOR_MONITOR),
     "Apply": (KILL, FULL),
+    "FirstPin": (KILL, FULL),
+    "Sync": (KILL, FULL),
+    "Delivery": (KILL_MONITOR, FULL_FOR_MONITOR),
+    "Follow": (KILL, FULL),
+    "MergingApply": (KILL, FULL),
+    "ApplyCommits": (KILL, FULL),
     "Pull": (KILL, FULL),
     "RepeatedPull": (KILL, FULL),
     "SnapshotPull": (KILL, FULL),
@@ -50,7 +57,8 @@ def machine(tmp_path_factory):
 def operation(machine, name):
     cordon = machine.cordon
     machine.make_room()
-    with cordon.tidying(), contextlib.closing(getattr(operations, name)(machine)) as made:
+    kind = getattr(fault_branches, name, None) or getattr(fault_operations, name)
+    with cordon.tidying(), contextlib.closing(kind(machine)) as made:
         yield made
         made.finish()
         assert not settled(lambda: orphan_processes(cordon, *made.daemons))
@@ -62,6 +70,7 @@ SAMPLES = {
     "Create": [(KILL, "rename state/sandboxes")],
     "Resume": [(KILL, r"write socket:\S* #6")],
     "Apply": [(KILL, "moved"), (FULL, r"create \.cordon-")],
+    "Sync": [(KILL, r"rename .*/old/base #3"), (FULL, r"write .*/old/pack")],
     "Pull": [(KILL, "rename state/images/roots")],
 }
 

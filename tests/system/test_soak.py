@@ -17,8 +17,8 @@ SANDBOX_LIMIT = 4
 SNAPSHOT_LIMIT = 3
 LEASE_LIMIT = 2
 
-# The word in each place. It is 0 where there is none, and the branch then shows the host's.
-Words = collections.namedtuple("Words", "memory disk branch", defaults=(0, 0, 0))
+# The word in each place, and in the branch's base. It is 0 where there is none.
+Words = collections.namedtuple("Words", "memory disk branch base", defaults=(0, 0, 0, 0))
 EMPTY = Words()
 
 
@@ -30,6 +30,8 @@ class Model:
     words: Words
     saved: Words | None
     state: str = "running"
+    follows: bool = False
+    rolled_back: bool = False
 
 
 class Soak:
@@ -38,7 +40,7 @@ class Soak:
     WEIGHTS = {
         "use": 20, "create": 3, "create_from": 3, "fork": 5, "snapshot": 7, "remove_snapshot": 5,
         "roll_back": 4, "pause": 5, "resume": 10, "crash": 3, "boot": 1, "apply": 4, "discard": 2,
-        "remove": 8, "collect": 4, "run": 2, "refuse": 4,
+        "remove": 8, "collect": 4, "run": 2, "refuse": 4, "sync": 4,
         "lease": 3, "use_lease": 5, "pause_lease": 2, "end_lease": 2,
     }  # fmt: skip
 
@@ -62,24 +64,33 @@ class Soak:
     def has_room(self):
         return len(self.sandboxes) < SANDBOX_LIMIT
 
-    def add(self, handle, words):
-        self.sandboxes.append(Model(handle, words, words))
+    def add(self, handle, words, follows=False):
+        self.sandboxes.append(Model(handle, words, words, follows=follows))
         return True
 
+    def merges_cleanly(self, box):
+        return len({box.words.base, box.words.branch, self.host_word}) < 3
+
+    def take_host_word(self, box):
+        merged = self.host_word if box.words.branch == box.words.base else box.words.branch
+        box.words = box.words._replace(branch=merged, base=self.host_word)
+
     def verify(self, box, then=":"):
-        expected = box.words._replace(branch=box.words.branch or self.host_word)
-        assert Words(*read_words(box.handle, then)) == expected
+        if box.follows and not box.rolled_back and self.merges_cleanly(box):
+            self.take_host_word(box)
+        assert Words(*read_words(box.handle, then), box.words.base) == box.words
 
     def use(self):
         if box := self.choose("running"):
             word = next(self.numbers)
             self.verify(box, then=write_word(word))
-            box.words = Words(word, word, word)
+            box.words = Words(word, word, word, box.words.base)
         return box
 
     def create(self):
         options = (*TINY, "--workspace", self.workspace)
-        return self.has_room() and self.add(self.cordon.create(*options), EMPTY)
+        words = Words(branch=self.host_word, base=self.host_word)
+        return self.has_room() and self.add(self.cordon.create(*options), words, follows=True)
 
     def create_from(self):
         name = self.has_room() and self.choose_snapshot()
@@ -107,6 +118,7 @@ class Soak:
         if box := name and self.choose("running", "paused", "stopped", spare_anchor=True):
             self.cordon("rollback", box.handle, name)
             box.state, box.words, box.saved = "running", *[self.snapshots[name]] * 2
+            box.rolled_back = True
         return box
 
     def pause(self):
@@ -139,16 +151,28 @@ class Soak:
     def apply(self):
         if box := self.choose("running"):
             self.cordon("apply", "--force", box.handle)
-            self.host_word = box.words.branch or self.host_word
+            if box.words.branch != box.words.base:
+                self.host_word = box.words.branch
+            box.words = box.words._replace(base=box.words.branch)
             found = {path.name: int(path.read_text()) for path in self.workspace.iterdir()}
             assert found == ({"word": self.host_word} if self.host_word else {})
         return box
 
+    def sync(self):
+        if not (box := self.choose("running", "paused")) or not self.merges_cleanly(box):
+            return False
+        self.cordon("sync", box.handle)
+        self.take_host_word(box)
+        box.rolled_back = False
+        if box.state == "paused":
+            box.saved = box.words
+        return True
+
     def discard(self):
         if box := self.choose("running", "paused"):
             self.cordon("discard", box.handle)
-            box.words = box.words._replace(branch=0)
-            box.saved = box.saved and box.saved._replace(branch=0)
+            box.words = box.words._replace(branch=box.words.base)
+            box.saved = box.saved and box.saved._replace(branch=box.saved.base)
         return box
 
     def remove(self):
@@ -223,8 +247,9 @@ class Soak:
         self.verify(self.anchor)
 
     def holdings(self):
-        """The descriptors and threads of the processes that last. Layers come and go."""
-        count = "ls -l fd | grep -cvE '(memory|disk|branch)\\.[0-9]|/log|baseline'; ls task | wc -l"
+        """The descriptors and threads of the processes that last. Layers and packs come and go."""
+        passing = r"(memory|disk|branch)\.[0-9]|/log|baseline|/pack\."
+        count = f"ls -l fd | grep -cvE '{passing}'; ls task | wc -l"
         warden, monitor = self.anchor.handle.monitor(), self.anchor.handle.jailed()
         found = self.cordon.on_host(f"for p in {warden} {monitor}; do cd /proc/$p; {count}; done")
         service = Path(f"/proc/{self.service.process.pid}")
@@ -257,5 +282,5 @@ def test_random_operations_match_the_model_and_leak_nothing(cordon, workspace, c
     cordon("rm", "--force", soak.anchor.handle)
     assert not settled(lambda: orphan_files(cordon) - others)
     assert not settled(lambda: orphan_processes(cordon))
-    for shelf in ("sandboxes", "snapshots", "staging", "service/leases"):
+    for shelf in ("sandboxes", "snapshots", "staging", "pins", "service/leases"):
         assert not list(cordon.home.glob(f"{shelf}/*"))
