@@ -382,6 +382,13 @@ CASES = {
         "host: mv a new; sed -i 30d new; mv b d",
         "apply",
     ],
+    "a renaming onto the other side's new file": [
+        "guest: mv a new", "host: rm a; echo unrelated >new", "apply",
+    ],
+    "an apply of what the host has already": [
+        "guest: sed -i 3d a; sed -i 3d b", "host: sed -i '3c host' a; sed -i 30d b", "command",
+        "guest: sed -i '2a host' a; sed -i '2a 3 of b' b", "apply",
+    ],
     "a file in place of a directory that the guest has edited": [
         "guest: sed -i 3d src/c", "host: rm -r src; echo file >src", "sync",
     ],
