@@ -169,7 +169,13 @@ static bool stage(int socket, struct arrival *arrival, struct error *error)
         if (!staged)
             return false;
     }
-    return syncfs(work) == 0 || failure_errno(error, "cannot write the branch to its disk");
+    if (syncfs(work) == 0)
+        return true;
+    error_set_errno(error, "cannot write the branch to its disk");
+    /* That is how a full disk on the host looks from here. */
+    if (error->code != ENOSPC)
+        error_append(error, "; check that the host has room");
+    return false;
 }
 
 static bool commit(struct arrival *arrival, struct error *error)

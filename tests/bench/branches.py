@@ -14,6 +14,8 @@ from results import compare, measurement
 
 FILE_COUNTS = (2000, 20_000, 200_000)
 LARGE_MEBIBYTES = 1024
+# An emulated guest takes minutes to copy that. Of 128 MiB or less, `diff` makes a binary patch.
+LEAST_LARGE_MEBIBYTES = 129
 EMPTY = "empty"
 # So that a guest can keep every file's inode.
 MEMORY = ("--memory", "2G")
@@ -131,7 +133,9 @@ def weigh_later_pins(projects):
     for index, subject in enumerate(subjects):
         samples = {name: [weight[index]] for name, weight in weights.items()}
         targets = [compare(name, at_most=0) for name in samples if index == 0]
-        yield measurement(f"Branch: a later pin, after one edit: {subject}", "KiB", samples, *targets)
+        yield measurement(
+            f"Branch: a later pin, after one edit: {subject}", "KiB", samples, *targets
+        )
 
 
 def show_every_file(one):
@@ -210,7 +214,8 @@ def measure(cordon, plan):
 
 
 def measure_large_file(cordon, plan):
-    directory, mebibytes = cordon.stage / "large-project", plan.size(LARGE_MEBIBYTES)
+    directory = cordon.stage / "large-project"
+    mebibytes = LEAST_LARGE_MEBIBYTES if plan.quick or plan.emulated else LARGE_MEBIBYTES
     directory.mkdir()
     block = random.Random(3).randbytes(1 << 20)
     with open(directory / "large", "wb") as large:

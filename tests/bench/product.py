@@ -65,7 +65,7 @@ def await_exit(process):
     exit_notice = os.pidfd_open(process.pid)
     ended, _, _ = select.select([exit_notice], [], [], PATIENCE)
     os.close(exit_notice)
-    require(ended, f"gave up waiting for {process.args[0]}")
+    require(ended, f"gave up waiting for {' '.join(process.args[:2])}")
     return process.wait()
 
 

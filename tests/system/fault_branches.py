@@ -11,6 +11,8 @@ from projects import IDENTITY, commit_all, edit_line, git, numbered
 
 # Each side has one end of `file`, and a directory that it replaces in every round.
 LOOK = "sed -n '1p;$p' file; cat */word"
+# To a guest, a full disk on the host is one that fails.
+GUEST_COMPLAINT = "; check that the host has room"
 
 
 def view(guest, host):
@@ -29,7 +31,9 @@ class InRepository(InWorkspace):
     def shell(self, script):
         """Git cannot work in the view from outside."""
         prelude = f'cd {self.project}; git() {{ command git {" ".join(IDENTITY)} "$@"; }}'
-        return self.cordon.variant(command=self.machine.enter)("sh", "-ec", f"{prelude}; {script}").out
+        return self.cordon.variant(command=self.machine.enter)(
+            "sh", "-ec", f"{prelude}; {script}"
+        ).out
 
     def edit_on_host(self):
         word = self.host_word = next(NUMBERS)
@@ -100,10 +104,15 @@ class Merging(InRepository):
         self.edit_on_host()
         return self.arguments()
 
-    def revive(self, fault):
-        if final_state(self.sandbox) == "running" and met_full_disk(self.sandbox):
+    def explains(self, result, fault):
+        return super().explains(result, fault) or (fault.fills and GUEST_COMPLAINT in result.err)
+
+    def check(self, result, fault):
+        has_failed = GUEST_COMPLAINT in result.err or met_full_disk(self.sandbox)
+        if final_state(self.sandbox) == "running" and has_failed:
             self.sandbox.kill_monitor()
         self.cordon("resume", self.sandbox)
+        self.check_work(result)
 
     def check_diff(self):
         """It has the guest's work since the base, and nothing of the user's either way round."""
@@ -122,7 +131,7 @@ class Sync(Merging):
     def arguments(self):
         return "sync", self.sandbox
 
-    def check(self, result, fault):
+    def check_work(self, result):
         assert self.shell(f"{LOOK}; git status --short") == view(0, self.host_word)
         self.check_diff()
         words = [self.host_word] + [self.old_host_word] * (result.status != 0)
@@ -138,10 +147,6 @@ class Delivery(Sync):
 
     steps = "live/branch"
 
-    def explains(self, result, fault):
-        """To the guest, a full disk is one that fails."""
-        return super().explains(result, fault) or (fault.fills and "cordon: " in result.err)
-
 
 class Follow(Merging):
     mode = "branch"
@@ -149,7 +154,7 @@ class Follow(Merging):
     def arguments(self):
         return "exec", self.sandbox, "--", "sh", "-ec", LOOK
 
-    def check(self, result, fault):
+    def check_work(self, result):
         words = [self.host_word] + [self.old_host_word] * ("is behind the host" in result.err)
         assert result.status != 0 or result.out in [view(self.guest_word, word) for word in words]
         assert self.shell(f"{LOOK}; git status --short") == view(0, self.host_word)
@@ -163,9 +168,11 @@ class MergingApply(Merging):
     def arguments(self):
         return "apply", self.sandbox
 
-    def check(self, result, fault):
+    def check_work(self, result):
         applied = self.shell(LOOK) == view(self.guest_word, self.host_word)
-        assert applied or (result.status and self.shell(LOOK) == view(self.base_word, self.host_word))
+        assert applied or (
+            result.status and self.shell(LOOK) == view(self.base_word, self.host_word)
+        )
         assert not (applied and "nothing was applied" in result.err)
         assert ".cordon-" not in self.shell("find .")
         if applied:
@@ -200,7 +207,7 @@ class ApplyCommits(Merging):
     def arguments(self):
         return "apply", self.sandbox, "--git-branch", "taken"
 
-    def check(self, result, fault):
+    def check_work(self, result):
         commit = git(self.copy, "rev-parse", "HEAD")
         check = "git fsck --strict --no-dangling; git status --short; git rev-parse taken"
         assert self.shell(check) in [commit] + [self.taken] * (result.status != 0)

@@ -150,6 +150,7 @@ def generalize(step):
     step = re.sub(r"\.new-\w{6}", ".new", step)
     step = re.sub(r"(sandboxes|leases|audit)/[a-z]+-[0-9a-f]{22}", r"\1/NAME", step)
     step = re.sub(r"[0-9a-f]{12,}|\d+", "N", step)
+    step = step.replace(" link pack.N", " link pack.*")
     # So that filling an unpublished directory, or emptying it, is a run of like steps.
     return re.sub(r"( link state/staging/N/| unlink )(?!state/|live/|/|\.cordon-).*", r"\1*", step)
 

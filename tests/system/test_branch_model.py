@@ -357,7 +357,9 @@ class Trial:
     def step(self):
         # The oldest is the likeliest to follow the host.
         box = self.random.choice([self.boxes[0], *self.boxes])
-        while not self.attempt(*self.random.choices(list(self.WEIGHTS), self.WEIGHTS.values()), box):
+        while not self.attempt(
+            *self.random.choices(list(self.WEIGHTS), self.WEIGHTS.values()), box
+        ):
             print("    is not possible")
         if box in self.boxes and self.chance(self.diff_chance):
             self.check_diff(box)

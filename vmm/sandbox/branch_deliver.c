@@ -9,6 +9,7 @@
 #include "vmm/pack/git_index.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/guest_update.h"
+#include "vmm/sandbox/instance.h"
 
 enum {
     GIT_INDEX_LIMIT = 256 << 20 /* a larger one is delivered as it is */
@@ -73,8 +74,10 @@ static bool send_steps(struct sandbox *sandbox, struct base *base, const struct 
         sent = send_step(&delivery, base, &steps->items[index], state, error);
 
     scoped_free uint64_t *stamps = allocate(steps->count, sizeof *stamps);
-    return sent && delivery_finish(&delivery, stamps, error) &&
-           note_stamps(base, steps, stamps, error);
+    if (sent && delivery_finish(&delivery, stamps, error))
+        return note_stamps(base, steps, stamps, error);
+    instance_explain(sandbox, error);
+    return false;
 }
 
 bool branch_deliver(struct sandbox *sandbox, struct base *base, const struct edits *steps,
