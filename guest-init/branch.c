@@ -203,7 +203,7 @@ static bool list(int socket, struct wire_reader payload, const struct branch_lay
 
 bool branch_serves(uint32_t type)
 {
-    return (type >= INIT_BRANCH_QUERY && type <= INIT_BRANCH_REFRESH) ||
+    return type == INIT_BRANCH_QUERY || type == INIT_BRANCH_SETTLE || type == INIT_BRANCH_REFRESH ||
            type == INIT_BRANCH_OUTLINE || type == INIT_BRANCH_LIST || type == INIT_BRANCH_DELIVER;
 }
 
@@ -226,10 +226,5 @@ bool branch_serve(int socket, const struct branch_request *request, struct error
         return finish_setup(socket, upper, request->share, error);
     if (request->type == INIT_BRANCH_SETTLE && syncfs(upper) < 0)
         return failure_errno(error, "cannot write the branch to its disk");
-    if (request->type != INIT_BRANCH_EXPORT)
-        return frame_send(socket, changes_exist(upper) ? INIT_CHANGED : INIT_DONE, NULL, error);
-    /* This tells the host of its own failures. */
-    if (frame_send(socket, INIT_DONE, NULL, error))
-        changes_send(socket, upper, merged, error);
-    return true;
+    return frame_send(socket, changes_exist(upper) ? INIT_CHANGED : INIT_DONE, NULL, error);
 }

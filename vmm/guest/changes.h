@@ -82,9 +82,6 @@ bool changes_exist(int upper);
  */
 bool changes_settle(int upper, int merged, struct error *error);
 
-/* A failure is also reported to the peer. */
-bool changes_send(int socket, int upper, int merged, struct error *error);
-
 /* Reads the wish, and sends what it asks for. A failure is also reported to the peer. */
 bool changes_list(int socket, int upper, int merged, bool selective,
                   const struct changes_state *state, struct error *error);

@@ -1,4 +1,4 @@
-/* Only the framing and the size are checked here. vmm/review/changeset.c checks the rest. */
+/* Only the framing and the size are checked here. vmm/sandbox/overlay.c checks the rest. */
 #include <string.h>
 #include <sys/param.h>
 

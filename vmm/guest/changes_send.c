@@ -20,7 +20,6 @@
 
 struct sender {
     int socket;
-    bool stamped;
     uint64_t *known;
     size_t known_count;
     struct text_list wanted; /* sorted */
@@ -105,7 +104,7 @@ static bool put_entry(struct sender *sender, enum changes_message type, const st
     wire_put_u64(&sender->payload, status->st_mtim.tv_sec);
     wire_put_u32(&sender->payload, status->st_mtim.tv_nsec);
     wire_put_text(&sender->payload, target);
-    if (sender->stamped && (file || type == CHANGES_SYMLINK)) {
+    if (file || type == CHANGES_SYMLINK) {
         wire_put_u64(&sender->payload, entry->stamp);
         wire_put_u8(&sender->payload, entry->settled);
     }
@@ -212,7 +211,7 @@ static bool send_entry(struct sender *sender, const struct place *place, const c
     struct entry entry = {
         .name = name, .directory = place->upper, .wanted = is_wanted(sender, place, name)};
     if (fstatat(place->upper, name, &entry.status, AT_SYMLINK_NOFOLLOW) == 0) {
-        entry.stamp = sender->stamped ? changes_stamp(&entry.status) : 0;
+        entry.stamp = changes_stamp(&entry.status);
     } else {
         entry.directory = place->merged;
         /* A name may vanish meanwhile, and the host refuses those that its rules deny. */
@@ -268,12 +267,6 @@ static bool send_all(struct sender *sender, int upper, int merged, bool wanted, 
     return sent;
 }
 
-bool changes_send(int socket, int upper, int merged, struct error *error)
-{
-    scoped(sender_clear) struct sender sender = {.socket = socket};
-    return send_all(&sender, upper, merged, true, error);
-}
-
 static bool receive_wish(struct sender *sender, struct error *error)
 {
     scoped_writer struct wire_writer buffer = {0};
@@ -292,7 +285,7 @@ static bool receive_wish(struct sender *sender, struct error *error)
 bool changes_list(int socket, int upper, int merged, bool selective,
                   const struct changes_state *state, struct error *error)
 {
-    scoped(sender_clear) struct sender sender = {.socket = socket, .stamped = true};
+    scoped(sender_clear) struct sender sender = {.socket = socket};
     wire_put_u64(&sender.payload, state->delivery);
     wire_put_u32(&sender.payload, state->user);
     wire_put_u32(&sender.payload, state->group);

@@ -103,13 +103,6 @@ bool guest_outline_branch(int stream, struct text_list *paths, struct error *err
     return (frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error);
 }
 
-bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *error)
-{
-    scoped_writer struct wire_writer payload = request_begin();
-    return request_exchange(stream, INIT_BRANCH_EXPORT, &payload, error) &&
-           changes_receive(stream, spool, limit, error);
-}
-
 bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
                        struct error *error)
 {

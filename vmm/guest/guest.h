@@ -140,10 +140,10 @@ bool guest_query_branch(int stream, bool settle, bool *changed, struct error *er
 /* Flushes every disk, and adds the paths at which the branch's changes cover its base. */
 bool guest_outline_branch(int stream, struct text_list *paths, struct error *error);
 
-/* Stores the guest's account of its changes (changes.h), of at most `limit` bytes. */
-bool guest_export_branch(int stream, int spool, uint64_t limit, struct error *error);
-
-/* Likewise, with stamps, and with only the contents that `wish` asks for. */
+/*
+ * Stores the guest's account of its changes (changes.h), of at most `limit` bytes, with only the
+ * contents that `wish` asks for.
+ */
 bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
                        struct error *error);
 

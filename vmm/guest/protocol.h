@@ -88,8 +88,7 @@ enum init_message {
     INIT_BRANCH_QUERY = 8,
     /* Likewise, once the changes no longer lean on the base and are all on the disk. */
     INIT_BRANCH_SETTLE = 9,
-    /* Nothing more. After INIT_DONE the guest sends its changes (vmm/guest/changes.h). */
-    INIT_BRANCH_EXPORT = 10,
+    /* 10 is reserved: release 0.1.0 asked for the changes with it. */
     /*
      * A list of paths in the base that moved; an empty one means too many to name. Answered with
      * INIT_DONE once what was cached of them is dropped.
