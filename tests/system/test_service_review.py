@@ -105,7 +105,8 @@ def test_paths_and_hunks(service, project):
     rest = branch.apply()
     assert (paths(rest), rest["unshown"]) == (["a", "c"], 1)
     assert (project / "b").read_text() == edited()
-    assert "workspace" in branch.ask("GET", "/policy")
+    policy = branch.ask("GET", "/policy")
+    assert (policy["workspace"], policy["hidden"][0]) == (None, "<state>")
 
 
 def test_conflicts_are_synced_or_marked(service, project):

@@ -19,21 +19,59 @@ bool api_document(struct call *call, struct error *error)
     return true;
 }
 
+/* Whether a member of a report holds the guest's paths, or patterns, and none of the host's. */
+static bool is_of_guest(json_t *object, const char *name)
+{
+    const char *topic = json_string_value(json_object_get(object, "topic"));
+    if (text_equal(name, "value"))
+        return text_equal(topic, "environment") ||
+               (text_equal(topic, "filesystem") && !json_object_get(object, "host"));
+    return text_equal(name, "guest") || text_equal(name, "share") || text_equal(name, "paths");
+}
+
+static void conceal(const struct concealment *concealment, json_t *value)
+{
+    if (json_is_string(value)) {
+        scoped_free char *text = concealment_apply(concealment, json_string_value(value));
+        json_string_set(value, text);
+    }
+    for (size_t index = 0; index < json_array_size(value); index++)
+        conceal(concealment, json_array_get(value, index));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at)) {
+        if (!is_of_guest(value, json_object_iter_key(at)))
+            conceal(concealment, json_object_iter_value(at));
+    }
+}
+
+/* These reports are made for the operator's command line too. */
+static json_t *without_host_paths(struct call *call, json_t *report)
+{
+    struct concealment *concealment = http_concealment(call->request);
+    concealment->all = true;
+    conceal(concealment, report);
+    return report;
+}
+
 bool api_policy(struct call *call, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     if (!tenure_open(call->lease, &sandbox, SANDBOX_USE, error))
         return false;
-    json_t *report = policy_report_sandbox(&sandbox, error);
-    if (report && sandbox.specification.hides_host_path)
-        json_object_set_new(report, "workspace", json_null());
-    return report && api_reply(call, 200, report);
+    const struct specification *specification = &sandbox.specification;
+    if (specification->workspace)
+        concealment_add(http_concealment(call->request), specification->workspace, "<workspace>");
+    json_t *report = without_host_paths(call, policy_report_sandbox(&sandbox, error));
+    if (!report)
+        return false;
+    const char *given = specification->hides_host_path ? NULL : specification->workspace;
+    json_object_set_new(report, "workspace", document_text(given));
+    return api_reply(call, 200, report);
 }
 
 bool api_pools(struct call *call, struct error *error)
 {
     (void)error;
-    return api_reply(call, 200, pools_describe(call->service->pools));
+    return api_reply(call, 200, without_host_paths(call, pools_describe(call->service->pools)));
 }
 
 bool api_usage(struct call *call, struct error *error)
