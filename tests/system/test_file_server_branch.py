@@ -126,4 +126,4 @@ def test_pinned_branch_stands_still_but_for_what_git_ignores():
             drop_caches()
             assert os.pread(file.fileno(), 1, size - 1) == b"o"
         shell("echo branch >>edited; test ! -e added", merged)
-        assert shell("cat edited d/gone build/out", merged).split() == "old branch old new".split()
+        assert shell("cat edited d/gone build/out", merged) == "old\nbranch\nold\nnew"

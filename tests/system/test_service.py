@@ -11,7 +11,6 @@ import socket
 import ssl
 import urllib.parse
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 from harness import PATIENCE, TINY, wait_until

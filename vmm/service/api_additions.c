@@ -43,26 +43,20 @@ static void conceal(const struct concealment *concealment, json_t *value)
     }
 }
 
-/* These reports are made for the operator's command line too. */
-static json_t *without_host_paths(struct call *call, json_t *report)
-{
-    struct concealment *concealment = http_concealment(call->request);
-    concealment->all = true;
-    conceal(concealment, report);
-    return report;
-}
-
 bool api_policy(struct call *call, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     if (!tenure_open(call->lease, &sandbox, SANDBOX_USE, error))
         return false;
     const struct specification *specification = &sandbox.specification;
+    struct concealment *concealment = http_concealment(call->request);
+    concealment->all = true;
     if (specification->workspace)
-        concealment_add(http_concealment(call->request), specification->workspace, "<workspace>");
-    json_t *report = without_host_paths(call, policy_report_sandbox(&sandbox, error));
+        concealment_add(concealment, specification->workspace, "<workspace>");
+    json_t *report = policy_report_sandbox(&sandbox, error);
     if (!report)
         return false;
+    conceal(concealment, report);
     const char *given = specification->hides_host_path ? NULL : specification->workspace;
     json_object_set_new(report, "workspace", document_text(given));
     return api_reply(call, 200, report);
@@ -71,7 +65,10 @@ bool api_policy(struct call *call, struct error *error)
 bool api_pools(struct call *call, struct error *error)
 {
     (void)error;
-    return api_reply(call, 200, without_host_paths(call, pools_describe(call->service->pools)));
+    /* Other paths in a pool's error are mostly a guest's or a registry's. */
+    json_t *report = pools_describe(call->service->pools);
+    conceal(http_concealment(call->request), report);
+    return api_reply(call, 200, report);
 }
 
 bool api_usage(struct call *call, struct error *error)
