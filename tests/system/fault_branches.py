@@ -166,6 +166,7 @@ class Follow(Merging):
 
 class MergingApply(Merging):
     def arguments(self):
+        self.check_diff()
         return "apply", self.sandbox
 
     def check_work(self, result):
