@@ -391,6 +391,9 @@ CASES = {
         "guest: sed -i 3d a; sed -i 3d b", "host: sed -i '3c host' a; sed -i 30d b", "command",
         "guest: sed -i '2a host' a; sed -i '2a 3 of b' b", "apply",
     ],
+    "an edit of a file whose renaming has been shown": [
+        "guest: mv a new; mv src moved", "check_diff", "host: sed -i 3d a src/c src/d", "sync",
+    ],
     "a file in place of a directory that the guest has edited": [
         "guest: sed -i 3d src/c", "host: rm -r src; echo file >src", "sync",
     ],

@@ -69,8 +69,8 @@ SAMPLES = {
     "Snapshot": [(KILL, r"link .*/old/machine"), (FULL_FOR_MONITOR, r"write .*live/memory")],
     "Create": [(KILL, "rename state/sandboxes")],
     "Resume": [(KILL, r"write socket:\S* #6")],
-    "Apply": [(KILL, "moved"), (FULL, r"create \.cordon-")],
-    "Sync": [(KILL, r"rename .*/old/base #3"), (FULL, r"write .*/old/pack")],
+    "Apply": [(KILL, r"rename \S*/base #3"), (FULL, r"create \.cordon-")],
+    "Sync": [(KILL, r"rename \S*/base #3"), (FULL, r"write .*/old/pack")],
     "Pull": [(KILL, "rename state/images/roots")],
 }
 

@@ -1,6 +1,7 @@
 /* Merging the host's changes since the base into the guest, and making the host's state the base.
  */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/review/alignment.h"
@@ -275,12 +276,16 @@ static bool make_next_shown(struct sync *sync, struct error *error)
     scoped_free struct change *verdicts = allocate(sync->changes.count + 1, sizeof *verdicts);
     size_t size = sync->changes.count * sizeof *verdicts;
     memcpy(verdicts, sync->changes.changes ?: verdicts, size);
+    for (size_t index = 0; index < sync->changes.count; index++)
+        sync->changes.changes[index].moved_to = NULL;
     scoped_merge struct merge merge = {.list_own_changes = list_shown_changes};
     bool merged = merge_into(sync, &merge, &shown, error);
 
     scoped_edits struct edits edits = {0};
     comparison_list_edits(&merge.outcome, &edits);
     withdraw_unmerged(sync, verdicts, &edits);
+    for (size_t index = 0; index < sync->changes.count; index++)
+        free(sync->changes.changes[index].moved_to);
     memcpy(sync->changes.changes ?: verdicts, verdicts, size);
     copy_edits(&edits, &sync->git.for_guest);
     for (size_t index = 0; index < sync->grafts.count; index++) {
