@@ -174,6 +174,8 @@ class Referee:
         for obstacle in {path.split("~")[0] for path in stuck if "~" in path}:
             brought = differing(base, theirs) & theirs.keys()
             stuck |= {obstacle} | {path for path in brought if is_within(path, obstacle)}
+        # Nor can a file give way to a directory that cannot be made.
+        stuck |= {path for path in base if any(is_within(other, path) for other in stuck)}
         # An edited file keeps its old name while the new one cannot be made.
         homeless = origins(theirs, (stuck & theirs.keys()) - base.keys())
         edited = (differing(base, ours) & base.keys() & ours.keys()) - theirs.keys()
