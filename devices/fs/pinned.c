@@ -14,7 +14,6 @@
 
 enum {
     WAIT_MILLISECONDS = 1,
-    GIT_INDEX_LIMIT = 256 << 20, /* a larger one is served as it is */
 };
 
 /* A path, by way of its parent's. The root is the first. */
@@ -174,7 +173,7 @@ int fs_pinned_read(struct fs_tree *tree, const struct item *item, uint64_t offse
         return 0;
     struct iovec parts[FS_VECTOR_LIMIT];
     struct vectors wanted = vectors_front(data, item->size - offset, parts);
-    if ((item->flags & ITEM_GIT_INDEX) && item->size <= GIT_INDEX_LIMIT)
+    if ((item->flags & ITEM_GIT_INDEX) && item->size <= GIT_INDEX_SIZE_LIMIT)
         return read_git_index(tree, item, offset, &wanted);
 
     struct error error;

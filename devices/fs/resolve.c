@@ -115,6 +115,22 @@ void fs_place_close(struct fs_place *place)
     fs_object_close(&place->directory);
 }
 
+/* No lookup has vetted the host's directories on this path, so each is vetted here. */
+static int open_unvetted(const struct fs_tree *tree, char *path, struct fs_object *object)
+{
+    int result = own(object, fs_host_open(tree->root_fd, "", O_PATH | O_DIRECTORY));
+    for (const char *name; result == 0 && (name = strsep(&path, "/")) && *name;) {
+        scoped_object struct fs_object above = *object;
+        object->owned = false;
+        result = own(object, fs_host_open(above.fd, name, O_PATH | O_DIRECTORY));
+        if (result == 0 &&
+            (fs_identity_listed(&tree->server->hidden.directories, &object->status) ||
+             fs_is_procfs(object->fd)))
+            result = -EACCES;
+    }
+    return result;
+}
+
 int fs_place_settle(struct fs_place *place)
 {
     struct fs_tree *tree = place->parent->tree;
@@ -126,19 +142,18 @@ int fs_place_settle(struct fs_place *place)
     /* Only now does it matter whether the host still has the pinned directory. */
     scoped_free char *directory = path_parent(place->path);
     scoped_object struct fs_object object = {0};
-    result = own(&object, fs_host_open(tree->root_fd, directory, O_PATH | O_DIRECTORY));
+    result = open_unvetted(tree, directory, &object);
     if (fs_host_is_missing(result)) {
         place->pinned = true;
         place->item = (struct item){0};
         return 0;
     }
-    if (result == 0 && (fs_identity_listed(&tree->server->hidden.directories, &object.status) ||
-                        fs_is_procfs(object.fd)))
-        return -EACCES;
+    if (result < 0)
+        return result;
     place->directory.fd = object.fd;
     place->directory.owned = object.owned;
     object.owned = false;
-    return result;
+    return 0;
 }
 
 int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *name)

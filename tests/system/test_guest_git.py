@@ -120,6 +120,11 @@ def test_large_files(cordon, project):
     cordon("sync", sandbox)
     sandbox.shell("git show HEAD:old.bin | sed 's/sha256:..../sha256:0000/' >old.bin")
     assert "LFS pointer" in cordon.refusal("apply", sandbox, "old.bin")
+    # A patch would show the pointer, and not what it stands for.
+    sandbox.shell("git show HEAD:new.bin | tee a >hidden.sh")
+    assert "LFS pointer" in cordon.refusal("apply", sandbox, "a")
+    cordon("apply", sandbox, "hidden.sh")
+    assert (project / "hidden.sh").read_text().startswith("version https://git-lfs")
     git(project, "merge", "-q", "t")
     assert (project / "new.bin").read_bytes() == new
 

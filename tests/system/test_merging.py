@@ -186,6 +186,8 @@ def test_what_both_sides_build_does_not_stop_the_following(cordon, project):
     (project / "main.o").write_bytes(b"\0host")
     (project / "b").write_text("edited\n")
     assert sandbox.exec("cat", "b", "main.o").data == b"edited\n\0guest"
+    assert "main.o" in cordon.refusal("apply", sandbox, "main.o")
+    assert (project / "main.o").read_bytes() == b"\0host"
 
 
 @pytest.mark.parametrize("state", ["running", "paused"])

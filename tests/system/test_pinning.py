@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from subprocess import PIPE
 
 import pytest
@@ -121,6 +122,19 @@ def test_nothing_is_stored_twice_and_all_is_collected(cordon, project):
     cordon("rm", second)
     cordon("gc")
     assert stored(cordon) == {}
+
+
+def test_one_file_that_stays_does_not_keep_all_that_came_with_it(cordon, project):
+    sandbox = cordon.create("--workspace", project)
+    before = sum(stored(cordon).values())
+    sandbox.shell("echo stays >kept; for n in $(seq 8); do yes $n | head -c 3000000 >gone$n; done")
+    time.sleep(1.1)
+    assert len(changes(cordon, sandbox)) == 9
+    assert sum(stored(cordon).values()) > before + (20 << 20)
+    sandbox.shell("rm gone*")
+    for _ in range(2):
+        assert "+stays" in cordon("diff", sandbox).stdout
+    assert sum(stored(cordon).values()) < before + (1 << 20)
 
 
 @pytest.mark.parametrize("mode", ["branch", "copy"])

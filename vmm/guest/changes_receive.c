@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/clock.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
@@ -10,7 +11,10 @@
 #include "vmm/guest/request.h"
 
 enum {
+    /* For the whole list, so that a guest gains little by sending it drop by drop. */
     PATIENCE_MILLISECONDS = 5 * 60 * 1000,
+    BYTES_THAT_EARN_A_MILLISECOND = 128,
+    MOST_EARNED_MILLISECONDS = 55 * 60 * 1000,
     SHOWN_LIMIT = 1024, /* bytes of the sender's text in a message */
     STAMPS_PER_FRAME = CHANGES_BLOCK_SIZE / sizeof(uint64_t),
 };
@@ -46,8 +50,14 @@ bool changes_receive(int socket, int spool, uint64_t limit, struct error *error)
     scoped_writer struct wire_writer buffer = {0};
     scoped_writer struct wire_writer pending = {0};
     uint64_t total = 0;
+    const int64_t deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
     for (struct frame frame = {0}; frame.type != CHANGES_END;) {
-        if (!frame_receive(socket, PATIENCE_MILLISECONDS, &buffer, &frame, error))
+        int64_t earned = MIN(total / BYTES_THAT_EARN_A_MILLISECOND, MOST_EARNED_MILLISECONDS);
+        int64_t left = MIN(deadline + earned - clock_milliseconds(), PATIENCE_MILLISECONDS);
+        if (left <= 0)
+            return failure(
+                error, "the sandbox takes too long to list its changes; pause it, and try again");
+        if (!frame_receive(socket, (int)left, &buffer, &frame, error))
             return failure_within(error, "the sandbox's list of changes was cut short");
         if (frame.type < CHANGES_FILE || frame.type > CHANGES_STATE || frame.type == CHANGES_FAILED)
             return report_failure(&frame, error);

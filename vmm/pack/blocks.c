@@ -13,6 +13,12 @@ void blocks_close(struct blocks *blocks)
     free_pointer(&blocks->buffer);
 }
 
+bool blocks_may_follow(uint64_t size, uint64_t end, uint64_t offset, size_t length)
+{
+    return offset >= end && offset < size && offset % ITEM_BLOCK_SIZE == 0 &&
+           length == MIN(size - offset, ITEM_BLOCK_SIZE);
+}
+
 bool blocks_are_zeros(const uint8_t *bytes, size_t size)
 {
     return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);

@@ -35,6 +35,9 @@ bool blocks_compare(struct blocks *first, struct blocks *second, bool *equal);
 /* Replaces `contents`, and adds a NUL that its size does not count. The caller bounds the size. */
 bool blocks_load(struct blocks *blocks, struct wire_writer *contents);
 
+/* Whether `length` bytes at `offset` are a whole block of a file of `size`, not before `end`. */
+bool blocks_may_follow(uint64_t size, uint64_t end, uint64_t offset, size_t length);
+
 bool blocks_are_zeros(const uint8_t *bytes, size_t size);
 
 /* A file's digest starts from its size, and takes in each block that is not all zeros. */

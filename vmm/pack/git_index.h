@@ -10,7 +10,7 @@
 
 /* For callers that load one. It is that of some ten million files. */
 enum {
-    GIT_INDEX_SIZE_LIMIT = 1 << 30
+    GIT_INDEX_SIZE_LIMIT = 256 << 20
 };
 
 enum git_index_flag {

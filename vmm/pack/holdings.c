@@ -183,6 +183,31 @@ bool pack_copy_tree(struct packer *packer, struct packs *from, pack_filter *keep
     return move(&mover, "", 0, root, error) && packer_flush(packer, error);
 }
 
+static bool is_wasteful(struct packs *packs, const struct holding *holding)
+{
+    struct stat status;
+    return fstatat(packs_directory(packs), pack_name_of(holding->pack).text, &status, 0) == 0 &&
+           (uint64_t)status.st_size > 2 * holding->bytes + WASTE_SIZE;
+}
+
+size_t pack_drop_wasteful(struct packs *packs, struct item *items, size_t count)
+{
+    scoped_pack_holdings struct pack_holdings holdings = {0};
+    scoped_pack_holdings struct pack_holdings wasteful = {0};
+    for (size_t index = 0; index < count; index++)
+        add(&holdings, items[index].pack, items[index].size);
+    for (size_t index = 0; index < holdings.count; index++) {
+        if (is_wasteful(packs, &holdings.items[index]))
+            add(&wasteful, holdings.items[index].pack, 0);
+    }
+    size_t kept = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (!holds(&wasteful, items[index].pack))
+            items[kept++] = items[index];
+    }
+    return kept;
+}
+
 static void choose_retired(const struct pack_holdings *holdings, struct packs *packs,
                            struct pack_holdings *retired)
 {
@@ -193,12 +218,8 @@ static void choose_retired(const struct pack_holdings *holdings, struct packs *p
 
     for (const struct holding *holding = holdings->items;
          holding < holdings->items + holdings->count; holding++) {
-        struct stat status;
-        if ((holding->pack & PACK_LINKED) ||
-            fstatat(packs_directory(packs), pack_name_of(holding->pack).text, &status, 0) < 0)
-            continue;
-        if ((slight_count > SLIGHT_PACK_LIMIT && holding->bytes < SLIGHT_SIZE) ||
-            (uint64_t)status.st_size > 2 * holding->bytes + WASTE_SIZE)
+        bool is_slight = slight_count > SLIGHT_PACK_LIMIT && holding->bytes < SLIGHT_SIZE;
+        if (!(holding->pack & PACK_LINKED) && (is_slight || is_wasteful(packs, holding)))
             add(retired, holding->pack, 0);
     }
 }

@@ -29,6 +29,9 @@ void pack_holdings_prune(const struct pack_holdings *holdings, struct packs *pac
 bool pack_holdings_compact(struct pack_holdings *holdings, struct packs *packs, struct item *root,
                            struct error *error);
 
+/* Takes out the items that would keep a mostly unused pack alive, and returns how many are left. */
+size_t pack_drop_wasteful(struct packs *packs, struct item *items, size_t count);
+
 /* Returns whether the path, and what is below it, stays. */
 typedef bool pack_filter(void *context, const char *path);
 

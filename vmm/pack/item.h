@@ -69,6 +69,9 @@ enum {
     ITEM_BLOCK_SIZE = 64 << 10,
 };
 
+/* No larger file is taken from a guest or an archive, holes included. */
+#define ITEM_SIZE_LIMIT (UINT64_C(1) << 40)
+
 static inline bool digest_equal(struct digest first, struct digest second)
 {
     return first.low == second.low && first.high == second.high;

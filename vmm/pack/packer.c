@@ -17,7 +17,6 @@
 #include <unistd.h>
 
 enum {
-    LARGE_SIZE = 4 << 20,
     LINKED_SIZE = 1 << 20,
     PACK_SIZE = 256 << 20, /* after which another is begun */
     GATHERED_SIZE = 512 << 10,
@@ -154,7 +153,7 @@ bool packer_flush(struct packer *packer, struct error *error)
 
 static struct output *output_for(struct packer *packer, const struct item *item)
 {
-    return item->size < LARGE_SIZE ? &packer->small : &packer->large;
+    return item->size < PACKER_LARGE_SIZE ? &packer->small : &packer->large;
 }
 
 bool packer_begin(struct packer *packer, struct item *item, struct error *error)
@@ -306,7 +305,7 @@ static bool put_large_file(struct packer *packer, int fd, struct item *item, str
 
 bool packer_put_file(struct packer *packer, int fd, struct item *item, struct error *error)
 {
-    if (item->size >= LARGE_SIZE)
+    if (item->size >= PACKER_LARGE_SIZE)
         return put_large_file(packer, fd, item, error);
     scoped_blocks struct blocks blocks = blocks_of_file(fd, 0, item->size);
     return (blocks_load(&blocks, &packer->contents) || failure_errno(error, "cannot read it")) &&

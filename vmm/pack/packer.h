@@ -9,6 +9,10 @@
 
 #include "vmm/pack/packs.h"
 
+enum {
+    PACKER_LARGE_SIZE = 4 << 20 /* such a file gets a pack to itself */
+};
+
 struct packer;
 
 /* Borrows `packs`. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "vmm/review/git_import.h"
-#include "vmm/review/lfs.h"
+#include "vmm/review/lfs_apply.h"
 #include "vmm/review/patch.h"
 #include "vmm/review/report.h"
 #include "vmm/review/shown.h"
@@ -142,47 +142,6 @@ static bool select_changes(struct review *review, struct visit *visit,
     return true;
 }
 
-static bool holds_pointer(const struct version *version, struct wire_writer *contents,
-                          bool *is_pointer, struct error *error)
-{
-    *is_pointer = false;
-    if (!S_ISREG(version->mode) || version->size >= LFS_POINTER_LIMIT)
-        return true;
-    if (!version_load(version, contents, error))
-        return false;
-    *is_pointer = lfs_is_pointer(contents->data, contents->size);
-    return true;
-}
-
-/* Git without LFS, or without the object, leaves a pointer where the host has the file itself. */
-static bool replace_pointers(struct comparison *outcome, struct base *base, struct error *error)
-{
-    scoped_writer struct wire_writer pointer = {0};
-    scoped_writer struct wire_writer old = {0};
-    for (struct change *step = outcome->changes; step < outcome->changes + outcome->count; step++) {
-        bool is_pointer = false, was_pointer = false;
-        struct item object;
-        if (!holds_pointer(&step->after, &pointer, &is_pointer, error) ||
-            (is_pointer && !holds_pointer(&step->before, &old, &was_pointer, error)))
-            return false;
-        if (!is_pointer || was_pointer)
-            continue;
-
-        if (lfs_find_object(base->packs, &base->roots.guest, step->path, pointer.data, pointer.size,
-                            &object)) {
-            object.mode = step->after.mode;
-            step->after = version_of_item(base->packs, step->path, &object);
-        } else if (S_ISREG(step->before.mode)) {
-            scoped_free char *path = path_printable(step->path);
-            return failure(error,
-                           "nothing was applied, because the sandbox has only a Git LFS pointer "
-                           "for %.200s; run `git lfs checkout` there, or name the other paths",
-                           path);
-        }
-    }
-    return true;
-}
-
 /* What was shown has served once none of it is left to apply. */
 static bool uses_up_shown(const struct comparison *comparison)
 {
@@ -240,7 +199,9 @@ bool review_apply(struct review *review, struct runtime *runtime,
                                                : MERGE_CAREFULLY;
     if (lock < 0 || !merge_run(&merge, error) ||
         !selection_check(comparison, request->name, merge.manner == MERGE_WITH_MARKERS, error) ||
-        !replace_pointers(&merge.outcome, branch->base, error) || !patch_measure(comparison, error))
+        !lfs_replace_pointers(&merge.outcome, branch->destination, branch->base->packs,
+                              &branch->base->roots.guest, error) ||
+        !patch_measure(comparison, error))
         return false;
     for (size_t index = 0; index < comparison->count; index++)
         review->applied += comparison->changes[index].selected;

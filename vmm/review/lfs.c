@@ -30,12 +30,6 @@ bool lfs_parse(const void *bytes, size_t size, struct lfs_pointer *pointer)
     return true;
 }
 
-bool lfs_is_pointer(const void *bytes, size_t size)
-{
-    struct lfs_pointer pointer;
-    return lfs_parse(bytes, size, &pointer);
-}
-
 char *lfs_object_path(const struct lfs_pointer *pointer)
 {
     return text_format("objects/%.2s/%.2s/%s", pointer->hash, pointer->hash + 2, pointer->hash);
@@ -73,22 +67,4 @@ bool lfs_find_in(struct packs *packs, const struct item *git_directory,
     return S_ISREG(object->mode) && object->size == pointer->size &&
            object->size <= LFS_SIZE_LIMIT && packs_blocks(packs, object, &blocks, &unreadable) &&
            has_hash(&blocks, pointer->hash);
-}
-
-bool lfs_find_object(struct packs *packs, const struct item *tree, const char *path,
-                     const void *bytes, size_t size, struct item *object)
-{
-    struct lfs_pointer pointer;
-    if (!*path || !lfs_parse(bytes, size, &pointer))
-        return false;
-    scoped_free char *above = text_copy(path);
-    do {
-        *(strrchr(above, '/') ?: above) = '\0';
-        scoped_free char *located = git_directory_locate(packs, tree, above);
-        if (located) {
-            const struct item directory = git_file_find(packs, tree, located);
-            return lfs_find_in(packs, &directory, &pointer, object);
-        }
-    } while (*above);
-    return false;
 }

@@ -16,7 +16,6 @@ struct lfs_pointer {
 };
 
 bool lfs_parse(const void *bytes, size_t size, struct lfs_pointer *pointer);
-bool lfs_is_pointer(const void *bytes, size_t size);
 
 /* Where the object is, from the directory `lfs`. Allocated. */
 char *lfs_object_path(const struct lfs_pointer *pointer);
@@ -24,10 +23,3 @@ char *lfs_object_path(const struct lfs_pointer *pointer);
 /* Finds the object in a git directory, and verifies its size and SHA-256. */
 bool lfs_find_in(struct packs *packs, const struct item *git_directory,
                  const struct lfs_pointer *pointer, struct item *object);
-
-/*
- * Likewise for the pointer `bytes` at `path`, in the nearest repository of `tree` above it. The
- * object's attributes are those of the file in `.git`, not those of `path`.
- */
-bool lfs_find_object(struct packs *packs, const struct item *tree, const char *path,
-                     const void *bytes, size_t size, struct item *object);

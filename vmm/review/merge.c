@@ -174,10 +174,10 @@ static bool merge_files(struct run *run, struct change *change, const struct tri
 static void note_move(const struct run *run, struct change *change, const struct version *ours)
 {
     const struct destination *destination = run->merge->destination;
-    free(change->moved_to);
-    change->moved_to = text_copy(ours->path);
     if (run->merge->guest)
         return;
+    free(change->moved_to);
+    change->moved_to = text_copy(ours->path);
     change->protection =
         change->protection ?: path_rules_match(destination->rules, PATH_RULE_PROTECT, ours->path);
     change->hazard =

@@ -76,20 +76,9 @@ static bool list_shown_changes(void *context, struct comparison *changes, struct
     return visit_compare(sync->visit, &sync->base->roots.shown, changes, error);
 }
 
-/* Only what the host changed has been fetched, but the guest may have renamed one of those. */
-static bool fetch_for_renames(struct sync *sync, struct error *error)
+static bool want_new_files(struct sync *sync, struct error *error)
 {
-    bool lacks_one = false;
-    for (size_t index = 0; index < sync->changes.count && !lacks_one; index++) {
-        const struct change *change = &sync->changes.changes[index];
-        struct item present;
-        if (!packs_find(sync->guest.packs, &sync->guest.root, change->path, &present, error))
-            return false;
-        lacks_one = change->before.mode && change->after.mode && !present.mode;
-    }
     scoped_comparison struct comparison own = {0};
-    if (!lacks_one)
-        return true;
     if (!list_guest_changes(sync, &own, error))
         return false;
     for (size_t index = 0; index < own.count; index++) {
@@ -97,7 +86,28 @@ static bool fetch_for_renames(struct sync *sync, struct error *error)
         if (change->selected && S_ISREG(change->after.mode) && !change->before.mode)
             text_list_add(&sync->wanted, change->path);
     }
-    return read_guest(sync, error);
+    return true;
+}
+
+/*
+ * Only what differed from the base has been fetched. But the guest may have renamed one of those,
+ * and what has stopped being read through is compared too.
+ */
+static bool fetch_the_rest(struct sync *sync, struct error *error)
+{
+    size_t fetched = sync->wanted.count;
+    bool lacks_one = false;
+    for (size_t index = 0; index < sync->changes.count; index++) {
+        const struct change *change = &sync->changes.changes[index];
+        struct item present;
+        if (!packs_find(sync->guest.packs, &sync->guest.root, change->path, &present, error))
+            return false;
+        lacks_one |= change->before.mode && change->after.mode && !present.mode;
+        if (present.flags & ITEM_UNFETCHED)
+            text_list_add(&sync->wanted, change->path);
+    }
+    return (!lacks_one || want_new_files(sync, error)) &&
+           (sync->wanted.count == fetched || read_guest(sync, error));
 }
 
 struct forgetting {
@@ -185,7 +195,7 @@ static bool plan(struct sync *sync, struct error *error)
     struct roots *roots = &sync->base->roots;
     sync->host = visit_tree(sync->visit, &roots->host);
     if (!packs_walk_differences(sync->base->packs, &roots->base, &roots->host, want, sync, error) ||
-        !read_guest(sync, error) || !compare_host(sync, error) || !fetch_for_renames(sync, error) ||
+        !read_guest(sync, error) || !compare_host(sync, error) || !fetch_the_rest(sync, error) ||
         !merge_into_guest(sync, error))
         return false;
 
@@ -240,7 +250,7 @@ static bool make_next_base(struct sync *sync, struct error *error)
         /* What a directory held has verdicts of its own. */
         if (S_ISDIR(old.mode))
             old = (struct item){.mode = old.mode, .modified = old.modified, .flags = old.flags};
-        if (is_left_out(change))
+        if (is_left_out(change) || !change->selected)
             edits_add(&edits, change->path, &old);
     }
     roots->next_host = roots->host.digest;

@@ -9,11 +9,15 @@
 #include "vmm/review/patch.h"
 
 enum {
-    SNIFFED_SIZE = 8000, /* git's */
+
     LEAST_SIMILARITY = 50,
-    /* Beyond these only identical files are found. Each costs its size, and each pair a unit. */
+    /*
+     * Beyond these only identical files are found, and beyond twice the work none. A file that is
+     * read costs its size.
+     */
     SIGNATURE_FILE_LIMIT = 8 << 20,
     WORK_LIMIT = 1 << 30,
+    WORK_OF_A_GLANCE = 8,
     WORK_OF_A_PAIR = 1 << 10,
 };
 
@@ -22,12 +26,7 @@ static bool load_text(const struct version *version, struct wire_writer *content
                       struct error *error)
 {
     *is_text &= version->size <= PATCH_FILE_LIMIT;
-    if (!*is_text)
-        return true;
-    if (!version_load(version, contents, error))
-        return false;
-    *is_text = !memchr(contents->data, '\0', MIN(contents->size, SNIFFED_SIZE));
-    return true;
+    return !*is_text || version_load_text(version, contents, is_text, error);
 }
 
 bool text_merge_run(struct text_merge *merge, struct error *error)
@@ -134,6 +133,7 @@ static bool score(struct rename_candidates *candidates, struct rename_candidate 
     uint64_t one = original->version->size, other = file->version->size;
     bool equal = false;
     *similarity = 0;
+    candidates->work += one == other && !file->version->packs ? one + WORK_OF_A_PAIR : 0;
     if (!version_compare_contents(original->version, file->version, &equal, error))
         return false;
     if (equal)
@@ -154,9 +154,11 @@ bool rename_candidates_take(struct rename_candidates *candidates, const struct v
     scoped(candidate_clear) struct rename_candidate source = {.version = original};
     struct rename_candidate *best = NULL;
     int best_score = 2 * LEAST_SIMILARITY - 1;
-    for (size_t index = 0; index < candidates->count; index++) {
+    for (size_t index = 0; index < candidates->count && candidates->work / 2 <= WORK_LIMIT;
+         index++) {
         struct rename_candidate *file = &candidates->items[index];
         int similarity = 0;
+        candidates->work += WORK_OF_A_GLANCE;
         if (!file->version)
             continue;
         if (!score(candidates, &source, file, &similarity, error))

@@ -3,11 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "devices/fs/host.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
+
+enum {
+    SNIFFED_SIZE = 8000 /* git's */
+};
 
 struct source {
     struct blocks blocks;
@@ -131,6 +137,26 @@ bool version_load(const struct version *version, struct wire_writer *contents, s
     scoped_source struct source source = SOURCE_CLOSED;
     return source_open(&source, version, error) &&
            (blocks_load(&source.blocks, contents) || path_failure("read", version->path, error));
+}
+
+bool version_load_text(const struct version *version, struct wire_writer *contents, bool *is_text,
+                       struct error *error)
+{
+    scoped_source struct source source = SOURCE_CLOSED;
+    const struct wire_reader *block = &source.blocks.block;
+    if (!source_open(&source, version, error))
+        return false;
+    *is_text = true;
+    for (contents->size = 0; *is_text && contents->size < version->size;) {
+        if (!blocks_next(&source.blocks))
+            return path_failure("read", version->path, error);
+        *is_text = block->size > 0 && source.blocks.offset == contents->size &&
+                   (contents->size > 0 || !memchr(block->data, 0, MIN(block->size, SNIFFED_SIZE)));
+        wire_put_raw(contents, block->data, block->size);
+    }
+    wire_put_u8(contents, 0);
+    contents->size--;
+    return true;
 }
 
 bool version_write(const struct version *version, int fd, struct error *error)

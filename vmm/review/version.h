@@ -56,6 +56,10 @@ bool version_compare_contents(const struct version *first, const struct version 
  */
 bool version_load(const struct version *version, struct wire_writer *contents, struct error *error);
 
+/* Likewise, but stops at what shows that it is no text: a NUL near the start, or a hole. */
+bool version_load_text(const struct version *version, struct wire_writer *contents, bool *is_text,
+                       struct error *error);
+
 /* Into an empty file, leaving holes for zeros. */
 bool version_write(const struct version *version, int fd, struct error *error);
 

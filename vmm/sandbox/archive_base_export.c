@@ -71,12 +71,18 @@ static bool same_bytes(const struct item *item, const struct item *lower)
            has_bytes(item) == has_bytes(lower) && (item->mode & S_IFMT) == (lower->mode & S_IFMT);
 }
 
+/* An import marks every file as racy, and must export as what it came from. */
+static uint32_t flags_of(const struct item *item)
+{
+    return item->flags & ~ITEM_RACY;
+}
+
 /* In every attribute, at any depth. If a listing is damaged they differ, and so it is reported. */
 static bool is_identical(struct packs *packs, const struct item *item, const struct item *lower,
                          int depth)
 {
     if (!item || !lower || !same_bytes(item, lower) || item->mode != lower->mode ||
-        item->flags != lower->flags || item->inode != lower->inode ||
+        flags_of(item) != flags_of(lower) || item->inode != lower->inode ||
         item->modified != lower->modified || item->changed != lower->changed)
         return false;
     if (!S_ISDIR(item->mode) || (item->pack == lower->pack && item->offset == lower->offset))
@@ -122,7 +128,7 @@ static bool put_entry(struct exporter *exporter, const char *name, const struct 
     struct wire_writer *record = &exporter->record;
     wire_put_text(record, name);
     wire_put_u32(record, item->mode);
-    wire_put_u32(record, item->flags);
+    wire_put_u32(record, flags_of(item));
     wire_put_u64(record, item->inode);
     wire_put_u64(record, item->modified);
     wire_put_u64(record, item->changed);

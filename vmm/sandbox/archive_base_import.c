@@ -10,11 +10,8 @@
 
 #include "devices/fs/host.h"
 #include "vmm/base/io.h"
-#include "vmm/base/units.h"
 #include "vmm/pack/packer.h"
 #include "vmm/sandbox/archive.h"
-
-#define FILE_SIZE_LIMIT (1024 * GIBIBYTE) /* holes included */
 
 enum {
     COST_OF_A_RECORD = 512,
@@ -90,8 +87,7 @@ static bool take_blocks(struct importer *importer, int object, struct item *item
         if (importer->record.type != ARCHIVE_DATA)
             return !S_ISLNK(item->mode) || next > 0 || invalid("an invalid link", error);
         uint64_t offset = wire_get_u64(block);
-        if (block->failed || offset < next || offset >= item->size || offset % ITEM_BLOCK_SIZE ||
-            block->size != MIN(item->size - offset, ITEM_BLOCK_SIZE))
+        if (block->failed || !blocks_may_follow(item->size, next, offset, block->size))
             return invalid("data that is out of place", error);
         if (S_ISLNK(item->mode) && memchr(block->data, 0, block->size))
             return invalid("an invalid link", error);
@@ -127,7 +123,7 @@ static bool take_leaf(struct importer *importer, struct place place, const struc
     item->digest.low = wire_get_u64(record);
     item->digest.high = wire_get_u64(record);
     uint8_t bytes = wire_get_u8(record);
-    if (!wire_finished(record) || item->size > FILE_SIZE_LIMIT ||
+    if (!wire_finished(record) || item->size > ITEM_SIZE_LIMIT ||
         (S_ISLNK(item->mode) && item->size >= PATH_MAX))
         return invalid("an invalid file", error);
 
@@ -264,6 +260,8 @@ static bool take_entry(struct importer *importer, struct place place, const stru
         return take_directory(importer, place, lower, item, error);
     if (place.depth == 0 || (item->mode && type != S_IFREG && type != S_IFLNK))
         return invalid("a file of an invalid kind", error);
+    /* Or its attributes could pass it off as the user's own file, whatever its bytes. */
+    item->flags |= ITEM_RACY;
     return take_leaf(importer, place, lower, item, error);
 }
 

@@ -11,10 +11,6 @@
 #include "vmm/sandbox/guest_update.h"
 #include "vmm/sandbox/instance.h"
 
-enum {
-    GIT_INDEX_LIMIT = 256 << 20 /* a larger one is delivered as it is */
-};
-
 static bool send_step(struct delivery *delivery, struct base *base, const struct edit *edit,
                       const struct overlay_state *state, struct error *error)
 {
@@ -38,7 +34,7 @@ static bool send_step(struct delivery *delivery, struct base *base, const struct
 
     scoped_blocks struct blocks contents = {0};
     scoped_writer struct wire_writer index = {0};
-    if (!(item->flags & ITEM_GIT_INDEX) || item->size > GIT_INDEX_LIMIT)
+    if (!(item->flags & ITEM_GIT_INDEX) || item->size > GIT_INDEX_SIZE_LIMIT)
         return packs_blocks(base->packs, item, &contents, error) &&
                delivery_add(delivery, &step, &contents, error);
     if (!packs_load(base->packs, item, &index, error))

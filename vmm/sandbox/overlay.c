@@ -11,6 +11,7 @@
 #include "vmm/base/path.h"
 #include "vmm/base/units.h"
 #include "vmm/guest/changes.h"
+#include "vmm/pack/holdings.h"
 
 _Static_assert((int)CHANGES_BLOCK_SIZE == (int)ITEM_BLOCK_SIZE, "a frame is a block");
 
@@ -18,12 +19,13 @@ enum {
     ENTRY_LIMIT = 2000000,
     PATH_BYTES_LIMIT = 256 << 20, /* of all paths together */
     LARGE_FILE_LIMIT = 20000,     /* each takes a file of the host's, though it be all holes */
-    LARGE_SIZE = 4 << 20,
+
     NANOSECONDS_PER_SECOND = 1000000000,
     RELEASED_SIZE = 8 << 20,
 };
 
-#define FILE_SIZE_LIMIT (1024 * GIBIBYTE) /* holes included */
+/* Further names of a file in stock cost the guest nothing to send, but an apply writes each. */
+#define REPEATED_BYTES_LIMIT (64 * GIBIBYTE)
 
 static const struct item absent;
 
@@ -63,14 +65,14 @@ bool overlay_take_stock(struct overlay_stock *stock, struct packs *packs, const 
         qsort(stock->items, stock->count, sizeof *stock->items, by_stamp);
 
     size_t distinct = 0;
-    stock->stamps = allocate(stock->count + 1, sizeof *stock->stamps);
     for (size_t index = 0; index < stock->count; index++) {
-        if (distinct > 0 && stock->stamps[distinct - 1] == stock->items[index].inode)
-            continue;
-        stock->items[distinct] = stock->items[index];
-        stock->stamps[distinct++] = stock->items[index].inode;
+        if (distinct == 0 || stock->items[distinct - 1].inode != stock->items[index].inode)
+            stock->items[distinct++] = stock->items[index];
     }
-    stock->count = distinct;
+    stock->count = pack_drop_wasteful(packs, stock->items, distinct);
+    stock->stamps = allocate(stock->count + 1, sizeof *stock->stamps);
+    for (size_t index = 0; index < stock->count; index++)
+        stock->stamps[index] = stock->items[index].inode;
     return true;
 }
 
@@ -88,10 +90,13 @@ struct parser {
     size_t size, released;
     struct wire_reader input;
     size_t entries, large_files, path_bytes;
+    bool *taken; /* for each item in stock */
+    uint64_t repeated_bytes;
 };
 
 static void parser_close(struct parser *parser)
 {
+    free(parser->taken);
     if (parser->mapping)
         munmap(parser->mapping, parser->size);
 }
@@ -129,9 +134,7 @@ static bool take_blocks(struct parser *parser, struct item *file, struct error *
          frame_parse(&rest, &frame) == FRAME_COMPLETE && frame.type == CHANGES_DATA;
          parser->input = rest) {
         uint64_t offset = wire_get_u64(&frame.payload);
-        if (frame.payload.failed || offset < end || offset >= file->size ||
-            offset % CHANGES_BLOCK_SIZE != 0 ||
-            frame.payload.size != MIN(file->size - offset, CHANGES_BLOCK_SIZE))
+        if (frame.payload.failed || !blocks_may_follow(file->size, end, offset, frame.payload.size))
             return malformed(error);
         end = offset + frame.payload.size;
         if (!packer_add(parser->packer, file, offset, frame.payload.data, frame.payload.size,
@@ -142,13 +145,16 @@ static bool take_blocks(struct parser *parser, struct item *file, struct error *
     return packer_end(parser->packer, file, error);
 }
 
-static bool take_from_stock(const struct parser *parser, struct item *item)
+static bool take_from_stock(struct parser *parser, struct item *item)
 {
     const struct overlay_stock *stock = parser->stock;
     const struct item *known =
         stock->count ? bsearch(item, stock->items, stock->count, sizeof *item, by_stamp) : NULL;
     if (!known || known->size != item->size || (known->mode & S_IFMT) != (item->mode & S_IFMT))
         return false;
+    bool *taken = &parser->taken[known - stock->items];
+    parser->repeated_bytes += *taken ? item->size : 0;
+    *taken = true;
     item->digest = known->digest;
     item->pack = known->pack;
     item->offset = known->offset;
@@ -200,9 +206,11 @@ static bool check_limits(struct parser *parser, const char *path, const struct i
     parser->path_bytes += strlen(path);
     if (strlen(path) >= PATH_MAX)
         return too_much("paths that are too long", path, error);
-    if (item->size > FILE_SIZE_LIMIT)
+    if (item->size > ITEM_SIZE_LIMIT)
         return too_much("files of more than a tebibyte", path, error);
-    parser->large_files += item->size >= LARGE_SIZE;
+    if (parser->repeated_bytes > REPEATED_BYTES_LIMIT)
+        return too_much("too many hard links to large files", path, error);
+    parser->large_files += item->size >= PACKER_LARGE_SIZE;
     if (++parser->entries > ENTRY_LIMIT || parser->path_bytes > PATH_BYTES_LIMIT ||
         parser->large_files > LARGE_FILE_LIMIT)
         return too_much("too many files", path, error);
@@ -320,6 +328,7 @@ bool overlay_read(struct packer *packer, int spool, const struct item *lower,
 
     scoped(parser_close) struct parser parser = {.packer = packer,
                                                  .stock = stock,
+                                                 .taken = allocate(stock->count + 1, sizeof(bool)),
                                                  .mapping = mapping,
                                                  .size = status.st_size,
                                                  .input = wire_reader_of(mapping, status.st_size)};

@@ -242,12 +242,13 @@ static void lfs_objects_come_too(unused_state)
     struct packs *packs = trial.repositories.packs;
     scoped_free char *pointer = git_file_read(packs, &trial.repositories.guest, "large", 1024);
     struct item object;
-    assert_true(lfs_is_pointer(pointer, strlen(pointer)));
-    assert_false(lfs_is_pointer(pointer, 60));
-    assert_false(lfs_find_object(packs, &trial.repositories.base, "large", pointer, strlen(pointer),
-                                 &object));
-    assert_true(lfs_find_object(packs, &trial.repositories.guest, "d/large", pointer,
-                                strlen(pointer), &object));
+    struct lfs_pointer parsed;
+    assert_false(lfs_parse(pointer, 60, &parsed));
+    assert_true(lfs_parse(pointer, strlen(pointer), &parsed));
+    const struct item given = git_file_find(packs, &trial.repositories.base, ".git");
+    const struct item worked_in = git_file_find(packs, &trial.repositories.guest, ".git");
+    assert_false(lfs_find_in(packs, &given, &parsed, &object));
+    assert_true(lfs_find_in(packs, &worked_in, &parsed, &object));
     assert_int_equal(object.size, 400005);
 }
 

@@ -95,6 +95,9 @@ static bool compare_item(void *context, const char *path, const struct item *ite
                                    packs_blocks(comparison->copy, &twin, &second, error) &&
                                    blocks_compare(&first, &second, &equal))))
         return false;
+    if (!S_ISDIR(twin.mode) && item_is_unchanged(&twin, item))
+        return failure(error, "%s passes for the host's file", path);
+    twin.flags = (twin.flags & ~ITEM_RACY) | (item->flags & ITEM_RACY);
     twin.pack = item->pack;
     twin.offset = item->offset;
     return (equal && memcmp(&twin, item, sizeof twin) == 0) || failure(error, "%s differs", path);
