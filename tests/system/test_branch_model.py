@@ -162,8 +162,17 @@ class Trial:
         if box.held_at == self.host_state() and not self.has_followed(box, merge):
             print("    has not tried again")
             return True
+        base, held = box.base, self.shared_and_uncommitted(box)
         self.take_host(box, merge)
+        box.base = with_paths_of(box.base, base, held)
         return False
+
+    def shared_and_uncommitted(self, box):
+        shared = differing(box.base, self.host) - differing(box.guest, self.host)
+        if not self.with_git:
+            return shared
+        heads = (git_state(repository).head for repository in (box.given, self.project))
+        return shared - set(git(self.project, "diff-tree", "-r", "--name-only", *heads).split())
 
     def has_followed(self, box, merge):
         """The host may have changed where the model does not look, as in a repack."""

@@ -145,3 +145,15 @@ def test_the_first_status_hashes_nothing_and_ignoring_is_gits(cordon, workspace,
     assert changes(cordon, sandbox).keys() == {"a"}
     cordon("apply", sandbox, "--git-branch", "t")
     assert touched_by(project, "t") == ["a"]
+
+
+def test_a_discard_leaves_a_whole_repository(cordon, project):
+    sandbox = cordon.create("--workspace", project)
+    sandbox.shell("git switch -qc feature; echo mine >>a; git commit -qam agent; git switch -q main")
+    assert "such as feature" in cordon.refusal("apply", sandbox, "--git-branch", "faeture")
+    cordon("apply", sandbox, "--git-branch", "feature")
+    assert sandbox.exec("true").err == ""
+    git(project, "merge", "-q", "feature")
+    assert sandbox.shell("git log -1 --format=%s") == "agent\n"
+    cordon("discard", sandbox)
+    assert sandbox.shell("git fsck --no-progress && git status -s && git log -1 --format=%s") == "agent\n"

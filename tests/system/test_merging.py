@@ -190,6 +190,27 @@ def test_what_both_sides_build_does_not_stop_the_following(cordon, project):
     assert (project / "main.o").read_bytes() == b"\0host"
 
 
+def test_trying_the_patch_out_and_undoing_it_loses_nothing(cordon, project, sandbox):
+    sandbox.shell("sed -i 20s/.*/work/ a; mkdir d; echo new >d/new; rm b")
+    patch = cordon("diff", sandbox).data
+    git(project, "apply", input=patch)
+    assert sandbox.exec("true").err == ""
+    sandbox.shell("sed -i 900s/.*/more/ a")
+    (project / "other").write_text("other\n")
+    assert ": other; the sandbox now has" in sandbox.exec("true").err
+    git(project, "apply", "-R", input=patch)
+    assert sandbox.shell("grep -c -e work -e more a; cat d/new; ls") == "2\nnew\na\nd\nother\n"
+    assert changes(cordon, sandbox).keys() == {"a", "b", "d/new"}
+
+    # Mixed with the user's own edits, it cannot be told apart later.
+    git(project, "apply", input=patch)
+    edit_line(project / "a", 500, "mine")
+    assert "is behind the host: both have changed a" in sandbox.exec("true").err
+    commit_all(project, "kept")
+    assert sandbox.shell("grep -c -e work -e more -e mine a") == "3\n"
+    assert changes(cordon, sandbox).keys() == {"a"}
+
+
 @pytest.mark.parametrize("state", ["running", "paused"])
 def test_a_discard_keeps_what_was_synced_and_applied(cordon, project, state):
     populate(project, "old/file", "becomes-directory")

@@ -100,6 +100,15 @@ def test_a_moved_project(cordon, project, tmp_path):
     assert sandbox.shell("cat b") == "edited\n"
 
 
+def test_a_diff_does_not_change_where_apply_writes(cordon, project, tmp_path):
+    sandbox = cordon.create(*TINY, "--workspace", project)
+    sandbox.shell("echo new >new")
+    clone = shutil.copytree(project, tmp_path / "clone")
+    assert "is still at" in cordon.refusal("diff", sandbox, "--workspace", clone)
+    assert f"is {clone}, not {project}" in cordon("apply", sandbox, "--workspace", clone).err
+    assert (clone / "new").exists() and not (project / "new").exists()
+
+
 def test_nothing_is_stored_twice_and_all_is_collected(cordon, project):
     cordon("gc")
     contents = os.urandom(1 << 20)
@@ -133,7 +142,7 @@ def test_one_file_that_stays_does_not_keep_all_that_came_with_it(cordon, project
     assert sum(stored(cordon).values()) > before + (20 << 20)
     sandbox.shell("rm gone*")
     for _ in range(2):
-        assert "+stays" in cordon("diff", sandbox).stdout
+        assert "+stays" in cordon("diff", sandbox).out
     assert sum(stored(cordon).values()) < before + (1 << 20)
 
 

@@ -111,6 +111,12 @@ static int compare_items(const void *first, const void *second)
     return strcmp(*(char *const *)first, *(char *const *)second);
 }
 
+bool text_list_holds_sorted(const struct text_list *sorted, const char *text)
+{
+    return sorted->count > 0 &&
+           bsearch(&text, sorted->items, sorted->count, sizeof *sorted->items, compare_items);
+}
+
 void text_list_sort(struct text_list *list)
 {
     if (list->count > 1)

@@ -31,5 +31,6 @@ void text_list_extend(struct text_list *list, const struct text_list *more);
 void text_list_extend_missing(struct text_list *list, const struct text_list *more);
 bool text_list_contains(const struct text_list *list, const char *text);
 void text_list_sort(struct text_list *list);
+bool text_list_holds_sorted(const struct text_list *sorted, const char *text);
 void text_list_clear(struct text_list *list);
 #define scoped_text_list __attribute__((cleanup(text_list_clear)))

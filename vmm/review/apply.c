@@ -226,8 +226,8 @@ static bool check_commit_shown(const struct visit *visit, const char *git_branch
     struct git_name now, then;
     if (!git_import_resolve(base->packs, &roots->base, &roots->guest, git_branch, &now))
         return failure(error,
-                       "%s has no commit at HEAD in /workspace/.git; commit there, or apply "
-                       "its files without --git-branch",
+                       "%s has no repository in /workspace, or no commit in it; apply its files "
+                       "without --git-branch",
                        visit->sandbox.name);
     return !shown ||
            (git_import_resolve(base->packs, &roots->base, shown, git_branch, &then) &&
@@ -271,6 +271,7 @@ json_t *review_apply_commits(struct runtime *runtime, const struct review_reques
         .scratch = scratch,
         .branch = git_branch,
         .force = request->force,
+        .expects_commits = visit_finds_commits(&visit),
     };
     if (!git_import_run(&import, error))
         return NULL;

@@ -27,11 +27,13 @@ struct change {
     bool unresolved; /* it still holds the markers of a sync */
 
     /* Set by merge_run. */
-    char *moved_to; /* the other side's new name for the file, or NULL */
-    bool redundant; /* the other side has it already */
-    bool conflict;  /* with a change of the other side's */
-    bool settled;   /* and yet it was carried out, with markers or by force */
-    bool occupied;  /* by something of the other side's that must stay */
+    char *moved_to;  /* the other side's new name for the file, or NULL */
+    bool redundant;  /* the other side has it already */
+    bool shared;     /* it holds, or is, a change that the other side has made too */
+    bool unmarkable; /* markers cannot show its conflict */
+    bool conflict;   /* with a change of the other side's */
+    bool settled;    /* and yet it was carried out, with markers or by force */
+    bool occupied;   /* by something of the other side's that must stay */
 
     /* Set by patch_measure. */
     size_t insertions, deletions;

@@ -81,11 +81,6 @@ static bool set_reference(const struct follower *follower, struct revision *revi
     return true;
 }
 
-static int compare_with_text(const void *text, const void *element)
-{
-    return strcmp(text, *(char *const *)element);
-}
-
 static bool rewrite_packed(const struct follower *follower, struct revision *revision,
                            struct error *error)
 {
@@ -102,8 +97,7 @@ static bool rewrite_packed(const struct follower *follower, struct revision *rev
         /* Such a line says what the tag before it names. */
         if (line[0] != '^')
             dropping = length > 0 && line[length] == ' ' &&
-                       bsearch(line + length + 1, names->items, names->count, sizeof *names->items,
-                               compare_with_text);
+                       text_list_holds_sorted(names, line + length + 1);
         if (!dropping)
             git_put_line(&kept, "", line);
     }
@@ -257,17 +251,33 @@ static bool follow_shallow(struct follower *follower, struct revision *revision,
            put_text(follower, revision, "shallow", merged.data, merged.size, error);
 }
 
-/* Objects are of use only once something names them, so a mere repack costs nothing. */
-static bool supply_objects(struct follower *follower, struct error *error)
+/* The base must be a whole repository too, whatever the guest holds: a discard returns to it. */
+static bool supply_base(struct follower *follower, struct error *error)
 {
+    struct git_sides sides = *follower->sides;
     scoped_edits struct edits files = {0};
-    if (follower->guest.edits.count > 0 &&
-        !git_supply_objects(follower->sides, follower->follow->packer, follower->follow->scratch,
-                            &files, error))
+    sides.guest = sides.base;
+    if (!git_supply_objects(&sides, follower->follow->packer, follower->follow->scratch, &files,
+                            error))
         return false;
     for (size_t index = 0; index < files.count; index++)
         give(follower, files.items[index].path, &files.items[index].item);
     return true;
+}
+
+/* The guest may have pruned objects that the base has. */
+static bool supply_guest(struct follower *follower, struct error *error)
+{
+    struct git_follow *follow = follower->follow;
+    struct git_sides sides = *follower->sides;
+    const struct item given = find(follower, &sides.base, "objects");
+    const struct item held = find(follower, &sides.guest, "objects");
+    scoped_edits struct edits files = {0};
+    sides.guest.directory = follow->guest;
+    return item_same(&given, &held) ||
+           (packer_flush(follow->packer, error) &&
+            git_supply_objects(&sides, follow->packer, follow->scratch, &files, error) &&
+            edits_apply(&files, follow->packer, &follow->guest, error));
 }
 
 bool git_follow_host(struct git_follow *follow, struct error *error)
@@ -284,10 +294,15 @@ bool git_follow_host(struct git_follow *follow, struct error *error)
         return false;
     if (!follow->keeps_head)
         follow_index(&follower);
-    return follow_shallow(&follower, &follower.guest, error) &&
-           follow_shallow(&follower, &follower.base, error) &&
-           rewrite_packed(&follower, &follower.guest, error) &&
-           rewrite_packed(&follower, &follower.base, error) && supply_objects(&follower, error) &&
-           edits_apply(&follower.guest.edits, follow->packer, &follow->guest, error) &&
-           edits_apply(&follower.base.edits, follow->packer, &follow->base, error);
+    if (!follow_shallow(&follower, &follower.guest, error) ||
+        !follow_shallow(&follower, &follower.base, error) ||
+        !rewrite_packed(&follower, &follower.guest, error) ||
+        !rewrite_packed(&follower, &follower.base, error))
+        return false;
+    /* Objects are of use only once something names them, so a mere repack costs nothing. */
+    return follower.guest.edits.count + follower.base.edits.count == 0 ||
+           (supply_base(&follower, error) &&
+            edits_apply(&follower.guest.edits, follow->packer, &follow->guest, error) &&
+            edits_apply(&follower.base.edits, follow->packer, &follow->base, error) &&
+            supply_guest(&follower, error));
 }

@@ -303,6 +303,31 @@ static bool store(struct importer *importer, const char *name, const char *prese
            flush(top, error);
 }
 
+/* A mistyped name falls back to HEAD, and would seem to succeed while the work stays behind. */
+static bool check_meant(const struct git_import *import, const struct git_quarantine *top,
+                        const char *name, struct error *error)
+{
+    scoped_git_refs struct git_refs given = {0};
+    scoped_git_refs struct git_refs refs = {0};
+    if (!import->expects_commits || top->commit_count > 0)
+        return true;
+    git_refs_load(&given, top->packs, &top->base);
+    git_refs_load(&refs, top->packs, &top->guest);
+    const char *head = git_refs_resolve(&refs, "HEAD");
+    for (size_t index = 0; !git_refs_find(&refs, name) && index < refs.count; index++) {
+        const struct git_ref *other = &refs.items[index];
+        if (!text_starts_with(other->name, GIT_BRANCHES) || text_equal(other->value, head) ||
+            !has_moved(&given, &refs, other->name))
+            continue;
+        scoped_free char *printable = path_printable(other->name + strlen(GIT_BRANCHES));
+        return failure(error,
+                       "the sandbox has no branch %s, and no new commits at its HEAD; name one "
+                       "that it has worked on, such as %.200s",
+                       import->branch, printable);
+    }
+    return true;
+}
+
 bool git_import_run(struct git_import *import, struct error *error)
 {
     scoped(importer_clear) struct importer importer = {.import = import};
@@ -319,7 +344,8 @@ bool git_import_run(struct git_import *import, struct error *error)
         if (!examine(&importer, index, error))
             return false;
     }
-    return check_branch(import, &importer.repositories[0].quarantine, name, &present, error) &&
+    return check_meant(import, &importer.repositories[0].quarantine, name, error) &&
+           check_branch(import, &importer.repositories[0].quarantine, name, &present, error) &&
            store(&importer, name, present, error);
 }
 

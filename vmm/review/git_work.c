@@ -232,3 +232,40 @@ bool git_work_is_own(const struct git_sides *sides)
            is_under_way(sides) || would_disturb_worktree(sides) || has_own_references(sides) ||
            has_staged_changes(sides);
 }
+
+static char *find_head(struct packs *packs, const struct item *root)
+{
+    const struct item directory = git_file_find(packs, root, ".git");
+    scoped_git_refs struct git_refs refs = {0};
+    git_refs_load(&refs, packs, &directory);
+    const char *commit = git_refs_resolve(&refs, "HEAD");
+    return commit ? text_copy(commit) : NULL;
+}
+
+void git_work_list_committed(struct packs *packs, const struct item *before,
+                             const struct item *after, const char *workspace,
+                             struct text_list *paths)
+{
+    scoped_free char *old = find_head(packs, before);
+    scoped_free char *new = find_head(packs, after);
+    scoped_writer struct wire_writer names = {0};
+    struct error unknown;
+    if (!new || text_equal(old, new) ||
+        !git_ask(
+            &(struct git_site){workspace, "", NULL},
+            old ? GIT_ARGUMENTS("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
+                : GIT_ARGUMENTS("ls-tree", "-r", "-z", "--name-only", "--full-tree", new),
+            NULL, &names, &unknown))
+        return;
+    for (const char *name = (char *)names.data; *name; name += strlen(name) + 1)
+        text_list_add(paths, name);
+    text_list_sort(paths);
+}
+
+bool git_work_was_committed(const struct text_list *paths, const char *path)
+{
+    scoped_free char *above = text_copy(path);
+    while (*above && !text_list_holds_sorted(paths, above))
+        *(strrchr(above, '/') ?: above) = '\0';
+    return *above;
+}

@@ -12,6 +12,13 @@
 bool git_work_is_ahead(struct packs *packs, const struct item *base, const struct item *guest,
                        const char *workspace);
 
+/* The paths that differ between the HEADs of the top repository in two trees of the host's. */
+void git_work_list_committed(struct packs *packs, const struct item *before,
+                             const struct item *after, const char *workspace,
+                             struct text_list *paths);
+/* Whether such a list holds `path`, or a submodule above it. */
+bool git_work_was_committed(const struct text_list *paths, const char *path);
+
 struct git_side {
     struct item directory; /* the `.git`, which may be absent */
     struct git_refs refs;

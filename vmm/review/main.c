@@ -86,6 +86,7 @@ static bool print_review(const struct invocation *invocation, const struct revie
 static int command_diff(struct invocation *invocation, struct error *error)
 {
     struct review_request request = request_of(invocation);
+    request.only_if_moved = true;
     size_t names = MAX(invocation->operands_before_dashes, 1);
     const char *other = names > 1 ? invocation->operands.items[1] : NULL;
     request.paths =
@@ -101,8 +102,8 @@ static int command_diff(struct invocation *invocation, struct error *error)
         error_append(error, "; a path comes after `--`");
     if (!made ||
         ((invocation->stat || invocation->json) && !patch_measure(&review.comparison, error)))
-        return -1; /* Nothing is held any longer, so a reader that has seen enough may end us
-                      quietly. */
+        return -1;
+    /* Nothing is held any longer, so a reader that has seen enough may end us quietly. */
     signal(SIGPIPE, SIG_DFL);
     return print_review(invocation, &review, !invocation->stat, error) ? 0 : -1;
 }
@@ -167,7 +168,8 @@ static int command_apply(struct invocation *invocation, struct error *error)
     if (!review_apply(&review, &invocation->runtime, &request, error))
         return -1;
     if (!invocation->json && review.applied == 0)
-        output_notice("there is nothing to apply");
+        output_notice(invocation->patch ? "nothing was chosen, or there is nothing to apply"
+                                        : "there is nothing to apply");
     if (review.unshown > 0)
         runtime_notify(&invocation->runtime,
                        "left out %zu change%s that no diff has shown; see `cordon diff %s`",

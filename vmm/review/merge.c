@@ -104,7 +104,7 @@ static bool put(struct run *run, struct change *change, const struct version *pr
 static bool conflict(struct run *run, struct change *change, const struct version *present,
                      struct error *error)
 {
-    change->conflict = true;
+    change->conflict = change->unmarkable = true;
     change->settled = run->merge->manner == MERGE_BY_FORCE;
     return !change->settled || put(run, change, present, &change->after, error);
 }
@@ -131,6 +131,12 @@ static bool merge_texts(struct run *run, struct change *change, const struct tri
     if (!merged || texts.impossible)
         return merged && conflict(run, change, trio->present, error);
 
+    change->shared = texts.shares_edits;
+    change->redundant = texts.adds_nothing && trio->present == trio->ours &&
+                        item_git_mode(item->mode) == version_git_mode(trio->ours) &&
+                        text_equal(trio->ours->path, change->path);
+    if (change->redundant)
+        return true;
     change->conflict = texts.overlaps;
     change->settled = texts.overlaps && merge->manner != MERGE_CAREFULLY;
     if (!merge->packer || change->conflict != change->settled)
@@ -223,6 +229,7 @@ static bool merge_leaf(struct run *run, struct change *change, const struct vers
         return put(run, change, present, &change->after, error);
     if (!version_compare(present, &change->after, &change->redundant, error))
         return false;
+    change->shared = change->redundant && !change->uncertain;
     if (change->redundant)
         return true;
     /* A guest that has the base's version has not edited it, whichever it saw before. */
@@ -299,6 +306,7 @@ static bool merge_change(struct run *run, struct change *change, struct error *e
         return false;
 
     change->redundant = is_live(&present) || (!present.mode && !change->after.mode);
+    change->shared = change->redundant && !present.mode && !change->uncertain;
     if (change->redundant)
         return true;
     if (present.mode && !version_has_contents(&present) && !S_ISDIR(present.mode)) {
@@ -456,8 +464,10 @@ bool merge_run(struct merge *merge, struct error *error)
     scoped(run_clear) struct run run = {
         .merge = merge, .renamings = allocate(changes->count + 1, sizeof *run.renamings)};
     for (struct change *change = changes->changes; change < changes->changes + changes->count;
-         change++)
-        change->redundant = change->conflict = change->settled = change->occupied = false;
+         change++) {
+        change->redundant = change->shared = change->occupied = false;
+        change->conflict = change->unmarkable = change->settled = false;
+    }
     if (!find_renamings(&run, error) || !merge_each(&run, changes->changes, changes->count, error))
         return false;
     comparison_arrange(&merge->outcome);

@@ -171,10 +171,15 @@ static void note_left_out(const struct report *report, enum change_class class, 
     report->notify(line);
 }
 
-/* Whatever is aimed at the host's git is worth a warning even though it is left out. */
+/*
+ * Whatever is aimed at the host's git is worth a warning even though it is left out. But where the
+ * host's `.git` is a file, the rule for that covers every commit.
+ */
 static bool is_noteworthy(const struct change *change)
 {
-    return change->selected || (change->class != CHANGE_ORDINARY && change->protection);
+    return change->selected ||
+           (change->class != CHANGE_ORDINARY && change->protection &&
+            (change->hazard || !text_equal(path_last_name(change->protection), ".git")));
 }
 
 void report_notes(const struct report *report)

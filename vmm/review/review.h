@@ -12,6 +12,7 @@
 struct review_request {
     const char *name;       /* of the sandbox */
     const char *workspace;  /* the project's new place, to be recorded; or NULL */
+    bool only_if_moved;     /* refuse that while the old place exists */
     struct text_list paths; /* borrowed; as `diff` prints them; empty for everything */
     bool ignored;           /* git-ignored files too */
     bool git_directory;     /* the inside of .git too */

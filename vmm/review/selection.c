@@ -136,13 +136,19 @@ bool selection_check_paths(const struct selection *selection, const struct compa
 bool selection_check(const struct comparison *comparison, const char *name, bool with_markers,
                      struct error *error)
 {
+    bool any_markable = false;
+    for (size_t index = 0; index < comparison->count; index++) {
+        const struct change *change = &comparison->changes[index];
+        any_markable |= change->selected && is_conflict(change) && !change->unmarkable;
+    }
     scoped_free char *remedy =
-        with_markers ? text_copy("markers cannot show those, so name the other paths, or let the "
-                                 "sandbox's changes win with --force")
-                     : text_format("run `cordon sync %s` and have them resolved in the sandbox, or "
-                                   "pass --conflict-markers and resolve them here; with --force "
-                                   "the sandbox's changes win",
-                                   name);
+        with_markers || !any_markable
+            ? text_copy("markers cannot show those, so name the other paths, or let the "
+                        "sandbox's changes win with --force")
+            : text_format("run `cordon sync %s` and have them resolved in the sandbox, or "
+                          "pass --conflict-markers and resolve them here; with --force "
+                          "the sandbox's changes win",
+                          name);
     return refuse(comparison, is_protected, "these paths are protected",
                   "name the paths to apply, or undo these changes in the sandbox", error) &&
            refuse(comparison, is_unresolved, "a sync's conflicts are not resolved in",

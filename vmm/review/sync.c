@@ -7,6 +7,7 @@
 #include "vmm/review/alignment.h"
 #include "vmm/review/classes.h"
 #include "vmm/review/git_sync.h"
+#include "vmm/review/git_work.h"
 #include "vmm/review/report.h"
 #include "vmm/review/shown.h"
 #include "vmm/sandbox/following.h"
@@ -190,6 +191,28 @@ static bool merge_into_guest(struct sync *sync, struct error *error)
     return !again || merge_into(sync, &sync->merge, &sync->guest, error);
 }
 
+/*
+ * The user may try the sandbox's patch out and then undo it. Were the base to take those changes
+ * meanwhile, the undoing would be followed too, and the work would be gone from both sides. So
+ * they stay the sandbox's own until they are committed, applied or synced.
+ */
+static void hold_back_shared(struct sync *sync)
+{
+    scoped_text_list struct text_list committed = {0};
+    bool asked = false;
+    for (size_t index = 0; index < sync->changes.count; index++) {
+        struct change *change = &sync->changes.changes[index];
+        if (!change->selected || !change->shared || change_is_implied(change))
+            continue;
+        if (!asked)
+            git_work_list_committed(sync->base->packs, &sync->old_base.root, &sync->host.root,
+                                    sync->merge.destination->path, &committed);
+        asked = true;
+        change->shared = !git_work_was_committed(&committed, change->path);
+        change->selected = !change->shared || !change->redundant;
+    }
+}
+
 static bool plan(struct sync *sync, struct error *error)
 {
     struct roots *roots = &sync->base->roots;
@@ -198,6 +221,9 @@ static bool plan(struct sync *sync, struct error *error)
         !read_guest(sync, error) || !compare_host(sync, error) || !fetch_the_rest(sync, error) ||
         !merge_into_guest(sync, error))
         return false;
+
+    if (sync->automatic)
+        hold_back_shared(sync);
 
     scoped_free char *scratch = path_join(sync->visit->directory, FILE_REVIEW_OBJECTS);
     sync->git = (struct git_sync){.packer = sync->base->packer,
@@ -213,9 +239,10 @@ static bool plan(struct sync *sync, struct error *error)
 static bool check_safe(const struct sync *sync, struct error *error)
 {
     for (size_t index = 0; index < sync->changes.count; index++) {
-        if (!is_in_conflict(&sync->changes.changes[index]))
+        const struct change *change = &sync->changes.changes[index];
+        if (!is_in_conflict(change) && !(change->selected && change->shared && !change->redundant))
             continue;
-        scoped_free char *path = path_printable(sync->changes.changes[index].path);
+        scoped_free char *path = path_printable(change->path);
         error_set(error, "both have changed %.200s", path);
         error->code = EAGAIN;
         return false;

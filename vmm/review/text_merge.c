@@ -29,6 +29,12 @@ static bool load_text(const struct version *version, struct wire_writer *content
     return !*is_text || version_load_text(version, contents, is_text, error);
 }
 
+static bool holds(const git_merge_file_result *result, const struct wire_writer *contents)
+{
+    return result->len == contents->size &&
+           (result->len == 0 || memcmp(result->ptr, contents->data, result->len) == 0);
+}
+
 bool text_merge_run(struct text_merge *merge, struct error *error)
 {
     scoped_writer struct wire_writer ancestor = {0};
@@ -63,6 +69,17 @@ bool text_merge_run(struct text_merge *merge, struct error *error)
             return library_failure("cannot merge", error);
     }
     wire_put_raw(&merge->contents, result.ptr, result.len);
+    if (merge->overlaps)
+        return true;
+
+    git_merge_file_input merged = inputs[1];
+    merged.ptr = result.ptr;
+    merged.size = result.len;
+    scoped(git_merge_file_result_free) git_merge_file_result undone = {0};
+    if (git_merge_file(&undone, &inputs[2], &merged, &inputs[0], &options) < 0)
+        return library_failure("cannot merge", error);
+    merge->adds_nothing = holds(&result, &ours);
+    merge->shares_edits = merge->adds_nothing || (undone.automergeable && !holds(&undone, &ours));
     return true;
 }
 

@@ -17,6 +17,8 @@ struct text_merge {
     /* Results. */
     bool impossible; /* one is binary, or too large */
     bool overlaps;
+    bool shares_edits; /* undoing their edits in the result would undo some of ours too */
+    bool adds_nothing; /* the result is ours */
     struct wire_writer contents;
 };
 

@@ -33,12 +33,26 @@ void review_branch_clear(struct review_branch *branch)
     free_pointer(&branch->base);
 }
 
+/* A command that only seems to look must not change where the next apply writes. */
+static bool check_moved(const struct sandbox *sandbox, const char *directory, struct error *error)
+{
+    const char *workspace = sandbox->specification.workspace;
+    scoped_free char *named = realpath(directory, NULL);
+    return !workspace || text_equal(named, workspace) || !files_exist(workspace) ||
+           failure(error,
+                   "the project of %s is still at %s; leave --workspace out, or give it to `cordon "
+                   "sync` or `cordon apply` to use another directory from now on",
+                   sandbox->name, workspace);
+}
+
 bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
                  const struct review_request *request, struct error *error)
 {
     struct sandbox *sandbox = &visit->sandbox;
     if (!sandbox_open(sandbox, runtime, name, SANDBOX_CHANGE, error) ||
         !branch_check(sandbox, error) ||
+        (request->workspace && request->only_if_moved &&
+         !check_moved(sandbox, request->workspace, error)) ||
         (request->workspace && !branch_relocate(sandbox, request->workspace, error)))
         return false;
     const char *workspace = sandbox->specification.workspace;

@@ -79,6 +79,10 @@ bool branch_relocate(struct sandbox *sandbox, const char *directory, struct erro
         !policy_for_restore(&moved, &resolution, error))
         return false;
 
+    if (specification->workspace &&
+        !text_equal(specification->workspace, moved.specification.workspace))
+        runtime_notify(sandbox->runtime, "from now on the project of %s is %s, not %s",
+                       sandbox->name, moved.specification.workspace, specification->workspace);
     /* The rest of its policy is renewed when it next starts, but these guard the new directory. */
     text_list_extend_missing(&specification->rules.deny, &moved.specification.rules.deny);
     text_list_extend_missing(&specification->rules.protect, &moved.specification.rules.protect);

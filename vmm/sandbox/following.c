@@ -63,38 +63,44 @@ static bool is_up_to_date(const struct sandbox *sandbox)
            knows_host(sandbox, &roots, read_through_measure(sandbox));
 }
 
-struct news {
-    struct wire_writer names;
-    size_t count;
-};
-
 /* The user's own git commands change .git all day, so that is not worth a word. */
-static bool name_change(void *context, const char *path, const struct item *before,
-                        const struct item *after, struct error *error)
+static bool list_file(void *paths, const char *path, const struct item *before,
+                      const struct item *after, struct error *error)
 {
     (void)error;
-    struct news *news = context;
     bool is_file =
         (before->mode && !S_ISDIR(before->mode)) || (after->mode && !S_ISDIR(after->mode));
-    if (!is_file || item_is_through(after) || path_is_in_git(path) || news->count++ >= NAMED_LIMIT)
-        return true;
-    scoped_free char *printable = path_printable(path);
-    wire_put_raw(&news->names, ", ", news->count > 1 ? 2 : 0);
-    wire_put_raw(&news->names, printable, strlen(printable));
+    if (is_file && !item_is_through(after) && !path_is_in_git(path))
+        text_list_add(paths, path);
     return true;
 }
 
-/* The files that differ, or NULL. Allocated. */
-static char *name_changes(struct base *base, const struct item *before, const struct item *after)
+/* The files in which the host differs from the base, sorted. */
+static void list_news(struct base *base, struct text_list *paths)
 {
-    struct news news = {0};
     struct error ignored;
-    packs_walk_differences(base->packs, before, after, name_change, &news, &ignored);
-    scoped_writer struct wire_writer names = news.names;
+    packs_walk_differences(base->packs, &base->roots.base, &base->roots.host, list_file, paths,
+                           &ignored);
+    text_list_sort(paths);
+}
+
+/* Those of `news` that the base has taken since, or NULL. Allocated. */
+static char *name_taken(struct base *base, const struct text_list *news)
+{
+    scoped_text_list struct text_list left = {0};
+    scoped_writer struct wire_writer names = {0};
+    size_t count = 0;
+    list_news(base, &left);
+    for (size_t index = 0; index < news->count; index++) {
+        if (text_list_holds_sorted(&left, news->items[index]) || count++ >= NAMED_LIMIT)
+            continue;
+        scoped_free char *printable = path_printable(news->items[index]);
+        wire_put_raw(&names, ", ", count > 1 ? 2 : 0);
+        wire_put_raw(&names, printable, strlen(printable));
+    }
     scoped_free char *more =
-        news.count > NAMED_LIMIT ? text_format(" and %zu more", news.count - NAMED_LIMIT) : NULL;
-    return news.count ? text_format("%.*s%s", (int)names.size, (char *)names.data, more ?: "")
-                      : NULL;
+        count > NAMED_LIMIT ? text_format(" and %zu more", count - NAMED_LIMIT) : NULL;
+    return count ? text_format("%.*s%s", (int)names.size, (char *)names.data, more ?: "") : NULL;
 }
 
 /* Takes `notice` over. */
@@ -183,7 +189,8 @@ static bool follow(struct sandbox *sandbox, struct base *base, struct error *err
     int status = FOLLOW_BUSY;
     scoped_fd int idle = following_claim_idle(sandbox);
     if (idle >= 0) {
-        scoped_free char *names = name_changes(base, &base->roots.base, &base->roots.host);
+        scoped_text_list struct text_list news = {0};
+        list_news(base, &news);
         base_close(base);
         close_fd(&idle);
         sandbox_unlock(sandbox);
@@ -191,7 +198,13 @@ static bool follow(struct sandbox *sandbox, struct base *base, struct error *err
         if (status < 0 || !sandbox_relock(sandbox, SANDBOX_CHANGE, error) ||
             !base_open(base, sandbox, error))
             return false;
-        if (status == 0 && names)
+        if (status == FOLLOW_BLOCKED && news.count == 0) {
+            /* It has all the files, so there is nothing to warn of. */
+            base->roots.flags |= ROOTS_BLOCKED;
+            return base_write(base, DURABILITY_POWER, error);
+        }
+        scoped_free char *names = status == 0 ? name_taken(base, &news) : NULL;
+        if (names)
             say(sandbox->runtime, text_format("the workspace changed on the host under %s: %s; the "
                                               "sandbox now has those changes",
                                               sandbox->name, names));
