@@ -334,7 +334,7 @@ class Trial:
             return False
         name, saved = self.random.choice(box.snapshots)
         self.cordon("rollback", box.handle, name)
-        kept = {"follows": box.follows, "snapshots": box.snapshots}
+        kept = {"follows": box.follows, "snapshots": box.snapshots, "unreviewed": True}
         vars(box).update(vars(self.copy_of(saved, box.handle, rolled_back=True, told=None, **kept)))
         return True
 

@@ -1,7 +1,6 @@
 """A branched workspace through a sandbox's life. What diff and apply make of it is elsewhere."""
 
 import json
-import os
 import shutil
 import struct
 from subprocess import PIPE

@@ -13,15 +13,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from fixture_files import unpack
-from harness import BINARY, PATIENCE, PLATFORM, Cordon
+from harness import BINARY, PATIENCE, PLATFORM
 from oci_images import Root, images
 from service_harness import Service
+from stored_releases import opened
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/0.1.0"
 READER = BINARY.parent / "tests/read-stored"
-# Records name their directories, so each command gets the fixture at its old place.
-AT_OLD_PLACE = 'mount --bind "$0" /var/opt && cd /var/opt/project && exec "$@"'
 BLOCKS = [
     "disk 0 kept end",
     "disk 1 new end",
@@ -37,14 +35,7 @@ SEALED_BLOCKS = [*BLOCKS[:4], "branch 8 discarded end", *BLOCKS[5:]]
 
 @pytest.fixture
 def old(tmp_path):
-    cordon = Cordon(tmp_path)
-    unpack(FIXTURE, tmp_path)
-    cordon.command = ["unshare", "-Urm", "sh", "-c", AT_OLD_PLACE, tmp_path, BINARY]
-    cordon.environment |= {"HOME": "/var/opt/home", "CORDON_HOME": "/var/opt/state"}
-    # `policy` and `serve` do without an emulated host that cannot start, and so are quick.
-    cordon.environment["CORDON_ACCEL"] = "emulated"
-    (cordon.home / "emulator").touch()
-    return cordon
+    return opened("0.1.0", tmp_path)
 
 
 def read_stored(*arguments):

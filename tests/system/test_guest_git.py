@@ -35,7 +35,10 @@ def test_git_follows_until_the_guest_has_work_of_its_own(cordon, project):
     populate(project, "new")
     commit_all(project, "topic")
     git(project, "gc", "-q", "--prune=now")
-    assert sandbox.shell("git status -sb; git fsck --strict; git log -1 --format=%s") == "## topic\ntopic\n"
+    assert (
+        sandbox.shell("git status -sb; git fsck --strict; git log -1 --format=%s")
+        == "## topic\ntopic\n"
+    )
     assert cordon("diff", sandbox).data == b""
 
     sandbox.shell("echo mine >>a; git commit -qam agent")
@@ -44,7 +47,10 @@ def test_git_follows_until_the_guest_has_work_of_its_own(cordon, project):
     behind = sandbox.exec("cat", "b")
     assert behind.out == "b\n" and "commits or staged changes" in behind.err
     cordon("sync", sandbox)
-    assert sandbox.shell("cat b; git log -1 --format=%s; git log -1 --format=%s host/topic") == "later\nagent\nlater\n"
+    assert (
+        sandbox.shell("cat b; git log -1 --format=%s; git log -1 --format=%s host/topic")
+        == "later\nagent\nlater\n"
+    )
     assert changes(cordon, sandbox).keys() == {"a"}
 
     cordon("apply", sandbox, "--git-branch", "t")
@@ -65,7 +71,9 @@ def test_a_branch_is_brought_by_name_and_fast_forwarded(cordon, project):
         assert "brought 1 commit " in cordon("apply", sandbox, "--git-branch", "feature").out
     assert git(project, "log", "--format=%s", "feature").split() == ["2", "1", "first"]
 
-    sandbox.shell("mkdir -p .github/workflows; touch .github/workflows/ci.yml; git add -A; git commit -qm ci")
+    sandbox.shell(
+        "mkdir -p .github/workflows; touch .github/workflows/ci.yml; git add -A; git commit -qm ci"
+    )
     assert "caution: .github/workflows/ci.yml" in cordon("apply", sandbox, "--git-branch", "ci").err
     sandbox.shell("echo x >cordon.yaml; git add -A; git commit -qm policy")
     assert "cordon.yaml" in cordon.refusal("apply", sandbox, "--git-branch", "ci", "--force")
@@ -110,7 +118,10 @@ def test_large_files(cordon, project):
     (project / "old.bin").write_bytes(old)
     commit_all(project, "large")
     sandbox = cordon.create("--workspace", project)
-    assert sandbox.exec("sh", "-ec", "git status -s; rm old.bin; git checkout -q .; cat old.bin").data == old
+    assert (
+        sandbox.exec("sh", "-ec", "git status -s; rm old.bin; git checkout -q .; cat old.bin").data
+        == old
+    )
     sandbox.exec("sh", "-ec", "cat >new.bin; git add new.bin; git commit -qm more", input=new)
     assert cordon.json("apply", sandbox, "--git-branch", "t")["lfs_objects"] == 1
 
@@ -149,11 +160,16 @@ def test_the_first_status_hashes_nothing_and_ignoring_is_gits(cordon, workspace,
 
 def test_a_discard_leaves_a_whole_repository(cordon, project):
     sandbox = cordon.create("--workspace", project)
-    sandbox.shell("git switch -qc feature; echo mine >>a; git commit -qam agent; git switch -q main")
+    sandbox.shell(
+        "git switch -qc feature; echo mine >>a; git commit -qam agent; git switch -q main"
+    )
     assert "such as feature" in cordon.refusal("apply", sandbox, "--git-branch", "faeture")
     cordon("apply", sandbox, "--git-branch", "feature")
     assert sandbox.exec("true").err == ""
     git(project, "merge", "-q", "feature")
     assert sandbox.shell("git log -1 --format=%s") == "agent\n"
     cordon("discard", sandbox)
-    assert sandbox.shell("git fsck --no-progress && git status -s && git log -1 --format=%s") == "agent\n"
+    assert (
+        sandbox.shell("git fsck --no-progress && git status -s && git log -1 --format=%s")
+        == "agent\n"
+    )

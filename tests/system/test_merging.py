@@ -49,7 +49,9 @@ def test_a_stash_that_came_back_is_no_conflict(cordon, project):
 
 def test_a_tenth_round_is_as_clean_as_the_first(cordon, project, sandbox):
     for number in range(1, 11):
-        seen = sandbox.shell(f"sed -i '{number * 10}s/.*/guest/' a; echo {number} >b; grep -c host a || :")
+        seen = sandbox.shell(
+            f"sed -i '{number * 10}s/.*/guest/' a; echo {number} >b; grep -c host a || :"
+        )
         assert seen == f"{number - 1}\n"
         edit_line(project / "a", 500 + number * 10, "host")
         if number % 2:
@@ -67,7 +69,11 @@ def test_overlapping_edits_are_resolved_in_the_sandbox(cordon, project, sandbox)
     edit_line(project / "a", 5, "yours")
     edit_line(project / "a", 700, "far")
     refusal = cordon.refusal("apply", sandbox)
-    assert refusal.index("cordon sync") < refusal.index("--conflict-markers") < refusal.index("--force")
+    assert (
+        refusal.index("cordon sync")
+        < refusal.index("--conflict-markers")
+        < refusal.index("--force")
+    )
     assert not (project / "new").exists()
     behind = sandbox.exec("sed", "-n", "700p", "a")
     assert behind.out == "line 700\n" and "is behind the host: both have changed a" in behind.err
@@ -139,7 +145,12 @@ def test_hunks_are_picked(cordon, project, sandbox):
     asked = cordon("apply", sandbox, "-p", input=b"y\nwhat\nn\ny\nn\n")
     assert "(2/3) Apply this to a" in asked.err and "-line 100\n" in asked.err
     assert sorted(os.listdir(project)) == [".git", "a", "b"]
-    assert [line(project / "a", number) for number in (1, 100, 201, 901)] == ["one", "line 100", "added", "host"]
+    assert [line(project / "a", number) for number in (1, 100, 201, 901)] == [
+        "one",
+        "line 100",
+        "added",
+        "host",
+    ]
 
     left = changes(cordon, sandbox)
     assert left.keys() == {"a", "b", "d/new"}
@@ -162,7 +173,9 @@ def test_a_diff_of_some_paths_shows_and_applies_only_those(cordon, project, sand
 
 
 def test_following_waits_for_commands_and_sync_does_not(cordon, project, sandbox):
-    with sandbox.start("exec 3<b; echo ready; read go; cat b; read go; cat b - <&3", stdin=PIPE) as command:
+    with sandbox.start(
+        "exec 3<b; echo ready; read go; cat b; read go; cat b - <&3", stdin=PIPE
+    ) as command:
         read_until(command.stdout)
         (project / "b").write_text("edited\n")
         other = sandbox.exec("cat", "b")
@@ -188,6 +201,18 @@ def test_what_both_sides_build_does_not_stop_the_following(cordon, project):
     assert sandbox.exec("cat", "b", "main.o").data == b"edited\n\0guest"
     assert "main.o" in cordon.refusal("apply", sandbox, "main.o")
     assert (project / "main.o").read_bytes() == b"\0host"
+
+
+def test_a_rollback_does_not_slip_past_a_diff(cordon, project, sandbox):
+    sandbox.shell("echo unseen >b")
+    cordon("snapshot", "create", sandbox, "unseen")
+    sandbox.shell("echo seen >b")
+    cordon("diff", sandbox)
+    cordon("rollback", sandbox, "unseen")
+    assert "has changed since its last diff (b)" in cordon.refusal("apply", sandbox)
+    cordon("diff", sandbox)
+    cordon("apply", sandbox)
+    assert (project / "b").read_text() == "unseen\n"
 
 
 def test_trying_the_patch_out_and_undoing_it_loses_nothing(cordon, project, sandbox):
@@ -230,7 +255,13 @@ def test_a_discard_keeps_what_was_synced_and_applied(cordon, project, state):
     assert cordon("diff", sandbox).data == b""
     cordon("resume", sandbox)
     assert sandbox.shell("ls; cat applied becomes-directory/file").split() == [
-        "a", "applied", "b", "becomes-directory", "applied", "becomes-directory/file"]
+        "a",
+        "applied",
+        "b",
+        "becomes-directory",
+        "applied",
+        "becomes-directory/file",
+    ]
     assert cordon("diff", sandbox).data == b""
 
 
@@ -253,7 +284,8 @@ def test_a_kept_run_can_be_synced(cordon, project):
     cordon("run", *TINY, "--name", "kept", "--", "sed", "-i", "5s/.*/mine/", "a", cwd=project)
     edit_line(project / "a", 5, "yours")
     assert cordon.json("sync", "kept")["changes"] == [
-        {"path": "a", "status": "modified", "conflict": True, "markers": True}]
+        {"path": "a", "status": "modified", "conflict": True, "markers": True}
+    ]
     cordon("exec", "kept", "--", "sed", "-i", "5,9c ours", "a")
     cordon("apply", "kept")
     assert line(project / "a", 5) == "ours"

@@ -23,7 +23,9 @@ def stored(cordon):
 
 def test_a_run_is_not_disturbed_by_a_save(cordon, project):
     script = "ls; read go; cat b; echo x >b; cat b; rm b"
-    with cordon.start("run", *TINY, "--rm", "--", "sh", "-ec", script, cwd=project, stdin=PIPE) as run:
+    with cordon.start(
+        "run", *TINY, "--rm", "--", "sh", "-ec", script, cwd=project, stdin=PIPE
+    ) as run:
         read_until(run.stdout, b"a\nb\n")
         (project / "b.new").write_text("saved\n")
         (project / "b.new").replace(project / "b")
@@ -203,8 +205,9 @@ def test_changes_to_what_is_read_through_are_applied(cordon, project):
     populate(project, "build/gone/later")
     (project / "build/both").write_text("the user's\n")
 
-    assert {path: change["conflict"] for path, change in changes(cordon, sandbox, "--ignored").items()} == {
-        "build/both": True, "build/edited": False, "build/gone/file": False, "build/new": False}
+    assert {
+        path: change["conflict"] for path, change in changes(cordon, sandbox, "--ignored").items()
+    } == {"build/both": True, "build/edited": False, "build/gone/file": False, "build/new": False}
     cordon("apply", sandbox, "--ignored", "build/edited", "build/gone", "build/new")
     assert os.listdir(project / "build/gone") == ["later"]
     assert changes(cordon, sandbox, "--ignored").keys() == {"build/both"}
@@ -245,7 +248,9 @@ def test_resuming_the_last_save_takes_the_base_back_too(cordon, project):
 
 def test_another_command_waits_for_a_runs_pin(cordon, project):
     script = "echo mine >new; echo ready; read go"
-    with cordon.start("run", *TINY, "--name", "busy", "--", "sh", "-c", script, cwd=project, stdin=PIPE) as run:
+    with cordon.start(
+        "run", *TINY, "--name", "busy", "--", "sh", "-c", script, cwd=project, stdin=PIPE
+    ) as run:
         read_until(run.stdout)
         assert changes(cordon, "busy").keys() == {"new"}
         [fork] = Sandbox(cordon, "busy").fork()

@@ -96,7 +96,7 @@ def test_nothing_of_the_host_shows_outside_the_workspace(cordon, workspace, tmp_
         cat absolute relative ../host-secret {secret} /tmp/servers/*/*/relative || :
         find / -name proc -prune -o -name sys -prune -o -name host-secret -print
         grep -l -e hidden -e {tmp_path} /proc/1/environ /proc/$$/environ /proc/cmdline || :
-        grep {tmp_path} /proc/mounts || :
+        grep {tmp_path} /proc/mounts | grep -v " {workspace} " || :
     """
     flags = [*TINY, "--mode", "rw", "--user", "root"]
     result = run(cordon, script, *flags, cwd=workspace, env={"SECRET": "hidden"})

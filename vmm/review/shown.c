@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#define FILE_PATHS "shown-paths"
-
 enum {
     PATHS_SIZE_LIMIT = 1 << 30
 };
@@ -11,7 +9,7 @@ enum {
 const struct item *shown_find(const struct visit *visit)
 {
     const struct item *shown = &visit->branch->base->roots.shown;
-    scoped_free char *paths = path_join(visit->directory, FILE_PATHS);
+    scoped_free char *paths = path_join(visit->directory, FILE_REVIEW_PATHS);
     return shown->mode && files_exist(paths) ? shown : NULL;
 }
 
@@ -23,7 +21,7 @@ static bool write_paths(const struct visit *visit, const struct comparison *comp
         if (comparison->changes[index].class == CHANGE_ORDINARY)
             wire_put_text(&bytes, comparison->changes[index].path);
     }
-    scoped_free char *paths = path_join(visit->directory, FILE_PATHS);
+    scoped_free char *paths = path_join(visit->directory, FILE_REVIEW_PATHS);
     return files_replace(paths, bytes.data, bytes.size, DURABILITY_PROCESS, error);
 }
 
@@ -71,7 +69,7 @@ bool shown_keep(struct visit *visit, const struct comparison *comparison, struct
 static bool restore_classes(const struct visit *visit, struct comparison *comparison,
                             struct text_list *unseen, struct error *error)
 {
-    scoped_free char *path = path_join(visit->directory, FILE_PATHS);
+    scoped_free char *path = path_join(visit->directory, FILE_REVIEW_PATHS);
     scoped_writer struct wire_writer bytes = {0};
     if (!files_read(path, PATHS_SIZE_LIMIT, &bytes, error))
         return false;

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "vmm/base/path.h"
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
@@ -96,6 +97,26 @@ bool branch_relocate(struct sandbox *sandbox, const char *directory, struct erro
     audit_record(sandbox, "relocate",
                  json_pack("{so}", "workspace", document_text(specification->workspace)));
     return record_write(sandbox, DURABILITY_POWER, error);
+}
+
+bool branch_keep_awaiting_review(const struct sandbox *original, struct sandbox *replacement,
+                                 struct error *error)
+{
+    scoped_base struct base old = BASE_CLOSED;
+    scoped_base struct base new = BASE_CLOSED;
+    scoped_free char *shown = entry_file(&original->entry, FILE_REVIEW "/" FILE_REVIEW_PATHS);
+    scoped_free char *review = entry_file(&replacement->entry, FILE_REVIEW);
+    scoped_free char *paths = path_join(review, FILE_REVIEW_PATHS);
+    struct error unreadable;
+    if (!files_exist(shown) || (base_open(&old, original, &unreadable) && !old.roots.shown.mode))
+        return true;
+    if (!base_open(&new, replacement, error))
+        return false;
+    new.roots.shown = new.roots.base;
+    new.roots.flags &= ~ROOTS_SHOWN_IN_PART;
+    return files_make_directories(review, error) &&
+           files_replace(paths, "", 0, DURABILITY_POWER, error) &&
+           base_write(&new, DURABILITY_POWER, error);
 }
 
 bool branch_discard(struct sandbox *sandbox, struct error *error)

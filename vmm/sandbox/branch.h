@@ -19,6 +19,7 @@
 /* Only while a review runs: the changes as they arrive, and the guest's git objects. */
 #define FILE_SPOOL "exported"
 #define FILE_REVIEW_OBJECTS "objects"
+#define FILE_REVIEW_PATHS "shown-paths"
 
 /* Fails, with the reason, unless the sandbox has a branch. */
 bool branch_check(const struct sandbox *sandbox, struct error *error);
@@ -58,6 +59,13 @@ bool branch_refresh(struct sandbox *sandbox, const struct text_list *paths, stru
 
 /* Gives a guest that has just started whatever became due while it was not running. */
 bool branch_catch_up(struct sandbox *sandbox, struct error *error);
+
+/*
+ * If a diff of `original` awaits its apply, `replacement` counts as having shown no changes. Or an
+ * agent could roll back to work that nobody has seen, and have that applied instead.
+ */
+bool branch_keep_awaiting_review(const struct sandbox *original, struct sandbox *replacement,
+                                 struct error *error);
 
 /* What a `run` left is removed altogether. */
 bool branch_discard(struct sandbox *sandbox, struct error *error);

@@ -324,6 +324,7 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
         replacement.following = FOLLOWING_AFTER_SYNC;
     scoped_json json_t *changes = NULL;
     if (!policy_renew(&replacement, &changes, error) || !migration_run(&replacement, error) ||
+        !branch_keep_awaiting_review(sandbox, &replacement, error) ||
         !base_mark_saved(&replacement.entry, error) ||
         !record_write(&replacement, DURABILITY_POWER, error) ||
         !instance_start(&replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error) ||

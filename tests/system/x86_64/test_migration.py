@@ -42,14 +42,24 @@ def test_a_branch_keeps_its_work_and_knows_what_it_never_saw(cordon, project, tm
     if state == "snapshot":
         sandbox = cordon.create("--from", "imported", "--workspace", project)
 
-    assert conflicts(cordon, sandbox) == {"a": False, "both": True, "gone/file": False, "new": False}
+    assert conflicts(cordon, sandbox) == {
+        "a": False,
+        "both": True,
+        "gone/file": False,
+        "new": False,
+    }
     cordon("resume", sandbox)
     assert sandbox.shell("cat seen; echo >/tmp/go; cat /tmp/answer") == "edited on the host\nb\n"
     assert "host: both;" in cordon.refusal("apply", sandbox)
 
     edit_line(project / "a", 900, "later")
     cordon("sync", sandbox)
-    assert sandbox.shell("sed -n '1p;900p' a; ls gone; grep -c '^<<<' both").split() == ["mine", "later", "later", "2"]
+    assert sandbox.shell("sed -n '1p;900p' a; ls gone; grep -c '^<<<' both").split() == [
+        "mine",
+        "later",
+        "later",
+        "2",
+    ]
     cordon("apply", sandbox, "a", "gone", "new")
     assert [path.name for path in (project / "gone").iterdir()] == ["later"]
     assert (project / "a").read_text().startswith("mine\n")
@@ -74,6 +84,8 @@ def test_a_copy_keeps_its_frozen_project_and_what_it_applied(cordon, project):
 
 
 def test_a_kept_run(cordon, project):
-    released(cordon)("run", *TINY, "--name", "kept", "--", "sed", "-i", "1s/.*/mine/", "a", cwd=project)
+    released(cordon)(
+        "run", *TINY, "--name", "kept", "--", "sed", "-i", "1s/.*/mine/", "a", cwd=project
+    )
     cordon("apply", "kept")
     assert (project / "a").read_text().startswith("mine\n")
