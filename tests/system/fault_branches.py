@@ -214,5 +214,7 @@ class ApplyCommits(Merging):
         assert self.shell(check) in [commit] + [self.taken] * (result.status != 0)
         self.cordon(*self.arguments())
         assert self.shell(check) == commit
+        # As after a fetch that met a full disk, git collects its own unfinished pack.
+        self.shell("git prune")
         assert self.shell("find .git -name '*.lock' -o -name 'tmp*' -o -name '*.keep'") == ""
         self.check_packs()

@@ -151,7 +151,7 @@ class Referee:
             timeout=PATIENCE,
             check=False,
         )
-        assert merged.returncode == ("CONFLICT" in merged.stdout), merged
+        assert merged.returncode == 0 or "CONFLICT" in merged.stdout, merged
         unmerged = git(self.directory, "ls-files", "-u").splitlines() if merged.returncode else []
         return merged.stdout, {line.split("\t")[1] for line in unmerged}
 

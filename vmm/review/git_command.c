@@ -86,9 +86,12 @@ static bool explain(const char *command, int status, int complaints, struct erro
         *end = ' ';
     scoped_free char *printable = path_printable(text);
     error_set(error, "git %s: %s", command, *text ? printable : "it was stopped");
+    /* Git has words of its own for this in one place, and error_advise goes by the usual ones. */
+    if (strstr(text, "Out of diskspace"))
+        error_append(error, ": %s", strerror(ENOSPC));
     if (status == 128 + SIGXFSZ || status == 128 + SIGXCPU || strcasestr(text, "out of memory"))
         error->code = EFBIG;
-    else if (strstr(text, "No space left"))
+    else if (strstr(error->message, "No space left"))
         error->code = ENOSPC;
     return false;
 }
