@@ -53,7 +53,7 @@ def test_a_command_outlasts_whatever_the_host_does(cordon, project):
         git(project, "gc", "-q", "--prune=now")
         shutil.rmtree(project)
         result = Result.of(command, b"go\n")
-    assert result.out.split() == "b mine a large large first a b".split(), result
+    assert result.out.split() == ["b", "mine", "a", "large", "large", "first", "a", "b"], result
 
 
 def test_forks_snapshots_and_rollbacks_carry_the_base(cordon, project):

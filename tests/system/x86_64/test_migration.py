@@ -1,4 +1,4 @@
-"""Branches that the last release made, with real guests, are pinned with their work and processes."""
+"""Branches that the last release made are pinned, with their work and their real processes."""
 
 import pytest
 from harness import TINY, Sandbox
