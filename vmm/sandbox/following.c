@@ -226,7 +226,16 @@ bool following_catch_up(struct sandbox *sandbox, struct error *error)
         return false;
     if (sandbox_state(sandbox) != SANDBOX_RUNNING)
         return true;
-    return branch_open(sandbox, &base, error) && look_at_host(sandbox, &base, error) &&
-           (sandbox->following == FOLLOWING_NEVER || !is_untried(&base.roots) ||
-            follow(sandbox, &base, error));
+    if (!branch_open(sandbox, &base, error))
+        return false;
+    if (look_at_host(sandbox, &base, error) &&
+        (sandbox->following == FOLLOWING_NEVER || !is_untried(&base.roots) ||
+         follow(sandbox, &base, error)))
+        return true;
+    /* The command may be the very one that makes room. */
+    bool is_full = error->code == ENOSPC || error->code == EDQUOT;
+    if (is_full)
+        say(sandbox->runtime,
+            text_format("%s is behind the host: %s", sandbox->name, error->message));
+    return is_full;
 }

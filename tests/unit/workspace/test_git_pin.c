@@ -136,7 +136,7 @@ static void an_ordinary_checkout_is_kept_as_it_is(unused_state)
 static void what_would_break_is_taken_out(unused_state)
 {
     shell("new host --object-format=sha256; cd host; git config core.splitIndex true\n"
-          "git config core.worktree $PWD; git config include.path ../shared\n"
+          "git config core.worktree $PWD; git config include.path ../common\n"
           "git config --add include.path '~/private'; git config core.fsmonitor false; commit . a\n"
           "git update-index --untracked-cache; git status; commit . b");
     expect_alike("host", ".");
