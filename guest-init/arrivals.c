@@ -68,6 +68,11 @@ void arrivals_sweep(const char *work, const char *upper, const char *through)
     for (size_t index = 0; index < names.count; index++) {
         if (!text_starts_with(names.items[index], SHOWN_PREFIX))
             continue;
+        /* The agent may have chosen such a name too. */
+        scoped_free char *stored = path_join(upper, names.items[index]);
+        struct stat status;
+        if (lstat(stored, &status) < 0 || status.st_uid != 0 || !S_ISDIR(status.st_mode))
+            continue;
         scoped_free char *path = path_join(through, names.items[index]);
         files_remove_tree(path, &ignored);
     }

@@ -10,6 +10,7 @@
 
 #include "guest-init/users.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
 #include "vmm/base/path.h"
 
 #define WORKSPACE "/workspace"
@@ -24,20 +25,47 @@ static bool overlaps_mount(const struct mount_list *list, const char *path)
     return false;
 }
 
-/* Follows the links in as much of `path` as exists, whose length it reports. NULL if none can. */
+/* The agent may own directories on the way, and must not steer root with a link. */
+static int open_directory(const char *path, size_t length)
+{
+    scoped_fd int root = open("/", O_PATH | O_CLOEXEC);
+    scoped_free char *below = text_format(".%.*s", (int)length, path);
+    return files_open_beneath(root, below, O_PATH | O_DIRECTORY);
+}
+
+/* The length of the start of `path` whose names exist, in directories that only root can change. */
+static size_t measure_trusted(const char *path)
+{
+    size_t length = 0;
+    for (struct stat status; path[length];) {
+        size_t next = strchrnul(path + length + 1, '/') - path;
+        scoped_free char *directory = text_format("%.*s/", (int)length, path);
+        scoped_free char *entry = text_format("%.*s", (int)next, path);
+        if (stat(directory, &status) < 0 || status.st_uid != 0 ||
+            (status.st_mode & (S_IWGRP | S_IWOTH)) || stat(entry, &status) < 0)
+            break;
+        length = next;
+    }
+    return length;
+}
+
+/* Follows the image's links, and reports the length of what exists. NULL if another is in the way.
+ */
 static char *resolve(const char *path, size_t *existing)
 {
-    scoped_free char *front = text_copy(path);
-    for (;;) {
-        scoped_free char *real = realpath(front[0] ? front : "/", NULL);
-        struct stat status;
-        if (real) {
-            *existing = text_equal(real, "/") ? 0 : strlen(real);
-            return text_format("%.*s%s", (int)*existing, real, path + strlen(front));
-        }
-        if (errno != ENOENT || !front[0] || lstat(front, &status) == 0)
+    size_t trusted = measure_trusted(path);
+    scoped_free char *front = text_format("%.*s/", (int)trusted, path);
+    scoped_free char *real = realpath(front, NULL);
+    if (!real)
+        return NULL;
+    scoped_free char *whole =
+        text_format("%s%s", text_equal(real, "/") ? "" : real, path + trusted);
+    for (*existing = strlen(whole);; *existing = (char *)memrchr(whole, '/', *existing) - whole) {
+        scoped_fd int directory = open_directory(whole, *existing);
+        if (directory >= 0)
+            return take_pointer(&whole);
+        if (errno != ENOENT || *existing == 0)
             return NULL;
-        *strrchr(front, '/') = '\0';
     }
 }
 
@@ -71,16 +99,16 @@ static bool can_reach(const char *path, const struct user *user)
 /* They belong to the owner of the directory above, so a user's home stays that user's. */
 static bool make_directories(const char *path, size_t existing)
 {
-    scoped_free char *above = text_format("%.*s/", (int)existing, path);
-    struct stat status;
-    if (stat(above, &status) < 0)
-        return false;
-    for (const char *end = path + existing; *end;) {
-        end = strchrnul(end + 1, '/');
-        scoped_free char *directory = text_format("%.*s", (int)(end - path), path);
-        if (mkdir(directory, 0755) < 0 ||
-            (status.st_uid != 0 && lchown(directory, status.st_uid, status.st_gid) < 0))
+    while (path[existing]) {
+        scoped_fd int above = open_directory(path, existing);
+        const char *start = path + existing + 1;
+        scoped_free char *name = text_format("%.*s", (int)strcspn(start, "/"), start);
+        struct stat status;
+        if (above < 0 || fstat(above, &status) < 0 || mkdirat(above, name, 0755) < 0 ||
+            (status.st_uid != 0 &&
+             fchownat(above, name, status.st_uid, status.st_gid, AT_SYMLINK_NOFOLLOW) < 0))
             return false;
+        existing += 1 + strlen(name);
     }
     return true;
 }
@@ -88,8 +116,28 @@ static bool make_directories(const char *path, size_t existing)
 static void remove_directories(const char *path, size_t existing)
 {
     scoped_free char *rest = text_copy(path);
-    while (strlen(rest) > existing && (rmdir(rest) == 0 || errno == ENOENT))
-        *strrchr(rest, '/') = '\0';
+    for (char *last; strlen(rest) > existing; *last = '\0') {
+        last = strrchr(rest, '/');
+        scoped_fd int above = open_directory(rest, last - rest);
+        if ((above < 0 || unlinkat(above, last + 1, AT_REMOVEDIR) < 0) && errno != ENOENT)
+            return;
+    }
+}
+
+/* A bind mount is read-only if its source is. */
+static bool mount_at(const char *path)
+{
+    scoped_fd int directory = open_directory(path, strlen(path));
+    scoped_free char *target = text_format("/proc/self/fd/%d", directory);
+    return directory >= 0 && mount(WORKSPACE, target, NULL, MS_BIND, NULL) == 0;
+}
+
+static void unmount_at(const char *path)
+{
+    const char *last = strrchr(path, '/');
+    scoped_fd int above = open_directory(path, last - path);
+    scoped_free char *target = text_format("/proc/self/fd/%d%s", above, last);
+    umount2(target, MNT_DETACH | UMOUNT_NOFOLLOW);
 }
 
 void host_path_withdraw(struct host_path *place, const struct mounts *mounts,
@@ -99,7 +147,7 @@ void host_path_withdraw(struct host_path *place, const struct mounts *mounts,
         (text_equal(place->wanted, path) && mounts_would_keep(mounts, wanted, WORKSPACE) &&
          !overlaps_mount(wanted, place->attached)))
         return;
-    umount2(place->attached, MNT_DETACH | UMOUNT_NOFOLLOW);
+    unmount_at(place->attached);
     remove_directories(place->attached, place->existed);
     free_pointer(&place->attached);
     free_pointer(&place->wanted);
@@ -123,9 +171,7 @@ static enum init_obstacle attach(struct host_path *place, const struct mounts *m
     struct error ignored;
     if (!user_find(owner, &user, &ignored) || !can_reach(path, &user))
         return INIT_OBSTACLE_PERMISSION;
-    /* A bind mount is read-only if its source is. */
-    if (!make_directories(path, place->existed) ||
-        mount(WORKSPACE, path, NULL, MS_BIND, NULL) < 0) {
+    if (!make_directories(path, place->existed) || !mount_at(path)) {
         remove_directories(path, place->existed);
         return INIT_OBSTACLE_FAILURE;
     }

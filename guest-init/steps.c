@@ -130,15 +130,29 @@ static bool check_parents(const struct index *index, const struct step *step, co
     return true;
 }
 
+static bool check_stamp(const struct steps *steps, const struct step *step, struct error *error)
+{
+    struct stat status;
+    bool as_expected;
+    if (step->expected == DELIVERY_LOWER_STAMP) {
+        /* A whiteout opens, and one in place of a directory gives ENOTDIR. */
+        scoped_fd int fd = files_open_beneath(steps->upper, step->path, O_PATH | O_NOFOLLOW);
+        as_expected = fd < 0 && errno == ENOENT;
+    } else if (examine(steps->upper, step->path, &status, error)) {
+        as_expected = changes_stamp(&status) == step->expected;
+    } else {
+        return false;
+    }
+    return as_expected ||
+           interfered(step->path, "changed in the sandbox meanwhile; try again", error);
+}
+
 static bool check_step(const struct index *index, const struct step *step, struct error *error)
 {
     struct stat status;
-    if (step->expected != DELIVERY_ANY_STAMP && !find_earlier(index, step->path, step)) {
-        if (!examine(index->steps->upper, step->path, &status, error))
-            return false;
-        if (changes_stamp(&status) != step->expected)
-            return interfered(step->path, "changed in the sandbox meanwhile; try again", error);
-    }
+    if (step->expected != DELIVERY_ANY_STAMP && !find_earlier(index, step->path, step) &&
+        !check_stamp(index->steps, step, error))
+        return false;
     bool replaces = step->kind == DELIVERY_FILE || step->kind == DELIVERY_SYMLINK;
     return examine(index->steps->merged, step->path, &status, error) &&
            (!replaces || !S_ISDIR(status.st_mode) || check_emptied(index, step, step->path, error));

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from harness import BINARY
 
 FILE, SYMLINK, DIRECTORY, REMOVAL = range(4)
-ANY = 2**64 - 1
+ANY, LOWER = 2**64 - 1, 2**64 - 2
 KINDS = {80: "file", 81: "link", 82: "removed", 83: "directory", 84: "whole", 89: "withheld"}
 DATA, CLOSE, STATE = 85, 86, 90
 

@@ -4,7 +4,7 @@ import errno
 from subprocess import PIPE
 
 import pytest
-from courier import ANY, DIRECTORY, FILE, REMOVAL, SYMLINK, deliver, listing, step
+from courier import ANY, DIRECTORY, FILE, LOWER, REMOVAL, SYMLINK, deliver, listing, step
 from harness import TINY, Result, read_until, wait_until
 
 
@@ -104,6 +104,14 @@ def test_a_refused_delivery_writes_nothing(sandbox):
     assert (stamps_of(sandbox), listing(sandbox).delivery) == (before, 0)
     assert sandbox.shell("ls -A").split() == ["a", "b", "link", "lower"]
     deliver(sandbox, step(FILE, "a", b"x" * (20 << 20), expected=before["a"]))
+
+
+def test_a_lower_file_that_has_been_deleted_or_moved_is_not_put_back(sandbox):
+    sandbox.shell("rm a; mv lower moved")
+    for path in ("a", "lower/c"):
+        deliver(sandbox, step(FILE, path, b"x", expected=LOWER), status=errno.EAGAIN)
+    deliver(sandbox, step(FILE, "b", b"x", expected=LOWER))
+    assert sandbox.shell("ls; cat b") == "b\nmoved\nx"
 
 
 def test_a_finished_delivery_needs_no_host(sandbox):

@@ -50,6 +50,16 @@ def test_it_never_covers_anything(cordon, workspace, tmp_path):
         assert reason in cordon("create", "--from", snapshot, "--workspace", path).err
 
 
+def test_the_agent_cannot_steer_it_with_a_link(cordon, tmp_path):
+    project = tmp_path / "own/project"
+    project.mkdir(parents=True)
+    sandbox = cordon.create(*TINY, "--user", "12345", cwd=project)
+    sandbox.shell(f"mkdir /trusted; chown 12345 {tmp_path} {project.parent}", "--user", "root")
+    sandbox.shell(f"cd {tmp_path}; mv own old; mkdir own; ln -s /trusted own/project")
+    cordon("discard", sandbox)
+    assert sandbox.shell("touch planted; ls /trusted") == ""
+
+
 def test_a_virtual_environment_works_or_says_why_not(cordon, workspace):
     subprocess.run(
         ["/usr/bin/python3", "-m", "venv", "--without-pip", workspace / ".venv"], check=True

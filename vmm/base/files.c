@@ -49,7 +49,8 @@ static bool remove_at(int parent, const char *name)
     if (errno != EISDIR)
         return false;
     /* A frozen project keeps the modes of its directories, and some are read-only. */
-    if (faccessat(parent, name, R_OK | W_OK | X_OK, 0) < 0 && fchmodat(parent, name, 0700, 0) < 0)
+    if (faccessat(parent, name, R_OK | W_OK | X_OK, 0) < 0 &&
+        fchmodat(parent, name, 0700, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT;
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);

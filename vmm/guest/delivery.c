@@ -111,7 +111,7 @@ bool delivery_finish(struct delivery *delivery, uint64_t *stamps, struct error *
             return request_violated(error);
         for (; more > 0; more--) {
             stamps[count] = wire_get_u64(&frame.payload);
-            if (stamps[count++] == DELIVERY_ANY_STAMP)
+            if (stamps[count++] >= DELIVERY_LOWER_STAMP)
                 return request_violated(error);
         }
     }

@@ -17,6 +17,8 @@ enum delivery_kind {
 
 /* As `expected`: whatever is there. */
 #define DELIVERY_ANY_STAMP UINT64_MAX
+/* Or the lower layer's file or link, not deleted or renamed, alone or with its directory. */
+#define DELIVERY_LOWER_STAMP (UINT64_MAX - 1)
 
 /*
  * Steps are carried out in order. Missing directories on the way to a new path are made. Of the

@@ -50,8 +50,12 @@ bool apply_journal_advance(struct apply_journal *journal, enum apply_phase phase
 {
     uint8_t byte = phase;
     scoped_fd int fd = open(journal->path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (fd < 0 || write(fd, &byte, 1) != 1)
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || write(fd, &byte, 1) != 1)
         return failure_errno(error, "cannot write %s", journal->path);
+    /* Its time stays that of the first renaming. Every recovery tells the user's edits by it. */
+    if (journal->phase != PHASE_STAGING)
+        futimens(fd, (struct timespec[]){status.st_atim, status.st_mtim});
     if (fdatasync(fd) < 0) {
         error_set_errno(error, "cannot flush %s", journal->path);
         /* The caller goes on from the earlier phase, and so must a recovery. */

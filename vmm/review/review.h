@@ -12,6 +12,8 @@
 struct review_request {
     const char *name;       /* of the sandbox */
     const char *workspace;  /* the project's new place, to be recorded; or NULL */
+    bool is_resolved;       /* it was authorised as it is, so no link may lead elsewhere */
+    bool is_secret;         /* the client does not know it */
     bool only_if_moved;     /* refuse that while the old place exists */
     struct text_list paths; /* borrowed; as `diff` prints them; empty for everything */
     bool ignored;           /* git-ignored files too */

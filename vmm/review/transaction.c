@@ -36,7 +36,7 @@ struct transaction {
     int root;
     /* Only when recovering. */
     struct text_list *kept; /* collects the steps that the user has overtaken */
-    uint64_t interrupted;   /* when the journal last changed, which is after all was staged */
+    uint64_t interrupted;   /* the journal's time, which is after all was staged */
 };
 
 /* Where a step happens. */

@@ -33,16 +33,25 @@ void review_branch_clear(struct review_branch *branch)
     free_pointer(&branch->base);
 }
 
-/* A command that only seems to look must not change where the next apply writes. */
-static bool check_moved(const struct sandbox *sandbox, const char *directory, struct error *error)
+static bool relocate(struct sandbox *sandbox, const struct review_request *request,
+                     struct error *error)
 {
     const char *workspace = sandbox->specification.workspace;
-    scoped_free char *named = realpath(directory, NULL);
-    return !workspace || text_equal(named, workspace) || !files_exist(workspace) ||
-           failure(error,
-                   "the project of %s is still at %s; leave --workspace out, or give it to `cordon "
-                   "sync` or `cordon apply` to use another directory from now on",
-                   sandbox->name, workspace);
+    scoped_free char *named = realpath(request->workspace, NULL);
+    if (request->is_resolved && !text_equal(named, request->workspace))
+        return failure(error, "the workspace was moved meanwhile; try again");
+    /* A command that only seems to look must not change where the next apply writes. */
+    if (request->only_if_moved && workspace && !text_equal(named, workspace) &&
+        files_exist(workspace)) {
+        error_set(error,
+                  "the project of %s is still at %s; name another directory only to sync or "
+                  "apply, to use it from then on",
+                  sandbox->name, workspace);
+        error->code = EAGAIN;
+        return false;
+    }
+    sandbox->specification.hides_host_path |= request->is_secret;
+    return branch_relocate(sandbox, request->workspace, error);
 }
 
 bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
@@ -50,10 +59,7 @@ bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
 {
     struct sandbox *sandbox = &visit->sandbox;
     if (!sandbox_open(sandbox, runtime, name, SANDBOX_CHANGE, error) ||
-        !branch_check(sandbox, error) ||
-        (request->workspace && request->only_if_moved &&
-         !check_moved(sandbox, request->workspace, error)) ||
-        (request->workspace && !branch_relocate(sandbox, request->workspace, error)))
+        !branch_check(sandbox, error) || (request->workspace && !relocate(sandbox, request, error)))
         return false;
     const char *workspace = sandbox->specification.workspace;
     if (!workspace)

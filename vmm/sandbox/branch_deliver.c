@@ -27,7 +27,9 @@ static bool send_step(struct delivery *delivery, struct base *base, const struct
         .permissions = item->mode & ACCESSPERMS,
         /* Build tools must see a new file. Git judges its index by the time that it has. */
         .modified = path_is_in_git(edit->path) ? item->modified : 0,
-        .expected = present.flags & ITEM_GUEST ? present.inode : 0,
+        .expected = present.flags & ITEM_GUEST               ? present.inode
+                    : present.mode && !S_ISDIR(present.mode) ? DELIVERY_LOWER_STAMP
+                                                             : 0,
     };
     if (step.kind == DELIVERY_DIRECTORY || step.kind == DELIVERY_REMOVAL)
         return delivery_add(delivery, &step, NULL, error);

@@ -38,6 +38,8 @@ static bool take_workspace(struct call *call, struct order *order, const char *p
         return true;
     order->workspace = pools_resolve_workspace(call->service->pools, path, error);
     order->request.workspace = order->workspace;
+    order->request.is_resolved = true;
+    order->request.is_secret = !text_equal(order->workspace, path);
     if (order->workspace)
         concealment_add(http_concealment(call->request), order->workspace, "<workspace>");
     return order->workspace != NULL;
@@ -128,7 +130,8 @@ static void add_path(void *paths, const char *name, const char *value)
 bool api_diff(struct call *call, struct error *error)
 {
     struct runtime *runtime = call->service->runtime;
-    scoped_order struct order order = {.request.name = call->lease->name};
+    scoped_order struct order order = {
+        .request = {.name = call->lease->name, .only_if_moved = true}};
     const char *against = http_query(call->request, "against");
     scoped_lease struct lease *other = against ? api_find_lease(call, against, error) : NULL;
     bool summary;

@@ -18,7 +18,7 @@ static void named_directories_and_then_all_paths_are_concealed(unused_state)
                    "cannot write <state>/pins/a: full; see <state>");
     assert_becomes(&concealment, "/srv/my statement, /etc/x", "/srv/my statement, /etc/x");
     concealment.all = true;
-    assert_becomes(&concealment, "git: '/home/a/.git' (/workspace2) d/f /workspace/.git; /",
+    assert_becomes(&concealment, "git: '/home/a b/.git' (/workspace2) d/f /workspace/.git; /",
                    "git: '<host path>' (<host path>) d/f /workspace/.git; <host path>");
 }
 

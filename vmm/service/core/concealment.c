@@ -26,7 +26,7 @@ static bool starts_with_directory(const char *text, const char *directory)
 
 /* Returns what stands in for the first `*length` bytes of `path`, or NULL if they stay. */
 static const char *find_stand_in(const struct concealment *concealment, const char *path,
-                                 size_t *length)
+                                 char opener, size_t *length)
 {
     const struct text_list *names = &concealment->names;
     for (size_t index = 0; index < names->count; index += 2) {
@@ -34,7 +34,9 @@ static const char *find_stand_in(const struct concealment *concealment, const ch
         if (starts_with_directory(path, names->items[index]))
             return names->items[index + 1];
     }
-    *length = strcspn(path, CLOSERS);
+    /* Git quotes its paths, and they may hold spaces. */
+    const char *quote = strchr("'\"", opener) ? strchr(path, opener) : NULL;
+    *length = quote ? (size_t)(quote - path) : strcspn(path, CLOSERS);
     return concealment->all && !starts_with_directory(path, "/workspace") ? "<host path>" : NULL;
 }
 
@@ -43,8 +45,10 @@ char *concealment_apply(const struct concealment *concealment, const char *messa
     struct wire_writer result = {0};
     for (const char *at = message; *at;) {
         size_t length = 0;
-        bool starts_path = *at == '/' && (at == message || strchr(OPENERS, at[-1]));
-        const char *stand_in = starts_path ? find_stand_in(concealment, at, &length) : NULL;
+        const char *opener = at == message ? " " : at - 1;
+        bool starts_path = *at == '/' && strchr(OPENERS, *opener);
+        const char *stand_in =
+            starts_path ? find_stand_in(concealment, at, *opener, &length) : NULL;
         wire_put_raw(&result, stand_in ?: at, stand_in ? strlen(stand_in) : 1);
         at += stand_in ? length : 1;
     }
