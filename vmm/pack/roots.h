@@ -7,10 +7,11 @@
 #define FILE_BASE "base"
 
 enum roots_flag {
-    ROOTS_STALE = 1 << 0,  /* the guest's caches may not agree with `lower`; an export keeps this */
-    ROOTS_BEHIND = 1 << 2, /* `host` has not been merged */
-    ROOTS_BLOCKED = 1 << 3, /* and is not worth trying again, until it or the base changes */
-    ROOTS_TOLD = 1 << 4,    /* and the user has heard so */
+    ROOTS_STALE = 1 << 0, /* the guest's caches may not agree with `lower`; an export keeps this */
+    ROOTS_IMPORTED = 1 << 1, /* `base` came in an archive, so its commits need not be the user's */
+    ROOTS_BEHIND = 1 << 2,   /* `host` has not been merged */
+    ROOTS_BLOCKED = 1 << 3,  /* and is not worth trying again, until it or the base changes */
+    ROOTS_TOLD = 1 << 4,     /* and the user has heard so */
     ROOTS_SHOWN_IN_PART = 1 << 5,
 };
 

@@ -271,6 +271,7 @@ json_t *review_apply_commits(struct runtime *runtime, const struct review_reques
         .scratch = scratch,
         .branch = git_branch,
         .force = request->force,
+        .is_base_imported = roots->flags & ROOTS_IMPORTED,
         .expects_commits = visit_finds_commits(&visit),
     };
     if (!git_import_run(&import, error))

@@ -100,30 +100,19 @@ static bool visit_merge_side(const struct visit *visit, const char *merge, const
     return true;
 }
 
-/*
- * The user may since have rewritten the commits that the guest was given. One that the host lacks
- * is not taken for the user's: the base may have come in an archive.
+/* The user may since have rewritten the commits that the guest was given, if they were the user's.
  */
 static bool list_commits(const struct git_quarantine *quarantine, struct wire_writer *commits,
                          struct error *error)
 {
     scoped_git_refs struct git_refs given = {0};
     scoped_writer struct wire_writer range = {0};
-    scoped_writer struct wire_writer names = {0};
-    scoped_writer struct wire_writer known = {0};
-    git_refs_load(&given, quarantine->packs, &quarantine->base);
+    if (!quarantine->is_base_imported)
+        git_refs_load(&given, quarantine->packs, &quarantine->base);
+    wire_put_raw(&range, quarantine->range.data, quarantine->range.size);
     for (size_t index = 0; index < given.count; index++) {
         if (!git_ref_target(given.items[index].value))
-            git_put_line(&names, "", given.items[index].value);
-    }
-    if (!git_ask(&quarantine->host, GIT_ARGUMENTS("cat-file", "--batch-check=%(objectname)"),
-                 &names, &known, error))
-        return false;
-
-    wire_put_raw(&range, quarantine->range.data, quarantine->range.size);
-    for (char *rest = (char *)known.data, *line; (line = git_next_line(&rest));) {
-        if (!strchr(line, ' '))
-            git_put_line(&range, "^", line);
+            git_put_line(&range, "^", given.items[index].value);
     }
     return git_ask(&quarantine->clean,
                    GIT_ARGUMENTS("rev-list", "--parents", "--ignore-missing", "--stdin"), &range,

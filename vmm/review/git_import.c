@@ -92,6 +92,7 @@ static struct repository *add_repository(struct importer *importer, const char *
     repository->quarantine = (struct git_quarantine){
         .packs = import->packs,
         .base = find_git_directory(import->packs, &import->base, work_tree),
+        .is_base_imported = import->is_base_imported,
         .guest = find_git_directory(import->packs, &import->guest, work_tree),
         .host = {import->workspace, repository->work_tree, NULL},
     };

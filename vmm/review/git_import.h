@@ -17,6 +17,7 @@ struct git_import {
     const char *scratch; /* an absolute path: a directory to create, use and remove */
     const char *branch;
     bool force; /* move the branch even if that is no fast-forward, unless it is checked out */
+    bool is_base_imported;
     bool expects_commits; /* the guest has some that the host lacks */
 
     /* Results. The counts are of what was new to the host. */

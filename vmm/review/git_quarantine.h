@@ -6,6 +6,7 @@
 struct git_quarantine {
     struct packs *packs;
     struct item base, guest; /* git directories; the base's may be absent */
+    bool is_base_imported;
     struct git_site host;
     struct text_list tips; /* the commits; owned */
 

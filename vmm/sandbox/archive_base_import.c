@@ -282,6 +282,7 @@ bool archive_base_import(const struct entry *target, struct wire_reader first,
     roots.filled = wire_get_u32(&first);
     if (!wire_finished(&first) || (roots.flags & ~(uint64_t)ROOTS_STALE))
         return invalid("an invalid first record", error);
+    roots.flags |= ROOTS_IMPORTED;
     struct statvfs space;
     if (statvfs(target->path, &space) < 0)
         return failure_errno(error, "cannot measure the free space");

@@ -158,6 +158,7 @@ bool repositories_import(struct repositories *repositories, struct git_import *i
         .scratch = repositories->scratch,
         .branch = import->branch,
         .force = import->force,
+        .is_base_imported = import->is_base_imported,
     };
     bool imported = git_import_run(import, error);
     assert_false(files_exist(repositories->scratch));

@@ -105,6 +105,9 @@ static void what_the_host_has_pruned_comes_back(unused_state)
     start(&trial, PLAIN "; git gc -q", "save g");
     run_in("host", "git reset -q --hard HEAD~; git reflog expire --expire=now --all;"
                    "git gc -q --prune=now");
+    trial.import.is_base_imported = true;
+    assert_refuses(&trial, "t", "cordon.yaml (protected)");
+    trial.import.is_base_imported = false;
     assert_brings(&trial, "t", 2);
 }
 

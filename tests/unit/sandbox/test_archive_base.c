@@ -112,7 +112,7 @@ static void both_trees_arrive_whole_and_nothing_else(unused_state)
     scoped(packs_cleanup) struct packs *original = packs_open("original", &error);
     scoped(packs_cleanup) struct packs *copy = packs_open("copy", &error);
     assert_succeeds(roots_read(copy, FILE_BASE, &got, &error));
-    assert_int_equal(got.flags, ROOTS_STALE);
+    assert_int_equal(got.flags, ROOTS_STALE | ROOTS_IMPORTED);
     assert_succeeds(packs_walk(original, &sent.lower, compare_item,
                                &(struct comparison){original, copy, got.lower}, &error));
     assert_succeeds(packs_walk(original, &sent.base, compare_item,
