@@ -232,7 +232,7 @@ char *fs_pinned_path_of(struct fs_tree *tree, uint64_t id)
     struct fs_pinned *pinned = tree->pinned;
     if (!pinned || await_tree(tree) < 0)
         return NULL;
-    if (!pinned->paths) {
+    if (pinned->path_count == 0) {
         *array_append(pinned->paths, pinned->path_count) = (struct named){0};
         name_children(tree, &pinned->root, "", 0, 0);
         size_t size = pinned->path_count * sizeof *pinned->paths;
