@@ -424,7 +424,7 @@ def test_copy_for_a_pool_follows_its_tag_and_outlasts_the_registry(sender, recei
     assert "its last copy is used" in notice and result == new
 
 
-def test_second_generation_of_a_guest_with_a_frozen_project(cordon, receiver, workspace, tmp_path):
+def test_second_generation_of_a_guest_with_a_pinned_project(cordon, receiver, workspace, tmp_path):
     (workspace / "file").write_text("frozen\n")
     flags = ["--mode", "copy", "--workspace", workspace, "-e", "TOKEN=private-value"]
     with docker_registry(tmp_path) as registry:
@@ -438,7 +438,7 @@ def test_second_generation_of_a_guest_with_a_frozen_project(cordon, receiver, wo
             pushed = cordon.json("snapshot", "push", sandbox.snapshot(), name)
         pulled = receiver.json("snapshot", "pull", name, "second")
     assert pushed["transferred"] == pulled["transferred"]
-    assert {"kernel", "image", "frozen"} <= set(first["transferred"]) - set(pulled["transferred"])
+    assert {"kernel", "image", "base"} <= set(first["transferred"]) - set(pulled["transferred"])
     assert pulled["transferred_bytes"] < first["transferred_bytes"] / 4
     assert "private-" not in (receiver.home / "snapshots/second/snapshot.json").read_text()
     receiver("snapshot", "rm", first["name"])
