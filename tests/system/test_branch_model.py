@@ -186,12 +186,12 @@ class Trial:
 
     # Checks.
 
-    def check_notice(self, box, is_behind, result):
+    def check_notice(self, box, is_behind, lacks_files, result):
         said = "is behind the host" in result.err
         assert is_behind or not said, result
         assert box.follows or result.err == "", result
         assert not (said and box.told), result
-        if is_behind and box.told is False and box.base != self.host:
+        if is_behind and box.told is False and lacks_files:
             assert said, result
         box.told = said or box.told
 
@@ -205,6 +205,7 @@ class Trial:
     def command(self, box, edits=0, meanwhile=None, chosen=None):
         """One command, which shows what the guest has before its edits and after them."""
         is_behind = self.follow(box)
+        lacks_files = box.base != self.host
         before, script = box.guest, [PREAMBLE]
         if meanwhile:
             script += ["tar -cf - * | cat >/dev/null"] * self.chance(0.5) + ["echo; read go"]
@@ -231,7 +232,7 @@ class Trial:
             require_same(read_archive(archive), expected, f"what {box.handle} sees")
         assert result.status == 0, result.err
         assert report.decode() == (run(box.clone, LOOK_AT_GIT) if looks_at_git else "")
-        self.check_notice(box, is_behind, result)
+        self.check_notice(box, is_behind, lacks_files, result)
 
     # Steps.
 
