@@ -210,6 +210,12 @@ APPLY(unprotect_path)
     return true;
 }
 
+APPLY(reveal_path)
+{
+    text_list_add(&invocation->request.specification.reveal, value);
+    return true;
+}
+
 APPLY(allow_host)
 {
     return network_patterns_add(&invocation->request.specification.network.allow, value, error);
@@ -286,6 +292,8 @@ const struct option_definition *options_all(void)
         {"protect", 0, OPTIONS_RULES | OPTIONS_TIGHTENING, "GLOB", "never let it change these", protect_path, 0},
         {"unprotect", 0, OPTIONS_RULES, "GLOB",
          "let it change these, though protected by default", unprotect_path, 0},
+        {"reveal", 0, OPTIONS_RULES, "GLOB",
+         "let it see these credentials, though hidden by default", reveal_path, 0},
         {"allow", 0, OPTIONS_RULES, "HOST[:PORT]",
          "let it connect there: a name, *.suffix, CIDR, or a preset such as pypi", allow_host, 0},
         {"allow", 0, OPTIONS_TIGHTENING, "HOST[:PORT]",

@@ -15,6 +15,7 @@ const struct policy_key_definition *policy_key_definition(enum policy_key key)
         [POLICY_DENY_PATH] = {"paths.deny", "--deny-path", POLICY_RESTRICTION, "filesystem", "file server"},
         [POLICY_PROTECT] = {"paths.protect", "--protect", POLICY_RESTRICTION, "filesystem", "file server, apply"},
         [POLICY_UNPROTECT] = {"paths.unprotect", "--unprotect", POLICY_GRANT, "filesystem", "file server, apply"},
+        [POLICY_REVEAL] = {"paths.reveal", "--reveal", POLICY_GRANT, "filesystem", "file server"},
         [POLICY_ALLOW] = {"network.allow", "--allow", POLICY_GRANT, "network", "egress proxy"},
         [POLICY_DENY_HOST] = {"network.deny", NULL, POLICY_RESTRICTION, "network", "egress proxy"},
         [POLICY_UPSTREAM_PROXY] = {"network.upstream_proxy", NULL, POLICY_CHOICE, "network", "egress proxy"},

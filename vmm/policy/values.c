@@ -176,6 +176,7 @@ bool policy_value_parse(struct policy_rule *rule, const char *text, struct error
     case POLICY_DENY_PATH:
     case POLICY_PROTECT:
     case POLICY_UNPROTECT:
+    case POLICY_REVEAL:
         return check_glob(text, error) && accept(rule, text, 0);
     case POLICY_SET_VARIABLE:
     case POLICY_PASS_VARIABLE:

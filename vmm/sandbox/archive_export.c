@@ -40,6 +40,7 @@ static json_t *encode_without_grants(const struct snapshot *snapshot)
     /* So that what 0.1.0 pushed keeps its digest when it is pushed again. */
     if (!bare.pinned)
         json_object_del(manifest, "pinned");
+    json_object_del(manifest, "reveal");
     return manifest;
 }
 

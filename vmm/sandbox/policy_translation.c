@@ -67,6 +67,7 @@ static void add_grants(struct policy *rules, const struct specification *asked)
         rule->number = mount->writable;
     }
     add_each(rules, POLICY_UNPROTECT, POLICY_FLAGS, &asked->rules.unprotect);
+    add_each(rules, POLICY_REVEAL, POLICY_FLAGS, &asked->reveal);
     add_each(rules, POLICY_ALLOW, POLICY_FLAGS, &asked->network.allow);
     for (size_t index = 0; index < asked->network.secret_count; index++) {
         const struct secret_rule *secret = &asked->network.secrets[index];
@@ -186,6 +187,9 @@ static bool apply_rule(const struct policy_rule *rule, struct specification *spe
     case POLICY_UNPROTECT:
         text_list_add(&specification->rules.unprotect, rule->text);
         break;
+    case POLICY_REVEAL:
+        text_list_add(&specification->reveal, rule->text);
+        break;
     case POLICY_ALLOW:
         text_list_add(&network->allow, rule->text);
         break;
@@ -254,6 +258,7 @@ bool translation_apply(const struct policy_resolution *resolution,
     free_pointer(&specification->shape.image);
     specification_drop_mounts(specification);
     path_rule_lists_clear(&specification->rules);
+    text_list_clear(&specification->reveal);
     network_rules_clear(&specification->network);
     text_list_clear(&specification->environment);
     specification->jail = (struct jail_demands){0};

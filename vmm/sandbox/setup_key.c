@@ -40,9 +40,9 @@ static const char *const usual_files[] = {
 static void describe_rules(const struct policy *policy, struct wire_writer *description)
 {
     static const enum policy_key keys[] = {
-        POLICY_SETUP_COMMAND, POLICY_MOUNT,     POLICY_DENY_PATH,
-        POLICY_PROTECT,       POLICY_UNPROTECT, POLICY_ALLOW,
-        POLICY_DENY_HOST,     POLICY_SECRET,    POLICY_SET_VARIABLE,
+        POLICY_SETUP_COMMAND, POLICY_MOUNT,  POLICY_DENY_PATH, POLICY_PROTECT,
+        POLICY_UNPROTECT,     POLICY_ALLOW,  POLICY_DENY_HOST, POLICY_SECRET,
+        POLICY_SET_VARIABLE,  POLICY_REVEAL,
     };
     for (size_t index = 0; index < ARRAY_LENGTH(keys); index++) {
         policy_each (rule, policy) {

@@ -27,6 +27,7 @@ void specification_clear(struct specification *specification)
     specification_drop_mounts(specification);
     free(specification->frozen);
     path_rule_lists_clear(&specification->rules);
+    text_list_clear(&specification->reveal);
     network_rules_clear(&specification->network);
     text_list_clear(&specification->labels);
     text_list_clear(&specification->environment);
@@ -53,7 +54,8 @@ void specification_copy(struct specification *copy, const struct specification *
     text_list_extend(&copy->rules.unprotect, &original->rules.unprotect);
     copy->network = (struct network_rules){0};
     network_rules_copy(&copy->network, &original->network);
-    copy->labels = copy->environment = (struct text_list){0};
+    copy->reveal = copy->labels = copy->environment = (struct text_list){0};
+    text_list_extend(&copy->reveal, &original->reveal);
     text_list_extend(&copy->labels, &original->labels);
     text_list_extend(&copy->environment, &original->environment);
     copy->project = text_copy(original->project);
@@ -135,6 +137,7 @@ void specification_encode(const struct specification *specification, json_t *obj
     json_object_set_new(object, "deny", document_text_list(&specification->rules.deny));
     json_object_set_new(object, "protect", document_text_list(&specification->rules.protect));
     json_object_set_new(object, "unprotect", document_text_list(&specification->rules.unprotect));
+    json_object_set_new(object, "reveal", document_text_list(&specification->reveal));
     json_object_set_new(object, "network", network_rules_encode(&specification->network));
     json_object_set_new(object, "jail", encode_jail(&specification->jail));
     json_object_set_new(object, "labels", document_pairs(&specification->labels));
@@ -192,6 +195,7 @@ bool specification_decode(json_t *object, struct specification *specification, s
     document_get_text_list(object, "deny", &specification->rules.deny);
     document_get_text_list(object, "protect", &specification->rules.protect);
     document_get_text_list(object, "unprotect", &specification->rules.unprotect);
+    document_get_text_list(object, "reveal", &specification->reveal);
     document_get_pairs(object, "labels", &specification->labels);
     document_get_text_list(object, "environment", &specification->environment);
     json_t *jail = json_object_get(object, "jail");

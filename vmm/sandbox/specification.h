@@ -47,6 +47,7 @@ struct specification {
     struct mount_specification mounts[MOUNT_LIMIT];
     size_t mount_count;
     struct path_rule_lists rules; /* as the user gave them, for every share */
+    struct text_list reveal;      /* credentials that are not hidden, unless `rules` deny them */
     uint32_t branch_number;       /* counts the times its changes were discarded */
     bool pinned;                  /* its branch has a base (base.h), as none of 0.1.0 has */
     char *frozen;                 /* in 0.1.0's copy mode, the identifier of the frozen project */

@@ -89,6 +89,7 @@ static void check_grants(const struct specification *specification)
     const struct network_rules *network = &specification->network;
     fuzz_require(!specification->workspace && !specification->project);
     fuzz_require(specification->mount_count + specification->rules.unprotect.count == 0);
+    fuzz_require(specification->reveal.count == 0);
     fuzz_require(specification->environment.count + specification->labels.count == 0);
     fuzz_require(specification->asked.count + specification->effective.count == 0);
     fuzz_require(network->allow.count + network->secret_count == 0);
