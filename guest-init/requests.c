@@ -190,6 +190,8 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     case INIT_COPY_OUT:
     case INIT_CONNECT:
         return start_worker(connection, frame, error);
+    case INIT_FLUSH_ROOT:
+        return worker_start(connection, &(struct worker_request){.type = frame->type}, error);
     case INIT_RAISE_EVENTS:
         return worker_start(connection,
                             &(struct worker_request){.type = frame->type, .edits = payload}, error);

@@ -1,5 +1,6 @@
 #include "guest-init/workers.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -57,6 +58,13 @@ static bool connect_port(int socket, uint16_t port, struct error *error)
     return true;
 }
 
+static bool flush_root(int socket, struct error *error)
+{
+    scoped_fd int root = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (syncfs(root) == 0 || failure_errno(error, "cannot write the root to its disk")) &&
+           frame_send(socket, INIT_DONE, NULL, error);
+}
+
 static bool serve(int socket, const struct worker_request *request, bool has_workspace,
                   struct error *error)
 {
@@ -68,6 +76,8 @@ static bool serve(int socket, const struct worker_request *request, bool has_wor
         events_raise(*request->edits);
         return frame_send(socket, INIT_DONE, NULL, error);
     }
+    if (request->type == INIT_FLUSH_ROOT)
+        return flush_root(socket, error);
     if (request->type == INIT_CONNECT)
         return connect_port(socket, request->port, error);
     bool copied = request->type == INIT_COPY_IN

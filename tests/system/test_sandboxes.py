@@ -42,7 +42,7 @@ def test_expired_sandbox_stops_and_is_collected(cordon):
     lifetimes = (2**step for step in range(1, 9))
     forks = (cordon("fork", expiring, "--ttl", seconds, status=None) for seconds in lifetimes)
     brief = Sandbox(cordon, next(fork for fork in forks if fork.status == 0).out.strip())
-    wait_until(lambda: brief.state() == "stopped")
+    wait_until(lambda: brief.state() == "paused")
     assert "time to live" in cordon.refusal("resume", brief)
     assert [box["name"] for box in cordon.json("ls", "--filter", "state=expired")] == [brief.name]
     cordon("gc")

@@ -13,7 +13,7 @@ static const char usage[] =
     "Run a command on an emulated host that has KVM and sees this machine's files.\n"
     "\n"
     "  --stop   stop the emulated host now, rather than when it has been idle\n"
-    "  --force  stop it even if sandboxes or commands are running there\n";
+    "  --force  even if it is busy: sandboxes are paused, and commands killed\n";
 
 static int report(const struct error *error, int status)
 {

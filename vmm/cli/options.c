@@ -275,7 +275,8 @@ const struct option_definition *options_all(void)
     static const struct option_definition options[] = {
         {"name", 0, OPTIONS_IDENTITY, "NAME", "name the sandbox", set_name, 0},
         {"label", 0, OPTIONS_IDENTITY, "K=V", "label it, for ls --filter", add_label, 0},
-        {"ttl", 0, OPTIONS_IDENTITY, "1h", "stop it after this long", set_lifetime, 0},
+        {"ttl", 0, OPTIONS_IDENTITY, "1h", "save and stop it after this long", set_lifetime, 0},
+        {"ttl", 0, OPTIONS_RESUME, "1h", "give it this long from now, even if it has expired", set_lifetime, 0},
         {"count", 'n', OPTIONS_COUNT, "COUNT", "make this many; with --name, as NAME-1 and so on", set_count, 0},
         {"from", 0, OPTIONS_FROM, "SNAPSHOT", "start from a snapshot", set_from, 0},
         {"share-workspace", 0, OPTIONS_CLONING, NULL,

@@ -28,7 +28,7 @@ enum {
     PAUSE_MILLISECONDS = 50,
     /* Longer than a boot may take, so that the supervisor's own diagnosis comes first. */
     START_MILLISECONDS = EMULATOR_BOOT_MILLISECONDS + 30 * 1000,
-    STOP_MILLISECONDS = 60 * 1000,
+    STOP_MILLISECONDS = EMULATOR_SHUT_DOWN_MILLISECONDS + 60 * 1000,
     /* A process that has just reported its end needs a moment more to exit. */
     RETIRE_MILLISECONDS = 3 * 1000,
     REQUEST_ATTEMPTS = 3,

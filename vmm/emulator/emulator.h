@@ -39,7 +39,8 @@ int emulator_run(const struct locations *locations, char *const *arguments, stru
 
 /*
  * Stops the host, if it runs, and waits until it is gone. Without `force`, a host that holds a
- * process of ours is left alone, and the error's code is EBUSY.
+ * process of ours is left alone, and the error's code is EBUSY. With it, monitors first get a
+ * minute to save their sandboxes.
  */
 bool emulator_stop(const struct locations *locations, bool force, struct error *error);
 

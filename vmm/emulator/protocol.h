@@ -24,6 +24,7 @@ enum {
     EMULATOR_VERSION = 1,
     EMULATOR_BOOT_MILLISECONDS = 120 * 1000,
     EMULATOR_REPLY_MILLISECONDS = 120 * 1000,
+    EMULATOR_SHUT_DOWN_MILLISECONDS = 60 * 1000,
 };
 
 enum emulator_message {
@@ -51,6 +52,9 @@ enum emulator_message {
     EMULATOR_RESIZE,  /* u16 rows, u16 columns; one follows the command at once */
     EMULATOR_SIGNAL,  /* u32 signal */
     EMULATOR_EXIT,    /* to the client: u32 status */
+
+    /* On the port, and empty. The agent says it back once every monitor has stopped. */
+    EMULATOR_SHUT_DOWN,
 };
 
 /* Appends a whole reply frame. `problem` is NULL for success. */

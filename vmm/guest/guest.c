@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/clock.h"
 #include "vmm/base/io.h"
 #include "vmm/guest/changes.h"
 #include "vmm/guest/request.h"
@@ -51,7 +52,7 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
     }
     wire_put_text_list(&payload, &configuration->files);
     uint8_t remark;
-    if (!request_ask(stream, INIT_CONFIGURE, &payload, NULL, &remark, error))
+    if (!request_ask(stream, INIT_CONFIGURE, &payload, &remark, error))
         return false;
     if (remark >= INIT_OBSTACLE_COUNT)
         return request_violated(error);
@@ -85,11 +86,18 @@ bool guest_connect_port(int stream, uint16_t port, struct error *error)
     return request_exchange(stream, INIT_CONNECT, &payload, error);
 }
 
-bool guest_query_branch(int stream, bool settle, bool *changed, struct error *error)
+bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed,
+                        struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();
-    return request_ask(stream, settle ? INIT_BRANCH_SETTLE : INIT_BRANCH_QUERY, &payload, changed,
-                       NULL, error);
+    int64_t deadline = clock_milliseconds() + milliseconds;
+    struct frame frame;
+    if (!request_send(stream, settle ? INIT_BRANCH_SETTLE : INIT_BRANCH_QUERY, &payload, error) ||
+        !request_receive_by(stream, deadline, &payload, &frame, error))
+        return false;
+    *changed = frame.type == INIT_CHANGED;
+    return ((*changed || frame.type == INIT_DONE) && wire_finished(&frame.payload)) ||
+           request_violated(error);
 }
 
 bool guest_outline_branch(int stream, struct text_list *paths, struct error *error)

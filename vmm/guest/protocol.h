@@ -132,6 +132,9 @@ enum init_message {
      * file, text target of a link. A file's CHANGES_DATA follow.
      */
     INIT_STEP = 21,
+    /* Nothing more. Answered with INIT_DONE once all that was written to the root is on its disk.
+     */
+    INIT_FLUSH_ROOT = 22,
 
     /* Empty. */
     INIT_DONE = 32,

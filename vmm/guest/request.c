@@ -26,7 +26,7 @@ void request_put_time(struct wire_writer *payload)
     wire_put_u64(payload, clock_nanoseconds(CLOCK_REALTIME));
 }
 
-static bool await(int stream, bool *changed, uint8_t *remark, struct error *error)
+static bool await(int stream, uint8_t *remark, struct error *error)
 {
     scoped_writer struct wire_writer buffer = {0};
     struct frame frame;
@@ -34,31 +34,28 @@ static bool await(int stream, bool *changed, uint8_t *remark, struct error *erro
         return failure_within(error, "the guest did not answer");
     if (frame.type == INIT_FAILED)
         return request_refused(&frame.payload, error);
-    if (changed)
-        *changed = frame.type == INIT_CHANGED;
     if (remark)
         *remark = frame.payload.size > 0 ? wire_get_u8(&frame.payload) : 0;
-    bool expected = frame.type == INIT_DONE || (changed && *changed);
-    return (expected && wire_finished(&frame.payload)) || request_violated(error);
+    return (frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error);
 }
 
 bool request_await(int stream, struct error *error)
 {
-    return await(stream, NULL, NULL, error);
+    return await(stream, NULL, error);
 }
 
 bool request_ask(int stream, enum init_message type, const struct wire_writer *payload,
-                 bool *changed, uint8_t *remark, struct error *error)
+                 uint8_t *remark, struct error *error)
 {
     if (!frame_send(stream, type, payload, error))
         return failure_within(error, "cannot reach the guest");
-    return await(stream, changed, remark, error);
+    return await(stream, remark, error);
 }
 
 bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
                       struct error *error)
 {
-    return request_ask(stream, type, payload, NULL, NULL, error);
+    return request_ask(stream, type, payload, NULL, error);
 }
 
 /* The guest must not pass for paused or gone, which callers tell by other codes. */

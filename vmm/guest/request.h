@@ -19,9 +19,9 @@ bool request_await(int stream, struct error *error);
 bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
                       struct error *error);
 
-/* Likewise, allowing INIT_CHANGED if `changed` is given, and a u8 in the answer if `remark` is. */
+/* Likewise, allowing a u8 in the answer if `remark` is given. */
 bool request_ask(int stream, enum init_message type, const struct wire_writer *payload,
-                 bool *changed, uint8_t *remark, struct error *error);
+                 uint8_t *remark, struct error *error);
 
 /*
  * Waits for the next answer to a request about files or jobs. INIT_REFUSED is a failure that has

@@ -5,6 +5,11 @@
  * The monitor reads CONTROL_LAUNCH on its stdin and answers on its stdout. It exits when that
  * stream ends, unless it has been sent CONTROL_DETACH. Every other request may also be made on
  * the control socket. Each gets CONTROL_DONE, or CONTROL_FAILED with a message.
+ *
+ * At its deadline, and on SIGTERM, SIGHUP or SIGINT, a monitor stops by itself. It has the guest
+ * flush its disks, and if it was detached it then saves the machine and leaves FILE_PAUSED, with
+ * FILE_STOP_REASON beside it and the last generation still in DIRECTORY_LIVE. The monitor of a
+ * `run` also has the branch flushed if its stream ends without CONTROL_QUIT.
  */
 #pragma once
 
@@ -32,6 +37,13 @@
 #define FILE_STOP_REASON "live/stopped" /* why the guest ended, if it was not asked to */
 #define FILE_PAUSED "live/paused"       /* the newest saved machine is its whole present state */
 #define FILE_RESUMING "live/resuming"   /* as good as FILE_PAUSED; CONTROL_DETACH removes it */
+/* There from the start of a guest with a branch, until it is stopped with that flushed. */
+#define FILE_UNSETTLED "live/unsettled"
+
+enum {
+    /* After a signal, a monitor that is still saving is killed. The flushed disks remain. */
+    CONTROL_STOP_SECONDS = 60
+};
 
 /* A monitor outlives upgrades of the front end, so these numbers never change. */
 enum control_message {
@@ -39,6 +51,7 @@ enum control_message {
     CONTROL_FAILED = 2,
     CONTROL_LAUNCH = 3,
     CONTROL_DETACH = 4,
+    /* This and CONTROL_PAUSE may hold a u8: whether the guest has just flushed its branch. */
     CONTROL_QUIT = 5,
     /* Ends a generation. The reply has its number (u32) and the guest's pause in ns (u64). */
     CONTROL_SAVE = 6,
@@ -50,6 +63,8 @@ enum control_message {
     CONTROL_RELOAD_DISKS = 9,
     /* The reply lists the pages dirtied since the last save (vmm/machine/working_set.h). */
     CONTROL_LIST_DIRTY_PAGES = 10,
+    /* u64 deadline, in place of the launch's. Refused once it has begun to stop. */
+    CONTROL_SET_DEADLINE = 11,
     /* Instead of a launch: builds a jail, replies with its report (vmm/jail/report.h), exits. */
     CONTROL_SURVEY = 16,
 };
@@ -69,9 +84,10 @@ struct launch {
     uint64_t memory_size;
     uint32_t vcpu_count;
     enum cpu_baseline cpu_baseline;
-    bool durable;             /* whether the guest's flushes reach the host's device */
-    int64_t deadline;         /* when to stop the guest, in seconds since the epoch; 0: never */
-    uint32_t required_layers; /* of the jail */
+    bool durable;                /* whether the guest's flushes reach the host's device */
+    int64_t deadline;            /* when to stop the guest, in seconds since the epoch; 0: never */
+    uint32_t required_layers;    /* of the jail */
+    uint32_t flush_milliseconds; /* that a guest gets to flush its disks before it is stopped */
     /* Apart, because a server that has only a branch's base can spare the guest every open. */
     struct fs_server_config live_files;
     struct fs_server_config base_files;

@@ -10,12 +10,10 @@
 #include "vmm/monitor/file_events.h"
 
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "devices/fs/transport/virtio_fs.h"
-#include "vmm/base/frame.h"
 #include "vmm/base/shell.h"
 #include "vmm/guest/protocol.h"
 
@@ -143,13 +141,9 @@ static void timer_ready(void *context, uint32_t ready)
     wire_put_u32(&payload, INIT_VERSION);
     enum init_message type = events->stale.count > 0 ? INIT_BRANCH_REFRESH : INIT_RAISE_EVENTS;
     bool due = (type == INIT_BRANCH_REFRESH ? take_stale : take_edits)(events, &payload);
-    scoped_writer struct wire_writer request = {0};
-    wire_put_u32(&request, INIT_PORT_REQUESTS);
-    frame_put(&request, type, payload.data, payload.size);
-    scoped_fd int stream = due ? jail_connect(&events->monitor->jail, FILE_VSOCK_SOCKET) : -1;
-    if (stream >= 0 &&
-        send(stream, request.data, request.size, MSG_DONTWAIT) == (ssize_t)request.size) {
-        events->request.fd = take_fd(&stream);
+    int stream = due ? monitor_ask_guest(events->monitor, type, payload.data, payload.size) : -1;
+    if (stream >= 0) {
+        events->request.fd = stream;
         loop_watch(events->loop, &events->request, EPOLLIN);
     }
     schedule(events);

@@ -72,8 +72,7 @@ static bool run(struct monitor *monitor, int launcher, struct error *error)
         !warden_imprison(monitor, launch, error))
         return false;
     grow_descriptor_table();
-    return monitor_start(monitor, launch, error) &&
-           server_run(monitor, launcher, launch->deadline, error);
+    return monitor_start(monitor, launch, error) && server_run(monitor, launcher, launch, error);
 }
 
 int main(int count, char **arguments)

@@ -1,10 +1,15 @@
 #include "vmm/monitor/monitor.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
+#include "vmm/base/frame.h"
+#include "vmm/guest/protocol.h"
 #include "vmm/machine/working_set.h"
 #include "vmm/monitor/board.h"
 #include "vmm/snapshot/generation.h"
@@ -85,6 +90,12 @@ static bool restore_state(struct monitor *monitor, const char *directory,
     return true;
 }
 
+static bool mark_unsettled(struct error *error)
+{
+    scoped_fd int marker = open(FILE_UNSETTLED, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    return marker >= 0 || failure_errno(error, "cannot write to the state directory");
+}
+
 bool monitor_start(struct monitor *monitor, const struct launch *launch, struct error *error)
 {
     log_init(&monitor->log);
@@ -117,6 +128,8 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
         working_set_map_for_boot(monitor->machine);
     else
         working_set_map(monitor->machine, working_set.touched);
+    if (launch->base_files.share_count > 0 && !mark_unsettled(error))
+        return false;
     /* From the guest's first instruction, the saved machine is the past. */
     unlink(FILE_PAUSED);
     return monitor_resume(monitor, error);
@@ -172,6 +185,41 @@ bool monitor_save(struct monitor *monitor, uint32_t *generation, struct error *e
     scoped_free char *state_path = generation_path(DIRECTORY_LIVE, KIND_MACHINE, *generation);
     return memory_layers_save(&monitor->memory, memory_path, error) &&
            state_file_write(state_path, &state, error);
+}
+
+static bool sync_generations(const char *directory, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(directory, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_free char *path = text_format("%s/%s", directory, names.items[index]);
+        uint32_t generation;
+        if (generation_parse(names.items[index], NULL, &generation) && !files_sync(path, error) &&
+            error->code != ENOENT)
+            return false;
+    }
+    return files_sync(directory, error);
+}
+
+/* A front end may be moving generations out of the first directory, so that goes first. */
+bool monitor_save_for_good(struct monitor *monitor, const char *directory, struct error *error)
+{
+    uint32_t generation;
+    return monitor_save(monitor, &generation, error) && sync_generations(DIRECTORY_LIVE, error) &&
+           sync_generations(directory, error) &&
+           files_replace(FILE_PAUSED, "", 0, DURABILITY_POWER, error);
+}
+
+int monitor_ask_guest(struct monitor *monitor, uint32_t type, const void *payload, size_t size)
+{
+    scoped_writer struct wire_writer request = {0};
+    wire_put_u32(&request, INIT_PORT_REQUESTS);
+    frame_put(&request, type, payload, size);
+    scoped_fd int stream = jail_connect(&monitor->jail, FILE_VSOCK_SOCKET);
+    bool sent = stream >= 0 &&
+                send(stream, request.data, request.size, MSG_DONTWAIT) == (ssize_t)request.size;
+    return sent ? take_fd(&stream) : -1;
 }
 
 bool monitor_reload_disks(struct monitor *monitor, struct error *error)

@@ -17,6 +17,7 @@ enum {
 struct monitor {
     struct jail jail;
     int control_listener, vsock_listener;
+    int signals; /* readable once it has been told to stop */
 
     struct guest_memory memory;
     struct machine *machine;
@@ -44,6 +45,12 @@ bool monitor_resume(struct monitor *monitor, struct error *error);
 
 /* While paused: ends the generation. After a failure the guest can carry on, and loses nothing. */
 bool monitor_save(struct monitor *monitor, uint32_t *generation, struct error *error);
+
+/* While paused: saves, puts every generation on the device, and only then creates FILE_PAUSED. */
+bool monitor_save_for_good(struct monitor *monitor, const char *directory, struct error *error);
+
+/* Any thread. Sends guest-init one frame. Returns the non-blocking stream, or -1. */
+int monitor_ask_guest(struct monitor *monitor, uint32_t type, const void *payload, size_t size);
 
 /* While paused. */
 bool monitor_reload_disks(struct monitor *monitor, struct error *error);

@@ -9,10 +9,10 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
-#include "vmm/base/io.h"
 #include "vmm/guest/protocol.h"
 #include "vmm/machine/dirty_log.h"
 #include "vmm/machine/working_set.h"
+#include "vmm/monitor/flush.h"
 
 enum {
     REQUEST_MILLISECONDS = 10000
@@ -20,12 +20,17 @@ enum {
 
 struct server {
     struct monitor *monitor;
+    const struct launch *launch;
     struct loop loop;
     struct loop_watch listener;
     struct loop_watch stop;
     struct loop_watch clock;
+    struct loop_watch signals;
     int64_t deadline;
     struct client *holder; /* who keeps the guest stopped, if anyone */
+    bool detached;
+    const char *stopping; /* why it is stopping by itself, or NULL */
+    struct flush flush;
     bool finished;
 };
 
@@ -87,19 +92,54 @@ static bool list_dirty_pages(struct server *server, struct wire_writer *reply, s
     return collected;
 }
 
-static bool execute(struct client *client, uint32_t request, struct wire_writer *reply,
+/* One timer does both jobs: it expires at the deadline, and is cancelled when the clock jumps. */
+static bool arm_clock(struct server *server)
+{
+    const struct itimerspec expiry = {.it_value.tv_sec = server->deadline ?: INT64_C(1) << 33};
+    return timerfd_settime(server->clock.fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &expiry,
+                           NULL) == 0;
+}
+
+static bool set_deadline(struct server *server, struct wire_reader *payload, struct error *error)
+{
+    if (server->stopping)
+        return failure(error, "%s", server->stopping);
+    server->deadline = (int64_t)wire_get_u64(payload);
+    return arm_clock(server) || failure_errno(error, "cannot set a timer");
+}
+
+static void begin_stopping(struct server *server, const char *reason)
+{
+    if (server->stopping)
+        return;
+    server->stopping = reason;
+    flush_begin(&server->flush, server->monitor, &server->loop, server->detached,
+                (int)server->launch->flush_milliseconds);
+}
+
+static void note_settled(bool settled)
+{
+    if (settled)
+        unlink(FILE_UNSETTLED);
+}
+
+static bool execute(struct client *client, struct frame *frame, struct wire_writer *reply,
                     struct error *error)
 {
     struct server *server = client->server;
+    uint32_t request = frame->type;
     if (request == CONTROL_DETACH) {
         client->is_lifeline = false;
+        server->detached = true;
         return unlink(FILE_RESUMING) < 0 || files_sync(DIRECTORY_LIVE, error);
     }
     if (request == CONTROL_QUIT) {
+        note_settled(wire_get_u8(&frame->payload));
         server->finished = true;
         return true;
     }
     if (request == CONTROL_PAUSE && server->holder == client) {
+        note_settled(wire_get_u8(&frame->payload));
         server->finished = files_replace(FILE_PAUSED, "", 0, DURABILITY_POWER, error);
         return server->finished;
     }
@@ -107,6 +147,8 @@ static bool execute(struct client *client, uint32_t request, struct wire_writer 
         return failure(error, "it is being paused; try again");
     if (request == CONTROL_SAVE || request == CONTROL_SAVE_AND_HOLD)
         return save(client, request == CONTROL_SAVE_AND_HOLD, reply, error);
+    if (request == CONTROL_SET_DEADLINE)
+        return set_deadline(server, &frame->payload, error);
     if (request == CONTROL_RELOAD_DISKS)
         return reload_disks(server, reply, error);
     if (request == CONTROL_LIST_DIRTY_PAGES)
@@ -126,13 +168,17 @@ static void serve_client(void *context, uint32_t events)
     if (server->finished)
         return;
     if (frame_receive(client->watch.fd, REQUEST_MILLISECONDS, &buffer, &request, &error)) {
-        bool done = execute(client, request.type, &reply, &error);
+        bool done = execute(client, &request, &reply, &error);
         server_answer(client->watch.fd, &reply, done ? NULL : &error);
         return;
     }
     if (server->holder == client)
         resume_guest(server);
-    server->finished = client->is_lifeline;
+    /* A `run` was killed. Whoever else dies before it detaches leaves no work behind. */
+    if (client->is_lifeline && !server->launch->durable)
+        begin_stopping(server, "the command that started it was killed");
+    else
+        server->finished = client->is_lifeline;
     loop_close_watch(&server->loop, &client->watch);
     free(client);
 }
@@ -153,34 +199,25 @@ static void accept_client(void *context, uint32_t events)
         add_client(server, fd, false);
 }
 
+static void record_reason(const char *reason)
+{
+    struct error ignored;
+    files_replace(FILE_STOP_REASON, reason, strlen(reason), DURABILITY_PROCESS, &ignored);
+}
+
 static void guest_stopped(void *context, uint32_t events)
 {
     (void)events;
     struct server *server = context;
-    const char *reason = server->monitor->stop_reason;
-    struct error ignored;
-    files_replace(FILE_STOP_REASON, reason, strlen(reason), DURABILITY_PROCESS, &ignored);
+    record_reason(server->monitor->stop_reason);
     server->finished = true;
-}
-
-/* One timer does both jobs: it expires at the deadline, and is cancelled when the clock jumps. */
-static bool arm_clock(struct server *server)
-{
-    const struct itimerspec expiry = {.it_value.tv_sec = server->deadline ?: INT64_C(1) << 33};
-    return timerfd_settime(server->clock.fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &expiry,
-                           NULL) == 0;
 }
 
 static void send_time_to_guest(struct monitor *monitor)
 {
     uint64_t now = clock_nanoseconds(CLOCK_REALTIME);
-    scoped_writer struct wire_writer message = {0};
-    wire_put_u32(&message, INIT_PORT_REQUESTS);
-    frame_put(&message, INIT_SET_CLOCK, &now, sizeof now);
-    struct error ignored;
-    scoped_fd int stream = jail_connect(&monitor->jail, FILE_VSOCK_SOCKET);
-    if (stream >= 0)
-        io_write(stream, message.data, message.size, &ignored);
+    int stream = monitor_ask_guest(monitor, INIT_SET_CLOCK, &now, sizeof now);
+    close_fd(&stream);
 }
 
 static void clock_changed(void *context, uint32_t events)
@@ -189,14 +226,54 @@ static void clock_changed(void *context, uint32_t events)
     struct server *server = context;
     uint64_t expirations;
     if (read(server->clock.fd, &expirations, sizeof expirations) > 0) {
-        monitor_stop(server->monitor, "its time to live ran out");
+        begin_stopping(server, "its time to live ran out");
     } else {
         arm_clock(server);
         send_time_to_guest(server->monitor);
     }
 }
 
-bool server_run(struct monitor *monitor, int launcher, int64_t deadline, struct error *error)
+static void signalled(void *context, uint32_t events)
+{
+    (void)events;
+    struct server *server = context;
+    loop_watch(&server->loop, &server->signals, 0);
+    begin_stopping(server, "its monitor was told to stop, as when the host shuts down");
+}
+
+/* The reason is recorded first, as a save that fails may have filled the disk. */
+static void finish_stopping(struct server *server)
+{
+    struct error error;
+    monitor_pause(server->monitor);
+    note_settled(server->flush.branch_is_whole);
+    record_reason(server->stopping);
+    if (!server->detached ||
+        monitor_save_for_good(server->monitor, server->launch->directory, &error))
+        return;
+    scoped_free char *reason = text_format("%s, and its processes could not be saved (%s)",
+                                           server->stopping, error.message);
+    record_reason(reason);
+}
+
+static void serve(struct server *server)
+{
+    while (!server->finished) {
+        int wait = server->stopping ? flush_advance(&server->flush) : -1;
+        if (!server->flush.over) {
+            loop_run_once(&server->loop, wait);
+            continue;
+        }
+        /* A front end that holds the guest has used up its time. */
+        if (server->holder)
+            resume_guest(server);
+        finish_stopping(server);
+        return;
+    }
+}
+
+bool server_run(struct monitor *monitor, int launcher, const struct launch *launch,
+                struct error *error)
 {
     struct server server = {
         .monitor = monitor,
@@ -204,7 +281,9 @@ bool server_run(struct monitor *monitor, int launcher, int64_t deadline, struct 
         .stop = {monitor->stop_fd, guest_stopped, &server, 0},
         .clock = {timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK), clock_changed,
                   &server, 0},
-        .deadline = deadline,
+        .signals = {monitor->signals, signalled, &server, 0},
+        .launch = launch,
+        .deadline = launch->deadline,
     };
     if (!loop_open(&server.loop, error))
         return false;
@@ -213,9 +292,9 @@ bool server_run(struct monitor *monitor, int launcher, int64_t deadline, struct 
     loop_watch(&server.loop, &server.listener, EPOLLIN);
     loop_watch(&server.loop, &server.stop, EPOLLIN);
     loop_watch(&server.loop, &server.clock, EPOLLIN);
+    loop_watch(&server.loop, &server.signals, EPOLLIN);
     add_client(&server, launcher, true);
     server_answer(launcher, NULL, NULL);
-    while (!server.finished)
-        loop_run_once(&server.loop, -1);
+    serve(&server);
     return true;
 }

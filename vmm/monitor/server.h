@@ -1,4 +1,4 @@
-/* The monitor's main thread: requests from front ends, the guest's death, and the clock. */
+/* The monitor's main thread: requests from front ends, the guest's death, signals and the clock. */
 #pragma once
 
 #include "vmm/monitor/monitor.h"
@@ -10,4 +10,5 @@ void server_answer(int stream, const struct wire_writer *payload, const struct e
  * Answers the launch on `launcher` and serves until the monitor should exit. False, with the
  * launch unanswered, only if it could not begin.
  */
-bool server_run(struct monitor *monitor, int launcher, int64_t deadline, struct error *error);
+bool server_run(struct monitor *monitor, int launcher, const struct launch *launch,
+                struct error *error);

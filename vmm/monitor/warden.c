@@ -1,9 +1,11 @@
 #include "vmm/monitor/warden.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
@@ -148,12 +150,57 @@ static bool record_report(const struct jail_report *report, struct error *error)
     return files_replace(FILE_JAIL, bytes.data, bytes.size, DURABILITY_PROCESS, error);
 }
 
+static sigset_t stop_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    return signals;
+}
+
+/* Blocked, they also reach the first process of a namespace, which otherwise ignores them. */
+static bool hold_signals(struct monitor *monitor, struct error *error)
+{
+    const sigset_t signals = stop_signals();
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    monitor->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    return monitor->signals >= 0 || failure_errno(error, "cannot watch for signals");
+}
+
+static volatile sig_atomic_t prisoner, is_stopping;
+
+static void pass_signal_on(int number)
+{
+    kill(prisoner, number == SIGALRM ? SIGKILL : SIGTERM);
+    if (!is_stopping)
+        alarm(CONTROL_STOP_SECONDS);
+    is_stopping = true;
+}
+
+/* The warden outlives these, or the monitor would die with it before it has saved the machine. */
+static void pass_signals_on(pid_t process)
+{
+    struct sigaction action = {
+        .sa_handler = pass_signal_on, .sa_mask = stop_signals(), .sa_flags = SA_RESTART};
+    sigaddset(&action.sa_mask, SIGALRM);
+    prisoner = process;
+    for (int number = 1; number < SIGRTMIN; number++) {
+        if (sigismember(&action.sa_mask, number))
+            sigaction(number, &action, NULL);
+    }
+    sigprocmask(SIG_UNBLOCK, &action.sa_mask, NULL);
+}
+
 /* Whoever talks to the monitor must see its streams end when it does. */
 static _Noreturn void keep_watch(struct monitor *monitor, const struct jail_plan *plan)
 {
     close(STDIN_FILENO);
     close_fd(&monitor->control_listener);
     close_fd(&monitor->vsock_listener);
+    close_fd(&monitor->signals);
+    pass_signals_on(monitor->jail.prisoner);
     const char *death = jail_watch(&monitor->jail, plan);
     if (death) {
         const char *reason = text_format("its monitor %s", death);
@@ -168,7 +215,8 @@ bool warden_imprison(struct monitor *monitor, struct launch *launch, struct erro
     struct planner planner = {0};
     struct jail *jail = &monitor->jail;
     if (!claim_directory(launch->directory, error) || !make_plan(&planner, launch, error) ||
-        !listen_for(monitor, error) || !jail_start(jail, &planner.plan, error))
+        !listen_for(monitor, error) || !hold_signals(monitor, error) ||
+        !jail_start(jail, &planner.plan, error))
         return false;
     if (jail->prisoner == 0) {
         launch->directory = ".";

@@ -36,7 +36,11 @@ bool branch_check(const struct sandbox *sandbox, struct error *error)
 bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct error *error)
 {
     scoped_fd int stream = sandbox_connect(sandbox, error);
-    return stream >= 0 && guest_query_branch(stream, settle, changed, error);
+    bool answered =
+        stream >= 0 &&
+        guest_query_branch(stream, settle, instance_flush_milliseconds(sandbox), changed, error);
+    sandbox->settled = settle && answered;
+    return answered;
 }
 
 bool branch_may_have_changes(struct sandbox *sandbox)

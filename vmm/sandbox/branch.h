@@ -24,7 +24,10 @@
 /* Fails, with the reason, unless the sandbox has a branch. */
 bool branch_check(const struct sandbox *sandbox, struct error *error);
 
-/* Asks a running guest. With `settle`, its changes are also made whole on its disk. */
+/*
+ * Asks a running guest, which has instance_flush_milliseconds to answer. With `settle`, its changes
+ * are also made whole on its disk, so that an instance_stop right after does not count as a crash.
+ */
 bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct error *error);
 
 /* False only if the branch surely holds no changes. Boots nothing. */

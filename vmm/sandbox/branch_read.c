@@ -102,6 +102,7 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
 {
     struct roots *roots = &base->roots;
     const struct roots before = *roots;
+    instance_await_expiry(sandbox);
     bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
     scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
     *state = (struct overlay_state){0};
@@ -111,8 +112,13 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
     }
     if (!running && roots->guest.mode && files_exist(marker))
         return true;
-    if (!fetch(sandbox, base, running, wanted, state, error))
-        return false;
+    if (!fetch(sandbox, base, running, wanted, state, error)) {
+        /* It may have stopped meanwhile, and then its disk can tell. */
+        if (!running || wanted || sandbox_state(sandbox) == SANDBOX_RUNNING ||
+            !fetch(sandbox, base, false, NULL, state, error))
+            return false;
+        running = false;
+    }
 
     if (roots->delivery)
         roots_conclude_delivery(roots, state->delivery == roots->delivery);

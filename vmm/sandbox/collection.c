@@ -179,6 +179,7 @@ void collection_abandon(struct sandbox *sandbox)
         /* After a pause or a rollback its monitor is not the one on our lifeline. */
         if (sandbox->lifeline < 0 || io_wait(sandbox->lifeline, POLLIN, 0))
             instance_stop(sandbox);
+        instance_dismiss(sandbox);
         audit_record(sandbox, "remove", NULL);
         network_forget(sandbox);
         entry_withdraw(&sandbox->entry, sandbox->runtime, &left_for_janitor);

@@ -17,7 +17,7 @@ int sandbox_connect(struct sandbox *sandbox, struct error *error)
         return take_fd(&sandbox->guest_stream);
     enum sandbox_state state = sandbox_state(sandbox);
     int stream = state == SANDBOX_RUNNING ? instance_connect_guest(sandbox, error) : -1;
-    if (state == SANDBOX_PAUSED) {
+    if (state == SANDBOX_PAUSED && !sandbox_has_expired(sandbox)) {
         error_set(error, "%s is paused; run `cordon resume %s` first", sandbox->name,
                   sandbox->name);
         error->code = EAGAIN;
@@ -39,6 +39,11 @@ static int reconnect(void *context, struct error *error)
         sandbox_unlock(sandbox);
         if (stream >= 0 || error->code != EAGAIN)
             return stream;
+        /* Nobody paused it, so nobody is about to resume it. */
+        if (instance_paused_itself(sandbox)) {
+            instance_explain(sandbox, error);
+            return -1;
+        }
         if (first)
             runtime_notify(sandbox->runtime, "%s is paused; waiting for it to be resumed",
                            sandbox->name);

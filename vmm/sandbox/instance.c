@@ -21,8 +21,16 @@
 
 enum {
     EXIT_MILLISECONDS = 3000,
-    KILLED_MILLISECONDS = 60000
+    KILLED_MILLISECONDS = 60000,
+    FLUSH_MILLISECONDS = 10000,
+    EMULATED_FLUSH_MILLISECONDS = 30000,
 };
+
+int instance_flush_milliseconds(const struct sandbox *sandbox)
+{
+    return sandbox->accelerator == ACCELERATOR_KVM ? FLUSH_MILLISECONDS
+                                                   : EMULATED_FLUSH_MILLISECONDS;
+}
 
 static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
                    enum launch_copies copies, struct error *error)
@@ -41,6 +49,7 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
         .cpu_baseline = sandbox->specification.shape.cpu_baseline,
         .durable = !sandbox->transient,
         .deadline = sandbox->deadline,
+        .flush_milliseconds = instance_flush_milliseconds(sandbox),
         .required_layers = sandbox->specification.jail.required,
         .live_files = shares->live,
         .base_files = shares->base,
@@ -50,7 +59,8 @@ static bool launch(struct sandbox *sandbox, enum instance_start start, const str
     scoped_writer struct wire_writer payload = {0};
     control_encode_launch(&request, &payload);
     close_fd(&sandbox->guest_stream);
-    close_fd(&sandbox->lifeline);
+    instance_dismiss(sandbox);
+    sandbox->settled = false;
     sandbox->lifeline = runtime_spawn_monitor(sandbox->runtime, sandbox->accelerator, error);
     if (sandbox->lifeline < 0)
         return false;
@@ -191,21 +201,52 @@ static void kill_monitor(struct sandbox *sandbox)
         runtime_kill_monitor(sandbox->runtime, sandbox->accelerator, monitor);
 }
 
+static void send_quit(const struct sandbox *sandbox, int control)
+{
+    scoped_writer struct wire_writer payload = {0};
+    struct error ignored;
+    wire_put_u8(&payload, sandbox->settled);
+    if (control >= 0)
+        frame_send(control, CONTROL_QUIT, &payload, &ignored);
+}
+
+void instance_dismiss(struct sandbox *sandbox)
+{
+    send_quit(sandbox, sandbox->lifeline);
+    close_fd(&sandbox->lifeline);
+}
+
 void instance_stop(struct sandbox *sandbox)
 {
     network_stop(sandbox);
     close_fd(&sandbox->guest_stream);
-    close_fd(&sandbox->lifeline);
+    instance_dismiss(sandbox);
     if (!instance_is_alive(&sandbox->entry))
         return;
     struct error ignored;
     scoped_fd int control = instance_connect_control(sandbox, &ignored);
-    if (control >= 0)
-        frame_send(control, CONTROL_QUIT, NULL, &ignored);
+    send_quit(sandbox, control);
     if (instance_await_exit(&sandbox->entry, EXIT_MILLISECONDS))
         return;
     kill_monitor(sandbox);
     instance_await_exit(&sandbox->entry, KILLED_MILLISECONDS);
+}
+
+void instance_await_expiry(const struct sandbox *sandbox)
+{
+    if (sandbox_has_expired(sandbox))
+        instance_await_exit(&sandbox->entry, CONTROL_STOP_SECONDS * 1000);
+}
+
+bool instance_paused_itself(const struct sandbox *sandbox)
+{
+    return live_has(&sandbox->entry, FILE_STOP_REASON);
+}
+
+/* A resume that came to nothing goes back to the pause. */
+bool instance_has_crashed(const struct sandbox *sandbox)
+{
+    return live_has(&sandbox->entry, FILE_UNSETTLED) && !live_has(&sandbox->entry, FILE_RESUMING);
 }
 
 char *instance_stop_reason(const struct sandbox *sandbox)
@@ -228,8 +269,9 @@ void instance_explain(const struct sandbox *sandbox, struct error *error)
         error->code = EBADMSG;
         if (sandbox->entry.staged || sandbox->transient)
             error_append(error, "; try again");
-        else if (!sandbox_has_expired(sandbox))
-            error_append(error, "; `cordon resume %s` starts it again", sandbox->name);
+        else
+            error_append(error, "; `cordon resume %s%s` starts it again", sandbox->name,
+                         sandbox_has_expired(sandbox) ? " --ttl 1h" : "");
     } else if (error->code != ETIMEDOUT) {
         return;
     }

@@ -38,8 +38,26 @@ bool instance_is_alive(const struct entry *entry);
 /* True if there is no monitor in the directory within the time. */
 bool instance_await_exit(const struct entry *entry, int milliseconds);
 
-/* Ends the monitor, if there is one, by force if need be, and waits until it is gone. */
+/* How long a guest gets to flush its disks before it is stopped all the same. */
+int instance_flush_milliseconds(const struct sandbox *sandbox);
+
+/*
+ * Ends the monitor, if there is one, by force if need be, and waits until it is gone. Nothing is
+ * flushed: to keep the branch, call branch_query with `settle` first.
+ */
 void instance_stop(struct sandbox *sandbox);
+
+/* Likewise for the monitor on the lifeline, if any, and without waiting. */
+void instance_dismiss(struct sandbox *sandbox);
+
+/* The monitor of an expired sandbox may still be saving it. Waits for that. */
+void instance_await_expiry(const struct sandbox *sandbox);
+
+/* Of a paused sandbox: its monitor did that by itself, for instance_stop_reason. */
+bool instance_paused_itself(const struct sandbox *sandbox);
+
+/* Of a sandbox that is not running: its guest did not get to flush its branch before it stopped. */
+bool instance_has_crashed(const struct sandbox *sandbox);
 
 /* Why a stopped sandbox stopped. Allocated and printable. */
 char *instance_stop_reason(const struct sandbox *sandbox);

@@ -132,6 +132,11 @@ bool policy_for_fork(struct sandbox *model, const struct sandbox_request *reques
                      struct policy_resolution *resolution, struct error *error)
 {
     scoped_policy struct policy fork = {0};
+    if (sandbox_has_expired(model))
+        return failure(error,
+                       "the time to live of %s has run out, and a fork's ends no later; "
+                       "run `cordon resume %s --ttl 1h` first",
+                       model->parent, model->parent);
     if (!translation_from_fork(request, &fork, error) ||
         !settle_again(model, &fork, resolution, error))
         return false;
@@ -145,12 +150,39 @@ bool policy_for_restore(struct sandbox *model, struct policy_resolution *resolut
 {
     if (!settle_again(model, &(struct policy){0}, resolution, error))
         return false;
-    limit_lifetime(model, model->created);
+    limit_lifetime(model, MAX(model->created, model->renewed));
     if (!sandbox_has_expired(model))
         return true;
     scoped_free char *rule = policy_rule_name(policy_find(&resolution->effective, POLICY_LIFETIME));
-    return failure(error, "the time to live of %s has run out, under %s; create another",
-                   model->name, rule);
+    return failure(
+        error,
+        "the time to live of %s has run out, under %s; `cordon resume %s --ttl 1h` gives it more",
+        model->name, rule, model->name);
+}
+
+bool policy_for_lifetime(struct sandbox *model, uint64_t milliseconds, struct error *error)
+{
+    struct policy *asked = &model->specification.asked;
+    scoped_resolution struct policy_resolution resolution = {0};
+    scoped_policy struct policy renewed = {0};
+    policy_each (rule, asked) {
+        if (rule->key != POLICY_LIFETIME)
+            policy_add(&renewed, rule)->remembered = true;
+    }
+    if (!translation_from_request(&(struct sandbox_request){.lifetime_milliseconds = milliseconds},
+                                  &renewed, error))
+        return false;
+    policy_replace(asked, &renewed);
+
+    /* Only the new rule is not remembered, so a ceiling refuses it and does not just shorten it. */
+    scoped_policy struct policy machine = {0};
+    translation_from_machine(&model->specification, &model->specification.effective, &machine);
+    if (!settle(model, &machine, &(struct policy){0}, &resolution, error))
+        return false;
+    model->renewed = time(NULL);
+    model->deadline = 0;
+    limit_lifetime(model, model->renewed);
+    return true;
 }
 
 /* These change from one run to the next, and the set-up is shared by all. */

@@ -25,6 +25,9 @@ bool policy_for_fork(struct sandbox *model, const struct sandbox_request *reques
 bool policy_for_restore(struct sandbox *model, struct policy_resolution *resolution,
                         struct error *error);
 
+/* Likewise for one that is to live this long from now on. */
+bool policy_for_lifetime(struct sandbox *model, uint64_t milliseconds, struct error *error);
+
 /*
  * Fills a closed `model` with the record of the sandbox in which the set-up of `served` runs. It
  * has the restrictions of `served`, but the set-up's own hosts and secrets in place of its, no

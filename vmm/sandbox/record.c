@@ -34,6 +34,8 @@ bool record_write(const struct sandbox *sandbox, enum durability durability, str
                                              document_text_list(&sandbox->ancestors), "snapshot",
                                              sandbox->snapshot, "lineage",
                                              document_text_list(&sandbox->lineage)));
+    if (sandbox->renewed)
+        json_object_set_new(object, "renewed", json_integer(sandbox->renewed));
     scoped_free char *path = entry_file(&sandbox->entry, FILE_RECORD);
     return document_write(path, object, durability, error);
 }
@@ -73,6 +75,7 @@ bool record_read(struct sandbox *sandbox, struct error *error)
     sandbox->parent = document_get_text(object, "parent");
     sandbox->snapshot = document_get_text(object, "snapshot");
     sandbox->created = document_get_integer(object, "created");
+    sandbox->renewed = document_get_integer(object, "renewed");
     sandbox->deadline = document_get_integer(object, "expires");
     sandbox->transient = json_is_true(json_object_get(object, "transient"));
     document_get_text_list(object, "ancestors", &sandbox->ancestors);
@@ -91,7 +94,10 @@ json_t *sandbox_describe(const struct sandbox *sandbox)
 {
     json_t *object = encode(sandbox);
     enum sandbox_state state = sandbox_state(sandbox);
-    scoped_free char *reason = state == SANDBOX_STOPPED ? instance_stop_reason(sandbox) : NULL;
+    scoped_free char *reason =
+        state == SANDBOX_STOPPED || (state == SANDBOX_PAUSED && instance_paused_itself(sandbox))
+            ? instance_stop_reason(sandbox)
+            : NULL;
     specification_drop_secrets(object);
     json_object_set_new(object, "read_only",
                         json_boolean(specification_is_read_only(&sandbox->specification)));
@@ -123,6 +129,7 @@ void record_copy(struct sandbox *copy, const struct sandbox *original)
     copy->snapshot = text_copy(original->snapshot);
     copy->accelerator = original->accelerator;
     copy->created = original->created;
+    copy->renewed = original->renewed;
     copy->deadline = original->deadline;
     copy->transient = original->transient;
     copy->following = original->following;

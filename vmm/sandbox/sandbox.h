@@ -34,6 +34,7 @@ struct sandbox {
     struct specification specification;
     enum accelerator accelerator;
     int64_t created;
+    int64_t renewed;            /* when it was last given a new time to live, or 0 */
     int64_t deadline;           /* when it is stopped and may be collected; 0: never */
     bool transient;             /* it belongs to one `run`, and ends with it */
     char *owner;                /* that process, from process_describe_self; or NULL */
@@ -43,6 +44,8 @@ struct sandbox {
     struct text_list lineage;   /* the identifiers of that snapshot and those before it */
 
     enum following following;
+
+    bool settled; /* its guest has just flushed its branch for us */
 
     /* Only in the process that started it. */
     struct first_pin *first_pin;       /* of a `run`, which does not wait for it */
@@ -139,6 +142,10 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error);
  * or with `last_saved` goes back, processes and all, to its last pause, fork or snapshot.
  */
 bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error);
+
+/* Gives it a new time to live, from now and within the ceiling. One that has expired stays paused.
+ */
+bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct error *error);
 
 bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
                       struct error *error);

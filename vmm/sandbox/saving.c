@@ -40,7 +40,7 @@ static bool drop_generations(const struct entry *entry, const char *kind, uint32
 }
 
 /* The save is good without this, so a failure is only worth a warning. */
-static void tidy(struct sandbox *sandbox, uint32_t saved)
+static void tidy(const struct sandbox *sandbox, uint32_t saved)
 {
     const char *directory = sandbox->entry.path;
     struct error error;
@@ -51,6 +51,23 @@ static void tidy(struct sandbox *sandbox, uint32_t saved)
         !chain_compact(directory, KIND_BRANCH_DISK, &changed, &error))
         runtime_notify(sandbox->runtime, "%s was saved, but not compacted: %s", sandbox->name,
                        error.message);
+}
+
+/* A monitor that paused by itself has flushed its last generation, but could not move it. */
+static bool complete_pause(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *directory = entry_file(&sandbox->entry, DIRECTORY_LIVE);
+    scoped_text_list struct text_list names = {0};
+    uint32_t saved;
+    if (!files_list(directory, &names, error))
+        return false;
+    if (!live_has(&sandbox->entry, FILE_PAUSED) || !generation_newest(&names, KIND_MACHINE, &saved))
+        return true;
+    if (!base_mark_saved(&sandbox->entry, error) || !live_adopt_remains(&sandbox->entry, error) ||
+        !unflushed_flush(&sandbox->entry, error))
+        return false;
+    tidy(sandbox, saved);
+    return true;
 }
 
 static bool save_failed(const struct sandbox *sandbox, struct error *error)
@@ -78,8 +95,6 @@ static bool request_save(struct sandbox *sandbox, int control, enum control_mess
                          uint32_t *generation, uint64_t *pause_nanoseconds, struct error *error)
 {
     scoped_writer struct wire_writer reply = {0};
-    if (!complete_base(sandbox, error))
-        return false;
     if (control < 0 || !unflushed_begin(&sandbox->entry, error) ||
         !control_call(control, request, NULL, &reply, error))
         return save_failed(sandbox, error);
@@ -94,7 +109,8 @@ static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, s
 {
     scoped_fd int control = instance_connect_control(sandbox, error);
     uint32_t generation;
-    if (!request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error) ||
+    if (!complete_base(sandbox, error) ||
+        !request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error) ||
         !live_adopt(&sandbox->entry, generation, error))
         return false;
     tidy(sandbox, generation);
@@ -110,13 +126,15 @@ static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, s
 static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *reason = instance_stop_reason(sandbox);
-    return failure(error, "%s has stopped (%s); `cordon resume %s` starts it again", sandbox->name,
-                   reason, sandbox->name);
+    return failure(error, "%s has stopped (%s); `cordon resume %s%s` starts it again",
+                   sandbox->name, reason, sandbox->name,
+                   sandbox_has_expired(sandbox) ? " --ttl 1h" : "");
 }
 
 static bool capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
                     uint64_t *pause_nanoseconds, struct error *error)
 {
+    instance_await_expiry(sandbox);
     enum sandbox_state state = sandbox_state(sandbox);
     *pause_nanoseconds = 0;
     if (state == SANDBOX_STOPPED)
@@ -126,7 +144,8 @@ static bool capture(struct sandbox *sandbox, const struct entry *target, enum du
           (durability == DURABILITY_POWER ? unflushed_flush : unflushed_sum)(&sandbox->entry,
                                                                              error)))
         return false;
-    return entry_link_machine(target, sandbox->entry.path, error);
+    return (state == SANDBOX_RUNNING || complete_pause(sandbox, error)) &&
+           entry_link_machine(target, sandbox->entry.path, error);
 }
 
 bool saving_capture(struct sandbox *sandbox, const struct entry *target,
@@ -152,11 +171,8 @@ bool saving_check_shareable(const struct specification *specification, bool shar
                    action);
 }
 
-bool sandbox_pause(struct sandbox *sandbox, struct error *error)
+static bool pause_running(struct sandbox *sandbox, struct error *error)
 {
-    enum sandbox_state state = sandbox_state(sandbox);
-    if (state != SANDBOX_RUNNING)
-        return state == SANDBOX_PAUSED || refuse_stopped(sandbox, error);
     /* So that the branch can be reviewed from its disk. A guest that will not is still paused. */
     bool changed;
     if (specification_has_branch(&sandbox->specification) &&
@@ -164,14 +180,18 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error)
         runtime_notify(sandbox->runtime,
                        "the latest changes of %s may not show until it is resumed: %s",
                        sandbox->name, error->message);
+    else if (!complete_base(sandbox, error))
+        return false;
     /* If this process dies before the last step, the guest simply carries on. */
     scoped_fd int control = instance_connect_control(sandbox, error);
     uint32_t generation;
     uint64_t pause;
     if (!request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error))
         return false;
+    scoped_writer struct wire_writer settled = {0};
+    wire_put_u8(&settled, sandbox->settled);
     if (!live_adopt_remains(&sandbox->entry, error) || !unflushed_flush(&sandbox->entry, error) ||
-        !control_call(control, CONTROL_PAUSE, NULL, NULL, error))
+        !control_call(control, CONTROL_PAUSE, &settled, NULL, error))
         return save_failed(sandbox, error);
     instance_stop(sandbox);
     tidy(sandbox, generation);
@@ -179,11 +199,23 @@ bool sandbox_pause(struct sandbox *sandbox, struct error *error)
     return true;
 }
 
+bool sandbox_pause(struct sandbox *sandbox, struct error *error)
+{
+    enum sandbox_state state = sandbox_state(sandbox);
+    if (state != SANDBOX_RUNNING)
+        return state == SANDBOX_PAUSED || refuse_stopped(sandbox, error);
+    if (pause_running(sandbox, error))
+        return true;
+    /* It runs on, unless its monitor was stopping by itself and got there first. */
+    sandbox->settled = false;
+    return sandbox_state(sandbox) == SANDBOX_PAUSED;
+}
+
 static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
     uint32_t saved;
-    if (!live_adopt_remains(&sandbox->entry, error) ||
+    if (!complete_pause(sandbox, error) || !live_adopt_remains(&sandbox->entry, error) ||
         !files_list(sandbox->entry.path, &names, error))
         return false;
     if (!generation_newest(&names, KIND_MACHINE, &saved))
@@ -202,7 +234,7 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
 bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
-    if (!live_adopt_remains(&sandbox->entry, error) ||
+    if (!complete_pause(sandbox, error) || !live_adopt_remains(&sandbox->entry, error) ||
         !files_list(sandbox->entry.path, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
@@ -250,12 +282,16 @@ bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerat
 
 bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error)
 {
+    instance_await_expiry(sandbox);
     enum sandbox_state state = sandbox_state(sandbox);
     if (state == SANDBOX_RUNNING)
         return true;
     enum accelerator accelerator;
     if (sandbox_has_expired(sandbox))
-        return failure(error, "the time to live of %s has run out; create another", sandbox->name);
+        return failure(
+            error,
+            "the time to live of %s has run out; give it more with `cordon resume %s --ttl 1h`",
+            sandbox->name, sandbox->name);
     scoped_json json_t *changes = NULL;
     if (!policy_renew(sandbox, &changes, error) ||
         !saving_check_can_start(sandbox, &accelerator, error))

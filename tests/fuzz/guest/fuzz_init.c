@@ -77,7 +77,7 @@ static bool ask_simply(struct guest *guest, struct error *error)
     bool changed;
     return guest_ping(guest->stream, error) &&
            guest_configure(guest->stream, &configuration, &(const char *){NULL}, error) &&
-           guest_query_branch(guest->stream, guest->variant & 1, &changed, error) &&
+           guest_query_branch(guest->stream, guest->variant & 1, 1000, &changed, error) &&
            guest_outline_branch(guest->stream, &paths, error) &&
            guest_refresh_branch(guest->stream, &(struct text_list){0}, error) &&
            guest_connect_port(guest->stream, 80, error);

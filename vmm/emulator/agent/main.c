@@ -11,11 +11,13 @@
 #include "vmm/base/clock.h"
 #include "vmm/emulator/agent/boot.h"
 #include "vmm/emulator/agent/requests.h"
+#include "vmm/emulator/agent/shutdown.h"
 #include "vmm/emulator/multiplexer.h"
 #include "vmm/emulator/protocol.h"
 
 enum {
     STATUS_MILLISECONDS = 2000,
+    SHUTDOWN_POLL_MILLISECONDS = 250,
     CLOCK_TOLERANCE_NANOSECONDS = 5 * 1000 * 1000,
     NICENESS = -15,
 };
@@ -27,6 +29,8 @@ struct agent {
     struct requests requests;
     size_t reported_count;
     int64_t next_report;
+    bool shutting_down;
+    int64_t next_poll; /* for monitors, during that */
 };
 
 static void report_status(struct agent *agent)
@@ -43,10 +47,8 @@ static void report_status(struct agent *agent)
 }
 
 /* The clock is stepped only by a difference that the message's own delay cannot explain. */
-static bool follow_clock(void *context __attribute__((unused)), struct frame *frame)
+static bool follow_clock(struct frame *frame)
 {
-    if (frame->type == EMULATOR_NUDGE)
-        return wire_finished(&frame->payload);
     int64_t delay = clock_nanoseconds(CLOCK_MONOTONIC) - (int64_t)wire_get_u64(&frame->payload);
     int64_t outside = (int64_t)wire_get_u64(&frame->payload) + delay / 2;
     if (frame->type != EMULATOR_CLOCK || !wire_finished(&frame->payload))
@@ -56,6 +58,27 @@ static bool follow_clock(void *context __attribute__((unused)), struct frame *fr
         clock_settime(CLOCK_REALTIME, &now);
     }
     return true;
+}
+
+static bool take_message(void *context, struct frame *frame)
+{
+    struct agent *agent = context;
+    if (frame->type == EMULATOR_SHUT_DOWN)
+        agent->shutting_down = agent->requests.retired = true;
+    else if (frame->type != EMULATOR_NUDGE)
+        return follow_clock(frame);
+    return wire_finished(&frame->payload);
+}
+
+/* The signal is repeated, for a monitor that was only just starting. */
+static void advance_shutdown(struct agent *agent)
+{
+    if (!agent->shutting_down || clock_milliseconds() < agent->next_poll)
+        return;
+    agent->shutting_down = shutdown_signal_monitors() > 0;
+    agent->next_poll = clock_milliseconds() + SHUTDOWN_POLL_MILLISECONDS;
+    if (!agent->shutting_down)
+        multiplexer_send(agent->multiplexer, EMULATOR_SHUT_DOWN, &(struct wire_writer){0});
 }
 
 /* The supervisor hears of a new process before its client does, so it never wrongly sees idleness.
@@ -104,13 +127,15 @@ static void serve(struct agent *agent, struct error *error)
         return;
     raise_priority();
     struct multiplexer_owner owner = {
-        .context = agent, .message = follow_clock, .serve = serve_request};
+        .context = agent, .message = take_message, .serve = serve_request};
     agent->multiplexer = multiplexer_create(&agent->loop, port, owner);
     for (;;) {
         report_status(agent);
+        advance_shutdown(agent);
         if (!multiplexer_flush(agent->multiplexer, error))
             return;
-        loop_run_once(&agent->loop, STATUS_MILLISECONDS);
+        loop_run_once(&agent->loop,
+                      agent->shutting_down ? SHUTDOWN_POLL_MILLISECONDS : STATUS_MILLISECONDS);
     }
 }
 

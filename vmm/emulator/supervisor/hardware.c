@@ -31,12 +31,25 @@ struct child {
     size_t descriptor_count;
 };
 
+sigset_t hardware_block_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    return signals;
+}
+
 static bool become_child(const struct child *child, pid_t parent, struct error *error)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         return failure(error, "the supervisor has gone");
     for (size_t index = 0; index < child->descriptor_count; index++)
         fcntl(child->descriptors[index], F_SETFD, 0);
+    /* This machine's shutdown signals them too, and they must last until the guests are saved. */
+    hardware_block_signals();
     /* Our stdin is the lock and our stdout is the client's pipe: neither is theirs to hold. */
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);

@@ -1,6 +1,7 @@
 /* The processes that stand in for a machine: QEMU, and a virtiofsd for each view of the root. */
 #pragma once
 
+#include <signal.h>
 #include <sys/types.h>
 
 #include "vmm/emulator/supervisor/system.h"
@@ -23,3 +24,6 @@ bool hardware_check(const struct hardware *hardware, struct error *error);
 
 /* Pulls the plug. The shares write through, so no completed write is lost. */
 void hardware_stop(struct hardware *hardware);
+
+/* Blocks the signals that ask the host to stop, and returns them. */
+sigset_t hardware_block_signals(void);

@@ -24,12 +24,17 @@ struct relay {
     uint32_t process_count;
     int64_t last_busy;
     int64_t next_nudge;
-    bool signalled;
+    int64_t last_moment; /* once the host is shutting down; else 0 */
+    bool shut_down;
 };
 
 static bool receive_status(void *context, struct frame *frame)
 {
     struct relay *relay = context;
+    if (frame->type == EMULATOR_SHUT_DOWN) {
+        relay->shut_down = true;
+        return wire_finished(&frame->payload);
+    }
     relay->next_nudge = clock_milliseconds() + SILENCE_MILLISECONDS;
     relay->process_count = wire_get_u32(&frame->payload);
     scoped_writer struct wire_writer clock = {0};
@@ -37,7 +42,7 @@ static bool receive_status(void *context, struct frame *frame)
     wire_put_u64(&clock, clock_nanoseconds(CLOCK_REALTIME));
     multiplexer_send(relay->multiplexer, EMULATOR_CLOCK, &clock);
     /* Clients wait for this, so that none meets a clock that has yet to be set. */
-    loop_watch(&relay->loop, &relay->listener, EPOLLIN);
+    loop_watch(&relay->loop, &relay->listener, relay->last_moment ? 0 : EPOLLIN);
     return frame->type == EMULATOR_STATUS && wire_finished(&frame->payload);
 }
 
@@ -51,20 +56,24 @@ static void listener_ready(void *context, uint32_t events __attribute__((unused)
         loop_watch(&relay->loop, &relay->listener, 0);
 }
 
+static void begin_shutdown(struct relay *relay)
+{
+    if (relay->last_moment)
+        return;
+    relay->last_moment = clock_milliseconds() + EMULATOR_SHUT_DOWN_MILLISECONDS;
+    loop_watch(&relay->loop, &relay->listener, 0);
+    loop_watch(&relay->loop, &relay->signals, 0);
+    multiplexer_send(relay->multiplexer, EMULATOR_SHUT_DOWN, &(struct wire_writer){0});
+}
+
 static void signals_ready(void *context, uint32_t events __attribute__((unused)))
 {
-    struct relay *relay = context;
-    relay->signalled = true;
+    begin_shutdown(context);
 }
 
 static bool watch_signals(struct relay *relay, struct error *error)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
+    const sigset_t signals = hardware_block_signals();
     relay->signals.fd = signalfd(-1, &signals, SFD_CLOEXEC);
     if (relay->signals.fd < 0)
         return failure_errno(error, "cannot watch for signals");
@@ -99,7 +108,7 @@ static void nudge_if_silent(struct relay *relay, int64_t now)
 static bool serve(struct relay *relay, struct error *error)
 {
     int64_t next_check = 0;
-    while (!relay->signalled) {
+    while (!relay->shut_down) {
         if (!multiplexer_flush(relay->multiplexer, error))
             return false;
         bool was_busy = is_busy(relay);
@@ -113,9 +122,11 @@ static bool serve(struct relay *relay, struct error *error)
         nudge_if_silent(relay, now);
         if (!hardware_check(relay->options->hardware, error))
             return false;
-        if (now - relay->last_busy > relay->options->idle_milliseconds ||
-            !socket_is_in_place(relay))
+        /* Without the state directory there is nowhere to save a sandbox. */
+        if (!socket_is_in_place(relay) || (relay->last_moment && now > relay->last_moment))
             break;
+        if (now - relay->last_busy > relay->options->idle_milliseconds)
+            begin_shutdown(relay);
     }
     return true;
 }
