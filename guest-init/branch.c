@@ -149,13 +149,12 @@ static bool finish_setup(int socket, int upper, const char *share, struct error 
     if (faccessat(base, ".git", F_OK, AT_SYMLINK_NOFOLLOW) == 0 && !files_remove_tree(git, error))
         return false;
     scoped_text_list struct text_list paths = {0};
-    outline_draw(upper, base, &paths);
+    if (!outline_draw(upper, base, &paths, error))
+        return false;
     if (paths.count == 0)
         rmdir(path);
     sync();
-    scoped_writer struct wire_writer payload = {0};
-    wire_put_text_list(&payload, &paths);
-    return frame_send(socket, INIT_DONE, &payload, error);
+    return outline_send(socket, &paths, error);
 }
 
 static void close_layers(struct branch_layers *layers)

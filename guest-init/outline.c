@@ -2,14 +2,17 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/xattr.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/frame.h"
+#include "vmm/base/path.h"
+#include "vmm/guest/protocol.h"
 
 enum {
-    PATH_LIMIT = 4096,
-    BYTE_LIMIT = 1 << 20,
+    BATCH = 512 /* even the longest paths fit in a frame */
 };
 
 static bool is_merged(int upper, int base, const char *path)
@@ -21,28 +24,49 @@ static bool is_merged(int upper, int base, const char *path)
            !(fgetxattr(ours, "trusted.overlay.opaque", &opaque, 1) == 1 && opaque == 'y');
 }
 
-/* `path` is NULL for the top. */
-static void add_entries(int upper, const char *path, struct text_list *paths, size_t *bytes)
+static bool add_entries(int upper, const char *path, struct text_list *paths, size_t *bytes,
+                        struct error *error)
 {
-    int fd = files_open_beneath(upper, path ?: ".", O_RDONLY | O_DIRECTORY);
+    int fd = files_open_beneath(upper, path[0] ? path : ".", O_RDONLY | O_DIRECTORY);
     scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    for (const struct dirent *entry; directory && paths->count < PATH_LIMIT &&
-                                     *bytes < BYTE_LIMIT && (entry = readdir(directory));) {
+    if (!directory)
+        return path_failure("list", path, error);
+    for (const struct dirent *entry; (entry = readdir(directory));) {
         if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
             continue;
-        scoped_free char *child = text_format("%s%s%s", path ?: "", path ? "/" : "", entry->d_name);
+        scoped_free char *child = path_join(path, entry->d_name);
         text_list_add(paths, child);
         *bytes += strlen(child);
+        if (paths->count > INIT_OUTLINE_PATH_LIMIT || *bytes > INIT_OUTLINE_BYTE_LIMIT)
+            return failure(error, "it wrote too many files among the project's own; have it write "
+                                  "them to a directory that the project lacks");
     }
+    return true;
 }
 
-void outline_draw(int upper, int base, struct text_list *paths)
+bool outline_draw(int upper, int base, struct text_list *paths, struct error *error)
 {
     size_t bytes = 0;
-    add_entries(upper, NULL, paths, &bytes);
-    /* The list is its own queue, which makes the walk breadth-first. */
-    for (size_t index = 0; index < paths->count; index++) {
+    bool whole = add_entries(upper, "", paths, &bytes, error);
+    /* The list is its own queue. */
+    for (size_t index = 0; whole && index < paths->count; index++) {
         if (is_merged(upper, base, paths->items[index]))
-            add_entries(upper, paths->items[index], paths, &bytes);
+            whole = add_entries(upper, paths->items[index], paths, &bytes, error);
+    }
+    return whole;
+}
+
+bool outline_send(int socket, const struct text_list *paths, struct error *error)
+{
+    for (size_t sent = 0;;) {
+        size_t count = MIN(paths->count - sent, BATCH);
+        scoped_writer struct wire_writer payload = {0};
+        wire_put_u32(&payload, count);
+        while (count-- > 0)
+            wire_put_text(&payload, paths->items[sent++]);
+        if (sent == paths->count)
+            return frame_send(socket, INIT_DONE, &payload, error);
+        if (!frame_send(socket, INIT_CHANGED, &payload, error))
+            return false;
     }
 }

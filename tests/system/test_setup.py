@@ -17,6 +17,8 @@ setup:
       cat /proc/sys/kernel/random/uuid > ~/stamp
       env > node_modules/environment
       echo made > src/generated
+      seq 5000 | sed s,^,src/, | xargs touch
+      echo made > src/inner/generated
       echo set-up >> src/rewritten
       echo stale > .git/index
       echo installed
@@ -48,7 +50,7 @@ def project(module_cordon, tmp_path_factory):
     """Has been set up, by the first of two runs that began together."""
     directory, site = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("site")
     (site / "package").write_text("padding\n")
-    (directory / "src").mkdir()
+    (directory / "src/inner").mkdir(parents=True)
     (directory / "src/main").write_text("first\n")
     (directory / "src/rewritten").write_text("host\n")
     (directory / "dependencies.lock").write_text("left-pad 1\n")
@@ -121,8 +123,10 @@ def test_what_puts_a_setup_out_of_date(project):
 
     with replaced(project.directory / "dependencies.lock", "left-pad 2\n"):
         assert is_out_of_date()
-    with replaced(project.directory / "src/generated", "now the host's\n"):
-        assert is_out_of_date()
+    # The second is behind thousands of paths that the set-up wrote nearer the top.
+    for name in ("src/generated", "src/inner/generated"):
+        with replaced(project.directory / name, "now the host's\n"):
+            assert is_out_of_date()
     assert is_out_of_date("--deny-path", "src")
     assert is_out_of_date("--image", "base")
     assert is_out_of_date("--user", "root")

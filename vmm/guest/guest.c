@@ -2,6 +2,7 @@
 #include "vmm/guest/guest.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
@@ -103,12 +104,23 @@ bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed
 bool guest_outline_branch(int stream, struct text_list *paths, struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();
-    struct frame frame;
-    if (!request_send(stream, INIT_BRANCH_OUTLINE, &payload, error) ||
-        !request_receive(stream, &payload, &frame, error))
+    if (!request_send(stream, INIT_BRANCH_OUTLINE, &payload, error))
         return false;
-    wire_get_text_list(&frame.payload, paths);
-    return (frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error);
+    int64_t deadline = request_deadline();
+    for (size_t bytes = 0;;) {
+        struct frame frame;
+        if (!request_receive_by(stream, deadline, &payload, &frame, error))
+            return false;
+        size_t first = paths->count;
+        wire_get_text_list(&frame.payload, paths);
+        for (size_t index = first; index < paths->count; index++)
+            bytes += strlen(paths->items[index]);
+        if (!wire_finished(&frame.payload) || paths->count > INIT_OUTLINE_PATH_LIMIT ||
+            bytes > INIT_OUTLINE_BYTE_LIMIT)
+            return request_violated(error);
+        if (frame.type != INIT_CHANGED || paths->count == first)
+            return frame.type == INIT_DONE || request_violated(error);
+    }
 }
 
 bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,

@@ -40,6 +40,8 @@ enum {
     INIT_REVISION = 1,
     INIT_COMMAND_LIMIT = 256, /* running at once; their background processes do not count */
     INIT_MOUNT_LIMIT = 64,
+    INIT_OUTLINE_PATH_LIMIT = 2000000,
+    INIT_OUTLINE_BYTE_LIMIT = 128 << 20, /* of those paths together */
     INIT_ENTROPY_SIZE = 64,
     INIT_MACHINE_ID_SIZE = 16,
     INIT_PARKED_STREAMS = 4, /* that the proxy keeps ready */
@@ -106,8 +108,9 @@ enum init_message {
     INIT_SET_CLOCK = 16,
 
     /*
-     * Nothing more. Flushes every disk. Answered with INIT_DONE, which holds a list of the paths at
-     * which the branch's changes cover its base.
+     * Nothing more. Flushes every disk. Answered with any number of INIT_CHANGED and one INIT_DONE.
+     * Each holds a list, and together they have every path at which the branch's changes cover its
+     * base.
      */
     INIT_BRANCH_OUTLINE = 17,
 

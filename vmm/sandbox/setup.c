@@ -11,6 +11,7 @@
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/setup_key.h"
+#include "vmm/sandbox/setup_marks.h"
 #include "vmm/sandbox/setup_run.h"
 
 #define FILE_SETUP "setup.json"
@@ -34,15 +35,12 @@ static bool open_current(struct entry *setup, const struct sandbox *model, const
                          char **change)
 {
     scoped_free char *path = store_path(model->runtime, SHELF_SETUPS, name);
-    scoped_text_list struct text_list marks = {0};
     struct error missing;
     free_pointer(change);
     if (!entry_lock(setup, path, LOCK_SH, &missing))
         return false;
     scoped_json json_t *document = read_document(setup);
-    document_get_text_list(document, "marks", &marks);
-    *change = text_copy(setup_key_find_change(model->specification.workspace, &marks));
-    if (document && !*change) {
+    if (document && setup_marks_hold(setup, model->specification.workspace, change)) {
         futimens(setup->lock, NULL);
         return true;
     }
@@ -113,9 +111,7 @@ static bool build(struct entry *setup, const struct sandbox *model, const char *
                   struct error *error)
 {
     const struct runtime *runtime = model->runtime;
-    scoped_text_list struct text_list marks = {0};
-    scoped_free char *name =
-        setup_run(model, setup, &marks, error) ? setup_key_name(model, error) : NULL;
+    scoped_free char *name = setup_run(model, setup, error) ? setup_key_name(model, error) : NULL;
     if (!name)
         return false;
     /* One that writes through may have rewritten its own lock files, and is current all the same.
@@ -125,9 +121,8 @@ static bool build(struct entry *setup, const struct sandbox *model, const char *
                               "was not kept; run this again");
     scoped_free char *family = setup_key_family(model);
     scoped_free char *path = entry_file(setup, FILE_SETUP);
-    scoped_json json_t *document = json_pack("{si so so}", "format", FORMAT, "workspace",
-                                             document_text(model->specification.workspace), "marks",
-                                             document_text_list(&marks));
+    scoped_json json_t *document = json_pack("{si so}", "format", FORMAT, "workspace",
+                                             document_text(model->specification.workspace));
     remove_named(runtime, name, LOCK_EX);
     prune_family(runtime, family);
     return document_write(path, document, DURABILITY_PROCESS, error) && entry_sync(setup, error) &&

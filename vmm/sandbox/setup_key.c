@@ -6,14 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "devices/fs/baseline.h"
-#include "vmm/base/path.h"
-#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/objects.h"
 #include "vmm/snapshot/checksum.h"
 
 enum {
-    PATH_OFFSET = 17,       /* in a mark, after sixteen digits and a space */
     FILE_LIMIT = 256 << 20, /* each is read at every start */
 };
 
@@ -159,63 +155,4 @@ char *setup_key_name(const struct sandbox *model, struct error *error)
     scoped_free char *family = setup_key_family(model);
     return text_format("%s%016" PRIx64, family,
                        checksum_bytes(description.data, description.size, 0));
-}
-
-/* A directory's entries have marks of their own, where they matter. */
-static char *make_mark(const struct baseline_record *record)
-{
-    const uint64_t facts[] = {record->mode & S_IFMT, record->size, record->modified.tv_sec,
-                              record->modified.tv_nsec};
-    size_t size = S_ISDIR(record->mode) ? sizeof facts[0] : sizeof facts;
-    return text_format("%016" PRIx64 " %s", checksum_bytes(facts, size, 0), record->path);
-}
-
-static char *mark_present(int root, const char *path)
-{
-    struct baseline_record now;
-    struct error unreadable;
-    if (!baseline_observe(root, path, &now, &unreadable))
-        now = (struct baseline_record){.path = path};
-    return make_mark(&now);
-}
-
-bool setup_key_mark(const struct sandbox *sandbox, const struct text_list *paths,
-                    struct text_list *marks, struct error *error)
-{
-    const char *workspace = sandbox->specification.workspace;
-    scoped_fd int root = open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0)
-        return failure_errno(error, "cannot open the workspace %s", workspace);
-    scoped_base struct base base = BASE_CLOSED;
-    if (sandbox->specification.pinned && !base_open(&base, sandbox, error))
-        return false;
-
-    for (size_t index = 0; index < paths->count; index++) {
-        /* As the guest saw it, so that an edit made during the set-up counts as a change. */
-        struct item seen = {.flags = ITEM_THROUGH};
-        if (base.packs &&
-            !packs_find(base.packs, &base.roots.lower, paths->items[index], &seen, error))
-            return false;
-        const struct baseline_record record = {.path = paths->items[index],
-                                               .mode = seen.mode,
-                                               .size = seen.size,
-                                               .modified = item_timespec(seen.modified)};
-        bool is_pinned = seen.mode && !item_is_through(&seen) && !path_is_in_git(record.path);
-        scoped_free char *mark = is_pinned ? make_mark(&record) : mark_present(root, record.path);
-        text_list_add(marks, mark);
-    }
-    return true;
-}
-
-const char *setup_key_find_change(const char *workspace, const struct text_list *marks)
-{
-    scoped_fd int root = workspace ? open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    for (size_t index = 0; index < marks->count; index++) {
-        const char *mark = marks->items[index];
-        const char *path = mark + strnlen(mark, PATH_OFFSET);
-        scoped_free char *present = mark_present(root, path);
-        if (!text_equal(mark, present))
-            return path;
-    }
-    return NULL;
 }

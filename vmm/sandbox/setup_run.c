@@ -12,13 +12,12 @@
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/script.h"
 #include "vmm/sandbox/secrets.h"
-#include "vmm/sandbox/setup_key.h"
+#include "vmm/sandbox/setup_marks.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/start.h"
 
 enum {
     DEFAULT_MILLISECONDS = 30 * 60 * 1000, /* for each command */
-    MARK_LIMIT = 4096,
 };
 
 /* The usual remedy is a grant to the sandbox by its name, and this one has none. */
@@ -76,10 +75,9 @@ static bool list_directories(const char *workspace, struct text_list *directorie
 }
 
 /* Either request has the guest flush its disks. */
-static bool finish(struct sandbox *sandbox, struct text_list *marks, struct error *error)
+static bool finish(struct sandbox *sandbox, struct text_list *to_mark, struct error *error)
 {
     const struct specification *specification = &sandbox->specification;
-    scoped_text_list struct text_list paths = {0};
     scoped_fd int stream = sandbox_connect(sandbox, error);
     if (stream < 0)
         return false;
@@ -87,15 +85,11 @@ static bool finish(struct sandbox *sandbox, struct text_list *marks, struct erro
         return guest_ping(stream, error);
     if (specification->mode == WORKSPACE_READ_WRITE)
         return guest_ping(stream, error) &&
-               list_directories(specification->workspace, &paths, error) &&
-               setup_key_mark(sandbox, &paths, marks, error);
-    return guest_outline_branch(stream, &paths, error) &&
-           (paths.count <= MARK_LIMIT || failure(error, "the guest's answer is malformed")) &&
-           setup_key_mark(sandbox, &paths, marks, error);
+               list_directories(specification->workspace, to_mark, error);
+    return guest_outline_branch(stream, to_mark, error);
 }
 
-bool setup_run(const struct sandbox *model, struct entry *disks, struct text_list *marks,
-               struct error *error)
+bool setup_run(const struct sandbox *model, struct entry *disks, struct error *error)
 {
     scoped_sandbox struct sandbox own = SANDBOX_CLOSED;
     scoped_unpublished struct sandbox sandbox = SANDBOX_CLOSED;
@@ -108,10 +102,12 @@ bool setup_run(const struct sandbox *model, struct entry *disks, struct text_lis
         return failure_within(error, "cannot run the set-up");
     if (!run_commands(&sandbox, error))
         return false;
-    bool finished = finish(&sandbox, marks, error);
+    scoped_text_list struct text_list to_mark = {0};
+    bool finished = finish(&sandbox, &to_mark, error);
     instance_stop(&sandbox);
     return (finished && saving_recover_disks(&sandbox, error) &&
             entry_stage(disks, sandbox.runtime, error) &&
+            setup_marks_write(disks, &sandbox, &to_mark, error) &&
             entry_link_disks(disks, sandbox.entry.path, error)) ||
            failure_within(error, "cannot keep the set-up's output");
 }

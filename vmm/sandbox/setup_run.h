@@ -5,7 +5,6 @@
 
 /*
  * Runs them in a sandbox with the record `model`, which is then removed. `disks` starts empty, and
- * is staged with all that a boot needs. Adds to `marks` as setup_key_mark does.
+ * is staged with all that a boot needs, and the marks (setup_marks.h).
  */
-bool setup_run(const struct sandbox *model, struct entry *disks, struct text_list *marks,
-               struct error *error);
+bool setup_run(const struct sandbox *model, struct entry *disks, struct error *error);
