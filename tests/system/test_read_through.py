@@ -50,3 +50,17 @@ def test_a_change_during_a_command_leaves_no_lasting_error(cordon, build):
         read_until(process.stdout)
         (build / "edited").write_text("new and longer\n")
         assert Result.of(process, b"\n").out == "new and longer\n"
+
+
+def test_writes_through_hard_links_outside_the_project_are_followed(cordon, build, tmp_path):
+    (build.parent / "pinned").write_text("old\n")
+    (tmp_path / "pinned").hardlink_to(build.parent / "pinned")
+    (tmp_path / "through").hardlink_to(build / "edited")
+    sandbox = cordon.create(*TINY, cwd=build.parent)
+    script = "cat pinned build/edited"
+    # Only the second finds nothing new to watch.
+    assert [sandbox.shell(script) for _ in range(2)] == ["old\nold\n"] * 2
+    (tmp_path / "through").write_text("newer\n")
+    assert sandbox.shell(script) == "old\nnewer\n"
+    (tmp_path / "pinned").write_text("newer\n")
+    assert sandbox.shell(script) == "newer\nnewer\n"

@@ -7,6 +7,7 @@
  */
 #include "vmm/sandbox/host_watch.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <poll.h>
@@ -144,34 +145,42 @@ void host_watch_begin(struct host_watch *watch, const struct sandbox *sandbox)
         watch->fd = inotify_init1(IN_CLOEXEC);
 }
 
-static bool is_watchable(struct host_watch *watch, int directory)
+static bool is_watchable(struct host_watch *watch, int fd, dev_t device)
 {
-    struct stat status;
     struct statfs filesystem;
-    if (fstat(directory, &status) < 0)
+    if (device != watch->approved &&
+        (fstatfs(fd, &filesystem) < 0 || !reports_every_change(filesystem.f_type)))
         return false;
-    if (status.st_dev != watch->approved &&
-        (fstatfs(directory, &filesystem) < 0 || !reports_every_change(filesystem.f_type)))
-        return false;
-    watch->approved = status.st_dev;
+    watch->approved = device;
     return true;
 }
 
-static bool add(struct host_watch *watch, int directory)
+static bool add(struct host_watch *watch, int fd)
 {
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return false;
+    /* A directory hears only of the writes that are made through its own names. */
+    if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && status.st_nlink > 1))
+        return true;
+    if (!is_watchable(watch, fd, status.st_dev))
+        return false;
     char path[32];
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", directory);
-    /* Watches are numbered from 1, and a directory that is added again keeps its number. */
-    int number = inotify_add_watch(watch->fd, path, CHANGES | IN_ONLYDIR | IN_EXCL_UNLINK);
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    /* Watches are numbered from 1, and what is added again keeps its number. */
+    int number = inotify_add_watch(watch->fd, path, CHANGES | IN_EXCL_UNLINK);
+    /* Nor can the guest be given a file that we may not read. */
+    if (number < 0)
+        return errno == EACCES && !S_ISDIR(status.st_mode);
     if (number <= watch->allowed)
-        return number >= 0;
+        return true;
     watch->allowed += WATCHES_PER_SLOT;
     return claim_slot(watch->allowance, FIRST_WATCH_SLOT, watch->slot_count, &watch->next_slot);
 }
 
-void host_watch_add(struct host_watch *watch, int directory)
+void host_watch_add(struct host_watch *watch, int fd)
 {
-    if (watch->fd >= 0 && !(is_watchable(watch, directory) && add(watch, directory)))
+    if (watch->fd >= 0 && !add(watch, fd))
         give_back(watch);
 }
 

@@ -3,8 +3,8 @@
  * An inotify descriptor holds the answer, and a small process keeps that open between commands,
  * until the first change or the end of the sandbox's monitor. Private to this folder.
  *
- * inotify does not report a write through a hard link that is in no watched directory, nor one
- * through a mapping until that is closed.
+ * inotify does not report a write through a hard link that was made since the look, in no watched
+ * directory, to a file that had one name. Nor one through a mapping, until that is closed.
  */
 #pragma once
 
@@ -37,8 +37,11 @@ bool host_watch_is_quiet(const struct sandbox *sandbox);
  * Nothing here fails: where there is no watching, it is never quiet.
  */
 void host_watch_begin(struct host_watch *watch, const struct sandbox *sandbox);
-/* Before the directory is read. The descriptor may be O_PATH. Earlier looks count for nothing. */
-void host_watch_add(struct host_watch *watch, int directory);
+/*
+ * Before a directory or a file is read; only a file with several names needs it. The descriptor may
+ * be O_PATH. Earlier looks count for nothing.
+ */
+void host_watch_add(struct host_watch *watch, int fd);
 /* Leaves it closed. */
 void host_watch_finish(struct host_watch *watch);
 void host_watch_close(struct host_watch *watch);

@@ -128,9 +128,9 @@ static bool report_progress(void *context, uint64_t files, uint64_t bytes_read)
     return !__atomic_load_n(&errand->cancelled, __ATOMIC_RELAXED);
 }
 
-static void watch_directory(void *context, int directory)
+static void add_to_watch(void *context, int fd)
 {
-    host_watch_add(((struct errand *)context)->watch, directory);
+    host_watch_add(((struct errand *)context)->watch, fd);
 }
 
 static bool lock_cache(struct entry *cache, struct errand *errand, struct error *error)
@@ -182,7 +182,7 @@ static bool run_errand(struct errand *errand, struct packs *into, struct item *r
 {
     errand->scope.request.context = errand;
     errand->scope.request.progress = report_progress;
-    errand->scope.request.entering = errand->watch ? watch_directory : NULL;
+    errand->scope.request.entering = errand->watch ? add_to_watch : NULL;
     errand->next_report = clock_milliseconds() + PROGRESS_MILLISECONDS;
 
     scoped_entry struct entry cache = ENTRY_EMPTY;

@@ -84,6 +84,16 @@ static void watch_directory(const struct survey *survey, const char *path)
         host_watch_add(survey->watch, directory);
 }
 
+/* What cannot be examined is missing. */
+static struct baseline_record watch_and_observe(const struct survey *survey, const char *path)
+{
+    scoped_fd int fd = fs_host_open(survey->root, path, O_PATH);
+    if (fd >= 0 && survey->watch)
+        host_watch_add(survey->watch, fd);
+    struct stat status;
+    return journal_describe(path, fd >= 0 && fstat(fd, &status) == 0 ? &status : NULL);
+}
+
 /* A directory whose entries changed is listed with a slash after it. */
 static bool compare_record(struct survey *survey, const struct baseline_record *record,
                            struct error *error)
@@ -97,13 +107,8 @@ static bool compare_record(struct survey *survey, const struct baseline_record *
     scoped_free char *parent = lower.mode ? path_parent(record->path) : NULL;
     if (parent)
         watch_directory(survey, parent);
-    if (S_ISDIR(record->mode) || !record->mode)
-        watch_directory(survey, record->path);
 
-    struct baseline_record now;
-    struct error unreadable;
-    if (!baseline_observe(survey->root, record->path, &now, &unreadable))
-        now = (struct baseline_record){.path = record->path};
+    const struct baseline_record now = watch_and_observe(survey, record->path);
     enum baseline_change change = baseline_compare(record, &now);
     if (change == BASELINE_UNCHANGED)
         return true;

@@ -93,6 +93,20 @@ static bool enter(struct walk *walk, const struct pinner_leaf *place, int depth,
     return pin_directory(walk, directory, place->path, depth + 1, previous, item, error);
 }
 
+/* Examines it again, as it may have been written just before. */
+static void announce_linked_file(const struct pin_request *request, struct pinner_leaf *place)
+{
+    if (!request->entering || !S_ISREG(place->status.st_mode) || place->status.st_nlink < 2)
+        return;
+    scoped_fd int fd = openat(place->parent, place->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    request->entering(request->context, fd);
+    struct stat now;
+    if (fstat(fd, &now) == 0 && now.st_ino == place->status.st_ino && S_ISREG(now.st_mode))
+        place->status = now;
+}
+
 static bool pin_entry(struct walk *walk, struct pinner_leaf *place, int depth,
                       const struct item *previous, struct item *item, struct error *error)
 {
@@ -106,6 +120,7 @@ static bool pin_entry(struct walk *walk, struct pinner_leaf *place, int depth,
     }
     if (!pinner_admits(pinner, place->path, status))
         return true;
+    announce_linked_file(pinner->request, place);
 
     if (text_equal(place->name, ".git") && !pinner->request->verbatim) {
         scoped_free char *work_tree = path_parent(place->path);

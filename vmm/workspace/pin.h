@@ -16,8 +16,8 @@ struct pin_request {
     bool whole;                           /* nothing is read through */
     bool verbatim;                        /* `.git` is a name like any other */
 
-    /* Optional. Given each directory before it is read. */
-    void (*entering)(void *context, int directory);
+    /* Optional. Given each directory, and each file that has several names, before it is read. */
+    void (*entering)(void *context, int fd);
     /* Optional. Called often; if it returns false the pin fails, with the code ECANCELED. */
     bool (*progress)(void *context, uint64_t files, uint64_t bytes_read);
     void *context;
