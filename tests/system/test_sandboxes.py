@@ -11,6 +11,7 @@ import time
 from harness import PATIENCE, TINY, Result, Sandbox, read_until, wait_until
 
 BARE = (*TINY, "--no-workspace")
+NOBODY = 65534
 
 
 def test_create_list_and_remove(cordon):
@@ -63,6 +64,14 @@ def test_forward_carries_streams_on_loopback_and_outlasts_a_pause(cordon):
                 stream.shutdown(socket.SHUT_WR)
                 assert stream.makefile("rb").read() == data
             sandbox.cycle()
+        # Only root can act as another user.
+        if os.getuid() == 0:
+            with socket.socket() as stream:
+                os.fchown(stream.fileno(), NOBODY, NOBODY)
+                stream.settimeout(PATIENCE)
+                stream.connect((address, int(port)))
+                assert stream.recv(1) == b""
+            read_until(forwarder.stderr, b"user 65534; only you can use this port\n")
 
 
 def test_concurrent_first_uses_make_one_template_that_later_starts_restore(cordon):

@@ -1,5 +1,6 @@
 #include "vmm/sandbox/forwarding.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -10,6 +11,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
+#include "vmm/base/loopback.h"
 #include "vmm/base/relay.h"
 
 int forwarding_listen(uint16_t *port, struct error *error)
@@ -31,6 +33,25 @@ int forwarding_listen(uint16_t *port, struct error *error)
     }
     *port = ntohs(address.sin_port);
     return take_fd(&fd);
+}
+
+/* Every user of the machine can connect to its loopback. Root could enter the sandbox anyway. */
+static bool is_admitted(const struct runtime *runtime, int client)
+{
+    uid_t user;
+    struct error error;
+    if (loopback_find_peer(client, &user, &error)) {
+        if (user == geteuid() || user == 0)
+            return true;
+        runtime_notify(runtime, "refused a connection from user %u; only you can use this port",
+                       user);
+    } else if (error.code != ENOENT) {
+        runtime_notify(runtime, "refused a connection: %s", error.message);
+    } else if (recv(client, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0) {
+        runtime_notify(runtime, "dropped what a client sent, as it left before its user could be "
+                                "checked; have it wait for the other side to close");
+    }
+    return false;
 }
 
 static _Noreturn void serve_one(struct sandbox *sandbox, int client, uint16_t guest_port)
@@ -61,7 +82,10 @@ void forwarding_serve(struct sandbox *sandbox, int listener, uint16_t guest_port
             continue;
         /* Over the limit, a client is closed at once. */
         scoped_fd int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-        pid_t child = client >= 0 && connections < FORWARDING_CONNECTION_LIMIT ? fork() : -1;
+        if (client < 0 || connections >= FORWARDING_CONNECTION_LIMIT ||
+            !is_admitted(sandbox->runtime, client))
+            continue;
+        pid_t child = fork();
         connections += child > 0;
         if (child != 0)
             continue;
