@@ -17,6 +17,9 @@
 
 #define CURRENT ".jsonl"
 #define OLDER ".older"
+/* Older still, and less the entries that a guest can cause. */
+#define KEPT ".kept"
+#define OLDEST ".oldest"
 /* In a sandbox's directory: the number of the last of its monitor's denials that is in the log. */
 #define FILE_COPIED "audited"
 
@@ -43,6 +46,52 @@ static char *encode(const struct sandbox *sandbox, const char *event, json_t *de
     return text_format("%s\n", text);
 }
 
+static bool is_caused_by_guest(const char *line)
+{
+    static const char key[] = "\"event\":\"";
+    static const char *const events[] = {"denial\"", "connection\"", "request\"", "cut\"",
+                                         "suppressed\""};
+    /* Nothing before it in a line comes from a guest. */
+    const char *event = strstr(line, key);
+    for (size_t index = 0; event && index < ARRAY_LENGTH(events); index++) {
+        if (text_starts_with(event + strlen(key), events[index]))
+            return true;
+    }
+    return false;
+}
+
+/* Before the file `older` is replaced, so that no flood from a guest erases what was run in it. */
+static bool keep_own_entries(const struct runtime *runtime, const char *name, const char *older,
+                             struct error *error)
+{
+    FILE *input = fopen(older, "re");
+    if (!input)
+        return errno == ENOENT || failure_errno(error, "cannot open %s", older);
+    scoped_writer struct wire_writer own = {0};
+    scoped_free char *line = NULL;
+    size_t capacity = 0;
+    for (ssize_t size; (size = getline(&line, &capacity, input)) > 0;) {
+        if (!is_caused_by_guest(line))
+            wire_put_raw(&own, line, size);
+    }
+    (void)fclose(input);
+    if (own.size == 0)
+        return true;
+
+    scoped_free char *kept = log_path(runtime, name, KEPT);
+    scoped_free char *oldest = log_path(runtime, name, OLDEST);
+    struct stat status;
+    if (stat(kept, &status) == 0 && status.st_size >= AUDIT_FILE_LIMIT && rename(kept, oldest) < 0)
+        return failure_errno(error, "cannot rename %s", kept);
+    scoped_fd int output = open(kept, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (output < 0 || fstat(output, &status) < 0)
+        return failure_errno(error, "cannot open %s", kept);
+    if (io_write(output, own.data, own.size, error))
+        return true;
+    /* The next entry tries it all again. */
+    return ftruncate(output, status.st_size) < 0 && failure_errno(error, "cannot repair %s", kept);
+}
+
 /* Under the file's lock, so that lines stay whole and only one writer starts the next file. */
 static bool append(const struct runtime *runtime, const char *name, const char *line,
                    struct error *error)
@@ -61,7 +110,11 @@ static bool append(const struct runtime *runtime, const char *name, const char *
             return failure_errno(error, "cannot use %s", path);
         if (locked.st_size < AUDIT_FILE_LIMIT)
             return io_write(fd, line, strlen(line), error);
-        if (stat(path, &named) == 0 && named.st_ino == locked.st_ino && rename(path, older) < 0)
+        if (stat(path, &named) < 0 || named.st_ino != locked.st_ino)
+            continue;
+        if (!keep_own_entries(runtime, name, older, error))
+            return false;
+        if (rename(path, older) < 0)
             return failure_errno(error, "cannot rename %s", path);
     }
 }
@@ -129,6 +182,14 @@ static bool copy_rest(int log, int output, struct error *error)
     return true;
 }
 
+static bool copy_whole(const struct runtime *runtime, const char *name, const char *suffix,
+                       int output, struct error *error)
+{
+    scoped_free char *path = log_path(runtime, name, suffix);
+    scoped_fd int log = open(path, O_RDONLY | O_CLOEXEC);
+    return copy_rest(log, output, error);
+}
+
 static bool was_replaced(int log, const char *path)
 {
     struct stat open_file, named;
@@ -150,6 +211,9 @@ bool audit_print(struct runtime *runtime, const char *name, bool follow, int out
     if (!files_exist(path) && !files_exist(sandbox))
         return failure(error, "there is no audit log for '%s'; `cordon ls` lists sandboxes", name);
     scoped_fd int log = open(older, O_RDONLY | O_CLOEXEC);
+    if (!copy_whole(runtime, name, OLDEST, output, error) ||
+        !copy_whole(runtime, name, KEPT, output, error))
+        return false;
     for (;;) {
         scoped_sandbox struct sandbox present = SANDBOX_CLOSED;
         struct error gone;
