@@ -96,6 +96,14 @@ def test_copy_out_is_bounded(siege, tmp_path):
     siege.cordon("cp", source, tmp_path)
 
 
+def test_copy_out_stops_short_of_filling_the_disk(siege, tmp_path):
+    script = f'mount -t tmpfs -o size=256k small {tmp_path} && exec "$@"'
+    command = ["unshare", "-Urm", "sh", "-c", script, "-", *siege.cordon.command]
+    cramped = siege.cordon.variant(command=command)
+    line = cramped.refusal("cp", f"{siege.guest}:/bin/busybox", tmp_path / "new")
+    assert "would fill the disk" in line
+
+
 @pytest.mark.soak
 def test_copy_out_is_bounded_by_default(siege, tmp_path):
     """Each link is sent as a file of its own."""

@@ -1,6 +1,8 @@
 /* `cp` and `forward`. */
 #include <errno.h>
+#include <libgen.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -52,13 +54,33 @@ static uint64_t most_readable(const struct sandbox *sandbox)
     return total;
 }
 
+/* All that is free there, but for what the machine's other programs need to carry on. */
+static uint64_t room_at(const char *target)
+{
+    enum {
+        MOST_SPARED = 1 << 30,
+        SPARED_PART = 10
+    };
+    scoped_free char *copy = text_copy(target);
+    struct statvfs space;
+    if ((statvfs(target, &space) < 0 && statvfs(dirname(copy), &space) < 0) || space.f_blocks == 0)
+        return UINT64_MAX;
+    uint64_t available = (uint64_t)space.f_bavail * space.f_frsize;
+    /* A limit of 0 would be none. */
+    return MAX(available - MIN(available / SPARED_PART, MOST_SPARED), 1);
+}
+
 static bool copy_out(const struct invocation *invocation, const struct sandbox *sandbox, int stream,
                      const char *guest_path, struct error *error)
 {
-    uint64_t limit = invocation->most_bytes ?: most_readable(sandbox);
-    if (guest_copy_out(stream, guest_path, invocation->operands.items[1], limit, error))
+    const char *target = invocation->operands.items[1];
+    uint64_t room = room_at(target), readable = most_readable(sandbox);
+    if (guest_copy_out(stream, guest_path, target, invocation->most_bytes ?: MIN(room, readable),
+                       error))
         return true;
-    if (error->code == EFBIG)
+    if (error->code == EFBIG && !invocation->most_bytes && room < readable)
+        error_append(error, ", which would fill the disk; make room, or give a larger --max-size");
+    else if (error->code == EFBIG)
         error_append(error, "; if you expect that much, give a larger --max-size");
     return false;
 }

@@ -345,7 +345,7 @@ const struct option_definition *options_all(void)
         {"listen", 0, OPTIONS_SERVICE, "ADDRESS:PORT", "listen there; port 0 takes a free one", set_listen_address, 0},
         {"max-sandboxes", 0, OPTIONS_QUOTA | OPTIONS_SESSION, "N", "let it hold at most this many sandboxes", set_most_sandboxes, 0},
         {"max-storage", 0, OPTIONS_QUOTA, "SIZE", "let it store at most this much", set_most_bytes, 0},
-        {"max-size", 0, OPTIONS_COPY, "SIZE", "the most to copy out (default: all that it can read)", set_most_bytes, 0},
+        {"max-size", 0, OPTIONS_COPY, "SIZE", "the most to copy out (default: what the disk can spare)", set_most_bytes, 0},
         {"no-setup", 0, OPTIONS_SETUP, NULL, "pass over the policy's setup commands", SWITCH(request.skip_setup)},
         {"json", 0, OPTIONS_JSON, NULL, "print JSON", SWITCH(json)},
         {"accel", 0, OPTIONS_EVERYWHERE, "kvm|emulated",
