@@ -124,24 +124,6 @@ static bool push_manifest(const struct push *push, const struct blob *configurat
                                             (struct slice){fd, 0, blob.size}, error);
 }
 
-/* The description leaves these out, but the guest has seen them. */
-static void warn_of_exposure(const struct push *push)
-{
-    const struct specification *specification = &push->snapshot->specification;
-    bool variables = specification->environment.count > 0;
-    bool shares = specification->mode != WORKSPACE_NONE || specification->mount_count > 0;
-    if (variables || shares)
-        runtime_notify(
-            push->runtime, "the guest's memory may hold %s%s%s; whoever can pull %s can read it",
-            variables ? "the variables that it was given" : "", variables && shares ? " and " : "",
-            shares ? "the shared files that it read" : "", push->artifact->reference);
-    if (specification->pinned)
-        runtime_notify(push->runtime,
-                       "the snapshot holds the project's files and git history, and reveals its "
-                       "path on this host; whoever can pull %s can read them",
-                       push->artifact->reference);
-}
-
 static void blob_clear(struct blob *blob)
 {
     free(blob->digest);
@@ -160,7 +142,8 @@ static bool push_all(struct push *push, struct error *error)
     if (!push->registry || !push_description(push, &configuration, error) ||
         !snapshot_verify(push->snapshot, VERIFY_ALL, error))
         return false;
-    warn_of_exposure(push);
+    scoped_free char *audience = text_format("can pull %s", push->artifact->reference);
+    snapshot_warn_of_exposure(push->snapshot, push->runtime, audience);
     artifact_visit_recorded(push->runtime, learn_from, push);
     for (size_t index = 0; index < push->artifact->count; index++) {
         if (!push_part(push, index, error))

@@ -49,9 +49,11 @@ def archive(name, files, project=PROJECT):
 
 def exported(cordon, name):
     """Its version, and its records."""
-    data = cordon("snapshot", "export", name, "-").data
-    stream = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-    return struct.unpack_from("<I", stream, 8 + len(text("CORDONEX")))[0], stream
+    result = cordon("snapshot", "export", name, "-")
+    stream = zstandard.ZstdDecompressor().decompressobj().decompress(result.data)
+    version = struct.unpack_from("<I", stream, 8 + len(text("CORDONEX")))[0]
+    assert ("holds the project's files and git history" in result.err) == (version > 1)
+    return version, stream
 
 
 @pytest.fixture

@@ -102,6 +102,8 @@ int command_snapshot_export(struct invocation *invocation, struct error *error)
         exported = failure(error, "%s is not a regular file; name one, or - for stdout", path);
     else
         exported = export_to_file(&snapshot, &invocation->runtime, path, error);
+    if (exported)
+        snapshot_warn_of_exposure(&snapshot, &invocation->runtime, "gets the export");
     return exported || failure_within(error, "cannot export %s", snapshot.name) ? 0 : -1;
 }
 

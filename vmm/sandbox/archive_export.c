@@ -166,3 +166,22 @@ bool snapshot_export(const struct snapshot *snapshot, const struct runtime *runt
     }
     return compressor_put(&compressor, ARCHIVE_END, NULL, 0, true, error);
 }
+
+/* The manifest leaves the variables and shares out, but the guest has seen them. */
+void snapshot_warn_of_exposure(const struct snapshot *snapshot, const struct runtime *runtime,
+                               const char *audience)
+{
+    const struct specification *specification = &snapshot->specification;
+    bool variables = specification->environment.count > 0;
+    bool shares = specification->mode != WORKSPACE_NONE || specification->mount_count > 0;
+    if (variables || shares)
+        runtime_notify(runtime, "the guest's memory may hold %s%s%s; whoever %s can read it",
+                       variables ? "the variables that it was given" : "",
+                       variables && shares ? " and " : "",
+                       shares ? "the shared files that it read" : "", audience);
+    if (specification->pinned)
+        runtime_notify(runtime,
+                       "the snapshot holds the project's files and git history, and reveals its "
+                       "path on this host; whoever %s can read them",
+                       audience);
+}

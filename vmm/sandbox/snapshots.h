@@ -55,6 +55,10 @@ void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox);
 bool snapshot_export(const struct snapshot *snapshot, const struct runtime *runtime, int output,
                      struct error *error);
 
+/* Says what a snapshot gives away once it leaves this machine. `audience` follows "whoever". */
+void snapshot_warn_of_exposure(const struct snapshot *snapshot, const struct runtime *runtime,
+                               const char *audience);
+
 /* Reads such a stream, which is untrusted. With no `name`, it keeps the one it had. */
 bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, int input,
                      const char *name, struct error *error);
