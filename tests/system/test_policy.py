@@ -225,6 +225,24 @@ def test_project_loosens_only_while_trusted(dry, workspace, tmp_path):
     assert "there is no cordon.yaml" in dry.refusal("trust", tmp_path)
 
 
+def test_no_mount_leaves_by_a_link_that_a_sandbox_could_have_made(dry, workspace, tmp_path, file):
+    keys, cache = tmp_path / "keys", tmp_path / "cache"
+    for directory in (keys / "inner", cache, workspace / "real"):
+        directory.mkdir(parents=True)
+    for link in (workspace / "data", cache / "data", tmp_path / "mine"):
+        link.symlink_to(keys)
+    (workspace / "inside").symlink_to("real")
+    file.write_text(f"mounts: [{{host: {workspace}/data, guest: /data}}]")
+    for flags in (
+        ["--mount=data:/data"],
+        ["--mount=inside/../data/inner:/data"],
+        ["--policy", file],
+        [f"--mount={cache}:/cache:rw", f"--mount={cache}/data:/data"],
+    ):
+        assert f"leads to {keys}" in dry.refusal("policy", *flags)
+    dry("policy", "--mount=inside:/a", "--mount=../mine:/b", f"--mount={keys}:/c")
+
+
 def test_ceiling_lowers_defaults_and_refuses_the_rest(dry, tmp_path, file):
     bound = under_ceiling(
         dry,

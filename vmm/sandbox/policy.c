@@ -7,6 +7,7 @@
 #include "vmm/base/files.h"
 #include "vmm/policy/limits.h"
 #include "vmm/policy/trust.h"
+#include "vmm/sandbox/mount_links.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/policy_translation.h"
 #include "vmm/sandbox/secrets.h"
@@ -77,7 +78,8 @@ bool policy_for_new(struct sandbox *model, const struct sandbox_request *request
         specification->workspace = text_copy(specification->project);
     }
     if (!translation_from_request(request, &specification->asked, error) ||
-        !settle(model, &machine, &(struct policy){0}, resolution, error))
+        !settle(model, &machine, &(struct policy){0}, resolution, error) ||
+        !mount_links_check(&request->specification, specification, error))
         return false;
     limit_lifetime(model, time(NULL));
     return true;
