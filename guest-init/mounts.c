@@ -101,11 +101,29 @@ bool mounts_would_keep(const struct mounts *mounts, const struct mount_list *wan
            agrees_above(wanted, &mounts->attached, path);
 }
 
+static bool lies_under_setup(int hidden, const struct mount_entry *entry)
+{
+    return entry->mode == INIT_MOUNT_READ_ONLY && text_equal(entry->path, "/workspace") &&
+           branch_has_setup(hidden);
+}
+
+void mounts_forget_misses(const struct mounts *mounts)
+{
+    for (size_t index = 0; index < mounts->attached.count; index++) {
+        const struct mount_entry *entry = &mounts->attached.entries[index];
+        if (!lies_under_setup(mounts->hidden, entry))
+            continue;
+        /* Reconfiguring drops the overlay's unused names. */
+        scoped_fd int context = fspick(AT_FDCWD, entry->path, FSPICK_CLOEXEC);
+        if (fsconfig(context, FSCONFIG_SET_FLAG, "ro", NULL, 0) == 0)
+            fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+    }
+}
+
 static bool attach(int hidden, const struct mount_entry *entry, struct error *error)
 {
     bool branch = entry->mode == INIT_MOUNT_BRANCH;
-    bool overlaid = entry->mode == INIT_MOUNT_READ_ONLY && text_equal(entry->path, "/workspace") &&
-                    branch_has_setup(hidden);
+    bool overlaid = lies_under_setup(hidden, entry);
     if (!system_make_directories(entry->path, error) ||
         (branch && !branch_mount(hidden, entry->share, entry->branch_number, error)) ||
         (overlaid && !branch_mount_setup_only(hidden, entry->share, error)))

@@ -42,3 +42,9 @@ bool mounts_have_workspace(const struct mounts *mounts);
 
 /* The attached branch, or NULL. */
 const struct mount_entry *mounts_branch(const struct mounts *mounts);
+
+/*
+ * An overlay remembers for good that a name was missing, even if it lies over a live share, as a
+ * set-up's output does in the mode ro. This has it look again.
+ */
+void mounts_forget_misses(const struct mounts *mounts);

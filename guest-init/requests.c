@@ -159,6 +159,12 @@ static bool set_clock(struct wire_reader *payload, struct error *error)
     return true;
 }
 
+static bool needs_present_files(uint32_t type)
+{
+    return type == INIT_RUN || type == INIT_JOB_START || type == INIT_COPY_OUT ||
+           type == INIT_RAISE_EVENTS || (type >= INIT_FILE_STAT && type <= INIT_FILE_READ);
+}
+
 static bool dispatch(struct connection *connection, struct frame *frame, struct error *error)
 {
     struct wire_reader *payload = &frame->payload;
@@ -172,6 +178,8 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
                        INIT_VERSION, version);
     if (branch_serves(frame->type))
         return start_branch_worker(connection, frame, error);
+    if (needs_present_files(frame->type))
+        mounts_forget_misses(&connection->server->mounts);
     switch (frame->type) {
     case INIT_PING:
         return replies_check_decoded(payload, error) &&

@@ -101,6 +101,13 @@ def test_other_modes_use_the_same_setup(project, mode):
     assert (result.out, result.err) == ("padding\nleft-pad 1\n", "")
 
 
+def test_live_workspace_under_the_output_shows_a_file_that_was_missing(project):
+    sandbox = project.cordon.create(*TINY, "--mode", "ro")
+    sandbox.shell("test ! -e src/late")
+    with replaced(project.directory / "src/late", "here\n"):
+        assert sandbox.shell("cat src/late") == "here\n"
+
+
 def test_no_setup_goes_without(project):
     run(project.cordon, "test ! -e node_modules; test ! -e ~/stamp", "--no-setup")
 
