@@ -140,7 +140,8 @@ def test_5_gibibytes_of_memory_work_and_survive_a_pause(cordon):
 
 
 def test_each_run_starts_afresh_as_a_new_machine(cordon):
-    script = "test ! -e /tmp/mark; touch /tmp/mark; cat /etc/machine-id; od -N16 -An /dev/urandom"
+    script = "test ! -e /tmp/mark; touch /tmp/mark; od -N16 -An /dev/urandom"
+    script += "; cat /etc/machine-id /proc/sys/kernel/random/boot_id"
     first, second = (run(cordon, script, *TINY, "--no-workspace").out for _ in range(2))
     assert set(first.splitlines()).isdisjoint(second.splitlines())
     before = int(time.time())
