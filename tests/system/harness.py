@@ -168,7 +168,7 @@ class Cordon:
             yield self
         finally:
             if made := self.sandboxes().keys() - sandboxes:
-                self("rm", "--force", *made)
+                self("rm", "--force", "--purge", *made)
             if made := self.snapshots().keys() - snapshots:
                 self("snapshot", "rm", *made)
 

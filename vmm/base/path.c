@@ -4,6 +4,7 @@
 #include "vmm/base/text.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 
 static int rank(char character)
@@ -32,6 +33,15 @@ bool path_is_in_git(const char *path)
             return true;
     }
     return false;
+}
+
+bool path_is_git_object(const char *path)
+{
+    static const char *const patterns[] = {"*/objects/[0-9a-f][0-9a-f]/[0-9a-f][0-9a-f]*",
+                                           "*/objects/pack/*"};
+    /* A branch may be named like one. */
+    return path_is_in_git(path) && !strstr(path, "/refs/") &&
+           (fnmatch(patterns[0], path, 0) == 0 || fnmatch(patterns[1], path, 0) == 0);
 }
 
 const char *path_last_name(const char *path)

@@ -11,6 +11,8 @@ bool path_is_within(const char *path, const char *directory);
 
 /* Whether any of its names is `.git`. */
 bool path_is_in_git(const char *path);
+/* Whether it is among the objects of git, or of Git LFS, inside a `.git`. */
+bool path_is_git_object(const char *path);
 const char *path_last_name(const char *path);
 
 /* These three allocate. */

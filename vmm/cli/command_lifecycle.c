@@ -1,11 +1,14 @@
 /* The commands that make, change and remove long-lived sandboxes. */
 
+#include <sys/resource.h>
+
 #include "vmm/cli/commands.h"
 #include "vmm/cli/output.h"
 #include "vmm/cli/reviewer.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/collection.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/removal.h"
 
 /* Each name at once, so that a later failure leaves the caller knowing what exists. */
 static void announce(void *descriptions, struct sandbox *sandbox)
@@ -90,24 +93,48 @@ int command_rollback(struct invocation *invocation, struct error *error)
 int command_discard(struct invocation *invocation, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    return open_to_change(invocation, &sandbox, error) && branch_discard(&sandbox, error) ? 0 : -1;
+    return open_to_change(invocation, &sandbox, error) &&
+                   branch_discard(&sandbox, invocation->purge, error)
+               ? 0
+               : -1;
+}
+
+static bool remove_together(struct invocation *invocation, const struct text_list *names,
+                            const char *group, struct error *error)
+{
+    const struct removal removal = {invocation->force, invocation->purge, group};
+    for (size_t index = 0; !removal.force && !removal.purge && index < names->count; index++) {
+        if (!reviewer_check_applied(&invocation->runtime, names->items[index], error))
+            return names->count > 1 && failure_within(error, "nothing was removed");
+    }
+    return removal_run(&invocation->runtime, names, &removal, error);
+}
+
+/* Each sandbox of a tree is locked by a descriptor. */
+static void allow_many_files(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
 int command_remove(struct invocation *invocation, struct error *error)
 {
-    struct runtime *runtime = &invocation->runtime;
+    scoped_free char *group = store_invent_identifier();
     scoped_text_list struct text_list names = {0};
-    for (size_t index = 0; index < invocation->operands.count; index++) {
-        const char *name = invocation->operands.items[index];
-        if (!text_list_contains(&names, name))
-            text_list_add(&names, name);
-        if (invocation->tree && !sandbox_list_forks(runtime, name, &names, error))
+    text_list_extend_missing(&names, &invocation->operands);
+    for (size_t index = 0; invocation->tree && index < invocation->operands.count; index++) {
+        if (!sandbox_list_forks(&invocation->runtime, invocation->operands.items[index], &names,
+                                error))
             return -1;
+    }
+    if (invocation->tree) {
+        allow_many_files();
+        return remove_together(invocation, &names, group, error) ? 0 : -1;
     }
     int status = 0;
     for (size_t index = 0; index < names.count; index++) {
-        if ((invocation->force || reviewer_check_applied(runtime, names.items[index], error)) &&
-            sandbox_remove_named(runtime, names.items[index], invocation->force, error))
+        if (remove_together(invocation, &(struct text_list){names.items + index, 1}, group, error))
             continue;
         output_notice(error->message);
         status = EXIT_FAILED;
@@ -115,23 +142,41 @@ int command_remove(struct invocation *invocation, struct error *error)
     return status;
 }
 
+static void print_collected(const struct collected *collected)
+{
+    for (size_t index = 0; index < collected->sandboxes.count; index++) {
+        const char *name = collected->sandboxes.items[index];
+        printf("removed %s", name);
+        if (text_list_contains(&collected->undoable, name))
+            printf(", whose changes git ignores or you have too; `cordon undo %s` brings them back",
+                   name);
+        putchar('\n');
+    }
+    for (size_t index = 0; index < collected->kept.count; index++)
+        printf("kept %s, whose changes were not applied; see `cordon diff %s`\n",
+               collected->kept.items[index], collected->kept.items[index]);
+    printf(
+        "removed %zu sandboxes, %zu steps of undo, %zu unfinished directories, %zu templates and "
+        "%zu unused files\n",
+        collected->sandboxes.count, collected->steps, collected->leftovers, collected->templates,
+        collected->objects);
+}
+
 int command_collect(struct invocation *invocation, struct error *error)
 {
-    struct collected collected = {0};
-    bool done = collection_run(&invocation->runtime, invocation->templates, &collected, error);
-    scoped_text_list struct text_list sandboxes = collected.sandboxes;
-    if (!done)
+    scoped_collected struct collected collected = {0};
+    unsigned flags =
+        (invocation->templates ? COLLECT_TEMPLATES : 0) | (invocation->purge ? COLLECT_STEPS : 0);
+    if (!collection_run(&invocation->runtime, flags, &collected, error))
         return -1;
-    if (invocation->json) {
-        scoped_json json_t *report =
-            json_pack("{so si si si}", "sandboxes", document_text_list(&sandboxes), "leftovers",
-                      (int)collected.leftovers, "templates", (int)collected.templates, "objects",
-                      (int)collected.objects);
+    scoped_json json_t *report =
+        json_pack("{so so si si si si}", "sandboxes", document_text_list(&collected.sandboxes),
+                  "kept", document_text_list(&collected.kept), "steps", (int)collected.steps,
+                  "leftovers", (int)collected.leftovers, "templates", (int)collected.templates,
+                  "objects", (int)collected.objects);
+    if (invocation->json)
         output_json(report);
-    } else {
-        printf("removed %zu sandboxes, %zu unfinished directories, %zu templates and %zu unused "
-               "files\n",
-               sandboxes.count, collected.leftovers, collected.templates, collected.objects);
-    }
+    else
+        print_collected(&collected);
     return 0;
 }

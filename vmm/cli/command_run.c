@@ -108,11 +108,16 @@ static bool keep_changes(const struct invocation *invocation, struct sandbox *sa
     struct error error;
     if (invocation->drop_changes || (result && !result->changed_branch))
         return false;
-    if (!branch_keep_if_changed(sandbox, &kept, &error))
-        runtime_notify(sandbox->runtime, "its changes could not be kept: %s", error.message);
+    if (!branch_keep_if_changed(sandbox, &kept, &error)) {
+        /* The janitor tries again, and until it or `gc` succeeds the sandbox stays. */
+        runtime_notify(sandbox->runtime,
+                       "its changes are in %s, which could not be put in order: %s", sandbox->name,
+                       error.message);
+        return true;
+    }
     if (kept)
         runtime_notify(sandbox->runtime,
-                       "changes to the workspace are kept for a week as %s:\n"
+                       "changes to the workspace are kept as %s:\n"
                        "  cordon diff %s\n  cordon apply %s",
                        sandbox->name, sandbox->name, sandbox->name);
     return kept;
@@ -130,6 +135,7 @@ int command_run(struct invocation *invocation, struct error *error)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct sandbox_request request = invocation->request;
     request.transient = !invocation->command.detach;
+    request.drops_changes = invocation->drop_changes;
     request.for_one_command = true;
     request.pull_image = true;
 

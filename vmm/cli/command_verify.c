@@ -18,7 +18,7 @@ static json_t *verify_fresh(struct invocation *invocation, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct sandbox_request request = invocation->request;
-    request.transient = request.pull_image = true;
+    request.transient = request.drops_changes = request.pull_image = true;
     if (!collection_create_attended(&sandbox, &invocation->runtime, request, error))
         return NULL;
     json_t *results = verification_run(&sandbox, error);

@@ -195,6 +195,10 @@ int invocation_run(const struct command *command, char *const *arguments)
         invocation_print_help(command, stdout);
         return 0;
     }
+    /* A server acts for its clients. */
+    scoped_free char *directory = getcwd(NULL, 0);
+    if (!(command->option_groups & (OPTIONS_SERVICE | OPTIONS_SESSION)))
+        invocation.runtime.typed_in = directory ?: "";
     /* The doctor must work where the installation does not. */
     bool located = text_equal(command->name, "doctor") ||
                    locations_find(&invocation.runtime.locations, &error);

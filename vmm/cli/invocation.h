@@ -40,6 +40,10 @@ enum option_group {
     OPTIONS_EVERYWHERE = 1 << 30,
 };
 
+/* These are too large for an enumeration. */
+#define OPTIONS_DISCARD (UINT64_C(1) << 31)
+#define OPTIONS_UNDO (UINT64_C(1) << 32)
+
 struct invocation {
     struct runtime runtime;
     struct text_list operands;
@@ -57,10 +61,10 @@ struct invocation {
     uint32_t most_sandboxes; /* a key's quotas; 0: not given */
     uint64_t most_bytes;     /* also of a copy */
     struct text_list filters;
-    bool help, json, force, tree, templates, last_saved;
+    bool help, json, force, tree, templates, last_saved, purge, list;
     uint64_t expiry_milliseconds; /* 0: none */
     bool follow, stat, ignored, git_directory, drop_changes, patch, conflict_markers;
-    unsigned groups_used; /* by the options that were given */
+    uint64_t groups_used; /* by the options that were given */
     bool revoke, no_workspace, terminal, no_terminal, no_input;
 };
 
@@ -68,7 +72,7 @@ struct command {
     const char *name; /* one word or two */
     const char *operands;
     const char *summary;
-    unsigned option_groups;
+    uint64_t option_groups;
     size_t least_operands;
     size_t most_operands;
     /* After its operands comes a command for the guest, whose exit status becomes ours. */

@@ -6,7 +6,7 @@
 struct option_definition {
     const char *name;  /* without its dashes */
     char letter;       /* 0: none */
-    unsigned group;    /* of enum option_group; a command that takes any of them takes it */
+    uint64_t group;    /* of enum option_group; a command that takes any of them takes it */
     const char *value; /* what to call it in the help; NULL for a switch */
     const char *help;
     /* For an option with a value, which lasts as long as the process. */

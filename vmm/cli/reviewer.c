@@ -6,22 +6,8 @@
 #include "vmm/base/process.h"
 #include "vmm/cli/output.h"
 #include "vmm/sandbox/branch.h"
-
-enum {
-    STATUS_UNAPPLIED = 3
-};
-
-/* Returns its exit status, or -1. `arguments` has room for the program at its start. */
-static int run_reviewer(const struct locations *locations, const char **arguments,
-                        struct error *error)
-{
-    scoped_free char *path = text_format("%s/cordon-review", locations->resources);
-    arguments[0] = path;
-    const struct process_options options = {.arguments = arguments,
-                                            .streams = {-1, -1, STDERR_FILENO}};
-    pid_t child = process_spawn(&options, error);
-    return child < 0 ? -1 : process_wait(child);
-}
+#include "vmm/sandbox/kept.h"
+#include "vmm/sandbox/undo_steps.h"
 
 void reviewer_recover(void)
 {
@@ -30,36 +16,34 @@ void reviewer_recover(void)
     struct error error;
     if (!locations_find(&locations, &error))
         return;
-    scoped_free char *directory = text_format("%s/applying", locations.home);
-    if (files_list(directory, &journals, &error) && journals.count > 0 &&
-        run_reviewer(&locations, (const char *[]){NULL, "recover", NULL}, &error) < 0)
+    scoped_free char *directory = text_format("%s/" SHELF_APPLYING, locations.home);
+    if (!files_list(directory, &journals, &error) || journals.count == 0)
+        return;
+    scoped_free char *path = text_format("%s/cordon-review", locations.resources);
+    const struct process_options options = {.arguments = (const char *[]){path, "recover", NULL},
+                                            .streams = {-1, -1, STDERR_FILENO}};
+    pid_t child = process_spawn(&options, &error);
+    if (child < 0)
         output_notice(error.message);
+    else
+        process_wait(child);
 }
 
 bool reviewer_check_applied(struct runtime *runtime, const char *name, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    bool unapplied = false;
     /* Whatever keeps it from opening is for the removal to report. */
     if (!sandbox_open(&sandbox, runtime, name, SANDBOX_USE, error) ||
-        sandbox_has_expired(&sandbox) || !branch_may_have_changes(&sandbox))
+        !branch_may_have_changes(&sandbox))
         return true;
     sandbox_unlock(&sandbox);
-    const char *arguments[] = {
-        NULL,
-        "unapplied",
-        name,
-        "--accel",
-        accelerator_name(runtime->accelerator_chosen ? runtime->accelerator : sandbox.accelerator),
-        NULL,
-    };
-    int status = run_reviewer(&runtime->locations, arguments, error);
-    if (status == STATUS_UNAPPLIED)
-        return failure(
-            error,
-            "%s has changes that were not applied; see `cordon diff %s`, or pass -f to drop them",
-            name, name);
-    return status == 0 ||
-           failure(error,
-                   "cannot tell whether %s has unapplied changes; pass -f to remove it anyway",
-                   name);
+    if (!kept_find_unapplied(&sandbox, &unapplied, error)) {
+        error_append(error, "; pass -f to remove it anyway");
+        return false;
+    }
+    return !unapplied || failure(error,
+                                 "%s has changes that were not applied; see `cordon diff %s`, or "
+                                 "pass -f to drop them",
+                                 name, name);
 }

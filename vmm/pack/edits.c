@@ -11,6 +11,12 @@ void edits_add(struct edits *edits, const char *path, const struct item *item)
     *array_append(edits->items, edits->count) = edit;
 }
 
+void edits_extend(struct edits *edits, const struct edits *more)
+{
+    for (size_t index = 0; index < more->count; index++)
+        edits_add(edits, more->items[index].path, &more->items[index].item);
+}
+
 void edits_clear(struct edits *edits)
 {
     for (size_t index = 0; index < edits->count; index++)

@@ -20,6 +20,7 @@ struct edits {
  * on top. An absent item removes the path. Of two edits of one path the later counts.
  */
 void edits_add(struct edits *edits, const char *path, const struct item *item);
+void edits_extend(struct edits *edits, const struct edits *more);
 void edits_clear(struct edits *edits);
 #define scoped_edits scoped(edits_clear)
 

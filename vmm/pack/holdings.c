@@ -183,6 +183,12 @@ bool pack_copy_tree(struct packer *packer, struct packs *from, pack_filter *keep
     return move(&mover, "", 0, root, error) && packer_flush(packer, error);
 }
 
+bool pack_copy_file(struct packer *packer, struct packs *from, struct item *item,
+                    struct error *error)
+{
+    return move_file(&(struct mover){.packer = packer, .from = from}, item, error);
+}
+
 static bool is_wasteful(struct packs *packs, const struct holding *holding)
 {
     struct stat status;

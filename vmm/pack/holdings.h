@@ -39,6 +39,10 @@ typedef bool pack_filter(void *context, const char *path);
 bool pack_copy_tree(struct packer *packer, struct packs *from, pack_filter *keeps, void *context,
                     struct item *root, struct error *error);
 
+/* Likewise one file or link, without flushing the packer. */
+bool pack_copy_file(struct packer *packer, struct packs *from, struct item *item,
+                    struct error *error);
+
 /* Links every pack of one directory into another. */
 bool pack_link_all(struct packs *from, struct packs *to, struct error *error);
 /* Flushes every pack of a directory to the device, and the directory. */

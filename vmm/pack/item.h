@@ -38,8 +38,10 @@ enum item_flag {
     ITEM_GIT_INDEX = 1 << 7,
     /* In a base: it came after the guest last looked, so it does not go with its directory. */
     ITEM_UNSEEN = 1 << 8,
+    /* In kept work: an unchanged file, whose bytes were not kept. */
+    ITEM_DROPPED = 1 << 16,
 
-    ITEM_FLAGS = (1 << 9) - 1, /* all of them; an archive may hold no other */
+    ITEM_FLAGS = (1 << 9) - 1, /* those that an archive may hold */
 };
 
 /* The flags that make two items differ, whatever their bytes. */

@@ -111,6 +111,9 @@ int packs_descriptor(struct packs *packs, uint64_t pack, struct error *error)
 bool packs_blocks(struct packs *packs, const struct item *item, struct blocks *blocks,
                   struct error *error)
 {
+    if (item->flags & ITEM_DROPPED)
+        return failure(error, "only the files that the sandbox changed were kept, and this needs "
+                              "another; look at its diff by itself");
     int fd = item->size ? packs_descriptor(packs, item->pack, error) : -1;
     *blocks = blocks_of_file(fd, item->offset, item->size);
     return fd >= 0 || item->size == 0;
@@ -296,4 +299,18 @@ bool packs_walk_differences(struct packs *packs, const struct item *first,
 {
     struct walk walk = {.packs = packs, .visit_difference = visit, .context = context};
     return item_same(first, second) || walk_below(&walk, first, second, 0, 0, error);
+}
+
+static bool list_path(void *paths, const char *path, const struct item *first,
+                      const struct item *second, struct error *error)
+{
+    (void)first, (void)second, (void)error;
+    text_list_add(paths, path);
+    return true;
+}
+
+bool packs_list_differences(struct packs *packs, const struct item *first,
+                            const struct item *second, struct text_list *paths, struct error *error)
+{
+    return packs_walk_differences(packs, first, second, list_path, paths, error);
 }

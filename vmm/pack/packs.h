@@ -8,6 +8,7 @@
 #pragma once
 
 #include "vmm/base/error.h"
+#include "vmm/base/text.h"
 #include "vmm/pack/blocks.h"
 
 #define PACK_PREFIX "pack."
@@ -90,3 +91,7 @@ typedef bool packs_difference_visitor(void *context, const char *path, const str
 bool packs_walk_differences(struct packs *packs, const struct item *first,
                             const struct item *second, packs_difference_visitor *visit,
                             void *context, struct error *error);
+/* Adds those paths. */
+bool packs_list_differences(struct packs *packs, const struct item *first,
+                            const struct item *second, struct text_list *paths,
+                            struct error *error);

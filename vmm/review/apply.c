@@ -8,11 +8,12 @@
 #include "vmm/review/report.h"
 #include "vmm/review/shown.h"
 #include "vmm/review/text_merge.h"
-#include "vmm/review/transaction.h"
-#include "vmm/sandbox/read_through.h"
+#include "vmm/review/undo.h"
+#include "vmm/review/writing.h"
+#include "vmm/sandbox/audit.h"
+#include "vmm/sandbox/dropped.h"
 #include "vmm/sandbox/shares.h"
-
-#define SHELF_APPLYING "applying"
+#include "vmm/sandbox/undo_budget.h"
 
 static bool check_applicable(const struct sandbox *sandbox, struct error *error)
 {
@@ -23,71 +24,6 @@ static bool check_applicable(const struct sandbox *sandbox, struct error *error)
             "shows its changes",
             sandbox->name);
     return shares_require_workspace(sandbox, error);
-}
-
-/* What names a sandbox in a journal. Allocated. */
-static char *describe_owner(const struct sandbox *sandbox)
-{
-    return text_format("%s %s", sandbox->name, sandbox->identifier);
-}
-
-/* The journal is to stay if the disk is full, so that a later command tries again. */
-static bool must_try_again(const struct runtime *runtime, const struct error *error)
-{
-    bool full = error->code == ENOSPC || error->code == EDQUOT;
-    runtime_notify(runtime, "%s`cordon diff` will still show what was applied: %s",
-                   full ? "until you make room, " : "", error->message);
-    return full;
-}
-
-/* The sandbox is not locked, as its holder may be waiting for the lock that we hold. */
-static bool note_recovered(struct runtime *runtime, const struct recovery *recovery,
-                           struct error *error)
-{
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    scoped_free char *name =
-        text_format("%.*s", (int)strcspn(recovery->owner, " "), recovery->owner);
-    if (!recovery->finished || !sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, error))
-        return true;
-    scoped_free char *owner = describe_owner(&sandbox);
-    scoped_free char *path = entry_file(&sandbox.entry, FILE_REVIEW "/" FILE_RECOVERED);
-    scoped_writer struct wire_writer kept = {0};
-    wire_put_text_list(&kept, &recovery->kept);
-    return !text_equal(owner, recovery->owner) ||
-           files_replace(path, kept.data, kept.size, DURABILITY_POWER, error) ||
-           error->code == ENOENT;
-}
-
-static bool recover(struct runtime *runtime, const char *directory, struct error *error)
-{
-    scoped(recovery_clear) struct recovery recovery = {0};
-    if (!transaction_recover(directory, &recovery, error))
-        return false;
-    if (!recovery.workspace)
-        return true;
-
-    runtime_notify(runtime, "%s an interrupted apply in %s",
-                   recovery.finished ? "finished" : "undid", recovery.workspace);
-    for (size_t index = 0; index < recovery.kept.count; index++) {
-        scoped_free char *path = path_printable(recovery.kept.items[index]);
-        runtime_notify(runtime, "left %s alone, as it has changed since", path);
-    }
-    return (!note_recovered(runtime, &recovery, error) && must_try_again(runtime, error)) ||
-           transaction_forget(directory, error);
-}
-
-/* Returns the lock, under which no journal is left. */
-static int lock_and_recover(struct runtime *runtime, bool wait, struct error *error)
-{
-    scoped_free char *directory = store_path(runtime, SHELF_APPLYING, NULL);
-    scoped_fd int lock = transaction_lock(directory, wait, error);
-    return lock >= 0 && recover(runtime, directory, error) ? take_fd(&lock) : -1;
-}
-
-bool review_recover(struct runtime *runtime, struct error *error)
-{
-    scoped_fd int lock = lock_and_recover(runtime, false, error);
-    return lock >= 0 || error->code == EWOULDBLOCK;
 }
 
 /* A person may take long over this, and the sandbox's commands need not wait for them. */
@@ -154,30 +90,60 @@ static bool uses_up_shown(const struct comparison *comparison)
     return true;
 }
 
-static bool prepare_base(struct base *base, const struct comparison *comparison,
-                         struct error *error)
+static bool is_lost_edit(const struct change *change)
 {
-    scoped_edits struct edits edits = {0};
-    comparison_list_edits(comparison, &edits);
-    base->roots.applying = base->roots.base;
-    return edits_apply(&edits, base->packer, &base->roots.applying, error) &&
-           base_write(base, DURABILITY_POWER, error);
+    return change->selected && change->conflict && change->settled;
 }
 
-static bool advance_base(struct visit *visit, const struct comparison *comparison,
-                         struct error *error)
+static void tell(const struct visit *visit, const struct merge *merge)
 {
+
+    scoped_text_list struct text_list overruled = {0};
+    for (size_t index = 0; merge->manner == MERGE_BY_FORCE && index < merge->changes->count;
+         index++) {
+        if (is_lost_edit(&merge->changes->changes[index]))
+            text_list_add(&overruled, merge->changes->changes[index].path);
+    }
+    scoped_free char *files = merge_name_replaced(merge);
+    scoped_free char *edits = dropped_name_paths(&overruled);
+    runtime_notify(visit->sandbox.runtime,
+                   "the apply replaced %s%s%s%s; `cordon undo` takes it back",
+                   files ? "your version of " : "nothing of yours", files ?: "",
+                   edits ? ", and dropped your edits to " : "", edits ?: "");
+}
+
+static bool write_changes(struct visit *visit, const struct merge *merge, bool forced,
+                          struct error *error)
+{
+    const struct comparison *comparison = merge->changes;
     struct base *base = visit->branch->base;
+    scoped_edits struct edits edits = {0};
     scoped_text_list struct text_list paths = {0};
+    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
     for (size_t index = 0; index < comparison->count; index++) {
         if (comparison->changes[index].selected)
             text_list_add(&paths, comparison->changes[index].path);
     }
-    roots_conclude_apply(&base->roots);
-    if (uses_up_shown(comparison))
-        base->roots.shown = (struct item){0};
-    return read_through_accept(&visit->sandbox, base, &paths, error) &&
-           base_write(base, DURABILITY_POWER, error);
+    struct writing writing = {
+        .outcome = &merge->outcome,
+        .next_base = base->roots.base,
+        .next_shown = uses_up_shown(comparison) ? (struct item){0} : base->roots.shown,
+        .paths = paths,
+        .step = paths.count > 0 ? &step : NULL,
+    };
+    comparison_list_edits(comparison, &edits);
+    if (!edits_apply(&edits, base->packer, &writing.next_base, error) ||
+        (writing.step && !undo_apply_prepare(&step, visit, &writing, error)))
+        return failure_within(error, "nothing was applied");
+    if (!writing_run(visit, &writing, error))
+        return false;
+    if (writing.step) {
+        audit_record(&visit->sandbox, "apply",
+                     json_pack("{sI sb}", "changes", (json_int_t)paths.count, "force", forced));
+        tell(visit, merge);
+        undo_budget_enforce(visit->sandbox.runtime);
+    }
+    return true;
 }
 
 bool review_apply(struct review *review, struct runtime *runtime,
@@ -191,7 +157,7 @@ bool review_apply(struct review *review, struct runtime *runtime,
         !visit_open(&visit, branch, error) || !select_changes(review, &visit, request, error))
         return false;
 
-    scoped_fd int lock = lock_and_recover(runtime, true, error);
+    scoped_fd int lock = writing_lock(runtime, true, error);
     scoped_merge struct merge merge = visit_plan_merge(&visit, comparison);
     merge.packer = branch->base->packer;
     merge.manner = request->force              ? MERGE_BY_FORCE
@@ -206,15 +172,7 @@ bool review_apply(struct review *review, struct runtime *runtime,
     for (size_t index = 0; index < comparison->count; index++)
         review->applied += comparison->changes[index].selected;
 
-    scoped_free char *directory = store_path(runtime, SHELF_APPLYING, NULL);
-    scoped_free char *owner = describe_owner(&visit.sandbox);
-    if (!prepare_base(branch->base, comparison, error))
-        return failure_within(error, "nothing was applied");
-    if (!transaction_apply(directory, owner, branch->destination, &merge.outcome, error))
-        return false;
-    return (!advance_base(&visit, comparison, error) && must_try_again(runtime, error)) ||
-           transaction_forget(directory, error) ||
-           failure_within(error, "the changes were applied");
+    return write_changes(&visit, &merge, request->force, error);
 }
 
 static bool check_commit_shown(const struct visit *visit, const char *git_branch,
@@ -281,5 +239,10 @@ json_t *review_apply_commits(struct runtime *runtime, const struct review_reques
     struct error ignored;
     roots->shown = (struct item){0};
     base_write(branch.base, DURABILITY_POWER, &ignored);
-    return describe_import(&import);
+    json_t *description = describe_import(&import);
+    audit_record(&visit.sandbox, "apply",
+                 json_pack("{sO ss}", "branch", json_object_get(description, "branch"), "commit",
+                           import.tip.text));
+    undo_commits_note(&visit.sandbox, &import);
+    return description;
 }

@@ -27,7 +27,7 @@ static bool add_change(struct walk *walk, const struct version *before, const st
 {
     struct change *change = comparison_add(walk->comparison, before->path, before, after);
     change->uncertain = uncertain;
-    if (walk->kind == COMPARE_BASE_WITH_HOST)
+    if (walk->kind == COMPARE_BASE_WITH_HOST || walk->kind == COMPARE_FOR_UNDO)
         return true;
 
     scoped_writer struct wire_writer target = {0};
@@ -152,7 +152,8 @@ static bool compare(struct walk *walk, const char *path, struct side *first, str
     if (is_passed_over(walk, path, first, second))
         return true;
     bool withheld = false;
-    if (!destination_withholds(walk->destination, path, &withheld, error))
+    if (walk->kind != COMPARE_FOR_UNDO &&
+        !destination_withholds(walk->destination, path, &withheld, error))
         return false;
     if (withheld)
         return packs_walk(walk->second_packs, &second->item, count_withheld,

@@ -57,6 +57,7 @@ enum comparison_kind {
     COMPARE_BASE_WITH_GUEST, /* in the base, the host's; in the guest, no change */
     COMPARE_GUESTS,          /* the host's */
     COMPARE_BASE_WITH_HOST,  /* no change; and whatever is inside a `.git` is left out */
+    COMPARE_FOR_UNDO,        /* there is none; and no rule keeps the user from their own files */
 };
 
 /* Every change is ordinary, and none is selected: see selection.h. It costs what differs. */

@@ -17,8 +17,10 @@
 #include "vmm/review/git_audit.h"
 #include "vmm/review/lfs_import.h"
 #include "vmm/workspace/git_place.h"
+#include "vmm/workspace/paths.h"
 
-/* Below this, a submodule's commits are kept from `git gc`, each by its own name. */
+/* Below this, the commits of a submodule or an undone branch are kept from `git gc`, each by its
+ * own name. */
 #define KEPT "refs/cordon/"
 
 enum {
@@ -334,20 +336,52 @@ bool git_import_run(struct git_import *import, struct error *error)
     scoped(importer_clear) struct importer importer = {.import = import};
     scoped_free char *name = text_format(GIT_BRANCHES "%s", import->branch);
     scoped_free char *present = NULL;
-    struct git_name tip;
     if (!check_name(import, name, error) || !files_remove_tree(import->scratch, error))
         return false;
-    if (!git_import_resolve(import->packs, &import->base, &import->guest, import->branch, &tip))
+    if (!git_import_resolve(import->packs, &import->base, &import->guest, import->branch,
+                            &import->tip))
         return failure(error, "the sandbox has no commit at HEAD in /workspace/.git; commit there, "
                               "or apply its files without --git-branch");
-    text_list_add(&add_repository(&importer, "")->quarantine.tips, tip.text);
+    text_list_add(&add_repository(&importer, "")->quarantine.tips, import->tip.text);
     for (size_t index = 0; index < importer.count; index++) {
         if (!examine(&importer, index, error))
             return false;
     }
-    return check_meant(import, &importer.repositories[0].quarantine, name, error) &&
-           check_branch(import, &importer.repositories[0].quarantine, name, &present, error) &&
-           store(&importer, name, present, error);
+    if (!check_meant(import, &importer.repositories[0].quarantine, name, error) ||
+        !check_branch(import, &importer.repositories[0].quarantine, name, &present, error))
+        return false;
+    if (present)
+        memcpy(import->previous.text, present, git_name_length(present));
+    return store(&importer, name, present, error);
+}
+
+bool git_import_undo(const char *workspace, const char *branch, const char *tip,
+                     const char *previous, bool *moved, struct error *error)
+{
+    scoped(git_quarantine_clear) struct git_quarantine top = {.host = {workspace, "", NULL}};
+    scoped_free char *name = text_format(GIT_BRANCHES "%s", branch);
+    struct error absent;
+    scoped_free char *present =
+        git_ask_line(&top.host, GIT_ARGUMENTS("show-ref", "--verify", "--hash", name), &absent);
+    *moved = !text_equal(present, tip);
+    if (*moved)
+        return true;
+    scoped_free char *common =
+        git_ask_line(&top.host, GIT_ARGUMENTS("rev-parse", "--git-common-dir"), error);
+    if (!common)
+        return false;
+    top.common_directory = paths_join(workspace, common);
+    if (!check_not_checked_out(&top, name, error))
+        return failure(error, "the branch %s is checked out; switch to another, and try again",
+                       branch);
+    scoped_free char *kept = text_format(KEPT "%s", tip);
+    return git_ask(&top.host, GIT_ARGUMENTS("update-ref", kept, tip), NULL, NULL, error) &&
+           git_ask(&top.host,
+                   *previous ? GIT_ARGUMENTS("update-ref", "--no-deref", "-m", "cordon undo", name,
+                                             previous, tip)
+                             : GIT_ARGUMENTS("update-ref", "--no-deref", "-d", name, tip),
+                   NULL, NULL, error) &&
+           flush(&top, error);
 }
 
 void git_import_clear(struct git_import *import)

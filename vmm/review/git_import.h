@@ -24,6 +24,7 @@ struct git_import {
     size_t commit_count, submodule_commit_count, lfs_object_count;
     struct git_caution *cautions; /* by path, one for each */
     size_t caution_count;
+    struct git_name tip, previous; /* of the branch; the second is empty if it is new */
 };
 
 /*
@@ -39,4 +40,11 @@ bool git_import_resolve(struct packs *packs, const struct item *base, const stru
  * tree, the index and HEAD are left alone. Clear `import` after a failure too.
  */
 bool git_import_run(struct git_import *import, struct error *error);
+
+/*
+ * Moves the branch back from `tip` to `previous`, or with none deletes it, and keeps `tip` under
+ * refs/cordon/. If the branch is no longer at `tip`, it sets `moved` instead.
+ */
+bool git_import_undo(const char *workspace, const char *branch, const char *tip,
+                     const char *previous, bool *moved, struct error *error);
 void git_import_clear(struct git_import *import);

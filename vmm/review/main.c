@@ -5,8 +5,10 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "vmm/base/units.h"
 #include "vmm/cli/output.h"
 #include "vmm/cli/parts.h"
 #include "vmm/review/dialogue.h"
@@ -15,10 +17,7 @@
 #include "vmm/review/report.h"
 #include "vmm/review/review.h"
 #include "vmm/sandbox/document.h"
-
-enum {
-    EXIT_UNAPPLIED = 3
-};
+#include "vmm/sandbox/kept.h"
 
 static struct review_request request_of(const struct invocation *invocation)
 {
@@ -208,6 +207,39 @@ static int command_sync(struct invocation *invocation, struct error *error)
     return 0;
 }
 
+static void print_undoable(json_t *steps)
+{
+    static const char *const headings[] = {"AGE", "COMMAND", "SANDBOX"};
+    scoped_text_list struct text_list cells = {0};
+    for (size_t index = 0; index < ARRAY_LENGTH(headings); index++)
+        text_list_add(&cells, headings[index]);
+    for (size_t index = 0; index < json_array_size(steps); index++) {
+        json_t *step = json_array_get(steps, index);
+        text_list_add(&cells,
+                      units_format_age(time(NULL) - document_get_integer(step, "time")).text);
+        text_list_add(&cells, text_of(step, "command"));
+        text_list_add(&cells, text_of(step, "sandbox"));
+    }
+    output_table(&cells, ARRAY_LENGTH(headings));
+}
+
+static int command_undo(struct invocation *invocation, struct error *error)
+{
+    const struct undo_request request = {
+        .name = invocation->operands.count ? invocation->operands.items[0] : NULL};
+    json_auto_t *result = (invocation->list ? review_list_undoable
+                                            : review_undo)(&invocation->runtime, &request, error);
+    if (!result)
+        return -1;
+    if (invocation->json)
+        output_json(result);
+    else if (invocation->list)
+        print_undoable(result);
+    else
+        puts(text_of(result, "summary"));
+    return 0;
+}
+
 static int command_follow(struct invocation *invocation, struct error *error)
 {
     if (review_follow(&invocation->runtime, invocation->operands.items[0], error))
@@ -225,7 +257,7 @@ static int command_unapplied(struct invocation *invocation, struct error *error)
     if (!review_find_unapplied(&invocation->runtime, invocation->operands.items[0], &unapplied,
                                error))
         return -1;
-    return unapplied ? EXIT_UNAPPLIED : 0;
+    return unapplied ? KEPT_STATUS_UNAPPLIED : 0;
 }
 
 static int command_recover(struct invocation *invocation, struct error *error)
@@ -241,6 +273,8 @@ static const struct command commands[] = {
      OPTIONS_APPLY | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, command_apply, NULL},
     {"sync", "SANDBOX", "Merge the host's changes into a branch",
      OPTIONS_MOVED | OPTIONS_JSON, 1, 1, false, command_sync, NULL},
+    {"undo", "[SANDBOX]", "Take back the last apply, sync, rollback, discard or rm: a sandbox's, or this project's",
+     OPTIONS_UNDO | OPTIONS_JSON, 0, 1, false, command_undo, NULL},
     {"follow", "SANDBOX", "Sync with what was last pinned if that is safe, or print why not",
      0, 1, 1, false, command_follow, NULL},
     {"unapplied", "SANDBOX", "Exit with 3 if removing a sandbox would lose work",

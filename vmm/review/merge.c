@@ -5,6 +5,7 @@
 
 #include "vmm/review/hazard.h"
 #include "vmm/review/text_merge.h"
+#include "vmm/sandbox/dropped.h"
 
 /* A file that one side renamed and the other edited, or that both renamed alike. */
 struct renaming {
@@ -475,6 +476,17 @@ bool merge_run(struct merge *merge, struct error *error)
         return true;
     keep_stranded_edits(&run);
     return packer_flush(merge->packer, error);
+}
+
+char *merge_name_replaced(const struct merge *merge)
+{
+    scoped_text_list struct text_list paths = {0};
+    for (size_t index = 0; index < merge->outcome.count; index++) {
+        const struct change *step = &merge->outcome.changes[index];
+        if (step->selected && version_has_contents(&step->before))
+            text_list_add(&paths, step->path);
+    }
+    return dropped_name_paths(&paths);
 }
 
 void merge_clear(struct merge *merge)

@@ -32,5 +32,7 @@ struct merge {
 };
 
 bool merge_run(struct merge *merge, struct error *error);
+/* The files that the outcome replaces or deletes, as dropped_name_paths gives them. */
+char *merge_name_replaced(const struct merge *merge);
 void merge_clear(struct merge *merge);
 #define scoped_merge scoped(merge_clear)

@@ -83,6 +83,23 @@ json_t *review_sync(struct runtime *runtime, const struct review_request *reques
  */
 bool review_follow(struct runtime *runtime, const char *name, struct error *error);
 
+struct undo_request {
+    /* One of these says whose step; with neither, the last typed in or for `runtime->typed_in`. */
+    const char *name, *identifier;
+    /* For an agent or a client: refuse a step that a person took, and with the second an apply. */
+    bool only_untyped, spares_host;
+};
+
+/*
+ * Takes back the last step. Returns what `undo --json` prints. If there is none the code is ENOENT,
+ * and if the request may not take it back, EPERM.
+ */
+json_t *review_undo(struct runtime *runtime, const struct undo_request *request,
+                    struct error *error);
+/* The steps that it would take back, newest first. */
+json_t *review_list_undoable(struct runtime *runtime, const struct undo_request *request,
+                             struct error *error);
+
 /* Whether removing the sandbox would lose more than ignored files and git's housekeeping. */
 bool review_find_unapplied(struct runtime *runtime, const char *name, bool *unapplied,
                            struct error *error);

@@ -10,11 +10,14 @@
 #include "vmm/review/git_work.h"
 #include "vmm/review/report.h"
 #include "vmm/review/shown.h"
+#include "vmm/review/undo.h"
+#include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/following.h"
 #include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/read_through.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/shares.h"
+#include "vmm/sandbox/undo_budget.h"
 
 enum {
     ATTEMPTS = 5,        /* at a guest that keeps writing the very files that are being merged */
@@ -254,12 +257,6 @@ static bool check_safe(const struct sync *sync, struct error *error)
     return false;
 }
 
-static void copy_edits(struct edits *to, const struct edits *from)
-{
-    for (size_t index = 0; index < from->count; index++)
-        edits_add(to, from->items[index].path, &from->items[index].item);
-}
-
 static bool is_left_out(const struct change *change)
 {
     return is_in_conflict(change) && (change->occupied || !change->settled);
@@ -270,7 +267,7 @@ static bool make_next_base(struct sync *sync, struct error *error)
 {
     struct roots *roots = &sync->base->roots;
     scoped_edits struct edits edits = {0};
-    copy_edits(&edits, &sync->git.for_base);
+    edits_extend(&edits, &sync->git.for_base);
     for (size_t index = 0; index < sync->changes.count; index++) {
         const struct change *change = &sync->changes.changes[index];
         struct item old = change->before.item;
@@ -324,12 +321,23 @@ static bool make_next_shown(struct sync *sync, struct error *error)
     for (size_t index = 0; index < sync->changes.count; index++)
         free(sync->changes.changes[index].moved_to);
     memcpy(sync->changes.changes ?: verdicts, verdicts, size);
-    copy_edits(&edits, &sync->git.for_guest);
+    edits_extend(&edits, &sync->git.for_guest);
     for (size_t index = 0; index < sync->grafts.count; index++) {
         if (item_is_through(&sync->grafts.items[index].item))
             edits_add(&edits, sync->grafts.items[index].path, &sync->grafts.items[index].item);
     }
     return merged && edits_apply(&edits, sync->base->packer, &roots->next_shown, error);
+}
+
+static void tell(const struct sync *sync)
+{
+    const struct sandbox *sandbox = &sync->visit->sandbox;
+
+    scoped_free char *files = merge_name_replaced(&sync->merge);
+    runtime_notify(sandbox->runtime, "the sync replaced %s%s in %s; `cordon undo %s` takes it back",
+                   files ? "the version of " : "no file", files ?: "", sandbox->name,
+                   sandbox->name);
+    undo_budget_enforce(sandbox->runtime);
 }
 
 static bool carry_out(struct sync *sync, struct error *error)
@@ -343,13 +351,33 @@ static bool carry_out(struct sync *sync, struct error *error)
             edit_steps_add(&files, step->path, step->before.mode, &step->after.item);
     }
     edit_steps_finish(&files, &steps);
-    copy_edits(&steps, &sync->git.for_guest);
+    edits_extend(&steps, &sync->git.for_guest);
 
     sync->base->roots.applying = (struct item){0};
-    return alignment_graft(sync->visit, &sync->grafts, error) && make_next_base(sync, error) &&
-           make_next_shown(sync, error) &&
-           branch_deliver(&sync->visit->sandbox, sync->base, &steps, &sync->state, sync->automatic,
-                          error);
+    if (!alignment_graft(sync->visit, &sync->grafts, error) || !make_next_base(sync, error) ||
+        !make_next_shown(sync, error))
+        return false;
+
+    struct sandbox *sandbox = &sync->visit->sandbox;
+    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
+    bool changes =
+        steps.count > 0 || !item_same(&sync->base->roots.base, &sync->base->roots.next_base);
+    bool is_step = changes && !sync->automatic;
+    if (is_step && !undo_sync_prepare(&step, sync->visit, &steps, error))
+        return failure_within(error, "nothing was synced");
+    if (!branch_deliver(sandbox, sync->base, &steps, &sync->state, sync->automatic, error)) {
+        /* Otherwise it may yet prove to have been carried out. */
+        if (is_step && !sync->base->roots.delivery)
+            undo_step_erase(step.entry.path);
+        return false;
+    }
+    if (is_step || outcome->count > 0)
+        audit_record(sandbox, "sync",
+                     json_pack("{sI sb}", "changes", (json_int_t)outcome->count, "automatic",
+                               sync->automatic));
+    if (is_step)
+        tell(sync);
+    return true;
 }
 
 bool review_follow(struct runtime *runtime, const char *name, struct error *error)
@@ -430,14 +458,5 @@ json_t *review_sync(struct runtime *runtime, const struct review_request *reques
         !shares_require_workspace(&visit.sandbox, error) || !review_recover(runtime, error))
         return NULL;
 
-    /* Only its guest can write to a branch's disk. */
-    bool paused = sandbox_state(&visit.sandbox) == SANDBOX_PAUSED;
-    if (!sandbox_resume(&visit.sandbox, false, error))
-        return NULL;
-    json_t *description = sync_running(&visit, &branch, error);
-    struct error later;
-    if (paused && !sandbox_pause(&visit.sandbox, &later))
-        runtime_notify(runtime, "%s was resumed for the sync, and is still running: %s",
-                       request->name, later.message);
-    return description;
+    return visit_wake(&visit, error) ? sync_running(&visit, &branch, error) : NULL;
 }

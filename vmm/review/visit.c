@@ -20,6 +20,11 @@ void visit_end(struct visit *visit)
     struct base *base = visit->branch ? visit->branch->base : NULL;
     if (base && base->packer && visit->sandbox.entry.lock >= 0 && packer_has_written(base->packer))
         base_prune(base);
+    struct error error;
+    if (visit->pauses && !sandbox_pause(&visit->sandbox, &error))
+        runtime_notify(visit->sandbox.runtime, "%s was resumed for this, and is still running: %s",
+                       visit->sandbox.name, error.message);
+    visit->pauses = false;
     free_pointer(&visit->directory);
     text_list_clear(&visit->selection.paths);
     sandbox_close(&visit->sandbox);
@@ -75,6 +80,14 @@ bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
     return files_make_directories(visit->directory, error);
 }
 
+bool visit_wake(struct visit *visit, struct error *error)
+{
+    bool paused = sandbox_state(&visit->sandbox) == SANDBOX_PAUSED;
+    bool running = sandbox_resume(&visit->sandbox, false, error);
+    visit->pauses = paused && running;
+    return running;
+}
+
 static void gather_private_paths(const struct locations *locations, struct text_list *paths)
 {
     share_rules_list_configuration(paths);
@@ -107,14 +120,6 @@ static struct destination *open_destination(const struct sandbox *sandbox, struc
     return destination_open(&description, error);
 }
 
-static bool list_path(void *paths, const char *path, const struct item *before,
-                      const struct item *after, struct error *error)
-{
-    (void)before, (void)after, (void)error;
-    text_list_add(paths, path);
-    return true;
-}
-
 /* Whoever finished the apply could not wait for this sandbox's lock. */
 static bool take_recovered(struct visit *visit, struct base *base, struct error *error)
 {
@@ -137,8 +142,7 @@ static bool take_recovered(struct visit *visit, struct base *base, struct error 
     }
     if (roots->applying.mode) {
         if (!edits_apply(&edits, base->packer, &roots->applying, error) ||
-            !packs_walk_differences(base->packs, &roots->base, &roots->applying, list_path,
-                                    &applied, error) ||
+            !packs_list_differences(base->packs, &roots->base, &roots->applying, &applied, error) ||
             !read_through_accept(&visit->sandbox, base, &applied, error))
             return false;
         roots_conclude_apply(roots);

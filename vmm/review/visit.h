@@ -15,6 +15,7 @@ struct visit {
     struct review_branch *branch; /* the caller's, as its comparisons outlive the visit */
     char *directory;              /* its FILE_REVIEW */
     struct selection selection;
+    bool pauses; /* at the end */
 };
 
 #define VISIT_EMPTY ((struct visit){.sandbox = SANDBOX_CLOSED})
@@ -23,6 +24,8 @@ struct visit {
 /* Locks the sandbox, and takes note of a moved project. */
 bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
                  const struct review_request *request, struct error *error);
+/* Only its guest can write to a branch, so this starts it. A paused one is paused again later. */
+bool visit_wake(struct visit *visit, struct error *error);
 /* Opens the base and the destination, into the empty `branch`. */
 bool visit_open(struct visit *visit, struct review_branch *branch, struct error *error);
 void visit_end(struct visit *visit);

@@ -11,14 +11,17 @@
 #include "vmm/base/path.h"
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/dropped.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/migration.h"
 #include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/read_through.h"
 #include "vmm/sandbox/record.h"
+#include "vmm/sandbox/removal.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/shares.h"
+#include "vmm/sandbox/undo_budget.h"
 
 #define RUN_FINISHED "its command finished"
 enum {
@@ -50,6 +53,12 @@ bool branch_may_have_changes(struct sandbox *sandbox)
     return specification_has_branch(&sandbox->specification) &&
            (sandbox_state(sandbox) != SANDBOX_RUNNING ||
             !branch_query(sandbox, false, &changed, &unknown) || changed);
+}
+
+bool branch_is_left_by_run(const struct sandbox *sandbox)
+{
+    scoped_free char *reason = instance_stop_reason(sandbox);
+    return sandbox_state(sandbox) == SANDBOX_STOPPED && text_equal(reason, RUN_FINISHED);
 }
 
 bool branch_open(struct sandbox *sandbox, struct base *base, struct error *error)
@@ -123,27 +132,59 @@ bool branch_keep_awaiting_review(const struct sandbox *original, struct sandbox 
            base_write(&new, DURABILITY_POWER, error);
 }
 
-bool branch_discard(struct sandbox *sandbox, struct error *error)
+/* Sets `dropped` as dropped_describe does. With no change at all there is no step. */
+static bool keep_for_undo(struct undo_step *step, struct sandbox *sandbox, struct base *base,
+                          char **dropped, struct error *error)
+{
+    scoped_base struct base own = BASE_CLOSED;
+    struct overlay_state state;
+    if (!branch_read(sandbox, base, NULL, &state, error))
+        return false;
+    if (item_same(&base->roots.guest, &base->roots.base))
+        return true;
+    *dropped = dropped_describe(base->packs, &base->roots.guest, &base->roots.base)
+                   ?: text_copy("its changes inside .git");
+    undo_step_describe(step, UNDO_DISCARD, sandbox);
+    return undo_step_stage(step, sandbox, base, error) && base_attach(&own, &step->entry, error) &&
+           undo_step_keep_roots(
+               &own, &base->roots,
+               &(struct roots){.base = base->roots.base, .guest = base->roots.base}, error) &&
+           undo_step_publish(step, sandbox->runtime, false, error);
+}
+
+bool branch_discard(struct sandbox *sandbox, bool purge, struct error *error)
 {
     if (!branch_check(sandbox, error))
         return false;
-    scoped_free char *reason = instance_stop_reason(sandbox);
-    if (sandbox_state(sandbox) == SANDBOX_STOPPED && text_equal(reason, RUN_FINISHED))
-        return sandbox_remove(sandbox, error);
+    if (sandbox->kept || branch_is_left_by_run(sandbox))
+        return (purge ? sandbox_purge : removal_shelve)(sandbox, error);
+
+    scoped_base struct base base = BASE_CLOSED;
+    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
+    scoped_free char *dropped = NULL;
+    if (!branch_open(sandbox, &base, error))
+        return false;
+    if (!purge && !keep_for_undo(&step, sandbox, &base, &dropped, error)) {
+        error_prefix(error, "nothing was discarded, as it could not be kept for `cordon undo`");
+        error_append(error, "; pass --purge to drop it for good");
+        return false;
+    }
 
     /* A guest that is not running drops them when it is next given its mounts. */
-    scoped_base struct base base = BASE_CLOSED;
     scoped_free char *review = entry_file(&sandbox->entry, FILE_REVIEW);
     scoped_free char *export = entry_file(&sandbox->entry, FILE_EXPORT);
-    if (!branch_open(sandbox, &base, error) || !read_through_accept_all(sandbox, &base, error) ||
-        !base_write(&base, DURABILITY_POWER, error) || !files_remove_tree(review, error) ||
-        !files_remove_tree(export, error))
-        return false;
     sandbox->specification.branch_number++;
+    if (!read_through_accept_all(sandbox, &base, error) ||
+        !base_write(&base, DURABILITY_POWER, error) || !files_remove_tree(review, error) ||
+        !files_remove_tree(export, error) || !record_write(sandbox, DURABILITY_POWER, error))
+        return false;
     audit_record(sandbox, "discard", NULL);
-    return record_write(sandbox, DURABILITY_POWER, error) &&
-           (sandbox_state(sandbox) != SANDBOX_RUNNING ||
-            (instance_reconfigure(sandbox, error) && branch_catch_up(sandbox, error)));
+    if (dropped)
+        runtime_notify(sandbox->runtime, "%s dropped %s; `cordon undo %s` brings that back",
+                       sandbox->name, dropped, sandbox->name);
+    undo_budget_enforce(sandbox->runtime);
+    return sandbox_state(sandbox) != SANDBOX_RUNNING ||
+           (instance_reconfigure(sandbox, error) && branch_catch_up(sandbox, error));
 }
 
 bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error)
@@ -167,9 +208,9 @@ bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *e
         return false;
     sandbox->transient = false;
     sandbox->deadline = time(NULL) + KEPT_SECONDS;
-    scoped_free char *paused = entry_file(&sandbox->entry, FILE_PAUSED);
+
     scoped_free char *reason = entry_file(&sandbox->entry, FILE_VERDICT);
-    unlink(paused);
+
     *kept = saving_keep_disks_only(sandbox, error) &&
             files_replace(reason, RUN_FINISHED, strlen(RUN_FINISHED), DURABILITY_PROCESS, error) &&
             entry_sync(&sandbox->entry, error) && record_write(sandbox, DURABILITY_POWER, error);

@@ -33,6 +33,9 @@ bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct er
 /* False only if the branch surely holds no changes. Boots nothing. */
 bool branch_may_have_changes(struct sandbox *sandbox);
 
+/* Whether it is what a `run` that changed files has left. */
+bool branch_is_left_by_run(const struct sandbox *sandbox);
+
 /* The functions from here on need SANDBOX_CHANGE. */
 
 /* Opens the base, after giving one to a sandbox that release 0.1.0 made. */
@@ -48,6 +51,9 @@ bool branch_relocate(struct sandbox *sandbox, const char *directory, struct erro
  */
 bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
                  struct overlay_state *state, struct error *error);
+
+/* Likewise, with no files but git's, and giving up on a guest that takes long. */
+bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *error);
 
 /*
  * Carries out `steps`, in order, in a running guest that was just read and gave `state`, and then
@@ -70,9 +76,14 @@ bool branch_catch_up(struct sandbox *sandbox, struct error *error);
 bool branch_keep_awaiting_review(const struct sandbox *original, struct sandbox *replacement,
                                  struct error *error);
 
-/* What a `run` left is removed altogether. */
-bool branch_discard(struct sandbox *sandbox, struct error *error);
+/*
+ * Says what it dropped, and can be undone unless it is to `purge`. What a `run` left, and kept
+ * work, is removed altogether.
+ */
+bool branch_discard(struct sandbox *sandbox, bool purge, struct error *error);
 
-/* Ends a transient sandbox's machine, but keeps it for a week if it has changes. Locks for itself.
+/*
+ * Ends a transient sandbox's machine, but keeps its disks for a week if it has changes, and those
+ * until they are applied. Locks for itself.
  */
 bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error);

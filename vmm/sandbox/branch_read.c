@@ -84,7 +84,7 @@ static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
     if (!overlay_take_stock(&stock, base->packs, &roots->lower, &roots->guest, error))
         return false;
     struct changes_wish wish = {.known = stock.stamps, .known_count = stock.count};
-    if (wanted && running) {
+    if (wanted) {
         wish.selective = true;
         wish.paths = *wanted;
     }
@@ -106,6 +106,8 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
     bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
     scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
     *state = (struct overlay_state){0};
+    if (sandbox->kept)
+        return true;
     if (!running && roots->filled != sandbox->specification.branch_number) {
         roots->guest = roots->base;
         return true;
@@ -124,5 +126,11 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
         roots_conclude_delivery(roots, state->delivery == roots->delivery);
     return (memcmp(&before, roots, sizeof before) == 0 ||
             base_write(base, DURABILITY_POWER, error)) &&
-           (running || files_replace(marker, "", 0, DURABILITY_PROCESS, error));
+           (running || wanted || files_replace(marker, "", 0, DURABILITY_PROCESS, error));
+}
+
+bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *error)
+{
+    struct overlay_state state;
+    return branch_read(sandbox, base, &(struct text_list){0}, &state, error);
 }

@@ -13,15 +13,19 @@
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
 #include "vmm/sandbox/audit.h"
+#include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/frozen.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/leftovers.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/setup.h"
+#include "vmm/sandbox/undo_budget.h"
 
 enum {
     ROUTINE_INTERVAL_SECONDS = 3600,
+    RESUMABLE_SECONDS = 7 * 24 * 3600,
     MONITOR_EXIT_MILLISECONDS = 30000,
     REMOVAL_ATTEMPTS = 3,
 };
@@ -62,21 +66,46 @@ static bool sweep(const struct runtime *runtime, const char *shelf, size_t *coun
     return true;
 }
 
-static bool is_rubbish(const struct sandbox *sandbox)
+void collected_clear(struct collected *collected)
+{
+    text_list_clear(&collected->sandboxes);
+    text_list_clear(&collected->undoable);
+    text_list_clear(&collected->kept);
+}
+
+static bool is_over(const struct sandbox *sandbox, bool routine)
 {
     /* A `run` is left to report the end of its own sandbox. */
     if (sandbox->transient)
         return !process_is_alive(sandbox->owner);
-    return sandbox_has_expired(sandbox);
+    return sandbox->kept ||
+           (sandbox_has_expired(sandbox) && (!routine || branch_is_left_by_run(sandbox) ||
+                                             sandbox->deadline + RESUMABLE_SECONDS <= time(NULL)));
 }
 
-static bool collect_sandbox(struct runtime *runtime, const char *name)
+/* Returns whether it is gone. */
+static bool collect_sandbox(struct runtime *runtime, const char *name, bool routine,
+                            struct collected *collected)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    struct error skipped;
-    return sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &skipped) && is_rubbish(&sandbox) &&
-           sandbox_relock(&sandbox, SANDBOX_CHANGE, &skipped) && is_rubbish(&sandbox) &&
-           sandbox_remove(&sandbox, &skipped);
+    struct error error;
+    if (!sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &error) ||
+        !is_over(&sandbox, routine) || !sandbox_relock(&sandbox, SANDBOX_CHANGE, &error) ||
+        !is_over(&sandbox, routine))
+        return false;
+
+    enum kept_verdict verdict = KEPT_NOTHING;
+    if (sandbox.transient && sandbox.drops_changes ? !sandbox_remove(&sandbox, &error)
+                                                   : !kept_retire(&sandbox, &verdict, &error)) {
+        if (error.code == ENOENT && !files_exist(sandbox.entry.path))
+            return true;
+        runtime_notify(runtime, "%s is left as it is: %s", name, error.message);
+        verdict = KEPT_WORK;
+    }
+    text_list_add(verdict == KEPT_WORK ? &collected->kept : &collected->sandboxes, name);
+    if (verdict == KEPT_ASIDE)
+        text_list_add(&collected->undoable, name);
+    return verdict != KEPT_WORK;
 }
 
 static bool collect_objects(const struct runtime *runtime, size_t *count, struct error *error)
@@ -93,18 +122,20 @@ static bool collect_objects(const struct runtime *runtime, size_t *count, struct
     return true;
 }
 
-static bool collect(struct runtime *runtime, bool templates, bool routine,
-                    struct collected *collected, struct error *error)
+bool collection_run(struct runtime *runtime, unsigned flags, struct collected *collected,
+                    struct error *error)
 {
+    bool templates = flags & COLLECT_TEMPLATES, routine = flags & COLLECT_ROUTINE;
     scoped_text_list struct text_list names = {0};
     if (!sandbox_list(runtime, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
-        if (collect_sandbox(runtime, names.items[index]))
-            text_list_add(&collected->sandboxes, names.items[index]);
-        else
+        if (!collect_sandbox(runtime, names.items[index], routine, collected))
             collected->leftovers += leftovers_collect(runtime, names.items[index]);
     }
+    collected->steps += undo_budget_collect(runtime, flags & COLLECT_STEPS);
+    if (flags & COLLECT_STEPS)
+        text_list_clear(&collected->undoable);
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&
            setup_collect(runtime, templates, &collected->templates, error) &&
            sweep(runtime, SHELF_STAGING, &collected->leftovers, error) &&
@@ -114,20 +145,11 @@ static bool collect(struct runtime *runtime, bool templates, bool routine,
            network_collect(runtime, error);
 }
 
-bool collection_run(struct runtime *runtime, bool templates, struct collected *collected,
-                    struct error *error)
+static bool is_transient(struct runtime *runtime, const char *name)
 {
-    return collect(runtime, templates, false, collected, error);
-}
-
-static bool routine_collection_is_due(const struct runtime *runtime)
-{
-    scoped_free char *stamp = store_path(runtime, "collected", NULL);
-    struct stat status;
-    if (stat(stamp, &status) == 0 && time(NULL) - status.st_mtime < ROUTINE_INTERVAL_SECONDS)
-        return false;
-    scoped_fd int fd = open(stamp, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    return fd >= 0 && futimens(fd, NULL) == 0;
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct error absent;
+    return sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &absent) && sandbox.transient;
 }
 
 static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int owner)
@@ -145,11 +167,12 @@ static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int 
 
     struct collected collected = {0};
     struct error ignored;
-    collect_sandbox(runtime, name);
+    if (is_transient(runtime, name))
+        collect_sandbox(runtime, name, true, &collected);
     sweep(runtime, SHELF_STAGING, &collected.leftovers, &ignored);
     pins_flush(runtime);
-    if (routine_collection_is_due(runtime))
-        collect(runtime, false, true, &collected, &ignored);
+    if (store_is_due(runtime, "collected", ROUTINE_INTERVAL_SECONDS))
+        collection_run(runtime, COLLECT_ROUTINE, &collected, &ignored);
     _exit(0);
 }
 

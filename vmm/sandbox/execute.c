@@ -7,6 +7,7 @@
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/following.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/secrets.h"
@@ -15,6 +16,8 @@ int sandbox_connect(struct sandbox *sandbox, struct error *error)
 {
     if (sandbox->guest_stream >= 0)
         return take_fd(&sandbox->guest_stream);
+    if (!kept_require_machine(sandbox, error))
+        return -1;
     enum sandbox_state state = sandbox_state(sandbox);
     int stream = state == SANDBOX_RUNNING ? instance_connect_guest(sandbox, error) : -1;
     if (state == SANDBOX_PAUSED && !sandbox_has_expired(sandbox)) {

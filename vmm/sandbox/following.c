@@ -181,7 +181,8 @@ static bool follow(struct sandbox *sandbox, struct base *base, struct error *err
     scoped_free char *remedy =
         text_format("; `cordon sync %s` merges the host's changes in", sandbox->name);
     if (sandbox->following == FOLLOWING_AFTER_SYNC) {
-        scoped_free char *reason = text_format("it was rolled back%s", remedy);
+        scoped_free char *reason =
+            text_format("it was rolled back, or a sync was undone%s", remedy);
         return say_once(sandbox, base, reason, true, error);
     }
 

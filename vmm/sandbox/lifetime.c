@@ -1,6 +1,7 @@
 /* Giving a sandbox a new time to live. Its monitor keeps the time (vmm/monitor/control.h). */
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/record.h"
 
@@ -28,7 +29,7 @@ bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct
     model.runtime = sandbox->runtime;
     record_copy(&model, sandbox);
     instance_await_expiry(sandbox);
-    if (!policy_for_lifetime(&model, milliseconds, error))
+    if (!kept_require_machine(sandbox, error) || !policy_for_lifetime(&model, milliseconds, error))
         return false;
     take_lifetime(sandbox, &model);
     if (!record_write(sandbox, DURABILITY_POWER, error))

@@ -16,6 +16,7 @@
 #include "vmm/sandbox/proxy_control.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/secrets.h"
+#include "vmm/sandbox/undo_steps.h"
 
 #define FILE_AMENDMENTS "amendments.json"
 
@@ -340,6 +341,17 @@ static void list_staged(struct runtime *runtime, struct text_list *identifiers)
     }
 }
 
+/* A removal and its undo move a sandbox both ways, so this is asked before the shelf and after. */
+static bool list_undoable(struct runtime *runtime, struct text_list *identifiers,
+                          struct error *error)
+{
+    scoped_text_list struct text_list steps = {0};
+    bool listed = undo_steps_list(runtime, &steps, error);
+    for (size_t index = 0; index < steps.count; index++)
+        text_list_add(identifiers, undo_step_owner(steps.items[index]));
+    return listed;
+}
+
 bool network_collect(struct runtime *runtime, struct error *error)
 {
     scoped_free char *shelf = store_path(runtime, SHELF_NETWORK, NULL);
@@ -353,7 +365,7 @@ bool network_collect(struct runtime *runtime, struct error *error)
     if (!files_list(shelf, &identifiers, error))
         return false;
     list_staged(runtime, &in_use);
-    if (!sandbox_list(runtime, &names, error))
+    if (!list_undoable(runtime, &in_use, error) || !sandbox_list(runtime, &names, error))
         return false;
     for (size_t index = 0; identifiers.count > 0 && index < names.count; index++) {
         scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
@@ -363,6 +375,8 @@ bool network_collect(struct runtime *runtime, struct error *error)
             return true;
         text_list_add(&in_use, sandbox.identifier);
     }
+    if (!list_undoable(runtime, &in_use, error))
+        return false;
     for (size_t index = 0; index < identifiers.count; index++) {
         scoped_free char *path = store_path(runtime, SHELF_NETWORK, identifiers.items[index]);
         if (!text_list_contains(&in_use, identifiers.items[index]) &&

@@ -104,7 +104,7 @@ static void parser_close(struct parser *parser)
 static bool malformed(struct error *error)
 {
     return failure(error, "the sandbox's list of changes is malformed; fetch what you need with "
-                          "`cordon cp`, or drop it all with `cordon discard`");
+                          "`cordon cp`, or drop it all with `cordon discard --purge`");
 }
 
 static bool too_much(const char *what, const char *path, struct error *error)

@@ -232,12 +232,12 @@ struct pools *pools_create(struct runtime *runtime, const struct pool_settings *
 /* The first collection removes the files of the ready sandboxes of a process that was killed. */
 static void collect(struct pools *pools)
 {
-    struct collected collected = {0};
+    scoped_collected struct collected collected = {0};
     struct error error;
     pthread_mutex_unlock(&pools->mutex);
-    if (!collection_run(pools->runtime, false, &collected, &error))
+    if (!collection_run(pools->runtime, COLLECT_ROUTINE, &collected, &error))
         runtime_notify(pools->runtime, "cannot tidy the state directory: %s", error.message);
-    text_list_clear(&collected.sandboxes);
+
     pthread_mutex_lock(&pools->mutex);
 }
 

@@ -5,7 +5,7 @@
 #include "vmm/sandbox/instance.h"
 
 #define FILE_RECORD "sandbox.json"
-/* The second is for a pinned branch, which 0.1.0 would take for a live one. */
+/* The second is for a pinned branch, which 0.1.0 would take for a live one, and for kept work. */
 enum {
     FIRST_FORMAT = 1,
     FORMAT = 2
@@ -36,6 +36,8 @@ bool record_write(const struct sandbox *sandbox, enum durability durability, str
                                              document_text_list(&sandbox->lineage)));
     if (sandbox->renewed)
         json_object_set_new(object, "renewed", json_integer(sandbox->renewed));
+    json_object_update_new(object, json_pack("{sb sb}", "kept", sandbox->kept, "drops_changes",
+                                             sandbox->drops_changes));
     scoped_free char *path = entry_file(&sandbox->entry, FILE_RECORD);
     return document_write(path, object, durability, error);
 }
@@ -78,6 +80,8 @@ bool record_read(struct sandbox *sandbox, struct error *error)
     sandbox->renewed = document_get_integer(object, "renewed");
     sandbox->deadline = document_get_integer(object, "expires");
     sandbox->transient = json_is_true(json_object_get(object, "transient"));
+    sandbox->drops_changes = json_is_true(json_object_get(object, "drops_changes"));
+    sandbox->kept = json_is_true(json_object_get(object, "kept"));
     document_get_text_list(object, "ancestors", &sandbox->ancestors);
     document_get_text_list(object, "lineage", &sandbox->lineage);
     scoped_free char *accelerator = document_get_text(object, "accel");
@@ -94,14 +98,15 @@ json_t *sandbox_describe(const struct sandbox *sandbox)
 {
     json_t *object = encode(sandbox);
     enum sandbox_state state = sandbox_state(sandbox);
-    scoped_free char *reason =
-        state == SANDBOX_STOPPED || (state == SANDBOX_PAUSED && instance_paused_itself(sandbox))
-            ? instance_stop_reason(sandbox)
-            : NULL;
+    scoped_free char *reason = (state == SANDBOX_STOPPED && !sandbox->kept) ||
+                                       (state == SANDBOX_PAUSED && instance_paused_itself(sandbox))
+                                   ? instance_stop_reason(sandbox)
+                                   : NULL;
     specification_drop_secrets(object);
     json_object_set_new(object, "read_only",
                         json_boolean(specification_is_read_only(&sandbox->specification)));
-    json_object_set_new(object, "state", json_string(sandbox_state_name(state)));
+    json_object_set_new(object, "state",
+                        json_string(sandbox->kept ? "kept" : sandbox_state_name(state)));
     json_object_set_new(object, "stop_reason", document_text(reason));
     return object;
 }
@@ -113,6 +118,7 @@ void record_begin(struct sandbox *model, struct runtime *runtime,
     struct specification *specification = &model->specification;
     model->runtime = runtime;
     model->accelerator = runtime->accelerator;
+    model->drops_changes = request->drops_changes;
     if (!request->mode_chosen || asked->mode != WORKSPACE_NONE)
         specification->workspace = text_copy(asked->workspace ?: ".");
     specification->user = text_copy(asked->user);
@@ -132,6 +138,7 @@ void record_copy(struct sandbox *copy, const struct sandbox *original)
     copy->renewed = original->renewed;
     copy->deadline = original->deadline;
     copy->transient = original->transient;
+    copy->drops_changes = original->drops_changes;
     copy->following = original->following;
     text_list_extend(&copy->ancestors, &original->ancestors);
     text_list_extend(&copy->lineage, &original->lineage);

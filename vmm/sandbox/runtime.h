@@ -19,6 +19,8 @@ struct runtime {
     enum accelerator accelerator;
     bool accelerator_chosen; /* by the user, not by default */
     bool emulation_announced;
+    /* The directory in which a person typed the command; NULL for an agent or a client. */
+    const char *typed_in;
     /* Progress and warnings, a line at a time. */
     void (*notify)(const char *message);
     /* Optional, and for one thread. It too is given what following.h has to say. */

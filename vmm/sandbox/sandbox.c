@@ -13,6 +13,7 @@
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/record.h"
+#include "vmm/sandbox/undo_steps.h"
 
 void sandbox_close(struct sandbox *sandbox)
 {
@@ -106,18 +107,26 @@ bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_l
     return true;
 }
 
-bool sandbox_remove_named(struct runtime *runtime, const char *name, bool force,
-                          struct error *error)
+static bool has_identifier(struct runtime *runtime, const char *name, const char *identifier)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error))
-        return sandbox_remove(&sandbox, error);
-    if (sandbox.entry.lock < 0)
-        return force && error->code == ENOENT;
-    sandbox.accelerator = runtime->accelerator;
-    if (!force)
-        error_append(error, "; pass -f to remove it all the same");
-    return force && sandbox_remove(&sandbox, error);
+    struct error absent;
+    return sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &absent) &&
+           text_equal(sandbox.identifier, identifier);
+}
+
+char *sandbox_find_name(struct runtime *runtime, const char *identifier, const char *likely)
+{
+    scoped_text_list struct text_list names = {0};
+    struct error none;
+    if (likely && has_identifier(runtime, likely, identifier))
+        return text_copy(likely);
+    sandbox_list(runtime, &names, &none);
+    for (size_t index = 0; index < names.count; index++) {
+        if (has_identifier(runtime, names.items[index], identifier))
+            return text_copy(names.items[index]);
+    }
+    return NULL;
 }
 
 enum sandbox_state sandbox_state(const struct sandbox *sandbox)
@@ -157,8 +166,16 @@ bool sandbox_remove(struct sandbox *sandbox, struct error *error)
         audit_record(sandbox, "remove", NULL);
     if (!entry_withdraw(&sandbox->entry, sandbox->runtime, error))
         return false;
-    network_forget(sandbox);
+    /* A machine that an undo brings back must not have lost a revocation. */
+    if (!undo_steps_exist(sandbox->runtime, sandbox->identifier))
+        network_forget(sandbox);
     return true;
+}
+
+bool sandbox_purge(struct sandbox *sandbox, struct error *error)
+{
+    undo_steps_purge(sandbox->runtime, sandbox->identifier, NULL);
+    return sandbox_remove(sandbox, error);
 }
 
 void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log)

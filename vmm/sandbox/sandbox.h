@@ -37,6 +37,8 @@ struct sandbox {
     int64_t renewed;            /* when it was last given a new time to live, or 0 */
     int64_t deadline;           /* when it is stopped and may be collected; 0: never */
     bool transient;             /* it belongs to one `run`, and ends with it */
+    bool drops_changes;         /* and its changes with it */
+    bool kept;                  /* its machine has gone, and it counts as stopped; see kept.h */
     char *owner;                /* that process, from process_describe_self; or NULL */
     char *parent;               /* the name of the sandbox it was forked from, or NULL */
     struct text_list ancestors; /* their identifiers, oldest first */
@@ -82,9 +84,8 @@ bool sandbox_list(const struct runtime *runtime, struct text_list *names, struct
 bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_list *names,
                         struct error *error);
 
-/* With `force`, a sandbox that is missing is no error, and one whose record is damaged goes too. */
-bool sandbox_remove_named(struct runtime *runtime, const char *name, bool force,
-                          struct error *error);
+/* The name of the sandbox with this identifier, or NULL. `likely` may be NULL. Allocated. */
+char *sandbox_find_name(struct runtime *runtime, const char *identifier, const char *likely);
 
 enum sandbox_state {
     SANDBOX_RUNNING,
@@ -114,6 +115,7 @@ struct sandbox_request {
     bool cold;
     bool skip_setup;
     bool transient;
+    bool drops_changes;
     bool for_one_command; /* it starts before its project is pinned, and never follows the host */
     bool share_workspace;
     /* Given each new sandbox, running and locked. It may take it over, leaving it closed. */
@@ -129,7 +131,7 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
 bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
                          const struct sandbox_request *request, struct error *error);
 
-/* The functions from here to sandbox_remove need SANDBOX_CHANGE. */
+/* The functions from here to sandbox_purge need SANDBOX_CHANGE. */
 
 /* Lets others use the parent as soon as it is saved. Reports how long it was stopped. */
 bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
@@ -147,11 +149,17 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
  */
 bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct error *error);
 
+/* Says what it dropped, and can be undone. */
 bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
                       struct error *error);
 
-/* Stops it. Its files go when it is closed. */
+/*
+ * Stops it. Its files go when it is closed, whatever work they hold: see removal.h for a person's
+ * `rm`, and kept.h for an automatic end.
+ */
 bool sandbox_remove(struct sandbox *sandbox, struct error *error);
+/* Likewise, with all that `undo` keeps of it. */
+bool sandbox_purge(struct sandbox *sandbox, struct error *error);
 
 /* A stream for one request to guest-init. Explains why not, if it is not running. */
 int sandbox_connect(struct sandbox *sandbox, struct error *error);

@@ -8,16 +8,19 @@
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/migration.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/shares.h"
-#include "vmm/sandbox/snapshots.h"
 #include "vmm/sandbox/unflushed.h"
 #include "vmm/snapshot/chain.h"
 #include "vmm/snapshot/disk.h"
 #include "vmm/snapshot/generation.h"
+
+/* The guest has not run since its last save. */
+#define FILE_PUT_AWAY "put-away"
 
 /*
  * Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. The newest go
@@ -126,7 +129,8 @@ static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, s
 static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *reason = instance_stop_reason(sandbox);
-    return failure(error, "%s has stopped (%s); `cordon resume %s%s` starts it again",
+    return kept_require_machine(sandbox, error) &&
+           failure(error, "%s has stopped (%s); `cordon resume %s%s` starts it again",
                    sandbox->name, reason, sandbox->name,
                    sandbox_has_expired(sandbox) ? " --ttl 1h" : "");
 }
@@ -250,6 +254,8 @@ bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
 
 bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error)
 {
+    scoped_free char *paused = entry_file(&sandbox->entry, FILE_PAUSED);
+    unlink(paused);
     return saving_recover_disks(sandbox, error) &&
            drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
            drop_generations(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error) &&
@@ -287,6 +293,8 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     if (state == SANDBOX_RUNNING)
         return true;
     enum accelerator accelerator;
+    if (!kept_require_machine(sandbox, error))
+        return false;
     if (sandbox_has_expired(sandbox))
         return failure(
             error,
@@ -326,52 +334,28 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     return started || failure_within(error, "cannot resume %s", sandbox->name);
 }
 
-bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool share_workspace,
-                      struct error *error)
+void saving_put_away(struct sandbox *sandbox)
 {
-    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
-    scoped_free char *action = text_format("roll %s back", sandbox->name);
-    struct specification *specification = &sandbox->specification;
-    enum accelerator accelerator;
-    if (!snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error) ||
-        !saving_check_shareable(specification, share_workspace, action, error) ||
-        !saving_check_can_start(sandbox, &accelerator, error))
-        return false;
-    if (snapshot.specification.mode != specification->mode ||
-        (snapshot.specification.workspace &&
-         !text_equal(snapshot.specification.workspace, specification->workspace) &&
-         (!snapshot.specification.pinned || shares_has_workspace(&snapshot.specification))))
-        return failure(error,
-                       "cannot %s: %s was taken with another workspace or mode; "
-                       "use `cordon create --from %s`",
-                       action, snapshot_name, snapshot_name);
-
-    /* The replacement runs before the original is touched, so a refusal loses nothing. */
-    scoped_sandbox struct sandbox replacement = SANDBOX_CLOSED;
-    replacement.runtime = sandbox->runtime;
-    if (!entry_stage(&replacement.entry, sandbox->runtime, error) ||
-        !snapshot_verify(&snapshot, VERIFY_CHANGED, error) ||
-        !entry_link_machine(&replacement.entry, snapshot.entry.path, error))
-        return false;
-    record_copy(&replacement, sandbox);
-    replacement.accelerator = accelerator;
-    snapshot_adopt(&snapshot, &replacement);
-    if (replacement.following == FOLLOWING_NOW)
-        replacement.following = FOLLOWING_AFTER_SYNC;
-    scoped_json json_t *changes = NULL;
-    if (!policy_renew(&replacement, &changes, error) || !migration_run(&replacement, error) ||
-        !branch_keep_awaiting_review(sandbox, &replacement, error) ||
-        !base_mark_saved(&replacement.entry, error) ||
-        !record_write(&replacement, DURABILITY_POWER, error) ||
-        !instance_start(&replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error) ||
-        !branch_catch_up(&replacement, error))
-        return failure_within(error, "cannot %s to %s", action, snapshot_name);
+    scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
+    struct error error;
+    uint32_t generation;
+    uint64_t pause;
+    instance_await_expiry(sandbox);
+    bool changed, running = sandbox_state(sandbox) == SANDBOX_RUNNING;
+    unlink(mark);
+    if (running && specification_has_branch(&sandbox->specification))
+        branch_query(sandbox, true, &changed, &error);
+    scoped_fd int control = running ? instance_connect_control(sandbox, &error) : -1;
+    bool saved = running &&
+                 request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, &error);
     instance_stop(sandbox);
-    if (changes)
-        audit_record(&replacement, "policy", take_pointer(&changes));
-    audit_record(&replacement, "rollback", json_pack("{ss}", "snapshot", snapshot_name));
-    scoped_free char *shelf = store_path(sandbox->runtime, SHELF_SANDBOXES, NULL);
-    return entry_exchange(&sandbox->entry, &replacement.entry, error) &&
-           instance_detach(&replacement, error) && files_sync(shelf, error) &&
-           record_read(sandbox, error);
+    if (saved)
+        files_replace(mark, "", 0, DURABILITY_PROCESS, &error);
+}
+
+bool saving_take_out(struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
+    return (unlink(mark) == 0 && sandbox_resume(sandbox, true, error)) ||
+           sandbox_resume(sandbox, false, error);
 }

@@ -14,6 +14,14 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target,
 bool saving_capture_durably(struct sandbox *sandbox, const struct entry *target,
                             struct error *error);
 
+/*
+ * Stops a sandbox that may never run again. Its disks are flushed, and its memory is saved if there
+ * is room, but not waited for.
+ */
+void saving_put_away(struct sandbox *sandbox);
+/* Starts it again: with its processes, unless those were lost or the host has restarted. */
+bool saving_take_out(struct sandbox *sandbox, struct error *error);
+
 /* Leaves a sandbox that is not running with its disks, as they were last flushed, and no more. */
 bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error);
 

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
@@ -141,7 +142,6 @@ static bool move(struct entry *entry, const char *shelf_path, const char *path, 
     }
     free(entry->path);
     entry->path = text_copy(path);
-    entry->staged = !entry->staged;
     return true;
 }
 
@@ -149,7 +149,10 @@ bool entry_publish_in(struct entry *entry, const char *directory, const char *na
                       struct error *error)
 {
     scoped_free char *path = text_format("%s/%s", directory, name);
-    return move(entry, directory, path, error);
+    if (!move(entry, directory, path, error))
+        return false;
+    entry->staged = false;
+    return true;
 }
 
 bool entry_publish(struct entry *entry, const struct runtime *runtime, const char *shelf,
@@ -163,7 +166,10 @@ bool entry_withdraw(struct entry *entry, const struct runtime *runtime, struct e
 {
     scoped_free char *shelf_path = store_path(runtime, SHELF_STAGING, NULL);
     scoped_free char *path = invent_staging_path(runtime);
-    return move(entry, shelf_path, path, error);
+    if (!move(entry, shelf_path, path, error))
+        return false;
+    entry->staged = true;
+    return true;
 }
 
 bool entry_exchange(struct entry *first, struct entry *second, struct error *error)
@@ -225,6 +231,16 @@ bool entry_link_disks(const struct entry *target, const char *source, struct err
             return failure_errno(error, "cannot link %s", from);
     }
     return true;
+}
+
+bool store_is_due(const struct runtime *runtime, const char *name, int seconds)
+{
+    scoped_free char *stamp = store_path(runtime, name, NULL);
+    struct stat status;
+    if (stat(stamp, &status) == 0 && llabs(time(NULL) - status.st_mtime) < seconds)
+        return false;
+    scoped_fd int fd = open(stamp, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    return fd >= 0 && futimens(fd, NULL) == 0;
 }
 
 bool store_copy_file(const char *source, const char *target, struct error *error)

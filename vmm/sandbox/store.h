@@ -53,7 +53,7 @@ bool entry_stage(struct entry *entry, const struct runtime *runtime, struct erro
 /* Flushes every file in the directory, and the directory, to the device. */
 bool entry_sync(const struct entry *entry, struct error *error);
 
-/* Moves a staged directory to its shelf. If the name is taken the code is EEXIST. */
+/* Moves a locked directory to a shelf. If the name is taken the code is EEXIST. */
 bool entry_publish(struct entry *entry, const struct runtime *runtime, const char *shelf,
                    const char *name, struct error *error);
 bool entry_publish_in(struct entry *entry, const char *directory, const char *name,
@@ -71,6 +71,9 @@ bool entry_link_machine(const struct entry *target, const char *source, struct e
 
 /* Gives `target` the kernel, the image and the sealed disks in `source`, to boot on. */
 bool entry_link_disks(const struct entry *target, const char *source, struct error *error);
+
+/* True at most once in so many seconds, by the time of an empty file with this name. */
+bool store_is_due(const struct runtime *runtime, const char *name, int seconds);
 
 /* A private copy of a file, made without reading it where the filesystem can. */
 bool store_copy_file(const char *source, const char *target, struct error *error);

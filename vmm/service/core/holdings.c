@@ -1,23 +1,12 @@
 #include "vmm/service/core/holdings.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
-#include <sys/stat.h>
 
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
+#include "vmm/sandbox/footprint.h"
 #include "vmm/service/core/ledger.h"
 #include "vmm/service/core/refusal.h"
-
-enum {
-    /* Layers are at the top, or one level down while a monitor writes them. */
-    DEPTH = 2,
-    /* A monitor can make any number of files in its own directory. The top has a base's packs,
-     * which may be more than this, and which must not hide a layer. */
-    FILES_PER_DIRECTORY = 4096,
-};
 
 const char *holdings_own_name(const char *key, const char *stored_name)
 {
@@ -57,51 +46,11 @@ bool holdings_list_snapshots(const struct runtime *runtime, const char *key,
     return true;
 }
 
-struct link {
-    ino_t inode;
-    nlink_t siblings; /* how many links the file has in all */
-    uint64_t bytes;
-};
-
-struct survey {
-    struct link *links;
-    size_t count;
-};
-
-static void survey_directory(struct survey *survey, int parent, const char *name, int depth)
-{
-    scoped_fd int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    if (!directory)
-        return;
-    take_fd(&fd);
-    struct dirent *entry;
-    size_t limit = depth == DEPTH ? SIZE_MAX : FILES_PER_DIRECTORY;
-    for (size_t seen = 0; seen < limit && (entry = readdir(directory)); seen++) {
-        struct stat status;
-        if (entry->d_name[0] == '.' ||
-            fstatat(dirfd(directory), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-            continue;
-        if (S_ISDIR(status.st_mode) && depth > 1)
-            survey_directory(survey, dirfd(directory), entry->d_name, depth - 1);
-        else if (S_ISREG(status.st_mode))
-            *array_append(survey->links, survey->count) = (struct link){
-                status.st_ino, status.st_nlink, (uint64_t)status.st_blocks * DEV_BSIZE};
-    }
-}
-
-static void survey_entry(struct survey *survey, const struct runtime *runtime, const char *shelf,
-                         const char *name)
+static void add_entry(struct footprint *footprint, const struct runtime *runtime, const char *shelf,
+                      const char *name)
 {
     scoped_free char *path = store_path(runtime, shelf, name);
-    survey_directory(survey, AT_FDCWD, path, DEPTH);
-}
-
-static int compare_inodes(const void *first, const void *second)
-{
-    ino_t one = ((const struct link *)first)->inode;
-    ino_t other = ((const struct link *)second)->inode;
-    return (one > other) - (one < other);
+    footprint_add(footprint, path, 0, 0);
 }
 
 uint64_t holdings_measure(struct service *service, const char *key)
@@ -110,23 +59,12 @@ uint64_t holdings_measure(struct service *service, const char *key)
     scoped_text_list struct text_list snapshots = {0};
     struct error none;
     holdings_list_snapshots(service->runtime, key, &snapshots, &none);
-    struct survey survey = {0};
+    struct footprint footprint = {0};
     for (size_t index = 0; index < leases.count; index++)
-        survey_entry(&survey, service->runtime, SHELF_SANDBOXES, leases.items[index]->name);
+        add_entry(&footprint, service->runtime, SHELF_SANDBOXES, leases.items[index]->name);
     for (size_t index = 0; index < snapshots.count; index++)
-        survey_entry(&survey, service->runtime, SHELF_SNAPSHOTS, snapshots.items[index]);
-    scoped_free struct link *links = survey.links;
-    if (!links)
-        return 0;
-    qsort(links, survey.count, sizeof *links, compare_inodes);
-    uint64_t bytes = 0;
-    for (size_t first = 0, end = 0; first < survey.count; first = end) {
-        while (end < survey.count && links[end].inode == links[first].inode)
-            end++;
-        if (end - first >= links[first].siblings)
-            bytes += links[first].bytes;
-    }
-    return bytes;
+        add_entry(&footprint, service->runtime, SHELF_SNAPSHOTS, snapshots.items[index]);
+    return footprint_finish(&footprint, NULL);
 }
 
 bool holdings_check(struct service *service, const char *key, uint64_t quota, struct error *error)

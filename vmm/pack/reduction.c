@@ -1,0 +1,77 @@
+#include "vmm/pack/reduction.h"
+
+#include <string.h>
+
+#include "vmm/base/path.h"
+#include "vmm/pack/holdings.h"
+
+struct reducer {
+    struct packer *packer;
+    struct packs *from;
+};
+
+static bool is_git_object(const char *path, const struct item *item)
+{
+    return S_ISREG(item->mode) && path_is_git_object(path);
+}
+
+static bool reduce_file(const struct reducer *reducer, const char *path, bool changed,
+                        struct item *item, struct error *error)
+{
+    if (S_ISDIR(item->mode) || !item->pack)
+        return true;
+    if (changed || path_is_in_git(path))
+        return pack_copy_file(reducer->packer, reducer->from, item, error);
+    item->pack = item->offset = 0;
+    item->flags |= ITEM_DROPPED;
+    return true;
+}
+
+static bool put_directory(const struct reducer *reducer, const struct draft *draft,
+                          struct item *item, struct error *error)
+{
+    return !S_ISDIR(item->mode) || packer_put_directory(reducer->packer, draft, NULL, item, error);
+}
+
+static bool reduce(const struct reducer *reducer, const char *path, int depth, struct item *base,
+                   struct item *guest, struct error *error)
+{
+    bool same = base->mode && item_same(base, guest) &&
+                (base->flags & ITEM_DROPPED) == (guest->flags & ITEM_DROPPED);
+    scoped_draft struct draft base_draft = {0};
+    scoped_draft struct draft guest_draft = {0};
+    struct listing_pair pair = {0};
+    if (depth > ITEM_DEPTH_LIMIT + 1)
+        return pack_damaged(base->pack ?: guest->pack, error);
+    if (!packs_list(reducer->from, base, &pair.first, error) ||
+        !packs_list(reducer->from, same ? base : guest, &pair.second, error))
+        return false;
+
+    const struct item *old, *new;
+    for (const char *name; (name = listing_pair_next(&pair, &old, &new));) {
+        scoped_free char *below = path_join(path, name);
+        struct item first = old ? *old : (struct item){0}, second = new ? *new : (struct item){0};
+        if (old && is_git_object(below, old) && (!new || item_same(old, new)))
+            continue;
+        if (!reduce(reducer, below, depth + 1, &first, &second, error))
+            return false;
+        if (old)
+            draft_add(&base_draft, name, &first);
+        if (new)
+            draft_add(&guest_draft, name, &second);
+    }
+    if (!reduce_file(reducer, path, !same, base, error) ||
+        !put_directory(reducer, &base_draft, base, error))
+        return false;
+    if (same)
+        *guest = *base;
+    return same || (reduce_file(reducer, path, true, guest, error) &&
+                    put_directory(reducer, &guest_draft, guest, error));
+}
+
+bool pack_reduce(struct packer *packer, struct packs *from, struct item *base, struct item *guest,
+                 struct error *error)
+{
+    return reduce(&(struct reducer){packer, from}, "", 0, base, guest, error) &&
+           packer_flush(packer, error);
+}

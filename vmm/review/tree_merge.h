@@ -1,0 +1,14 @@
+/*
+ * The three-way merge of an undo, which makes one tree of three. Unlike merge.h it takes every
+ * file as it is, whatever the rules, git's own too, and it always has a result.
+ */
+#pragma once
+
+#include "vmm/pack/edits.h"
+
+/*
+ * Makes the changes from `from` to `to` in `target`, and flushes the packer. Where `target` has
+ * changes of its own that cannot stay, `to` wins, and `overruled` is set.
+ */
+bool tree_merge_run(struct packer *packer, const struct item *from, const struct item *to,
+                    struct item *target, bool *overruled, struct error *error);
