@@ -160,6 +160,17 @@ def test_review(reader):
 
 
 @soak
+def test_undo(reader):
+    reader.prefer_tiny()
+    box = reader.cordon.create("--name", "box")
+    box.shell("echo new >README.md")
+    before = (reader.project / "README.md").read_text()
+    reader.run()
+    assert (reader.project / "README.md").read_text() == before
+    assert box.shell("cat README.md") == "new\n"
+
+
+@soak
 def test_snapshots(reader):
     reader.prefer_tiny()
     reader.run()

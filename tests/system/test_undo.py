@@ -166,7 +166,7 @@ def test_a_discard_is_taken_back_with_its_commits(here, project):
     assert here.json("undo")["aside"] is None
     assert sandbox.state() == "paused"
     here("resume", sandbox)
-    state = "git fsck; git log -1 --format=%s; git status -s; cat lib/new.py"
+    state = "git fsck --no-dangling; git log -1 --format=%s; git status -s; cat lib/new.py"
     assert sandbox.shell(state) == "one\n D a\n?? c\ni\n"
 
     # Later work that is in the way is kept too.

@@ -138,6 +138,8 @@ bool guest_await_outgoing(int stream, char **host, uint16_t *port, struct error 
 bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed,
                         struct error *error);
 
+bool guest_flush_root(int stream, int milliseconds, struct error *error);
+
 /* Flushes every disk, and adds the paths at which the branch's changes cover its base. */
 bool guest_outline_branch(int stream, struct text_list *paths, struct error *error);
 

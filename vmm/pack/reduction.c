@@ -51,7 +51,8 @@ static bool reduce(const struct reducer *reducer, const char *path, int depth, s
     for (const char *name; (name = listing_pair_next(&pair, &old, &new));) {
         scoped_free char *below = path_join(path, name);
         struct item first = old ? *old : (struct item){0}, second = new ? *new : (struct item){0};
-        if (old && is_git_object(below, old) && (!new || item_same(old, new)))
+        /* Git touches an object that it would write again, which makes it the guest's file. */
+        if (old && is_git_object(below, old))
             continue;
         if (!reduce(reducer, below, depth + 1, &first, &second, error))
             return false;

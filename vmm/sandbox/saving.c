@@ -343,6 +343,9 @@ void saving_put_away(struct sandbox *sandbox)
     instance_await_expiry(sandbox);
     bool changed, running = sandbox_state(sandbox) == SANDBOX_RUNNING;
     unlink(mark);
+    scoped_fd int stream = running ? instance_connect_guest(sandbox, &error) : -1;
+    if (stream >= 0)
+        guest_flush_root(stream, instance_flush_milliseconds(sandbox) / 2, &error);
     if (running && specification_has_branch(&sandbox->specification))
         branch_query(sandbox, true, &changed, &error);
     scoped_fd int control = running ? instance_connect_control(sandbox, &error) : -1;
