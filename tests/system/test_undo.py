@@ -228,11 +228,11 @@ def test_a_tree_is_removed_whole_or_not_at_all(here, sandbox):
 
 def test_the_budget_takes_memory_first_and_work_last(here, project):
     here("gc", "--purge")
-    here = here.variant(environment=here.environment | {"CORDON_UNDO_LIMIT": "30M"})
+    here = here.variant(environment=here.environment | {"CORDON_UNDO_LIMIT": "5M"})
     worker, idler, last = (here.create(*TINY) for _ in range(3))
     worker.shell("echo work >b")
     for sandbox in (idler, last):
-        sandbox.shell("head -c 20000000 /dev/urandom >~/ballast")
+        sandbox.shell("head -c 3000000 /dev/urandom >~/ballast")
     for sandbox in (worker, idler, last):
         here("rm", "-f", sandbox)
     assert [step["sandbox"] for step in here.json("undo", "--list")] == [last.name, worker.name]

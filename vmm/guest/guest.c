@@ -106,7 +106,8 @@ bool guest_flush_root(int stream, int milliseconds, struct error *error)
     scoped_writer struct wire_writer payload = request_begin();
     struct frame frame;
     return request_send(stream, INIT_FLUSH_ROOT, &payload, error) &&
-           request_receive_by(stream, clock_milliseconds() + milliseconds, &payload, &frame, error) &&
+           request_receive_by(stream, clock_milliseconds() + milliseconds, &payload, &frame,
+                              error) &&
            (frame.type == INIT_DONE || request_violated(error));
 }
 
