@@ -15,13 +15,21 @@ enum {
     BATCH = 512 /* even the longest paths fit in a frame */
 };
 
-static bool is_merged(int upper, int base, const char *path)
+static bool is_transparent(int upper, const char *path)
 {
     scoped_fd int ours = files_open_beneath(upper, path, O_RDONLY | O_DIRECTORY);
-    scoped_fd int theirs = ours < 0 ? -1 : files_open_beneath(base, path, O_PATH | O_DIRECTORY);
     char opaque;
-    return theirs >= 0 &&
+    return ours >= 0 &&
            !(fgetxattr(ours, "trusted.overlay.opaque", &opaque, 1) == 1 && opaque == 'y');
+}
+
+static bool add(const char *path, struct text_list *paths, size_t *bytes, struct error *error)
+{
+    text_list_add(paths, path);
+    *bytes += strlen(path);
+    return (paths->count <= INIT_OUTLINE_PATH_LIMIT && *bytes <= INIT_OUTLINE_BYTE_LIMIT) ||
+           failure(error, "it wrote too many files among the project's own; have it write them to "
+                          "a directory that the project lacks");
 }
 
 static bool add_entries(int upper, const char *path, struct text_list *paths, size_t *bytes,
@@ -35,13 +43,23 @@ static bool add_entries(int upper, const char *path, struct text_list *paths, si
         if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
             continue;
         scoped_free char *child = path_join(path, entry->d_name);
-        text_list_add(paths, child);
-        *bytes += strlen(child);
-        if (paths->count > INIT_OUTLINE_PATH_LIMIT || *bytes > INIT_OUTLINE_BYTE_LIMIT)
-            return failure(error, "it wrote too many files among the project's own; have it write "
-                                  "them to a directory that the project lacks");
+        if (!add(child, paths, bytes, error))
+            return false;
     }
     return true;
+}
+
+static bool add_below(int upper, int base, const char *path, struct text_list *paths, size_t *bytes,
+                      struct error *error)
+{
+    scoped_fd int theirs =
+        path_last_name(path)[0] ? files_open_beneath(base, path, O_PATH | O_DIRECTORY) : -1;
+    if (theirs < 0)
+        return true;
+    if (is_transparent(upper, path))
+        return add_entries(upper, path, paths, bytes, error);
+    scoped_free char *contents = text_format("%s/", path);
+    return add(contents, paths, bytes, error);
 }
 
 bool outline_draw(int upper, int base, struct text_list *paths, struct error *error)
@@ -49,10 +67,8 @@ bool outline_draw(int upper, int base, struct text_list *paths, struct error *er
     size_t bytes = 0;
     bool whole = add_entries(upper, "", paths, &bytes, error);
     /* The list is its own queue. */
-    for (size_t index = 0; whole && index < paths->count; index++) {
-        if (is_merged(upper, base, paths->items[index]))
-            whole = add_entries(upper, paths->items[index], paths, &bytes, error);
-    }
+    for (size_t index = 0; whole && index < paths->count; index++)
+        whole = add_below(upper, base, paths->items[index], paths, &bytes, error);
     return whole;
 }
 

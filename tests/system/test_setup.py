@@ -1,6 +1,7 @@
 """A policy's `setup` commands run once, and later sandboxes start with their output in place."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -17,8 +18,9 @@ setup:
       cat /proc/sys/kernel/random/uuid > ~/stamp
       env > node_modules/environment
       echo made > src/generated
-      seq 5000 | sed s,^,src/, | xargs touch
+      seq 600 | sed s,^,src/, | xargs touch
       echo made > src/inner/generated
+      rm -r renewed; mkdir renewed
       echo set-up >> src/rewritten
       echo stale > .git/index
       echo installed
@@ -51,6 +53,8 @@ def project(module_cordon, tmp_path_factory):
     directory, site = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("site")
     (site / "package").write_text("padding\n")
     (directory / "src/inner").mkdir(parents=True)
+    (directory / "renewed/inner").mkdir(parents=True)
+    (directory / "renewed/inner/file").write_text("host\n")
     (directory / "src/main").write_text("first\n")
     (directory / "src/rewritten").write_text("host\n")
     (directory / "dependencies.lock").write_text("left-pad 1\n")
@@ -130,10 +134,15 @@ def test_what_puts_a_setup_out_of_date(project):
 
     with replaced(project.directory / "dependencies.lock", "left-pad 2\n"):
         assert is_out_of_date()
-    # The second is behind thousands of paths that the set-up wrote nearer the top.
+    # The second is behind more paths than the guest sends at once.
     for name in ("src/generated", "src/inner/generated"):
         with replaced(project.directory / name, "now the host's\n"):
             assert is_out_of_date()
+    for name, touched in (("inner/file", "inner/file"), ("added", ".")):
+        before = (project.directory / "renewed" / touched).stat()
+        with replaced(project.directory / "renewed" / name, "the host's edit\n"):
+            assert is_out_of_date()
+        os.utime(project.directory / "renewed" / touched, ns=(0, before.st_mtime_ns))
     assert is_out_of_date("--deny-path", "src")
     assert is_out_of_date("--image", "base")
     assert is_out_of_date("--user", "root")
@@ -256,3 +265,14 @@ def test_output_replaces_the_hosts_and_stays_out_of_a_kept_branch(cordon, worksp
         "hosts",
         "venv",
     ]
+
+
+@pytest.mark.soak
+def test_edit_behind_thousands_of_covered_paths_is_not_hidden(cordon, workspace):
+    (workspace / "src/inner").mkdir(parents=True)
+    (workspace / "src/inner/file").write_text("first\n")
+    policy = "setup: cd src; seq 5000 | xargs touch; echo set-up >> inner/file\n"
+    cordon = trusted(cordon, workspace, policy)
+    assert run(cordon, "cat src/inner/file").out == "first\nset-up\n"
+    (workspace / "src/inner/file").write_text("second\n")
+    assert run(cordon, "cat src/inner/file").out == "second\nset-up\n"

@@ -110,7 +110,7 @@ enum init_message {
     /*
      * Nothing more. Flushes every disk. Answered with any number of INIT_CHANGED and one INIT_DONE.
      * Each holds a list, and together they have every path at which the branch's changes cover its
-     * base.
+     * base. One that ends with a slash stands for all that the base has below it.
      */
     INIT_BRANCH_OUTLINE = 17,
 
