@@ -37,7 +37,7 @@ static int finish(int result_fd, const char *sandbox, const struct guest_result 
         document_text(!result              ? error->message
                       : shown.complaint[0] ? shown.complaint
                                            : NULL));
-    scoped_free char *text = json_dumps(object, JSON_INDENT(2));
+    scoped_free char *text = json_dumps(object, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     scoped_free char *line = text_format("%s\n", text);
     struct error unwritten;
     if (!io_write(result_fd, line, strlen(line), result ? error : &unwritten))

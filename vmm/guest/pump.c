@@ -12,6 +12,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
 #include "vmm/guest/console.h"
+#include "vmm/guest/terminal_filter.h"
 
 struct pump {
     int fd; /* a duplicate, as a blocked pump may outlive the caller's */
@@ -54,15 +55,31 @@ static void *run_input(void *context)
     return NULL;
 }
 
+/* A write may be cut short, and the other stream must not go on from within its sequence. */
+static bool write_to_terminal(struct pump *pump, struct terminal_filter *filter, size_t size,
+                              struct error *error)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    scoped_writer struct wire_writer permitted = {0};
+    terminal_filter_feed(filter, pump->buffer, size, &permitted);
+    pthread_mutex_lock(&turn);
+    bool written = io_write(pump->fd, permitted.data, permitted.size, error);
+    pthread_mutex_unlock(&turn);
+    return written;
+}
+
 static int copy_output(struct pump *pump)
 {
     struct error error;
+    scoped_terminal_filter struct terminal_filter filter = {0};
+    bool is_terminal = isatty(pump->fd);
     /* With no event asked for, only the loss of its reader wakes the descriptor. */
     while (!wait_for_descriptor(pump, 0)) {
         ssize_t size = TEMP_FAILURE_RETRY(read(pump->socket, pump->buffer, sizeof pump->buffer));
         if (size <= 0)
             return 0;
-        if (!io_write(pump->fd, pump->buffer, size, &error))
+        if (is_terminal ? !write_to_terminal(pump, &filter, size, &error)
+                        : !io_write(pump->fd, pump->buffer, size, &error))
             return error.code;
     }
     return EPIPE;

@@ -11,8 +11,9 @@
 int pump_from(int fd, struct error *error);
 
 /*
- * What is written to the socket goes to `fd`. The socket becomes readable when the pump has
- * stopped: after a failure, or once it has been shut down for writing and everything is out.
+ * What is written to the socket goes to `fd`, through terminal_filter.h if that is a terminal.
+ * The socket becomes readable when the pump has stopped: after a failure, or once it has been shut
+ * down for writing and everything is out.
  */
 int pump_to(int fd, struct error *error);
 

@@ -32,7 +32,9 @@ static void send_message(struct server *server, json_t *given)
     scoped_json json_t *message = given;
     if (!message || server->output_ended)
         return;
-    scoped_free char *text = json_dumps(message, JSON_COMPACT);
+    /* A terminal would obey the C1 controls in a guest's output. */
+    size_t escaping = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0;
+    scoped_free char *text = json_dumps(message, JSON_COMPACT | escaping);
     scoped_free char *line = text_format("%s\n", text);
     struct error error;
     server->output_ended = !io_write(STDOUT_FILENO, line, strlen(line), &error);
