@@ -211,3 +211,33 @@ bool path_rules_reach_below(const struct path_rules *rules, enum path_rule_kind 
     }
     return false;
 }
+
+static char *spell_from(const struct pattern *pattern, size_t first)
+{
+    char *text = text_copy("");
+    for (size_t i = first; i < pattern->names.count; i++) {
+        scoped_free char *before = text;
+        text = text_format("%s/%s", before, pattern->names.items[i]);
+    }
+    return text;
+}
+
+bool path_pattern_rebase(const char *text, const char *path, struct text_list *patterns)
+{
+    struct pattern_list list = {0};
+    struct pattern *pattern = array_append(list.items, list.count);
+    struct error invalid;
+    uint64_t reached = compile(pattern, text, &invalid) ? run(pattern, path) : 0;
+    bool matches = reached & position(pattern->names.count);
+    /* What follows a `**` is covered by it. */
+    reached &= ~((reached & pattern->spanning) << 1);
+    if (matches)
+        text_list_add(patterns, "*");
+    for (size_t i = 0; !matches && i < pattern->names.count; i++) {
+        scoped_free char *rest = reached & position(i) ? spell_from(pattern, i) : NULL;
+        if (rest)
+            text_list_add(patterns, i == 0 ? text : rest);
+    }
+    clear_list(&list);
+    return matches;
+}

@@ -46,3 +46,9 @@ const char *path_rules_forbid_symlink(const struct path_rules *rules, const char
 /* False if nothing below the directory `path` can match. */
 bool path_rules_reach_below(const struct path_rules *rules, enum path_rule_kind kind,
                             const char *path);
+
+/*
+ * Adds the patterns that match, from the directory `path`, what the valid `text` matches there from
+ * the root. Returns whether it matches that directory itself.
+ */
+bool path_pattern_rebase(const char *text, const char *path, struct text_list *patterns);

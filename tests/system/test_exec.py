@@ -11,7 +11,7 @@ import termios
 from subprocess import PIPE, STDOUT
 
 import pytest
-from harness import PATIENCE, TINY, Result, read_until, wait_until
+from harness import PATIENCE, TINY, Result, accelerator, read_until, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -224,3 +224,31 @@ def test_copy_keeps_contents_modes_and_links(sandbox, tmp_path):
     assert (returned / "empty/new").read_text() == "new\n"
     assert os.readlink(returned / "link") == "/etc/passwd"
     assert "/absent" in sandbox.cordon.refusal("cp", f"{sandbox}:/absent", tmp_path)
+
+
+@pytest.mark.parametrize("flag", ["--tty", "--no-tty"])
+def test_output_cannot_read_a_terminals_clipboard(sandbox, flag):
+    permitted = r"\033[1mé\033]0;title\007\033]52;c;aGk=\007"
+    dropped = r"\033]52;c;?\007\033_Gt=f;L2E=\033\134"
+    script = rf"printf '{permitted}{dropped}\033]52;c;'; printf '?\007.'"
+    with in_terminal(sandbox, script, flag) as (_, terminal):
+        assert read_until(terminal, b".") == "\033[1mé\033]0;title\a\033]52;c;aGk=\a.".encode()
+    assert sandbox.shell(script).count("]52;c;?") == 2
+
+
+def test_stdout_and_stderr_cannot_make_a_sequence_between_them(sandbox):
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as terminal, open(theirs) as device:
+        # By another name, so that the guest is not asked to join the two streams.
+        command = ["sh", "-c", 'exec "$@" 2>/dev/tty', "sh", *sandbox.cordon.command]
+        script = r"printf 'a\033]52;c;'; read line; printf '?\007.' >&2"
+        with sandbox.cordon.variant(command=command).start(
+            *("exec", sandbox, "--", "sh", "-c", script),
+            stdin=PIPE,
+            stdout=device,
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(1, termios.TIOCSCTTY, 0),
+        ) as process:
+            read_until(terminal, b"\na" if accelerator() == "emulated" else b"a")
+            process.stdin.close()
+            assert read_until(terminal, b".") == b"?\a."

@@ -129,6 +129,8 @@ static void print_report(json_t *report)
     output_table(&cells, COLUMNS);
     print_gaps(rows);
     print_rows("\nLeft out until `cordon trust`:", json_object_get(report, "withheld"));
+    print_rows("\nLeft out, as a file above the workspace only tightens:",
+               json_object_get(report, "out_of_reach"));
     print_rows("\nIts next start adds:", json_object_get(next, "added"));
     print_rows("\nIts next start removes:", json_object_get(next, "removed"));
     print_line("\nIt would not start again: ", refusal);

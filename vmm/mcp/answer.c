@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/policy_origins.h"
 
 enum {
     NOTE_LIMIT = 2048,
@@ -44,10 +45,11 @@ void answer_note_incidents(struct answer *answer, struct incidents *incidents,
     const struct denial_list *denials = &incidents->denials;
     for (size_t index = 0; index < denials->count && index < DENIALS_SHOWN; index++) {
         const struct denial *denial = &denials->items[index];
-        answer_note(
-            answer, "denied: %.300s, by the rule %.300s. %s%.500s", denial->subject, denial->rule,
-            denial->remedy[0] ? "Only the user can grant it; they would " : "It cannot be granted.",
-            denial->remedy);
+        scoped_free char *rule = origins_name_rule(denial);
+        answer_note(answer, "denied: %.300s, by the rule %.900s. %s%.500s", denial->subject, rule,
+                    denial->remedy[0] ? "Only the user can grant it; they would "
+                                      : "It cannot be granted.",
+                    denial->remedy);
     }
     if (denials->count > DENIALS_SHOWN)
         answer_note(answer, "and at least %zu more denials", denials->count - DENIALS_SHOWN);

@@ -39,6 +39,7 @@ static void clear_denial(struct denial *denial)
     free(denial->subject);
     free(denial->rule);
     free(denial->remedy);
+    free(denial->origin);
     *denial = (struct denial){0};
 }
 

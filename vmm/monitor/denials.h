@@ -26,6 +26,7 @@ struct denial {
     char *subject;   /* what was asked for */
     char *rule;      /* what refused it */
     char *remedy;    /* how a person can grant it; "" if nobody can */
+    char *origin;    /* the rule's FILE:LINE, or NULL; not in the file, but added by its reader */
 };
 
 struct denial_list {

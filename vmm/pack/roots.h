@@ -13,9 +13,10 @@ enum roots_flag {
     ROOTS_BLOCKED = 1 << 3,  /* and is not worth trying again, until it or the base changes */
     ROOTS_TOLD = 1 << 4,     /* and the user has heard so */
     ROOTS_SHOWN_IN_PART = 1 << 5,
+    ROOTS_DENIES_MORE = 1 << 12, /* the guest may hold files that a newer rule denies */
 
     /* Those that are about the lower tree or following the host, which kept work has not. */
-    ROOTS_OF_MACHINE = ROOTS_STALE | ROOTS_BEHIND | ROOTS_BLOCKED | ROOTS_TOLD,
+    ROOTS_OF_MACHINE = ROOTS_STALE | ROOTS_BEHIND | ROOTS_BLOCKED | ROOTS_TOLD | ROOTS_DENIES_MORE,
 };
 
 /* Only the first two trees are always there. With no `lower`, the project could not be pinned. */

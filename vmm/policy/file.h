@@ -5,7 +5,9 @@
 #include "vmm/policy/rules.h"
 
 /* Fixed, so that no flag or variable can put another in its place. */
-#define POLICY_ORGANISATION_PATH "/etc/cordon/policy.yaml"
+#define POLICY_ORGANISATION_DIRECTORY "/etc/cordon"
+#define POLICY_FILE_NAME "policy.yaml"
+#define POLICY_ORGANISATION_PATH POLICY_ORGANISATION_DIRECTORY "/" POLICY_FILE_NAME
 #define POLICY_PROJECT_NAME "cordon.yaml"
 
 /* Zeroed, it stands for a file that does not exist. */

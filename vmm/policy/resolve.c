@@ -4,6 +4,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/policy/limits.h"
+#include "vmm/policy/misnamed.h"
 #include "vmm/policy/trust.h"
 #include "vmm/policy/values.h"
 
@@ -36,18 +37,43 @@ static void merge(struct policy *policy, const struct policy *layer)
     }
 }
 
-static void merge_untrusted(struct policy_resolution *resolution)
+/* Sorts `rules` by what they would do to `policy`. Those that would do nothing are dropped. */
+static void divide(const struct policy *policy, const struct policy *rules,
+                   struct policy *tightening, struct policy *loosening)
 {
-    policy_each (rule, &resolution->project.policy) {
+    policy_each (rule, rules) {
         enum policy_nature nature = policy_key_definition(rule->key)->nature;
         /* A grant that seems to add nothing could still choose a mount's or a secret's source. */
         bool redirects =
             rule->text && (rule->key == POLICY_MOUNT || policy_key_is_secret(rule->key));
-        if (redirects || limits_would_loosen(&resolution->effective, rule))
-            policy_add(&resolution->withheld, rule);
+        if (redirects || limits_would_loosen(policy, rule))
+            policy_add(loosening, rule);
         else if (nature == POLICY_AMOUNT || nature == POLICY_RESTRICTION)
-            policy_override(&resolution->effective, rule);
+            policy_add(tightening, rule);
     }
+}
+
+/* What tightens comes last, so that trusting the project does not lift a limit from above it. */
+static void merge_projects(const struct policy *enclosing, struct policy_resolution *resolution)
+{
+    struct policy *effective = &resolution->effective;
+    scoped_policy struct policy tightening = {0};
+    divide(effective, enclosing, &tightening, &resolution->out_of_reach);
+    if (resolution->project_trusted)
+        merge(effective, &resolution->project.policy);
+    else
+        divide(effective, &resolution->project.policy, &tightening, &resolution->withheld);
+    policy_each (rule, &tightening) {
+        if (!limits_would_loosen(effective, rule))
+            policy_override(effective, rule);
+    }
+}
+
+static bool read_file(struct policy_file *file, const char *path, enum policy_layer layer,
+                      const struct policy_sources *sources, struct error *error)
+{
+    return misnamed_check(path, &sources->asked, error) &&
+           policy_file_read(file, path, layer, error);
 }
 
 /* A machine that was saved writing through to the host still needs a layer that lets it. */
@@ -69,23 +95,22 @@ bool policy_resolve(const struct policy_sources *sources, struct policy_resoluti
                     struct error *error)
 {
     struct policy *effective = &resolution->effective;
-    if (!policy_file_read(&resolution->organisation, sources->organisation_path,
-                          POLICY_ORGANISATION, error) ||
-        !policy_file_read(&resolution->user, sources->user_path, POLICY_USER, error) ||
-        !policy_file_read(&resolution->project, sources->project_path, POLICY_PROJECT, error))
+    if (!read_file(&resolution->organisation, sources->organisation_path, POLICY_ORGANISATION,
+                   sources, error) ||
+        !read_file(&resolution->user, sources->user_path, POLICY_USER, sources, error) ||
+        !read_file(&resolution->project, sources->project_path, POLICY_PROJECT, sources, error))
         return false;
     add_defaults(effective);
     merge(effective, &resolution->user.policy);
     resolution->project_trusted = resolution->project.path && sources->trust_store &&
                                   trust_holds(sources->trust_store, &resolution->project);
-    if (resolution->project_trusted)
-        merge(effective, &resolution->project.policy);
-    else
-        merge_untrusted(resolution);
+    merge_projects(&sources->enclosing, resolution);
     merge(effective, &sources->asked);
 
-    scoped_policy struct policy today = {0};
-    policy_add(&today, policy_find(effective, POLICY_MODE));
+    policy_each (rule, effective) {
+        if (policy_key_is_machine(rule->key))
+            policy_add(&resolution->fresh_machine, rule);
+    }
     merge(effective, &sources->machine);
     limits_narrow(effective, &sources->asked);
     if (!limits_check_fork(effective, &sources->fork, error))
@@ -94,7 +119,8 @@ bool policy_resolve(const struct policy_sources *sources, struct policy_resoluti
     limits_narrow(effective, &sources->fork);
     return limits_impose_ceiling(effective, &resolution->organisation.policy, &resolution->dropped,
                                  error) &&
-           check_still_granted(effective, today.rules, error);
+           check_still_granted(effective, policy_find(&resolution->fresh_machine, POLICY_MODE),
+                               error);
 }
 
 void policy_resolution_clear(struct policy_resolution *resolution)
@@ -102,6 +128,8 @@ void policy_resolution_clear(struct policy_resolution *resolution)
     policy_clear(&resolution->effective);
     policy_clear(&resolution->withheld);
     policy_clear(&resolution->dropped);
+    policy_clear(&resolution->out_of_reach);
+    policy_clear(&resolution->fresh_machine);
     policy_file_clear(&resolution->organisation);
     policy_file_clear(&resolution->user);
     policy_file_clear(&resolution->project);

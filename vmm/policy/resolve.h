@@ -9,15 +9,18 @@ struct policy_sources {
     const char *user_path;
     const char *project_path;
     const char *trust_store;
-    struct policy asked;   /* by flags and --policy, with the limits of any forks */
-    struct policy machine; /* when restoring, the saved machine, which overrides every layer */
-    struct policy fork;    /* what a new fork asks for */
+    struct policy enclosing; /* of the files above the project's, which only ever tighten */
+    struct policy asked;     /* by flags and --policy, with the limits of any forks */
+    struct policy machine;   /* when restoring, the saved machine, which overrides every layer */
+    struct policy fork;      /* what a new fork asks for */
 };
 
 struct policy_resolution {
     struct policy effective;
-    struct policy withheld; /* the project's rules that wait for `cordon trust` */
-    struct policy dropped;  /* remembered grants that the ceiling no longer permits */
+    struct policy withheld;      /* the project's rules that wait for `cordon trust` */
+    struct policy dropped;       /* remembered grants that the ceiling no longer permits */
+    struct policy out_of_reach;  /* what the enclosing files would loosen */
+    struct policy fresh_machine; /* the machine's rules, as they would be without a saved one */
     struct policy_file organisation, user, project;
     bool project_trusted;
 };

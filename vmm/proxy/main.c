@@ -19,6 +19,7 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/policy_origins.h"
 #include "vmm/sandbox/proxy_control.h"
 
 enum {
@@ -62,6 +63,7 @@ static bool receive_launch(struct proxy *proxy, struct error *error)
         !sandbox->entry.path || !proxy->runtime.locations.home)
         return failure(error, "cordon-proxy does not match cordon; reinstall Cordon");
     return accelerator_parse(accelerator, &sandbox->accelerator, error) &&
+           origins_decode(json_object_get(launch, "origins"), &sandbox->specification, error) &&
            network_rules_decode(json_object_get(launch, "network"), &sandbox->specification.network,
                                 error);
 }

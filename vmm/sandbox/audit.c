@@ -14,6 +14,7 @@
 #include "vmm/monitor/control.h"
 #include "vmm/monitor/denials.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/policy_origins.h"
 
 #define CURRENT ".jsonl"
 #define OLDER ".older"
@@ -128,12 +129,10 @@ static void write_entry(const struct sandbox *sandbox, const char *event, json_t
                        error.message);
 }
 
-static json_t *describe_denial(const char *kind, const char *subject, const char *rule,
-                               const char *remedy)
+static json_t *describe_denial(const struct sandbox *sandbox, struct denial *denial)
 {
-    return json_pack("{so so so so}", "kind", document_text(kind), "subject",
-                     document_text(subject), "rule", document_text(rule), "remedy",
-                     document_text(remedy[0] ? remedy : NULL));
+    origins_explain(&sandbox->specification, denial);
+    return origins_describe(denial);
 }
 
 /* The jailed monitor cannot write here, so its denials are copied in ahead of every other entry. */
@@ -151,9 +150,8 @@ static void copy_monitor_denials(const struct sandbox *sandbox)
     scoped_denial_list struct denial_list list = {0};
     denials_read(denials, copied, &list);
     for (size_t index = 0; index < list.count; index++) {
-        const struct denial *denial = &list.items[index];
-        write_entry(sandbox, "denial",
-                    describe_denial(denial->kind, denial->subject, denial->rule, denial->remedy));
+        struct denial *denial = &list.items[index];
+        write_entry(sandbox, "denial", describe_denial(sandbox, denial));
         io_write_at(lock, &denial->number, sizeof denial->number, 0, &absent);
     }
 }
@@ -167,7 +165,12 @@ void audit_record(const struct sandbox *sandbox, const char *event, json_t *deta
 void audit_record_denial(const struct sandbox *sandbox, const char *kind, const char *subject,
                          const char *rule, const char *remedy)
 {
-    audit_record(sandbox, "denial", describe_denial(kind, subject, rule, remedy));
+    scoped_denial_list struct denial_list list = {.count = 1};
+    list.items[0] = (struct denial){.kind = text_copy(kind),
+                                    .subject = text_copy(subject),
+                                    .rule = text_copy(rule),
+                                    .remedy = text_copy(remedy)};
+    audit_record(sandbox, "denial", describe_denial(sandbox, &list.items[0]));
 }
 
 static bool copy_rest(int log, int output, struct error *error)

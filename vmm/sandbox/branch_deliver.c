@@ -8,6 +8,7 @@
 #include "vmm/guest/delivery.h"
 #include "vmm/pack/git_index.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/branch_denials.h"
 #include "vmm/sandbox/guest_update.h"
 #include "vmm/sandbox/instance.h"
 
@@ -153,9 +154,13 @@ bool branch_catch_up(struct sandbox *sandbox, struct error *error)
     struct roots *roots = &base.roots;
     if (!base_open(&base, sandbox, error))
         return false;
+    /* A guest that will not give the files back has them anyway, so it may as well run. */
+    if ((roots->flags & ROOTS_DENIES_MORE) && !branch_denials_withdraw(sandbox, &base, error))
+        runtime_notify(sandbox->runtime, "%s still has copies of files that are now denied: %s",
+                       sandbox->name, error->message);
     bool stale = roots->flags & ROOTS_STALE;
     bool emptied = roots->filled != sandbox->specification.branch_number;
-    roots->flags &= ~ROOTS_STALE;
+    roots->flags &= ~(ROOTS_STALE | ROOTS_DENIES_MORE);
     return !(stale || emptied) ||
            ((!stale || branch_refresh(sandbox, &(struct text_list){0}, error)) &&
             (!emptied || refill(sandbox, &base, error)) &&

@@ -9,6 +9,7 @@
 
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
+#include "vmm/sandbox/branch_denials.h"
 #include "vmm/sandbox/images.h"
 #include "vmm/sandbox/node.h"
 #include "vmm/sandbox/policy.h"
@@ -203,13 +204,6 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
     return true;
 }
 
-static void note_denials(struct sandbox *model, const struct specification *source)
-{
-    const struct text_list *deny = &model->specification.rules.deny;
-    for (size_t index = 0; index < deny->count && specification_has_branch(source); index++)
-        model->denies_more |= !text_list_contains(&source->rules.deny, deny->items[index]);
-}
-
 static bool check_shape_kept(const struct sandbox_request *request, const struct shape *kept,
                              struct error *error)
 {
@@ -268,7 +262,7 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
         !snapshot_verify(&snapshot, VERIFY_CHANGED, error))
         return false;
     warn(&model, &resolution);
-    note_denials(&model, &snapshot.specification);
+    model.denies_more = branch_denials_grew(&snapshot.specification, &model.specification);
     return start_clones(&model, request, &snapshot.entry, error) ||
            failure_within(error, "cannot restore %s", snapshot_name);
 }
@@ -298,6 +292,6 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     if (!sandbox_relock(parent, SANDBOX_USE, error))
         return false;
     policy_announce(parent->runtime, &resolution);
-    note_denials(&model, &parent->specification);
+    model.denies_more = branch_denials_grew(&parent->specification, &model.specification);
     return start_clones(&model, request, &saved, error);
 }

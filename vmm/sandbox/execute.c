@@ -10,6 +10,7 @@
 #include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/pins.h"
+#include "vmm/sandbox/policy_drift.h"
 #include "vmm/sandbox/secrets.h"
 
 int sandbox_connect(struct sandbox *sandbox, struct error *error)
@@ -55,14 +56,19 @@ static int reconnect(void *context, struct error *error)
     return -1;
 }
 
+static bool catch_up(struct sandbox *sandbox, struct error *error)
+{
+    policy_drift_report(sandbox);
+    return following_catch_up(sandbox, error);
+}
+
 static int reach(struct sandbox *sandbox, bool for_files, struct error *error)
 {
     if (sandbox->entry.lock < 0 && !sandbox_relock(sandbox, SANDBOX_USE, error)) {
         error->code = ECONNREFUSED;
         return -1;
     }
-    int stream =
-        !for_files || following_catch_up(sandbox, error) ? sandbox_connect(sandbox, error) : -1;
+    int stream = !for_files || catch_up(sandbox, error) ? sandbox_connect(sandbox, error) : -1;
     sandbox_unlock(sandbox);
     if (stream < 0 && error->code != EAGAIN)
         error->code = error->code == EBADMSG || error->code == ECONNREFUSED ? ECONNREFUSED : 0;
@@ -128,7 +134,7 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     followed.reconnect = reconnect;
     followed.context = sandbox;
 
-    if (!following_catch_up(sandbox, error))
+    if (!catch_up(sandbox, error))
         return false;
     scoped_fd int stillness = following_hold_still(sandbox);
     scoped_fd int stream = sandbox_connect(sandbox, error);

@@ -85,14 +85,21 @@ static void list_news(struct base *base, struct text_list *paths)
 }
 
 /* Those of `news` that the base has taken since, or NULL. Allocated. */
-static char *name_taken(struct base *base, const struct text_list *news)
+static char *name_taken(const struct sandbox *sandbox, struct base *base,
+                        const struct text_list *news)
 {
     scoped_text_list struct text_list left = {0};
     scoped_writer struct wire_writer names = {0};
     size_t count = 0;
     list_news(base, &left);
+    /* A file that has come to be denied leaves the base, but has not changed on the host. */
+    struct error malformed;
+    scoped(path_rules_cleanup) struct path_rules *rules =
+        path_rules_create(&sandbox->specification.rules, &malformed);
     for (size_t index = 0; index < news->count; index++) {
-        if (text_list_holds_sorted(&left, news->items[index]) || count++ >= NAMED_LIMIT)
+        if (text_list_holds_sorted(&left, news->items[index]) ||
+            (rules && path_rules_match(rules, PATH_RULE_DENY, news->items[index])) ||
+            count++ >= NAMED_LIMIT)
             continue;
         scoped_free char *printable = path_printable(news->items[index]);
         wire_put_raw(&names, ", ", count > 1 ? 2 : 0);
@@ -103,22 +110,14 @@ static char *name_taken(struct base *base, const struct text_list *news)
     return count ? text_format("%.*s%s", (int)names.size, (char *)names.data, more ?: "") : NULL;
 }
 
-/* Takes `notice` over. */
-static void say(const struct runtime *runtime, char *notice)
-{
-    runtime_notify(runtime, "%s", notice);
-    if (runtime->following_notices)
-        text_list_add(runtime->following_notices, notice);
-    free(notice);
-}
-
 static bool say_once(const struct sandbox *sandbox, struct base *base, const char *reason,
                      bool blocked, struct error *error)
 {
     uint64_t *flags = &base->roots.flags;
     uint64_t before = *flags;
     if (!(*flags & ROOTS_TOLD))
-        say(sandbox->runtime, text_format("%s is behind the host: %s", sandbox->name, reason));
+        runtime_tell(sandbox->runtime,
+                     text_format("%s is behind the host: %s", sandbox->name, reason));
     *flags |= ROOTS_TOLD | (blocked ? ROOTS_BLOCKED : 0);
     return *flags == before || base_write(base, DURABILITY_POWER, error);
 }
@@ -204,11 +203,12 @@ static bool follow(struct sandbox *sandbox, struct base *base, struct error *err
             base->roots.flags |= ROOTS_BLOCKED;
             return base_write(base, DURABILITY_POWER, error);
         }
-        scoped_free char *names = status == 0 ? name_taken(base, &news) : NULL;
+        scoped_free char *names = status == 0 ? name_taken(sandbox, base, &news) : NULL;
         if (names)
-            say(sandbox->runtime, text_format("the workspace changed on the host under %s: %s; the "
-                                              "sandbox now has those changes",
-                                              sandbox->name, names));
+            runtime_tell(sandbox->runtime,
+                         text_format("the workspace changed on the host under %s: %s; the "
+                                     "sandbox now has those changes",
+                                     sandbox->name, names));
     }
     scoped_free char *reason = text_format("%s%s", cause[0] ? cause : "the merge failed", remedy);
     return status == 0 || say_once(sandbox, base, reason, status == FOLLOW_BLOCKED, error);
@@ -236,7 +236,7 @@ bool following_catch_up(struct sandbox *sandbox, struct error *error)
     /* The command may be the very one that makes room. */
     bool is_full = error->code == ENOSPC || error->code == EDQUOT;
     if (is_full)
-        say(sandbox->runtime,
-            text_format("%s is behind the host: %s", sandbox->name, error->message));
+        runtime_tell(sandbox->runtime,
+                     text_format("%s is behind the host: %s", sandbox->name, error->message));
     return is_full;
 }

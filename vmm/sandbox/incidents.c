@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "vmm/monitor/control.h"
-#include "vmm/sandbox/document.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/policy_origins.h"
 #include "vmm/workspace/repository.h"
 
 enum {
@@ -62,6 +62,8 @@ void incidents_collect(struct incidents *incidents, const struct sandbox *sandbo
         return;
     read_file(sandbox, FILE_DENIALS, incidents->denials_seen, &incidents->denials);
     add_network_denials(incidents, sandbox);
+    for (size_t index = 0; index < incidents->denials.count; index++)
+        origins_explain(&sandbox->specification, &incidents->denials.items[index]);
     scoped_denial_list struct denial_list places = {0};
     read_file(sandbox, FILE_REPOSITORIES, incidents->repositories_seen, &places);
     incidents->more_repositories = places.count == DENIAL_LIMIT;
@@ -95,9 +97,11 @@ static void report_rule(const struct runtime *runtime, const struct denial *firs
 {
     scoped_free char *subject = shown(first->subject);
     scoped_free char *rule = shown(first->rule);
+    scoped_free char *origin = first->origin ? shown(first->origin) : NULL;
     scoped_free char *remedy = shown(first->remedy);
     scoped_free char *others = count > 1 ? text_format(" and %zu more", count - 1) : NULL;
-    runtime_notify(runtime, "blocked %s%s by the rule %s%s%s", subject, others ?: "", rule,
+    runtime_notify(runtime, "blocked %s%s by the rule %s%s%s%s%s%s", subject, others ?: "", rule,
+                   origin ? " (" : "", origin ?: "", origin ? ")" : "",
                    remedy[0] ? "; to grant it, " : "", remedy);
 }
 
@@ -132,12 +136,7 @@ void incidents_report(const struct incidents *incidents, const struct runtime *r
 json_t *incidents_describe_denials(const struct incidents *incidents)
 {
     json_t *array = json_array();
-    for (size_t index = 0; index < incidents->denials.count; index++) {
-        const struct denial *denial = &incidents->denials.items[index];
-        json_array_append_new(
-            array, json_pack("{so so so so}", "kind", document_text(denial->kind), "subject",
-                             document_text(denial->subject), "rule", document_text(denial->rule),
-                             "remedy", document_text(denial->remedy[0] ? denial->remedy : NULL)));
-    }
+    for (size_t index = 0; index < incidents->denials.count; index++)
+        json_array_append_new(array, origins_describe(&incidents->denials.items[index]));
     return array;
 }

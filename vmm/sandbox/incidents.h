@@ -22,5 +22,5 @@ void incidents_clear(struct incidents *incidents);
 /* Tells the user, in a few lines. */
 void incidents_report(const struct incidents *incidents, const struct runtime *runtime);
 
-/* An array of objects with kind, subject, rule and remedy. */
+/* An array of objects with kind, subject, rule, origin and remedy. */
 json_t *incidents_describe_denials(const struct incidents *incidents);

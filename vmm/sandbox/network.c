@@ -13,6 +13,7 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
+#include "vmm/sandbox/policy_origins.h"
 #include "vmm/sandbox/proxy_control.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/secrets.h"
@@ -147,6 +148,7 @@ static bool launch_proxy(const struct sandbox *sandbox, struct error *error)
         accelerator_name(sandbox->accelerator), "directory", document_text(sandbox->entry.path),
         "home", document_text(locations->home), "resources", document_text(locations->resources),
         "network", network_rules_encode(&sandbox->specification.network));
+    json_object_set_new(launch, "origins", origins_encode(&sandbox->specification));
     scoped_free char *text = json_dumps(launch, JSON_COMPACT);
     scoped_writer struct wire_writer payload = {0};
     wire_put_text(&payload, text);

@@ -7,7 +7,9 @@
 #include "vmm/base/files.h"
 #include "vmm/policy/limits.h"
 #include "vmm/policy/trust.h"
+#include "vmm/sandbox/branch_denials.h"
 #include "vmm/sandbox/mount_links.h"
+#include "vmm/sandbox/policy_enclosing.h"
 #include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/policy_translation.h"
 #include "vmm/sandbox/secrets.h"
@@ -18,7 +20,7 @@ static bool resolve(const char *project, const char *trust_store, struct policy_
                     struct policy_resolution *resolution, struct error *error)
 {
     scoped_free char *directory = policy_user_directory();
-    scoped_free char *user_path = directory ? text_format("%s/policy.yaml", directory) : NULL;
+    scoped_free char *user_path = directory ? text_format("%s/" POLICY_FILE_NAME, directory) : NULL;
     scoped_free char *project_path =
         project ? text_format("%s/" POLICY_PROJECT_NAME, project) : NULL;
     sources.organisation_path = POLICY_ORGANISATION_PATH;
@@ -40,7 +42,12 @@ static bool settle(struct sandbox *model, const struct policy *machine, const st
             policy_add(&asked, rule)->remembered = true;
     }
     policy_extend(&asked, &specification->asked);
-    const struct policy_sources sources = {.asked = asked, .machine = *machine, .fork = *fork};
+    scoped_policy struct policy enclosing = {0};
+    if (specification->project && files_exist(specification->project) &&
+        !enclosing_read(specification->project, &asked, &enclosing, error))
+        return false;
+    const struct policy_sources sources = {
+        .enclosing = enclosing, .asked = asked, .machine = *machine, .fork = *fork};
     if (!resolve(specification->project, trust_store, sources, resolution, error) ||
         (model->accelerator == ACCELERATOR_EMULATED &&
          !policy_check_emulation(&resolution->effective, error)))
@@ -252,28 +259,35 @@ bool policy_for_setup(struct sandbox *model, const struct sandbox *served, struc
     return true;
 }
 
-static void announce_withheld(const struct runtime *runtime,
-                              const struct policy_resolution *resolution)
+/* Allocated, or NULL if there are no rules. */
+static char *list_keys(const struct policy *policy)
 {
     char *keys = NULL;
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++) {
-        if (!policy_find(&resolution->withheld, key))
+        if (!policy_find(policy, key))
             continue;
         scoped_free char *before = keys;
         keys = text_format("%s%s%s", before ?: "", before ? ", " : "",
                            policy_key_definition(key)->name);
     }
-    if (keys)
-        runtime_notify(runtime,
-                       "%s is not trusted, so what would loosen the policy is left out (%s); read "
-                       "it, then run `cordon trust` in its directory",
-                       resolution->project.path, keys);
-    free(keys);
+    return keys;
 }
 
 void policy_announce(const struct runtime *runtime, const struct policy_resolution *resolution)
 {
-    announce_withheld(runtime, resolution);
+    scoped_free char *withheld = list_keys(&resolution->withheld);
+    scoped_free char *out_of_reach = list_keys(&resolution->out_of_reach);
+    if (withheld)
+        runtime_notify(runtime,
+                       "%s is not trusted, so what would loosen the policy is left out (%s); read "
+                       "it, then run `cordon trust` in its directory",
+                       resolution->project.path, withheld);
+    if (out_of_reach)
+        runtime_notify(
+            runtime,
+            "a policy above the workspace only tightens, so its grants are left out (%s, "
+            "from %s); to have them, start in that file's directory",
+            out_of_reach, resolution->out_of_reach.rules[0].origin);
     policy_each (rule, &resolution->dropped) {
         scoped_free char *name = policy_rule_name(rule);
         runtime_notify(runtime, "%s is left out, as %s no longer permits it", name,
@@ -285,8 +299,8 @@ bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error
 {
     struct runtime *runtime = sandbox->runtime;
     scoped_resolution struct policy_resolution resolution = {0};
-    scoped_policy struct policy before = {0};
-    policy_extend(&before, &sandbox->specification.effective);
+    scoped_specification struct specification before = {0};
+    specification_copy(&before, &sandbox->specification);
     /* The record still has to say where any old monitor is, so the choice is only borrowed. */
     enum accelerator previous = sandbox->accelerator;
     sandbox->accelerator = runtime->accelerator_chosen ? runtime->accelerator : previous;
@@ -295,7 +309,8 @@ bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error
     if (!permitted)
         return false;
     policy_announce(runtime, &resolution);
-    *changes = policy_report_changes(&before, &resolution.effective);
+    *changes = policy_report_changes(&before.effective, &resolution.effective);
+    sandbox->denies_more = branch_denials_grew(&before, &sandbox->specification);
     return shares_resolve(runtime, &sandbox->specification, error) &&
            secrets_check(&sandbox->specification, error);
 }

@@ -145,11 +145,12 @@ static json_t *describe(const struct sandbox *sandbox, const struct policy_resol
     bool complete = find_exposed(sandbox, EXPOSURE_SEARCH, &exposed);
     shares_list_hidden(sandbox->runtime, &hidden);
     return json_pack(
-        "{ss? ss? so so so sO so so so sb}", "sandbox", sandbox->name, "state", state, "workspace",
-        document_text(sandbox->specification.workspace), "expires",
+        "{ss? ss? so so so sO so so so so sb}", "sandbox", sandbox->name, "state", state,
+        "workspace", document_text(sandbox->specification.workspace), "expires",
         sandbox->name && sandbox->deadline ? json_integer(sandbox->deadline) : json_null(), "files",
         describe_files(today), "rules", rows, "withheld",
-        policy_report_rules(&today->withheld, true), "hidden", document_text_list(&hidden),
+        policy_report_rules(&today->withheld, true), "out_of_reach",
+        policy_report_rules(&today->out_of_reach, false), "hidden", document_text_list(&hidden),
         "secret_files", document_text_list(&exposed), "secret_files_complete", complete);
 }
 

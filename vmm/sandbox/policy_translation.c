@@ -130,6 +130,12 @@ bool translation_from_fork(const struct sandbox_request *request, struct policy 
 void translation_from_snapshot(const struct specification *saved, struct policy *rules)
 {
     add_restrictions(rules, POLICY_SNAPSHOT, saved);
+    policy_each (rule, rules) {
+        policy_each (earlier, &saved->effective) {
+            if (!rule->origin && earlier->key == rule->key && text_equal(earlier->text, rule->text))
+                rule->origin = text_copy(earlier->origin);
+        }
+    }
     policy_each (rule, &saved->asked) {
         if (rule->key == POLICY_SET_VARIABLE)
             add(rules, rule->key, POLICY_SNAPSHOT, rule->text)->detail = text_copy(rule->detail);
@@ -266,6 +272,9 @@ bool translation_apply(const struct policy_resolution *resolution,
         if (!apply_rule(rule, specification, error))
             return false;
     }
+    const struct policy_rule *ceiling = policy_find(&resolution->organisation.policy, POLICY_ALLOW);
+    free(specification->ceiling_origin);
+    specification->ceiling_origin = ceiling ? text_copy(ceiling->origin) : NULL;
     policy_each (rule, &resolution->organisation.policy) {
         specification->network.has_ceiling |= rule->key == POLICY_ALLOW;
         if (rule->key == POLICY_ALLOW && rule->text)

@@ -1,7 +1,7 @@
 /*
- * Which directories a client may have as its workspace. Path rules start at the workspace's top,
- * and only the cordon.yaml there is read. So a client that could name a folder above or below a
- * project would shed the rules that were written for it.
+ * Which directories a client may have as its workspace. A pool's path rules start at the
+ * workspace's top, and no cordon.yaml below that is read. So a client that could name a folder
+ * above or below a project would shed the rules that were written for it.
  */
 #include <errno.h>
 #include <libgen.h>

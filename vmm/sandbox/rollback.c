@@ -4,6 +4,7 @@
 #include "vmm/pack/holdings.h"
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/branch_denials.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/dropped.h"
 #include "vmm/sandbox/instance.h"
@@ -36,7 +37,11 @@ static bool start_replacement(struct sandbox *replacement, const struct sandbox 
     snapshot_adopt(snapshot, replacement);
     if (replacement->following == FOLLOWING_NOW)
         replacement->following = FOLLOWING_AFTER_SYNC;
-    return policy_renew(replacement, changes, error) && migration_run(replacement, error) &&
+    if (!policy_renew(replacement, changes, error))
+        return false;
+    replacement->denies_more =
+        branch_denials_grew(&snapshot->specification, &replacement->specification);
+    return migration_run(replacement, error) && branch_denials_note(replacement, error) &&
            branch_keep_awaiting_review(sandbox, replacement, error) &&
            base_mark_saved(&replacement->entry, error) &&
            record_write(replacement, DURABILITY_POWER, error) &&

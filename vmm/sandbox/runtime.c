@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/process.h"
@@ -31,6 +32,14 @@ void runtime_notify(const struct runtime *runtime, const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     runtime->notify(message);
+}
+
+void runtime_tell(const struct runtime *runtime, char *notice)
+{
+    runtime_notify(runtime, "%s", notice);
+    if (runtime->following_notices)
+        text_list_add(runtime->following_notices, notice);
+    free(notice);
 }
 
 bool runtime_announce(struct runtime *runtime, enum accelerator accelerator)

@@ -23,7 +23,7 @@ struct runtime {
     const char *typed_in;
     /* Progress and warnings, a line at a time. */
     void (*notify)(const char *message);
-    /* Optional, and for one thread. It too is given what following.h has to say. */
+    /* Optional, and for one thread. It too is given what runtime_tell has to say. */
     struct text_list *following_notices;
 };
 
@@ -31,6 +31,9 @@ bool accelerator_parse(const char *name, enum accelerator *accelerator, struct e
 const char *accelerator_name(enum accelerator accelerator);
 
 printf_like(2) void runtime_notify(const struct runtime *runtime, const char *format, ...);
+
+/* For what whoever asked for a command needs to know, even a model. Takes `notice` over. */
+void runtime_tell(const struct runtime *runtime, char *notice);
 
 /* True for the emulated host, of which it reminds the user once. */
 bool runtime_announce(struct runtime *runtime, enum accelerator accelerator);

@@ -52,7 +52,7 @@ struct sandbox {
     /* Only in the process that started it. */
     struct first_pin *first_pin;       /* of a `run`, which does not wait for it */
     bool pins_lazily;                  /* asks for that */
-    bool denies_more;                  /* than what it is being cloned from */
+    bool denies_more;                  /* than what it is being restored from */
     int lifeline;                      /* closing this stops the monitor */
     int guest_stream;                  /* left over from configuring, for the first request */
     const struct narrowing *narrowing; /* its request's, until it has started */

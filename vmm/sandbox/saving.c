@@ -6,6 +6,7 @@
 
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/branch_denials.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/kept.h"
@@ -320,7 +321,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     bool started =
         mark_resuming(&sandbox->entry, state == SANDBOX_PAUSED, error) &&
         (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
-        record_write(sandbox, DURABILITY_POWER, error) &&
+        branch_denials_note(sandbox, error) && record_write(sandbox, DURABILITY_POWER, error) &&
         instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
         branch_catch_up(sandbox, error) && instance_detach(sandbox, error);
     /* A guest that fails to wake twice counts as stopped, so that it can at least be booted. */

@@ -26,7 +26,7 @@ static void report_incidents(struct incidents *incidents, const struct sandbox *
     incidents_collect(incidents, sandbox);
     for (size_t index = 0; index < incidents->denials.count; index++) {
         struct denial *denial = &incidents->denials.items[index];
-        if (text_equal(denial->kind, "network") && denial->remedy[0]) {
+        if (text_equal(denial->kind, "network") && strstr(denial->remedy, "--allow")) {
             free(denial->remedy);
             denial->remedy = text_copy("add it to setup.allow");
         }

@@ -32,6 +32,7 @@ void specification_clear(struct specification *specification)
     text_list_clear(&specification->labels);
     text_list_clear(&specification->environment);
     free(specification->project);
+    free(specification->ceiling_origin);
     policy_clear(&specification->asked);
     policy_clear(&specification->effective);
     *specification = (struct specification){0};
@@ -59,6 +60,7 @@ void specification_copy(struct specification *copy, const struct specification *
     text_list_extend(&copy->labels, &original->labels);
     text_list_extend(&copy->environment, &original->environment);
     copy->project = text_copy(original->project);
+    copy->ceiling_origin = text_copy(original->ceiling_origin);
     copy->asked = copy->effective = (struct policy){0};
     policy_extend(&copy->asked, &original->asked);
     policy_extend(&copy->effective, &original->effective);
@@ -147,6 +149,9 @@ void specification_encode(const struct specification *specification, json_t *obj
                         json_pack("{so so so}", "project", document_text(specification->project),
                                   "asked", policy_record_encode(&specification->asked), "effective",
                                   policy_record_encode(&specification->effective)));
+    if (specification->ceiling_origin)
+        json_object_set_new(json_object_get(object, "policy"), "ceiling",
+                            document_text(specification->ceiling_origin));
 }
 
 /* Values in the environment are often secret, and so are commands and a proxy's password. */
@@ -205,6 +210,7 @@ bool specification_decode(json_t *object, struct specification *specification, s
     };
     json_t *policy = json_object_get(object, "policy");
     specification->project = document_get_text(policy, "project");
+    specification->ceiling_origin = document_get_text(policy, "ceiling");
     const char *mode = json_string_value(json_object_get(object, "mode"));
     if (!specification->shape.image || !mode ||
         !workspace_mode_parse(mode, &specification->mode, error) ||

@@ -61,6 +61,7 @@ struct specification {
     char *project;           /* the directory whose cordon.yaml applies, or NULL */
     struct policy asked;     /* by flags, --policy and forks; resolved again at every start */
     struct policy effective; /* as resolved at the last one */
+    char *ceiling_origin;    /* of the organisation's list of hosts, or NULL */
 };
 
 void specification_clear(struct specification *specification);

@@ -224,6 +224,37 @@ static void a_new_repository_cannot_go_unreported(unused_state)
     assert_int_equal(client_rename(&client, client.root, "first", deep, "first", 0), ENAMETOOLONG);
 }
 
+static bool any_matches(struct text_list patterns, const char *path)
+{
+    struct error error;
+    scoped(path_rules_cleanup) struct path_rules *rules =
+        path_rules_create(&(struct path_rule_lists){.deny = patterns}, &error);
+    assert_non_null(rules);
+    return path_rules_match(rules, PATH_RULE_DENY, path);
+}
+
+static void a_rebased_pattern_matches_the_same_files(unused_state)
+{
+    static const char *const patterns[] = {"a",      "b/",          "/a",           "a/b",
+                                           "/*/b/a", "**/a/b",      "a/**",         "**",
+                                           "a/**/b", "a/**/**/b/a", "/a/**/a/**/b", "[ab]/a/*"};
+    static const char *const paths[] = {"a",   "b",   "c",     "a/a",  "a/b",
+                                        "b/a", "c/a", "a/b/a", "c/a/b"};
+    for (size_t pattern = 0; pattern < ARRAY_LENGTH(patterns); pattern++) {
+        scoped_text_list struct text_list original = {0};
+        text_list_add(&original, patterns[pattern]);
+        for (size_t top = 0; top < ARRAY_LENGTH(paths); top++) {
+            scoped_text_list struct text_list rebased = {0};
+            assert_int_equal(path_pattern_rebase(patterns[pattern], paths[top], &rebased),
+                             any_matches(original, paths[top]));
+            for (size_t rest = 0; rest < ARRAY_LENGTH(paths); rest++) {
+                scoped_free char *whole = text_format("%s/%s", paths[top], paths[rest]);
+                assert_int_equal(any_matches(rebased, paths[rest]), any_matches(original, whole));
+            }
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -232,6 +263,7 @@ int main(void)
         scratch_test(denied_files_are_out_of_reach),
         scratch_test(links_made_later_are_denied_too),
         scratch_test(protected_files_cannot_change),
+        cmocka_unit_test(a_rebased_pattern_matches_the_same_files),
         scratch_test(another_name_does_not_unprotect),
         scratch_test(a_protected_path_cannot_be_planted),
         scratch_test(hidden_directories_stay_hidden_and_in_place),
