@@ -6,6 +6,8 @@
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/sandbox/saving.h"
+#include "vmm/sandbox/undo_steps.h"
 #include "vmm/snapshot/chain.h"
 
 void leftovers_list_unfinished(const char *directory, struct text_list *paths)
@@ -23,7 +25,7 @@ void leftovers_list_unfinished(const char *directory, struct text_list *paths)
 
 static void list_leftovers(const struct sandbox *sandbox, struct text_list *paths)
 {
-    static const char *const scratch[] = {FILE_MERGING, FILE_SPOOL,
+    static const char *const scratch[] = {FILE_MERGING, FILE_SPOOL, FILE_STEP, FILE_PUT_AWAY,
                                           FILE_REVIEW "/" FILE_REVIEW_OBJECTS};
     for (size_t index = 0; index < ARRAY_LENGTH(scratch); index++) {
         scoped_free char *path = entry_file(&sandbox->entry, scratch[index]);

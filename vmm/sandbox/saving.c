@@ -20,9 +20,6 @@
 #include "vmm/snapshot/disk.h"
 #include "vmm/snapshot/generation.h"
 
-/* The guest has not run since its last save. */
-#define FILE_PUT_AWAY "put-away"
-
 /*
  * Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. The newest go
  * first, so that a kill leaves no chain with a gap in it.

@@ -3,6 +3,9 @@
 
 #include "vmm/sandbox/sandbox.h"
 
+/* Left by saving_put_away: the guest has not run since its last save. */
+#define FILE_PUT_AWAY "put-away"
+
 /*
  * Gives the staged `target` the sandbox's state as of this instant. A running guest is stopped
  * only while its changes are written; a paused one already has them saved.

@@ -9,6 +9,7 @@
 
 #include "vmm/base/units.h"
 #include "vmm/sandbox/footprint.h"
+#include "vmm/sandbox/leftovers.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/undo_steps.h"
 
@@ -157,8 +158,15 @@ static void sweep(struct runtime *runtime, const char *name)
     scoped_free char *applying = store_path(runtime, SHELF_APPLYING, NULL);
     scoped_text_list struct text_list journals = {0};
     struct error error;
-    if (undo_step_open(&step, runtime, name, LOCK_EX | LOCK_NB, &error) || error.code != ENOENT ||
-        step.entry.lock < 0 || !files_list(applying, &journals, &error) || journals.count > 0)
+    if (undo_step_open(&step, runtime, name, LOCK_EX | LOCK_NB, &error)) {
+        scoped_text_list struct text_list unfinished = {0};
+        leftovers_list_unfinished(step.entry.path, &unfinished);
+        for (size_t index = 0; index < unfinished.count; index++)
+            files_remove_tree(unfinished.items[index], &error);
+        return;
+    }
+    if (error.code != ENOENT || step.entry.lock < 0 || !files_list(applying, &journals, &error) ||
+        journals.count > 0)
         return;
     /* A recovery needs no lock of the step's, and may have confirmed it just now. */
     scoped_free char *record = entry_file(&step.entry, FILE_STEP);
