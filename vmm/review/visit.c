@@ -35,7 +35,8 @@ void review_branch_clear(struct review_branch *branch)
     destination_cleanup(&branch->destination);
     if (branch->base)
         base_close(branch->base);
-    free_pointer(&branch->base);
+    free(branch->base);
+    *branch = (struct review_branch){0};
 }
 
 static bool relocate(struct sandbox *sandbox, const struct review_request *request,
