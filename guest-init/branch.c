@@ -2,15 +2,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "guest-init/arrivals.h"
+#include "guest-init/flush.h"
 #include "guest-init/outline.h"
+#include "guest-init/recovery.h"
 #include "guest-init/refresh.h"
 #include "guest-init/replies.h"
+#include "guest-init/writers.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
@@ -30,6 +35,36 @@ static int open_upper(int hidden, uint32_t number)
 {
     scoped_free char *path = upper_path(number);
     return openat(hidden, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static bool open_own_layers(int hidden, uint32_t number, struct branch_layers *layers)
+{
+    scoped_free char *work = work_path(number);
+    layers->upper = open_upper(hidden, number);
+    layers->work = openat(hidden, work, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return layers->upper >= 0 && layers->work >= 0;
+}
+
+void branch_close_layers(struct branch_layers *layers)
+{
+    close_fd(&layers->upper);
+    close_fd(&layers->work);
+    close_fd(&layers->merged);
+}
+
+bool branch_open_newest(int hidden, struct branch_layers *layers)
+{
+    scoped_fd int disk = openat(hidden, BRANCH_DISK, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    scoped_free char *path = text_format("/proc/self/fd/%d", disk);
+    scoped_text_list struct text_list names = {0};
+    struct error ignored;
+    uint32_t newest = 0;
+    files_list(path, &names, &ignored);
+    for (size_t index = 0; index < names.count; index++) {
+        uint32_t number = strtoul(names.items[index], NULL, 10);
+        newest = number == BRANCH_OF_SETUP ? newest : MAX(newest, number);
+    }
+    return open_own_layers(hidden, newest, layers);
 }
 
 static void remove_branch(uint32_t number)
@@ -67,6 +102,21 @@ static bool make_upper(const char *upper, const char *work, const char *lower)
     return true;
 }
 
+/* A branch that is there before this boot has mounted any was left by an earlier one. */
+static bool prepare_record(uint32_t number, bool is_new)
+{
+    static bool has_mounted;
+    scoped(branch_close_layers) struct branch_layers layers = BRANCH_LAYERS_CLOSED;
+    if (!open_own_layers(AT_FDCWD, number, &layers))
+        return false;
+    if (is_new)
+        flush_record_write(layers.work, &(struct flush_record){0});
+    else if (!has_mounted)
+        recovery_run(layers.upper, layers.work);
+    has_mounted = true;
+    return true;
+}
+
 static bool mount_here(const char *lower, uint32_t number, struct error *error)
 {
     scoped_free char *upper = upper_path(number);
@@ -77,7 +127,8 @@ static bool mount_here(const char *lower, uint32_t number, struct error *error)
     scoped_free char *options = text_format(
         "lowerdir=%s%s%s,upperdir=%s,workdir=%s,redirect_dir=on,index=on,xino=on,metacopy=off",
         on_setup ? setup : "", on_setup ? ":" : "", lower, upper, work);
-    if (!make_upper(upper, work, lower) ||
+    bool is_new = !files_exist(upper);
+    if (!make_upper(upper, work, lower) || !prepare_record(number, is_new) ||
         mount("branch", BRANCH_MERGED, "overlay", MS_NOATIME | MS_NOSUID | MS_NODEV, options) < 0)
         return failure_errno(error, "cannot lay the branch over the workspace");
     drop_earlier_branches(number);
@@ -157,13 +208,6 @@ static bool finish_setup(int socket, int upper, const char *share, struct error 
     return outline_send(socket, &paths, error);
 }
 
-static void close_layers(struct branch_layers *layers)
-{
-    close_fd(&layers->upper);
-    close_fd(&layers->work);
-    close_fd(&layers->merged);
-}
-
 /* The lock makes every other request wait for a delivery, even one whose host has gone. */
 static bool open_layers(const struct branch_request *request, struct branch_layers *layers,
                         struct error *error)
@@ -171,11 +215,9 @@ static bool open_layers(const struct branch_request *request, struct branch_laye
     scoped_free char *upper = upper_path(request->number);
     scoped_free char *work = work_path(request->number);
     scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", request->share);
-    layers->upper = open_upper(AT_FDCWD, request->number);
-    layers->work = open(work, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     layers->merged = open(BRANCH_MERGED, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct stat base;
-    if (layers->upper < 0 || layers->work < 0 || layers->merged < 0 ||
+    if (!open_own_layers(AT_FDCWD, request->number, layers) || layers->merged < 0 ||
         (stat(lower, &base) < 0 && fstat(layers->upper, &base) < 0) ||
         flock(layers->work, request->type == INIT_BRANCH_DELIVER ? LOCK_EX : LOCK_SH) < 0)
         return failure_errno(error, "cannot open the branch");
@@ -193,7 +235,20 @@ static bool list(int socket, struct wire_reader payload, const struct branch_lay
         return false;
     /* This gives the files of a renamed directory stamps. On a full disk they do without. */
     changes_settle(layers->upper, layers->merged, error);
-    const struct changes_state state = {arrivals_last(layers), layers->user, layers->group};
+    scoped_flush_record struct flush_record record = {0};
+    scoped_writers struct changes_writers writers = {0};
+    flush_record_read(layers->work, &record);
+    int64_t now = changes_now();
+    writers_find(&writers);
+    const struct changes_state state = {
+        .delivery = arrivals_last(layers),
+        .user = layers->user,
+        .group = layers->group,
+        .has_marks = record.flags & FLUSH_HAS_MARKS,
+        .writers = writers,
+        .written_since = now,
+        .doubted_since = record.flags & FLUSH_UNRECOVERED ? MAX(record.whole_before, 1) : 0,
+    };
     /* This tells the host of its own failures. */
     if (frame_send(socket, INIT_DONE, NULL, error))
         changes_list(socket, layers->upper, layers->merged, selective, &state, error);
@@ -210,7 +265,7 @@ bool branch_serve(int socket, const struct branch_request *request, struct error
 {
     if (request->type == INIT_BRANCH_REFRESH)
         return refresh_base(request, error) && frame_send(socket, INIT_DONE, NULL, error);
-    scoped(close_layers) struct branch_layers layers = {.upper = -1, .work = -1, .merged = -1};
+    scoped(branch_close_layers) struct branch_layers layers = BRANCH_LAYERS_CLOSED;
     if (!open_layers(request, &layers, error))
         return false;
     if (request->type == INIT_BRANCH_DELIVER)
@@ -223,7 +278,8 @@ bool branch_serve(int socket, const struct branch_request *request, struct error
         return false;
     if (request->type == INIT_BRANCH_OUTLINE)
         return finish_setup(socket, upper, request->share, error);
-    if (request->type == INIT_BRANCH_SETTLE && syncfs(upper) < 0)
-        return failure_errno(error, "cannot write the branch to its disk");
+    if (request->type == INIT_BRANCH_SETTLE &&
+        !flush_branch(upper, layers.work, FLUSH_BEFORE_STOP, error))
+        return false;
     return frame_send(socket, changes_exist(upper) ? INIT_CHANGED : INIT_DONE, NULL, error);
 }

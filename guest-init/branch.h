@@ -48,6 +48,12 @@ struct branch_layers {
     gid_t group;
 };
 
+#define BRANCH_LAYERS_CLOSED ((struct branch_layers){.upper = -1, .work = -1, .merged = -1})
+void branch_close_layers(struct branch_layers *layers);
+
+/* Opens `upper` and `work` of the branch with the highest number, which is the one in use. */
+bool branch_open_newest(int hidden, struct branch_layers *layers);
+
 bool branch_serves(uint32_t type);
 
 /* Answers on `socket`, in a worker whose current directory is the hidden one. */

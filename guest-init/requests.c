@@ -26,6 +26,8 @@ static bool arrange_mounts(struct connection *connection, const struct mount_lis
     if ((mounts->count > 0 && !mounts_set_owner(&server->mounts, mounts, owner, error)) ||
         !mounts_reconcile(&server->mounts, mounts, error))
         return false;
+    if (mounts_branch(&server->mounts))
+        flusher_start(&server->flusher);
     enum init_obstacle obstacle =
         host_path_provide(&server->host_path, &server->mounts, host_path, owner);
     scoped_writer struct wire_writer answer = {0};

@@ -60,6 +60,7 @@ static void children_ready(void *context, uint32_t events)
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
         commands_note_exit(server, child, status);
         jobs_note_exit(server, child, status);
+        flusher_note_exit(&server->flusher, child);
     }
     /* The last process of a cgroup has no parent left in it, so it is we who reap it. */
     cgroups_collect(&server->cgroups);
@@ -97,6 +98,7 @@ bool server_open(struct server *server, int listener, int hidden, struct error *
     };
     if (!loop_open(&server->loop, error) || !identity_open(&server->identity, error) ||
         !cgroups_open(&server->cgroups, error) ||
+        !flusher_open(&server->flusher, &server->loop, hidden, false, error) ||
         !outgoing_prepare(&server->outgoing, &server->loop, error))
         return false;
     log_open(&server->log, &server->loop);

@@ -10,6 +10,7 @@
 #include <sys/queue.h>
 
 #include "guest-init/cgroups.h"
+#include "guest-init/flusher.h"
 #include "guest-init/host_path.h"
 #include "guest-init/identity.h"
 #include "guest-init/log.h"
@@ -40,6 +41,7 @@ struct server {
     struct mounts mounts;
     struct host_path host_path;
     struct cgroups cgroups;
+    struct flusher flusher;
     struct log log;
     struct outgoing outgoing;
     LIST_HEAD(, connection) connections;

@@ -2,17 +2,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "guest-init/flusher.h"
 #include "guest-init/system.h"
 #include "guest-init/vsock.h"
 #include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
-#include "vmm/base/io.h"
 
 static bool receive(int socket, struct wire_writer *buffer, struct frame *frame)
 {
@@ -40,20 +39,33 @@ static void serve(int socket)
     worker_run(socket, &(struct worker_request){.type = frame.type, .branch = &branch}, true);
 }
 
+static void listener_ready(void *context, uint32_t events)
+{
+    (void)events;
+    scoped_fd int socket = vsock_accept(*(int *)context);
+    if (socket >= 0 && fork() == 0) {
+        system_close_others(socket);
+        serve(socket);
+        _exit(0);
+    }
+}
+
 static _Noreturn void accept_for_ever(int listener)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_IGN);
     prctl(PR_SET_NAME, "init");
-    for (;;) {
-        io_wait(listener, POLLIN, -1);
-        scoped_fd int socket = vsock_accept(listener);
-        if (socket >= 0 && fork() == 0) {
-            close(listener);
-            serve(socket);
-            _exit(0);
-        }
-    }
+    struct loop loop;
+    struct loop_watch watch = {listener, listener_ready, &listener, 0};
+    struct flusher flusher;
+    struct error ignored;
+    if (!loop_open(&loop, &ignored))
+        _exit(1);
+    loop_watch(&loop, &watch, EPOLLIN);
+    if (flusher_open(&flusher, &loop, open(".", O_PATH | O_CLOEXEC), true, &ignored))
+        flusher_start(&flusher);
+    for (;;)
+        loop_run_once(&loop, -1);
 }
 
 static bool start(struct error *error)

@@ -122,6 +122,8 @@ bool worker_start(struct connection *connection, const struct worker_request *re
         system_close_others(socket);
         worker_run(socket, request, mounts_have_workspace(&connection->server->mounts));
     }
+    if (request->type == INIT_BRANCH_SETTLE)
+        flusher_give_way(&connection->server->flusher, child);
     connection->status = LINK_CLOSED;
     return true;
 }

@@ -342,6 +342,7 @@ const struct option_definition *options_all(void)
         {"git-branch", 0, OPTIONS_APPLY, "NAME", "bring its commits over as this branch", set_git_branch, 0},
         {"ignored", 0, OPTIONS_HIDDEN, NULL, "include the files that git ignores", SWITCH(ignored)},
         {"git-dir", 0, OPTIONS_HIDDEN, NULL, "include the inside of .git", SWITCH(git_directory)},
+        {"doubtful", 0, OPTIONS_HIDDEN, NULL, "include what may have been half written when it stopped", SWITCH(doubtful)},
         {"follow", 'f', OPTIONS_FOLLOW, NULL, "go on until the sandbox is removed", SWITCH(follow)},
         {"for", 0, OPTIONS_EXPIRY, "10m", "take it back after this long", set_expiry, 0},
         {"revoke", 0, OPTIONS_TRUST, NULL, "stop trusting it", SWITCH(revoke)},

@@ -4,9 +4,10 @@
  * the merged view.
  *
  *   wish    = (CHANGES_KNOWN | CHANGES_WANTED)* CHANGES_END
- *   changes = CHANGES_STATE? entry* CHANGES_END
- *   entry   = CHANGES_FILE CHANGES_DATA* | CHANGES_WITHHELD | CHANGES_SYMLINK | CHANGES_REMOVED
- *           | (CHANGES_DIRECTORY | CHANGES_WHOLE_DIRECTORY) entry* CHANGES_CLOSE
+ *   changes = CHANGES_STATE? entry* CHANGES_DOUBT? CHANGES_END
+ *   entry   = CHANGES_DOUBT? leaf
+ *           | (CHANGES_DIRECTORY | CHANGES_WHOLE_DIRECTORY) entry* CHANGES_DOUBT? CHANGES_CLOSE
+ *   leaf    = CHANGES_FILE CHANGES_DATA* | CHANGES_WITHHELD | CHANGES_SYMLINK | CHANGES_REMOVED
  *
  * An entry's payload is: text name, u16 permission bits, u64 size of a file, u64 seconds and u32
  * nanoseconds of its modification time, text target of a symbolic link. A name is one component,
@@ -46,6 +47,24 @@ enum changes_message {
     CHANGES_STATE = 90,
     CHANGES_KNOWN = 91,  /* from the host: any number of u64 stamps */
     CHANGES_WANTED = 92, /* from the host: text path */
+    /* u8 changes_doubt, about the next leaf, or the names gone from the directory that ends next.
+     */
+    CHANGES_DOUBT = 93,
+};
+
+/* Whether an entry may be other than its writer meant it to be. See guest-init/flush.h. */
+enum changes_doubt {
+    CHANGES_SURE = 0,
+    CHANGES_BEING_WRITTEN = 1,      /* at this moment */
+    CHANGES_DOUBTED_IF_CRASHED = 2, /* only the host knows whether the guest did */
+    CHANGES_DOUBTED = 3,
+};
+
+/* Files that are open for writing. */
+struct changes_writers {
+    uint64_t *fingerprints;
+    size_t count;
+    int64_t earliest; /* of their times of change */
 };
 
 /* Which files the host wants the contents of. */
@@ -65,7 +84,29 @@ enum {
 struct changes_state {
     uint64_t delivery;
     uint32_t user, group;
+
+    /* For telling what is in doubt. A time is in nanoseconds, and 0 means never. */
+    bool has_marks;
+    struct changes_writers writers;
+    int64_t written_since, doubted_since;
 };
+
+static inline int64_t changes_nanoseconds(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
+}
+
+/* By the clock that dates files. */
+int64_t changes_now(void);
+
+/* The same through the overlay as in its upper layer, which an inode number is not. */
+uint64_t changes_fingerprint(const char *name, const struct stat *status);
+bool changes_is_listed(const struct changes_writers *writers, const char *name,
+                       const struct stat *status);
+
+/* Of an entry in the upper layer. A mark holds until the entry is written, and is never lowered. */
+bool changes_mark(int directory, const char *name, enum changes_doubt doubt);
+enum changes_doubt changes_find_mark(int directory, const char *name, const struct stat *status);
 
 /* Of a file or link in the upper layer; 0 for anything else. */
 uint64_t changes_stamp(const struct stat *status);

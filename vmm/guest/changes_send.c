@@ -20,6 +20,7 @@
 
 struct sender {
     int socket;
+    const struct changes_state *state;
     uint64_t *known;
     size_t known_count;
     struct text_list wanted; /* sorted */
@@ -45,6 +46,7 @@ struct entry {
     bool wanted;
     uint64_t stamp;
     bool settled;
+    enum changes_doubt doubt;
 };
 
 static int compare_stamps(const void *first, const void *second)
@@ -93,11 +95,40 @@ static bool put(struct sender *sender, enum changes_message type, struct error *
     return sender->outbox.size < CHANGES_BLOCK_SIZE || flush(sender, error);
 }
 
+static enum changes_doubt find_doubt(const struct sender *sender, int upper, const char *name,
+                                     const struct stat *status)
+{
+    const struct changes_state *state = sender->state;
+    int64_t changed = changes_nanoseconds(status->st_ctim);
+    if (S_ISLNK(status->st_mode))
+        return CHANGES_SURE;
+    if (state->doubted_since && changed >= state->doubted_since)
+        return CHANGES_DOUBTED;
+    enum changes_doubt mark =
+        state->has_marks ? changes_find_mark(upper, name, status) : CHANGES_SURE;
+    if (mark != CHANGES_SURE || !S_ISREG(status->st_mode))
+        return mark;
+    return (state->written_since && changed >= state->written_since) ||
+                   changes_is_listed(&state->writers, name, status)
+               ? CHANGES_BEING_WRITTEN
+               : CHANGES_SURE;
+}
+
+static bool put_doubt(struct sender *sender, enum changes_doubt doubt, struct error *error)
+{
+    if (doubt == CHANGES_SURE)
+        return true;
+    wire_put_u8(&sender->payload, doubt);
+    return put(sender, CHANGES_DOUBT, error);
+}
+
 static bool put_entry(struct sender *sender, enum changes_message type, const struct entry *entry,
                       const char *target, struct error *error)
 {
     const struct stat *status = &entry->status;
     bool file = type == CHANGES_FILE || type == CHANGES_WITHHELD;
+    if (!put_doubt(sender, entry->doubt, error))
+        return false;
     wire_put_text(&sender->payload, entry->name);
     wire_put_u16(&sender->payload, status->st_mode & ACCESSPERMS);
     wire_put_u64(&sender->payload, file ? status->st_size : 0);
@@ -212,6 +243,8 @@ static bool send_entry(struct sender *sender, const struct place *place, const c
         .name = name, .directory = place->upper, .wanted = is_wanted(sender, place, name)};
     if (fstatat(place->upper, name, &entry.status, AT_SYMLINK_NOFOLLOW) == 0) {
         entry.stamp = changes_stamp(&entry.status);
+        if (!S_ISDIR(entry.status.st_mode))
+            entry.doubt = find_doubt(sender, place->upper, name, &entry.status);
     } else {
         entry.directory = place->merged;
         /* A name may vanish meanwhile, and the host refuses those that its rules deny. */
@@ -240,7 +273,10 @@ static bool send_contents(struct sender *sender, const struct place *place, stru
         if (!repeated && !send_entry(sender, place, names.items[index], error))
             return false;
     }
-    return true;
+    struct stat status;
+    return !(sender->state->has_marks || sender->state->doubted_since) ||
+           fstat(place->upper, &status) < 0 ||
+           put_doubt(sender, find_doubt(sender, place->upper, ".", &status), error);
 }
 
 static void sender_clear(struct sender *sender)
@@ -285,7 +321,7 @@ static bool receive_wish(struct sender *sender, struct error *error)
 bool changes_list(int socket, int upper, int merged, bool selective,
                   const struct changes_state *state, struct error *error)
 {
-    scoped(sender_clear) struct sender sender = {.socket = socket};
+    scoped(sender_clear) struct sender sender = {.socket = socket, .state = state};
     wire_put_u64(&sender.payload, state->delivery);
     wire_put_u32(&sender.payload, state->user);
     wire_put_u32(&sender.payload, state->group);

@@ -37,7 +37,7 @@ enum {
 enum {
     INIT_VERSION = 1,
     /* Raise it when saved guests need a request that a successor serves, or a fix to one. */
-    INIT_REVISION = 1,
+    INIT_REVISION = 2,
     INIT_COMMAND_LIMIT = 256, /* running at once; their background processes do not count */
     INIT_MOUNT_LIMIT = 64,
     INIT_OUTLINE_PATH_LIMIT = 2000000,

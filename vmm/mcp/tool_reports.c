@@ -67,6 +67,12 @@ static void note_obstacles(struct answer *answer, json_t *description)
     note_left_out(answer, document_get_integer(json_object_get(description, "git_dir"), "count"),
                   "inside .git");
     note_left_out(answer, document_get_integer(description, "denied"), "at denied paths");
+    if (json_is_true(json_object_get(description, "crashed")))
+        answer_note(answer, REPORT_CRASHED);
+    json_t *doubtful = json_object_get(json_object_get(description, "doubtful"), "paths");
+    for (size_t index = 0; index < json_array_size(doubtful) && index < OBSTACLES_SHOWN; index++)
+        answer_note(answer, "%s may be half written, and is left out until you write it again",
+                    json_string_value(json_array_get(doubtful, index)));
 }
 
 /* The agent knows the workspace by the guest's name, and is not to learn the host's. */

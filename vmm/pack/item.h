@@ -42,6 +42,11 @@ enum item_flag {
     ITEM_DROPPED = 1 << 16,
 
     ITEM_FLAGS = (1 << 9) - 1, /* those that an archive may hold */
+
+    /* A guest's file that may have been read half written. */
+    ITEM_UNFINISHED = 1 << 20,
+    /* The directory in a guest's tree that holds what is in doubt (vmm/sandbox/doubts.h). */
+    ITEM_DOUBTS = 1 << 21,
 };
 
 /* The flags that make two items differ, whatever their bytes. */

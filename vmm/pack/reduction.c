@@ -33,10 +33,19 @@ static bool put_directory(const struct reducer *reducer, const struct draft *dra
     return !S_ISDIR(item->mode) || packer_put_directory(reducer->packer, draft, NULL, item, error);
 }
 
-static bool reduce(const struct reducer *reducer, const char *path, int depth, struct item *base,
-                   struct item *guest, struct error *error)
+/* What is in doubt at `name` (ITEM_DOUBTS), or NULL. One about a directory covers its contents. */
+static const struct item *find_doubt(const struct item *above, const struct listing *listing,
+                                     const char *name)
 {
-    bool same = base->mode && item_same(base, guest) &&
+    return above && !S_ISDIR(above->mode) ? above : listing_find(listing, name);
+}
+
+/* A change that is in doubt may yet be taken, so its old version is needed too. */
+static bool reduce(const struct reducer *reducer, const char *path, int depth,
+                   const struct item *doubt, struct item *base, struct item *guest,
+                   struct error *error)
+{
+    bool same = !doubt && base->mode && item_same(base, guest) &&
                 (base->flags & ITEM_DROPPED) == (guest->flags & ITEM_DROPPED);
     scoped_draft struct draft base_draft = {0};
     scoped_draft struct draft guest_draft = {0};
@@ -47,6 +56,14 @@ static bool reduce(const struct reducer *reducer, const char *path, int depth, s
         !packs_list(reducer->from, same ? base : guest, &pair.second, error))
         return false;
 
+    struct listing doubts = {0};
+    for (size_t index = 0; depth == 0 && index < pair.second.count; index++) {
+        if (pair.second.children[index].item.flags & ITEM_DOUBTS)
+            doubt = &pair.second.children[index].item;
+    }
+    if (doubt && !packs_list(reducer->from, doubt, &doubts, error))
+        return false;
+
     const struct item *old, *new;
     for (const char *name; (name = listing_pair_next(&pair, &old, &new));) {
         scoped_free char *below = path_join(path, name);
@@ -54,7 +71,8 @@ static bool reduce(const struct reducer *reducer, const char *path, int depth, s
         /* Git touches an object that it would write again, which makes it the guest's file. */
         if (old && is_git_object(below, old))
             continue;
-        if (!reduce(reducer, below, depth + 1, &first, &second, error))
+        if (!reduce(reducer, below, depth + 1, find_doubt(doubt, &doubts, name), &first, &second,
+                    error))
             return false;
         if (old)
             draft_add(&base_draft, name, &first);
@@ -73,6 +91,6 @@ static bool reduce(const struct reducer *reducer, const char *path, int depth, s
 bool pack_reduce(struct packer *packer, struct packs *from, struct item *base, struct item *guest,
                  struct error *error)
 {
-    return reduce(&(struct reducer){packer, from}, "", 0, base, guest, error) &&
+    return reduce(&(struct reducer){packer, from}, "", 0, NULL, base, guest, error) &&
            packer_flush(packer, error);
 }

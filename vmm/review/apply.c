@@ -240,6 +240,7 @@ json_t *review_apply_commits(struct runtime *runtime, const struct review_reques
     roots->shown = (struct item){0};
     base_write(branch.base, DURABILITY_POWER, &ignored);
     json_t *description = describe_import(&import);
+    json_object_set_new(description, "crashed", json_boolean(roots->flags & ROOTS_CRASHED));
     audit_record(&visit.sandbox, "apply",
                  json_pack("{sO ss}", "branch", json_object_get(description, "branch"), "commit",
                            import.tip.text));

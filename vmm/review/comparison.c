@@ -136,6 +136,18 @@ static bool count_withheld(void *context, const char *path, const struct item *i
     return true;
 }
 
+static bool list_doubtful(void *context, const char *path, const struct item *item,
+                          struct error *error)
+{
+    struct walk *walk = context;
+    bool withheld = S_ISDIR(item->mode);
+    if (!withheld && !destination_withholds(walk->destination, path, &withheld, error))
+        return false;
+    if (!withheld)
+        text_list_add(&walk->comparison->doubtful, path);
+    return true;
+}
+
 static bool is_passed_over(const struct walk *walk, const char *path, const struct side *first,
                            const struct side *second)
 {
@@ -149,6 +161,10 @@ static bool is_passed_over(const struct walk *walk, const char *path, const stru
 static bool compare(struct walk *walk, const char *path, struct side *first, struct side *second,
                     struct error *error)
 {
+    if (second->item.flags & ITEM_DOUBTS)
+        return packs_walk(walk->second_packs, &second->item, list_doubtful, walk, error);
+    if (first->item.flags & ITEM_DOUBTS)
+        return packs_walk(walk->first_packs, &first->item, list_doubtful, walk, error);
     if (is_passed_over(walk, path, first, second))
         return true;
     bool withheld = false;
@@ -246,6 +262,7 @@ void comparison_clear(struct comparison *comparison)
         free(comparison->changes[index].moved_to);
     }
     free(comparison->changes);
+    text_list_clear(&comparison->doubtful);
     *comparison = (struct comparison){0};
 }
 

@@ -44,7 +44,9 @@ struct change {
 struct comparison {
     struct change *changes; /* in path_compare's order */
     size_t count;
-    size_t withheld; /* entries at denied paths, or among Cordon's own files */
+    size_t withheld;           /* entries at denied paths, or among Cordon's own files */
+    struct text_list doubtful; /* paths whose latest state is left out (vmm/sandbox/doubts.h) */
+    bool crashed;              /* the guest stopped without flushing; for the caller to set */
 };
 
 struct tree {

@@ -25,6 +25,7 @@ static struct review_request request_of(const struct invocation *invocation)
                                    .workspace = invocation->request.specification.workspace,
                                    .ignored = invocation->ignored,
                                    .git_directory = invocation->git_directory,
+                                   .doubtful = invocation->doubtful,
                                    .force = invocation->force,
                                    .conflict_markers = invocation->conflict_markers};
 }
@@ -115,9 +116,9 @@ static const char *text_of(json_t *object, const char *key)
 static int apply_commits(struct invocation *invocation, struct error *error)
 {
     if (invocation->operands.count > 1 || invocation->ignored || invocation->git_directory ||
-        invocation->patch || invocation->conflict_markers) {
+        invocation->patch || invocation->conflict_markers || invocation->doubtful) {
         output_notice("--git-branch takes commits, not files; leave out paths, -p, "
-                      "--conflict-markers, --ignored and --git-dir");
+                      "--conflict-markers, --doubtful, --ignored and --git-dir");
         return EXIT_MISUSED;
     }
     struct review_request request = request_of(invocation);
@@ -130,6 +131,8 @@ static int apply_commits(struct invocation *invocation, struct error *error)
         return 0;
     }
 
+    if (json_is_true(json_object_get(result, "crashed")))
+        output_notice(REPORT_CRASHED);
     json_t *cautions = json_object_get(result, "cautions");
     for (size_t index = 0; index < json_array_size(cautions); index++) {
         json_t *caution = json_array_get(cautions, index);

@@ -14,6 +14,7 @@
 enum {
     PATH_COLUMN_LIMIT = 60,
     GROUP_LIMIT = 5, /* named in a note */
+    DOUBTFUL_LIMIT = 20,
 };
 
 static bool is_listed(const struct change *change)
@@ -182,9 +183,30 @@ static bool is_noteworthy(const struct change *change)
             (change->hazard || !text_equal(path_last_name(change->protection), ".git")));
 }
 
+static void note_doubtful(const struct report *report)
+{
+    const struct text_list *paths = &report->comparison->doubtful;
+    size_t named = 0;
+    for (size_t index = 0; index < paths->count && named < DOUBTFUL_LIMIT; index++) {
+        if (path_is_in_git(paths->items[index]))
+            continue;
+        notify(report, "doubtful", &(struct change){.path = paths->items[index]},
+               "it was being changed when the sandbox stopped");
+        named++;
+    }
+    scoped_free char *line = text_format(
+        "left out %zu change%s that may be half written%s; --doubtful includes them", paths->count,
+        plural(paths->count), named < paths->count ? ", which --json lists in full" : "");
+    if (paths->count > 0)
+        report->notify(line);
+}
+
 void report_notes(const struct report *report)
 {
     const struct comparison *comparison = report->comparison;
+    if (comparison->crashed)
+        report->notify(REPORT_CRASHED);
+    note_doubtful(report);
     for (size_t index = 0; index < comparison->count; index++) {
         const struct change *change = &comparison->changes[index];
         if (!is_noteworthy(change))
@@ -268,6 +290,16 @@ static json_t *describe_left_out(const struct comparison *comparison, enum chang
     return json_pack("{sI so}", "count", (json_int_t)count, "paths", paths);
 }
 
+static json_t *describe_doubtful(const struct text_list *doubtful)
+{
+    json_t *paths = json_array();
+    for (size_t index = 0; index < doubtful->count; index++) {
+        scoped_free char *path = path_printable(doubtful->items[index]);
+        json_array_append_new(paths, json_string(path));
+    }
+    return json_pack("{sI so}", "count", (json_int_t)doubtful->count, "paths", paths);
+}
+
 json_t *report_describe(const struct comparison *comparison, bool with_patches, struct error *error)
 {
     json_auto_t *changes = json_array();
@@ -280,8 +312,9 @@ json_t *report_describe(const struct comparison *comparison, bool with_patches, 
             return NULL;
         json_array_append_new(changes, describe_change(change, &patch, with_patches));
     }
-    return json_pack("{sO so so sI}", "changes", changes, "ignored",
+    return json_pack("{sO so so sI so sb}", "changes", changes, "ignored",
                      describe_left_out(comparison, CHANGE_IGNORED), "git_dir",
                      describe_left_out(comparison, CHANGE_IN_GIT_DIRECTORY), "denied",
-                     (json_int_t)comparison->withheld);
+                     (json_int_t)comparison->withheld, "doubtful",
+                     describe_doubtful(&comparison->doubtful), "crashed", comparison->crashed);
 }

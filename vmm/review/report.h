@@ -6,6 +6,8 @@
 
 #include "vmm/review/comparison.h"
 
+#define REPORT_CRASHED "the sandbox crashed, so what it wrote in its last seconds may be missing"
+
 struct report {
     const struct comparison *comparison;
     FILE *stream;

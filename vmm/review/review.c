@@ -48,6 +48,10 @@ bool review_compare(struct review *review, struct runtime *runtime,
             !visit_open(&visit, branch, error) || !visit_read(&visit, error))
             return false;
         trees[index] = visit_tree(&visit, &branch->base->roots.guest);
+        if (request->doubtful &&
+            !doubts_accept(branch->base->packer, NULL, &trees[index].root, error))
+            return false;
+        review->comparison.crashed |= branch->base->roots.flags & ROOTS_CRASHED;
         text_list_add(&workspaces, visit.sandbox.specification.workspace);
         text_list_extend_missing(&paths, &visit.selection.paths);
     }
@@ -62,7 +66,8 @@ bool review_compare(struct review *review, struct runtime *runtime,
                          error))
         return false;
     classes_assign(&review->comparison, destination);
-    const struct selection selection = {request->ignored, request->git_directory, paths};
+    const struct selection selection = {
+        .ignored = request->ignored, .git_directory = request->git_directory, .paths = paths};
     selection_mark(&selection, &review->comparison);
     return true;
 }
@@ -84,7 +89,7 @@ bool review_find_unapplied(struct runtime *runtime, const char *name, bool *unap
     if (!visit_begin(&visit, runtime, name, &(struct review_request){0}, error) ||
         !examine(&review, &visit, error))
         return false;
-    *unapplied = review.has_commits;
+    *unapplied = review.has_commits || review.comparison.doubtful.count > 0;
     for (size_t index = 0; index < review.comparison.count; index++) {
         const struct change *change = &review.comparison.changes[index];
         *unapplied |= change->selected && !change->redundant && !change_is_implied(change);

@@ -18,6 +18,7 @@ struct review_request {
     struct text_list paths; /* borrowed; as `diff` prints them; empty for everything */
     bool ignored;           /* git-ignored files too */
     bool git_directory;     /* the inside of .git too */
+    bool doubtful;          /* also what may have been half written when the guest stopped */
 
     /* The reader is not who decides what is applied, so the changes last shown stay. */
     bool aside;

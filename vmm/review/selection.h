@@ -7,6 +7,7 @@ struct selection {
     bool ignored;           /* git-ignored files too */
     bool git_directory;     /* the inside of .git too */
     struct text_list paths; /* only these and what is below them; empty for everything */
+    bool doubtful;          /* also what may have been half written when the guest stopped */
 };
 
 /*

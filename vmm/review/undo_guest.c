@@ -34,7 +34,7 @@ static bool add_step(void *steps, const char *path, const struct item *present,
 {
     (void)error;
     bool is_live = item_is_through(wanted) && !(wanted->flags & ITEM_GUEST);
-    if (!is_live && !(wanted->flags & ITEM_UNFETCHED) &&
+    if (!is_live && !(wanted->flags & ITEM_UNFETCHED) && !path_is_within(path, DOUBTS_DIRECTORY) &&
         (wanted->mode || !item_is_through(present) || (present->flags & ITEM_GUEST)))
         edit_steps_add(steps, path, present->mode, wanted);
     return true;

@@ -73,6 +73,7 @@ bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
 
     visit->directory = entry_file(&sandbox->entry, FILE_REVIEW);
     visit->selection.ignored = request->ignored;
+    visit->selection.doubtful = request->doubtful;
     visit->selection.git_directory = request->git_directory;
     for (size_t index = 0; index < request->paths.count; index++) {
         if (!selection_add_path(&visit->selection, workspace, request->paths.items[index], error))
@@ -176,10 +177,14 @@ bool visit_compare(struct visit *visit, const struct item *guest, struct compari
                    struct error *error)
 {
     const struct tree base = visit_tree(visit, &visit->branch->base->roots.base);
-    const struct tree other = visit_tree(visit, guest);
+    struct tree other = visit_tree(visit, guest);
     struct destination *destination = visit->branch->destination;
-    if (!comparison_make(comparison, COMPARE_BASE_WITH_GUEST, destination, &base, &other, error))
+    struct base *trees = visit->branch->base;
+    if (!doubts_accept(trees->packer, visit->selection.doubtful ? NULL : &base.root, &other.root,
+                       error) ||
+        !comparison_make(comparison, COMPARE_BASE_WITH_GUEST, destination, &base, &other, error))
         return false;
+    comparison->crashed = trees->roots.flags & ROOTS_CRASHED;
     classes_assign(comparison, destination);
     selection_mark(&visit->selection, comparison);
     return true;

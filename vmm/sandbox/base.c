@@ -143,9 +143,10 @@ bool base_withhold_denied(const struct sandbox *sandbox, struct error *error)
     /* Packs hold dead files too, so it is not enough that no tree lists a denied one. */
     const struct roots old = base.roots;
     denial.packer = base.packer;
-    base.roots = (struct roots){.lower = old.lower,
-                                .filled = old.filled,
-                                .flags = old.flags & (ROOTS_STALE | ROOTS_IMPORTED)};
+    base.roots =
+        (struct roots){.lower = old.lower,
+                       .filled = old.filled,
+                       .flags = old.flags & (ROOTS_STALE | ROOTS_IMPORTED | ROOTS_CRASHED)};
     if (!pack_copy_tree(base.packer, base.packs, is_permitted, &denial, &base.roots.lower, error) ||
         !packs_walk_differences(base.packs, &old.lower, &old.base, copy_difference, &denial, error))
         return false;

@@ -47,13 +47,17 @@ bool branch_relocate(struct sandbox *sandbox, const char *directory, struct erro
 /*
  * Brings `roots.guest` up to date and records it, fetching only the files that the guest has
  * written since the last time; with `wanted`, only those at these paths or inside a `.git`. If the
- * sandbox is not running, a helper machine reads a throwaway copy of the disk.
+ * sandbox is not running, a helper machine reads a throwaway copy of the disk. What a crash has
+ * left in doubt is set aside (doubts.h).
  */
 bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
                  struct overlay_state *state, struct error *error);
 
 /* Likewise, with no files but git's, and giving up on a guest that takes long. */
 bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *error);
+
+/* Before a stopped sandbox boots again, which ends instance_has_crashed. */
+bool branch_note_crash(struct sandbox *sandbox, struct error *error);
 
 /*
  * Carries out `steps`, in order, in a running guest that was just read and gave `state`, and then

@@ -12,12 +12,32 @@
 #include "vmm/sandbox/guest_update.h"
 #include "vmm/sandbox/instance.h"
 
+/* What the guest really has there. It may be all that is left of some work, unless it is git's. */
+static bool find_present(struct base *base, const char *path, struct item *present,
+                         struct error *error)
+{
+    const struct item doubts = doubts_of(base->packs, &base->roots.guest);
+    if (!packs_find(base->packs, &doubts, path, present, error))
+        return false;
+    if (S_ISDIR(present->mode) || !(present->mode || present->flags))
+        return packs_find(base->packs, &base->roots.guest, path, present, error);
+    if (!present->mode || path_is_in_git(path))
+        return true;
+    scoped_free char *printable = path_printable(path);
+    error_set(error,
+              "%.200s may have been half written when the sandbox stopped; write it again, touch "
+              "it or remove it there",
+              printable);
+    error->code = ENOTRECOVERABLE;
+    return false;
+}
+
 static bool send_step(struct delivery *delivery, struct base *base, const struct edit *edit,
                       const struct overlay_state *state, struct error *error)
 {
     const struct item *item = &edit->item;
     struct item present;
-    if (!packs_find(base->packs, &base->roots.guest, edit->path, &present, error))
+    if (!find_present(base, edit->path, &present, error))
         return false;
     const struct delivery_step step = {
         .kind = S_ISREG(item->mode)   ? DELIVERY_FILE
@@ -88,7 +108,7 @@ bool branch_deliver(struct sandbox *sandbox, struct base *base, const struct edi
     if (steps->count > 0 && !(base_write(base, DURABILITY_POWER, error) &&
                               send_steps(sandbox, base, steps, state, only_if_idle, error))) {
         struct error left_for_next_reading;
-        if (error->code == EAGAIN || error->code == EBUSY) {
+        if (error->code == EAGAIN || error->code == EBUSY || error->code == ENOTRECOVERABLE) {
             roots_conclude_delivery(roots, false);
             base_write(base, DURABILITY_POWER, &left_for_next_reading);
         }
@@ -129,6 +149,8 @@ static bool refill(struct sandbox *sandbox, struct base *base, struct error *err
     struct overlay_state state;
     struct refill refill = {.base = base};
     scoped_edits struct edits steps = {0};
+    roots->guest = (struct item){0};
+    roots->flags &= ~ROOTS_CRASHED;
     bool listed = item_same(&roots->lower, &roots->base) ||
                   (branch_read(sandbox, base, &(struct text_list){0}, &state, error) &&
                    packs_walk_differences(base->packs, &roots->lower, &roots->base, add_refill,

@@ -93,8 +93,25 @@ static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
     scoped_fd int spool = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (spool < 0 || unlink(path) < 0)
         return failure_errno(error, "cannot create %s", path);
-    return (running ? ask_guest : ask_helper)(sandbox, &wish, spool, error) &&
-           overlay_read(base->packer, spool, &roots->lower, &stock, &roots->guest, state, error);
+    if (!running && instance_has_crashed(sandbox))
+        roots->flags |= ROOTS_CRASHED;
+    scoped_doubts struct doubts doubts = {.after_crash = roots->flags & ROOTS_CRASHED};
+    struct doubts_trees trees = {roots->lower, roots->base, roots->guest};
+    struct item guest = roots->guest;
+    if (!(running ? ask_guest : ask_helper)(sandbox, &wish, spool, error) ||
+        !overlay_read(base->packer, spool, &roots->lower, &stock, &guest, state, &doubts, error))
+        return false;
+    if (roots->delivery) {
+        bool delivered = state->delivery == roots->delivery;
+        roots_conclude_delivery(roots, delivered);
+        /* The last reading lacks what was delivered. */
+        trees.previous = delivered ? (struct item){0} : trees.previous;
+        trees.base = roots->base;
+    }
+    if (!doubts_set_aside(&doubts, base->packer, &trees, &guest, error))
+        return false;
+    roots->guest = guest;
+    return true;
 }
 
 bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
@@ -110,8 +127,11 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
         return true;
     if (!running && roots->filled != sandbox->specification.branch_number) {
         roots->guest = roots->base;
+        roots->flags &= ~ROOTS_CRASHED;
         return true;
     }
+    if (!doubts_accept(base->packer, &roots->base, &roots->guest, error))
+        return false;
     if (!running && roots->guest.mode && files_exist(marker))
         return true;
     if (!fetch(sandbox, base, running, wanted, state, error)) {
@@ -122,8 +142,6 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
         running = false;
     }
 
-    if (roots->delivery)
-        roots_conclude_delivery(roots, state->delivery == roots->delivery);
     return (memcmp(&before, roots, sizeof before) == 0 ||
             base_write(base, DURABILITY_POWER, error)) &&
            (running || wanted || files_replace(marker, "", 0, DURABILITY_PROCESS, error));
@@ -133,4 +151,17 @@ bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *err
 {
     struct overlay_state state;
     return branch_read(sandbox, base, &(struct text_list){0}, &state, error);
+}
+
+bool branch_note_crash(struct sandbox *sandbox, struct error *error)
+{
+    scoped_base struct base base = BASE_CLOSED;
+    scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
+    /* A reading since the crash has noted it. */
+    if (!sandbox->specification.pinned || !instance_has_crashed(sandbox) || files_exist(marker))
+        return true;
+    if (!base_open(&base, sandbox, error))
+        return false;
+    base.roots.flags |= ROOTS_CRASHED;
+    return base_write(&base, DURABILITY_POWER, error);
 }

@@ -57,8 +57,11 @@ static bool note_difference(void *context, const char *path, const struct item *
     if (!is_file || has_same_stamp || item_is_through(guest) ||
         (!guest->mode && (other->flags & ITEM_UNSEEN)))
         return true;
+    bool is_doubtful = text_starts_with(path, DOUBTS_DIRECTORY "/");
+    scoped_free char *name =
+        is_doubtful ? text_format("%s (doubtful)", strchr(path, '/') + 1) : text_copy(path);
     if (!path_is_in_git(path))
-        text_list_add(&finding->paths, path);
+        text_list_add(&finding->paths, name);
     else if (guest->mode && !strstr(path, "/logs/"))
         finding->commits |= strstr(path, "/refs/heads/") || strstr(path, "/refs/stash");
     return true;

@@ -88,18 +88,33 @@ static int connect_successor(struct sandbox *sandbox, struct error *error)
     return greet(sandbox, stream, error) ? take_fd(&stream) : -1;
 }
 
+static int provide_successor(struct sandbox *sandbox, struct error *error)
+{
+    int stream = connect_successor(sandbox, error);
+    if (stream < 0 && start_successor(sandbox, error))
+        stream = connect_successor(sandbox, error);
+    if (stream < 0)
+        error_prefix(error, "cannot update %s, which an older Cordon started", sandbox->name);
+    return stream;
+}
+
 int guest_update_connect(struct sandbox *sandbox, struct error *error)
 {
     scoped_fd int stream = sandbox_connect(sandbox, error);
     if (greet(sandbox, stream, error))
         return take_fd(&stream);
-    if (stream < 0 || error->code != ENOSYS)
-        return -1;
-    close_fd(&stream);
-    stream = connect_successor(sandbox, error);
-    if (stream < 0 && start_successor(sandbox, error))
-        stream = connect_successor(sandbox, error);
-    if (stream < 0)
-        error_prefix(error, "cannot update %s, which an older Cordon started", sandbox->name);
-    return take_fd(&stream);
+    return stream >= 0 && error->code == ENOSYS ? provide_successor(sandbox, error) : -1;
+}
+
+/* It runs without one, and the next review tries again and says what is wrong. */
+void guest_update_catch_up(struct sandbox *sandbox)
+{
+    struct error error;
+    scoped_fd int stream = sandbox_connect(sandbox, &error);
+    if (greet(sandbox, stream, &error)) {
+        sandbox->guest_stream = take_fd(&stream);
+    } else if (stream >= 0 && error.code == ENOSYS) {
+        close_fd(&stream);
+        stream = provide_successor(sandbox, &error);
+    }
 }

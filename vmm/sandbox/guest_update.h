@@ -9,3 +9,6 @@
  * The sandbox must be running, and locked in either way.
  */
 int guest_update_connect(struct sandbox *sandbox, struct error *error);
+
+/* For a guest with a branch that was just restored: an old one flushes it only by a successor. */
+void guest_update_catch_up(struct sandbox *sandbox);

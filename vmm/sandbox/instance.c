@@ -13,6 +13,7 @@
 #include "vmm/base/io.h"
 #include "vmm/guest/protocol.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/guest_update.h"
 #include "vmm/sandbox/live.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/objects.h"
@@ -119,8 +120,11 @@ bool instance_start(struct sandbox *sandbox, enum instance_start start, enum gue
                            error) &&
         policy_report_to_guest(sandbox, &shares, error) &&
         launch(sandbox, start, &shares, copies, error) &&
-        configure(sandbox, arrival, &shares, error) && network_start(sandbox, error))
+        configure(sandbox, arrival, &shares, error) && network_start(sandbox, error)) {
+        if (arrival != GUEST_ARRIVES_FRESH && shares.base.share_count > 0)
+            guest_update_catch_up(sandbox);
         return true;
+    }
     instance_stop(sandbox);
     return false;
 }

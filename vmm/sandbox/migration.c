@@ -152,7 +152,7 @@ static void take_account(struct base *base, const struct sandbox *sandbox, const
     struct error damage;
     if (account >= 0)
         overlay_read(base->packer, account, &base->roots.lower, &(struct overlay_stock){0}, tree,
-                     &state, &damage);
+                     &state, NULL, &damage);
 }
 
 static void remove_old_files(const struct sandbox *sandbox)

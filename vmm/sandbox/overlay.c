@@ -86,6 +86,7 @@ void overlay_stock_clear(struct overlay_stock *stock)
 struct parser {
     struct packer *packer;
     const struct overlay_stock *stock;
+    struct doubts *doubts;
     uint8_t *mapping;
     size_t size, released;
     struct wire_reader input;
@@ -231,6 +232,27 @@ static bool take_leaf(struct parser *parser, uint32_t type, const char *target, 
     return true;
 }
 
+static bool take_frame(struct parser *parser, struct frame *frame, uint8_t *doubt)
+{
+    *doubt = CHANGES_SURE;
+    if (frame_parse(&parser->input, frame) != FRAME_COMPLETE)
+        return false;
+    if (frame->type != CHANGES_DOUBT)
+        return true;
+    *doubt = wire_get_u8(&frame->payload);
+    return wire_finished(&frame->payload) && *doubt <= CHANGES_DOUBTED &&
+           frame_parse(&parser->input, frame) == FRAME_COMPLETE;
+}
+
+static void note_doubt(struct parser *parser, uint8_t doubt, const char *path, struct item *item)
+{
+    struct doubts *doubts = parser->doubts;
+    if (doubt != CHANGES_SURE && S_ISREG(item->mode))
+        item->flags |= ITEM_UNFINISHED;
+    if (doubts && doubt >= (doubts->after_crash ? CHANGES_DOUBTED_IF_CRASHED : CHANGES_DOUBTED))
+        edits_add(&doubts->found, path, item);
+}
+
 /* A directory: what shows through of the lower tree, and what the guest had there before. */
 struct level {
     const char *path;
@@ -274,7 +296,8 @@ static bool take_directory(struct parser *parser, const struct level *level, str
 
     struct frame frame;
     size_t next = 0;
-    for (const char *last = ""; frame_parse(&parser->input, &frame) == FRAME_COMPLETE;) {
+    uint8_t doubt;
+    for (const char *last = ""; take_frame(parser, &frame, &doubt);) {
         bool ends = frame.type == (level->depth ? CHANGES_CLOSE : CHANGES_END);
         const char *name = ends ? NULL : wire_get_text(&frame.payload);
         if (ends ? frame.payload.size > 0
@@ -283,8 +306,11 @@ static bool take_directory(struct parser *parser, const struct level *level, str
             break;
         for (; next < lower.count && (ends || strcmp(listing_name(&lower, next), name) < 0); next++)
             draft_add(&draft, listing_name(&lower, next), &lower.children[next].item);
-        if (ends)
-            return packer_put_directory(parser->packer, &draft, level->previous, item, error);
+        if (ends) {
+            bool put = packer_put_directory(parser->packer, &draft, level->previous, item, error);
+            note_doubt(parser, doubt, level->path, item);
+            return put;
+        }
 
         bool covers = next < lower.count && text_equal(listing_name(&lower, next), name);
         scoped_free char *path = path_join(level->path, name);
@@ -294,6 +320,8 @@ static bool take_directory(struct parser *parser, const struct level *level, str
         struct item child;
         if (!take_entry(parser, &frame, &below, item, &child, error))
             return false;
+        if (!S_ISDIR(child.mode))
+            note_doubt(parser, doubt, path, &child);
         if (child.mode || item_is_through(item))
             draft_add(&draft, name, &child);
         last = name;
@@ -317,7 +345,7 @@ static bool take_state(struct parser *parser, struct overlay_state *state)
 
 bool overlay_read(struct packer *packer, int spool, const struct item *lower,
                   const struct overlay_stock *stock, struct item *guest,
-                  struct overlay_state *state, struct error *error)
+                  struct overlay_state *state, struct doubts *doubts, struct error *error)
 {
     struct stat status;
     if (fstat(spool, &status) < 0 || status.st_size == 0)
@@ -328,6 +356,7 @@ bool overlay_read(struct packer *packer, int spool, const struct item *lower,
 
     scoped(parser_close) struct parser parser = {.packer = packer,
                                                  .stock = stock,
+                                                 .doubts = doubts,
                                                  .taken = allocate(stock->count + 1, sizeof(bool)),
                                                  .mapping = mapping,
                                                  .size = status.st_size,

@@ -1,7 +1,7 @@
 /* The tree that a guest has: its account of its changes (vmm/guest/changes.h) over a lower tree. */
 #pragma once
 
-#include "vmm/pack/packer.h"
+#include "vmm/sandbox/doubts.h"
 
 /* The guest's files whose bytes the host has. Zeroed, it is empty. */
 struct overlay_stock {
@@ -24,8 +24,9 @@ struct overlay_state {
 
 /*
  * Reads the hostile account in the file `spool`, and checks it from end to end. Replaces `guest`,
- * with which the result shares whatever has not changed, and flushes the packer.
+ * with which the result shares whatever has not changed, and flushes the packer. Adds to
+ * `doubts`, unless that is NULL.
  */
 bool overlay_read(struct packer *packer, int spool, const struct item *lower,
                   const struct overlay_stock *stock, struct item *guest,
-                  struct overlay_state *state, struct error *error);
+                  struct overlay_state *state, struct doubts *doubts, struct error *error);

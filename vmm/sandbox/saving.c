@@ -316,6 +316,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
                                                            : GUEST_ARRIVES_CLONED;
     bool second_try = live_has(&sandbox->entry, FILE_RESUMING);
     bool started =
+        (!reboots || branch_note_crash(sandbox, error)) &&
         mark_resuming(&sandbox->entry, state == SANDBOX_PAUSED, error) &&
         (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
         branch_denials_note(sandbox, error) && record_write(sandbox, DURABILITY_POWER, error) &&

@@ -138,6 +138,7 @@ bool api_diff(struct call *call, struct error *error)
     http_visit_query(call->request, add_path, &order.request.paths);
     if ((against && !other) || !query_flag(call, "stat", &summary, error) ||
         !query_flag(call, "ignored", &order.request.ignored, error) ||
+        !query_flag(call, "doubtful", &order.request.doubtful, error) ||
         !take_workspace(call, &order, http_query(call->request, "workspace"), error) ||
         (other && !check_reviewable(call, other, &order, false, error)) ||
         !check_reviewable(call, call->lease, &order, false, error))
@@ -242,6 +243,7 @@ bool api_apply(struct call *call, struct error *error)
         !field_flag(call->body, "force", &request->force, error) ||
         !field_flag(call->body, "conflict_markers", &request->conflict_markers, error) ||
         !field_flag(call->body, "ignored", &request->ignored, error) ||
+        !field_flag(call->body, "doubtful", &request->doubtful, error) ||
         !field_text(call->body, "git_branch", &git_branch, error) ||
         !field_text(call->body, "workspace", &workspace, error) ||
         !take_hunks(call, &order, error) || !check_agreement(request, git_branch, error) ||

@@ -185,9 +185,12 @@ static bool receive(struct rig *rig, struct wire_reader stream, bool *unfetched,
     scoped_overlay_stock struct overlay_stock stock = {0};
     struct overlay_state state;
     struct item *guest = &rig->guest.root;
+    scoped_doubts struct doubts doubts = {0};
+    const struct doubts_trees trees = {rig->lower, rig->lower, *guest};
     fuzz_require(overlay_take_stock(&stock, rig->packs, &rig->lower, guest, error));
     if (!changes_receive(socket, spool, SPOOL_LIMIT, error) ||
-        !overlay_read(rig->packer, spool, &rig->lower, &stock, guest, &state, error))
+        !overlay_read(rig->packer, spool, &rig->lower, &stock, guest, &state, &doubts, error) ||
+        !doubts_set_aside(&doubts, rig->packer, &trees, guest, error))
         return false;
     fuzz_require(packs_walk(rig->packs, guest, check_item, unfetched, error));
     return true;

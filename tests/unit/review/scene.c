@@ -168,6 +168,11 @@ void put_close(struct scene *scene)
     frame_put(&scene->stream, CHANGES_CLOSE, NULL, 0);
 }
 
+void put_doubt(struct scene *scene, enum changes_doubt doubt)
+{
+    frame_put(&scene->stream, CHANGES_DOUBT, &(uint8_t){doubt}, 1);
+}
+
 void put_end(struct scene *scene)
 {
     frame_put(&scene->stream, CHANGES_END, NULL, 0);
@@ -208,10 +213,13 @@ bool scene_load(struct scene *scene, struct error *error)
     scene->packer = packer_create(scene->packs);
     scoped_fd int fd = memfd_create("changes", MFD_CLOEXEC);
     scoped_overlay_stock struct overlay_stock stock = {0};
+    scoped_doubts struct doubts doubts = {.after_crash = scene->after_crash};
+    const struct doubts_trees trees = {roots->lower, roots->base, roots->guest};
     return io_write(fd, scene->stream.data, scene->stream.size, error) &&
            overlay_take_stock(&stock, scene->packs, &roots->lower, &roots->guest, error) &&
            overlay_read(scene->packer, fd, &roots->lower, &stock, &roots->guest, &scene->state,
-                        error);
+                        &doubts, error) &&
+           doubts_set_aside(&doubts, scene->packer, &trees, &roots->guest, error);
 }
 
 void scene_open_destination(struct scene *scene)

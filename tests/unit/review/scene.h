@@ -17,6 +17,7 @@ struct scene {
     struct timespec modified; /* of the entries that are put from now on */
     uint64_t stamp;           /* likewise; with 0 they have none, as in release 0.1.0 */
     bool settled;
+    bool after_crash;
 
     struct destination *destination;
     struct packs *packs;
@@ -50,6 +51,7 @@ void put_link(struct scene *scene, const char *name, const char *target);
 void put_removed(struct scene *scene, const char *name);
 void put_directory(struct scene *scene, const char *name);
 void put_whole(struct scene *scene, const char *name);
+void put_doubt(struct scene *scene, enum changes_doubt doubt);
 void put_close(struct scene *scene);
 void put_end(struct scene *scene);
 
