@@ -47,7 +47,8 @@ def test_expired_sandbox_is_saved_and_can_be_applied_and_resumed(cordon, workspa
         assert "--ttl" in cordon.refusal(*command)
 
     snapshot = sandbox.snapshot()
-    assert cordon("apply", sandbox).err == ""
+    applied = cordon.json("apply", sandbox)
+    assert not applied["crashed"] and applied["doubtful"]["count"] == 0
     assert [(workspace / name).read_text() for name in ("b", "open")] == ["new\n", "part\n"]
     cordon("resume", sandbox, "--ttl", "1h")
     assert_process_lives(sandbox)
