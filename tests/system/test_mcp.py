@@ -1,7 +1,9 @@
 """`cordon mcp`: with the real clients, and on the wire for what they would never send."""
 
 import json
+import os
 import signal
+from pathlib import Path
 from subprocess import PIPE
 
 import clients
@@ -152,7 +154,9 @@ def test_versions_are_negotiated(unused):
     assert refusal["error"]["code"] == -32022
     assert refusal["error"]["data"] == {"supported": supported, "requested": "2099-01-01"}
     names = " ".join(tool["name"] for tool in tools["result"]["tools"])
-    assert names == "run read_file write_file snapshot rollback fork diff sync policy list remove"
+    assert (
+        names == "run read_file write_file snapshot rollback fork diff sync undo policy list remove"
+    )
 
 
 def test_bad_messages_are_refused_and_the_session_goes_on(unused):
@@ -229,14 +233,90 @@ def test_piped_calls_are_answered_and_then_cleaned_up(cordon):
     assert cordon.sandboxes().keys() == before
 
 
-def test_killed_server_keeps_changes_and_leaves_nothing_running(cordon):
-    with cordon.start("mcp", *TINY, "--name", "killed", stdin=PIPE) as server:
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_killed_server_keeps_changes_and_leaves_nothing_running(cordon, workspace, number):
+    flags = ("--workspace", workspace, "--name", "killed")
+    with cordon.start("mcp", *TINY, *flags, stdin=PIPE) as server:
+        [fork] = ask(server, call("fork"))["structuredContent"]["sandboxes"]
+        ask(server, call("write_file", sandbox=fork, path="other", content="forked"))
         assert not ask(server, run("echo precious >work"))["isError"]
         send(server, run("touch /tmp/started; sleep 100000"))
         wait_until(lambda: cordon("exec", "killed", "ls", "/tmp/started", status=None).status == 0)
-        server.send_signal(signal.SIGKILL)
-        assert "kept for a week as killed" in Result.of(server).err
-    assert cordon.sandboxes()["killed"]["state"] == "stopped"
+        server.send_signal(number)
+        assert "kept as killed" in Result.of(server).err
+    assert [cordon.sandboxes()[name]["state"] for name in ("killed", fork)] == ["stopped"] * 2
+    name, line = ("killed", "+precious") if number == signal.SIGKILL else (fork, "+forked")
+    assert line in cordon("diff", name).out
+
+
+def test_gc_drops_what_a_killed_rm_session_left_but_not_the_users_fork(cordon, workspace):
+    flags = ("--workspace", workspace, "--name", "disposable", "--rm")
+    with cordon.start("mcp", *TINY, *flags, stdin=PIPE) as server:
+        ask(server, run("echo scratch >work"))
+        cordon("fork", "disposable", "--name", "mine")
+        assert "disposable" not in cordon.json("gc")["sandboxes"]
+        children = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text().split()
+        for process in (*map(int, children), server.pid):
+            os.kill(process, signal.SIGKILL)
+        server.wait()
+    assert "disposable" in cordon.json("gc")["sandboxes"]
+    assert cordon("exec", "mine", "--", "cat", "work").out == "scratch\n"
+
+
+def test_steps_say_what_they_drop_and_can_be_undone(cordon, workspace):
+    (workspace / "file").write_text("first\n")
+    flags = ("--workspace", workspace, "--name", "undoing", "--rm")
+    with cordon.start("mcp", *TINY, *flags, stdin=PIPE) as server:
+
+        def say(tool, failing=False, **arguments):
+            result = ask(server, call(tool, **arguments))
+            assert result["isError"] == failing and str(workspace) not in str(result), result
+            return text(result)
+
+        def shell(command):
+            return ask(server, run(command))["structuredContent"]["stdout"]
+
+        snapshot = ask(server, call("snapshot"))["structuredContent"]["snapshot"]
+        assert "nothing to undo" in say("undo", failing=True)
+        shell("echo agent >file")
+        assert "changes to file; the undo tool takes" in say("rollback", snapshot=snapshot)
+        assert "undid the rollback" in say("undo")
+        assert shell("cat file") == "agent\n"
+
+        (workspace / "file").write_text("user\n")
+        assert "the version of file in undoing; the undo tool takes" in say("sync")
+        shell("echo resolved >file")
+        assert "had to give way" in say("undo")
+        assert shell("cat file") == "agent\n"
+        _, aside = ask(server, call("list"))["structuredContent"]["sandboxes"]
+        assert "+resolved" in say("diff", sandbox=aside)
+        assert "its changes to the workspace are kept" in say("fork", True, sandbox=aside)
+
+        cordon("sync", "undoing")
+        assert "only they can undo" in say("undo", failing=True)
+        [fork] = ask(server, call("fork"))["structuredContent"]["sandboxes"]
+        say("write_file", sandbox=fork, path="idea", content="good")
+        assert "idea; the user can bring it back" in say("remove", sandbox=fork)
+        cordon("undo", fork)
+        assert Result.of(server).status == 0
+    assert not {"undoing", aside} & cordon.sandboxes().keys()
+    assert cordon("exec", fork, "--", "cat", "idea").out == "good"
+
+
+def test_the_agent_is_told_when_time_has_run_out(cordon, workspace):
+    flags = ("--workspace", workspace, "--name", "timed")
+    with cordon.start("mcp", *TINY, *flags, stdin=PIPE) as server:
+        ask(server, run("echo precious >work"))
+        cordon("resume", "timed", "--ttl", "1s")
+        wait_until(lambda: cordon.sandboxes()["timed"]["state"] != "running")
+        for message in (run("true"), call("sync"), call("fork")):
+            assert "ask the user to run `cordon resume timed --ttl" in text(ask(server, message))
+        cordon("gc")
+        assert "`cordon apply timed`" in text(ask(server, run("true")))
+        assert "+precious" in text(ask(server, call("diff")))
+        cordon("rm", "-f", "timed")
+        assert "so this is a new sandbox" in text(ask(server, run("true")))
+        assert Result.of(server).status == 0
 
 
 @pytest.mark.soak

@@ -1,13 +1,16 @@
-"""Reviewing, syncing and following a branch through the service."""
+"""Reviewing, syncing, following and undoing a branch through the service, and keeping its work."""
 
 import contextlib
+import fcntl
+import os
+import signal
 import subprocess
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import TINY, wait_until
-from service_harness import Service, addition, read_message
+from service_harness import LONG, Service, addition, read_message
 
 LINES = [f"{number}\n" for number in range(1, 41)]
 
@@ -53,6 +56,7 @@ class Branch:
         link.symlink_to(project)
         self.service, self.secrets = service, (str(project), str(service.cordon.home))
         self.box = service.create(metadata={"cordon.workspace": str(link)})
+        self.name = self.box["sandboxID"]
 
     def ask(self, method, path, body=None, status=200, query=""):
         reply = addition(self.service, method, path, body, status, query, self.box)
@@ -67,6 +71,15 @@ class Branch:
 
     def sync(self, status=200, **body):
         return self.ask("POST", "/sync", body, status)
+
+    def undo(self, status=200):
+        return self.ask("POST", "/undo", {}, status)
+
+    def delete(self, status=204):
+        addition(self.service, "DELETE", "", status=status, sandbox=self.box)
+
+    def expire(self):
+        self.service.act(self.box, "timeout", 204, timeout=0)
 
     def shell(self, script):
         return self.service.shell(self.box, f"cd /workspace; {script}")
@@ -83,6 +96,14 @@ class Branch:
 
 def paths(result):
     return [change["path"] for change in result["changes"]]
+
+
+def kept(service):
+    return {work["sandboxID"]: work["state"] for work in addition(service, "GET", "/kept")}
+
+
+def usage(service):
+    return addition(service, "GET", "/usage")
 
 
 def test_paths_and_hunks(service, project):
@@ -170,8 +191,12 @@ def test_commits(service, project, tmp_path):
     branch.apply(400, git_branch="t", paths=["a"])
     assert "name of a git branch" in branch.apply(400, git_branch="-t")
     assert "checked out" in branch.apply(409, git_branch="main")
+    branch.expire()
+    wait_until(lambda: kept(service) == {branch.name: "kept"})
     assert branch.apply(git_branch="t")["commits"] == 1
     assert git(project, "rev-parse", "t") == git(clone, "rev-parse", "HEAD")
+    assert branch.undo()["command"] == "apply --git-branch"
+    assert git(project, "branch", "--list", "t") == ""
 
 
 def test_commands_and_files_follow_the_host(service, project):
@@ -214,3 +239,127 @@ def test_only_the_packs_that_a_key_keeps_alive_count(service, project):
     (project / "large").unlink()
     branch.sync()
     assert size <= storage() < 2 * size
+
+
+def test_work_outlasts_its_lease_and_the_service(cordon, service, project):
+    service.key, service.key_id = service.add_key("--max-sandboxes", "2")
+    branch, untouched = Branch(service, project), Branch(service, project)
+    branch.shell("echo guest >a; head -c 1000000 /dev/urandom >large")
+    untouched.expire()
+    branch.expire()
+    service.info(branch.box, status=404)
+    assert branch.name in kept(service)
+    # Before the service can have finished with it.
+    wait_until(lambda: usage(service)["sandboxes"] == 0)
+    service.stop(signal.SIGKILL)
+    service.start().wait_until_ready()
+    wait_until(lambda: kept(service) == {branch.name: "kept"})
+    assert [(each["name"], each["state"]) for each in service.owned()] == [(branch.name, "kept")]
+
+    service.kill(branch.box, status=404)
+    service.act(branch.box, "connect", 404)
+    branch.sync(404)
+    assert service.request("GET", "/health", headers=service.envd_headers(branch.box)).status == 502
+    assert service.request("GET", "/v2/sandboxes").json == []
+    assert service.pools()["base"]["claimed"] == 0
+    for box in (service.create(), service.create()):
+        service.kill(box)
+    stranger, _ = service.add_key()
+    assert service.request("GET", "/cordon/v1/kept", key=stranger).json == []
+    for method, path in (("GET", "/diff"), ("POST", "/apply"), ("POST", "/undo"), ("DELETE", "")):
+        url = f"/cordon/v1/sandboxes/{branch.name}{path}"
+        service.request(method, url, key=stranger, status=404)
+
+    [work] = addition(service, "GET", "/kept")
+    assert "cordon.workspace" in work["metadata"] and 1000000 < work["storage"] < 1500000
+    assert paths(branch.diff(stat="true")) == paths(branch.apply()) == ["a", "large"]
+    assert (project / "a").read_text() == "guest\n"
+    used = usage(service)
+    assert used["kept"] == 1 and used["storage"] == used["kept_storage"] > 1000000
+    assert branch.undo() == {"command": "apply", "left_alone": [], "kept": None}
+    assert (project / "a").read_text() == edited() and not (project / "large").exists()
+
+    assert branch.name in cordon.json("gc")["kept"]
+    cordon("rm", "-f", branch.name)
+    assert kept(service) == {}
+    branch.diff(404)
+    cordon("undo", branch.name)
+    assert kept(service) == {branch.name: "kept"}
+    branch.delete()
+    branch.delete(404)
+    assert (service.owned(), usage(service)["storage"]) == ([], 0)
+    assert "nothing to undo" in cordon.refusal("undo", branch.name)
+
+
+def test_kept_work_fills_the_quota_and_a_slow_end_holds_up_no_other(cordon, service, project):
+    service.key, service.key_id = service.add_key("--max-storage", "1M")
+    branch, bare = Branch(service, project), service.create()
+    branch.shell("head -c 2000000 /dev/urandom >large")
+    directory = os.open(cordon.home / "sandboxes" / branch.name, os.O_RDONLY)
+    try:
+        fcntl.flock(directory, fcntl.LOCK_SH)
+        branch.expire()
+        service.act(bare, "timeout", 204, timeout=0)
+        wait_until(lambda: bare["sandboxID"] not in cordon.sandboxes())
+        assert kept(service) == {branch.name: "ending"}
+    finally:
+        os.close(directory)
+    wait_until(lambda: kept(service) == {branch.name: "kept"})
+
+    body = {"metadata": {"cordon.workspace": str(project)}}
+    assert "/cordon/v1/kept" in service.request("POST", "/sandboxes", body, status=507).message
+    service.kill(service.create())
+    branch.delete()
+    service.kill(service.create(**body))
+
+
+def test_a_lifetime_and_gc_end_a_lease_without_losing_work(cordon, service, project):
+    branch = Branch(service, project)
+    branch.shell("echo guest >a")
+    service.stop(signal.SIGKILL)
+    cordon("resume", branch.name, "--ttl", "1s")
+    wait_until(lambda: branch.name in cordon.json("gc")["kept"])
+    service.start().wait_until_ready()
+    service.info(branch.box, status=404)
+    assert kept(service) == {branch.name: "kept"} and paths(branch.diff()) == ["a"]
+
+    applied = Branch(service, project)
+    applied.shell("echo guest >b")
+    applied.apply()
+    cordon("resume", applied.name, "--ttl", "1s")
+    wait_until(lambda: applied.name not in cordon.sandboxes())
+    assert kept(service) == {branch.name: "kept"}
+
+
+def test_a_client_undoes_only_its_own_steps(cordon, service, project):
+    branch = Branch(service, project)
+    assert "nothing to undo" in branch.undo(409)
+    branch.shell("echo guest >a; head -c 4000000 /dev/urandom >/filler; sync")
+    service.act(branch.box, "snapshots", 201, name="before")
+    stored = usage(service)["storage"]
+    branch.shell("echo later >b; sleep 100000 >/dev/null 2>&1 & echo $! >/tmp/pid")
+    service.act(branch.box, "pause", 204)
+    addition(service, "POST", "/rollback", {"snapshotID": "before"}, 204, sandbox=branch.box)
+    # The machine that undo keeps shares the snapshot's files.
+    assert usage(service)["storage"] > stored * 0.9
+    service.act(branch.box, "timeout", 204, timeout=LONG)
+    before = service.info(branch.box)
+    assert branch.undo()["command"] == "rollback"
+    assert service.info(branch.box) == before and before["state"] == "running"
+    assert branch.shell("kill -0 $(cat /tmp/pid); cat b") == "later\n"
+
+    (project / "a").write_text("host\n")
+    branch.sync()
+    branch.shell("echo resolved >a")
+    aside = branch.undo()["kept"]
+    assert branch.shell("cat a") == "guest\n" and kept(service) == {aside: "kept"}
+    assert "+resolved" in str(addition(service, "GET", "/diff", sandbox={"sandboxID": aside}))
+
+    cordon("apply", branch.name, "b")
+    assert "only they can undo" in branch.undo(409)
+    assert (project / "b").read_text() == "later\n"
+    addition(service, "POST", "/rollback", {"snapshotID": "before"}, 204, sandbox=branch.box)
+    service.kill(branch.box)
+    steps = cordon.json("undo", "--list", branch.name)
+    assert [step["command"] for step in steps] == ["apply"]
+    assert "nothing to undo" in cordon.refusal("undo", f"{branch.name}-undone")

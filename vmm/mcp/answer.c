@@ -55,17 +55,33 @@ void answer_note_incidents(struct answer *answer, struct incidents *incidents,
         answer_note(answer, "and at least %zu more denials", denials->count - DENIALS_SHOWN);
 }
 
-void answer_note_following(struct answer *answer, const struct text_list *notices)
+/* A report ends with the user's remedy, where the agent has one of its own. */
+static void note_report(struct answer *answer, const char *report)
+{
+    static const struct {
+        const char *start, *users, *agents;
+    } remedies[] = {
+        {"removed ", "; `cordon undo ",
+         "; the user can bring it back with `cordon undo` and its name"},
+        {"", "; `cordon undo ", "; the undo tool takes that back"},
+        {"", "; `cordon sync ", "; the sync tool merges the host's changes in"},
+    };
+    for (size_t index = 0; index < ARRAY_LENGTH(remedies); index++) {
+        const char *remedy = strstr(report, remedies[index].users);
+        if (remedy && text_starts_with(report, remedies[index].start)) {
+            answer_note(answer, "%.*s%s", (int)(remedy - report), report, remedies[index].agents);
+            return;
+        }
+    }
+    answer_note(answer, "%s", report);
+}
+
+void answer_note_reports(struct answer *answer, const struct text_list *reports)
 {
     scoped_text_list struct text_list later = answer->notes;
     answer->notes = (struct text_list){0};
-    for (size_t index = 0; index < notices->count; index++) {
-        const char *notice = notices->items[index];
-        /* That remedy is the user's. */
-        const char *remedy = strstr(notice, "; `cordon sync ");
-        answer_note(answer, "%.*s%s", (int)(remedy ? (size_t)(remedy - notice) : strlen(notice)),
-                    notice, remedy ? "; the sync tool merges the host's changes in" : "");
-    }
+    for (size_t index = 0; index < reports->count; index++)
+        note_report(answer, reports->items[index]);
     text_list_extend(&answer->notes, &later);
 }
 

@@ -27,8 +27,8 @@ printf_like(2) void answer_note(struct answer *answer, const char *format, ...);
 void answer_note_incidents(struct answer *answer, struct incidents *incidents,
                            const struct sandbox *sandbox);
 
-/* Puts what vmm/sandbox/following.h said before the other notes, as it came before them. */
-void answer_note_following(struct answer *answer, const struct text_list *notices);
+/* Puts the lines of runtime_tell before the other notes, as they came before them. */
+void answer_note_reports(struct answer *answer, const struct text_list *reports);
 
 /* MCP's CallToolResult. */
 json_t *answer_encode(const struct answer *answer);

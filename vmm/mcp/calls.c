@@ -34,7 +34,7 @@ static _Noreturn void be_worker(const struct call *call, pid_t server, int outpu
         answer_note(&use.answer, "%s", error.message);
         use.answer.failed = true;
     }
-    answer_note_following(&use.answer, &notices);
+    answer_note_reports(&use.answer, &notices);
     char *text = json_dumps(answer_encode(&use.answer), JSON_COMPACT);
     _exit(!text || !io_write(output, text, strlen(text), &error));
 }

@@ -9,7 +9,6 @@ static int command_mcp(struct invocation *invocation, struct error *error)
         .runtime = &invocation->runtime,
         .request = invocation->request,
         .most_sandboxes = invocation->most_sandboxes ?: SESSION_DEFAULT_SANDBOXES,
-        .drop_changes = invocation->drop_changes,
         .lock = -1,
     };
     if (session.most_sandboxes > SESSION_SANDBOX_LIMIT) {
@@ -19,6 +18,7 @@ static int command_mcp(struct invocation *invocation, struct error *error)
     }
     /* The image is the user's choice, never the agent's. */
     session.request.pull_image = true;
+    session.request.drops_changes = invocation->drop_changes;
     if (!session_open(&session, error))
         return -1;
     /* Here, or every worker would do it afresh. */

@@ -7,9 +7,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "vmm/base/process.h"
+#include "vmm/review/review.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/policy_briefing.h"
+#include "vmm/sandbox/record.h"
+#include "vmm/sandbox/removal.h"
 
 /* The identifier tells it from a later bearer of its name. A free slot has no name. */
 struct holding {
@@ -20,6 +24,7 @@ struct holding {
 struct holdings {
     struct holding sandboxes[SESSION_SANDBOX_LIMIT];
     struct holding snapshots[SESSION_SNAPSHOT_LIMIT];
+    bool has_had_main;
 };
 
 /* With an empty `name`, a free slot. */
@@ -144,6 +149,12 @@ static void welcome(void *context, struct sandbox *sandbox)
     struct arrivals *arrivals = context;
     hold(find_sandbox(arrivals->session, ""), sandbox->name, sandbox->identifier);
     text_list_add(arrivals->names, sandbox->name);
+    if (!arrivals->session->request.drops_changes)
+        return;
+    /* So that `gc` drops it, should the janitor be killed along with the server. */
+    struct error left_to_janitor;
+    sandbox->owner = text_copy(arrivals->session->server);
+    record_write(sandbox, DURABILITY_POWER, &left_to_janitor);
 }
 
 static bool create_main(struct session *session, struct error *error)
@@ -156,7 +167,31 @@ static bool create_main(struct session *session, struct error *error)
     if (!check_room(session, 1, error) || !sandbox_create(session->runtime, &request, error))
         return false;
     runtime_notify(session->runtime, "started the sandbox %s", session->main_name);
+    if (session->holdings->has_had_main)
+        runtime_tell(
+            session->runtime,
+            text_format("%s had expired or been removed by the user, so this is a new sandbox, "
+                        "without its files and processes",
+                        session->main_name));
+    session->holdings->has_had_main = true;
     return true;
+}
+
+static bool check_unexpired(const struct sandbox *sandbox, struct error *error)
+{
+    const char *name = sandbox->name;
+    if (sandbox->kept)
+        return failure(
+            error,
+            "%s has no machine any more, but its changes to the workspace are kept, and "
+            "the diff tool shows them; ask the user to take them with `cordon apply %s`, "
+            "and then to run `cordon rm %s`",
+            name, name, name);
+    return !sandbox_has_expired(sandbox) ||
+           failure(error,
+                   "the time to live of %s has run out, and it is stopped with all its files; ask "
+                   "the user to run `cordon resume %s --ttl 1h`",
+                   name, name);
 }
 
 static bool open_or_create(struct session *session, struct sandbox *sandbox, const char *name,
@@ -164,7 +199,7 @@ static bool open_or_create(struct session *session, struct sandbox *sandbox, con
 {
     name = name ?: session->main_name;
     if (open_held_sandbox(session, sandbox, name, access, error))
-        return true;
+        return access == SANDBOX_PEEK || check_unexpired(sandbox, error);
     return error->code == ENOENT && text_equal(name, session->main_name) &&
            create_main(session, error) && open_held_sandbox(session, sandbox, name, access, error);
 }
@@ -172,6 +207,7 @@ static bool open_or_create(struct session *session, struct sandbox *sandbox, con
 bool session_open(struct session *session, struct error *error)
 {
     session->main_name = text_copy(session->request.name) ?: store_invent_name();
+    session->server = process_describe_self();
     session->lock = memfd_create("session", MFD_CLOEXEC);
     if (session->lock < 0 || ftruncate(session->lock, sizeof *session->holdings) != 0)
         return failure_errno(error, "cannot make shared memory");
@@ -190,6 +226,7 @@ void session_close(struct session *session)
         munmap(take_pointer(&session->holdings), sizeof *session->holdings);
     close_fd(&session->lock);
     free_pointer(&session->main_name);
+    free_pointer(&session->server);
 }
 
 bool session_open_sandbox(struct session *session, struct sandbox *sandbox, const char *name,
@@ -264,6 +301,42 @@ bool session_rollback(struct session *session, const char *name, const char *sna
            sandbox_rollback(&sandbox, snapshot, session->request.share_workspace, error);
 }
 
+/* Nothing deletes kept work, so an agent must not be able to make it without end. */
+static bool admit_undo(void *context, const struct undo_step *step, struct error *error)
+{
+    struct session *session = context;
+    scoped_text_list struct text_list names = {0};
+    survey_sandboxes(session, &names);
+    return step->kind != UNDO_SYNC ||
+           (names.count <= session->most_sandboxes && find_sandbox(session, "")) ||
+           failure(error, "this session has no room for work that may have to be put aside; remove "
+                          "a fork first");
+}
+
+json_t *session_undo(struct session *session, const char *name, struct error *error)
+{
+    scoped_lock struct session *locked = lock(session, error);
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!locked || !open_or_create(session, &sandbox, name, SANDBOX_USE, error) ||
+        !session_check_unpaused(&sandbox, error))
+        return NULL;
+    sandbox_unlock(&sandbox);
+    const struct undo_request request = {.identifier = sandbox.identifier,
+                                         .only_untyped = true,
+                                         .spares_host = true,
+                                         .admit = admit_undo,
+                                         .context = session};
+    json_t *result = review_undo(session->runtime, &request, error);
+    scoped_free char *command = document_get_text(result, "command");
+    scoped_free char *aside_name = document_get_text(result, "aside");
+    scoped_sandbox struct sandbox aside = SANDBOX_CLOSED;
+    struct error removed;
+    if (aside_name && text_equal(command, undo_kind_name(UNDO_SYNC)) &&
+        sandbox_open(&aside, session->runtime, aside_name, SANDBOX_PEEK, &removed))
+        hold(find_sandbox(session, ""), aside.name, aside.identifier);
+    return result;
+}
+
 bool session_remove_fork(struct session *session, const char *name, struct error *error)
 {
     if (text_equal(name, session->main_name))
@@ -271,8 +344,12 @@ bool session_remove_fork(struct session *session, const char *name, struct error
                        "the main sandbox lasts as long as the session; roll it back instead");
     scoped_lock struct session *locked = lock(session, error);
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    return locked && open_held_sandbox(session, &sandbox, name, SANDBOX_CHANGE, error) &&
-           sandbox_remove(&sandbox, error);
+    if (!locked || !open_held_sandbox(session, &sandbox, name, SANDBOX_CHANGE, error) ||
+        !removal_shelve(&sandbox, error))
+        return false;
+    /* If the user brings it back, it is theirs. */
+    *find_sandbox(session, name) = (struct holding){0};
+    return true;
 }
 
 bool session_remove_snapshot(struct session *session, const char *name, struct error *error)
@@ -298,14 +375,15 @@ static bool retire(struct session *session, const char *name, struct error *erro
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     bool kept = false;
-    if (!open_held_sandbox(session, &sandbox, name, SANDBOX_CHANGE, error) ||
-        (!session->drop_changes && !branch_keep_if_changed(&sandbox, &kept, error)))
+    if (!open_held_sandbox(session, &sandbox, name, SANDBOX_CHANGE, error))
+        return error->code == ENOENT;
+    if (!session->request.drops_changes && !branch_keep_if_changed(&sandbox, &kept, error))
         return false;
     if (kept)
         runtime_notify(session->runtime,
-                       "changes to the workspace are kept for a week as %s; see `cordon diff %s`",
-                       name, name);
-    return kept || sandbox_remove(&sandbox, error);
+                       "changes to the workspace are kept as %s; see `cordon diff %s`", name, name);
+    /* Without its lock, somebody else has removed it. */
+    return kept || sandbox.entry.lock < 0 || sandbox_remove(&sandbox, error);
 }
 
 void session_clean_up(struct session *session)

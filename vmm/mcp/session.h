@@ -20,8 +20,8 @@ struct session {
     struct sandbox_request request; /* the user's, for the main sandbox; borrowed */
     char *main_name;
     uint32_t most_sandboxes;
-    bool drop_changes; /* at the end */
 
+    char *server; /* from process_describe_self */
     int lock;
     struct holdings *holdings;
 };
@@ -32,7 +32,7 @@ void session_close(struct session *session);
 
 /*
  * Opens one of its sandboxes; with no `name`, the main one, which is created if need be.
- * Anyone else's is reported as if it did not exist.
+ * Anyone else's is reported as if it did not exist. One whose time has run out is only for a peek.
  */
 bool session_open_sandbox(struct session *session, struct sandbox *sandbox, const char *name,
                           enum sandbox_access access, struct error *error);
@@ -52,7 +52,13 @@ bool session_snapshot(struct session *session, const char *name, struct snapshot
 bool session_rollback(struct session *session, const char *name, const char *snapshot,
                       struct error *error);
 
-/* Not the main sandbox, whose successor would be rid of whatever the user had revoked. */
+/* As review_undo, for the agent's own sync or rollback. Any work that it puts aside is a fork. */
+json_t *session_undo(struct session *session, const char *name, struct error *error);
+
+/*
+ * The user can undo it. Not the main sandbox, whose successor would be rid of whatever the user had
+ * revoked.
+ */
 bool session_remove_fork(struct session *session, const char *name, struct error *error);
 bool session_remove_snapshot(struct session *session, const char *name, struct error *error);
 

@@ -52,7 +52,7 @@ struct tool {
 };
 
 extern const struct tool tool_run, tool_read_file, tool_write_file, tool_snapshot, tool_rollback,
-    tool_fork, tool_diff, tool_sync, tool_policy, tool_list, tool_remove;
+    tool_fork, tool_diff, tool_sync, tool_undo, tool_policy, tool_list, tool_remove;
 
 /* Borrowed. NULL if it was not given. */
 const char *use_text(const struct use *use, const char *name);

@@ -1,4 +1,4 @@
-/* The tools that save, restore, clone, list and remove. */
+/* The tools that save, restore, undo, clone, list and remove. */
 #include "vmm/mcp/tool.h"
 #include "vmm/sandbox/document.h"
 
@@ -18,6 +18,28 @@ static bool roll_back(struct use *use, struct error *error)
     if (!session_rollback(use->session, use_text(use, "sandbox"), snapshot, error))
         return false;
     answer_note(&use->answer, "rolled back to %s", snapshot);
+    return true;
+}
+
+static bool undo_last(struct use *use, struct error *error)
+{
+    scoped_json json_t *result = session_undo(use->session, use_text(use, "sandbox"), error);
+    if (!result)
+        return false;
+    scoped_free char *command = document_get_text(result, "command");
+    scoped_free char *aside = document_get_text(result, "aside");
+    answer_set(&use->answer, "undone", json_string(command));
+    answer_note(&use->answer, "undid the %s", command);
+    if (text_equal(command, "rollback"))
+        answer_note(&use->answer,
+                    "that dropped all that was done after the rollback; the user can "
+                    "bring it back with `cordon undo %s`",
+                    aside);
+    else if (aside)
+        answer_note(&use->answer,
+                    "some later work had to give way, so all that there was is kept "
+                    "as %s; pass that as 'sandbox' to the diff tool to see it",
+                    aside);
     return true;
 }
 
@@ -59,10 +81,11 @@ static bool remove_one(struct use *use, struct error *error)
     const char *snapshot = use_text(use, "snapshot");
     if (!sandbox == !snapshot)
         return failure(error, "give either 'sandbox' or 'snapshot'");
-    if (sandbox ? !session_remove_fork(use->session, sandbox, error)
-                : !session_remove_snapshot(use->session, snapshot, error))
+    if (sandbox)
+        return session_remove_fork(use->session, sandbox, error);
+    if (!session_remove_snapshot(use->session, snapshot, error))
         return false;
-    answer_note(&use->answer, "removed %s", sandbox ?: snapshot);
+    answer_note(&use->answer, "removed %s", snapshot);
     return true;
 }
 
@@ -91,6 +114,17 @@ const struct tool tool_rollback = {
     .run = roll_back,
 };
 
+const struct tool tool_undo = {
+    .name = "undo",
+    .description =
+        "Take back your last sync or rollback of the sandbox; repeat it to go further back. After "
+        "a sync, edits made since then stay. After a rollback, the sandbox is again as it was just "
+        "before that. It stops at anything that the user did, such as an apply.",
+    .destructive = true,
+    .parameters = {PARAMETER_SANDBOX},
+    .run = undo_last,
+};
+
 const struct tool tool_fork = {
     .name = "fork",
     .description =
@@ -116,7 +150,9 @@ const struct tool tool_list = {
 
 const struct tool tool_remove = {
     .name = "remove",
-    .description = "Delete a fork, with its changes, or a snapshot, to make room for others.",
+    .description =
+        "Delete a fork, with its changes, or a snapshot, to make room for others. Only the user "
+        "can bring a fork back.",
     .destructive = true,
     .parameters = {
         {.name = "sandbox", .description = "The fork to delete."},

@@ -84,11 +84,17 @@ json_t *review_sync(struct runtime *runtime, const struct review_request *reques
  */
 bool review_follow(struct runtime *runtime, const char *name, struct error *error);
 
+struct undo_step;
+
 struct undo_request {
     /* One of these says whose step; with neither, the last typed in or for `runtime->typed_in`. */
     const char *name, *identifier;
     /* For an agent or a client: refuse a step that a person took, and with the second an apply. */
     bool only_untyped, spares_host;
+    const char *name_for_aside; /* for any kept work that it has to publish; optional */
+    /* Optional. Has the last word, once the step is locked and before any sandbox is. */
+    bool (*admit)(void *context, const struct undo_step *step, struct error *error);
+    void *context;
 };
 
 /*

@@ -334,9 +334,10 @@ static void tell(const struct sync *sync)
     const struct sandbox *sandbox = &sync->visit->sandbox;
 
     scoped_free char *files = merge_name_replaced(&sync->merge);
-    runtime_notify(sandbox->runtime, "the sync replaced %s%s in %s; `cordon undo %s` takes it back",
-                   files ? "the version of " : "no file", files ?: "", sandbox->name,
-                   sandbox->name);
+    runtime_tell(sandbox->runtime,
+                 text_format("the sync replaced %s%s in %s; `cordon undo %s` takes it back",
+                             files ? "the version of " : "no file", files ?: "", sandbox->name,
+                             sandbox->name));
     undo_budget_enforce(sandbox->runtime);
 }
 

@@ -9,6 +9,7 @@
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/removal.h"
+#include "vmm/sandbox/undo_budget.h"
 
 static void undone_clear(struct undone *undone)
 {
@@ -24,7 +25,7 @@ bool undo_keep_aside(const struct undo_step *step, struct runtime *runtime, stru
     scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
     scoped_sandbox struct sandbox kept = SANDBOX_CLOSED;
     if (!undo_step_open_record(step, runtime, &model, error) ||
-        !kept_publish(&kept, &model, packs, roots, error))
+        !kept_publish(&kept, &model, undone->name_for_aside, packs, roots, error))
         return false;
     undone->aside = text_copy(kept.name);
     return true;
@@ -134,7 +135,8 @@ static bool undo_removal(struct undo_step *step, struct runtime *runtime, bool n
     return true;
 }
 
-static bool undo_rollback(struct undo_step *step, struct runtime *runtime, struct undone *undone,
+static bool undo_rollback(struct undo_step *step, struct runtime *runtime,
+                          const struct undo_request *request, struct undone *undone,
                           struct error *error)
 {
     scoped_free char *name = sandbox_find_name(runtime, step->identifier, step->name);
@@ -142,6 +144,8 @@ static bool undo_rollback(struct undo_step *step, struct runtime *runtime, struc
     if (name && !sandbox_open(&present, runtime, name, SANDBOX_CHANGE, error))
         return false;
     if (!text_equal(present.identifier, step->identifier) || present.kept) {
+        if (request->only_untyped)
+            return failure(error, "its machine has gone, and only the user can bring one back");
         if (!bring_back(step, runtime, undone, error))
             return false;
         undone->summary = text_format("brought %s back as it was before its rollback",
@@ -150,6 +154,10 @@ static bool undo_rollback(struct undo_step *step, struct runtime *runtime, struc
     }
     if (!rollback_undo(step, &present, &undone->aside, error))
         return false;
+    /* The displaced machine may be much larger than the one whose place it took. */
+    sandbox_unlock(&present);
+    close_fd(&step->entry.lock);
+    undo_budget_enforce(runtime);
     text_list_add(&undone->sandboxes, name);
     undone->summary = text_format("undid the rollback of %s; if you need what it did after that, "
                                   "`cordon undo %s` brings it back under that name",
@@ -168,13 +176,15 @@ static bool take_back(struct undo_step *step, struct runtime *runtime,
         error->code = EPERM;
         return false;
     }
+    if (request->admit && !request->admit(request->context, step, error))
+        return false;
     switch (step->kind) {
     case UNDO_APPLY:
         return undo_apply(step, runtime, undone, error);
     case UNDO_COMMITS:
         return undo_commits(step, undone, error);
     case UNDO_ROLLBACK:
-        return undo_rollback(step, runtime, undone, error);
+        return undo_rollback(step, runtime, request, undone, error);
     case UNDO_REMOVAL:
         return undo_removal(step, runtime, request->name != NULL, undone, error);
     default:
@@ -221,7 +231,7 @@ json_t *review_undo(struct runtime *runtime, const struct undo_request *request,
                     struct error *error)
 {
     scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
-    scoped(undone_clear) struct undone undone = {0};
+    scoped(undone_clear) struct undone undone = {.name_for_aside = request->name_for_aside};
     if (!open_last(&step, runtime, request, error))
         return NULL;
     if (!take_back(&step, runtime, request, &undone, error)) {

@@ -20,6 +20,7 @@ struct undone {
     struct text_list left_alone; /* paths that the user has edited since */
     char *aside; /* the name of a sandbox that holds work which had no other place */
     char *summary;
+    const char *name_for_aside; /* the request's */
 };
 
 /* Each of these takes back a locked step, and erases it. */

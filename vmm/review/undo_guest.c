@@ -78,7 +78,8 @@ static bool deliver(struct visit *visit, const struct undo_step *step, const str
         !pack_link_all(own->packs, base->packs, error) ||
         !plan(base, &own->roots, after, &deliveries, &overruled, error) ||
         (step->kind == UNDO_SYNC && !hold_following(sandbox, error)) ||
-        (overruled && !kept_publish(&aside, sandbox, base->packs, roots, error)))
+        (overruled &&
+         !kept_publish(&aside, sandbox, undone->name_for_aside, base->packs, roots, error)))
         return false;
 
     /* What was shown is not what there is now, so an apply is to ask for another diff. */

@@ -194,6 +194,9 @@ bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *e
         return true;
     if (!sandbox_relock(sandbox, SANDBOX_CHANGE, error))
         return error->code == ENOENT;
+    if (sandbox->kept)
+        return *kept = true;
+    instance_await_expiry(sandbox);
     /* If the guest cannot say, whatever reached its disk is worth keeping. */
     bool changed = true;
     bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;

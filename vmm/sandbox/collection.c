@@ -73,10 +73,16 @@ void collected_clear(struct collected *collected)
     text_list_clear(&collected->kept);
 }
 
+/* It belongs to a `run --rm` or an `mcp --rm`. A fork that a person makes of it has no owner. */
+static bool is_disposable(const struct sandbox *sandbox)
+{
+    return sandbox->drops_changes && sandbox->owner;
+}
+
 static bool is_over(const struct sandbox *sandbox, bool routine)
 {
     /* A `run` is left to report the end of its own sandbox. */
-    if (sandbox->transient)
+    if (sandbox->transient || is_disposable(sandbox))
         return !process_is_alive(sandbox->owner);
     return sandbox->kept ||
            (sandbox_has_expired(sandbox) && (!routine || branch_is_left_by_run(sandbox) ||
@@ -95,8 +101,8 @@ static bool collect_sandbox(struct runtime *runtime, const char *name, bool rout
         return false;
 
     enum kept_verdict verdict = KEPT_NOTHING;
-    if (sandbox.transient && sandbox.drops_changes ? !sandbox_remove(&sandbox, &error)
-                                                   : !kept_retire(&sandbox, &verdict, &error)) {
+    if (is_disposable(&sandbox) ? !sandbox_remove(&sandbox, &error)
+                                : !kept_retire(&sandbox, &verdict, &error)) {
         if (error.code == ENOENT && !files_exist(sandbox.entry.path))
             return true;
         runtime_notify(runtime, "%s is left as it is: %s", name, error.message);

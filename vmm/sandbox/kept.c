@@ -67,10 +67,11 @@ static bool stage(struct sandbox *kept, const struct sandbox *model, struct pack
            base_write(&base, DURABILITY_POWER, error) && entry_sync(&kept->entry, error);
 }
 
-bool kept_publish(struct sandbox *kept, const struct sandbox *model, struct packs *packs,
-                  const struct roots *roots, struct error *error)
+bool kept_publish(struct sandbox *kept, const struct sandbox *model, const char *name,
+                  struct packs *packs, const struct roots *roots, struct error *error)
 {
-    if (!stage(kept, model, packs, roots, error) || !removal_reinstate(kept, model->name, error))
+    if (!stage(kept, model, packs, roots, error) ||
+        !removal_reinstate(kept, name ?: model->name, error))
         return false;
     audit_record(kept, "keep", NULL);
     return true;
@@ -115,8 +116,7 @@ static bool was_never_pinned(const struct sandbox *sandbox)
     return sandbox->specification.pinned && !sandbox->first_pin && !files_exist(path);
 }
 
-/* Leaves `base` closed if there is surely no change. */
-static bool stop_and_read(struct sandbox *sandbox, struct base *base, struct error *error)
+bool kept_stop(struct sandbox *sandbox)
 {
     bool changed = specification_has_branch(&sandbox->specification) && !was_never_pinned(sandbox);
     struct error unknown;
@@ -125,8 +125,14 @@ static bool stop_and_read(struct sandbox *sandbox, struct base *base, struct err
         !branch_query(sandbox, true, &changed, &unknown))
         changed = true;
     instance_stop(sandbox);
+    return changed;
+}
+
+/* Leaves `base` closed if there is surely no change. */
+static bool stop_and_read(struct sandbox *sandbox, struct base *base, struct error *error)
+{
     struct overlay_state state;
-    return !changed ||
+    return !kept_stop(sandbox) ||
            (branch_open(sandbox, base, error) && branch_read(sandbox, base, NULL, &state, error));
 }
 

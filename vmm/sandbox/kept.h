@@ -10,11 +10,11 @@
 bool kept_require_machine(const struct sandbox *sandbox, struct error *error);
 
 /*
- * Publishes the changes from `roots->base` to `roots->guest` as kept work, under the name of
- * `model` or one like it, and leaves it open in the closed `kept`.
+ * Publishes the changes from `roots->base` to `roots->guest` as kept work, under `name`, or else
+ * that of `model` or one like it, and leaves it open in the closed `kept`.
  */
-bool kept_publish(struct sandbox *kept, const struct sandbox *model, struct packs *packs,
-                  const struct roots *roots, struct error *error);
+bool kept_publish(struct sandbox *kept, const struct sandbox *model, const char *name,
+                  struct packs *packs, const struct roots *roots, struct error *error);
 
 enum kept_verdict {
     KEPT_NOTHING, /* it had no changes, and is gone */
@@ -29,6 +29,9 @@ enum kept_verdict {
  * has since been applied.
  */
 bool kept_retire(struct sandbox *sandbox, enum kept_verdict *verdict, struct error *error);
+
+/* The quick part of that: flushes its branch, and stops it. False only if it has no changes. */
+bool kept_stop(struct sandbox *sandbox);
 
 /* Asks cordon-review whether an unlocked sandbox has work that the host lacks. */
 bool kept_find_unapplied(const struct sandbox *sandbox, bool *unapplied, struct error *error);

@@ -100,8 +100,9 @@ static bool shelve(struct victim *victims, size_t count, const char *group, stru
     for (const struct victim *victim = victims; victim < victims + count; victim++) {
         const char *name = victim->sandbox.name;
         audit_record(&victim->sandbox, "remove", NULL);
-        runtime_notify(victim->sandbox.runtime, "removed %s%s%s; `cordon undo %s` brings it back",
-                       name, victim->dropped ? " with " : "", victim->dropped ?: "", name);
+        runtime_tell(victim->sandbox.runtime,
+                     text_format("removed %s%s%s; `cordon undo %s` brings it back", name,
+                                 victim->dropped ? " with " : "", victim->dropped ?: "", name));
     }
     return true;
 }

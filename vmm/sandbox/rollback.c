@@ -115,11 +115,12 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     if (changes)
         audit_record(sandbox, "policy", take_pointer(&changes));
     audit_record(sandbox, "rollback", json_pack("{ss}", "snapshot", snapshot_name));
-    runtime_notify(sandbox->runtime,
-                   "the rollback dropped all that %s had done since %s%s%s; `cordon undo %s` "
-                   "brings it back",
-                   sandbox->name, snapshot_name, dropped ? ", with " : "", dropped ?: "",
-                   sandbox->name);
+    runtime_tell(
+        sandbox->runtime,
+        text_format("the rollback dropped all that %s had done since %s%s%s; `cordon undo %s` "
+                    "brings it back",
+                    sandbox->name, snapshot_name, dropped ? ", with " : "", dropped ?: "",
+                    sandbox->name));
     sandbox_unlock(&replacement);
     undo_budget_enforce(sandbox->runtime);
     return true;
@@ -138,6 +139,7 @@ static bool carry_over(const struct sandbox *present, struct sandbox *earlier, s
     earlier->transient = present->transient;
     earlier->deadline = present->deadline;
     earlier->renewed = present->renewed;
+    specification->hides_host_path |= present->specification.hides_host_path;
     policy_clear(&specification->asked);
     policy_extend(&specification->asked, &present->specification.asked);
     specification->workspace = text_copy(present->specification.workspace);

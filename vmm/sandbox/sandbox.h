@@ -37,9 +37,9 @@ struct sandbox {
     int64_t renewed;            /* when it was last given a new time to live, or 0 */
     int64_t deadline;           /* when it is stopped and may be collected; 0: never */
     bool transient;             /* it belongs to one `run`, and ends with it */
-    bool drops_changes;         /* and its changes with it */
+    bool drops_changes;         /* its changes end with its owner */
     bool kept;                  /* its machine has gone, and it counts as stopped; see kept.h */
-    char *owner;                /* that process, from process_describe_self; or NULL */
+    char *owner;                /* a `run` or `mcp --rm`, from process_describe_self; or NULL */
     char *parent;               /* the name of the sandbox it was forked from, or NULL */
     struct text_list ancestors; /* their identifiers, oldest first */
     char *snapshot;             /* the name of the snapshot it last made or came from, or NULL */

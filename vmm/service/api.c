@@ -3,7 +3,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "vmm/service/core/log.h"
 #include "vmm/service/envd/envd.h"
 
 #define ADDITIONS "/cordon/v1"
@@ -13,6 +12,7 @@ enum route_flag {
     ROUTE_OPEN = 1 << 1,    /* it needs no key */
     /* It fails for the state that things are in, as with a conflict, more often than by a fault. */
     ROUTE_REFUSES = 1 << 2,
+    ROUTE_WORK = 1 << 3, /* its * is a sandbox, or the work that one has left */
 };
 
 struct route {
@@ -81,10 +81,13 @@ static const struct route routes[] = {
     {"GET", "/snapshots", api_list_snapshots, 0},
     {"DELETE", "/templates/*", api_delete_snapshot, 0},
 
-    {"GET", ADDITIONS "/sandboxes/*/diff", api_diff, ROUTE_SANDBOX | ROUTE_REFUSES},
-    {"POST", ADDITIONS "/sandboxes/*/apply", api_apply, ROUTE_SANDBOX | ROUTE_REFUSES},
+    {"GET", ADDITIONS "/sandboxes/*/diff", api_diff, ROUTE_WORK | ROUTE_REFUSES},
+    {"POST", ADDITIONS "/sandboxes/*/apply", api_apply, ROUTE_WORK | ROUTE_REFUSES},
     {"POST", ADDITIONS "/sandboxes/*/sync", api_sync, ROUTE_SANDBOX | ROUTE_REFUSES},
     {"POST", ADDITIONS "/sandboxes/*/rollback", api_rollback, ROUTE_SANDBOX | ROUTE_REFUSES},
+    {"POST", ADDITIONS "/sandboxes/*/undo", api_undo, ROUTE_WORK | ROUTE_REFUSES},
+    {"DELETE", ADDITIONS "/sandboxes/*", api_delete_work, ROUTE_WORK},
+    {"GET", ADDITIONS "/kept", api_list_kept, 0},
     {"GET", ADDITIONS "/sandboxes/*/policy", api_policy, ROUTE_SANDBOX},
     {"GET", ADDITIONS "/pools", api_pools, 0},
     {"GET", ADDITIONS "/usage", api_usage, 0},
@@ -125,22 +128,26 @@ bool api_reply(struct call *call, unsigned status, json_t *value)
     return true;
 }
 
-static bool has_run_out(struct lease *lease)
+static struct lease *find_lease(struct call *call, const char *name, bool even_if_over,
+                                struct error *error)
 {
-    struct standing standing = lease_standing(lease);
-    return !lease->pauses_at_timeout && standing.phase != LEASE_PAUSED &&
-           standing.deadline <= log_now();
-}
-
-struct lease *api_find_lease(struct call *call, const char *name, struct error *error)
-{
-    scoped_lease struct lease *lease = leases_find(call->service->leases, name);
-    /* Otherwise a queue of requests for its lock could keep the keeper from ending it. */
-    if (lease && text_equal(lease->key, call->key) && !has_run_out(lease))
+    scoped_lease struct lease *lease = leases_find_any(call->service->leases, name);
+    /* By the clock, or a queue of requests for its lock could keep the keeper from ending it. */
+    if (lease && text_equal(lease->key, call->key) && (even_if_over || !lease_has_run_out(lease)))
         return take_pointer(&lease);
     (void)refusal(error, ENOENT, "the sandbox %.80s was not found; it was killed, or it expired",
                   name);
     return NULL;
+}
+
+struct lease *api_find_lease(struct call *call, const char *name, struct error *error)
+{
+    return find_lease(call, name, false, error);
+}
+
+struct lease *api_find_work(struct call *call, const char *name, struct error *error)
+{
+    return find_lease(call, name, true, error);
 }
 
 /* A * stands for one part of the path, which goes to `*argument`. */
@@ -240,8 +247,9 @@ void api_handle(void *context, struct http_request *request)
     }
     if (route->method[0] == 'P' && !(call.body = http_read_object(request)))
         return;
-    bool names_sandbox = route->flags & ROUTE_SANDBOX;
-    if ((names_sandbox && !(call.lease = api_find_lease(&call, call.argument, &error))) ||
+    bool names_sandbox = route->flags & (ROUTE_SANDBOX | ROUTE_WORK);
+    if ((names_sandbox &&
+         !(call.lease = find_lease(&call, call.argument, route->flags & ROUTE_WORK, &error))) ||
         !route->function(&call, &error))
         reply_failure(&call, route, &error);
 }

@@ -35,21 +35,24 @@ bool api_reply(struct call *call, unsigned status, json_t *value);
 
 /* The caller's own lease of that name, held. Another's is as good as missing. */
 struct lease *api_find_lease(struct call *call, const char *name, struct error *error);
+/* Likewise, but it may have run out. */
+struct lease *api_find_work(struct call *call, const char *name, struct error *error);
 
 typedef bool api_function(struct call *call, struct error *error);
 
 /* api_create.c */
 api_function api_create, api_fork;
 /* api_lifecycle.c */
-api_function api_connect, api_resume, api_pause, api_kill, api_set_timeout, api_refresh;
+api_function api_connect, api_resume, api_pause, api_kill, api_delete_work, api_set_timeout,
+    api_refresh;
 /* api_inspect.c */
-api_function api_info, api_list, api_list_running, api_measure, api_measure_many;
+api_function api_info, api_list, api_list_running, api_list_kept, api_measure, api_measure_many;
 /* api_snapshots.c */
 api_function api_snapshot, api_list_snapshots, api_delete_snapshot, api_rollback;
 /* api_network.c */
 api_function api_set_network;
 /* api_review.c */
-api_function api_diff, api_apply, api_sync;
+api_function api_diff, api_apply, api_sync, api_undo;
 /* api_additions.c */
 api_function api_policy, api_pools, api_usage, api_document;
 

@@ -74,11 +74,12 @@ bool api_pools(struct call *call, struct error *error)
 bool api_usage(struct call *call, struct error *error)
 {
     (void)error;
-    scoped_lease_list struct lease_list leases = leases_list(call->service->leases, call->key);
+    const struct usage usage = holdings_measure(call->service, call->key);
     return api_reply(call, 200,
-                     json_pack("{ss sI sI sI sI}", "key", call->key, "sandboxes",
-                               (json_int_t)leases.count, "max_sandboxes",
+                     json_pack("{ss sI sI sI sI sI sI}", "key", call->key, "sandboxes",
+                               (json_int_t)usage.sandboxes, "max_sandboxes",
                                (json_int_t)call->terms.most_sandboxes, "storage",
-                               (json_int_t)holdings_measure(call->service, call->key),
-                               "max_storage", (json_int_t)call->terms.most_bytes));
+                               (json_int_t)usage.bytes, "max_storage",
+                               (json_int_t)call->terms.most_bytes, "kept", (json_int_t)usage.kept,
+                               "kept_storage", (json_int_t)usage.kept_bytes));
 }

@@ -184,6 +184,8 @@ static bool restore(struct call *call, const struct order *order, struct sandbox
     request.specification.hides_host_path = !order->workspace;
     scoped_reservation struct reservation reservation = {0};
     bool made = check_workspace(call, order, saved, error) &&
+                (!specification_has_branch(saved) ||
+                 holdings_check(service, call->key, call->terms.most_bytes, error)) &&
                 pools_reserve(service->pools, 1, saved->shape.memory, &reservation, error) &&
                 sandbox_create_from(service->runtime, name, &request, error);
     if (made)
@@ -226,8 +228,8 @@ static struct lease *fulfil(struct call *call, struct order *order, struct error
     struct lease *lease = find_earlier(call, order);
     if (lease || !seated || !check_open(service, error))
         return lease;
-    /* Nobody could be refused at the moment when it is paused. */
-    if (order->wish.pauses_at_timeout &&
+    /* Nobody could be refused at the moment when it is paused, or its work is kept. */
+    if ((order->wish.pauses_at_timeout || order->workspace) &&
         !holdings_check(service, call->key, call->terms.most_bytes, error))
         return NULL;
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;

@@ -8,6 +8,8 @@
 
 #include "vmm/base/units.h"
 #include "vmm/sandbox/network.h"
+#include "vmm/service/core/adoption.h"
+#include "vmm/service/core/holdings.h"
 #include "vmm/service/core/log.h"
 #include "vmm/service/envd/envd.h"
 
@@ -97,12 +99,13 @@ bool api_read_page_size(const struct call *call, uint64_t *size, struct error *e
            refusal(error, EINVAL, "limit must be a whole number from 1 to %d", PAGE_LIMIT);
 }
 
-/* Zeroed, it lets everything through. */
+/* Zeroed, it lets every sandbox through. */
 struct filter {
     struct text_list metadata; /* names and values in turn */
     struct text_list states;
     const char *template;
     int64_t started_after;
+    bool kept; /* work whose lease is over, instead of sandboxes */
 };
 
 static void filter_clear(struct filter *filter)
@@ -170,6 +173,18 @@ static bool read_filter(const struct call *call, struct filter *filter, struct e
     return read_metadata_filter(filter, http_query(call->request, "metadata"), error);
 }
 
+/* NULL unless the lease has run out on a branch. */
+static json_t *describe_work(struct lease *lease, const struct sandbox *sandbox)
+{
+    if (!lease_has_run_out(lease) || !specification_has_branch(&sandbox->specification))
+        return NULL;
+    return json_pack(
+        "{ss ss ss so so sO so}", "sandboxID", lease->name, "templateID", lease->template, "state",
+        sandbox->kept ? "kept" : "ending", "startedAt", log_time(lease->started), "endAt",
+        log_time(lease_standing(lease).deadline), "metadata", lease->metadata, "storage",
+        sandbox->kept ? json_integer((json_int_t)holdings_weigh(sandbox)) : json_null());
+}
+
 /* NULL unless it passes the filter. */
 static json_t *describe_if(struct lease *lease, const struct filter *filter)
 {
@@ -181,10 +196,12 @@ static json_t *describe_if(struct lease *lease, const struct filter *filter)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct error gone;
     if ((filter->template && !text_equal(filter->template, lease->template)) ||
-        lease->started < filter->started_after ||
-        !tenure_open(lease, &sandbox, SANDBOX_PEEK, &gone) ||
-        (filter->states.count > 0 &&
-         !text_list_contains(&filter->states, state_of(lease, &sandbox))))
+        lease->started < filter->started_after || (!filter->kept && lease_has_run_out(lease)) ||
+        !(filter->kept ? tenure_open_work : tenure_open)(lease, &sandbox, SANDBOX_PEEK, &gone))
+        return NULL;
+    if (filter->kept)
+        return describe_work(lease, &sandbox);
+    if (filter->states.count > 0 && !text_list_contains(&filter->states, state_of(lease, &sandbox)))
         return NULL;
     return describe(lease, &sandbox);
 }
@@ -236,6 +253,15 @@ bool api_list(struct call *call, struct error *error)
     uint64_t size;
     return read_filter(call, &filter, error) && api_read_page_size(call, &size, error) &&
            reply_page(call, &filter, size);
+}
+
+bool api_list_kept(struct call *call, struct error *error)
+{
+    scoped(filter_clear) struct filter filter = {.kept = true};
+    uint64_t size;
+    adoption_take_strays(call->service);
+    return read_metadata_filter(&filter, http_query(call->request, "metadata"), error) &&
+           api_read_page_size(call, &size, error) && reply_page(call, &filter, size);
 }
 
 bool api_list_running(struct call *call, struct error *error)

@@ -61,6 +61,13 @@ bool api_kill(struct call *call, struct error *error)
            tenure_kill(call->lease, &sandbox, error) && api_reply_done(call);
 }
 
+bool api_delete_work(struct call *call, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    return tenure_open_work(call->lease, &sandbox, SANDBOX_CHANGE, error) &&
+           tenure_kill(call->lease, &sandbox, error) && api_reply_done(call);
+}
+
 static bool move_deadline(struct call *call, int64_t milliseconds, bool may_shorten,
                           struct error *error)
 {

@@ -1,4 +1,4 @@
-/* The routes that review a branch: diff, apply and sync. docs/openapi.json describes them. */
+/* The routes that review a branch: diff, apply, sync and undo. docs/openapi.json describes them. */
 #include "vmm/service/api.h"
 
 #include <string.h>
@@ -7,7 +7,12 @@
 #include "vmm/review/patch.h"
 #include "vmm/review/review.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/node.h"
 #include "vmm/sandbox/shares.h"
+#include "vmm/sandbox/undo_steps.h"
+#include "vmm/service/core/adoption.h"
+#include "vmm/service/core/holdings.h"
+#include "vmm/service/core/log.h"
 #include "vmm/service/fields.h"
 
 /* Of the files in one diff with patches, all of which the reply holds in memory. */
@@ -52,7 +57,7 @@ static bool check_reviewable(struct call *call, struct lease *lease, const struc
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     const struct specification *specification = &sandbox.specification;
     lease_touch(lease);
-    if (!tenure_open(lease, &sandbox, SANDBOX_PEEK, error))
+    if (!tenure_open_work(lease, &sandbox, SANDBOX_PEEK, error))
         return false;
     if (!specification->workspace)
         return refusal(error, EAGAIN,
@@ -86,7 +91,7 @@ static bool fail_review(struct call *call, struct error *error)
     struct error gone;
     int code = error->code;
     if (code == EACCES || code == EPERM || code == EROFS || code == EFBIG ||
-        (code == ENOENT && tenure_open(call->lease, &sandbox, SANDBOX_PEEK, &gone)))
+        (code == ENOENT && tenure_open_work(call->lease, &sandbox, SANDBOX_PEEK, &gone)))
         error->code = EAGAIN;
     return false;
 }
@@ -133,7 +138,7 @@ bool api_diff(struct call *call, struct error *error)
     scoped_order struct order order = {
         .request = {.name = call->lease->name, .only_if_moved = true}};
     const char *against = http_query(call->request, "against");
-    scoped_lease struct lease *other = against ? api_find_lease(call, against, error) : NULL;
+    scoped_lease struct lease *other = against ? api_find_work(call, against, error) : NULL;
     bool summary;
     http_visit_query(call->request, add_path, &order.request.paths);
     if ((against && !other) || !query_flag(call, "stat", &summary, error) ||
@@ -277,4 +282,86 @@ bool api_sync(struct call *call, struct error *error)
            take_workspace(call, &order, workspace, error) &&
            check_reviewable(call, call->lease, &order, true, error) && wake(call->lease, error) &&
            reply(call, review_sync(call->service->runtime, &order.request, error), error);
+}
+
+/* An undo that has been admitted. */
+struct reversal {
+    struct call *call;
+    enum undo_kind kind;
+    int64_t deadline; /* the lease's, just before */
+};
+
+static bool admit_undo(void *context, const struct undo_step *step, struct error *error)
+{
+    struct reversal *reversal = context;
+    struct call *call = reversal->call;
+    struct service *service = call->service;
+    bool writes_host = step->kind == UNDO_APPLY || step->kind == UNDO_COMMITS;
+    reversal->kind = step->kind;
+    if (step->workspace)
+        concealment_add(http_concealment(call->request), step->workspace, "<workspace>");
+    if (step->kind != UNDO_ROLLBACK &&
+        !check_reviewable(call, call->lease, &(struct order){0}, writes_host, error))
+        return false;
+    /* The sandbox may have been given another project since, and this one is written all the same.
+     */
+    if (writes_host && step->workspace && files_exist(step->workspace)) {
+        scoped_free char *admitted =
+            pools_resolve_workspace(service->pools, step->workspace, error);
+        if (!admitted)
+            return false;
+    }
+    /* These two may have to keep work aside. */
+    if ((step->kind == UNDO_APPLY || step->kind == UNDO_SYNC) &&
+        !holdings_check(service, call->key, call->terms.most_bytes, error))
+        return false;
+    if (writes_host)
+        return true;
+    if (lease_has_run_out(call->lease))
+        return refusal(error, EAGAIN, "its lease has ended, so only an apply can be undone");
+    if (!wake(call->lease, error))
+        return false;
+    reversal->deadline = lease_standing(call->lease).deadline;
+    return true;
+}
+
+/* The machine from before the rollback may have been paused, and then would never expire. */
+static void run_on(const struct reversal *reversal)
+{
+    struct lease *lease = reversal->call->lease;
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct error error;
+    if (!tenure_open(lease, &sandbox, SANDBOX_CHANGE, &error) ||
+        !tenure_resume(lease, &sandbox, reversal->deadline, &error))
+        log_notice(error.message);
+}
+
+bool api_undo(struct call *call, struct error *error)
+{
+    scoped_free char *name_for_aside = node_invent_name(call->service->node);
+    struct reversal reversal = {.call = call};
+    const struct undo_request request = {.identifier = call->lease->identifier,
+                                         .only_untyped = true,
+                                         .name_for_aside = name_for_aside,
+                                         .admit = admit_undo,
+                                         .context = &reversal};
+    http_concealment(call->request)->all = true;
+    lease_touch(call->lease);
+    scoped_json json_t *result = review_undo(call->service->runtime, &request, error);
+    if (result)
+        log_notice(json_string_value(json_object_get(result, "summary")));
+    if (reversal.kind == UNDO_ROLLBACK && result)
+        run_on(&reversal);
+
+    /* An undo of an apply can fail after it has published that. */
+    struct error none;
+    bool has_aside = adoption_take_aside(call->lease, name_for_aside, &none);
+    if (!has_aside && none.code != ENOENT)
+        log_notice(none.message);
+    return reply(call,
+                 result ? json_pack("{sO sO ss?}", "command", json_object_get(result, "command"),
+                                    "left_alone", json_object_get(result, "left_alone"), "kept",
+                                    has_aside ? name_for_aside : NULL)
+                        : NULL,
+                 error);
 }

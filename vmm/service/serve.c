@@ -14,6 +14,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/review/library.h"
 #include "vmm/service/api.h"
+#include "vmm/service/core/adoption.h"
 #include "vmm/service/core/http_server.h"
 #include "vmm/service/core/keeper.h"
 #include "vmm/service/core/log.h"
@@ -149,7 +150,7 @@ static bool start(struct server *server, struct error *error)
     service->leases = leases_create(service);
     service->pools = pools_create(runtime, &service->configuration.pools);
     const struct http_handlers handlers = {api_handle, observe, service};
-    if (!tenure_adopt_all(service, error))
+    if (!adoption_begin(service, error))
         return false;
     struct http_server *http = http_server_start(&service->configuration, handlers, error);
     service->http = http;

@@ -1,12 +1,13 @@
 #include "vmm/service/core/holdings.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
 #include "vmm/sandbox/footprint.h"
+#include "vmm/sandbox/undo_steps.h"
 #include "vmm/service/core/ledger.h"
-#include "vmm/service/core/refusal.h"
 
 const char *holdings_own_name(const char *key, const char *stored_name)
 {
@@ -46,32 +47,90 @@ bool holdings_list_snapshots(const struct runtime *runtime, const char *key,
     return true;
 }
 
+/* A file that several of these have counts for the last. */
+enum holder {
+    HOLDER_UNDO,
+    HOLDER_KEPT,
+    HOLDER_OTHER,
+    HOLDER_COUNT,
+};
+
 static void add_entry(struct footprint *footprint, const struct runtime *runtime, const char *shelf,
-                      const char *name)
+                      const char *name, enum holder holder)
 {
     scoped_free char *path = store_path(runtime, shelf, name);
-    footprint_add(footprint, path, 0, 0);
+    footprint_add(footprint, path, holder, holder);
 }
 
-uint64_t holdings_measure(struct service *service, const char *key)
+static void footprint_clear(struct footprint *footprint)
 {
+    free_pointer(&footprint->links);
+}
+
+static uint64_t add_up_links(const struct footprint *footprint)
+{
+    uint64_t bytes = 0;
+    for (size_t index = 0; index < footprint->count; index++)
+        bytes += footprint->links[index].bytes;
+    return bytes;
+}
+
+uint64_t holdings_weigh(const struct sandbox *sandbox)
+{
+    scoped(footprint_clear) struct footprint footprint = {0};
+    footprint_add(&footprint, sandbox->entry.path, 0, 0);
+    return add_up_links(&footprint);
+}
+
+/* Leaves the bytes at 0 if they are surely no more than `enough`. */
+static struct usage measure(struct service *service, const char *key, uint64_t enough)
+{
+    const struct runtime *runtime = service->runtime;
     scoped_lease_list struct lease_list leases = leases_list(service->leases, key);
     scoped_text_list struct text_list snapshots = {0};
+    scoped_text_list struct text_list steps = {0};
+    scoped(footprint_clear) struct footprint footprint = {0};
+    struct usage usage = {0};
     struct error none;
-    holdings_list_snapshots(service->runtime, key, &snapshots, &none);
-    struct footprint footprint = {0};
-    for (size_t index = 0; index < leases.count; index++)
-        add_entry(&footprint, service->runtime, SHELF_SANDBOXES, leases.items[index]->name);
+    for (size_t index = 0; index < leases.count; index++) {
+        bool over = lease_is_over(leases.items[index]);
+        ++*(over ? &usage.kept : &usage.sandboxes);
+        add_entry(&footprint, runtime, SHELF_SANDBOXES, leases.items[index]->name,
+                  over ? HOLDER_KEPT : HOLDER_OTHER);
+    }
+    holdings_list_snapshots(runtime, key, &snapshots, &none);
     for (size_t index = 0; index < snapshots.count; index++)
-        add_entry(&footprint, service->runtime, SHELF_SNAPSHOTS, snapshots.items[index]);
-    return footprint_finish(&footprint, NULL);
+        add_entry(&footprint, runtime, SHELF_SNAPSHOTS, snapshots.items[index], HOLDER_OTHER);
+    if (add_up_links(&footprint) <= enough)
+        return usage;
+
+    /* Otherwise what a step shares with the key would count neither here nor in undo's budget. */
+    undo_steps_list(runtime, &steps, &none);
+    for (size_t index = 0; index < steps.count; index++)
+        add_entry(&footprint, runtime, SHELF_UNDO, steps.items[index], HOLDER_UNDO);
+    uint64_t shares[HOLDER_COUNT] = {0};
+    footprint_finish(&footprint, shares);
+    usage.kept_bytes = shares[HOLDER_KEPT];
+    usage.bytes = shares[HOLDER_KEPT] + shares[HOLDER_OTHER];
+    return usage;
+}
+
+struct usage holdings_measure(struct service *service, const char *key)
+{
+    return measure(service, key, 0);
 }
 
 bool holdings_check(struct service *service, const char *key, uint64_t quota, struct error *error)
 {
-    uint64_t bytes = holdings_measure(service, key);
-    return bytes <= quota ||
-           refusal(error, EDQUOT,
-                   "this key's sandboxes and snapshots take %s, and its quota is %s; remove some",
-                   units_format_size(bytes).text, units_format_size(quota).text);
+    struct usage usage = measure(service, key, quota);
+    if (usage.bytes <= quota)
+        return true;
+    error_set(error,
+              "this key has stored %s, and its quota is %s; remove some sandboxes or snapshots",
+              units_format_size(usage.bytes).text, units_format_size(quota).text);
+    if (usage.kept)
+        error_append(error, ", or some of the %s of work that GET /cordon/v1/kept lists",
+                     units_format_size(usage.kept_bytes).text);
+    error->code = EDQUOT;
+    return false;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "vmm/sandbox/sandbox.h"
 #include "vmm/service/core/service.h"
 
 /* What clients are given: the stored name, and on a node of a fleet @NODE. Allocated. */
@@ -19,12 +20,22 @@ const char *holdings_own_name(const char *key, const char *stored_name);
 bool holdings_list_snapshots(const struct runtime *runtime, const char *key,
                              struct text_list *names, struct error *error);
 
-/*
- * The bytes that removing all its sandboxes and snapshots would free. What they share with each
- * other counts once, and what they share with an image or a pool does not count. Nor does a pack
- * while the project's latest pin or its git has it too: the project is not the key's doing.
- */
-uint64_t holdings_measure(struct service *service, const char *key);
+struct usage {
+    size_t sandboxes, kept;
+    uint64_t bytes;
+    uint64_t kept_bytes; /* of those */
+};
 
-/* Fails, with the code EDQUOT, if that is more than `quota`. */
+/*
+ * The bytes are what removing all its sandboxes, snapshots and kept work would free, once `undo`
+ * had let go. What they share with each other counts once, and what they share with an image or a
+ * pool does not count. Nor does a pack while the project's latest pin or its git has it too: the
+ * project is not the key's doing.
+ */
+struct usage holdings_measure(struct service *service, const char *key);
+
+/* The bytes of all the files of one sandbox, shared or not. */
+uint64_t holdings_weigh(const struct sandbox *sandbox);
+
+/* Fails, with the code EDQUOT, if the key's bytes are more than `quota`. */
 bool holdings_check(struct service *service, const char *key, uint64_t quota, struct error *error);

@@ -2,16 +2,22 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "vmm/service/core/adoption.h"
 #include "vmm/service/core/log.h"
-#include "vmm/service/core/tenure.h"
 #include "vmm/service/core/threads.h"
 
 enum {
     TICK_MICROSECONDS = 250000,
     SURVEYS_PER_TICK = 8,
+    TICKS_PER_ADOPTION = 20,
     RETRY_MILLISECONDS = 10000,
+    /* A retirement boots a helper machine, for which the pools have given no room. */
+    FEWEST_RETIREMENTS = 4,
+    RETIREMENT_RETRY_MILLISECONDS = 600000,
 };
 
 struct keeper {
@@ -19,12 +25,14 @@ struct keeper {
     pthread_t thread;
     atomic_bool stopping;
     atomic_uint workers;
-    size_t next_survey;
+    atomic_uint retirements;
+    size_t next_survey, next_kept_survey;
 };
 
 struct errand {
     struct keeper *keeper;
     struct lease *lease;
+    bool retires;
 };
 
 enum duty {
@@ -41,6 +49,8 @@ static enum duty find_duty(struct lease *lease)
     int64_t pause_idle = service_terms(service).pause_idle;
     if (keyring_is_revoked(service->keyring, lease->key))
         return DUTY_DISOWN;
+    if (standing.phase >= LEASE_ENDING)
+        return DUTY_NONE;
     if (standing.phase != LEASE_PAUSED && standing.deadline <= log_now())
         return DUTY_EXPIRE;
     bool idle = pause_idle && standing.idle_milliseconds >= pause_idle;
@@ -59,23 +69,22 @@ static bool attend(struct lease *lease, struct error *error)
 {
     struct metrics *metrics = &lease_service(lease)->metrics;
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!tenure_open(lease, &sandbox, SANDBOX_CHANGE, error))
+    if (!tenure_open_work(lease, &sandbox, SANDBOX_CHANGE, error))
         return error->code == ENOENT;
     /* Asked again, now that nobody can extend the lease or use the sandbox. */
     enum duty duty = find_duty(lease);
     /* No pause gets round the policy's own time to live. */
-    bool spent = sandbox_has_expired(&sandbox);
+    bool spent = sandbox_has_expired(&sandbox) && !lease_is_over(lease);
     if (spent || duty == DUTY_EXPIRE) {
-        if (!(lease->pauses_at_timeout && !spent
-                  ? tenure_pause(lease, &sandbox, LEASE_PAUSED, error)
-                  : tenure_kill(lease, &sandbox, error)))
+        if (!(lease->pauses_at_timeout && !spent ? tenure_suspend : tenure_expire)(lease, &sandbox,
+                                                                                   error))
             return false;
         metrics->expired++;
         return report("expired", lease);
     }
     if (duty == DUTY_DISOWN) {
         /* It may hold work, so it is left for whoever revoked the key. */
-        if (!tenure_pause(lease, &sandbox, LEASE_PAUSED, error))
+        if (!lease_is_over(lease) && !tenure_suspend(lease, &sandbox, error))
             return false;
         lease_end(lease);
         return report("disowned", lease);
@@ -89,43 +98,72 @@ static bool attend(struct lease *lease, struct error *error)
     return true;
 }
 
+static bool retire(struct lease *lease, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!tenure_open_work(lease, &sandbox, SANDBOX_CHANGE, error))
+        return error->code == ENOENT;
+    if (!tenure_retire(lease, &sandbox, error))
+        return failure_within(error, "%s is left stopped, with all its files", lease->name);
+    return lease_standing(lease).phase != LEASE_KEPT || report("kept", lease);
+}
+
 static void *run_errand(void *context)
 {
     scoped_free struct errand *errand = context;
     struct error error;
-    bool done = attend(errand->lease, &error);
+    bool done = (errand->retires ? retire : attend)(errand->lease, &error);
+    int64_t wait = errand->retires ? RETIREMENT_RETRY_MILLISECONDS : RETRY_MILLISECONDS;
     if (!done)
         log_notice(error.message);
-    lease_end_attending(errand->lease, done ? 0 : log_now() + RETRY_MILLISECONDS);
+    lease_end_attending(errand->lease, done ? 0 : log_now() + wait);
     lease_release(&errand->lease);
+    errand->keeper->retirements -= errand->retires;
     errand->keeper->workers--;
     return NULL;
 }
 
 /* A guest can make this wait, so each lease gets a thread of its own. */
-static void dispatch(struct keeper *keeper, struct lease *lease)
+static void dispatch(struct keeper *keeper, struct lease *lease, bool retires)
 {
     if (!lease_begin_attending(lease))
         return;
     struct errand *errand = allocate(1, sizeof *errand);
-    *errand = (struct errand){keeper, lease_hold(lease)};
+    *errand = (struct errand){keeper, lease_hold(lease), retires};
     keeper->workers++;
+    keeper->retirements += retires;
     if (!threads_start(run_errand, errand))
         run_errand(errand);
+}
+
+/* Kept work has turns of its own, as there may be so much that the rest would have to wait. */
+static void survey(struct keeper *keeper, const struct lease_list *list, bool kept, size_t *next)
+{
+    for (size_t seen = 0, done = 0; done < SURVEYS_PER_TICK && seen < list->count; seen++) {
+        struct lease *lease = list->items[(*next)++ % list->count];
+        enum lease_phase phase = lease_standing(lease).phase;
+        if (kept ? phase != LEASE_KEPT : phase >= LEASE_ENDING)
+            continue;
+        done++;
+        if (!tenure_is_in_line(lease) || (kept && find_duty(lease) != DUTY_NONE))
+            dispatch(keeper, lease, false);
+    }
 }
 
 static void tick(struct keeper *keeper)
 {
     scoped_lease_list struct lease_list list = leases_list(keeper->service->leases, NULL);
-    for (size_t index = 0; index < list.count; index++) {
-        if (find_duty(list.items[index]) != DUTY_NONE)
-            dispatch(keeper, list.items[index]);
+    unsigned most_retirements = keeper->stopping ? 0 : MAX(get_nprocs() / 2, FEWEST_RETIREMENTS);
+    /* Oldest first. */
+    for (size_t index = list.count; index-- > 0;) {
+        struct lease *lease = list.items[index];
+        enum lease_phase phase = lease_standing(lease).phase;
+        if (phase == LEASE_ENDING ? keeper->retirements < most_retirements
+                                  : phase != LEASE_KEPT && find_duty(lease) != DUTY_NONE)
+            dispatch(keeper, lease, phase == LEASE_ENDING);
     }
-    for (size_t done = 0; done < SURVEYS_PER_TICK && done < list.count; done++) {
-        struct lease *lease = list.items[keeper->next_survey++ % list.count];
-        if (!tenure_is_in_line(lease))
-            dispatch(keeper, lease);
-    }
+    survey(keeper, &list, false, &keeper->next_survey);
+    survey(keeper, &list, true, &keeper->next_kept_survey);
 }
 
 static void await_workers(const struct keeper *keeper)
@@ -137,8 +175,11 @@ static void await_workers(const struct keeper *keeper)
 static void *keep(void *context)
 {
     struct keeper *keeper = context;
-    for (; !keeper->stopping; usleep(TICK_MICROSECONDS))
+    for (unsigned ticks = 1; !keeper->stopping; ticks++, usleep(TICK_MICROSECONDS)) {
         tick(keeper);
+        if (ticks % TICKS_PER_ADOPTION == 0)
+            adoption_take_strays(keeper->service);
+    }
     await_workers(keeper);
     if (keeper->service->leaves_none_running) {
         tick(keeper);

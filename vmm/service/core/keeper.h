@@ -1,6 +1,6 @@
 /*
- * The threads that act on leases when no client does: they expire them, pause idle sandboxes,
- * and notice what the command line did.
+ * The threads that act on leases when no client does: they expire them, keep their work, pause
+ * idle sandboxes, and notice what the command line did.
  */
 #pragma once
 

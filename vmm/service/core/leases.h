@@ -27,8 +27,9 @@ struct lease {
 };
 
 /*
- * These return a held lease, or NULL. From lease_open_running until nobody holds it, its sandbox is
- * not paused for being idle. It may still be killed, paused by its owner, or expire.
+ * These return a held lease that is not over, or NULL. From lease_open_running until nobody holds
+ * it, its sandbox is not paused for being idle. It may still be killed, paused by its owner, or
+ * expire.
  */
 struct lease *leases_find(struct leases *leases, const char *name);
 struct lease *leases_search(struct leases *leases,

@@ -52,7 +52,7 @@ struct service *lease_service(const struct lease *lease)
 
 const char *lease_phase_name(enum lease_phase phase)
 {
-    return (const char *[]){"running", "idle", "paused"}[phase];
+    return (const char *[]){"running", "idle", "paused", "ending", "kept"}[phase];
 }
 
 static void account_destroy(struct account *account)
@@ -174,7 +174,7 @@ bool seats_take(struct seats *seats, struct leases *leases, uint32_t quota, stru
     struct account *account;
     struct seats *other;
     LIST_FOREACH (account, &leases->accounts, link)
-        count += text_equal(account->lease.key, seats->key);
+        count += account->phase < LEASE_ENDING && text_equal(account->lease.key, seats->key);
     LIST_FOREACH (other, &leases->seats, link) {
         if (!text_equal(other->key, seats->key))
             continue;
@@ -216,9 +216,10 @@ struct lease *leases_grant(struct leases *leases, const struct lease *wish, stru
     lease.cpus = shape->cpus;
     lease.memory = shape->memory;
     lease.disk = shape->disk;
-    scoped_json json_t *object = encode(&lease, LEASE_RUNNING, lease.started + milliseconds);
+    scoped_json json_t *object =
+        encode(&lease, sandbox->kept ? LEASE_KEPT : LEASE_RUNNING, lease.started + milliseconds);
     scoped_free char *path = path_of(leases, lease.name);
-    if (!document_write(path, object, DURABILITY_PROCESS, error))
+    if (!document_write(path, object, sandbox->kept ? DURABILITY_POWER : DURABILITY_PROCESS, error))
         return NULL;
     struct account *account = decode(leases, object);
     account->holds = 1;
@@ -248,6 +249,8 @@ bool lease_update(struct lease *lease, enum lease_phase phase, int64_t deadline,
 {
     struct account *account = account_of(lease);
     lock_for_scope(&account->file_mutex);
+    if (account->phase >= LEASE_ENDING && phase <= account->phase)
+        return true;
     pthread_mutex_lock(&account->leases->mutex);
     if (account->phase != phase)
         account->last_used = clock_milliseconds();
@@ -257,19 +260,19 @@ bool lease_update(struct lease *lease, enum lease_phase phase, int64_t deadline,
     scoped_json json_t *object = encode(lease, phase, deadline);
     scoped_free char *path = path_of(account->leases, lease->name);
     /* A lease is as durable as its sandbox, whose memory outlasts a power cut only when paused. */
+    bool lasts = phase != LEASE_RUNNING && phase != LEASE_ENDING;
     return account->ended ||
-           document_write(path, object,
-                          phase == LEASE_RUNNING ? DURABILITY_PROCESS : DURABILITY_POWER, error);
+           document_write(path, object, lasts ? DURABILITY_POWER : DURABILITY_PROCESS, error);
 }
 
-struct lease *leases_search(struct leases *leases,
+static struct lease *search(struct leases *leases, bool even_if_over,
                             bool (*matches)(void *context, const struct lease *lease),
                             void *context)
 {
     lock_for_scope(&leases->mutex);
     struct account *account;
     LIST_FOREACH (account, &leases->accounts, link) {
-        if (!matches(context, &account->lease))
+        if ((account->phase >= LEASE_ENDING && !even_if_over) || !matches(context, &account->lease))
             continue;
         /* The keeper will end it soon, but its tokens must stop working at once. */
         if (keyring_is_revoked(leases->service->keyring, account->lease.key))
@@ -280,6 +283,13 @@ struct lease *leases_search(struct leases *leases,
     return NULL;
 }
 
+struct lease *leases_search(struct leases *leases,
+                            bool (*matches)(void *context, const struct lease *lease),
+                            void *context)
+{
+    return search(leases, false, matches, context);
+}
+
 static bool has_name(void *name, const struct lease *lease)
 {
     return text_equal(name, lease->name);
@@ -288,6 +298,11 @@ static bool has_name(void *name, const struct lease *lease)
 struct lease *leases_find(struct leases *leases, const char *name)
 {
     return leases_search(leases, has_name, (void *)name);
+}
+
+struct lease *leases_find_any(struct leases *leases, const char *name)
+{
+    return search(leases, true, has_name, (void *)name);
 }
 
 struct lease_list leases_list(struct leases *leases, const char *key)
@@ -357,6 +372,19 @@ struct standing lease_standing(struct lease *lease)
     lock_for_scope(&account->leases->mutex);
     return (struct standing){account->phase, account->deadline,
                              account->in_use ? 0 : clock_milliseconds() - account->last_used};
+}
+
+bool lease_is_over(struct lease *lease)
+{
+    return lease_standing(lease).phase >= LEASE_ENDING;
+}
+
+bool lease_has_run_out(struct lease *lease)
+{
+    struct standing standing = lease_standing(lease);
+    return standing.phase >= LEASE_ENDING ||
+           (!lease->pauses_at_timeout && standing.phase != LEASE_PAUSED &&
+            standing.deadline <= log_now());
 }
 
 void lease_touch(struct lease *lease)

@@ -1,6 +1,7 @@
 /*
  * The table of leases, and their files: the part of leases.h that only the control plane needs.
- * What happens to a lease's sandbox is in tenure.h.
+ * What happens to a lease's sandbox is in tenure.h. If that has unapplied work when the lease is
+ * over, the lease stays here, to say whose the work is.
  */
 #pragma once
 
@@ -42,13 +43,16 @@ void seats_release(struct seats *seats);
 #define scoped_seats scoped(seats_release)
 
 /*
- * Records a lease on a running sandbox, and returns it held. `wish` gives what neither the sandbox
- * nor chance does, and is copied; of its traffic token, only whether it has one counts. It uses up
- * one of `seats`, which may be NULL.
+ * Records a lease on a running sandbox or on kept work, and returns it held. `wish` gives what
+ * neither the sandbox nor chance does, and is copied; of its traffic token, only whether it has one
+ * counts. It uses up one of `seats`, which may be NULL.
  */
 struct lease *leases_grant(struct leases *leases, const struct lease *wish, struct seats *seats,
                            const struct sandbox *sandbox, int64_t milliseconds,
                            struct error *error);
+
+/* As leases_find, but it may be over. */
+struct lease *leases_find_any(struct leases *leases, const char *name);
 
 /* Nobody finds it from now on. */
 void lease_end(struct lease *lease);
@@ -58,7 +62,7 @@ struct lease_list {
     size_t count;
 };
 
-/* Those of one key, or with NULL all. */
+/* Those of one key, or with NULL all. Some may be over. */
 struct lease_list leases_list(struct leases *leases, const char *key);
 void lease_list_clear(struct lease_list *list);
 #define scoped_lease_list scoped(lease_list_clear)
@@ -67,6 +71,9 @@ enum lease_phase {
     LEASE_RUNNING,
     LEASE_DOZING, /* paused for being idle, which its client cannot tell from running */
     LEASE_PAUSED, /* it does not expire */
+    /* From here on it is over: its sandbox is gone to E2B's clients, and takes no seat. */
+    LEASE_ENDING, /* the machine has yet to go */
+    LEASE_KEPT,
     LEASE_PHASE_COUNT,
 };
 
@@ -86,7 +93,14 @@ struct standing {
 
 struct standing lease_standing(struct lease *lease);
 
-/* Needs a lock on the sandbox. It holds in this process even if it cannot be written down. */
+bool lease_is_over(struct lease *lease);
+/* Also if the keeper has yet to notice. */
+bool lease_has_run_out(struct lease *lease);
+
+/*
+ * Needs a lock on the sandbox, except for LEASE_KEPT. It holds in this process even if it cannot be
+ * written down. A lease that is over stays so.
+ */
 bool lease_update(struct lease *lease, enum lease_phase phase, int64_t deadline,
                   struct error *error);
 

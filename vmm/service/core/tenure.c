@@ -4,6 +4,9 @@
 #include <sys/param.h>
 
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/kept.h"
+#include "vmm/sandbox/saving.h"
+#include "vmm/sandbox/undo_budget.h"
 #include "vmm/service/core/log.h"
 #include "vmm/service/core/refusal.h"
 
@@ -21,6 +24,8 @@ const char *tenure_label(const struct specification *specification, const char *
 /* The command line may have paused or resumed it. One that has crashed keeps its phase. */
 static enum lease_phase true_phase(enum lease_phase phase, const struct sandbox *sandbox)
 {
+    if (phase >= LEASE_ENDING)
+        return phase;
     enum sandbox_state state = sandbox_state(sandbox);
     if (state == SANDBOX_RUNNING)
         return LEASE_RUNNING;
@@ -49,31 +54,44 @@ static void bring_into_line(struct lease *lease, const struct sandbox *sandbox)
         log_notice(error.message);
 }
 
-static bool open_own(struct lease *lease, struct sandbox *sandbox, enum sandbox_access access,
-                     struct error *error)
+static void conclude(struct lease *lease, enum lease_phase phase)
 {
-    struct service *service = lease_service(lease);
+    struct error error;
+    if (!lease_update(lease, phase, MIN(lease_standing(lease).deadline, log_now()), &error))
+        log_notice(error.message);
+}
+
+static bool refuse_as_gone(const struct lease *lease, struct sandbox *sandbox, struct error *error)
+{
     sandbox_close(sandbox);
-    if (sandbox_open(sandbox, service->runtime, lease->name, access, error)) {
-        if (text_equal(sandbox->identifier, lease->identifier))
-            return true;
-    } else if (error->code != ENOENT) {
-        return false;
-    }
-    sandbox_close(sandbox);
-    lease_end(lease);
     return refusal(error, ENOENT, "the sandbox %s was not found; it was killed, or it expired",
                    lease->name);
+}
+
+bool tenure_open_work(struct lease *lease, struct sandbox *sandbox, enum sandbox_access access,
+                      struct error *error)
+{
+    sandbox_close(sandbox);
+    bool opened = sandbox_open(sandbox, lease_service(lease)->runtime, lease->name, access, error);
+    if (!opened && error->code != ENOENT)
+        return false;
+    if (!opened || !text_equal(sandbox->identifier, lease->identifier)) {
+        lease_end(lease);
+        return refuse_as_gone(lease, sandbox, error);
+    }
+    /* That may be the doing of `cordon gc`. */
+    if (sandbox->kept)
+        conclude(lease, LEASE_KEPT);
+    else if (access != SANDBOX_PEEK)
+        bring_into_line(lease, sandbox);
+    return true;
 }
 
 bool tenure_open(struct lease *lease, struct sandbox *sandbox, enum sandbox_access access,
                  struct error *error)
 {
-    if (!open_own(lease, sandbox, access, error))
-        return false;
-    if (access != SANDBOX_PEEK)
-        bring_into_line(lease, sandbox);
-    return true;
+    return tenure_open_work(lease, sandbox, access, error) &&
+           (!lease_is_over(lease) || refuse_as_gone(lease, sandbox, error));
 }
 
 bool tenure_is_in_line(struct lease *lease)
@@ -81,8 +99,8 @@ bool tenure_is_in_line(struct lease *lease)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct error ignored;
     enum lease_phase phase = lease_standing(lease).phase;
-    return open_own(lease, &sandbox, SANDBOX_PEEK, &ignored) && !sandbox_has_expired(&sandbox) &&
-           true_phase(phase, &sandbox) == phase;
+    return tenure_open_work(lease, &sandbox, SANDBOX_PEEK, &ignored) &&
+           !sandbox_has_expired(&sandbox) && true_phase(phase, &sandbox) == phase;
 }
 
 bool tenure_resume(struct lease *lease, struct sandbox *sandbox, int64_t deadline,
@@ -115,9 +133,53 @@ bool tenure_pause(struct lease *lease, struct sandbox *sandbox, enum lease_phase
     return phase == LEASE_DOZING || lease_update(lease, phase, MIN(deadline, log_now()), error);
 }
 
+bool tenure_suspend(struct lease *lease, struct sandbox *sandbox, struct error *error)
+{
+    if (tenure_pause(lease, sandbox, LEASE_PAUSED, error))
+        return true;
+    if (sandbox_state(sandbox) != SANDBOX_RUNNING)
+        return false;
+    runtime_notify(sandbox->runtime, "%s is stopped instead of paused: %s", lease->name,
+                   error->message);
+    saving_put_away(sandbox);
+    return tenure_pause(lease, sandbox, LEASE_PAUSED, error);
+}
+
+bool tenure_expire(struct lease *lease, struct sandbox *sandbox, struct error *error)
+{
+    /* First, as a guest can be slow to flush. */
+    if (specification_has_branch(&sandbox->specification))
+        conclude(lease, LEASE_ENDING);
+    bool changed = kept_stop(sandbox);
+    pools_release(lease_service(lease)->pools, lease->name);
+    if (changed)
+        return true;
+    if (!sandbox_remove(sandbox, error))
+        return false;
+    lease_end(lease);
+    return true;
+}
+
+bool tenure_retire(struct lease *lease, struct sandbox *sandbox, struct error *error)
+{
+    enum kept_verdict verdict;
+    if (!kept_retire(sandbox, &verdict, error)) {
+        struct error gone;
+        /* It was unlocked for a while, in which its client may have deleted it. */
+        return !tenure_open_work(lease, sandbox, SANDBOX_PEEK, &gone) && gone.code == ENOENT;
+    }
+    if (verdict == KEPT_WORK)
+        conclude(lease, LEASE_KEPT);
+    else
+        lease_end(lease);
+    if (verdict == KEPT_ASIDE)
+        undo_budget_enforce(sandbox->runtime);
+    return true;
+}
+
 bool tenure_kill(struct lease *lease, struct sandbox *sandbox, struct error *error)
 {
-    if (!sandbox_remove(sandbox, error))
+    if (!sandbox_purge(sandbox, error))
         return false;
     lease_end(lease);
     pools_release(lease_service(lease)->pools, lease->name);
@@ -176,7 +238,7 @@ static bool check_wakes(struct lease *lease, const struct sandbox *sandbox, stru
 bool lease_open_running(struct lease *lease, struct sandbox *sandbox, struct error *error)
 {
     lease_touch(lease);
-    while (open_own(lease, sandbox, SANDBOX_USE, error)) {
+    while (tenure_open(lease, sandbox, SANDBOX_USE, error)) {
         if (sandbox_state(sandbox) == SANDBOX_RUNNING)
             return true;
         if (!tenure_open(lease, sandbox, SANDBOX_CHANGE, error) ||
@@ -186,61 +248,4 @@ bool lease_open_running(struct lease *lease, struct sandbox *sandbox, struct err
     }
     sandbox_close(sandbox);
     return false;
-}
-
-/* A fork by the command line inherits the labels, but they do not name its own parent. */
-static bool was_made_by_service(const struct sandbox *sandbox)
-{
-    return !sandbox->parent ||
-           text_equal(sandbox->parent, tenure_label(&sandbox->specification, FORK_LABEL));
-}
-
-/*
- * The service died between a claim and its lease, or the power failed. The sandbox gets a new
- * lease, by which its owner can find it.
- */
-static void adopt_stray(struct service *service, const char *name)
-{
-    scoped_lease struct lease *lease = leases_find(service->leases, name);
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    struct error error;
-    if (lease || !sandbox_open(&sandbox, service->runtime, name, SANDBOX_PEEK, &error))
-        return;
-    const char *key = tenure_label(&sandbox.specification, KEY_LABEL);
-    if (!key || !was_made_by_service(&sandbox) || keyring_is_revoked(service->keyring, key))
-        return;
-    scoped_json json_t *metadata = json_object();
-    const struct lease wish = {
-        .key = (char *)key,
-        .traffic_token = (char *)"",
-        .template = (char *)(tenure_label(&sandbox.specification, POOL_LABEL) ?: ""),
-        .metadata = metadata,
-        .pauses_at_timeout = true, /* nobody knows whether it holds work */
-    };
-    lease = leases_grant(service->leases, &wish, NULL, &sandbox,
-                         service_terms(service).lease_default, &error);
-    if (!lease)
-        log_notice(error.message);
-}
-
-bool tenure_adopt_all(struct service *service, struct error *error)
-{
-    scoped_text_list struct text_list names = {0};
-    if (!leases_load(service->leases, error) || !sandbox_list(service->runtime, &names, error))
-        return false;
-    for (size_t index = 0; index < names.count; index++)
-        adopt_stray(service, names.items[index]);
-    scoped_lease_list struct lease_list list = leases_list(service->leases, NULL);
-    for (size_t index = 0; index < list.count; index++) {
-        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-        struct error gone;
-        if (!open_own(list.items[index], &sandbox, SANDBOX_PEEK, &gone))
-            continue;
-        enum sandbox_state state = sandbox_state(&sandbox);
-        if (state == SANDBOX_RUNNING)
-            pools_account(service->pools, NULL, &sandbox);
-        log_event("adopted", json_pack("{ss ss}", "sandbox", sandbox.name, "state",
-                                       sandbox_state_name(state)));
-    }
-    return true;
 }
