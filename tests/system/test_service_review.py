@@ -261,7 +261,7 @@ def test_work_outlasts_its_lease_and_the_service(cordon, service, project):
     branch.sync(404)
     assert service.request("GET", "/health", headers=service.envd_headers(branch.box)).status == 502
     assert service.request("GET", "/v2/sandboxes").json == []
-    assert service.pools()["base"]["claimed"] == 0
+    wait_until(lambda: service.pools()["base"]["claimed"] == 0)
     for box in (service.create(), service.create()):
         service.kill(box)
     stranger, _ = service.add_key()
@@ -334,7 +334,7 @@ def test_a_lifetime_and_gc_end_a_lease_without_losing_work(cordon, service, proj
 def test_a_client_undoes_only_its_own_steps(cordon, service, project):
     branch = Branch(service, project)
     assert "nothing to undo" in branch.undo(409)
-    branch.shell("echo guest >a; head -c 4000000 /dev/urandom >/filler; sync")
+    branch.shell("echo guest >a; head -c 4000000 /dev/urandom >/var/tmp/filler; sync")
     service.act(branch.box, "snapshots", 201, name="before")
     stored = usage(service)["storage"]
     branch.shell("echo later >b; sleep 100000 >/dev/null 2>&1 & echo $! >/tmp/pid")

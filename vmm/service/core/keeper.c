@@ -103,6 +103,9 @@ static bool retire(struct lease *lease, struct error *error)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     if (!tenure_open_work(lease, &sandbox, SANDBOX_CHANGE, error))
         return error->code == ENOENT;
+    /* An earlier service was killed before it had stopped this one. */
+    if (sandbox_state(&sandbox) == SANDBOX_RUNNING)
+        return tenure_expire(lease, &sandbox, error);
     if (!tenure_retire(lease, &sandbox, error))
         return failure_within(error, "%s is left stopped, with all its files", lease->name);
     return lease_standing(lease).phase != LEASE_KEPT || report("kept", lease);
