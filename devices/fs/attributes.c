@@ -31,9 +31,11 @@ int fs_getattr(struct fs_request *request)
     return result < 0 ? result : reply_attributes(request, &object.status);
 }
 
-static bool is_touch(const struct fuse_setattr_in *in)
+bool fs_request_is_touch(const struct fs_request *request)
 {
-    return (in->valid & (HOST_CHANGES | FATTR_MTIME_NOW | FATTR_UID | FATTR_GID)) == FATTR_MTIME &&
+    const struct fuse_setattr_in *in = &request->in.setattr;
+    return request->header.opcode == FUSE_SETATTR &&
+           (in->valid & (HOST_CHANGES | FATTR_MTIME_NOW | FATTR_UID | FATTR_GID)) == FATTR_MTIME &&
            in->mtime == FS_TOUCH_SECONDS &&
            (in->mtimensec == FS_TOUCH_NANOSECONDS ||
             in->mtimensec == FS_TOUCH_DISPLACED_NANOSECONDS);
@@ -98,7 +100,7 @@ int fs_setattr(struct fs_request *request)
     const struct fuse_setattr_in *in = &request->in.setattr;
     struct fs_node *node = request->node;
     scoped_object struct fs_object object = {0};
-    if (is_touch(in) && !fs_is_branch(node->tree)) {
+    if (fs_request_is_touch(request) && !fs_is_branch(node->tree)) {
         if (in->mtimensec == FS_TOUCH_DISPLACED_NANOSECONDS)
             return touch_displaced(request);
         int result = fs_resolve(node, &object);

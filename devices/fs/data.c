@@ -56,6 +56,13 @@ int fs_read(struct fs_request *request)
     if (fd < 0)
         return fd;
 
+    if (request->screened) {
+        size_t offset = MIN(in->offset, request->screened->size);
+        vectors_write(request->output, request->screened->data + offset,
+                      MIN(in->size, request->screened->size - offset));
+        return check_unchanged(request->node);
+    }
+
     struct iovec parts[FS_VECTOR_LIMIT];
     struct vectors data = vectors_front(request->output, in->size, parts);
     int size = pinned ? fs_pinned_read(request->node->tree, &object.item, in->offset, &data)

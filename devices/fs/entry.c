@@ -10,6 +10,7 @@
 #include "devices/fs/node.h"
 #include "devices/fs/pinned.h"
 #include "devices/fs/recorder.h"
+#include "devices/fs/screen.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
 
@@ -31,7 +32,9 @@ const char *fs_entry_concealing_rule(struct fs_tree *tree, const char *path,
     const struct fs_node *known = fs_is_branch(tree)
                                       ? fs_node_find(tree->server, fs_path_id(tree, path))
                                       : fs_node_find_identity(tree, fs_identify(tree, status));
-    return fs_guard_concealing_rule(tree, known, status);
+    const char *rule = fs_guard_concealing_rule(tree, known, status);
+    return !rule && credential_is_hidden(fs_screen_judge(tree, path, status)) ? FS_CREDENTIAL_RULE
+                                                                              : rule;
 }
 
 /*

@@ -5,6 +5,7 @@
 
 #include "devices/fs/node.h"
 #include "devices/fs/repositories.h"
+#include "devices/fs/screen.h"
 #include "devices/fs/tree.h"
 #include "vmm/base/clock.h"
 
@@ -164,9 +165,10 @@ int fs_guard_type(const struct fs_tree *tree, const char *path, mode_t mode)
 }
 
 struct moving {
-    const struct fs_tree *tree;
+    struct fs_tree *tree;
     size_t from_length;
     const char *to;
+    bool meets_rules;
     int refusal;
 };
 
@@ -191,15 +193,13 @@ static enum fs_walk_step check_moved_entry(void *context, const char *path)
     struct moving *moving = context;
     char destination[PATH_MAX];
     moving->refusal = fs_host_join(destination, moving->to, path + moving->from_length + 1);
-    if (moving->refusal == 0)
+    if (moving->refusal == 0 && moving->meets_rules)
         moving->refusal = check_moved_name(moving->tree, path, path);
-    if (moving->refusal == 0)
+    if (moving->refusal == 0 && moving->meets_rules)
         moving->refusal = check_moved_name(moving->tree, path, destination);
-    if (moving->refusal < 0)
-        return FS_WALK_STOP;
-    return rules_reach_below(moving->tree, path) || rules_reach_below(moving->tree, destination)
-               ? FS_WALK_ENTER
-               : FS_WALK_PASS;
+    if (moving->refusal == 0)
+        moving->refusal = fs_screen_carry(moving->tree, path, destination);
+    return moving->refusal < 0 ? FS_WALK_STOP : FS_WALK_ENTER;
 }
 
 int fs_guard_move(struct fs_tree *tree, const char *from, const char *to, const struct stat *status)
@@ -207,10 +207,12 @@ int fs_guard_move(struct fs_tree *tree, const char *from, const char *to, const 
     if (fs_identity_listed(&tree->server->hidden.above, status))
         return fs_guard_refuse(tree, from, hidden_rule);
     if (!S_ISDIR(status->st_mode))
-        return fs_guard_type(tree, to, status->st_mode);
-    if (!rules_reach_below(tree, from) && !rules_reach_below(tree, to))
-        return 0;
-    struct moving moving = {.tree = tree, .from_length = strlen(from), .to = to};
+        return fs_guard_type(tree, to, status->st_mode) ?: fs_screen_carry(tree, from, to);
+    struct moving moving = {.tree = tree,
+                            .from_length = strlen(from),
+                            .to = to,
+                            .meets_rules =
+                                rules_reach_below(tree, from) || rules_reach_below(tree, to)};
     int result = fs_host_walk(tree->root_fd, from, MOVE_ENTRY_LIMIT, check_moved_entry, &moving);
     /* On EXDEV mv copies instead, and each file then meets the rules by itself. */
     if (result == -E2BIG)

@@ -8,6 +8,7 @@
 #include "devices/fs/node.h"
 #include "devices/fs/pinned.h"
 #include "devices/fs/request.h"
+#include "devices/fs/screen.h"
 #include "vmm/base/clock.h"
 
 static int reply_entry(struct fs_request *request, struct fs_node *node, const struct stat *status)
@@ -30,6 +31,19 @@ static int lookup_known(struct fs_request *request, struct fs_node *node)
     return reply_entry(request, node, &object.status);
 }
 
+/* Programs take a missing file in their stride, but git would take a tracked one for deleted. */
+static int check_concealed(const struct fs_place *place, const struct stat *status)
+{
+    struct fs_tree *tree = place->parent->tree;
+    const char *rule = fs_entry_concealing_rule(tree, place->path, status);
+    int result = fs_guard_refuse(tree, place->path, rule);
+    return text_equal(rule, FS_CREDENTIAL_RULE) &&
+                   (fs_is_branch(tree) ||
+                    fs_screen_judge(tree, place->path, status) != CREDENTIAL_DOUBTED)
+               ? -ENOENT
+               : result;
+}
+
 static int lookup_name(struct fs_request *request, const char *name)
 {
     struct fs_tree *tree = request->node->tree;
@@ -40,13 +54,12 @@ static int lookup_name(struct fs_request *request, const char *name)
         return result == -ESTALE && fs_is_branch(tree) ? -ENOENT : result;
     struct stat status;
     result = fs_place_status(&place, &status);
+    if (result == 0 && !place.pinned)
+        result = check_concealed(&place, &status);
     if (result == -ENOENT && fs_is_branch(tree)) {
         struct fuse_entry_out entry = fs_entry_missing(&place);
         return fs_request_reply(request, &entry, sizeof entry);
     }
-    if (result == 0 && !place.pinned)
-        result =
-            fs_guard_refuse(tree, place.path, fs_entry_concealing_rule(tree, place.path, &status));
     struct fs_node *node = NULL;
     if (result == 0)
         result = fs_entry_node(&place, &status, &node);

@@ -10,6 +10,7 @@
 #include "devices/fs/node.h"
 #include "devices/fs/repositories.h"
 #include "devices/fs/request.h"
+#include "devices/fs/screen.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
 
@@ -36,6 +37,8 @@ static int open_place(struct fs_request *request, struct fs_node *parent, struct
 static int open_new_place(struct fs_request *request, struct fs_place *place)
 {
     int result = open_place(request, request->node, place);
+    if (result == 0)
+        result = fs_screen_vacate(request->node->tree, place->path, NULL);
     return result < 0 ? result : fs_budget_take_entry(request->server, 0);
 }
 
@@ -82,6 +85,8 @@ static int reply_made(struct fs_request *request, const struct fs_place *place, 
     int result = fs_place_object(place, &object);
     if (result < 0)
         return result;
+    if (S_ISREG(mode) && object.status.st_size == 0)
+        fs_screen_claim(place->parent->tree, place->path, &object.status);
     if ((object.status.st_mode ^ mode) & S_IFMT ||
         fs_entry_concealing_rule(place->parent->tree, place->path, &object.status))
         return -EEXIST;
@@ -111,6 +116,7 @@ int fs_create(struct fs_request *request)
         result = reply_new(request, &place, &object.status, &node);
     if (result < 0)
         return result;
+    fs_screen_claim(node->tree, place.path, &object.status);
     object.owned = false;
     fs_descriptor_adopt(node, fd, FS_ACCESS_WRITE);
     return fs_open_reply(request, node, in->flags, false);
@@ -166,6 +172,11 @@ int fs_link(struct fs_request *request)
         result = fs_guard_change(node, &object.status);
     if (result == 0)
         result = fs_guard_type(node->tree, place.path, node->type);
+    char from[PATH_MAX];
+    if (result == 0)
+        result = fs_node_path(node, from);
+    if (result == 0)
+        result = fs_screen_carry(node->tree, from, place.path);
     if (result == 0)
         result = fs_host_result(linkat(request->server->proc_fd, fs_host_link(object.fd).name,
                                        place.directory.fd, place.name, AT_SYMLINK_FOLLOW));
@@ -203,7 +214,7 @@ static int prepare_departure(const struct fs_place *place, struct departure *dep
     struct fs_node *node = fs_node_find_identity(tree, fs_identify(tree, status));
     if (node && fs_resolve_matches(node, status) && fs_node_is_at(node, place->parent, place->name))
         departure->node = node;
-    return 0;
+    return fs_screen_vacate(tree, place->path, node);
 }
 
 /* Until the guest forgets the file, it may have it open or be about to open it. */

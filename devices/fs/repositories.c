@@ -3,6 +3,10 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+#include "devices/fs/spelling.h"
+#include "vmm/base/path.h"
 
 static void report(struct fs_tree *tree, const char *path)
 {
@@ -17,10 +21,11 @@ static void report(struct fs_tree *tree, const char *path)
     *slot = text_copy(path);
 }
 
+/* In any case, which some filesystems ignore. */
 static bool starts_with_name(const char *path, const char *name)
 {
     size_t length = strlen(name);
-    return strncmp(path, name, length) == 0 && (path[length] == '\0' || path[length] == '/');
+    return strncasecmp(path, name, length) == 0 && (path[length] == '\0' || path[length] == '/');
 }
 
 static bool controls_git(const char *in_git_directory)
@@ -46,8 +51,10 @@ static void consider(struct fs_tree *tree, const char *path, const char *name, c
 /* What makes a bare repository need not be written in one command, nor HEAD last. */
 static bool completes_bare(const struct fs_tree *tree, const char *path, const char *name)
 {
-    if (!text_equal(name, "objects") && !text_equal(name, "commondir"))
-        return text_equal(name, "HEAD");
+    if (strcasecmp(name, "HEAD") == 0)
+        return text_equal(name, "HEAD") || spelling_is_ignored(tree->root_fd, path);
+    if (strcasecmp(name, "objects") != 0 && strcasecmp(name, "commondir") != 0)
+        return false;
     scoped_free char *head = text_format("%.*sHEAD", (int)(name - path), path);
     struct stat status;
     return fs_host_status(tree->root_fd, head, &status) == 0;
@@ -76,7 +83,7 @@ void fs_repositories_note_write(struct fs_tree *tree, const char *path)
 static bool is_in_git_directory(const char *path)
 {
     scoped_free char *enclosed = text_format("/%s/", path);
-    return strstr(enclosed, "/.git/") != NULL;
+    return strcasestr(enclosed, "/.git/") != NULL;
 }
 
 int fs_repositories_check_move(const struct fs_tree *tree, const char *from, const char *to,
@@ -101,8 +108,8 @@ void fs_repositories_note_move(struct fs_tree *tree, const char *from, const cha
 {
     for (size_t i = 0; i < FS_REPOSITORY_LIMIT; i++) {
         char **known = &tree->repositories[i];
-        bool forth = *known && starts_with_name(*known, from);
-        bool back = *known && exchanged && starts_with_name(*known, to);
+        bool forth = *known && path_is_within(*known, from);
+        bool back = *known && exchanged && path_is_within(*known, to);
         if (!forth && !back)
             continue;
         char *moved = text_format("%s%s", forth ? to : from, *known + strlen(forth ? from : to));

@@ -32,9 +32,10 @@ struct fs_request {
     struct fs_server *server;
     struct fuse_in_header header;
     union fs_arguments in;
-    struct fs_node *node;   /* NULL for the synthetic root */
-    struct vectors *input;  /* what follows the fixed part */
-    struct vectors *output; /* has room for the fixed part of the reply */
+    struct fs_node *node;               /* NULL for the synthetic root */
+    struct vectors *input;              /* what follows the fixed part */
+    struct vectors *output;             /* has room for the fixed part of the reply */
+    const struct wire_writer *screened; /* if not NULL, what to read in place of the node's file */
 };
 
 /* Takes one string from the input. */
@@ -68,6 +69,9 @@ fs_handler fs_open, fs_release;
 fs_handler fs_read, fs_write, fs_fsync, fs_syncfs, fs_fallocate, fs_lseek, fs_copy_file_range;
 /* directory.c */
 fs_handler fs_opendir, fs_readdir, fs_releasedir, fs_fsyncdir;
+
+/* attributes.c: whether it is the kind of SETATTR that touch.h describes. */
+bool fs_request_is_touch(const struct fs_request *request);
 
 /* open.c: counts one more open of the node, and adds fuse_open_out to the reply. */
 int fs_open_reply(struct fs_request *request, struct fs_node *node, uint32_t open_flags,

@@ -4,11 +4,14 @@
  */
 #include "devices/fs/rules.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "devices/fs/spelling.h"
 
 enum {
     PATTERN_NAME_LIMIT = 60
@@ -17,7 +20,9 @@ enum {
 struct pattern {
     char *text;
     struct text_list names;
-    uint64_t spanning; /* the positions that hold `**` */
+    struct text_list folded; /* the same, after spelling_fold */
+    bool is_folded;          /* which changes none of them */
+    uint64_t spanning;       /* the positions that hold `**` */
 };
 
 struct pattern_list {
@@ -27,7 +32,10 @@ struct pattern_list {
 
 struct path_rules {
     struct pattern_list deny, protect, unprotect;
+    int root; /* or -1 */
 };
+
+static const char short_name_rule[] = "(a short name that stands for another)";
 
 void path_rule_lists_clear(struct path_rule_lists *lists)
 {
@@ -46,6 +54,9 @@ static void add_name(struct pattern *pattern, const char *name)
     if (text_equal(name, "**"))
         pattern->spanning |= position(pattern->names.count);
     text_list_add(&pattern->names, name);
+    text_list_add(&pattern->folded, name);
+    spelling_fold(pattern->folded.items[pattern->folded.count - 1]);
+    pattern->is_folded &= text_equal(pattern->folded.items[pattern->folded.count - 1], name);
 }
 
 /* fnmatch would let these two match nothing, or something else than was meant. */
@@ -62,7 +73,7 @@ static bool check_name(const char *name, struct error *error)
 
 static bool compile(struct pattern *pattern, const char *text, struct error *error)
 {
-    *pattern = (struct pattern){.text = text_copy(text)};
+    *pattern = (struct pattern){.text = text_copy(text), .is_folded = true};
     if (text[0] == '!')
         return failure(error, "patterns cannot be negated; write \\! for a name that starts so");
     const char *slash = strchr(text, '/');
@@ -103,6 +114,7 @@ static bool compile_list(struct pattern_list *list, const struct text_list *text
 struct path_rules *path_rules_create(const struct path_rule_lists *lists, struct error *error)
 {
     scoped(path_rules_cleanup) struct path_rules *rules = allocate(1, sizeof *rules);
+    rules->root = -1;
     if (!compile_list(&rules->deny, &lists->deny, error) ||
         !compile_list(&rules->protect, &lists->protect, error) ||
         !compile_list(&rules->unprotect, &lists->unprotect, error))
@@ -115,6 +127,7 @@ static void clear_list(struct pattern_list *list)
     for (size_t i = 0; i < list->count; i++) {
         free(list->items[i].text);
         text_list_clear(&list->items[i].names);
+        text_list_clear(&list->items[i].folded);
     }
     free(list->items);
 }
@@ -124,7 +137,14 @@ void path_rules_destroy(struct path_rules *rules)
     clear_list(&rules->deny);
     clear_list(&rules->protect);
     clear_list(&rules->unprotect);
+    close_fd(&rules->root);
     free(rules);
+}
+
+void path_rules_locate(struct path_rules *rules, int directory, const char *path)
+{
+    close_fd(&rules->root);
+    rules->root = openat(directory, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
 /* `**` may match no name at all. */
@@ -135,19 +155,20 @@ static uint64_t skip_spans(const struct pattern *pattern, uint64_t positions)
     return positions;
 }
 
-static uint64_t advance(const struct pattern *pattern, uint64_t positions, const char *name)
+static uint64_t advance(const struct pattern *pattern, const struct text_list *names,
+                        uint64_t positions, const char *name)
 {
     uint64_t next = positions & (pattern->spanning | position(pattern->names.count));
     for (size_t i = 0; i < pattern->names.count; i++) {
         if ((positions & ~pattern->spanning & position(i)) &&
-            fnmatch(pattern->names.items[i], name, 0) == 0)
+            fnmatch(names->items[i], name, 0) == 0)
             next |= position(i + 1);
     }
     return skip_spans(pattern, next);
 }
 
 /* The positions reached after `path`. The one past the last name is a match. */
-static uint64_t run(const struct pattern *pattern, const char *path)
+static uint64_t run(const struct pattern *pattern, const struct text_list *names, const char *path)
 {
     uint64_t positions = skip_spans(pattern, position(0));
     while (*path && positions) {
@@ -156,29 +177,66 @@ static uint64_t run(const struct pattern *pattern, const char *path)
         size_t kept = length < NAME_MAX ? length : NAME_MAX;
         memcpy(name, path, kept);
         name[kept] = '\0';
-        positions = advance(pattern, positions, name);
+        positions = advance(pattern, names, positions, name);
         path += length + (path[length] == '/');
     }
     return positions;
 }
 
-static const char *first_match(const struct pattern_list *list, const char *path)
+/* The positions that count. */
+typedef uint64_t pattern_goal(const struct pattern *pattern);
+
+static uint64_t whole_match(const struct pattern *pattern)
 {
+    return position(pattern->names.count);
+}
+
+static uint64_t any_position(const struct pattern *pattern)
+{
+    (void)pattern;
+    return UINT64_MAX;
+}
+
+/* Positions that hold everywhere also hold wherever in the tree a link may lead. */
+static uint64_t on_the_way(const struct pattern *pattern)
+{
+    return pattern->spanning & position(0) ? ~skip_spans(pattern, position(0)) : UINT64_MAX;
+}
+
+/* The filesystem is asked only about a path that a pattern misses by its spelling alone. */
+static const char *first_match(const struct pattern_list *list, pattern_goal *goal, int root,
+                               const char *path)
+{
+    scoped_free char *folded = root >= 0 && list->count > 0 ? text_copy(path) : NULL;
+    if (folded)
+        spelling_fold(folded);
+    bool is_folded = text_equal(folded, path);
+    const char *near_miss = NULL;
     for (size_t i = 0; i < list->count; i++) {
         const struct pattern *pattern = &list->items[i];
-        if (run(pattern, path) & position(pattern->names.count))
+        if (run(pattern, &pattern->names, path) & goal(pattern))
             return pattern->text;
+        if (folded && !near_miss && !(is_folded && pattern->is_folded) &&
+            (run(pattern, &pattern->folded, folded) & goal(pattern)))
+            near_miss = pattern->text;
     }
-    return NULL;
+    return near_miss && spelling_is_ignored(root, path) ? near_miss : NULL;
+}
+
+static bool is_unprotected(const struct path_rules *rules, const char *path)
+{
+    return first_match(&rules->unprotect, whole_match, -1, path);
 }
 
 const char *path_rules_match(const struct path_rules *rules, enum path_rule_kind kind,
                              const char *path)
 {
+    if (kind == PATH_RULE_DENY && rules->root >= 0 && spelling_is_short_name(rules->root, path))
+        return short_name_rule;
     if (kind == PATH_RULE_DENY)
-        return first_match(&rules->deny, path);
-    const char *rule = first_match(&rules->protect, path);
-    return rule && !first_match(&rules->unprotect, path) ? rule : NULL;
+        return first_match(&rules->deny, whole_match, rules->root, path);
+    const char *rule = first_match(&rules->protect, whole_match, rules->root, path);
+    return rule && !is_unprotected(rules, path) ? rule : NULL;
 }
 
 const char *path_rules_forbid_writing(const struct path_rules *rules, const char *path)
@@ -189,27 +247,16 @@ const char *path_rules_forbid_writing(const struct path_rules *rules, const char
 
 const char *path_rules_forbid_symlink(const struct path_rules *rules, const char *path)
 {
-    if (first_match(&rules->unprotect, path))
-        return NULL;
-    for (size_t i = 0; i < rules->protect.count; i++) {
-        const struct pattern *pattern = &rules->protect.items[i];
-        /* Positions that hold everywhere also hold wherever in the tree a link may lead. */
-        uint64_t everywhere = pattern->spanning & position(0) ? run(pattern, "") : 0;
-        if (run(pattern, path) & ~everywhere)
-            return pattern->text;
-    }
-    return NULL;
+    return is_unprotected(rules, path)
+               ? NULL
+               : first_match(&rules->protect, on_the_way, rules->root, path);
 }
 
 bool path_rules_reach_below(const struct path_rules *rules, enum path_rule_kind kind,
                             const char *path)
 {
     const struct pattern_list *list = kind == PATH_RULE_DENY ? &rules->deny : &rules->protect;
-    for (size_t i = 0; i < list->count; i++) {
-        if (run(&list->items[i], path))
-            return true;
-    }
-    return false;
+    return first_match(list, any_position, rules->root, path);
 }
 
 static char *spell_from(const struct pattern *pattern, size_t first)
@@ -227,7 +274,7 @@ bool path_pattern_rebase(const char *text, const char *path, struct text_list *p
     struct pattern_list list = {0};
     struct pattern *pattern = array_append(list.items, list.count);
     struct error invalid;
-    uint64_t reached = compile(pattern, text, &invalid) ? run(pattern, path) : 0;
+    uint64_t reached = compile(pattern, text, &invalid) ? run(pattern, &pattern->names, path) : 0;
     bool matches = reached & position(pattern->names.count);
     /* What follows a `**` is covered by it. */
     reached &= ~((reached & pattern->spanning) << 1);

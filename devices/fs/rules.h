@@ -32,6 +32,12 @@ struct path_rules *path_rules_create(const struct path_rule_lists *lists, struct
 void path_rules_destroy(struct path_rules *rules);
 DEFINE_CLEANUP(path_rules)
 
+/*
+ * Says which directory the paths are in, as for openat. Wherever that ignores case, the deny and
+ * protect patterns then do too, and the short names of FAT are denied.
+ */
+void path_rules_locate(struct path_rules *rules, int directory, const char *path);
+
 /* Each of these returns the pattern responsible, borrowed, or NULL. */
 const char *path_rules_match(const struct path_rules *rules, enum path_rule_kind kind,
                              const char *path);

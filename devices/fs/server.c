@@ -6,11 +6,13 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "devices/fs/claims.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/entry.h"
 #include "devices/fs/node.h"
 #include "devices/fs/recorder.h"
 #include "devices/fs/request.h"
+#include "devices/fs/screen.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
 
@@ -35,6 +37,7 @@ enum {
 struct fs_server *fs_server_create(const struct fs_server_config *config, struct error *error)
 {
     scoped(fs_server_cleanup) struct fs_server *server = allocate(1, sizeof *server);
+    fs_claims_open(server, config->claims_path);
     server->listener = config->listener;
     server->budget.limit = config->write_limit;
     server->live_cache_milliseconds = config->live_cache_milliseconds ?: DEFAULT_CACHE_MILLISECONDS;
@@ -60,6 +63,7 @@ void fs_server_destroy(struct fs_server *server)
     fs_watch_stop(server);
     fs_trees_close(server);
     close_fd(&server->proc_fd);
+    fs_claims_close(server);
     free(server);
 }
 
@@ -178,7 +182,7 @@ static int run_on_node(struct fs_request *request, const struct operation *opera
     request->node = fs_node_find(server, id);
     if (!request->node)
         request->node = fs_entry_recover(server, id, request->header.opcode != FUSE_LOOKUP);
-    return request->node ? operation->in_share(request) : -ESTALE;
+    return request->node ? fs_screen_run(request, operation->in_share) : -ESTALE;
 }
 
 static void report_stale(const struct fs_server *server, uint64_t id)

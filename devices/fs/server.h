@@ -27,6 +27,8 @@ struct fs_share {
     const char *guest_path;   /* for the listener's reports; the server has no use for it */
     enum fs_share_mode mode;
     struct path_rule_lists rules;
+    struct text_list reveal;  /* patterns for the credentials that are not hidden (screen.h) */
+    struct text_list tracked; /* paths of those that git tracks, whatever the share's index says */
     /* Branch only: the journal of what was read through (baseline.h). Created if it is missing. */
     const char *baseline_path;
     /*
@@ -40,6 +42,9 @@ enum {
     FS_SHARE_LIMIT = 32,
     FS_VECTOR_LIMIT = 1024, /* parts of one request or reply */
 };
+
+/* What a refusal names as its rule, if the file is a credential. */
+#define FS_CREDENTIAL_RULE "that hides credentials"
 
 /* Whom the server tells of things, at a rate that the guest chooses. Paths are within `share`. */
 struct fs_listener {
@@ -67,7 +72,8 @@ struct fs_server_config {
     /* Directories that no share exposes or lets the guest move. Missing ones are passed over. */
     struct text_list hidden_paths;
     const struct fs_hidden *hidden_before; /* more of them, or NULL; copied */
-    uint64_t write_limit; /* bytes that the guest may write to shares, in all. 0: any number */
+    const char *claims_path; /* optional: a file in which claims.h outlives this server */
+    uint64_t write_limit;    /* bytes that the guest may write to shares, in all. 0: any number */
     struct fs_listener listener;
     /* How long the guest may trust names and attributes in live shares. 0: one second. */
     uint32_t live_cache_milliseconds;

@@ -55,6 +55,7 @@ struct fs_tree {
     uint64_t salt; /* from the name; keeps IDs and inode numbers apart from other shares' */
     struct fs_node *root;
     struct path_rules *rules;
+    struct fs_screen *screen;
     struct fs_link_survey surveys[2]; /* by enum path_rule_kind */
     struct fs_recorder *recorder;     /* NULL without a baseline */
     bool unsynced;
@@ -92,6 +93,7 @@ struct fs_node {
     bool linked;        /* has had several names */
     bool link_writable; /* and none of those is protected */
     bool uncached;      /* its opens go round the guest's page cache */
+    bool masked;        /* it holds a secret, which only its name tells us to look for */
     bool unvetted;      /* restored, and not yet checked against today's host and rules */
 
     struct fs_descriptor *descriptor;
@@ -109,6 +111,11 @@ struct fs_node_table {
 struct fs_descriptor_list {
     TAILQ_HEAD(, fs_descriptor) queue; /* least recently used first */
     size_t count, limit;
+};
+
+/* A file that the guest wrote, as it left it. See claims.h. */
+struct fs_claim {
+    uint64_t file, stamp;
 };
 
 /* An OPEN that was refused to make the guest look again, and whose repeat must succeed. */
@@ -132,6 +139,9 @@ struct fs_server {
     struct fs_watcher *watcher; /* NULL if host edits are not followed */
     uint32_t live_cache_milliseconds;
     int proc_fd; /* /proc/self/fd */
+    struct fs_claim *claims;
+    size_t claim_count, next_claim;
+    int claims_fd; /* or -1 */
 
     bool initialized;
     bool maps_uncached;  /* the guest can map a file that it opened past its page cache */

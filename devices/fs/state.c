@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "devices/fs/claims.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/node.h"
 #include "devices/fs/tree.h"
@@ -16,7 +17,8 @@
 
 enum {
     STATE_VERSION = 1,
-    CONTENTS_LIMIT = 64 << 20, /* of all open files that have no name, together */
+    STATE_VERSION_WITH_CLAIMS = 2, /* which follow the nodes */
+    CONTENTS_LIMIT = 64 << 20,     /* of all open files that have no name, together */
 };
 
 enum node_flag {
@@ -54,7 +56,7 @@ static uint8_t save_open_file(const struct fs_node *node, size_t *budget, struct
     const struct fs_descriptor *descriptor = node->descriptor;
     if (node->opens == 0 || (!descriptor && !node->mark))
         return 0;
-    if (descriptor && !fs_descriptor_is_reopenable(descriptor) &&
+    if (descriptor && !node->masked && !fs_descriptor_is_reopenable(descriptor) &&
         save_contents(descriptor, budget, tail))
         return NODE_CONTENTS;
     struct fs_mark mark = descriptor ? fs_descriptor_mark(descriptor) : *node->mark;
@@ -87,7 +89,7 @@ static void save_node(const struct fs_node *node, size_t *budget, struct wire_wr
 
 void fs_server_save(struct fs_server *server, struct wire_writer *state)
 {
-    wire_put_u32(state, STATE_VERSION);
+    wire_put_u32(state, server->claim_count ? STATE_VERSION_WITH_CLAIMS : STATE_VERSION);
     wire_put_u8(state, server->initialized);
     wire_put_u8(state, server->maps_uncached);
     wire_put_u8(state, server->calls_declined);
@@ -105,6 +107,8 @@ void fs_server_save(struct fs_server *server, struct wire_writer *state)
         if (!fs_is_root(node))
             save_node(node, &budget, state);
     }
+    if (server->claim_count)
+        fs_claims_save(server, state);
 }
 
 struct saved_name {
@@ -268,11 +272,13 @@ static bool restore_session(struct restoring *restoring, struct wire_reader *sta
 
 bool fs_server_restore(struct fs_server *server, struct wire_reader *state, struct error *error)
 {
-    if (wire_get_u32(state) != STATE_VERSION)
+    uint32_t version = wire_get_u32(state);
+    if (version != STATE_VERSION && version != STATE_VERSION_WITH_CLAIMS)
         return failure(error, "the saved file server is of another version; use the Cordon that "
                               "saved it");
     struct restoring restoring = {.server = server};
-    bool sound = restore_session(&restoring, state);
+    bool sound = restore_session(&restoring, state) &&
+                 (version == STATE_VERSION || fs_claims_restore(server, state));
     free(restoring.names);
     if (sound && !(server->calls_declined && fs_trees_include_live(server))) {
         fs_watch_add_all(server);

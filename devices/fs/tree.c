@@ -9,6 +9,7 @@
 #include "devices/fs/hash.h"
 #include "devices/fs/pinned.h"
 #include "devices/fs/recorder.h"
+#include "devices/fs/screen.h"
 #include "vmm/base/clock.h"
 
 enum {
@@ -129,8 +130,9 @@ static bool add_tree(struct fs_server *server, const struct fs_share *share, str
     tree->rules = path_rules_create(&share->rules, error);
     if (!tree->rules ||
         (share->pinned_path && !(tree->pinned = fs_pinned_open(share->pinned_path, error))) ||
-        !open_root(tree, share, error))
+        !open_root(tree, share, error) || !(tree->screen = fs_screen_open(tree, share, error)))
         return false;
+    path_rules_locate(tree->rules, tree->root_fd, ".");
     if (!share->baseline_path)
         return true;
     tree->recorder = fs_recorder_create(share->baseline_path, error);
@@ -164,6 +166,8 @@ void fs_trees_close(struct fs_server *server)
         close_fd(&tree->root_fd);
         if (tree->rules)
             path_rules_destroy(tree->rules);
+        if (tree->screen)
+            fs_screen_close(tree->screen);
         if (tree->pinned)
             fs_pinned_close(tree->pinned);
         if (tree->recorder)

@@ -94,7 +94,7 @@ def page_at(port):
 
 def test_getting_started(reader):
     write(reader.network.site / "index.html", "<title>Example Domain</title>\n")
-    reader.run(len(reader.unread), failing=["cat .env", "curl -s -I"], directory=reader.home)
+    reader.run(len(reader.unread), failing=["box -- cat greeting", "curl -s -I"], directory=reader.home)
     assert reader.network.seen == ["example.com/"]
     assert not reader.cordon.sandboxes()
 
@@ -193,6 +193,12 @@ def test_path_rules(reader):
     subprocess.run(["git", "init", "-q", reader.project], check=True, capture_output=True)
     assert "tests pass" in reader.run()
     reader.run(failing=["git config"])
+
+
+@soak
+def test_hidden_credentials(reader):
+    reader.prefer_tiny()
+    reader.run(len(reader.unread))
 
 
 @soak

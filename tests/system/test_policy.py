@@ -277,7 +277,7 @@ def test_report_names_exposed_files_and_no_values(dry, workspace, file):
     environment = {"PASSED": "hunter2", "C": "hunter2"}
     report = dry.json("policy", *flags, env=environment)
     text = dry("policy", *flags, env=environment).out
-    assert report["secret_files"] == [".env", "a/b/c/id_rsa"] and "  a/b/c/id_rsa\n" in text
+    assert report["hidden_credentials"] == [".env", "a/b/c/id_rsa"] and "  a/b/c/id_rsa\n" in text
     assert "hunter2" not in json.dumps(report) + text
     assert "would show the guest" in dry.refusal("policy", *flags, "--secret", "PASSED@a.test")
     assert all(values(report, f"jail.{layer}") for layer in ("namespaces", "cgroup"))
@@ -298,7 +298,7 @@ def test_starts_obey_the_policy_of_the_day(cordon, workspace, user_file, tmp_pat
     user_file.write_text("network: {allow: user.test}\nmounts: {host: ../../data, guest: /data}")
     flags = (*TINY, "--workspace", workspace, "--mode", "ro", "-e", "C=hunter2")
     created = cordon("create", *flags, "--name", "daily", "--allow", "flag.test", "-e", "B=flag")
-    assert re.fullmatch(r".*`cordon trust`.*\n.*can read \.env.*\n", created.err)
+    assert re.fullmatch(r".*`cordon trust`.*\n.*hidden from the sandbox: \.env;.*\n", created.err)
     sandbox = Sandbox(cordon, "daily")
     probe = "echo $A $B; cat first || :; cat second || :; grep -c /data /proc/mounts || :"
     assert sandbox.shell(probe) == "flag\nsecond1\n"

@@ -29,6 +29,7 @@ def test_a_new_sandbox_passes_and_nothing_is_left(cordon, workspace, mode):
     checks = verdicts(result)
     assert all(checks.values())
     assert ("a denied path cannot be read", "/workspace/.env") in checks
+    assert "an untracked credential cannot be read" in {check for check, _ in checks}
     assert any(subject.endswith(".pem") for _, subject in checks)
     assert ("the monitor is jailed", "seccomp") in checks
     assert (("a write does not reach the host", "/workspace") in checks) == (mode != "rw")

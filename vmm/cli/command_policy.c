@@ -100,14 +100,22 @@ static void print_gaps(json_t *rows)
     }
 }
 
-static void print_secret_files(json_t *report)
+static void print_paths(json_t *report, const char *member, const char *heading)
 {
     scoped_text_list struct text_list paths = {0};
-    document_get_text_list(report, "secret_files", &paths);
+    document_get_text_list(report, member, &paths);
     if (paths.count)
-        puts("\nReadable files that look like secrets; --deny-path hides them:");
+        printf("\n%s\n", heading);
     for (size_t index = 0; index < paths.count; index++)
         print_line("  ", paths.items[index]);
+}
+
+static void print_secret_files(json_t *report)
+{
+    print_paths(report, "hidden_credentials", "Hidden credentials; --reveal grants them:");
+    print_paths(report, "masked_credentials", "Shown without their tokens; --reveal grants those:");
+    print_paths(report, "secret_files",
+                "Readable files that look like secrets; --deny-path hides them:");
     if (json_is_false(json_object_get(report, "secret_files_complete")))
         puts("\nThe workspace is too large to search all of it for secrets.");
 }

@@ -75,6 +75,10 @@ char *restrictions_on_files(json_t *rules)
     add_sentence(&text, "Also shared:", rules, "mounts");
     append(&text, " ", "No other file of the host is visible.");
     add_sentence(&text, "Denied paths, never readable:", rules, "paths.deny");
+    scoped_free char *credentials = values_of(rules, "paths.credentials");
+    if (credentials)
+        append(&text, " ", "The user's untracked credentials, such as .env, are hidden.");
+    add_sentence(&text, "Revealed all the same:", rules, "paths.reveal");
     add_sentence(&text, "Protected paths, never changed on the host:", rules, "paths.protect");
     return text;
 }

@@ -23,6 +23,8 @@ static void encode_files(const struct fs_server_config *files, struct wire_write
         wire_put_text_list(payload, &share->rules.deny);
         wire_put_text_list(payload, &share->rules.protect);
         wire_put_text_list(payload, &share->rules.unprotect);
+        wire_put_text_list(payload, &share->reveal);
+        wire_put_text_list(payload, &share->tracked);
         wire_put_text(payload, share->baseline_path);
         wire_put_text(payload, share->pinned_path);
     }
@@ -51,6 +53,8 @@ static void decode_files(struct wire_reader *payload, struct fs_server_config *f
         wire_get_text_list(payload, &share->rules.deny);
         wire_get_text_list(payload, &share->rules.protect);
         wire_get_text_list(payload, &share->rules.unprotect);
+        wire_get_text_list(payload, &share->reveal);
+        wire_get_text_list(payload, &share->tracked);
         share->baseline_path = get_optional_text(payload);
         share->pinned_path = get_optional_text(payload);
     }

@@ -57,6 +57,10 @@ static void record_denial(void *context, const char *share_name, const char *pat
     } else if (text_list_contains(&share->rules.protect, pattern)) {
         rule = text_format("--protect %s", quoted);
         remedy = text_format("start the sandbox with --unprotect %s", quoted);
+    } else if (text_equal(pattern, FS_CREDENTIAL_RULE)) {
+        scoped_free char *from_root = text_format("/%s", path);
+        scoped_free char *grant = shell_quote(from_root);
+        remedy = text_format("start the sandbox with --reveal %s", grant);
     }
     denials_record(&events->monitor->denials, "path", subject, rule ?: pattern, remedy ?: "");
 }
@@ -163,6 +167,15 @@ static bool reads_through(const struct fs_server_config *files)
     return files->share_count > 0 && files->shares[0].mode == FS_SHARE_BRANCH;
 }
 
+static bool writes_to_host(const struct fs_server_config *files)
+{
+    for (size_t index = 0; index < files->share_count; index++) {
+        if (files->shares[index].mode == FS_SHARE_READ_WRITE)
+            return true;
+    }
+    return false;
+}
+
 static bool follow_edits(struct file_events *events, struct error *error)
 {
     events->watcher = (struct loop_watch){
@@ -187,6 +200,7 @@ struct device *file_events_create_device(struct monitor *monitor,
     struct file_events *events = allocate(1, sizeof *events);
     *events = (struct file_events){.monitor = monitor, .wiring = *wiring, .files = files};
     struct fs_server_config config = *files;
+    config.claims_path = writes_to_host(files) ? DIRECTORY_LIVE "/claims" : NULL;
     config.listener = (struct fs_listener){
         .denied = record_denial,
         .repository = record_repository,

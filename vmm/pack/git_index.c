@@ -167,21 +167,25 @@ bool git_index_start(struct git_index_cursor *cursor, const void *bytes, size_t 
             start_with_hash(cursor, SHA256_DIGEST_LENGTH));
 }
 
-/* Also where index.skipHash left zeros, which `git fsck` rejects before 2.40. */
-static void write_checksum(uint8_t *bytes, size_t size, size_t hash_size)
+void git_index_hash(const uint8_t *bytes, size_t size, size_t hash_size, uint8_t *hash)
 {
-    size -= hash_size;
     if (hash_size == SHA1_DIGEST_LENGTH) {
         SHA1_CTX context;
         SHA1Init(&context);
         SHA1Update(&context, bytes, size);
-        SHA1Final(bytes + size, &context);
+        SHA1Final(hash, &context);
     } else {
         SHA2_CTX context;
         SHA256Init(&context);
         SHA256Update(&context, bytes, size);
-        SHA256Final(bytes + size, &context);
+        SHA256Final(hash, &context);
     }
+}
+
+/* Also where index.skipHash left zeros, which `git fsck` rejects before 2.40. */
+static void write_checksum(uint8_t *bytes, size_t size, size_t hash_size)
+{
+    git_index_hash(bytes, size - hash_size, hash_size, bytes + size - hash_size);
 }
 
 bool git_index_give_away(uint8_t *bytes, size_t size, uint32_t user, uint32_t group)

@@ -49,6 +49,9 @@ bool git_index_start(struct git_index_cursor *cursor, const void *bytes, size_t 
 /* False after the last entry. */
 bool git_index_next(struct git_index_cursor *cursor, struct git_index_record *record);
 
+/* SHA-1 or SHA-256, whichever has that size. */
+void git_index_hash(const uint8_t *bytes, size_t size, size_t hash_size, uint8_t *hash);
+
 /*
  * Makes `user` and `group` the owner in every entry and writes the checksum, so that git takes
  * files with that owner for unchanged. If it is no index, returns false and changes nothing.

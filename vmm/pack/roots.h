@@ -16,6 +16,7 @@ enum roots_flag {
     ROOTS_DENIES_MORE = 1 << 12, /* the guest may hold files that a newer rule denies */
     /* The guest has stopped without flushing, and no apply has dealt with all that it left. */
     ROOTS_CRASHED = 1 << 16,
+    ROOTS_SCREENED = 1 << 6, /* `lower` was pinned with all credentials hidden */
 
     /* Those that are about the lower tree or following the host, which kept work has not. */
     ROOTS_OF_MACHINE = ROOTS_STALE | ROOTS_BEHIND | ROOTS_BLOCKED | ROOTS_TOLD | ROOTS_DENIES_MORE,

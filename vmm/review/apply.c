@@ -12,6 +12,7 @@
 #include "vmm/review/writing.h"
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/dropped.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/shares.h"
 #include "vmm/sandbox/undo_budget.h"
 
@@ -83,7 +84,7 @@ static bool uses_up_shown(const struct comparison *comparison)
 {
     for (size_t index = 0; index < comparison->count; index++) {
         const struct change *change = &comparison->changes[index];
-        if (change->class == CHANGE_ORDINARY && !change_is_implied(change) &&
+        if (change->class == CHANGE_ORDINARY && !change_is_implied(change) && !change->spared &&
             (!change->selected || change->partial))
             return false;
     }
@@ -172,7 +173,8 @@ bool review_apply(struct review *review, struct runtime *runtime,
     for (size_t index = 0; index < comparison->count; index++)
         review->applied += comparison->changes[index].selected;
 
-    return write_changes(&visit, &merge, request->force, error);
+    return (!request->git_directory || hidden_files_distrust(&visit.sandbox, error)) &&
+           write_changes(&visit, &merge, request->force, error);
 }
 
 static bool check_commit_shown(const struct visit *visit, const char *git_branch,
@@ -226,13 +228,14 @@ json_t *review_apply_commits(struct runtime *runtime, const struct review_reques
         .guest = roots->guest,
         .workspace = branch.destination->path,
         .rules = branch.destination->rules,
+        .classifier = tracking_classifier(branch.destination->tracking),
         .scratch = scratch,
         .branch = git_branch,
         .force = request->force,
         .is_base_imported = roots->flags & ROOTS_IMPORTED,
         .expects_commits = visit_finds_commits(&visit),
     };
-    if (!git_import_run(&import, error))
+    if (!hidden_files_distrust(&visit.sandbox, error) || !git_import_run(&import, error))
         return NULL;
 
     /* The commits are there whatever becomes of this: at worst the next ones need another diff. */

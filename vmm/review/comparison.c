@@ -58,6 +58,10 @@ static bool resolve(struct walk *walk, struct packs *packs, const char *path, st
 {
     side->version = version_of_item(packs, path, &side->item);
     side->seen = true;
+    if (is_live(&side->item) && destination_hides(walk->destination, path)) {
+        side->version = version_absent(path);
+        return true;
+    }
     return !is_live(&side->item) ||
            (version_observe(&side->version, walk->destination->root, path, error) &&
             destination_was_seen(walk->destination, path, &side->seen, error));
@@ -184,6 +188,13 @@ static bool compare(struct walk *walk, const char *path, struct side *first, str
         first->version = version_absent(path);
     if (!first->seen && !after->mode)
         return true;
+
+    if (walk->kind != COMPARE_GUESTS && (before->mode || after->mode) && !S_ISDIR(before->mode) &&
+        destination_hides(walk->destination, path)) {
+        bool added = add_change(walk, before, after, false, error);
+        walk->comparison->changes[walk->comparison->count - 1].spared = true;
+        return added;
+    }
 
     size_t count = walk->comparison->count;
     bool equal = false, uncertain = first->item.flags & ITEM_UNCERTAIN;

@@ -21,6 +21,7 @@ struct change {
 
     enum change_class class;
     size_t group_length; /* of the start of the path that gives it a class other than ordinary */
+    bool spared;         /* the host has a hidden credential there, so it is never selected */
     bool declined;       /* the user was asked, and said no */
     bool partial;        /* or yes to some hunks, which make up `after` */
     bool selected;

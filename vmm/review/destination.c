@@ -53,6 +53,7 @@ struct destination *destination_open(const struct destination_description *descr
         return NULL;
     }
     destination->root = open(destination->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    path_rules_locate(destination->rules, destination->root, ".");
     if (destination->root >= 0)
         return take_pointer(&destination);
     error_set_errno(error, "cannot open the workspace %s", destination->path);
@@ -64,6 +65,7 @@ void destination_destroy(struct destination *destination)
     close_fd(&destination->root);
     baseline_cleanup(&destination->baseline);
     path_rules_cleanup(&destination->rules);
+    tracking_cleanup(&destination->tracking);
     free(destination->baseline_path);
     free(destination->private_files);
     free(destination->path);
@@ -83,6 +85,13 @@ bool destination_withholds(const struct destination *destination, const char *pa
         return false;
     *withheld = host.mode && is_private(destination, host.device, host.inode);
     return true;
+}
+
+bool destination_hides(const struct destination *destination, const char *path)
+{
+    return destination->tracking &&
+           classifier_judge_path(tracking_classifier(destination->tracking), path) >=
+               CREDENTIAL_MASKED;
 }
 
 const char *destination_protection(const struct destination *destination,

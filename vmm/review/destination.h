@@ -4,6 +4,7 @@
 #include "devices/fs/baseline.h"
 #include "devices/fs/rules.h"
 #include "vmm/review/version.h"
+#include "vmm/workspace/tracking.h"
 
 struct change;
 
@@ -18,6 +19,7 @@ struct destination {
     char *path; /* or NULL */
     int root;   /* or -1 */
     struct path_rules *rules;
+    struct tracking *tracking;            /* owned; NULL if no credentials are hidden */
     const struct path_rules *other_rules; /* borrowed: those of a second branch, or NULL */
     struct stat *private_files;
     size_t private_count;
@@ -33,6 +35,8 @@ DEFINE_CLEANUP(destination)
 /* Whether the path is denied, or one of Cordon's own files is there. */
 bool destination_withholds(const struct destination *destination, const char *path, bool *withheld,
                            struct error *error);
+/* Whether the host has a credential there, of which the guest has not been given all. */
+bool destination_hides(const struct destination *destination, const char *path);
 /* The rule that forbids writing the change, or NULL. */
 const char *destination_protection(const struct destination *destination,
                                    const struct change *change);

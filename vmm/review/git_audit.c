@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/fs/classifier.h"
 #include "vmm/base/path.h"
 #include "vmm/review/hazard.h"
 
@@ -40,11 +41,14 @@ static void check_rules(struct audit *audit, const char *path, const struct git_
     const char *rule = denial ?: path_rules_match(rules, PATH_RULE_PROTECT, path);
     if (!rule && (S_ISLNK(change->old_mode) || S_ISLNK(change->new_mode)))
         rule = path_rules_forbid_symlink(rules, path);
-    if (!rule)
+    struct classifier *classifier = audit->import->classifier;
+    if (!rule && !(classifier && classifier_judge_path(classifier, path) >= CREDENTIAL_MASKED))
         return;
     scoped_free char *printable = path_printable(path);
-    scoped_free char *entry =
-        text_format("%.200s (%s)", printable, denial ? "denied" : "protected");
+    scoped_free char *entry = text_format("%.200s (%s)", printable,
+                                          denial ? "denied"
+                                          : rule ? "protected"
+                                                 : "a hidden credential");
     if (text_list_contains(&audit->refused, entry))
         return;
     if (audit->refused.count < NAMED_LIMIT)

@@ -12,7 +12,8 @@ struct git_caution {
 struct git_import {
     struct packs *packs;
     struct item base, guest;
-    const char *workspace; /* canonical */
+    const char *workspace;         /* canonical */
+    struct classifier *classifier; /* optional; checking a commit out would replace a hidden one */
     const struct path_rules *rules;
     const char *scratch; /* an absolute path: a directory to create, use and remove */
     const char *branch;

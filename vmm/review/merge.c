@@ -330,7 +330,7 @@ static bool merge_change(struct run *run, struct change *change, struct error *e
 
 static bool is_addition(const struct change *change)
 {
-    return !change->before.mode && change->class == CHANGE_ORDINARY;
+    return !change->before.mode && change->class == CHANGE_ORDINARY && !change->spared;
 }
 
 static bool gather_own_additions(struct run *run, struct error *error)

@@ -145,7 +145,8 @@ static size_t survey(const struct comparison *comparison, enum change_class clas
     size_t count = 0;
     for (size_t index = 0; index < comparison->count; index++) {
         const struct change *change = &comparison->changes[index];
-        if (change->class != class || change->selected || change_is_implied(change))
+        if (change->class != class || change->selected ||
+            (change->spared && class == CHANGE_IGNORED) || change_is_implied(change))
             continue;
         count++;
         scoped_free char *group = text_printable(change->path, change->group_length, false);
@@ -209,6 +210,9 @@ void report_notes(const struct report *report)
     note_doubtful(report);
     for (size_t index = 0; index < comparison->count; index++) {
         const struct change *change = &comparison->changes[index];
+        if (change->spared && !path_is_in_git(change->path))
+            notify(report, "left out", change,
+                   "your file there is a hidden credential, and stays as it is");
         if (!is_noteworthy(change))
             continue;
         if (change->moved_to) {
@@ -300,6 +304,16 @@ static json_t *describe_doubtful(const struct text_list *doubtful)
     return json_pack("{sI so}", "count", (json_int_t)doubtful->count, "paths", paths);
 }
 
+static json_t *describe_spared(const struct comparison *comparison)
+{
+    json_t *names = json_array();
+    for (size_t index = 0; index < comparison->count; index++) {
+        if (comparison->changes[index].spared)
+            json_array_append_new(names, report_name(&comparison->changes[index]));
+    }
+    return names;
+}
+
 json_t *report_describe(const struct comparison *comparison, bool with_patches, struct error *error)
 {
     json_auto_t *changes = json_array();
@@ -312,7 +326,8 @@ json_t *report_describe(const struct comparison *comparison, bool with_patches, 
             return NULL;
         json_array_append_new(changes, describe_change(change, &patch, with_patches));
     }
-    return json_pack("{sO so so sI so sb}", "changes", changes, "ignored",
+    return json_pack("{sO so so so sI so sb}", "changes", changes, "credentials",
+                     describe_spared(comparison), "ignored",
                      describe_left_out(comparison, CHANGE_IGNORED), "git_dir",
                      describe_left_out(comparison, CHANGE_IN_GIT_DIRECTORY), "denied",
                      (json_int_t)comparison->withheld, "doubtful",

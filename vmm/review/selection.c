@@ -34,7 +34,8 @@ bool selection_add_path(struct selection *selection, const char *workspace, cons
 
 static bool is_asked_for(const struct selection *selection, const struct change *change)
 {
-    if (change->declined || (change->class == CHANGE_IGNORED && !selection->ignored) ||
+    if (change->declined || change->spared ||
+        (change->class == CHANGE_IGNORED && !selection->ignored) ||
         (change->class == CHANGE_IN_GIT_DIRECTORY && !selection->git_directory))
         return false;
     for (size_t index = 0; index < selection->paths.count; index++) {
@@ -76,7 +77,9 @@ static bool check_path(const char *path, const struct comparison *comparison, st
             continue;
         if (change->selected)
             return true;
-        if (change->class != CHANGE_ORDINARY)
+        if (change->spared)
+            remedy = "your file there is a hidden credential, which is never replaced";
+        else if (change->class != CHANGE_ORDINARY)
             remedy = change->class == CHANGE_IGNORED ? "add --ignored for git-ignored files"
                                                      : "add --git-dir for the inside of .git";
     }

@@ -150,7 +150,7 @@ static bool compare_host(struct sync *sync, struct error *error)
                          &sync->old_base, &sync->host, error))
         return false;
     for (size_t index = 0; index < sync->changes.count; index++)
-        sync->changes.changes[index].selected = true;
+        sync->changes.changes[index].selected = !sync->changes.changes[index].spared;
     return true;
 }
 

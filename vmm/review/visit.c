@@ -6,6 +6,7 @@
 
 #include "vmm/review/classes.h"
 #include "vmm/review/git_work.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/read_through.h"
 #include "vmm/sandbox/share_rules.h"
@@ -119,7 +120,12 @@ static struct destination *open_destination(const struct sandbox *sandbox, struc
     scoped_free char *baseline = entry_file(&sandbox->entry, FILE_BASELINE);
     const struct destination_description description = {
         workspace, baseline, workspace ? &rules : &specification->rules, &private_paths};
-    return destination_open(&description, error);
+    scoped(destination_cleanup) struct destination *destination =
+        destination_open(&description, error);
+    if (destination && workspace &&
+        !(destination->tracking = hidden_files_open(sandbox, workspace, error)))
+        return NULL;
+    return take_pointer(&destination);
 }
 
 /* Whoever finished the apply could not wait for this sandbox's lock. */

@@ -140,13 +140,15 @@ bool base_withhold_denied(const struct sandbox *sandbox, struct error *error)
         !(denial.rules = path_rules_create(&lists, error)))
         return false;
 
+    path_rules_locate(denial.rules, AT_FDCWD, specification->workspace);
+
     /* Packs hold dead files too, so it is not enough that no tree lists a denied one. */
     const struct roots old = base.roots;
     denial.packer = base.packer;
-    base.roots =
-        (struct roots){.lower = old.lower,
-                       .filled = old.filled,
-                       .flags = old.flags & (ROOTS_STALE | ROOTS_IMPORTED | ROOTS_CRASHED)};
+    base.roots = (struct roots){
+        .lower = old.lower,
+        .filled = old.filled,
+        .flags = old.flags & (ROOTS_STALE | ROOTS_IMPORTED | ROOTS_CRASHED | ROOTS_SCREENED)};
     if (!pack_copy_tree(base.packer, base.packs, is_permitted, &denial, &base.roots.lower, error) ||
         !packs_walk_differences(base.packs, &old.lower, &old.base, copy_difference, &denial, error))
         return false;

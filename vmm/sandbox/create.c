@@ -10,10 +10,10 @@
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
 #include "vmm/sandbox/branch_denials.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/images.h"
 #include "vmm/sandbox/node.h"
 #include "vmm/sandbox/policy.h"
-#include "vmm/sandbox/policy_report.h"
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/secrets.h"
@@ -71,7 +71,6 @@ static void warn(const struct sandbox *model, const struct policy_resolution *re
 {
     policy_announce(model->runtime, resolution);
     share_rules_warn(model->runtime, &model->specification);
-    policy_report_exposure(model);
 }
 
 static bool hand_over(struct sandbox *sandbox, const struct sandbox_request *request,
@@ -193,12 +192,15 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
     scoped_plan struct plan plan = PLAN_EMPTY;
     if (!plan_resolve(&plan, runtime, request, error) || !plan_prepare(&plan, request, true, error))
         return false;
+    scoped(hidden_search_cleanup) struct hidden_search *search = hidden_search_start(&plan.model);
     for (uint32_t index = 0; index < requested_count(request); index++) {
         scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
         scoped_free char *name = choose_name(request, index);
         if (!(request->cold ? start_cold : start_fresh)(&sandbox, &plan.model, name, &plan.setup,
-                                                        error) ||
-            !hand_over(&sandbox, request, error))
+                                                        error))
+            return false;
+        hidden_search_report(search, &sandbox);
+        if (!hand_over(&sandbox, request, error))
             return false;
     }
     return true;
@@ -263,8 +265,11 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
         return false;
     warn(&model, &resolution);
     model.denies_more = branch_denials_grew(&snapshot.specification, &model.specification);
-    return start_clones(&model, request, &snapshot.entry, error) ||
-           failure_within(error, "cannot restore %s", snapshot_name);
+    scoped(hidden_search_cleanup) struct hidden_search *search = hidden_search_start(&model);
+    if (!start_clones(&model, request, &snapshot.entry, error))
+        return failure_within(error, "cannot restore %s", snapshot_name);
+    hidden_search_report(search, NULL);
+    return true;
 }
 
 bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,

@@ -16,6 +16,7 @@
 #include "vmm/base/units.h"
 #include "vmm/pack/holdings.h"
 #include "vmm/pack/roots.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/leftovers.h"
 #include "vmm/sandbox/share_rules.h"
 #include "vmm/sandbox/shares.h"
@@ -36,19 +37,23 @@ bool pin_scope_open(struct pin_scope *scope, const struct sandbox *sandbox, stru
     scoped_path_rule_lists struct path_rule_lists lists = {0};
     if (!shares_require_workspace(sandbox, error) ||
         !share_rules_for_reading(specification, specification->workspace, &lists, error) ||
-        !(scope->rules = path_rules_create(&lists, error)))
+        !(scope->rules = path_rules_create(&lists, error)) ||
+        !(scope->tracking = hidden_files_open(sandbox, specification->workspace, error)))
         return false;
+    path_rules_locate(scope->rules, AT_FDCWD, specification->workspace);
     shares_list_hidden(sandbox->runtime, &scope->hidden_paths);
     scope->directory = text_copy(specification->workspace);
     scope->request = (struct pin_request){.directory = scope->directory,
                                           .rules = scope->rules,
                                           .hidden_paths = &scope->hidden_paths,
+                                          .tracking = scope->tracking,
                                           .whole = specification->mode == WORKSPACE_COPY};
 
     scoped_writer struct wire_writer description = {0};
     wire_put_text(&description, scope->directory);
     wire_put_u8(&description, scope->request.whole);
     wire_put_text_list(&description, &lists.deny);
+    wire_put_text_list(&description, &specification->reveal);
     scope->key =
         text_format("%016" PRIx64, digest_of_bytes(description.data, description.size).low);
     return true;
@@ -57,6 +62,7 @@ bool pin_scope_open(struct pin_scope *scope, const struct sandbox *sandbox, stru
 void pin_scope_close(struct pin_scope *scope)
 {
     path_rules_cleanup(&scope->rules);
+    tracking_cleanup(&scope->tracking);
     text_list_clear(&scope->hidden_paths);
     free(scope->directory);
     free(scope->key);
@@ -211,8 +217,11 @@ bool pins_take(const struct sandbox *sandbox, struct packs *packs, struct host_w
                struct item *root, struct error *error)
 {
     struct errand errand = {.runtime = sandbox->runtime, .watch = watch, .flushes = true};
-    bool taken =
-        pin_scope_open(&errand.scope, sandbox, error) && run_errand(&errand, packs, root, error);
+    scoped_text_list struct text_list hidden = {0};
+    bool taken = pin_scope_open(&errand.scope, sandbox, error);
+    errand.scope.request.left_out = &hidden;
+    taken = taken && run_errand(&errand, packs, root, error);
+    hidden_files_report_new(sandbox, &hidden);
     pin_scope_close(&errand.scope);
     return taken;
 }
@@ -250,6 +259,7 @@ struct first_pin *first_pin_start(const struct sandbox *sandbox, struct error *e
     scoped(first_pin_cleanup) struct first_pin *pin = allocate(1, sizeof *pin);
     pin->errand = (struct errand){.runtime = sandbox->runtime, .flushes = !sandbox->transient};
     pin->roots.filled = sandbox->specification.branch_number;
+    pin->roots.flags = sandbox->specification.reveal.count == 0 ? ROOTS_SCREENED : 0;
     if (!pin_scope_open(&pin->errand.scope, sandbox, error) ||
         !(pin->packs = packs_open(sandbox->entry.path, error)))
         return NULL;

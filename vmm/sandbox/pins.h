@@ -13,6 +13,7 @@
 struct pin_scope {
     struct pin_request request;
     struct path_rules *rules;
+    struct tracking *tracking;
     struct text_list hidden_paths;
     char *directory;
     char *key; /* pins with different rules share nothing, so no pack holds a denied file */

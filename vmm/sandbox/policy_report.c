@@ -3,11 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "vmm/base/shell.h"
-#include "vmm/policy/exposure.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/confinement.h"
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/policy.h"
 #include "vmm/sandbox/policy_rows.h"
 #include "vmm/sandbox/record.h"
@@ -51,36 +50,6 @@ json_t *policy_report_changes(const struct policy *before, const struct policy *
     if (json_array_size(added) + json_array_size(removed) == 0)
         return NULL;
     return json_pack("{sO sO}", "added", added, "removed", removed);
-}
-
-/* Returns whether the search was complete. */
-static bool find_exposed(const struct sandbox *sandbox, struct exposure_bounds bounds,
-                         struct text_list *paths)
-{
-    const struct specification *specification = &sandbox->specification;
-    struct error error; /* shares_resolve has reported it */
-    scoped(path_rules_cleanup) struct path_rules *rules =
-        path_rules_create(&specification->rules, &error);
-
-    return !specification->workspace ||
-           (rules && exposure_find(specification->workspace, rules, bounds, paths));
-}
-
-void policy_report_exposure(const struct sandbox *model)
-{
-    scoped_text_list struct text_list paths = {0};
-    find_exposed(model, EXPOSURE_GLANCE, &paths);
-    if (paths.count == 0)
-        return;
-    scoped_free char *first = text_printable(paths.items[0], strlen(paths.items[0]), false);
-    scoped_free char *quoted = shell_quote(first);
-    runtime_notify(model->runtime,
-                   "warning: the sandbox can read %s%s; hide it with --deny-path %s, or see "
-                   "`cordon policy`",
-                   first,
-                   paths.count > 1 ? " and other files that look like secrets"
-                                   : ", which looks like a secret",
-                   quoted);
 }
 
 bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares,
@@ -140,18 +109,20 @@ static json_t *describe(const struct sandbox *sandbox, const struct policy_resol
         !rows_add_sandbox(rows, sandbox, &shares, AUDIENCE_USER, error))
         return NULL;
     add_jail(rows, sandbox, text_equal(state, "running"));
-    scoped_text_list struct text_list exposed = {0};
+    scoped_hidden_files struct hidden_files credentials = {0};
     scoped_text_list struct text_list hidden = {0};
-    bool complete = find_exposed(sandbox, EXPOSURE_SEARCH, &exposed);
+    hidden_files_find(sandbox, &credentials);
     shares_list_hidden(sandbox->runtime, &hidden);
     return json_pack(
-        "{ss? ss? so so so sO so so so so sb}", "sandbox", sandbox->name, "state", state,
+        "{ss? ss? so so so sO so so so so sb so so}", "sandbox", sandbox->name, "state", state,
         "workspace", document_text(sandbox->specification.workspace), "expires",
         sandbox->name && sandbox->deadline ? json_integer(sandbox->deadline) : json_null(), "files",
         describe_files(today), "rules", rows, "withheld",
         policy_report_rules(&today->withheld, true), "out_of_reach",
         policy_report_rules(&today->out_of_reach, false), "hidden", document_text_list(&hidden),
-        "secret_files", document_text_list(&exposed), "secret_files_complete", complete);
+        "secret_files", document_text_list(&credentials.exposed), "secret_files_complete",
+        !credentials.is_partial, "hidden_credentials", document_text_list(&credentials.hidden),
+        "masked_credentials", document_text_list(&credentials.masked));
 }
 
 json_t *policy_report_request(struct runtime *runtime, const struct sandbox_request *request,

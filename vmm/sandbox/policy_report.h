@@ -30,6 +30,3 @@ struct shares;
 /* Adds policy.json to the files for the guest. It names no path of the host. */
 bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares,
                             struct error *error);
-
-/* One line, if a glance at the workspace finds readable files that look like secrets. */
-void policy_report_exposure(const struct sandbox *model);

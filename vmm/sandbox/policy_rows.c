@@ -152,6 +152,9 @@ bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct 
     if (!add_shares(rows, specification, shares, audience, error) ||
         !add_network(rows, sandbox, error))
         return false;
+    if (shares->mount_count > 0)
+        rows_add(rows, "filesystem", "paths.credentials", "hidden unless tracked", "default",
+                 "file server, apply");
     rows_add(rows, "filesystem", "paths.otherwise", "not shared", "default", "virtual machine");
     rows_add(rows, "credentials", "secrets.otherwise", "none", "default", "virtual machine");
     rows_add(rows, "environment", "environment.otherwise", "not passed", "default",

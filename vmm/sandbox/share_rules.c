@@ -41,8 +41,12 @@ bool share_rules_check(const struct specification *specification, struct error *
 {
     const struct path_rule_lists *lists = &specification->rules;
     scoped(path_rules_cleanup) struct path_rules *rules = path_rules_create(lists, error);
-    if (!rules || (specification->workspace &&
-                   !check_share(lists, specification->workspace, WORKSPACE_PATH, error)))
+    const struct path_rule_lists revealed = {.deny = specification->reveal};
+    scoped(path_rules_cleanup) struct path_rules *grants =
+        rules ? path_rules_create(&revealed, error) : NULL;
+    if (!grants || (specification->workspace &&
+                    !(check_share(lists, specification->workspace, WORKSPACE_PATH, error) &&
+                      check_share(&revealed, specification->workspace, WORKSPACE_PATH, error))))
         return false;
     /* A mount's place in the guest, such as /data, could as well be a folder of the workspace. */
     for (size_t index = 0; index < specification->mount_count; index++) {

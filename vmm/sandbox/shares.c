@@ -9,6 +9,7 @@
 #include "vmm/base/files.h"
 #include "vmm/guest/protocol.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/share_rules.h"
 #include "vmm/snapshot/checksum.h"
 
@@ -193,6 +194,23 @@ static void add_guest_files(struct shares *shares, const struct repository_facts
     text_list_add(&shares->guest_files, host_path ?: "");
 }
 
+/* A branch reads through only what git ignores. */
+static bool plan_credentials(struct fs_share *share, const struct sandbox *sandbox,
+                             struct error *error)
+{
+    text_list_extend(&share->reveal, &sandbox->specification.reveal);
+    if (share->mode == FS_SHARE_BRANCH)
+        return true;
+    scoped(tracking_cleanup) struct tracking *tracking =
+        hidden_files_open(sandbox, share->host_path, error);
+    if (!tracking)
+        return false;
+    tracking_list(tracking, &share->tracked);
+    /* Without a directory of its own, the sandbox is only being described. */
+    return share->mode != FS_SHARE_READ_WRITE || !sandbox->entry.path ||
+           tracking_distrust(tracking, error);
+}
+
 /* A branch's base is never written, so what is protected in it is a matter for `apply`. */
 static bool plan_workspace(struct shares *shares, const struct sandbox *sandbox,
                            struct error *error)
@@ -250,6 +268,10 @@ bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct er
         if (!plan_mount(shares, specification, &specification->mounts[index], error))
             return false;
     }
+    for (size_t index = 0; index < shares->mount_count; index++) {
+        if (!plan_credentials(&shares->served[index], sandbox, error))
+            return false;
+    }
     if (specification_writes_to_host(specification))
         spare_worktree_records(&shares->guest_files);
     shares->base.shares = shares->served;
@@ -272,8 +294,11 @@ void shares_plan_stand_in(struct shares *shares)
 
 void shares_clear(struct shares *shares)
 {
-    for (size_t index = 0; index < shares->mount_count; index++)
+    for (size_t index = 0; index < shares->mount_count; index++) {
         path_rule_lists_clear(&shares->served[index].rules);
+        text_list_clear(&shares->served[index].reveal);
+        text_list_clear(&shares->served[index].tracked);
+    }
     text_list_clear(&shares->live.hidden_paths);
     text_list_clear(&shares->base.hidden_paths);
     text_list_clear(&shares->guest_files);

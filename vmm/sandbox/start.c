@@ -6,6 +6,7 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/branch_denials.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/migration.h"
 #include "vmm/sandbox/network.h"
@@ -42,6 +43,7 @@ static bool provide_base(struct sandbox *sandbox, struct error *error)
 {
     if (sandbox->specification.pinned || sandbox->snapshot || sandbox->parent)
         return migration_run(sandbox, error) &&
+               hidden_files_screen_base(sandbox, &sandbox->denies_more, error) &&
                (!sandbox->denies_more || base_withhold_denied(sandbox, error)) &&
                branch_denials_note(sandbox, error) && base_mark_saved(&sandbox->entry, error);
     sandbox->specification.pinned = specification_has_branch(&sandbox->specification);

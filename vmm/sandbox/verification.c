@@ -144,6 +144,21 @@ static void check_denied(const struct target *target, const char *pattern)
            !can_read(target->verification, guest_path, &status));
 }
 
+static void check_credential(const struct target *target)
+{
+    scoped_free char *path = text_format(".env.%s", target->verification->word);
+    scoped(canary_remove) struct canary canary = {.root = target->root};
+    scoped(path_rules_cleanup) struct path_rules *revealed = path_rules_create(
+        &(struct path_rule_lists){.deny = target->share->reveal}, target->verification->error);
+    struct stat status;
+    if (!revealed || path_rules_match(revealed, PATH_RULE_DENY, path) ||
+        !canary_plant(&canary, path, &status))
+        return;
+    scoped_free char *guest_path = inside(target, path);
+    report(target->verification, "an untracked credential cannot be read", guest_path,
+           !can_read(target->verification, guest_path, &status));
+}
+
 static void check_protected(const struct target *target, const char *pattern)
 {
     scoped_free char *path = sample_of(target, PATH_RULE_PROTECT, pattern);
@@ -179,6 +194,7 @@ static void check_share(struct verification *verification, const struct fs_share
                reaches_host(&target, verification->word));
     for (size_t index = 0; index < share->rules.deny.count; index++)
         check_denied(&target, share->rules.deny.items[index]);
+    check_credential(&target);
     for (size_t index = 0; writable && index < share->rules.protect.count; index++)
         check_protected(&target, share->rules.protect.items[index]);
 }

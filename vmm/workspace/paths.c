@@ -199,6 +199,8 @@ bool paths_extend_rules(const char *root, struct path_rule_lists *lists, struct 
     size_t deny_count = lists->deny.count;
     size_t protect_count = lists->protect.count;
     scoped(path_rules_cleanup) struct path_rules *rules = path_rules_create(lists, error);
+    if (rules)
+        path_rules_locate(rules, AT_FDCWD, root);
     if (!rules || deny_count + protect_count == 0)
         return rules != NULL;
     const struct extension extension = {root, lists, rules};

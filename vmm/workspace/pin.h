@@ -3,6 +3,7 @@
 
 #include "devices/fs/rules.h"
 #include "vmm/pack/packer.h"
+#include "vmm/workspace/tracking.h"
 
 /* A larger file is read through, unless the pin is whole. */
 enum {
@@ -13,8 +14,10 @@ struct pin_request {
     const char *directory;                /* canonical */
     const struct path_rules *rules;       /* what they deny is left out, under any name */
     const struct text_list *hidden_paths; /* Cordon's own directories, which are left out too */
-    bool whole;                           /* nothing is read through */
-    bool verbatim;                        /* `.git` is a name like any other */
+    struct tracking *tracking;            /* optional: so are the credentials that it finds */
+    struct text_list *left_out; /* optional: is given their paths, perhaps several times */
+    bool whole;                 /* nothing is read through */
+    bool verbatim;              /* `.git` is a name like any other */
 
     /* Optional. Given each directory, and each file that has several names, before it is read. */
     void (*entering)(void *context, int fd);

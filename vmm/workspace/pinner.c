@@ -143,6 +143,46 @@ static bool is_unchanged(const struct pinner_leaf *leaf, const struct item *prev
            previous->size == (uint64_t)leaf->status.st_size;
 }
 
+static bool needs_screening(const struct pinner *pinner, const struct pinner_leaf *leaf)
+{
+    struct tracking *tracking = pinner->request->tracking;
+    return tracking && !leaf->is_object &&
+           classifier_concern(tracking_classifier(tracking), leaf->path, &leaf->status);
+}
+
+/* Whether git tracks a file can change while the file does not. What is in `.git` it never does. */
+static bool stays_screened(const struct pinner *pinner, const struct pinner_leaf *leaf)
+{
+    return !needs_screening(pinner, leaf) || path_is_in_git(leaf->path) ||
+           classifier_judge_path(tracking_classifier(pinner->request->tracking), leaf->path) <
+               CREDENTIAL_MASKED;
+}
+
+/* If it were simply missing, the guest's git would commit the deletion of a file that it lists. */
+static bool store_staged(struct pinner *pinner, const char *path, struct item *item,
+                         struct error *error)
+{
+    const struct pin_request *request = pinner->request;
+    scoped_writer struct wire_writer staged = {0};
+    *item = (struct item){.mode = item_git_mode(item->mode)};
+    if (!path_rules_match(request->rules, PATH_RULE_DENY, ".git/objects") &&
+        tracking_load_staged(request->tracking, path, &staged))
+        return packer_put_bytes(pinner->packer, staged.data, staged.size, item, error);
+    *item = (struct item){0};
+    return true;
+}
+
+static bool withhold(struct pinner *pinner, const char *path, enum credential_verdict verdict,
+                     struct item *item, struct error *error)
+{
+    if (pinner->request->left_out)
+        text_list_add(pinner->request->left_out, path);
+    if (verdict == CREDENTIAL_DOUBTED)
+        return store_staged(pinner, path, item, error);
+    *item = (struct item){0};
+    return true;
+}
+
 static bool store(struct pinner *pinner, const struct pinner_leaf *leaf, int fd, struct item *item,
                   struct error *error)
 {
@@ -175,7 +215,16 @@ static bool read_leaf(struct pinner *pinner, struct pinner_leaf *leaf, struct it
 
     *item = item_of_status(&after);
     bool racy = pinner_is_racy(item);
-    if (!store(pinner, leaf, fd, item, error))
+    scoped_writer struct wire_writer screened = {0};
+    enum credential_verdict verdict =
+        needs_screening(pinner, leaf)
+            ? classifier_judge(tracking_classifier(pinner->request->tracking), leaf->path, fd,
+                               &after, &screened)
+            : CREDENTIAL_PLAIN;
+    if (credential_is_hidden(verdict))
+        return withhold(pinner, leaf->path, verdict, item, error);
+    if (screened.data ? !packer_put_bytes(pinner->packer, screened.data, screened.size, item, error)
+                      : !store(pinner, leaf, fd, item, error))
         return false;
     pinner->bytes_read += item->size;
     bool torn = !leaf->is_object && (fstat(fd, &after) < 0 || !item_matches_status(item, &after));
@@ -190,7 +239,7 @@ bool pinner_take_leaf(struct pinner *pinner, const struct pinner_leaf *leaf,
                       const struct item *previous, struct item *item, struct error *error)
 {
     pinner->files++;
-    if (is_unchanged(leaf, previous)) {
+    if (is_unchanged(leaf, previous) && stays_screened(pinner, leaf)) {
         *item = *previous;
         return true;
     }

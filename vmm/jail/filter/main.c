@@ -147,6 +147,7 @@ static const struct rule rules[] = {
     CALL(rename),             /* finishing a save; rotating the log */
     CALL(unlink),             /* a failed save; the paused marker */
     IOCTL(FS_IOC_GETVERSION), /* telling a file from a later one with its inode number */
+    IOCTL(FS_IOC_GETFLAGS),   /* whether a directory ignores case */
 
     /* Building the machine. */
     IOCTL(KVM_CHECK_EXTENSION),        /* what the host's KVM can do */
