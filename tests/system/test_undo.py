@@ -1,7 +1,7 @@
 """`cordon undo`, after each command that it takes back."""
 
 import json
-import os
+from pathlib import Path
 
 import pytest
 from harness import TINY, Sandbox
@@ -83,8 +83,7 @@ def test_a_forced_apply_is_taken_back_around_later_edits(here, project, sandbox)
     assert (project / "lib/x").read_text() == "mine, and ignored\n"
     assert (project / "b").read_text() == "later\n"
     assert "left b alone" in undone.err
-    with open(os.path.join(undone.err.split(" is in ")[1].strip(), "b")) as earlier:
-        assert earlier.read() == "mine\n"
+    assert Path(undone.err.split(" is in ")[1].strip(), "b").read_text() == "mine\n"
     assert changes(here, sandbox, "--ignored").keys() == {"a", "lib/x"}
 
 
@@ -97,6 +96,27 @@ def test_work_that_the_user_reverted_by_hand_comes_back(here, project, sandbox):
     assert here.sandboxes()[aside]["state"] == "kept"
     here("apply", aside)
     assert (project / "b").read_text() == "guest\n"
+
+
+def test_so_does_work_of_which_only_a_part_was_reverted(here, project, sandbox):
+    sandbox.shell("sed -i '1s/.*/first/;900s/.*/second/' a")
+    here("apply", sandbox)
+    edit_line(project / "a", 1, "line 1")
+    assert sandbox.shell("head -1 a") == "line 1\n"
+    patch = here("diff", here.json("undo")["aside"]).out
+    assert "+first\n" in patch and "+second\n" in patch
+    assert (project / "a").read_text() == numbered()
+
+
+def test_a_directory_that_cannot_be_put_back_is_saved(here, project, sandbox):
+    (project / "d").mkdir()
+    (project / "d/mine").write_text("uncommitted\n")
+    sandbox.shell("rm -r d; echo guest >d")
+    here("apply", sandbox)
+    (project / "d").write_text("later\n")
+    saved = Path(here("undo").err.split(" is in ")[1].strip())
+    assert (saved / "d/mine").read_text() == "uncommitted\n"
+    assert (project / "d").read_text() == "later\n"
 
 
 def test_a_purge_leaves_only_what_was_applied(here, project, sandbox):
@@ -188,7 +208,10 @@ def test_a_rollback_is_taken_back_with_its_processes(here, sandbox):
     assert f"since {snapshot}, with its changes to b; " in here("rollback", sandbox, snapshot).err
     sandbox.shell("echo after >after")
 
+    here("diff", sandbox)
+
     aside = here.json("undo")["aside"]
+    assert "changed since its last diff" in here.refusal("apply", sandbox)
     assert sandbox.shell(f"kill -0 {process}; cat b; test ! -e after") == "late\n"
     assert "nothing to undo" in here.refusal("undo")
     here("undo", aside)
@@ -228,7 +251,7 @@ def test_a_tree_is_removed_whole_or_not_at_all(here, sandbox):
 
 def test_the_budget_takes_memory_first_and_work_last(here, project):
     here("gc", "--purge")
-    here = here.variant(environment=here.environment | {"CORDON_UNDO_LIMIT": "5M"})
+    here = here.variant(environment=here.environment | {"CORDON_UNDO_LIMIT": "2M"})
     worker, idler, last = (here.create(*TINY) for _ in range(3))
     worker.shell("echo work >b")
     for sandbox in (idler, last):

@@ -7,16 +7,19 @@
 #include "vmm/cli/output.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/kept.h"
+#include "vmm/sandbox/removal_journal.h"
 #include "vmm/sandbox/undo_steps.h"
 
 void reviewer_recover(void)
 {
-    scoped_locations struct locations locations = {0};
+    struct runtime runtime = {.notify = output_notice};
     scoped_text_list struct text_list journals = {0};
     struct error error;
-    if (!locations_find(&locations, &error))
+    if (!locations_find(&runtime.locations, &error))
         return;
-    scoped_free char *directory = text_format("%s/" SHELF_APPLYING, locations.home);
+    scoped_locations struct locations locations = runtime.locations;
+    removal_journal_recover(&runtime);
+    scoped_free char *directory = store_path(&runtime, SHELF_APPLYING, NULL);
     if (!files_list(directory, &journals, &error) || journals.count == 0)
         return;
     scoped_free char *path = text_format("%s/cordon-review", locations.resources);

@@ -186,6 +186,8 @@ bool pack_copy_tree(struct packer *packer, struct packs *from, pack_filter *keep
 bool pack_copy_file(struct packer *packer, struct packs *from, struct item *item,
                     struct error *error)
 {
+    if (item->size >= PACKER_LARGE_SIZE)
+        return link_pack(from, packer_packs(packer), item->pack, error);
     return move_file(&(struct mover){.packer = packer, .from = from}, item, error);
 }
 

@@ -39,7 +39,7 @@ typedef bool pack_filter(void *context, const char *path);
 bool pack_copy_tree(struct packer *packer, struct packs *from, pack_filter *keeps, void *context,
                     struct item *root, struct error *error);
 
-/* Likewise one file or link, without flushing the packer. */
+/* Likewise one file or link, without flushing the packer. A large one shares its own pack. */
 bool pack_copy_file(struct packer *packer, struct packs *from, struct item *item,
                     struct error *error);
 

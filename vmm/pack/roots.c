@@ -43,10 +43,16 @@ bool roots_read(struct packs *packs, const char *name, struct roots *roots, stru
 bool roots_write(struct packs *packs, const struct roots *roots, enum durability durability,
                  struct error *error)
 {
+    return roots_write_as(packs, FILE_BASE, roots, durability, error);
+}
+
+bool roots_write_as(struct packs *packs, const char *name, const struct roots *roots,
+                    enum durability durability, struct error *error)
+{
     struct stored_roots stored = {
         .version = VERSION, .digest = digest_of_bytes(roots, sizeof *roots), .roots = *roots};
     memcpy(stored.magic, MAGIC, sizeof stored.magic);
-    scoped_free char *path = text_format("/proc/self/fd/%d/" FILE_BASE, packs_directory(packs));
+    scoped_free char *path = text_format("/proc/self/fd/%d/%s", packs_directory(packs), name);
     if ((durability == DURABILITY_PROCESS || pack_sync_all(packs, error)) &&
         files_replace(path, &stored, sizeof stored, durability, error))
         return true;

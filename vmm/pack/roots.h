@@ -54,3 +54,5 @@ bool roots_read(struct packs *packs, const char *name, struct roots *roots, stru
 /* As FILE_BASE. With DURABILITY_POWER the packs reach the device first. */
 bool roots_write(struct packs *packs, const struct roots *roots, enum durability durability,
                  struct error *error);
+bool roots_write_as(struct packs *packs, const char *name, const struct roots *roots,
+                    enum durability durability, struct error *error);

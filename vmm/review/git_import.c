@@ -360,16 +360,17 @@ bool git_import_undo(const char *workspace, const char *branch, const char *tip,
 {
     scoped(git_quarantine_clear) struct git_quarantine top = {.host = {workspace, "", NULL}};
     scoped_free char *name = text_format(GIT_BRANCHES "%s", branch);
+    scoped_free char *common =
+        git_ask_line(&top.host, GIT_ARGUMENTS("rev-parse", "--git-common-dir"), error);
+    if (!common)
+        return false;
     struct error absent;
     scoped_free char *present =
         git_ask_line(&top.host, GIT_ARGUMENTS("show-ref", "--verify", "--hash", name), &absent);
     *moved = !text_equal(present, tip);
     if (*moved)
         return true;
-    scoped_free char *common =
-        git_ask_line(&top.host, GIT_ARGUMENTS("rev-parse", "--git-common-dir"), error);
-    if (!common)
-        return false;
+
     top.common_directory = paths_join(workspace, common);
     if (!check_not_checked_out(&top, name, error))
         return failure(error, "the branch %s is checked out; switch to another, and try again",

@@ -83,7 +83,7 @@ static bool merge_children(struct merger *merger, const char *path, int depth, s
     return true;
 }
 
-static bool has_text(const struct item *item)
+bool tree_merge_takes_text(const struct item *item)
 {
     return S_ISREG(item->mode) && !(item->flags & (ITEM_THROUGH | ITEM_UNFETCHED | ITEM_DROPPED));
 }
@@ -125,8 +125,8 @@ static bool merge_at(struct merger *merger, const char *path, int depth, struct 
     if (!clean && is_below_git && sides.present.mode)
         return true;
 
-    if (!clean && has_text(&sides.from) && has_text(&sides.to) && has_text(&sides.present) &&
-        !merge_texts(merger, path, &sides, &clean, error))
+    if (!clean && tree_merge_takes_text(&sides.from) && tree_merge_takes_text(&sides.to) &&
+        tree_merge_takes_text(&sides.present) && !merge_texts(merger, path, &sides, &clean, error))
         return false;
     merger->overruled |= !clean && !is_below_git;
     edits_add(&merger->edits, path, &sides.to);

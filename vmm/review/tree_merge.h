@@ -12,3 +12,6 @@
  */
 bool tree_merge_run(struct packer *packer, const struct item *from, const struct item *to,
                     struct item *target, bool *overruled, struct error *error);
+
+/* Whether it is a regular file whose bytes are in the packs. */
+bool tree_merge_takes_text(const struct item *item);

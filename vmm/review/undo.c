@@ -42,8 +42,8 @@ static bool is_asked_for(const struct undo_step *step, const struct undo_request
     if (request->identifier)
         return text_equal(step->identifier, request->identifier);
     if (request->name)
-        return text_equal(step->name, request->name) ||
-               text_equal(step->identifier, named->identifier);
+        return named->identifier ? text_equal(step->identifier, named->identifier)
+                                 : text_equal(step->name, request->name);
     return step->typed_in && directory &&
            (text_equal(step->typed_in, directory) ||
             (step->workspace && path_is_within(directory, step->workspace)));

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "vmm/pack/holdings.h"
+#include "vmm/review/text_merge.h"
 #include "vmm/review/tree_merge.h"
 #include "vmm/review/undo.h"
 #include "vmm/sandbox/document.h"
@@ -114,8 +115,14 @@ static bool plan_files(struct reversal *reversal, struct error *error)
     if (!merge_run(&reversal->merge, error))
         return false;
     for (size_t index = 0; index < changes->count; index++) {
-        if (changes->changes[index].conflict || changes->changes[index].occupied)
-            text_list_add(&reversal->left_alone, changes->changes[index].path);
+        const struct change *change = &changes->changes[index];
+        if (!change->conflict && !change->occupied)
+            continue;
+        /* A directory that cannot be put back holds its files back too. */
+        size_t below = S_ISDIR(change->after.mode) ? change->descendants : 0;
+        for (size_t part = 0; part <= below; part++)
+            text_list_add(&reversal->left_alone, change[part].path);
+        index += below;
     }
     return true;
 }
@@ -133,7 +140,20 @@ static bool note_path(void *context, const char *path, const struct item *applie
         !packs_find(base->packs, &reversal->next_base, path, &next, error))
         return false;
     reversal->hides_work |= (guest.flags & ITEM_DROPPED) || item_same(&guest, &next);
-    return true;
+    if (reversal->hides_work || item_same(&guest, applied) || !tree_merge_takes_text(&guest) ||
+        !tree_merge_takes_text(applied) || !tree_merge_takes_text(earlier))
+        return true;
+
+    /* It may lack only some of the lines. */
+    const struct version versions[] = {version_of_item(base->packs, path, earlier),
+                                       version_of_item(base->packs, path, &guest),
+                                       version_of_item(base->packs, path, applied)};
+    struct text_merge texts = {&versions[0],   &versions[1], &versions[2],
+                               MARKER_SANDBOX, MARKER_HOST,  .favours_theirs = false};
+    bool merged = text_merge_run(&texts, error);
+    wire_writer_clear(&texts.contents);
+    reversal->hides_work = !texts.impossible && !texts.overlaps && !texts.adds_nothing;
+    return merged;
 }
 
 /* Sets `hides_work` if the sandbox no longer has all that was applied, as after following. */
@@ -217,8 +237,13 @@ static bool carry_out(struct reversal *reversal, const struct undo_step *step,
                        names, place ? "; what was there before the apply is in " : "", place ?: "");
     text_list_extend(&undone->left_alone, &reversal->left_alone);
     text_list_add(&undone->sandboxes, visit->sandbox.name);
-    undone->summary = text_format("undid the apply of %s; `cordon diff %s` shows its changes again",
-                                  step->name, visit->sandbox.name);
+    scoped_free char *project = path_printable(reversal->branch.destination->path);
+    bool is_here = path_is_within(visit->sandbox.runtime->typed_in ?: "",
+                                  reversal->branch.destination->path) ||
+                   !visit->sandbox.runtime->typed_in;
+    undone->summary =
+        text_format("undid the apply of %s%s%s; `cordon diff %s` shows its changes again",
+                    step->name, is_here ? "" : " in ", is_here ? "" : project, visit->sandbox.name);
     return true;
 }
 

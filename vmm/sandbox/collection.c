@@ -22,6 +22,7 @@
 #include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/setup.h"
 #include "vmm/sandbox/undo_budget.h"
+#include "vmm/sandbox/undo_steps.h"
 
 enum {
     ROUTINE_INTERVAL_SECONDS = 3600,
@@ -210,7 +211,8 @@ void collection_abandon(struct sandbox *sandbox)
             instance_stop(sandbox);
         instance_dismiss(sandbox);
         audit_record(sandbox, "remove", NULL);
-        network_forget(sandbox);
+        if (!undo_steps_exist(sandbox->runtime, sandbox->identifier))
+            network_forget(sandbox);
         entry_withdraw(&sandbox->entry, sandbox->runtime, &left_for_janitor);
         sandbox->entry.staged = false;
     }

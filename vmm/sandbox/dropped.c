@@ -63,7 +63,8 @@ static bool note_difference(void *context, const char *path, const struct item *
     if (!path_is_in_git(path))
         text_list_add(&finding->paths, name);
     else if (guest->mode && !strstr(path, "/logs/"))
-        finding->commits |= strstr(path, "/refs/heads/") || strstr(path, "/refs/stash");
+        finding->commits |= strstr(path, "/refs/heads/") || strstr(path, "/refs/stash") ||
+                            strstr(path, "/packed-refs") || strstr(path, "/reftable/");
     return true;
 }
 

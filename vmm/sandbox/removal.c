@@ -7,8 +7,10 @@
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/dropped.h"
+#include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/record.h"
+#include "vmm/sandbox/removal_journal.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/undo_budget.h"
 
@@ -84,15 +86,22 @@ static void take_back(struct victim *victims, size_t count, size_t shelved)
 /* All that is slow or can fail comes before the first rename. */
 static bool shelve(struct victim *victims, size_t count, const char *group, struct error *error)
 {
+    scoped_text_list struct text_list identifiers = {0};
+    scoped(removal_journal_end) struct entry journal = ENTRY_EMPTY;
     for (size_t index = 0; index < count; index++) {
         if (!prepare(&victims[index], group, error))
             return false;
+        text_list_add(&identifiers, victims[index].sandbox.identifier);
     }
+    if (count > 1 &&
+        !removal_journal_begin(&journal, victims->sandbox.runtime, &identifiers, error))
+        return false;
     for (size_t index = 0; index < count; index++)
         saving_put_away(&victims[index].sandbox);
     for (size_t index = 0; index < count; index++) {
         struct sandbox *sandbox = &victims[index].sandbox;
         if (!undo_step_shelve(&sandbox->entry, sandbox->runtime, sandbox->identifier, error)) {
+            removal_journal_end(&journal);
             take_back(victims, count, index);
             return false;
         }
@@ -128,7 +137,27 @@ bool removal_set_aside(struct sandbox *sandbox, struct error *error)
     return true;
 }
 
-/* With `force`, one whose record is damaged is added without a name. */
+/* No undo can read it, but a newer Cordon may, or a person. */
+static bool remove_damaged(struct sandbox *sandbox, const char *name, bool purge,
+                           struct error *error)
+{
+    record_clear(sandbox);
+    sandbox->accelerator = sandbox->runtime->accelerator;
+    if (purge)
+        return sandbox_remove(sandbox, error);
+    instance_stop(sandbox);
+    sandbox->name = text_copy(name);
+    sandbox->identifier = store_invent_identifier();
+    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
+    undo_step_describe(&step, UNDO_REMAINS, sandbox);
+    if (!undo_step_write(&step, &sandbox->entry, error) ||
+        !undo_step_shelve(&sandbox->entry, sandbox->runtime, sandbox->identifier, error))
+        return false;
+    runtime_notify(sandbox->runtime, "removed %s, whose files stay in %s for a week", name,
+                   sandbox->entry.path);
+    return true;
+}
+
 static bool add_victim(struct victims *victims, struct runtime *runtime, const char *name,
                        const struct removal *removal, struct error *error)
 {
@@ -136,14 +165,12 @@ static bool add_victim(struct victims *victims, struct runtime *runtime, const c
     if (!sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error)) {
         if (sandbox.entry.lock < 0)
             return error->code == ENOENT &&
-                   ((removal->purge && undo_steps_purge(runtime, NULL, name)) || removal->force);
+                   ((removal->purge && undo_steps_purge_removed(runtime, name)) || removal->force);
         if (!removal->force && !removal->purge) {
             error_append(error, "; pass -f to remove it all the same");
             return false;
         }
-        record_clear(&sandbox);
-        sandbox.accelerator = runtime->accelerator;
-        return sandbox_remove(&sandbox, error);
+        return remove_damaged(&sandbox, name, removal->purge, error);
     }
     *array_append(victims->items, victims->count) =
         (struct victim){sandbox, UNDO_STEP_CLOSED, NULL};

@@ -7,7 +7,7 @@
 #define UNDONE_SUFFIX "-undone"
 
 struct removal {
-    bool force;        /* pass over missing names, and erase a sandbox whose record is damaged */
+    bool force;        /* pass over missing names, and remove a sandbox whose record is damaged */
     bool purge;        /* erase at once, with the steps that it has */
     const char *group; /* as in struct undo_step */
 };

@@ -174,7 +174,7 @@ bool sandbox_remove(struct sandbox *sandbox, struct error *error)
 
 bool sandbox_purge(struct sandbox *sandbox, struct error *error)
 {
-    undo_steps_purge(sandbox->runtime, sandbox->identifier, NULL);
+    undo_steps_purge(sandbox->runtime, sandbox->identifier);
     return sandbox_remove(sandbox, error);
 }
 

@@ -253,6 +253,9 @@ bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
 bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *paused = entry_file(&sandbox->entry, FILE_PAUSED);
+    scoped_free char *put_away = entry_file(&sandbox->entry, FILE_PUT_AWAY);
+    /* First, or a kill would leave them vouching for an older save. */
+    unlink(put_away);
     unlink(paused);
     return saving_recover_disks(sandbox, error) &&
            drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
@@ -358,6 +361,7 @@ void saving_put_away(struct sandbox *sandbox)
 bool saving_take_out(struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
-    return (unlink(mark) == 0 && sandbox_resume(sandbox, true, error)) ||
+    return (unlink(mark) == 0 && base_mark_saved(&sandbox->entry, error) &&
+            sandbox_resume(sandbox, true, error)) ||
            sandbox_resume(sandbox, false, error);
 }

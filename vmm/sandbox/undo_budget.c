@@ -108,6 +108,9 @@ static size_t make_room(struct runtime *runtime, const struct candidate *candida
             used -= shares[index];
     }
 
+    /* What cannot go must not push all the rest out. */
+    for (size_t index = 0; index < count; index++)
+        used -= candidates[index].rank == RANK_NEWEST ? shares[count + index] : 0;
     size_t erased = 0;
     for (size_t index = 0; index < count && candidates[index].rank != RANK_NEWEST; index++) {
         bool is_idle = candidates[index].rank == RANK_IDLE_MACHINE;
@@ -125,6 +128,7 @@ static size_t trim(struct runtime *runtime, const struct text_list *names, bool 
     scoped_free struct candidate *candidates = allocate(names->count + 1, sizeof *candidates);
     scoped_free char *newest_group = NULL;
     size_t count = 0, erased = 0;
+    bool found_typed = false;
     for (size_t index = names->count; index-- > 0;) {
         const char *name = names->items[index];
         scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
@@ -133,8 +137,11 @@ static size_t trim(struct runtime *runtime, const struct text_list *names, bool 
         if (all || undo_step_time(name) + UNDO_KEPT_SECONDS < time(NULL)) {
             erased += erase(runtime, name);
         } else if (counts) {
-            newest_group = count == 0 ? text_copy(step.group) : newest_group;
-            bool is_newest = count == 0 || (step.group && text_equal(step.group, newest_group));
+            bool is_last_typed = step.typed_in && !found_typed;
+            found_typed |= is_last_typed;
+            newest_group = is_last_typed ? text_copy(step.group) : newest_group;
+            bool is_newest =
+                count == 0 || is_last_typed || (step.group && text_equal(step.group, newest_group));
             candidates[count++] =
                 (struct candidate){name, is_newest ? RANK_NEWEST : rank_of(&step), index};
         }

@@ -134,13 +134,9 @@ bool undo_step_stage(struct undo_step *step, const struct sandbox *sandbox, stru
 bool undo_step_keep_roots(struct base *own, const struct roots *before, const struct roots *after,
                           struct error *error)
 {
-    int directory = packs_directory(own->packs);
-    own->roots = *after;
-    if (!base_write(own, DURABILITY_POWER, error))
-        return false;
     own->roots = *before;
-    return (renameat(directory, FILE_BASE, directory, FILE_AFTER) == 0 ||
-            failure_errno(error, "cannot record the step")) &&
+    return packer_flush(own->packer, error) &&
+           roots_write_as(own->packs, FILE_AFTER, after, DURABILITY_POWER, error) &&
            base_write(own, DURABILITY_POWER, error);
 }
 
@@ -238,31 +234,50 @@ static bool keep_only_applied(const struct undo_step *step, struct error *error)
     return true;
 }
 
-static bool is_named(const struct runtime *runtime, const char *step_name, const char *name)
-{
-    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
-    struct error unreadable;
-    return undo_step_open(&step, runtime, step_name, 0, &unreadable) && text_equal(step.name, name);
-}
-
-bool undo_steps_purge(struct runtime *runtime, const char *identifier, const char *name)
+bool undo_steps_purge(struct runtime *runtime, const char *identifier)
 {
     scoped_text_list struct text_list names = {0};
     struct error error;
     bool any = false;
     undo_steps_list(runtime, &names, &error);
     for (size_t index = 0; index < names.count; index++) {
-        const char *step_name = names.items[index];
         scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
-        bool matches = identifier ? text_equal(undo_step_owner(step_name), identifier)
-                                  : is_named(runtime, step_name, name);
         /* Whoever holds one may be waiting for the sandbox's lock. */
-        if (!matches || !undo_step_open(&step, runtime, step_name, LOCK_EX | LOCK_NB, &error))
+        if (!text_equal(undo_step_owner(names.items[index]), identifier) ||
+            !undo_step_open(&step, runtime, names.items[index], LOCK_EX | LOCK_NB, &error))
             continue;
         any = true;
-        if (step.kind != UNDO_COMMITS && step.kind != UNDO_REMAINS &&
-            (step.kind != UNDO_APPLY || !keep_only_applied(&step, &error)))
+        if (step.kind == UNDO_APPLY && !keep_only_applied(&step, &error))
+            runtime_notify(runtime,
+                           "what undoes an apply of %s still holds its other changes, until "
+                           "`cordon gc --purge`: %s",
+                           step.name, error.message);
+        if (step.kind != UNDO_APPLY && step.kind != UNDO_COMMITS && step.kind != UNDO_REMAINS)
             undo_step_erase(step.entry.path);
     }
     return any;
+}
+
+bool undo_steps_purge_removed(struct runtime *runtime, const char *name)
+{
+    scoped_text_list struct text_list names = {0};
+    struct error error;
+    undo_steps_list(runtime, &names, &error);
+    for (size_t index = names.count; index-- > 0;) {
+        scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
+        if (!undo_step_open(&step, runtime, names.items[index], 0, &error) ||
+            !text_equal(step.name, name))
+            continue;
+        /* A machine that an undo displaced shares its identifier with one that lives on. */
+        scoped_free char *holder = sandbox_find_name(runtime, step.identifier, NULL);
+        if (!holder)
+            return undo_steps_purge(runtime, step.identifier);
+        undo_step_close(&step);
+        if (!undo_step_open(&step, runtime, names.items[index], LOCK_EX, &error) ||
+            step.kind != UNDO_REMOVAL)
+            return false;
+        undo_step_erase(step.entry.path);
+        return true;
+    }
+    return false;
 }

@@ -25,7 +25,7 @@ enum undo_kind {
     UNDO_DISCARD,
     UNDO_ROLLBACK,
     UNDO_REMOVAL,
-    UNDO_REMAINS, /* files that an undo could not put back, for the user to read */
+    UNDO_REMAINS, /* files that no undo can put back, for the user to read */
 };
 
 struct undo_step {
@@ -88,7 +88,9 @@ bool undo_step_open_roots(const struct undo_step *step, struct base *own, struct
                           struct error *error);
 
 /*
- * Erases all that the steps of a sandbox hold of it, by its identifier or else by its name. An
- * apply can still be undone, but keeps only what it wrote. Returns whether there were any.
+ * Erases all that the steps of a sandbox hold of it. An apply can still be undone, but keeps only
+ * what it wrote. Returns whether there were any.
  */
-bool undo_steps_purge(struct runtime *runtime, const char *identifier, const char *name);
+bool undo_steps_purge(struct runtime *runtime, const char *identifier);
+/* Likewise for the last sandbox of that name, which is gone. */
+bool undo_steps_purge_removed(struct runtime *runtime, const char *name);
