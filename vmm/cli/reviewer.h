@@ -3,7 +3,7 @@
 
 #include "vmm/sandbox/runtime.h"
 
-/* Finishes or undoes any apply that was interrupted. */
+/* Finishes or undoes any apply that was interrupted, and finishes any `rm --tree`. */
 void reviewer_recover(void);
 
 /* Fails, with the reason, if removing the sandbox would lose changes. */

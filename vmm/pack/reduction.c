@@ -1,5 +1,7 @@
 #include "vmm/pack/reduction.h"
 
+#include <search.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/path.h"
@@ -8,27 +10,59 @@
 struct reducer {
     struct packer *packer;
     struct packs *from;
+    void *copies; /* of the guest's files, as it can give one file any number of names */
 };
+
+struct copy {
+    struct item original, copied;
+};
+
+static int by_place(const void *first, const void *second)
+{
+    const struct item *one = first, *other = second;
+    return one->pack != other->pack ? (one->pack > other->pack ? 1 : -1)
+                                    : (one->offset > other->offset) - (one->offset < other->offset);
+}
+
+static bool copy_once(struct reducer *reducer, struct item *item, struct error *error)
+{
+    if (!(item->flags & ITEM_GUEST) || item->size == 0)
+        return pack_copy_file(reducer->packer, reducer->from, item, error);
+    struct copy **known = tfind(item, &reducer->copies, by_place);
+    if (known) {
+        item->pack = (*known)->copied.pack;
+        item->offset = (*known)->copied.offset;
+        return true;
+    }
+    const struct item original = *item;
+    if (!pack_copy_file(reducer->packer, reducer->from, item, error))
+        return false;
+    struct copy *copy = allocate(1, sizeof *copy);
+    *copy = (struct copy){original, *item};
+    if (!tsearch(copy, &reducer->copies, by_place))
+        free(copy);
+    return true;
+}
 
 static bool is_git_object(const char *path, const struct item *item)
 {
     return S_ISREG(item->mode) && path_is_git_object(path);
 }
 
-static bool reduce_file(const struct reducer *reducer, const char *path, bool changed,
-                        struct item *item, struct error *error)
+static bool reduce_file(struct reducer *reducer, const char *path, bool changed, struct item *item,
+                        struct error *error)
 {
     if (S_ISDIR(item->mode) || !item->pack)
         return true;
     if (changed || path_is_in_git(path))
-        return pack_copy_file(reducer->packer, reducer->from, item, error);
+        return copy_once(reducer, item, error);
     item->pack = item->offset = 0;
     item->flags |= ITEM_DROPPED;
     return true;
 }
 
-static bool put_directory(const struct reducer *reducer, const struct draft *draft,
-                          struct item *item, struct error *error)
+static bool put_directory(struct reducer *reducer, const struct draft *draft, struct item *item,
+                          struct error *error)
 {
     return !S_ISDIR(item->mode) || packer_put_directory(reducer->packer, draft, NULL, item, error);
 }
@@ -41,7 +75,7 @@ static const struct item *find_doubt(const struct item *above, const struct list
 }
 
 /* A change that is in doubt may yet be taken, so its old version is needed too. */
-static bool reduce(const struct reducer *reducer, const char *path, int depth,
+static bool reduce(struct reducer *reducer, const char *path, int depth,
                    const struct item *doubt, struct item *base, struct item *guest,
                    struct error *error)
 {
@@ -91,6 +125,8 @@ static bool reduce(const struct reducer *reducer, const char *path, int depth,
 bool pack_reduce(struct packer *packer, struct packs *from, struct item *base, struct item *guest,
                  struct error *error)
 {
-    return reduce(&(struct reducer){packer, from}, "", 0, NULL, base, guest, error) &&
-           packer_flush(packer, error);
+    struct reducer reducer = {packer, from, NULL};
+    bool reduced = reduce(&reducer, "", 0, NULL, base, guest, error) && packer_flush(packer, error);
+    tdestroy(reducer.copies, free);
+    return reduced;
 }
