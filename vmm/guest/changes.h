@@ -74,6 +74,7 @@ struct changes_wish {
     /* With `selective`, only those at or below these paths, or inside any `.git`. */
     bool selective;
     struct text_list paths;
+    int64_t deadline; /* for the host's side: when to give up early, by clock_milliseconds; or 0 */
 };
 
 enum {
@@ -131,4 +132,5 @@ bool changes_list(int socket, int upper, int merged, bool selective,
 bool changes_ask(int socket, const struct changes_wish *wish, struct error *error);
 
 /* Stores the hostile stream in `spool` up to its end, refusing more than `limit` bytes. */
-bool changes_receive(int socket, int spool, uint64_t limit, struct error *error);
+bool changes_receive(int socket, int spool, uint64_t limit, int64_t early_deadline,
+                     struct error *error);

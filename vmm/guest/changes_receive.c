@@ -45,7 +45,8 @@ static bool report_failure(struct frame *frame, struct error *error)
     return failure(error, "the sandbox could not list its changes: %s", printable);
 }
 
-bool changes_receive(int socket, int spool, uint64_t limit, struct error *error)
+bool changes_receive(int socket, int spool, uint64_t limit, int64_t early_deadline,
+                     struct error *error)
 {
     scoped_writer struct wire_writer buffer = {0};
     scoped_writer struct wire_writer pending = {0};
@@ -53,7 +54,8 @@ bool changes_receive(int socket, int spool, uint64_t limit, struct error *error)
     const int64_t deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
     for (struct frame frame = {0}; frame.type != CHANGES_END;) {
         int64_t earned = MIN(total / BYTES_THAT_EARN_A_MILLISECOND, MOST_EARNED_MILLISECONDS);
-        int64_t left = MIN(deadline + earned - clock_milliseconds(), PATIENCE_MILLISECONDS);
+        int64_t left = MIN((early_deadline ?: deadline + earned) - clock_milliseconds(),
+                           PATIENCE_MILLISECONDS);
         if (left <= 0)
             return failure(
                 error, "the sandbox takes too long to list its changes; pause it, and try again");

@@ -139,7 +139,8 @@ bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, u
     scoped_writer struct wire_writer payload = request_begin();
     wire_put_u8(&payload, wish->selective);
     return request_exchange(stream, INIT_BRANCH_LIST, &payload, error) &&
-           changes_ask(stream, wish, error) && changes_receive(stream, spool, limit, error);
+           changes_ask(stream, wish, error) &&
+           changes_receive(stream, spool, limit, wish->deadline, error);
 }
 
 bool guest_greet(int stream, const char *share, uint32_t branch_number, struct error *error)

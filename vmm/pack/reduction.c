@@ -75,9 +75,8 @@ static const struct item *find_doubt(const struct item *above, const struct list
 }
 
 /* A change that is in doubt may yet be taken, so its old version is needed too. */
-static bool reduce(struct reducer *reducer, const char *path, int depth,
-                   const struct item *doubt, struct item *base, struct item *guest,
-                   struct error *error)
+static bool reduce(struct reducer *reducer, const char *path, int depth, const struct item *doubt,
+                   struct item *base, struct item *guest, struct error *error)
 {
     bool same = !doubt && base->mode && item_same(base, guest) &&
                 (base->flags & ITEM_DROPPED) == (guest->flags & ITEM_DROPPED);

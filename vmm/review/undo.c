@@ -11,7 +11,7 @@
 #include "vmm/sandbox/removal.h"
 #include "vmm/sandbox/undo_budget.h"
 
-static void undone_clear(struct undone *undone)
+void undone_clear(struct undone *undone)
 {
     text_list_clear(&undone->sandboxes);
     text_list_clear(&undone->left_alone);

@@ -23,6 +23,8 @@ struct undone {
     const char *name_for_aside; /* the request's */
 };
 
+void undone_clear(struct undone *undone);
+
 /* Each of these takes back a locked step, and erases it. */
 bool undo_apply(const struct undo_step *step, struct runtime *runtime, struct undone *undone,
                 struct error *error);

@@ -9,6 +9,7 @@
 #include "vmm/review/shown.h"
 #include "vmm/review/tree_merge.h"
 #include "vmm/review/undo.h"
+#include "vmm/sandbox/doubts.h"
 #include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/record.h"
 
@@ -34,7 +35,8 @@ static bool add_step(void *steps, const char *path, const struct item *present,
 {
     (void)error;
     bool is_live = item_is_through(wanted) && !(wanted->flags & ITEM_GUEST);
-    if (!is_live && !(wanted->flags & ITEM_UNFETCHED) && !path_is_within(path, DOUBTS_DIRECTORY) &&
+    if (!is_live && !path_is_within(path, DOUBTS_DIRECTORY) && !(wanted->flags & ITEM_UNFETCHED) &&
+        !path_is_within(path, DOUBTS_DIRECTORY) &&
         (wanted->mode || !item_is_through(present) || (present->flags & ITEM_GUEST)))
         edit_steps_add(steps, path, present->mode, wanted);
     return true;
@@ -92,6 +94,14 @@ static bool deliver(struct visit *visit, const struct undo_step *step, const str
         if (overruled && !roots->delivery)
             sandbox_remove(&aside, &stays);
         return false;
+    }
+    /* What a crash had left in doubt has no place in a running guest. */
+    if (step->kind == UNDO_DISCARD && doubts_of(own->packs, &own->roots.guest).mode) {
+        scoped(undone_clear) struct undone doubtful = {0};
+        if (!undo_keep_aside(step, sandbox->runtime, own->packs, &own->roots, &doubtful, error))
+            return false;
+        runtime_notify(sandbox->runtime, "its doubtful files are in `cordon diff %s --doubtful`",
+                       doubtful.aside);
     }
     undone->aside = text_copy(aside.name);
     return true;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/units.h"
 #include "vmm/guest/changes.h"
 #include "vmm/sandbox/branch.h"
@@ -14,6 +15,10 @@
 #include "vmm/sandbox/record.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/snapshot/generation.h"
+
+enum {
+    GLANCE_MILLISECONDS = 120 * 1000
+};
 
 /* No honest account is much larger than the disk that holds the changes. */
 static bool ask_guest(struct sandbox *sandbox, const struct changes_wish *wish, int spool,
@@ -77,13 +82,15 @@ static bool ask_helper(struct sandbox *sandbox, const struct changes_wish *wish,
 }
 
 static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
-                  const struct text_list *wanted, struct overlay_state *state, struct error *error)
+                  const struct text_list *wanted, int64_t deadline, struct overlay_state *state,
+                  struct error *error)
 {
     struct roots *roots = &base->roots;
     scoped_overlay_stock struct overlay_stock stock = {0};
     if (!overlay_take_stock(&stock, base->packs, &roots->lower, &roots->guest, error))
         return false;
-    struct changes_wish wish = {.known = stock.stamps, .known_count = stock.count};
+    struct changes_wish wish = {
+        .known = stock.stamps, .known_count = stock.count, .deadline = deadline};
     if (wanted) {
         wish.selective = true;
         wish.paths = *wanted;
@@ -114,8 +121,8 @@ static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
     return true;
 }
 
-bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
-                 struct overlay_state *state, struct error *error)
+static bool read_by(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
+                    int64_t deadline, struct overlay_state *state, struct error *error)
 {
     struct roots *roots = &base->roots;
     const struct roots before = *roots;
@@ -134,10 +141,10 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
         return false;
     if (!running && roots->guest.mode && files_exist(marker))
         return true;
-    if (!fetch(sandbox, base, running, wanted, state, error)) {
+    if (!fetch(sandbox, base, running, wanted, deadline, state, error)) {
         /* It may have stopped meanwhile, and then its disk can tell. */
         if (!running || wanted || sandbox_state(sandbox) == SANDBOX_RUNNING ||
-            !fetch(sandbox, base, false, NULL, state, error))
+            !fetch(sandbox, base, false, NULL, 0, state, error))
             return false;
         running = false;
     }
@@ -147,10 +154,25 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
            (running || wanted || files_replace(marker, "", 0, DURABILITY_PROCESS, error));
 }
 
+bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
+                 struct overlay_state *state, struct error *error)
+{
+    return read_by(sandbox, base, wanted, 0, state, error);
+}
+
 bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *error)
 {
     struct overlay_state state;
-    return branch_read(sandbox, base, &(struct text_list){0}, &state, error);
+    bool changed = true;
+    /* A guest that hangs fails this sooner than it would the reading. */
+    if (sandbox_state(sandbox) == SANDBOX_RUNNING && !branch_query(sandbox, false, &changed, error))
+        return false;
+    if (!changed && item_same(&base->roots.lower, &base->roots.base)) {
+        base->roots.guest = base->roots.base;
+        return true;
+    }
+    return read_by(sandbox, base, &(struct text_list){0},
+                   clock_milliseconds() + GLANCE_MILLISECONDS, &state, error);
 }
 
 bool branch_note_crash(struct sandbox *sandbox, struct error *error)

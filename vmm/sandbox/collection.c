@@ -20,6 +20,7 @@
 #include "vmm/sandbox/leftovers.h"
 #include "vmm/sandbox/network.h"
 #include "vmm/sandbox/pins.h"
+#include "vmm/sandbox/removal_journal.h"
 #include "vmm/sandbox/setup.h"
 #include "vmm/sandbox/undo_budget.h"
 #include "vmm/sandbox/undo_steps.h"
@@ -134,6 +135,7 @@ bool collection_run(struct runtime *runtime, unsigned flags, struct collected *c
 {
     bool templates = flags & COLLECT_TEMPLATES, routine = flags & COLLECT_ROUTINE;
     scoped_text_list struct text_list names = {0};
+    removal_journal_recover(runtime);
     if (!sandbox_list(runtime, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {

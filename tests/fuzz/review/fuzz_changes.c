@@ -188,7 +188,7 @@ static bool receive(struct rig *rig, struct wire_reader stream, bool *unfetched,
     scoped_doubts struct doubts doubts = {0};
     const struct doubts_trees trees = {rig->lower, rig->lower, *guest};
     fuzz_require(overlay_take_stock(&stock, rig->packs, &rig->lower, guest, error));
-    if (!changes_receive(socket, spool, SPOOL_LIMIT, error) ||
+    if (!changes_receive(socket, spool, SPOOL_LIMIT, 0, error) ||
         !overlay_read(rig->packer, spool, &rig->lower, &stock, guest, &state, &doubts, error) ||
         !doubts_set_aside(&doubts, rig->packer, &trees, guest, error))
         return false;

@@ -191,7 +191,7 @@ void scene_send_whole(struct scene *scene)
         _exit(!changes_list(ends[1], upper, upper, false, &(struct changes_state){0}, &error));
     close(ends[1]);
     assert_succeeds(changes_ask(socket, &(struct changes_wish){0}, &error));
-    assert_succeeds(changes_receive(socket, spool, 64 << 20, &error));
+    assert_succeeds(changes_receive(socket, spool, 64 << 20, 0, &error));
     assert_int_equal(process_wait(guest), 0);
     assert_succeeds(files_read("spool", 64 << 20, &scene->stream, &error));
 

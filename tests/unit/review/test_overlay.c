@@ -199,7 +199,7 @@ static void assert_not_received(struct scene *scene, uint64_t limit, const char 
         files_replace("sent", scene->stream.data, scene->stream.size, DURABILITY_PROCESS, &error));
     scoped_fd int sent = open("sent", O_RDONLY | O_CLOEXEC);
     scoped_fd int spool = open("spool", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    assert_false(changes_receive(sent, spool, limit, &error));
+    assert_false(changes_receive(sent, spool, limit, 0, &error));
     assert_non_null(strstr(error.message, reason));
 }
 
