@@ -39,7 +39,7 @@ static bool list(int stream, char **words, struct error *error)
         else
             *array_append(known, count) = number(*words);
     }
-    const struct changes_wish wish = {known, count, paths.count > 0, paths};
+    const struct changes_wish wish = {known, count, paths.count > 0, paths, 0};
     return guest_list_branch(stream, &wish, STDOUT_FILENO, UINT32_MAX, error);
 }
 
