@@ -354,7 +354,7 @@ static bool holds_secret_setting(const char *bytes, size_t size)
     return false;
 }
 
-bool credential_kind_confirm(enum credential_kind kind, const char *bytes, size_t size)
+static bool confirm(enum credential_kind kind, const char *bytes, size_t size)
 {
     switch (kind) {
     case CREDENTIAL_KEY_UNLESS_PUBLIC:
@@ -376,4 +376,18 @@ bool credential_kind_confirm(enum credential_kind kind, const char *bytes, size_
     default:
         return kind != CREDENTIAL_NONE;
     }
+}
+
+/* Windows' tools write UTF-16, in which the words that matter have a zero beside each letter. */
+bool credential_kind_confirm(enum credential_kind kind, const char *bytes, size_t size)
+{
+    if (size < 2 || (bytes[0] && bytes[1] && (unsigned char)bytes[0] < 0xfe))
+        return confirm(kind, bytes, size);
+    scoped_free char *narrow = allocate(size + 1, 1);
+    size_t length = 0;
+    for (size_t index = 0; index < size; index++) {
+        if (bytes[index])
+            narrow[length++] = bytes[index];
+    }
+    return confirm(kind, narrow, length);
 }

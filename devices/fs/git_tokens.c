@@ -4,6 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 /* With the lines that continue it. What is cut out makes `end` retreat. */
 struct line {
     char *start, *end;
@@ -57,7 +59,7 @@ static bool gives_token(char *name, const char *end)
 /* One that is commented out is as good a token as any. */
 static void cut_setting(struct line *line)
 {
-    char *name = skip(line->start, line->end, " \t#;");
+    char *name = skip(line->start, line->end, BYTE_ORDER_MARK " \t#;");
     if (name < line->end && *name == '[') {
         for (bool quoted = false; name < line->end && (quoted || *name != ']'); name++)
             quoted ^= *name == '"';

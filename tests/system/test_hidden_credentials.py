@@ -138,3 +138,15 @@ def test_a_clone_does_not_inherit_what_the_last_release_pinned(cordon, project):
     [fork] = box.fork()
     assert fork.shell(SEARCH) == "" and not stored(fork.directory)
     assert changes(cordon, fork) == changes(cordon, box) == {}
+
+
+def test_a_grant_that_is_taken_back_is_gone_at_the_next_start(cordon, project, tmp_path):
+    settings = tmp_path / "settings"
+    write(settings, {"cordon/policy.yaml": "paths: {reveal: '*'}"})
+    cordon = cordon.variant(environment=cordon.environment | {"XDG_CONFIG_HOME": str(settings)})
+    box = cordon.create(*TINY, "--workspace", project)
+    write(project, {"synced.env": SECRET})
+    assert {"/workspace/.env", "/workspace/synced.env"} <= set(box.shell(SEARCH).split())
+    write(settings, {"cordon/policy.yaml": "paths: {reveal: []}"})
+    box.cycle()
+    assert box.shell(SEARCH) == "" and changes(cordon, box) == {}

@@ -2,7 +2,9 @@
 
 #include "vmm/base/path.h"
 #include "vmm/sandbox/branch.h"
+#include "vmm/sandbox/hidden_files.h"
 #include "vmm/sandbox/share_rules.h"
+#include "vmm/sandbox/shares.h"
 
 static bool has_more(const struct text_list *list, const struct text_list *other)
 {
@@ -25,7 +27,7 @@ bool branch_denials_note(struct sandbox *sandbox, struct error *error)
     scoped_base struct base base = BASE_CLOSED;
     if (!sandbox->denies_more)
         return true;
-    if (!base_open(&base, sandbox, error))
+    if (!hidden_files_screen_base(sandbox, error) || !base_open(&base, sandbox, error))
         return false;
     base.roots.flags |= ROOTS_STALE | ROOTS_DENIES_MORE;
     return base_write(&base, DURABILITY_POWER, error);
@@ -34,12 +36,14 @@ bool branch_denials_note(struct sandbox *sandbox, struct error *error)
 struct search {
     const struct base *base;
     struct path_rules *rules;
+    struct tracking *tracking; /* NULL if the project has gone */
     struct text_list paths;
 };
 
 static void search_clear(struct search *search)
 {
     path_rules_cleanup(&search->rules);
+    tracking_cleanup(&search->tracking);
     text_list_clear(&search->paths);
 }
 
@@ -62,14 +66,20 @@ static bool is_within_reach(const struct search *search, const char *path, bool 
     return true;
 }
 
+static bool is_withheld(const struct search *search, const char *path)
+{
+    return path_rules_match(search->rules, PATH_RULE_DENY, path) ||
+           (search->tracking && credential_is_hidden(classifier_judge_path(
+                                    tracking_classifier(search->tracking), path)));
+}
+
 static bool list_denied(void *context, const char *path, const struct item *lower,
                         const struct item *base, struct error *error)
 {
     (void)lower;
     struct search *search = context;
     bool reachable = false;
-    if (base->mode && !S_ISDIR(base->mode) && !item_is_through(base) &&
-        path_rules_match(search->rules, PATH_RULE_DENY, path) &&
+    if (base->mode && !S_ISDIR(base->mode) && !item_is_through(base) && is_withheld(search, path) &&
         !is_within_reach(search, path, &reachable, error))
         return false;
     if (reachable)
@@ -99,6 +109,8 @@ bool branch_denials_withdraw(struct sandbox *sandbox, struct base *base, struct 
     scoped_path_rule_lists struct path_rule_lists lists = {0};
     if (!share_rules_for_reading(specification, specification->workspace, &lists, error) ||
         !(search.rules = path_rules_create(&lists, error)) ||
+        (shares_has_workspace(specification) &&
+         !(search.tracking = hidden_files_open(sandbox, specification->workspace, error))) ||
         !packs_walk_differences(base->packs, &roots->lower, &roots->base, list_denied, &search,
                                 error))
         return false;

@@ -247,7 +247,21 @@ struct screening {
     struct base *base;
     struct classifier *classifier;
     struct edits edits;
+    bool found;
 };
+
+/* What a sync brought is in the guest's own layer, and stays for branch_denials_withdraw. */
+static bool remove_item(struct screening *screening, const char *path, const struct item *item,
+                        struct error *error)
+{
+    struct item lower;
+    if (!packs_find(screening->base->packs, &screening->base->roots.lower, path, &lower, error))
+        return false;
+    if (item_same(&lower, item))
+        edits_add(&screening->edits, path, &(struct item){0});
+    screening->found = true;
+    return true;
+}
 
 static bool screen_item(void *context, const char *path, const struct item *item,
                         struct error *error)
@@ -261,9 +275,8 @@ static bool screen_item(void *context, const char *path, const struct item *item
         return true;
     /* What the host lacks, or tracks, may be a guest's work or part of the project. */
     if (!credential_kind_is_gits(kind) || !path_is_in_git(path)) {
-        if (classifier_judge_path(classifier, path) >= CREDENTIAL_MASKED)
-            edits_add(&screening->edits, path, &(struct item){0});
-        return true;
+        return classifier_judge_path(classifier, path) < CREDENTIAL_MASKED ||
+               remove_item(screening, path, item, error);
     }
     scoped_writer struct wire_writer bytes = {0};
     struct item masked = *item;
@@ -276,22 +289,23 @@ static bool screen_item(void *context, const char *path, const struct item *item
     if (!packer_put_bytes(screening->base->packer, bytes.data, bytes.size, &masked, error))
         return false;
     edits_add(&screening->edits, path, &masked);
+    screening->found = true;
     return true;
 }
 
 static bool screen_tree(struct base *base, struct tracking *tracking, struct item *root,
                         bool *changed, struct error *error)
 {
-    struct screening screening = {base, tracking_classifier(tracking), {0}};
+    struct screening screening = {base, tracking_classifier(tracking), {0}, false};
     bool screened =
         packs_walk(base->packs, root, screen_item, &screening, error) &&
         (screening.edits.count == 0 || edits_apply(&screening.edits, base->packer, root, error));
-    *changed |= screening.edits.count > 0;
+    *changed |= screening.found;
     edits_clear(&screening.edits);
     return screened;
 }
 
-bool hidden_files_screen_base(const struct sandbox *sandbox, bool *changed, struct error *error)
+bool hidden_files_screen_base(struct sandbox *sandbox, struct error *error)
 {
     const struct specification *specification = &sandbox->specification;
     scoped_base struct base base = BASE_CLOSED;
@@ -299,15 +313,15 @@ bool hidden_files_screen_base(const struct sandbox *sandbox, bool *changed, stru
         return true;
     if (!base_open(&base, sandbox, error))
         return false;
-    if (base.roots.flags & ROOTS_SCREENED)
+    if ((base.roots.flags & ROOTS_SCREENED) && !sandbox->denies_more)
         return true;
     scoped(tracking_cleanup) struct tracking *tracking =
         hidden_files_open(sandbox, specification->workspace, error);
     bool found = false;
-    if (!tracking || !screen_tree(&base, tracking, &base.roots.lower, &found, error) ||
-        !screen_tree(&base, tracking, &base.roots.base, &found, error))
+    if (!tracking || !screen_tree(&base, tracking, &base.roots.base, &found, error) ||
+        !screen_tree(&base, tracking, &base.roots.lower, &found, error))
         return false;
-    *changed |= found;
+    sandbox->denies_more |= found;
     base.roots.flags |= ROOTS_STALE;
     return !found || base_write(&base, DURABILITY_POWER, error);
 }

@@ -38,7 +38,8 @@ DEFINE_CLEANUP(hidden_search)
 void hidden_files_report_new(const struct sandbox *sandbox, const struct text_list *paths);
 
 /*
- * For a new sandbox that has inherited its base: takes the host's credentials out of its trees, if
- * they were revealed or were pinned before any were hidden. The packs still hold them afterwards.
+ * Takes the host's credentials out of the trees of a branch whose monitor is yet to start, if they
+ * were revealed once or were pinned before any were hidden. Sets `denies_more` if there were any.
+ * The packs still hold them afterwards.
  */
-bool hidden_files_screen_base(const struct sandbox *sandbox, bool *changed, struct error *error);
+bool hidden_files_screen_base(struct sandbox *sandbox, struct error *error);

@@ -42,8 +42,7 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
 static bool provide_base(struct sandbox *sandbox, struct error *error)
 {
     if (sandbox->specification.pinned || sandbox->snapshot || sandbox->parent)
-        return migration_run(sandbox, error) &&
-               hidden_files_screen_base(sandbox, &sandbox->denies_more, error) &&
+        return migration_run(sandbox, error) && hidden_files_screen_base(sandbox, error) &&
                (!sandbox->denies_more || base_withhold_denied(sandbox, error)) &&
                branch_denials_note(sandbox, error) && base_mark_saved(&sandbox->entry, error);
     sandbox->specification.pinned = specification_has_branch(&sandbox->specification);

@@ -61,6 +61,8 @@ static void credentials_are_recognised(unused_state)
             fail_msg("%s is not recognised", samples[index].path);
     }
     assert_true(is_credential(".aws", (struct sample){"credentials", ""}));
+    static const char wide[] = "\xff\xfet\0o\0k\0e\0n\0=\0x\0";
+    assert_true(credential_kind_confirm(CREDENTIAL_SETTINGS, wide, sizeof wide - 1));
     assert_true(is_credential("work.git", (struct sample){"refs/.env", ""}));
     assert_int_equal(credential_kind_of("bare.git", "config"), CREDENTIAL_GIT_SETTINGS);
     assert_int_equal(credential_kind_of("a", ".git/modules/logs/config"), CREDENTIAL_GIT_SETTINGS);
