@@ -53,8 +53,8 @@ void flush_record_clear(struct flush_record *record)
 static int64_t draw_line(int64_t clock_peak)
 {
     int64_t behind = (clock_peak - changes_now()) / 1000;
-    if (behind > 0)
-        usleep(MIN(behind, CLOCK_PATIENCE_MICROSECONDS));
+    if (behind > 0 && behind <= CLOCK_PATIENCE_MICROSECONDS)
+        usleep(behind);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
     changes_outlast(now);

@@ -89,9 +89,12 @@ static void judge_file(struct recovery *recovery, const struct entry *entry)
 {
     bool empty = entry->status.st_size == 0;
     enum changes_doubt doubt = is_late_file(recovery, entry) ? recovery->late : CHANGES_SURE;
+    /* It may only seem late, by a clock that was set back. */
+    if (changes_nanoseconds(entry->status.st_ctim) <= recovery->record.clock_peak)
+        doubt = MIN(doubt, CHANGES_DOUBTED_IF_CRASHED);
     /* Even a planned stop can fall between emptying a file and writing it. */
     if (changes_is_listed(&recovery->record.writers, entry->name, &entry->status))
-        doubt = empty ? CHANGES_DOUBTED : CHANGES_DOUBTED_IF_CRASHED;
+        doubt = empty ? CHANGES_DOUBTED : MAX(doubt, CHANGES_DOUBTED_IF_CRASHED);
     /* Git would take an empty file for the object, and never write that again. */
     if (empty && doubt != CHANGES_SURE && is_git_object(entry->path))
         unlinkat(entry->directory, entry->name, 0);

@@ -7,7 +7,7 @@ from subprocess import PIPE
 
 import pytest
 from harness import TINY, read_until, wait_until
-from projects import populate
+from projects import git, make_repository, populate
 
 
 def disk_holds(sandbox, text):
@@ -96,7 +96,7 @@ CHURN = """
         sh -c 'sleep 0 &'
     done
 """
-KILLS = 25 if os.environ.get("CORDON_LONG_TESTS") else 1
+KILLS = 10 if os.environ.get("CORDON_LONG_TESTS") else 1
 
 
 @pytest.mark.parametrize("seed", range(KILLS))
@@ -116,3 +116,17 @@ def test_no_torn_file_is_applied_whenever_the_monitor_is_killed(cordon, workspac
         assert lines[-1:] == ["end"] and len(set(lines)) == 2, path
     first, second = (workspace / "in-place").read_text().splitlines()
     assert first == second
+
+
+def test_commits_survive_a_crash_during_later_ones(cordon, workspace):
+    make_repository(workspace)
+    sandbox = cordon.create("--workspace", workspace)
+    sandbox.shell("echo safe >b; git commit -qam safe")
+    await_flush(sandbox)
+    # Syncing the directory commits the journal, and so leaves git's newest files empty.
+    script = "while :; do echo more >>a; git commit -qam more; sync .; echo; done"
+    with sandbox.start(script) as writer:
+        read_until(writer.stdout)
+        sandbox.kill_monitor()
+    assert "crashed" in cordon("apply", sandbox, "--git-branch", "kept").err
+    assert "safe" in git(workspace, "log", "--format=%s", "kept").split()

@@ -93,3 +93,24 @@ def test_branch_of_a_killed_run_is_flushed(cordon, workspace):
             wait_until(lambda: sandbox.state() != "running")
             assert "was killed" in (sandbox.directory / "live/stopped").read_text()
             assert not (sandbox.directory / "live/unsettled").exists()
+
+
+def test_a_guest_that_will_not_flush_is_paused_all_the_same(cordon, workspace):
+    populate(workspace, "b")
+    expiring = cordon.create("--workspace", workspace)
+    # Every flush waits for this lock.
+    hold = "exec 3</proc/1/fd/3/branch/0.upper; flock 3; sleep 600 >/dev/null 2>&1 &"
+    expiring.shell(hold, "--user", "root")
+    expiring.shell(": >b; sync b")
+    [pausing] = expiring.fork()
+    cordon("resume", expiring, "--ttl", "1s")
+    assert "may not show" in cordon("pause", pausing).err
+    wait_until(lambda: expiring.state() != "running")
+    assert (expiring.state(), pausing.state()) == ("paused", "paused")
+    report = cordon.json("apply", expiring)
+    assert report["crashed"] and report["doubtful"]["paths"] == ["b"]
+
+    # Only its changes are kept, and with them what is in doubt.
+    cordon("gc")
+    assert "-b\n" in cordon("diff", expiring, "--doubtful").out
+    assert (workspace / "b").read_text() == "b\n"

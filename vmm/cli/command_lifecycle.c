@@ -74,10 +74,13 @@ int command_resume(struct invocation *invocation, struct error *error)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     const char *moved_to = invocation->request.specification.workspace;
     uint64_t lifetime = invocation->request.lifetime_milliseconds;
-    bool done = open_to_change(invocation, &sandbox, error) &&
-                (!moved_to || branch_relocate(&sandbox, moved_to, error)) &&
-                (!lifetime || sandbox_set_lifetime(&sandbox, lifetime, error)) &&
-                sandbox_resume(&sandbox, invocation->last_saved, error);
+    if (!open_to_change(invocation, &sandbox, error) ||
+        (moved_to && !branch_relocate(&sandbox, moved_to, error)))
+        return -1;
+    /* One that is running needs only its new time, however soon that ends. */
+    bool runs = !sandbox_has_expired(&sandbox) && sandbox_state(&sandbox) == SANDBOX_RUNNING;
+    bool done = (!lifetime || sandbox_set_lifetime(&sandbox, lifetime, error)) &&
+                (runs || sandbox_resume(&sandbox, invocation->last_saved, error));
     return done ? 0 : -1;
 }
 

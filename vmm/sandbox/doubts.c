@@ -19,6 +19,7 @@ void doubts_clear(struct doubts *doubts)
 struct sorting {
     struct packs *packs;
     const struct doubts_trees *trees;
+    bool after_crash;
     struct edits doubted; /* what the guest has */
     struct edits standing;
 };
@@ -46,7 +47,10 @@ static bool sort_leaf(struct sorting *sorting, const char *path, const struct it
         return false;
     const struct item *standing =
         is_known_whole(&previous) || (!item->mode && !previous.mode) ? &previous : &base;
-    if (item_same(item, &base) || item_same(item, standing))
+    /* A program's lock file or unused log, at a planned stop, takes the place of nothing. */
+    bool is_harmless = !sorting->after_crash && S_ISREG(item->mode) && item->size == 0 &&
+                       !standing->mode && !item_is_through(standing) && !path_is_in_git(path);
+    if (is_harmless || item_same(item, &base) || item_same(item, standing))
         return true;
     edits_add(&sorting->doubted, path, item);
     edits_add(&sorting->standing, path, standing);
@@ -102,7 +106,8 @@ static bool keep(const struct edits *doubted, struct edits *edits, struct packer
 bool doubts_set_aside(struct doubts *doubts, struct packer *packer,
                       const struct doubts_trees *trees, struct item *guest, struct error *error)
 {
-    scoped(sorting_clear) struct sorting sorting = {.packs = packer_packs(packer), .trees = trees};
+    scoped(sorting_clear) struct sorting sorting = {
+        .packs = packer_packs(packer), .trees = trees, .after_crash = doubts->after_crash};
     for (size_t index = 0; index < doubts->found.count; index++) {
         const struct edit *doubt = &doubts->found.items[index];
         if (!(S_ISDIR(doubt->item.mode) ? sort_directory : sort_leaf)(&sorting, doubt->path,

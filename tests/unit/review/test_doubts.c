@@ -42,14 +42,15 @@ static void doubts_are_left_out_until_they_are_taken(unused_state)
     put_doubted(&scene, CHANGES_DOUBTED, "b", "");
     put_doubt(&scene, CHANGES_DOUBTED);
     put_removed(&scene, "c");
+    put_doubted(&scene, CHANGES_DOUBTED, "lock", "");
     put_doubted(&scene, CHANGES_DOUBTED_IF_CRASHED, "open", "ha");
     put_doubted(&scene, CHANGES_DOUBTED, "same", "same");
     put_end(&scene);
-    assert_selected(&scene, "~a +open ");
+    assert_selected(&scene, "~a +lock +open ");
     assert_doubtful(&scene, "b c ");
     scene.after_crash = true;
     assert_selected(&scene, "~a ");
-    assert_doubtful(&scene, "b c open ");
+    assert_doubtful(&scene, "b c lock open ");
 
     struct item all = scene.roots.guest;
     assert_succeeds(doubts_accept(scene.packer, NULL, &all, &error));
