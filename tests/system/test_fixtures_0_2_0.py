@@ -41,3 +41,13 @@ def test_a_pin_that_is_in_use_is_kept(old):
     packs = set(old.home.glob("pins/*/pack.*"))
     old("gc")
     assert packs and packs == set(old.home.glob("pins/*/pack.*"))
+
+
+def test_steps_of_undo_and_kept_work(tmp_path):
+    """`work` had a file discarded and expired. It was kept, applied in part, and removed."""
+    old = opened("0.2.0-undo", tmp_path)
+    assert [old.json("undo")["command"] for _ in range(3)] == ["rm", "apply", "discard"]
+    assert (tmp_path / "project/forced").read_text() == "user\n"
+    assert "-base\n+agent\n" in changes(old, "work")["forced"]["patch"]
+    assert changes(old, "work").keys() == {"forced", "waiting"}
+    assert "+discarded\n" in old("diff", "work-undone").out

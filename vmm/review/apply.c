@@ -107,10 +107,13 @@ static void tell(const struct visit *visit, const struct merge *merge)
     }
     scoped_free char *files = merge_name_replaced(merge);
     scoped_free char *edits = dropped_name_paths(&overruled);
-    runtime_notify(visit->sandbox.runtime,
-                   "the apply replaced %s%s%s%s; `cordon undo` takes it back",
-                   files ? "your version of " : "nothing of yours", files ?: "",
-                   edits ? ", and dropped your edits to " : "", edits ?: "");
+    scoped_free char *what =
+        !edits ? text_format("replaced %s%s", files ? "your version of " : "nothing of yours",
+                             files ?: "")
+        : !files || text_equal(files, edits)
+            ? text_format("dropped your edits to %s", edits)
+            : text_format("replaced %s, and dropped your edits to %s", files, edits);
+    runtime_notify(visit->sandbox.runtime, "the apply %s; `cordon undo` takes it back", what);
 }
 
 static bool write_changes(struct visit *visit, const struct merge *merge, bool forced,
