@@ -8,6 +8,7 @@
 
 #include "devices/fs/spelling.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/base/path.h"
 #include "vmm/base/text.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -242,8 +243,29 @@ static enum credential_kind kind_in_bare_repository(const char *path)
                : CREDENTIAL_NONE;
 }
 
+/* Most of a project's names, which are so spared the rules. */
+static bool is_source_or_asset(const char *path)
+{
+    static const char extensions[][8] = {"c",   "h",    "cc",  "cpp", "hpp",  "cs",  "go",  "rs",
+                                         "js",  "jsx",  "ts",  "tsx", "mjs",  "map", "py",  "pyc",
+                                         "rb",  "java", "kt",  "php", "o",    "md",  "rst", "html",
+                                         "css", "svg",  "png", "jpg", "swift"};
+    const char *name = path_last_name(path), *dot = strrchr(name, '.');
+    char extension[sizeof extensions[0]] = "";
+    if (!dot || name[0] == '.' || strlen(dot) > sizeof extension)
+        return false;
+    memcpy(extension, dot + 1, strlen(dot));
+    for (size_t index = 0; index < ARRAY_LENGTH(extensions); index++) {
+        if (memcmp(extension, extensions[index], sizeof extension) == 0)
+            return true;
+    }
+    return false;
+}
+
 enum credential_kind credential_kind_of(const char *top, const char *path)
 {
+    if (is_source_or_asset(path) && !path_is_in_git(path))
+        return CREDENTIAL_NONE;
     char whole[NAME_MAX + PATH_MAX + 3];
     if (strlen(top) > NAME_MAX || strlen(path) >= PATH_MAX)
         return CREDENTIAL_NONE;

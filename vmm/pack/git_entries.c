@@ -17,10 +17,11 @@ void git_entries_read(struct git_entries *entries, const void *bytes, size_t siz
     if (!git_index_start(&cursor, bytes, size))
         return;
     entries->hash_size = cursor.hash_size;
+    entries->items = reallocate(NULL, cursor.count + 1, sizeof *entries->items);
     while (entries->names.size / NAMES_PER_BYTE < size && git_index_next(&cursor, &record)) {
         if (record.flags & GIT_INDEX_INTENDED)
             continue;
-        struct git_entry *entry = array_append(entries->items, entries->count);
+        struct git_entry *entry = &entries->items[entries->count++];
         *entry = (struct git_entry){.name = entries->names.size, .mode = record.mode};
         memcpy(entry->hash, record.hash, cursor.hash_size);
         wire_put_raw(&entries->names, record.path, strlen(record.path) + 1);

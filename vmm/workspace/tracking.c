@@ -21,7 +21,7 @@ enum {
     LEDGER_SIZE_LIMIT = 64 << 20,
     LEDGER_NAMES = 2,
     FILE_SIZE_LIMIT = 1 << 20,
-    LISTED_LIMIT = 4096, /* they go to the monitor in one message */
+    LISTED_SIZE_LIMIT = 48 << 10, /* those of all shares go to the monitor in one message */
     REPOSITORY_LIMIT = 1024,
     SUBMODULE_MODE = 0160000,
 };
@@ -40,6 +40,9 @@ struct tracking {
     struct classifier *classifier;
     struct repository *repositories[REPOSITORY_LIMIT];
     size_t count;
+    bool is_listed;
+    size_t listed_size;
+    struct text_list vouched, unedited; /* relative */
 };
 
 /* One name outlives a move of the directory, and the other a change of its inode number. */
@@ -191,6 +194,8 @@ void tracking_destroy(struct tracking *tracking)
         repository_destroy(tracking->repositories[--tracking->count]);
     classifier_cleanup(&tracking->classifier);
     close_fd(&tracking->root);
+    text_list_clear(&tracking->vouched);
+    text_list_clear(&tracking->unedited);
     free(tracking->directory);
     free(tracking->ledgers);
     free(tracking);
@@ -209,37 +214,60 @@ static bool is_unedited(const struct repository *repository, const struct git_en
            git_entries_match(&repository->entries, entry, &contents);
 }
 
+static void list_entry(struct tracking *tracking, const struct repository *repository,
+                       const struct git_entry *entry, const char *path)
+{
+    scoped_free char *absolute = paths_join(tracking->directory, path);
+    scoped_free char *usual = paths_join(repository->work_tree, ".git");
+    bool server_can_tell =
+        paths_below(usual, tracking->directory) && text_equal(usual, repository->place.own);
+    tracking->listed_size += sizeof(uint32_t) + strlen(path) + 1;
+    if (vouches(repository, absolute))
+        text_list_add(&tracking->vouched, path);
+    else if (!server_can_tell && is_unedited(repository, entry, absolute))
+        text_list_add(&tracking->unedited, path);
+}
+
+/* Adds its submodules to `pending`. */
+static void list_repository(struct tracking *tracking, const struct repository *repository,
+                            struct text_list *pending)
+{
+    const char *inner = paths_below(repository->work_tree, tracking->directory);
+    const char *outer = paths_below(tracking->directory, repository->work_tree);
+    for (size_t index = 0;
+         index < repository->entries.count && tracking->listed_size < LISTED_SIZE_LIMIT; index++) {
+        const struct git_entry *entry = &repository->entries.items[index];
+        const char *name = git_entries_path(&repository->entries, entry);
+        scoped_free char *joined = outer ? NULL : path_join(inner, name);
+        const char *path = joined ?: *outer ? paths_below(name, outer) : name;
+        if (path && entry->mode == SUBMODULE_MODE) {
+            scoped_free char *submodule = paths_join(tracking->directory, path);
+            text_list_add(pending, submodule);
+        } else if (path && S_ISREG(entry->mode) && classifier_kind(tracking->classifier, path)) {
+            list_entry(tracking, repository, entry, path);
+        }
+    }
+}
+
 /* Of the repository that holds the directory, and of its submodules. */
-static void list_tracked(struct tracking *tracking, bool adds_unedited, struct text_list *paths)
+static void list_tracked(struct tracking *tracking)
 {
     scoped_text_list struct text_list pending = {0};
-    text_list_add(&pending, tracking->directory);
+    if (!tracking->is_listed)
+        text_list_add(&pending, tracking->directory);
+    tracking->is_listed = true;
     for (size_t next = 0; next < pending.count && next < REPOSITORY_LIMIT; next++) {
         const struct repository *repository = find_repository(tracking, pending.items[next]);
-        if (!repository || (next > 0 && !text_equal(repository->work_tree, pending.items[next])))
-            continue;
-        scoped_free char *usual = paths_join(repository->work_tree, ".git");
-        bool is_seen =
-            paths_below(usual, tracking->directory) && text_equal(usual, repository->place.own);
-        for (size_t index = 0; index < repository->entries.count; index++) {
-            const struct git_entry *entry = &repository->entries.items[index];
-            scoped_free char *absolute =
-                path_join(repository->work_tree, git_entries_path(&repository->entries, entry));
-            const char *path = paths_below(absolute, tracking->directory);
-            if (path && entry->mode == SUBMODULE_MODE)
-                text_list_add(&pending, absolute);
-            else if (path && paths->count < LISTED_LIMIT && S_ISREG(entry->mode) &&
-                     classifier_kind(tracking->classifier, path) &&
-                     (vouches(repository, absolute) ||
-                      (adds_unedited && !is_seen && is_unedited(repository, entry, absolute))))
-                text_list_add(paths, path);
-        }
+        if (repository && (next == 0 || text_equal(repository->work_tree, pending.items[next])))
+            list_repository(tracking, repository, &pending);
     }
 }
 
 void tracking_list(struct tracking *tracking, struct text_list *paths)
 {
-    list_tracked(tracking, true, paths);
+    list_tracked(tracking);
+    text_list_extend(paths, &tracking->vouched);
+    text_list_extend(paths, &tracking->unedited);
 }
 
 static bool write_ledger(const char *name, const struct wire_writer *bytes, struct error *error)
@@ -252,11 +280,11 @@ static bool write_ledger(const char *name, const struct wire_writer *bytes, stru
 
 bool tracking_distrust(struct tracking *tracking, struct error *error)
 {
-    scoped_text_list struct text_list paths = {0}, names = {0};
+    scoped_text_list struct text_list names = {0};
     scoped_writer struct wire_writer bytes = {0};
-    list_tracked(tracking, false, &paths);
+    list_tracked(tracking);
     wire_put_u32(&bytes, LEDGER_FORMAT);
-    wire_put_text_list(&bytes, &paths);
+    wire_put_text_list(&bytes, &tracking->vouched);
     name_ledgers(tracking, tracking->directory, &names);
     bool written = files_make_directories(tracking->ledgers, error);
     for (size_t index = 0; written && index < names.count; index++)
