@@ -269,12 +269,17 @@ static char *spell_from(const struct pattern *pattern, size_t first)
     return text;
 }
 
-bool path_pattern_rebase(const char *text, const char *path, struct text_list *patterns)
+bool path_pattern_rebase(const char *text, int root, const char *path, struct text_list *patterns)
 {
     struct pattern_list list = {0};
     struct pattern *pattern = array_append(list.items, list.count);
     struct error invalid;
     uint64_t reached = compile(pattern, text, &invalid) ? run(pattern, &pattern->names, path) : 0;
+    scoped_free char *folded = text_copy(path);
+    spelling_fold(folded);
+    uint64_t nearly = pattern->names.count > 0 ? run(pattern, &pattern->folded, folded) : 0;
+    if ((nearly & ~reached) && root >= 0 && spelling_is_ignored(root, path))
+        reached |= nearly;
     bool matches = reached & position(pattern->names.count);
     /* What follows a `**` is covered by it. */
     reached &= ~((reached & pattern->spanning) << 1);

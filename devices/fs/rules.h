@@ -55,6 +55,7 @@ bool path_rules_reach_below(const struct path_rules *rules, enum path_rule_kind 
 
 /*
  * Adds the patterns that match, from the directory `path`, what the valid `text` matches there from
- * the root. Returns whether it matches that directory itself.
+ * the root. Returns whether it matches that directory itself. `root` is the open root, whose
+ * filesystem may ignore case; or -1.
  */
-bool path_pattern_rebase(const char *text, const char *path, struct text_list *patterns);
+bool path_pattern_rebase(const char *text, int root, const char *path, struct text_list *patterns);

@@ -1,5 +1,7 @@
 #include "vmm/sandbox/branch_denials.h"
 
+#include <fcntl.h>
+
 #include "vmm/base/path.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/hidden_files.h"
@@ -110,8 +112,10 @@ bool branch_denials_withdraw(struct sandbox *sandbox, struct base *base, struct 
     if (!share_rules_for_reading(specification, specification->workspace, &lists, error) ||
         !(search.rules = path_rules_create(&lists, error)) ||
         (shares_has_workspace(specification) &&
-         !(search.tracking = hidden_files_open(sandbox, specification->workspace, error))) ||
-        !packs_walk_differences(base->packs, &roots->lower, &roots->base, list_denied, &search,
+         !(search.tracking = hidden_files_open(sandbox, specification->workspace, error))))
+        return false;
+    path_rules_locate(search.rules, AT_FDCWD, specification->workspace);
+    if (!packs_walk_differences(base->packs, &roots->lower, &roots->base, list_denied, &search,
                                 error))
         return false;
     if (search.paths.count == 0)

@@ -1,5 +1,6 @@
 #include "vmm/sandbox/policy_enclosing.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -48,15 +49,21 @@ void enclosing_list(const char *project, struct text_list *directories)
     }
 }
 
-/* `rule` gives the key and the origin. `relative` leads from the file to the project. */
+/* The way from a file's directory, which is open, down to the project. */
+struct descent {
+    int top;
+    const char *path;
+};
+
+/* `rule` gives the key and the origin. */
 static bool add_rebased(struct policy *rules, const struct policy_rule *rule, const char *pattern,
-                        const char *relative, struct error *error)
+                        struct descent descent, struct error *error)
 {
     scoped_text_list struct text_list patterns = {0};
-    bool covers_project = path_pattern_rebase(pattern, relative, &patterns);
+    bool covers_project = path_pattern_rebase(pattern, descent.top, descent.path, &patterns);
     if (covers_project && rule->key == POLICY_DENY_PATH) {
         scoped_free char *name = policy_rule_name(rule);
-        scoped_free char *printable = text_printable(relative, strlen(relative), false);
+        scoped_free char *printable = text_printable(descent.path, strlen(descent.path), false);
         return failure(error,
                        "cannot use %s as the workspace: the rule %s denies all of it; name another "
                        "directory, or change that rule",
@@ -72,7 +79,7 @@ static bool add_rebased(struct policy *rules, const struct policy_rule *rule, co
 
 /* A rule also covers the target of a link that it matches, and the link may lie outside. */
 static bool add_link_targets(struct policy *rules, const struct policy_file *file,
-                             const char *relative, struct error *error)
+                             struct descent descent, struct error *error)
 {
     scoped_path_rule_lists struct path_rule_lists lists = {0};
     policy_each (rule, &file->policy) {
@@ -91,7 +98,7 @@ static bool add_link_targets(struct policy *rules, const struct policy_file *fil
         for (size_t index = kinds[kind].stated; index < kinds[kind].patterns->count; index++) {
             char *pattern = kinds[kind].patterns->items[index];
             scoped_text_list struct text_list reached = {0};
-            path_pattern_rebase(pattern, relative, &reached);
+            path_pattern_rebase(pattern, descent.top, descent.path, &reached);
             if (reached.count == 0)
                 continue;
             const struct policy_rule *cause =
@@ -100,7 +107,7 @@ static bool add_link_targets(struct policy *rules, const struct policy_file *fil
                                              .layer = POLICY_PROJECT,
                                              .origin = cause ? cause->origin : file->path,
                                              .text = pattern};
-            if (!add_rebased(rules, &rule, pattern, relative, error))
+            if (!add_rebased(rules, &rule, pattern, descent, error))
                 return false;
         }
     }
@@ -112,17 +119,20 @@ static bool read_file(const char *directory, const char *project, const struct p
 {
     scoped_free char *path = paths_join(directory, POLICY_PROJECT_NAME);
     scoped_policy_file struct policy_file file = {0};
-    const char *relative = paths_below(project, directory);
     if (!misnamed_check(path, asked, error) ||
         !policy_file_read(&file, path, POLICY_PROJECT, error))
         return false;
+    if (!file.path)
+        return true;
+    scoped_fd int top = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const struct descent descent = {top, paths_below(project, directory)};
     policy_each (rule, &file.policy) {
         if (rule->key != POLICY_DENY_PATH && rule->key != POLICY_PROTECT)
             policy_add(rules, rule);
-        else if (!add_rebased(rules, rule, rule->text, relative, error))
+        else if (!add_rebased(rules, rule, rule->text, descent, error))
             return false;
     }
-    return !file.path || add_link_targets(rules, &file, relative, error);
+    return add_link_targets(rules, &file, descent, error);
 }
 
 bool enclosing_read(const char *project, const struct policy *asked, struct policy *rules,

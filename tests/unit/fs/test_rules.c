@@ -245,7 +245,7 @@ static void a_rebased_pattern_matches_the_same_files(unused_state)
         text_list_add(&original, patterns[pattern]);
         for (size_t top = 0; top < ARRAY_LENGTH(paths); top++) {
             scoped_text_list struct text_list rebased = {0};
-            assert_int_equal(path_pattern_rebase(patterns[pattern], paths[top], &rebased),
+            assert_int_equal(path_pattern_rebase(patterns[pattern], -1, paths[top], &rebased),
                              any_matches(original, paths[top]));
             for (size_t rest = 0; rest < ARRAY_LENGTH(paths); rest++) {
                 scoped_free char *whole = text_format("%s/%s", paths[top], paths[rest]);
