@@ -62,7 +62,7 @@ class Project:
 
 def forget_pins(cordon):
     cordon.remove_sandboxes()
-    cordon("gc")
+    cordon("gc", "--purge")
     require(not any(cordon.home.glob("pins/*")), "a pin has outlived its sandboxes")
 
 
@@ -120,7 +120,7 @@ def weigh_later_pin(one):
     stored = stored_bytes(cordon) - before
     require(one.directory / one.edited in paths, "the edited file was not seen to be opened")
     require(cordon.shell(sandbox, f"cat {one.edited}") == word, "the pin lacks the edit")
-    cordon("rm", "--force", sandbox)
+    cordon("rm", "--purge", sandbox)
     in_git = {path for path in paths if ".git" in path.parts}
     unchanged = paths - in_git - {one.directory / one.edited}
     sizes = [sum(path.stat().st_size for path in part) for part in (unchanged, in_git)]
@@ -192,6 +192,34 @@ def measure_sandboxes(cordon, plan, projects):
     yield from report_diffs("a second `diff` of one edit", pairs, against_smallest(pairs))
 
 
+def time_and_undo(one, *command):
+    """Milliseconds for the command, and for taking it back."""
+    cordon = one.cordon
+    times = [cordon.time(*arguments)[0] for arguments in (command, ("undo", one.sandbox))]
+    require(cordon.shell(one.sandbox, f"cat {one.edited}").endswith("more"), "the edit is lost")
+    return times
+
+
+def measure_undo(plan, projects):
+    """Each sandbox has one edit that is not applied."""
+    snapshots = {one.name: one.cordon("snapshot", "create", one.sandbox) for one in projects}
+
+    def sample(command, one):
+        more = {"rm": ["--force"], "rollback": [snapshots[one.name]]}.get(command, [])
+        return time_and_undo(one, command, one.sandbox, *more)
+
+    for command in ("apply", "discard", "rollback", "rm"):
+        pairs = by_size(projects, plan.rounds(3, 15), functools.partial(sample, command))
+        samples = {
+            f"{part}, {name}": [pair[index] for pair in values]
+            for index, part in enumerate((f"`{command}`", "`undo`"))
+            for name, values in pairs.items()
+        }
+        title = f"Branch: `{command}` with one edit, and its `undo`"
+        yield measurement(title, "ms", samples, *against_smallest(samples))
+    projects[0].cordon("snapshot", "rm", *snapshots.values())
+
+
 def measure(cordon, plan):
     projects = [Project(cordon, plan.size(count)) for count in plan.file_counts]
     (cordon.stage / EMPTY).mkdir()
@@ -208,6 +236,7 @@ def measure(cordon, plan):
     yield time_runs(cordon, plan, projects, "pinned before")
     yield from weigh_later_pins(projects)
     yield from measure_sandboxes(cordon, plan, projects)
+    yield from measure_undo(plan, projects)
     forget_pins(cordon)
     for one in projects:
         one.remove(one.directory)

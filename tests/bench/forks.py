@@ -33,7 +33,7 @@ def dirty_and_fork(cordon, parent, stamp):
         require(saved >= DIRTY_MEBIBYTES, f"the fork saved only {saved:.1f} MiB")
         inherited = cordon.shell("clone", f"tail -c +{DIRTY_MEBIBYTES * 2**20 + 1} /dev/shm/dirty")
         require(inherited == str(stamp), "the clone lacks what its parent wrote")
-        cordon("rm", "--force", "clone")
+        cordon("rm", "--purge", "clone")
     return pause, saved
 
 
@@ -80,7 +80,7 @@ def fork_and_check(cordon, parent, count):
 def remove_clones(cordon, clones):
     for clone in clones[:: max(1, len(clones) // 5)]:
         require(cordon.shell(clone, "cat /dev/shm/mark") == "inherited", f"{clone} is no clone")
-    cordon("rm", "--force", *clones)
+    cordon("rm", "--purge", *clones)
 
 
 def time_fork(cordon, parent, count, meanwhile=None):

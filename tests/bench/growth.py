@@ -66,7 +66,7 @@ def with_longer_chain(cordon, plan):
     def time_restore(depth):
         with cordon.leaving_nothing():
             elapsed, name = cordon.time("create", "--from", f"save-{depth}")
-            cordon("rm", "--force", name.decode().strip())
+            cordon("rm", "--purge", name.decode().strip())
         return elapsed
 
     contenders = {f"{depth} saves": functools.partial(time_restore, depth) for depth in depths}

@@ -159,5 +159,5 @@ class Cordon:
 
     def remove_sandboxes(self):
         if names := [sandbox["name"] for sandbox in self.sandboxes()]:
-            self("rm", "--force", *names)
+            self("rm", "--purge", *names)
             self.await_teardown()

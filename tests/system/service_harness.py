@@ -68,7 +68,7 @@ class Service:
             self.process.kill()
             self.process.wait()
         if names := [sandbox["name"] for sandbox in self.owned()]:
-            self.cordon("rm", "--force", *names)
+            self.cordon("rm", "--force", "--purge", *names)
 
     def owned(self):
         """The sandboxes of its key, as `cordon ls` has them."""

@@ -147,7 +147,7 @@ def test_changed_kernel_or_image_replaces_the_template_but_spares_snapshots(cord
     sandbox = installed.create(*shape)
     sandbox.shell("echo before >/tmp/file")
     snapshot = sandbox.snapshot()
-    cordon("rm", sandbox)
+    cordon("rm", "--purge", sandbox)
     for name in ("vmlinux", "images/tiny.erofs"):
         [old] = templates(cordon) - others
         replace(installed.resources / name, lambda contents: contents + bytes(4096))

@@ -349,7 +349,7 @@ class Trial:
         box.handle.cycle()
 
     def remove(self, box):
-        self.cordon("rm", "--force", box.handle)
+        self.cordon("rm", "--purge", box.handle)
         self.cordon("gc")
         self.boxes.remove(box)
         if not self.boxes:

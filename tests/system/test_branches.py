@@ -65,14 +65,14 @@ def test_run_keeps_nothing_without_changes_or_with_rm(cordon, project):
     assert (project / "notes").exists()
 
 
-def test_kept_changes_go_when_discarded_or_expired(cordon, project):
+def test_a_runs_changes_go_when_discarded_but_not_when_expired(cordon, project):
     for name in ("discarded", "expired"):
         cordon("run", *TINY, "--name", name, "--", "touch", "new", cwd=project)
     cordon("discard", "discarded")
     record = cordon.home / "sandboxes/expired/sandbox.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"expires": 1}))
-    assert cordon.json("gc")["sandboxes"] == ["expired"]
-    assert cordon.sandboxes() == {}
+    assert cordon.json("gc")["kept"] == ["expired"]
+    assert cordon.sandboxes().keys() == {"expired"}
 
 
 def test_run_keeps_what_was_synced_before_a_panic(cordon, project):
@@ -242,7 +242,7 @@ def test_an_export_carries_the_base(cordon, project, tmp_path):
     sandbox.shell("cat notes; echo mine >new")
     cordon("snapshot", "export", sandbox.snapshot("experiment"), tmp_path / "archive")
     cordon("snapshot", "rm", "experiment")
-    cordon("rm", "-f", sandbox)
+    cordon("rm", "--purge", sandbox)
     cordon("gc")
     shutil.rmtree(project)
 

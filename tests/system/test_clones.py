@@ -18,5 +18,5 @@ def test_clones_have_working_timers_and_their_own_randomness(cordon, count):
             lines = clone.shell(script).splitlines()
             assert lines[-1] == clone.name
             seen += lines
-        cordon("rm", *clones)
+        cordon("rm", "--purge", *clones)
     assert len(set(seen)) == len(seen) == 4 * (count + 1)

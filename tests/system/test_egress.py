@@ -303,6 +303,8 @@ def test_forks_and_rollbacks_obey_the_rules_of_today(cordon, world):
     identifier = cordon.sandboxes()[parent.name]["id"]
     cordon("rm", parent)
     assert proxies(parent) == []
+    assert (cordon.home / "network" / identifier).exists()
+    cordon("gc", "--purge")
     assert not (cordon.home / "network" / identifier).exists()
 
 

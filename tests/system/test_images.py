@@ -259,7 +259,7 @@ def test_bare_musl_image_and_its_snapshots_outlive_removal(cordon, tmp_path):
     assert "BEGIN CERTIFICATE" in sandbox.exec("probe", "/run/cordon/roots.pem").out
     assert "not found" in sandbox.exec("sh", status=127).err
     snapshot = sandbox.snapshot()
-    cordon("rm", sandbox)
+    cordon("rm", "--purge", sandbox)
     root = Root(cordon, "bare:latest").path
     inode = root.stat().st_ino
     cordon("image", "rm", "bare")

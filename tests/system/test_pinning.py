@@ -112,7 +112,7 @@ def test_a_diff_does_not_change_where_apply_writes(cordon, project, tmp_path):
 
 
 def test_nothing_is_stored_twice_and_all_is_collected(cordon, project):
-    cordon("gc")
+    cordon("gc", "--purge")
     contents = os.urandom(1 << 20)
     for name in ("data", "twin"):
         (project / name).write_bytes(contents)
@@ -127,10 +127,10 @@ def test_nothing_is_stored_twice_and_all_is_collected(cordon, project):
     (project / "renamed").rename(project / "data")
     assert links == {path: path.stat().st_nlink for path in project.iterdir()}
 
-    cordon("rm", first)
+    cordon("rm", "--purge", first)
     cordon("gc")
     assert second.exec("cat", "twin").data == contents
-    cordon("rm", second)
+    cordon("rm", "--purge", second)
     cordon("gc")
     assert stored(cordon) == {}
 

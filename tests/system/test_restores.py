@@ -106,7 +106,7 @@ def test_clones_taken_under_traffic_lose_no_byte(cordon, workspace, count):
         for _ in range(count):
             [clone] = parent.fork()
             check(clone)
-            cordon("rm", clone)
+            cordon("rm", "--purge", clone)
         stop.set()
         assert sent.result(PATIENCE) == received.result(PATIENCE).hexdigest()
     check(parent)

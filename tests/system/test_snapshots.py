@@ -65,7 +65,7 @@ def test_forks_nest_diverge_and_outlive_their_parents(cordon):
         assert read(line[-1]) == str(depth)
     assert [read(sandbox) for sandbox in line] == ["0", "1", "2", "3", "3"]
     assert cordon.sandboxes()[line[2].name]["parent"] == line[1].name
-    cordon("rm", line[0], line[2])
+    cordon("rm", "--purge", line[0], line[2])
     cordon("gc")
     line[4].cycle()
     assert read(line[4]) == "3"
@@ -144,7 +144,7 @@ def test_snapshots_form_a_tree_of_changes_and_outlive_their_parents(cordon):
     assert small["added_bytes"] < 8 << 20 < large["added_bytes"] < large["total_bytes"]
     assert re.search(r"^root .*\n- large .*\n- small ", cordon("snapshot", "ls").out, re.M)
 
-    cordon("rm", sandbox)
+    cordon("rm", "--purge", sandbox)
     cordon("snapshot", "rm", "root")
     cordon("gc")
     clones = [cordon.create("--from", name) for name in ("large", "small")]

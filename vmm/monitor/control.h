@@ -65,6 +65,8 @@ enum control_message {
     CONTROL_LIST_DIRTY_PAGES = 10,
     /* u64 deadline, in place of the launch's. Refused once it has begun to stop. */
     CONTROL_SET_DEADLINE = 11,
+    /* Only to see that it answers. An older monitor answers by refusing. */
+    CONTROL_PING = 15,
     /* Instead of a launch: builds a jail, replies with its report (vmm/jail/report.h), exits. */
     CONTROL_SURVEY = 16,
 };

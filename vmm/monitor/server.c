@@ -128,6 +128,8 @@ static bool execute(struct client *client, struct frame *frame, struct wire_writ
 {
     struct server *server = client->server;
     uint32_t request = frame->type;
+    if (request == CONTROL_PING)
+        return true;
     if (request == CONTROL_DETACH) {
         client->is_lifeline = false;
         server->detached = true;

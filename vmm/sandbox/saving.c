@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "vmm/base/frame.h"
 #include "vmm/sandbox/audit.h"
 #include "vmm/sandbox/branch.h"
 #include "vmm/sandbox/branch_denials.h"
@@ -336,23 +337,38 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     return started || failure_within(error, "cannot resume %s", sandbox->name);
 }
 
+/* A save may take minutes, so it is not asked of a monitor that hangs. */
+static bool monitor_answers(const struct sandbox *sandbox, int control)
+{
+    scoped_writer struct wire_writer buffer = {0};
+    struct frame answer;
+    struct error silent;
+    return control >= 0 && frame_send(control, CONTROL_PING, NULL, &silent) &&
+           frame_receive(control, instance_flush_milliseconds(sandbox), &buffer, &answer, &silent);
+}
+
+static bool flush_and_hold(struct sandbox *sandbox, int control, struct error *error)
+{
+    uint32_t generation;
+    uint64_t pause;
+    bool changed;
+    scoped_fd int stream = instance_connect_guest(sandbox, error);
+    if (stream >= 0)
+        guest_flush_root(stream, instance_flush_milliseconds(sandbox) / 2, error);
+    if (specification_has_branch(&sandbox->specification))
+        branch_query(sandbox, true, &changed, error);
+    return request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error);
+}
+
 void saving_put_away(struct sandbox *sandbox)
 {
     scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
     struct error error;
-    uint32_t generation;
-    uint64_t pause;
     instance_await_expiry(sandbox);
-    bool changed, running = sandbox_state(sandbox) == SANDBOX_RUNNING;
     unlink(mark);
-    scoped_fd int stream = running ? instance_connect_guest(sandbox, &error) : -1;
-    if (stream >= 0)
-        guest_flush_root(stream, instance_flush_milliseconds(sandbox) / 2, &error);
-    if (running && specification_has_branch(&sandbox->specification))
-        branch_query(sandbox, true, &changed, &error);
-    scoped_fd int control = running ? instance_connect_control(sandbox, &error) : -1;
-    bool saved = running &&
-                 request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, &error);
+    scoped_fd int control =
+        sandbox_state(sandbox) == SANDBOX_RUNNING ? instance_connect_control(sandbox, &error) : -1;
+    bool saved = monitor_answers(sandbox, control) && flush_and_hold(sandbox, control, &error);
     instance_stop(sandbox);
     if (saved)
         files_replace(mark, "", 0, DURABILITY_PROCESS, &error);

@@ -106,7 +106,7 @@ def test_forks_under_disk_vsock_and_virtio_fs_load_lose_no_byte(cordon, workspac
                     family += family[0].fork()
                 for clone in family:
                     finish_and_verify(clone, files)
-                cordon("rm", *family)
+                cordon("rm", "--purge", *family)
         finally:
             stop.set()
         assert echoed.result(PATIENCE) > 0
