@@ -5,6 +5,7 @@ import signal
 import pytest
 
 pytest.register_assert_rewrite("harness", "fuse_harness", "manual", "manual_reader")
+pytest.register_assert_rewrite("fault_branches", "fault_undo", "soak_ledger", "soak_work")
 
 from harness import PLATFORM, Cordon  # noqa: E402
 

@@ -64,7 +64,7 @@ class FirstPin(InRepository, Create):
         seen = sandbox.exec("sh", "-ec", f"{LOOK}; cat bulk").data
         assert seen == view(0, self.host_word).encode() + self.bulk
         assert self.cordon("diff", sandbox).data == b""
-        self.cordon("rm", "--force", sandbox)
+        self.cordon("rm", "--purge", sandbox)
 
     def revive(self, fault):
         """The next pin meets what this one left, which `gc` would delete."""
@@ -97,7 +97,7 @@ class Merging(InRepository):
 
     def prepare(self):
         if met_full_disk(self.sandbox):
-            self.cordon("rm", "--force", self.sandbox)
+            self.cordon("rm", "--purge", self.sandbox)
             self.create()
         self.edit_in_guest()
         self.old_host_word = self.host_word

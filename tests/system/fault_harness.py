@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import select
+import signal
 import subprocess
 from pathlib import Path
 from subprocess import PIPE
@@ -226,7 +227,7 @@ def trial(operation, fault, wanted):
     operation.revive(step and fault)
     assert not settled(lambda: orphan_files(operation.cordon))
     operation.check(result, step and fault)
-    assert result.status <= 0 or operation.explains(result, fault), result
+    assert result.status in (0, -signal.SIGKILL) or operation.explains(result, fault), result
     return step
 
 

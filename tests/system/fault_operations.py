@@ -77,7 +77,7 @@ class Create(InWorkspace):
     def check(self, result, fault):
         if self.check_new(result, fault):
             assert self.new.shell("hostname") == "new\n"
-            self.cordon("rm", "--force", self.new)
+            self.cordon("rm", "--purge", self.new)
 
 
 class CreateFrom(Create):
@@ -87,7 +87,7 @@ class CreateFrom(Create):
         super().__init__(machine)
         source = self.cordon.create(*self.options)
         self.snapshot = source.snapshot()
-        self.cordon("rm", "--force", source)
+        self.cordon("rm", "--purge", source)
 
     def prepare(self):
         return "create", "--from", self.snapshot, "--name", "new"
@@ -141,7 +141,7 @@ class OnSandbox(InWorkspace):
         else:
             if self.sandbox:
                 assert read_words(self.sandbox) == [self.word] * 3
-                self.cordon("rm", "--force", self.sandbox)
+                self.cordon("rm", "--purge", self.sandbox)
             self.sandbox, self.saved = self.create(), {0}
             self.sandbox.shell(write_word(word))
         self.word = word
@@ -164,11 +164,11 @@ class OnSandbox(InWorkspace):
         self.cordon("resume", "--last-saved", self.sandbox)
         possible = {self.word} if acknowledged else self.saved
         assert read_words(self.sandbox) in [[word] * 3 for word in possible]
-        self.cordon("rm", "--force", self.sandbox)
+        self.cordon("rm", "--purge", self.sandbox)
         copy.rename(directory)
         self.cordon("resume", self.sandbox)
         assert read_words(self.sandbox) == [0, self.word, self.word]
-        self.cordon("rm", "--force", self.sandbox)
+        self.cordon("rm", "--purge", self.sandbox)
         self.sandbox = None
 
     def check_sandbox(self, result, fault, states=("running",)):
@@ -195,7 +195,7 @@ class Snapshot(OnSandbox):
         if "taken" in self.cordon.snapshots():
             clone = self.cordon.create("--from", "taken")
             assert read_words(clone) == [self.word] * 3
-            self.cordon("rm", "--force", clone)
+            self.cordon("rm", "--purge", clone)
             self.cordon("snapshot", "rm", "taken")
         else:
             assert result.status != 0
@@ -210,7 +210,7 @@ class CompactingSnapshot(Snapshot):
         sandbox = super().create()
         while len(list(sandbox.directory.glob("memory.*"))) < 12:
             self.deep = sandbox.snapshot()
-        self.cordon("rm", "--force", sandbox)
+        self.cordon("rm", "--purge", sandbox)
 
     def create(self):
         return self.cordon.create("--from", self.deep, "--name", "old")
@@ -231,7 +231,7 @@ class Fork(OnSandbox):
             in_memory, *on_disks = read_words(self.new)
             assert on_disks == [self.word] * 2
             assert in_memory == self.word or not result.out or fault.kills_monitor
-            self.cordon("rm", "--force", self.new)
+            self.cordon("rm", "--purge", self.new)
         self.check_sandbox(result, fault)
 
 
@@ -275,7 +275,7 @@ class Flush(OnSandbox):
         assert read_words(self.sandbox) == [0, self.word, self.word]
         for path in result.out.split():
             assert self.sandbox.shell(f"cat {path}") == self.contents
-        self.cordon("rm", "--force", self.sandbox)
+        self.cordon("rm", "--purge", self.sandbox)
         self.sandbox = None
 
 
@@ -308,7 +308,7 @@ class Apply(InWorkspace):
         if "nothing was applied" in result.err:
             assert self.tree() == self.before
         if met_full_disk(self.sandbox):
-            self.cordon("rm", "--force", self.sandbox)
+            self.cordon("rm", "--purge", self.sandbox)
             self.sandbox = self.cordon.create(*self.options, "--name", "old")
             self.edit()
         # What it wrote must not pass for the user's own edit, and so conflict with the next.

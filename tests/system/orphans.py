@@ -19,8 +19,10 @@ KNOWN = re.compile(
     r"|policy\.checked"
     rf"|watch\.(sock|lock)|commands\.lock|base(\.saved|\.readers)?|{PACK}"
     r"|review(/(shown-paths|recovered))?"
-    rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused|resuming))?"
+    rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused|resuming|unsettled))?"
 )
+# And those that only a step of `undo` has.
+OF_STEP = re.compile(r"step\.json|base\.after|put-away|files(/.*)?")
 # These live as long as a monitor, and have its sandbox's name as their first argument.
 COMPANIONS = ("cordon-proxy", "cordon-watch")
 
@@ -61,18 +63,31 @@ def orphan_files(cordon):
         return {f"a janitor is still at work: {error}"}
 
 
+def list_unknown(holder, names):
+    return {p for p in holder.rglob("*") if not names.fullmatch(str(p.relative_to(holder)))}
+
+
 def list_orphans(home):
-    records = home.glob("sandboxes/*/sandbox.json")
+    records = *home.glob("sandboxes/*/sandbox.json"), *home.glob("undo/*/step.json")
     identifiers = {json.loads(path.read_text())["id"] for path in records}
     found = {path for path in home.glob("staging/*") if not is_held(path)}
     for holder in (*home.glob("sandboxes/*"), *home.glob("snapshots/*")):
-        found |= {p for p in holder.rglob("*") if not KNOWN.fullmatch(str(p.relative_to(holder)))}
+        found |= list_unknown(holder, KNOWN)
+    for step in home.glob("undo/*"):
+        is_whole = (step / "step.json").exists()
+        found |= list_unknown(step, KNOWN) & list_unknown(step, OF_STEP) if is_whole else {step}
     found |= {path for path in home.glob("pins/*/*") if not re.fullmatch(f"pin|{PACK}", path.name)}
     found |= {path for path in home.glob("pins/*") if not is_shared(path)}
     found |= {path for path in home.glob("network/*") if path.name not in identifiers}
     for pattern in ("objects/*", "frozen/*/frozen"):
         found |= {path for path in home.glob(pattern) if path.stat().st_nlink == 1}
-    for pattern in ("applying/*", "*.new-*", "network/*/*.new-*", "service/leases/*.new-*"):
+    for pattern in (
+        "applying/*",
+        "removing/*",
+        "*.new-*",
+        "network/*/*.new-*",
+        "service/leases/*.new-*",
+    ):
         found |= set(home.glob(pattern))
     return {str(path.relative_to(home)) for path in found}
 

@@ -6,6 +6,7 @@ import uuid
 
 import fault_branches
 import fault_operations
+import fault_undo
 import pytest
 from fault_harness import (
     FULL,
@@ -39,6 +40,16 @@ SWEEPS = {
     "Follow": (KILL, FULL),
     "MergingApply": (KILL, FULL),
     "ApplyCommits": (KILL, FULL),
+    "Discard": (KILL, FULL),
+    "Rollback": (KILL, FULL),
+    "Remove": (KILL, FULL),
+    "Collect": (KILL, FULL),
+    "UndoApply": (KILL, FULL),
+    "UndoCommits": (KILL, FULL),
+    "UndoSync": (KILL, FULL),
+    "UndoDiscard": (KILL, FULL),
+    "UndoRollback": (KILL, FULL),
+    "UndoRemove": (KILL, FULL),
     "Pull": (KILL, FULL),
     "RepeatedPull": (KILL, FULL),
     "SnapshotPull": (KILL, FULL),
@@ -57,7 +68,8 @@ def machine(tmp_path_factory):
 def operation(machine, name):
     cordon = machine.cordon
     machine.make_room()
-    kind = getattr(fault_branches, name, None) or getattr(fault_operations, name)
+    kind = (vars(fault_operations) | vars(fault_branches) | vars(fault_undo))[name]
+    cordon("gc", "--purge")
     with cordon.tidying(), contextlib.closing(kind(machine)) as made:
         yield made
         made.finish()
@@ -71,6 +83,15 @@ SAMPLES = {
     "Resume": [(KILL, r"write socket:\S* #6")],
     "Apply": [(KILL, r"rename \S*/base #3"), (FULL, r"create \.cordon-")],
     "Sync": [(KILL, r"rename \S*/base #3"), (FULL, r"write .*/old/pack")],
+    "Discard": [(KILL, "rename .*/old/sandbox.json")],
+    "Rollback": [(KILL, r"rename state/undo/\S* #2")],
+    "Remove": [(KILL, "rename state/undo/")],
+    "Collect": [(KILL, "rename state/staging/N #1")],
+    "UndoApply": [(KILL, "rename guest"), (FULL, "create .*/exported")],
+    "UndoSync": [(KILL, r"rename \S*/base #3")],
+    "UndoDiscard": [(KILL, "unlink .*/step.json"), (FULL, r"write .*/old/base.new #2")],
+    "UndoRollback": [(KILL, r"rename state/undo/N-N #2")],
+    "UndoRemove": [(KILL, r"write state/undo/.*/sandbox.json")],
     "Pull": [(KILL, "rename state/images/roots")],
 }
 

@@ -1,10 +1,12 @@
 """Random operations on a few sandboxes, checked against a model, and then a search for leaks."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import os
 import random
+import time
 from pathlib import Path
 
 import pytest
@@ -12,10 +14,14 @@ from fault_operations import READ_WORDS, read_words, write_word
 from harness import TINY
 from orphans import orphan_files, orphan_processes, settled
 from service_harness import LONG, Service
+from soak_commits import GuestGit, HostGit
+from soak_work import WorkSoak
 
 SANDBOX_LIMIT = 4
 SNAPSHOT_LIMIT = 3
 LEASE_LIMIT = 2
+POOLS = "pools: {base: {image: tiny, memory: 128M, minimum: 0}}"
+FIRST_SEED = int(os.environ.get("CORDON_SOAK_SEED", "1"))
 
 # The word in each place, and in the branch's base. It is 0 where there is none.
 Words = collections.namedtuple("Words", "memory disk branch base", defaults=(0, 0, 0, 0))
@@ -261,26 +267,65 @@ class Soak:
         return collections.Counter(dict(zip(holders, numbers, strict=True)))
 
 
+@contextlib.contextmanager
+def serving(cordon, configuration):
+    """Yields the service. Afterwards nothing may be left, of it or of any sandbox."""
+    cordon("gc", "--purge")
+    others = orphan_files(cordon)
+    with Service(cordon, configuration) as service:
+        with cordon.tidying():
+            yield service
+        assert not settled(lambda: list(cordon.home.glob("service/leases/*")))
+    cordon("gc", "--purge")
+    assert not settled(lambda: orphan_files(cordon) - others)
+    assert not settled(lambda: orphan_processes(cordon))
+    for shelf in ("sandboxes", "snapshots", "staging", "pins", "undo"):
+        assert not list(cordon.home.glob(f"{shelf}/*"))
+
+
+def take_steps(soak, count):
+    done = collections.Counter()
+    for number in range(count):
+        start, name = time.monotonic(), soak.step()
+        done[name] += 1
+        print(number, name, f"{time.monotonic() - start:.1f} s", flush=True)
+    print(dict(done))
+
+
 @pytest.mark.parametrize(
     "count", [20, pytest.param(1000, marks=[pytest.mark.soak, pytest.mark.timeout(7200)])]
 )
 def test_random_operations_match_the_model_and_leak_nothing(cordon, workspace, count):
-    seed = int(os.environ.get("CORDON_SOAK_SEED", "1"))
-    others = orphan_files(cordon)
-    with Service(cordon, "pools: {base: {image: tiny, memory: 128M, minimum: 0}}") as service:
-        soak = Soak(cordon, service, workspace, seed)
+    with serving(cordon, POOLS) as service:
+        soak = Soak(cordon, service, workspace, FIRST_SEED)
         service.wait_until_ready()
         soak.verify(soak.anchor)
-        before, done = soak.holdings(), collections.Counter()
-        for number in range(count):
-            name = soak.step()
-            done[name] += 1
-            print(number, name, flush=True)
+        before = soak.holdings()
+        take_steps(soak, count)
         soak.clear()
         assert not settled(lambda: soak.holdings() - before)
-        print(dict(done), dict(before), dict(soak.holdings()))
-    cordon("rm", "--force", soak.anchor.handle)
-    assert not settled(lambda: orphan_files(cordon) - others)
-    assert not settled(lambda: orphan_processes(cordon))
-    for shelf in ("sandboxes", "snapshots", "staging", "pins", "service/leases"):
-        assert not list(cordon.home.glob(f"{shelf}/*"))
+        print(dict(before), dict(soak.holdings()))
+
+
+def check_work(cordon, workspace, seed, committer, count, deck=()):
+    with serving(cordon, f"workspace_roots: [{workspace}]\n{POOLS}") as service:
+        soak = WorkSoak(cordon, service, workspace, seed, committer, deck)
+        service.wait_until_ready()
+        take_steps(soak, count)
+        ledger = soak.ledger
+        print(f"{len(ledger.markers())} markers, {len(ledger.debts)} of them to be undone")
+        soak.recover_all()
+        print(f"{len(ledger.visible())} found, {len(ledger.purged)} purged")
+
+
+def test_no_work_is_lost_in_a_short_run(cordon, workspace):
+    """So few operations, if left to chance, would miss most of what matters."""
+    deck = "apply", "discard", "sync", "remove", "undo", "undo", "expire", "collect", "kill_run"
+    check_work(cordon, workspace, FIRST_SEED, HostGit, len(deck), deck)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + 16))
+def test_no_edit_or_commit_is_lost_unless_purged(cordon, workspace, seed):
+    check_work(cordon, workspace, seed, HostGit if seed % 4 else GuestGit, 60)
