@@ -125,7 +125,7 @@ static bool stage_step(struct arrival *arrival, struct wire_reader *payload, str
     step->expected = wire_get_u64(payload);
     off_t size = (off_t)wire_get_u64(payload);
     const char *target = wire_get_text(payload);
-    if (!wire_finished(payload) || step->kind > DELIVERY_REMOVAL || !is_plain(step->path))
+    if (!wire_finished(payload) || step->kind > DELIVERY_ANCHOR || !is_plain(step->path))
         return replies_malformed(error);
     int staging = arrival->staging;
     bool staged = true;
@@ -138,6 +138,11 @@ static bool stage_step(struct arrival *arrival, struct wire_reader *payload, str
         staged = symlinkat(target, staging, name) == 0 &&
                  fchownat(staging, name, steps->user, steps->group, AT_SYMLINK_NOFOLLOW) == 0 &&
                  utimensat(staging, name, arrival->times, AT_SYMLINK_NOFOLLOW) == 0;
+    } else if (step->kind == DELIVERY_ANCHOR) {
+        if (mkdirat(staging, name, step->permissions) == 0)
+            arrival->file = openat(staging, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        staged = arrival->file >= 0 && fchown(arrival->file, steps->user, steps->group) == 0 &&
+                 changes_anchor(arrival->file, step->path);
     }
     return staged || cannot_stage(arrival, error);
 }

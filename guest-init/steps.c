@@ -243,6 +243,13 @@ static bool put_in_place(struct steps *steps, size_t index, int staged, int show
     return true;
 }
 
+static bool put_anchor(const struct step *step, size_t index, int shown, int parent)
+{
+    scoped_free char *source = steps_staged_name(index);
+    return renameat2(shown, source, parent, path_last_name(step->path), RENAME_NOREPLACE) == 0 ||
+           errno == EEXIST;
+}
+
 bool steps_carry_out(struct steps *steps, int staged, int shown, struct error *error)
 {
     for (size_t index = 0; index < steps->count; index++) {
@@ -251,6 +258,7 @@ bool steps_carry_out(struct steps *steps, int staged, int shown, struct error *e
         scoped_fd int parent = open_parent(steps, step->path, !removal);
         bool done = parent < 0 ? removal && is_absent()
                     : removal  ? remove_entry(parent, path_last_name(step->path))
+                    : step->kind == DELIVERY_ANCHOR ? put_anchor(step, index, shown, parent)
                     : step->kind == DELIVERY_DIRECTORY
                         ? provide_directory(steps, parent, step)
                         : put_in_place(steps, index, staged, shown, parent);

@@ -64,3 +64,34 @@ def test_writes_through_hard_links_outside_the_project_are_followed(cordon, buil
     assert sandbox.shell(script) == "old\nnewer\n"
     (tmp_path / "pinned").write_text("newer\n")
     assert sandbox.shell(script) == "newer\nnewer\n"
+
+
+def test_an_ignored_directory_shows_below_one_that_the_sandbox_made(cordon, build):
+    project = build.parent
+    (project / "old").mkdir()
+    (project / "old/deleted").write_text("old\n")
+    sandbox = cordon.create(*TINY, cwd=project)
+    # A process that stays in the directory keeps the overlay from ever looking it up again.
+    sandbox.shell("mkdir app; echo own >app/main; cd app; sleep 1000 >/dev/null 2>&1 &")
+    cordon("diff", sandbox.name)
+    cordon("apply", sandbox.name)
+    for directory in ("app/build", "app/part/build"):
+        (project / directory).mkdir(parents=True)
+        (project / directory / "made").write_text("host\n")
+    assert sandbox.shell("cat app/build/made app/part/build/made") == "host\nhost\n"
+    assert cordon("diff", sandbox.name).out == ""
+
+    (project / "app/build/later").write_text("later\n")
+    assert sandbox.shell("cat app/build/later; echo own >app/build/own") == "later\n"
+    cordon("pause", sandbox.name)
+    patch = cordon("diff", sandbox.name).out
+    assert "made" not in patch and "later" not in patch, patch
+    cordon("resume", sandbox.name)
+
+    sandbox.shell("rm -r app/part/build app/build/made")
+    (project / "news").write_text("news\n")
+    listed = sandbox.shell("cat news; find app -type f | sort").split()
+    assert listed == ["news", "app/build/later", "app/build/own", "app/main"]
+    assert sandbox.shell("rm -r old; mv app old; ls old").split() == ["build", "main", "part"]
+    cordon("discard", sandbox.name)
+    assert sandbox.shell("cat app/main app/build/made") == "own\nhost\n"

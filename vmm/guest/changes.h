@@ -6,7 +6,8 @@
  *   wish    = (CHANGES_KNOWN | CHANGES_WANTED)* CHANGES_END
  *   changes = CHANGES_STATE? entry* CHANGES_DOUBT? CHANGES_END
  *   entry   = CHANGES_DOUBT? leaf
- *           | (CHANGES_DIRECTORY | CHANGES_WHOLE_DIRECTORY) entry* CHANGES_DOUBT? CHANGES_CLOSE
+ *           | opening entry* CHANGES_DOUBT? CHANGES_CLOSE
+ *   opening = CHANGES_DIRECTORY | CHANGES_WHOLE_DIRECTORY | CHANGES_ANCHORED_DIRECTORY
  *   leaf    = CHANGES_FILE CHANGES_DATA* | CHANGES_WITHHELD | CHANGES_SYMLINK | CHANGES_REMOVED
  *
  * An entry's payload is: text name, u16 permission bits, u64 size of a file, u64 seconds and u32
@@ -50,6 +51,7 @@ enum changes_message {
     /* u8 changes_doubt, about the next leaf, or the names gone from the directory that ends next.
      */
     CHANGES_DOUBT = 93,
+    CHANGES_ANCHORED_DIRECTORY = 94, /* as CHANGES_DIRECTORY, even within a whole one */
 };
 
 /* Whether an entry may be other than its writer meant it to be. See guest-init/flush.h. */
@@ -96,6 +98,13 @@ static inline int64_t changes_nanoseconds(struct timespec time)
 {
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
 }
+
+/*
+ * Makes the lower directory at `path` show through `directory`, which the overlay must not have
+ * looked up yet. Clearing the opaque mark above would not do: the overlay remembers that mark, and
+ * would not set it again on moving that directory over a deleted one, whose files would come back.
+ */
+bool changes_anchor(int directory, const char *path);
 
 /* By the clock that dates files. */
 int64_t changes_now(void);

@@ -2,12 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/path.h"
 #include "vmm/guest/changes.h"
+
+#define REDIRECT_ATTRIBUTE "trusted.overlay.redirect"
 
 int overlay_open_directory(int parent, const char *name)
 {
@@ -39,7 +44,20 @@ bool overlay_is_opaque(int upper)
 
 bool overlay_is_renamed(int upper)
 {
-    return fgetxattr(upper, "trusted.overlay.redirect", NULL, 0) > 0;
+    return fgetxattr(upper, REDIRECT_ATTRIBUTE, NULL, 0) > 0;
+}
+
+bool overlay_is_anchored(int upper, const char *path)
+{
+    char target[PATH_MAX + 1] = "";
+    return fgetxattr(upper, REDIRECT_ATTRIBUTE, target, sizeof target - 1) > 0 &&
+           target[0] == '/' && text_equal(target + 1, path);
+}
+
+bool changes_anchor(int directory, const char *path)
+{
+    scoped_free char *target = text_format("/%s", path);
+    return fsetxattr(directory, REDIRECT_ATTRIBUTE, target, strlen(target), 0) == 0;
 }
 
 int overlay_open_view(int merged)
@@ -108,9 +126,9 @@ static bool copy_up_contents(int upper, int merged, int depth)
     return true;
 }
 
-static bool settle_below(int upper, int merged, int depth)
+static bool settle_below(int upper, int merged, const char *path, int depth)
 {
-    if (overlay_is_renamed(upper))
+    if (overlay_is_renamed(upper) && !overlay_is_anchored(upper, path))
         return copy_up_contents(upper, merged, depth);
     scoped_text_list struct text_list names = {0};
     if (!overlay_list(upper, &names))
@@ -120,7 +138,8 @@ static bool settle_below(int upper, int merged, int depth)
         if (upper_child < 0)
             continue;
         scoped_fd int merged_child = overlay_open_directory(merged, names.items[index]);
-        if (merged_child >= 0 && !settle_below(upper_child, merged_child, depth + 1))
+        scoped_free char *child = path_join(path, names.items[index]);
+        if (merged_child >= 0 && !settle_below(upper_child, merged_child, child, depth + 1))
             return false;
     }
     return true;
@@ -129,6 +148,6 @@ static bool settle_below(int upper, int merged, int depth)
 bool changes_settle(int upper, int merged, struct error *error)
 {
     scoped_fd int view = overlay_open_view(merged);
-    return (view >= 0 && settle_below(upper, view, 0)) ||
+    return (view >= 0 && settle_below(upper, view, "", 0)) ||
            failure_errno(error, "cannot copy a renamed directory into the branch");
 }

@@ -62,7 +62,8 @@ bool changes_receive(int socket, int spool, uint64_t limit, int64_t early_deadli
         if (!frame_receive(socket, (int)left, &buffer, &frame, error))
             return failure_within(error, "the sandbox's list of changes was cut short");
         if (frame.type < CHANGES_FILE || frame.type == CHANGES_FAILED ||
-            (frame.type > CHANGES_STATE && frame.type != CHANGES_DOUBT))
+            (frame.type > CHANGES_STATE && frame.type != CHANGES_DOUBT &&
+             frame.type != CHANGES_ANCHORED_DIRECTORY))
             return report_failure(&frame, error);
         total += FRAME_HEADER_SIZE + frame.payload.size;
         if (total > limit)

@@ -226,14 +226,18 @@ static bool send_directory(struct sender *sender, const struct place *parent,
     scoped_free char *path = text_format("%s%s/", parent->path, name);
     scoped_fd int upper = overlay_open_directory(parent->upper, name);
     bool opaque = overlay_is_opaque(upper);
-    bool renamed = !opaque && (parent->renamed || overlay_is_renamed(upper));
+    scoped_free char *own_path = text_format("%s%s", parent->path, name);
+    bool anchored = !opaque && overlay_is_anchored(upper, own_path);
+    bool renamed = !opaque && !anchored && (parent->renamed || overlay_is_renamed(upper));
     scoped_fd int merged = overlay_open_directory(parent->merged, name);
     struct place place = {upper, merged, path, parent->depth + 1, renamed, entry->wanted};
     if (renamed && merged < 0)
         return errno == ENOENT || errno == EACCES || cannot_read(parent, name, error);
-    return put_entry(sender, opaque || renamed ? CHANGES_WHOLE_DIRECTORY : CHANGES_DIRECTORY, entry,
-                     NULL, error) &&
-           send_contents(sender, &place, error) && put(sender, CHANGES_CLOSE, error);
+    uint32_t type = anchored            ? CHANGES_ANCHORED_DIRECTORY
+                    : opaque || renamed ? CHANGES_WHOLE_DIRECTORY
+                                        : CHANGES_DIRECTORY;
+    return put_entry(sender, type, entry, NULL, error) && send_contents(sender, &place, error) &&
+           put(sender, CHANGES_CLOSE, error);
 }
 
 static bool send_entry(struct sender *sender, const struct place *place, const char *name,

@@ -13,6 +13,9 @@ enum delivery_kind {
     DELIVERY_SYMLINK,   /* likewise */
     DELIVERY_DIRECTORY, /* makes one, unless there is one; replaces a file or link */
     DELIVERY_REMOVAL,   /* of a file or link, or of a directory if that is then empty */
+    /* Shows the lower layer's directory of that path, though one above hides it. Replaces nothing.
+     */
+    DELIVERY_ANCHOR,
 };
 
 /* As `expected`: whatever is there. */

@@ -15,7 +15,7 @@ struct alignment {
     struct visit *visit;
     struct base *base;
     struct item host;
-    struct edits edits, *grafts;
+    struct edits edits, *grafts, *anchors;
     struct pin_scope scope;
     char *settled; /* the directory that needs no closer look */
 };
@@ -68,6 +68,52 @@ static bool would_show(struct base *base, const char *path, bool *shows, struct 
     return true;
 }
 
+/* Whether the guest has room for `path`, and has deleted no directory on the way to it. */
+static bool can_anchor(struct base *base, const char *path, bool *can, struct error *error)
+{
+    scoped_free char *above = text_copy(path);
+    *can = true;
+    for (bool first = true; *can && above[0]; first = false) {
+        struct item lower, known, guest;
+        if (!packs_find(base->packs, &base->roots.lower, above, &lower, error) ||
+            !packs_find(base->packs, &base->roots.base, above, &known, error) ||
+            !packs_find(base->packs, &base->roots.guest, above, &guest, error))
+            return false;
+        /* An earlier sync may have grafted it and then been refused. */
+        bool fits = first ? !lower.mode || (S_ISDIR(lower.mode) && item_is_through(&lower))
+                          : (!lower.mode || S_ISDIR(lower.mode)) && !item_is_through(&lower);
+        *can = fits && (guest.mode ? !first && S_ISDIR(guest.mode) : !known.mode);
+        *(strrchr(above, '/') ?: above) = '\0';
+    }
+    return true;
+}
+
+static struct item emptied(const struct item *host)
+{
+    return (struct item){
+        .mode = host->mode, .modified = host->modified, .flags = host->flags & ITEM_THROUGH};
+}
+
+/* The lower tree gains it, and the directories that it lacks on the way. */
+static bool anchor(struct alignment *alignment, const char *path, const struct item *host,
+                   struct error *error)
+{
+    struct base *base = alignment->base;
+    struct item item = emptied(host);
+    edits_add(alignment->anchors, path, &item);
+    scoped_free char *above = text_copy(path);
+    for (; above[0]; *(strrchr(above, '/') ?: above) = '\0') {
+        struct item lower;
+        if (!packs_find(base->packs, &base->roots.lower, above, &lower, error) ||
+            !packs_find(base->packs, &alignment->host, above, &item, error))
+            return false;
+        item = emptied(&item);
+        if (!lower.mode)
+            edits_add(alignment->grafts, above, &item);
+    }
+    return true;
+}
+
 static bool align_new(struct alignment *alignment, const char *path, const struct item *host,
                       struct error *error)
 {
@@ -75,15 +121,17 @@ static bool align_new(struct alignment *alignment, const char *path, const struc
     if (!would_show(alignment->base, path, &shows, error))
         return false;
     /* The overlay makes a directory opaque, which would hide what is later read through in it. */
+    const struct item graft = emptied(host);
     if (shows)
-        edits_add(alignment->grafts, path,
-                  &(struct item){.mode = host->mode,
-                                 .modified = host->modified,
-                                 .flags = host->flags & ITEM_THROUGH});
+        edits_add(alignment->grafts, path, &graft);
     if (shows || !item_is_through(host))
         return true;
     if (!S_ISDIR(host->mode))
         return pin_whole(alignment, path, &(struct item){0}, error);
+    if (!can_anchor(alignment->base, path, &shows, error))
+        return false;
+    if (shows)
+        return anchor(alignment, path, host, error);
     settle(alignment, path, &(struct item){0});
     return true;
 }
@@ -120,10 +168,11 @@ static bool align(void *context, const char *path, const struct item *base, cons
 }
 
 bool alignment_make(struct visit *visit, struct item *host, struct edits *grafts,
-                    struct error *error)
+                    struct edits *anchors, struct error *error)
 {
     struct base *base = visit->branch->base;
-    scoped(alignment_clear) struct alignment alignment = {visit, base, *host, .grafts = grafts};
+    scoped(alignment_clear) struct alignment alignment = {visit, base, *host, .grafts = grafts,
+                                                          .anchors = anchors};
     return visit->sandbox.specification.mode != WORKSPACE_BRANCH ||
            (packs_walk_differences(base->packs, &base->roots.base, &alignment.host, align,
                                    &alignment, error) &&

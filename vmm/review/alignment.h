@@ -8,10 +8,11 @@
 
 /*
  * Changes `host` so. Adds to `grafts` what the lower tree must gain: the host's new directories,
- * empty, and what is newly read through, which the guest's overlay could not be given.
+ * empty, and what is newly read through, which the guest's overlay could not be given. Adds to
+ * `anchors` those of the latter that a directory of the guest's own hides until they are delivered.
  */
 bool alignment_make(struct visit *visit, struct item *host, struct edits *grafts,
-                    struct error *error);
+                    struct edits *anchors, struct error *error);
 
 /* Records the lower tree with `grafts`, and has the running guest look at those places again. */
 bool alignment_graft(struct visit *visit, struct edits *grafts, struct error *error);

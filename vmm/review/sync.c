@@ -32,7 +32,7 @@ struct sync {
     struct text_list wanted;
 
     struct tree old_base, guest, host;
-    struct edits grafts;
+    struct edits grafts, anchors;
     struct comparison changes; /* the host's */
     struct merge merge;
     struct git_sync git;
@@ -42,6 +42,7 @@ static void sync_clear(struct sync *sync)
 {
     text_list_clear(&sync->wanted);
     edits_clear(&sync->grafts);
+    edits_clear(&sync->anchors);
     comparison_clear(&sync->changes);
     merge_clear(&sync->merge);
     git_sync_clear(&sync->git);
@@ -145,7 +146,8 @@ static bool compare_host(struct sync *sync, struct error *error)
                                            forget_if_unseen, &forgetting, error) &&
                     edits_apply(&forgetting.edits, base->packer, &sync->old_base.root, error);
     edits_clear(&forgetting.edits);
-    if (!prepared || !alignment_make(sync->visit, &sync->host.root, &sync->grafts, error) ||
+    if (!prepared ||
+        !alignment_make(sync->visit, &sync->host.root, &sync->grafts, &sync->anchors, error) ||
         !comparison_make(&sync->changes, COMPARE_BASE_WITH_HOST, sync->visit->branch->destination,
                          &sync->old_base, &sync->host, error))
         return false;
@@ -277,6 +279,8 @@ static bool make_next_base(struct sync *sync, struct error *error)
         if (is_left_out(change) || !change->selected)
             edits_add(&edits, change->path, &old);
     }
+    /* Even where the directory above is held back, or they would be delivered again. */
+    edits_extend(&edits, &sync->anchors);
     roots->next_host = roots->host.digest;
     roots->next_base = sync->host.root;
     return edits_apply(&edits, sync->base->packer, &roots->next_base, error);
@@ -326,6 +330,7 @@ static bool make_next_shown(struct sync *sync, struct error *error)
         if (item_is_through(&sync->grafts.items[index].item))
             edits_add(&edits, sync->grafts.items[index].path, &sync->grafts.items[index].item);
     }
+    edits_extend(&edits, &sync->anchors);
     return merged && edits_apply(&edits, sync->base->packer, &roots->next_shown, error);
 }
 
@@ -366,6 +371,7 @@ static bool carry_out(struct sync *sync, struct error *error)
     bool is_step = changes && !sync->automatic;
     if (is_step && !undo_sync_prepare(&step, sync->visit, &steps, error))
         return failure_within(error, "nothing was synced");
+    edits_extend(&steps, &sync->anchors);
     if (!branch_deliver(sandbox, sync->base, &steps, &sync->state, sync->automatic, error)) {
         /* Otherwise it may yet prove to have been carried out. */
         if (is_step && !sync->base->roots.delivery)

@@ -40,10 +40,11 @@ static bool send_step(struct delivery *delivery, struct base *base, const struct
     if (!find_present(base, edit->path, &present, error))
         return false;
     const struct delivery_step step = {
-        .kind = S_ISREG(item->mode)   ? DELIVERY_FILE
-                : S_ISLNK(item->mode) ? DELIVERY_SYMLINK
-                : item->mode          ? DELIVERY_DIRECTORY
-                                      : DELIVERY_REMOVAL,
+        .kind = S_ISREG(item->mode)     ? DELIVERY_FILE
+                : S_ISLNK(item->mode)   ? DELIVERY_SYMLINK
+                : !item->mode           ? DELIVERY_REMOVAL
+                : item_is_through(item) ? DELIVERY_ANCHOR
+                                        : DELIVERY_DIRECTORY,
         .path = edit->path,
         .permissions = item->mode & ACCESSPERMS,
         /* Build tools must see a new file. Git judges its index by the time that it has. */
@@ -52,7 +53,7 @@ static bool send_step(struct delivery *delivery, struct base *base, const struct
                     : present.mode && !S_ISDIR(present.mode) ? DELIVERY_LOWER_STAMP
                                                              : 0,
     };
-    if (step.kind == DELIVERY_DIRECTORY || step.kind == DELIVERY_REMOVAL)
+    if (step.kind != DELIVERY_FILE && step.kind != DELIVERY_SYMLINK)
         return delivery_add(delivery, &step, NULL, error);
 
     scoped_blocks struct blocks contents = {0};

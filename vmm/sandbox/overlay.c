@@ -28,6 +28,7 @@ enum {
 #define REPEATED_BYTES_LIMIT (64 * GIBIBYTE)
 
 static const struct item absent;
+static const struct item unlisted = {.mode = S_IFDIR, .flags = ITEM_THROUGH};
 
 static bool stock_below(struct overlay_stock *stock, struct packs *packs, const struct item *lower,
                         const struct item *guest, int depth, struct error *error)
@@ -85,6 +86,7 @@ void overlay_stock_clear(struct overlay_stock *stock)
 
 struct parser {
     struct packer *packer;
+    const struct item *lower; /* the root */
     const struct overlay_stock *stock;
     struct doubts *doubts;
     uint8_t *mapping;
@@ -192,6 +194,7 @@ static bool decode(struct frame *frame, struct item *item, const char **target)
         return item->size > 0 && item->size < PATH_MAX;
     case CHANGES_DIRECTORY:
     case CHANGES_WHOLE_DIRECTORY:
+    case CHANGES_ANCHORED_DIRECTORY:
         *item = (struct item){.mode = S_IFDIR | item->mode, .flags = ITEM_GUEST};
         item->flags |= frame->type == CHANGES_WHOLE_DIRECTORY ? ITEM_OPAQUE : 0;
         return true;
@@ -263,10 +266,26 @@ struct level {
 static bool take_directory(struct parser *parser, const struct level *level, struct item *item,
                            struct error *error);
 
+static bool take_anchored(struct parser *parser, struct level level, struct item *item,
+                          struct error *error)
+{
+    struct item lower;
+    if (!packs_find(packer_packs(parser->packer), parser->lower, level.path, &lower, error))
+        return false;
+    level.lower = S_ISDIR(lower.mode) ? &lower : item_is_through(&lower) ? &unlisted : &absent;
+    item->flags |= level.lower->flags & ITEM_THROUGH;
+    size_t entries = parser->entries;
+    if (!take_directory(parser, &level, item, error))
+        return false;
+    /* Until the guest writes in it, it is the host's like any other that is read through. */
+    if (parser->entries == entries && S_ISDIR(lower.mode) && item_is_through(&lower))
+        *item = lower;
+    return true;
+}
+
 static bool take_entry(struct parser *parser, struct frame *frame, struct level *level,
                        const struct item *parent, struct item *item, struct error *error)
 {
-    static const struct item unlisted = {.mode = S_IFDIR, .flags = ITEM_THROUGH};
     const char *target;
     if (!decode(frame, item, &target))
         return malformed(error);
@@ -274,6 +293,8 @@ static bool take_entry(struct parser *parser, struct frame *frame, struct level 
         return false;
     if (!S_ISDIR(item->mode))
         return take_leaf(parser, frame->type, target, item, error);
+    if (frame->type == CHANGES_ANCHORED_DIRECTORY)
+        return take_anchored(parser, *level, item, error);
 
     item->flags |= parent->flags & ITEM_OPAQUE;
     if (item_is_through(parent))
@@ -355,6 +376,7 @@ bool overlay_read(struct packer *packer, int spool, const struct item *lower,
         return failure_errno(error, "cannot read the stored changes");
 
     scoped(parser_close) struct parser parser = {.packer = packer,
+                                                 .lower = lower,
                                                  .stock = stock,
                                                  .doubts = doubts,
                                                  .taken = allocate(stock->count + 1, sizeof(bool)),
