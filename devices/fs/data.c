@@ -6,6 +6,7 @@
 #include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/pinned.h"
+#include "devices/fs/rebases.h"
 #include "devices/fs/request.h"
 #include "devices/fs/watch.h"
 
@@ -62,6 +63,8 @@ int fs_read(struct fs_request *request)
                       MIN(in->size, request->screened->size - offset));
         return check_unchanged(request->node);
     }
+    if (fs_rebases_concern(request->node))
+        return fs_rebases_read(request->node, fd, in->offset, in->size, request->output);
 
     struct iovec parts[FS_VECTOR_LIMIT];
     struct vectors data = vectors_front(request->output, in->size, parts);
@@ -91,6 +94,15 @@ static int pay_for_write(struct fs_node *node, int fd, const struct fuse_write_i
     return fstat(fd, &status) < 0 ? -errno : fs_budget_take_range(node, status.st_size, in->size);
 }
 
+static int write_rebase(struct fs_request *request, int fd)
+{
+    const struct fuse_write_in *in = &request->in.write;
+    struct fuse_write_out out = {.size = in->size};
+    int result = fs_rebases_write(request->node, fd, in->offset, write_options(in) & RWF_APPEND,
+                                  in->size, request->input);
+    return result < 0 ? result : fs_request_reply(request, &out, sizeof out);
+}
+
 int fs_write(struct fs_request *request)
 {
     const struct fuse_write_in *in = &request->in.write;
@@ -99,6 +111,8 @@ int fs_write(struct fs_request *request)
     int fd = open_file(request->node, in->fh, FS_ACCESS_WRITE);
     if (fd < 0)
         return fd;
+    if (fs_rebases_concern(request->node))
+        return write_rebase(request, fd);
     int result = pay_for_write(request->node, fd, in);
     if (result < 0)
         return result;
@@ -192,6 +206,9 @@ int fs_copy_file_range(struct fs_request *request)
     int result = fs_request_other_node(request, in->nodeid_out, &target);
     if (result < 0)
         return result;
+    /* The guest then reads and writes instead. */
+    if (fs_rebases_concern(request->node) || fs_rebases_concern(target))
+        return -EXDEV;
     /* The target first: were it also the source, gaining write access would close the other. */
     int target_fd = open_file(target, in->fh_out, FS_ACCESS_WRITE);
     int source_fd = target_fd < 0 ? target_fd : open_file(request->node, in->fh_in, FS_ACCESS_READ);

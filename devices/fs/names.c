@@ -8,6 +8,7 @@
 #include "devices/fs/entry.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/node.h"
+#include "devices/fs/rebases.h"
 #include "devices/fs/repositories.h"
 #include "devices/fs/request.h"
 #include "devices/fs/screen.h"
@@ -154,6 +155,8 @@ int fs_symlink(struct fs_request *request)
     if (result == 0)
         result = fs_guard_type(request->node->tree, place.path, S_IFLNK);
     if (result == 0)
+        result = fs_rebases_check_link(request->node->tree, place.path);
+    if (result == 0)
         result = fs_host_result(symlinkat(target, place.directory.fd, place.name));
     return result < 0 ? result : reply_made(request, &place, S_IFLNK);
 }
@@ -175,6 +178,9 @@ int fs_link(struct fs_request *request)
     char from[PATH_MAX];
     if (result == 0)
         result = fs_node_path(node, from);
+    if (result == 0)
+        result = fs_rebases_check_link(node->tree, from)
+                     ?: fs_rebases_check_link(node->tree, place.path);
     if (result == 0)
         result = fs_screen_carry(node->tree, from, place.path);
     if (result == 0)
@@ -280,6 +286,10 @@ static int rename_places(const struct fs_place *from, const struct fs_place *to,
     result = check_move(from, to, &source.object.status);
     if (result == 0 && flags == RENAME_EXCHANGE)
         result = check_move(to, from, &target.object.status);
+    if (result == 0)
+        result = fs_rebases_admit(tree, to->path, source.node, &source.object);
+    if (result == 0 && flags == RENAME_EXCHANGE)
+        result = fs_rebases_admit(tree, from->path, target.node, &target.object);
     /* A directory seldom shrinks, so the same names could swell one directory after another. */
     if (result == 0 && from->parent != to->parent && !target.object.owned)
         result = fs_budget_take_entry(tree->server, 0);

@@ -182,6 +182,39 @@ def test_git_works_and_a_new_repository_is_reported(cordon, workspace):
     assert sandbox.exec("true").err == ""
 
 
+def test_an_unfinished_rebase_runs_nothing_on_the_host(cordon, workspace):
+    repository(workspace, {"file": "one\n"})
+    sandbox = cordon.create("--workspace", workspace, "--mode", "rw")
+    sandbox.shell(
+        """export GIT_AUTHOR_NAME=A GIT_COMMITTER_NAME=A EMAIL=a@example.com
+        echo two >>file; git commit -qam 'fix x'
+        GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi --exec 'echo exec >>ran' HEAD~
+        cd .git/rebase-merge; cp git-rebase-todo ../../steps; echo ' x echo x >>ran' >>../../steps
+        mv ../../steps git-rebase-todo; printf e >>git-rebase-todo
+        echo 'xec echo pieces >>ran' >>git-rebase-todo"""
+    )
+    steps = (workspace / ".git/rebase-merge/git-rebase-todo").read_text()
+    assert "fix x\neXec echo exec >>ran\n" in steps, steps
+    assert steps.endswith(" X echo x >>ran\neXec echo pieces >>ran\n"), steps
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        git(workspace, "rebase", "--continue")
+    assert "--edit-todo" in refusal.value.stderr and not (workspace / "ran").exists()
+
+    attempts = [
+        "ln .git/rebase-merge/git-rebase-todo other",
+        "ln file .git/rebase-merge/strategy",
+        "ln -s ../../file .git/rebase-merge/strategy",
+    ]
+    assert sandbox.shell(successes(attempts)) == ""
+    assert sandbox.shell("echo a/b >.git/rebase-merge/strategy; cat .git/*/strategy") == "a/b\n"
+    assert (workspace / ".git/rebase-merge/strategy").read_text() == "a\\b\n"
+    sandbox.shell("rm .git/*/strategy; cp -r .git/rebase-merge saved; rm -r .git/rebase-merge")
+    sandbox.shell("mv saved .git/rebase-merge")
+    assert (workspace / ".git/rebase-merge/git-rebase-todo").read_text() == steps
+    sandbox.shell("GIT_COMMITTER_NAME=A EMAIL=a@example.com git rebase --continue")
+    assert (workspace / "ran").read_text() == "exec\nx\npieces\n"
+
+
 def test_the_workspace_can_become_a_repository(cordon, workspace, tmp_path):
     write(tmp_path, {"gitconfig": "[user]\nname = Global\nemail = g@example.com\n"})
     script = "git init -qb main; git config user.name"
