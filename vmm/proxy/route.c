@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <resolv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,6 +28,21 @@ bool route_address_of(const struct sockaddr *socket_address, struct network_addr
     return true;
 }
 
+/*
+ * A rule for example.com must not lead to example.com.corp.test. A final dot would say so too, but
+ * would then miss /etc/hosts. `_res` is the thread's own.
+ */
+static int look_up(const char *name, struct addrinfo **answers)
+{
+    if (!(_res.options & RES_INIT) && res_init() < 0)
+        return EAI_FAIL;
+    unsigned long searching = strchr(name, '.') ? _res.options & (RES_DNSRCH | RES_DEFNAMES) : 0;
+    _res.options &= ~searching;
+    int status = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, answers);
+    _res.options |= searching;
+    return status;
+}
+
 bool route_resolve(const struct pattern *destination, struct address_list *found,
                    struct error *error)
 {
@@ -40,8 +56,7 @@ bool route_resolve(const struct pattern *destination, struct address_list *found
         return true;
     }
     struct addrinfo *answers;
-    int status = getaddrinfo(destination->name, NULL,
-                             &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &answers);
+    int status = look_up(destination->name, &answers);
     if (status != 0)
         return failure(error, "the host cannot resolve the name: %s", gai_strerror(status));
     found->count = 0;

@@ -1,7 +1,10 @@
-/* The parts of the proxy that need no network. */
+/* The parts of the proxy that need no network beyond the loopback. */
 #include "tests/unit/unit.h"
 
+#include <nss.h>
 #include <poll.h>
+#include <pthread.h>
+#include <resolv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,6 +23,59 @@ static struct pattern parse(const char *text)
     struct error error;
     assert_succeeds(pattern_parse(text, &pattern, &error));
     return pattern;
+}
+
+struct name_server {
+    int socket;
+    size_t searches; /* questions that end in the search domain */
+};
+
+/* Knows no name, and ends at an empty datagram. */
+static void *deny_names(void *context)
+{
+    struct name_server *server = context;
+    for (;;) {
+        uint8_t packet[NS_PACKETSZ];
+        struct sockaddr_in peer;
+        ssize_t size = recvfrom(server->socket, packet, sizeof packet, 0, (struct sockaddr *)&peer,
+                                &(socklen_t){sizeof peer});
+        if (size < NS_HFIXEDSZ)
+            return NULL;
+        server->searches += memmem(packet, size, "\4corp\4test", 10) != NULL;
+        packet[2] |= 0x80; /* an answer */
+        packet[3] = 0x80 | ns_r_nxdomain;
+        sendto(server->socket, packet, size, 0, (struct sockaddr *)&peer, sizeof peer);
+    }
+}
+
+static size_t searches_for(const char *name)
+{
+    scoped_fd int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    assert_int_equal(bind(fd, (struct sockaddr *)&address, sizeof address), 0);
+    assert_int_equal(getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}), 0);
+    setenv("LOCALDOMAIN", "corp.test", 1);
+    assert_int_equal(__nss_configure_lookup("hosts", "dns"), 0);
+    assert_int_equal(res_init(), 0);
+    _res.nscount = 1;
+    _res.nsaddr_list[0] = address;
+
+    struct name_server server = {.socket = fd};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, deny_names, &server), 0);
+    struct pattern destination = parse(name);
+    struct address_list found;
+    struct error error;
+    assert_false(route_resolve(&destination, &found, &error));
+    sendto(fd, "", 0, 0, (struct sockaddr *)&address, sizeof address);
+    pthread_join(thread, NULL);
+    return server.searches;
+}
+
+static void search_domains_complete_only_a_name_with_no_dot(unused_state)
+{
+    assert_int_equal(searches_for("example.test:80"), 0);
+    assert_int_not_equal(searches_for("wiki:80"), 0);
 }
 
 static void only_vetted_addresses_are_kept_and_revoking_one_cuts(unused_state)
@@ -120,6 +176,7 @@ static void a_guests_destination_is_bounded_and_checked(unused_state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(search_domains_complete_only_a_name_with_no_dot),
         cmocka_unit_test(only_vetted_addresses_are_kept_and_revoking_one_cuts),
         scratch_test(a_flood_is_counted_and_hides_no_denial),
         cmocka_unit_test(a_guests_destination_is_bounded_and_checked),
