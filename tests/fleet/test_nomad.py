@@ -211,4 +211,4 @@ def test_killing_one_node_leaves_the_other_serving(fleet, warmed):
         assert sdk(fleet, f"run('{identifier}', 'cat /tmp/warmed')") == f"{warmed}\n"
     wait_for_proxy(fleet, "node_two/two", "DOWN")
     assert "that node is down" in refusal(fleet, f"run('{lost}', 'true')")
-    assert sorted(sdk(fleet, "list()")) == sorted([survivor, fresh])
+    assert "the node two is down" in refusal(fleet, "list()")

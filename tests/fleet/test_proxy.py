@@ -102,10 +102,11 @@ def test_every_way_to_name_a_sandbox_or_a_snapshot(nodes, node):
         assert reply.json == [node]
 
 
-def test_pages_pass_over_a_node_that_is_gone(nodes):
+def test_a_list_says_that_a_node_is_gone_and_can_go_on(nodes):
     pages, token = [], ""
     while token is not None and len(pages) < 10:
         reply = request("GET", f"/v2/sandboxes?limit=1&nextToken={urllib.parse.quote_plus(token)}")
-        pages.append(reply.json)
+        pages.append(reply.json if reply.status == 200 else reply.status)
+        assert reply.status == 200 or "the node gone is down" in reply.json["message"]
         token = reply.headers["X-Next-Token"]
-    assert pages == [["one"], ["one/a_b"], [], ["two"], ["two/a_b"]]
+    assert pages == [["one"], ["one/a_b"], 503, ["two"], ["two/a_b"]]
