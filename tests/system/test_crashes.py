@@ -73,14 +73,15 @@ def test_finished_work_survives_and_unfinished_work_is_left_out(cordon, workspac
 
 def test_a_long_command_is_flushed_as_it_goes(cordon, workspace):
     sandbox = cordon.create(*TINY, "--workspace", workspace)
+    # Or Linux would get round to it by itself.
+    sandbox.shell("echo 0 >/proc/sys/vm/dirty_writeback_centisecs", "--user", "root")
     script = "exec 3>log; while read word; do echo $word >&3; done"
     with sandbox.start(script, stdin=PIPE) as writer:
         for _ in range(2):
             word = os.urandom(8).hex().encode()
             writer.stdin.write(word + b"\n")
             writer.stdin.flush()
-            # Linux alone would take 30 seconds.
-            wait_until(lambda word=word: disk_holds(sandbox, word), patience=25)
+            wait_until(lambda word=word: disk_holds(sandbox, word))
 
 
 # Each version of a file has one number in all its lines, and a last line.

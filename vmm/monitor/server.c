@@ -262,7 +262,7 @@ static void serve(struct server *server)
 {
     while (!server->finished) {
         int wait = server->stopping ? flush_advance(&server->flush) : -1;
-        if (!server->flush.over) {
+        if (!server->stopping || !server->flush.over) {
             loop_run_once(&server->loop, wait);
             continue;
         }
