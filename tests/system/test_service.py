@@ -13,7 +13,7 @@ import urllib.parse
 from datetime import datetime
 
 import pytest
-from harness import PATIENCE, TINY, wait_until
+from harness import PATIENCE, TINY, Sandbox, wait_until
 from mock_servers import ALIAS, files, make_tls, serve
 from service_harness import LONG, Service, addition, read_message, read_output
 
@@ -303,6 +303,21 @@ def test_leases_expire(cordon, service):
     assert service.info(sleeper)["state"] == "paused"
     assert service.shell(sleeper, "cat /tmp/note") == "kept\n"
     assert service.info(sleeper)["state"] == "running"
+
+
+def test_a_lease_runs_on_through_a_shutdown_and_ends_even_if_a_pause_fails(cordon, service):
+    box = service.create(autoPause=True)
+    sandbox, before = Sandbox(cordon, name(box)), service.info(box)
+    cordon.on_host(f"kill -TERM {sandbox.monitor()}")
+    wait_until(lambda: state(cordon, box) == "paused")
+    assert service.info(box) == before
+    service.shell(box, "echo kept > /var/tmp/note")
+
+    (sandbox.directory / "control.sock").unlink()
+    service.act(box, "timeout", 204, timeout=0)
+    wait_until(lambda: state(cordon, box) == "stopped")
+    service.act(box, "connect", 201, timeout=LONG)
+    assert service.shell(box, "cat /var/tmp/note") == "kept\n"
 
 
 @contextlib.contextmanager

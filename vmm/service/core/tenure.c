@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "vmm/sandbox/document.h"
+#include "vmm/sandbox/instance.h"
 #include "vmm/sandbox/kept.h"
 #include "vmm/sandbox/saving.h"
 #include "vmm/sandbox/undo_budget.h"
@@ -29,7 +30,10 @@ static enum lease_phase true_phase(enum lease_phase phase, const struct sandbox 
     enum sandbox_state state = sandbox_state(sandbox);
     if (state == SANDBOX_RUNNING)
         return LEASE_RUNNING;
-    return state == SANDBOX_PAUSED && phase == LEASE_RUNNING ? LEASE_PAUSED : phase;
+    if (state != SANDBOX_PAUSED || phase != LEASE_RUNNING)
+        return phase;
+    /* Nobody asked for the pause at the host's shutdown, so its lease runs on. */
+    return instance_paused_itself(sandbox) ? LEASE_DOZING : LEASE_PAUSED;
 }
 
 /* A lease that was paused starts afresh. */
