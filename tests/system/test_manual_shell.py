@@ -94,9 +94,7 @@ def page_at(port):
 
 def test_getting_started(reader):
     write(reader.network.site / "index.html", "<title>Example Domain</title>\n")
-    reader.run(
-        len(reader.unread), failing=["box -- cat greeting", "curl -s -I"], directory=reader.home
-    )
+    reader.run(len(reader.unread), failing=["cat diary", "curl -s -I"], directory=reader.home)
     assert reader.network.seen == ["example.com/"]
     assert not reader.cordon.sandboxes()
 

@@ -21,7 +21,7 @@ enum {
     LEDGER_SIZE_LIMIT = 64 << 20,
     LEDGER_NAMES = 2,
     FILE_SIZE_LIMIT = 1 << 20,
-    LISTED_SIZE_LIMIT = 48 << 10, /* those of all shares go to the monitor in one message */
+    LISTED_SIZE_LIMIT = 128 << 10, /* those of all shares go to the monitor in one message */
     REPOSITORY_LIMIT = 1024,
     SUBMODULE_MODE = 0160000,
 };
@@ -239,7 +239,7 @@ static void list_repository(struct tracking *tracking, const struct repository *
         const struct git_entry *entry = &repository->entries.items[index];
         const char *name = git_entries_path(&repository->entries, entry);
         scoped_free char *joined = outer ? NULL : path_join(inner, name);
-        const char *path = joined ?: *outer ? paths_below(name, outer) : name;
+        const char *path = !outer ? joined : *outer ? paths_below(name, outer) : name;
         if (path && entry->mode == SUBMODULE_MODE) {
             scoped_free char *submodule = paths_join(tracking->directory, path);
             text_list_add(pending, submodule);
