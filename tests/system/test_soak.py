@@ -152,6 +152,9 @@ class Soak:
         if box := self.choose("stopped"):
             self.cordon("resume", box.handle)
             box.state, box.words, box.saved = "running", box.words._replace(memory=0), None
+            if box.words.branch != box.words.base:
+                # If the crash came before the branch's next flush, the word is doubtful until then.
+                self.verify(box, then="touch word")
         return box
 
     def apply(self):
