@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
@@ -76,7 +77,14 @@ static bool feed(int fd, struct blocks *input, struct error *error)
     return true;
 }
 
-static bool explain(const char *command, int status, int complaints, struct error *error)
+static bool is_full(const char *directory)
+{
+    struct statvfs disk;
+    return statvfs(directory, &disk) == 0 && (!disk.f_bavail || (disk.f_files && !disk.f_favail));
+}
+
+static bool explain(const struct git_site *place, const char *command, int status, int complaints,
+                    struct error *error)
 {
     char text[COMPLAINT_LIMIT + 1] = "";
     size_t size = pread(complaints, text, COMPLAINT_LIMIT, 0) > 0 ? strlen(text) : 0;
@@ -86,8 +94,9 @@ static bool explain(const char *command, int status, int complaints, struct erro
         *end = ' ';
     scoped_free char *printable = path_printable(text);
     error_set(error, "git %s: %s", command, *text ? printable : "it was stopped");
-    /* Git has words of its own for this in one place, and error_advise goes by the usual ones. */
-    if (strstr(text, "Out of diskspace"))
+    /* In these two cases git lacks the usual words for it, which error_advise goes by. */
+    if (strstr(text, "Out of diskspace") ||
+        (strstr(text, "unable to create directory") && is_full(place->workspace)))
         error_append(error, ": %s", strerror(ENOSPC));
     if (status == 128 + SIGXFSZ || status == 128 + SIGXCPU || strcasestr(text, "out of memory"))
         error->code = EFBIG;
@@ -120,7 +129,7 @@ static bool run(const struct git_site *place, const char *const *arguments, stru
     bool fed = !input || feed(ours, input, error);
     close_fd(&ours);
     int status = process_wait(child);
-    return status == 0 ? fed : explain(arguments[0], status, complaints, error);
+    return status == 0 ? fed : explain(place, arguments[0], status, complaints, error);
 }
 
 bool git_stream(const struct git_site *place, const char *const *arguments, struct blocks *input,
