@@ -8,6 +8,7 @@ import subprocess
 from fault_operations import NUMBERS, Create, InWorkspace, final_state, met_full_disk
 from harness import PATIENCE
 from projects import IDENTITY, commit_all, edit_line, git, numbered
+from test_crashes import await_flush
 
 # Each side has one end of `file`, and a directory that it replaces in every round.
 LOOK = "sed -n '1p;$p' file; cat */word"
@@ -26,6 +27,7 @@ class InRepository(InWorkspace):
         self.project = machine.disk / self.files.name
         (self.files / "file").write_text(f"guest 0\n{numbered(8)}host 0\n")
         self.shell("git init -qb main --template=; mkdir guest0; echo guest 0 >guest0/word")
+        self.shell("mkdir .git/info; echo .flushed >.git/info/exclude")
         self.edit_on_host()
 
     def shell(self, script):
@@ -100,6 +102,7 @@ class Merging(InRepository):
             self.cordon("rm", "--purge", self.sandbox)
             self.create()
         self.edit_in_guest()
+        await_flush(self.sandbox)
         self.old_host_word = self.host_word
         self.edit_on_host()
         return self.arguments()
@@ -107,9 +110,15 @@ class Merging(InRepository):
     def explains(self, result, fault):
         return super().explains(result, fault) or (fault.fills and GUEST_COMPLAINT in result.err)
 
+    def has_failed(self, result, fault):
+        """A flush in the background can meet the full disk, when the log has no room either."""
+        if GUEST_COMPLAINT in result.err or met_full_disk(self.sandbox):
+            return True
+        probe = "sh", "-ec", "echo >.flushed; rm .flushed"
+        return fault and fault.fills and self.sandbox.exec(*probe, status=None).status != 0
+
     def check(self, result, fault):
-        has_failed = GUEST_COMPLAINT in result.err or met_full_disk(self.sandbox)
-        if final_state(self.sandbox) == "running" and has_failed:
+        if final_state(self.sandbox) == "running" and self.has_failed(result, fault):
             self.sandbox.kill_monitor()
         self.cordon("resume", self.sandbox)
         self.check_work(result)

@@ -4,6 +4,7 @@ from fault_branches import LOOK, ApplyCommits, Merging, view
 from fault_operations import NUMBERS, final_state, met_full_disk
 from harness import Sandbox
 from projects import changes, edit_line, git
+from test_crashes import await_flush
 from test_kept_work import expire
 
 
@@ -17,11 +18,15 @@ class Reversible(Merging):
     def is_worn(self):
         return len(list(self.sandbox.directory.glob("memory.*"))) > 8 or met_full_disk(self.sandbox)
 
-    def prepare(self):
+    def work(self):
         if self.is_worn():
             self.cordon("rm", "--purge", self.sandbox)
             self.create()
         self.edit_in_guest()
+
+    def prepare(self):
+        self.work()
+        await_flush(self.sandbox)
         return self.arguments()
 
     def is_done(self):
@@ -96,17 +101,19 @@ class Undo:
     """Disturbs the undoing of a Reversible instead. Work that came after that must stay."""
 
     def prepare(self):
-        self.cordon(*super().prepare())
+        self.work()
+        self.cordon(*self.arguments())
         self.later = next(NUMBERS)
         self.work_later()
         return "undo", self.sandbox
 
     def work_later(self):
         # The dash keeps it out of check_diff.
-        self.sandbox.shell(f"echo - {self.later} >later; sync")
+        self.sandbox.shell(f"echo - {self.later} >later")
+        await_flush(self.sandbox)
 
     def check_later(self):
-        assert self.sandbox.shell("cat later; rm later") == f"- {self.later}\n"
+        assert self.sandbox.shell("cat later; rm -f later .flushed") == f"- {self.later}\n"
 
     def check_work(self, result):
         is_done, steps = self.is_done(), self.undoable()
@@ -166,6 +173,7 @@ class UndoApply(Undo, Reversible):
 
     def work_later(self):
         edit_line(self.files / "file", 5, f"later {self.later}")
+        await_flush(self.sandbox)
 
     def check_later(self):
         assert f"later {self.later}\n" in (self.files / "file").read_text()
