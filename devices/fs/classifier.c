@@ -25,6 +25,7 @@ enum {
 struct stand_in {
     char *path;
     enum credential_kind kind;
+    char *link; /* that leads to it, or NULL */
 };
 
 struct classifier {
@@ -58,8 +59,10 @@ struct classifier *classifier_open(const struct classifier_description *descript
 
 void classifier_destroy(struct classifier *classifier)
 {
-    for (size_t index = 0; index < classifier->stand_in_count; index++)
+    for (size_t index = 0; index < classifier->stand_in_count; index++) {
         free(classifier->stand_ins[index].path);
+        free(classifier->stand_ins[index].link);
+    }
     path_rules_destroy(classifier->reveal);
     free(classifier->linked.items);
     free(classifier->host_path);
@@ -117,12 +120,13 @@ static char *follow(const struct classifier *classifier, const char *directory, 
 }
 
 static void add_stand_in(struct classifier *classifier, const char *directory, const char *target,
-                         enum credential_kind kind)
+                         enum credential_kind kind, const char *link)
 {
     char *path =
         classifier->stand_in_count < STAND_IN_LIMIT ? follow(classifier, directory, target) : NULL;
     if (path)
-        classifier->stand_ins[classifier->stand_in_count++] = (struct stand_in){path, kind};
+        classifier->stand_ins[classifier->stand_in_count++] =
+            (struct stand_in){path, kind, text_copy(link)};
 }
 
 static DIR *open_listing(const struct classifier *classifier, const char *path)
@@ -147,7 +151,7 @@ static void find_link_targets(struct classifier *classifier)
         if (kind && !classifier_reveal(classifier, entry->d_name) &&
             readlinkat(dirfd(directory), entry->d_name, target, sizeof target - 1) > 0 &&
             !credential_is_example(path_last_name(target)))
-            add_stand_in(classifier, "", target, kind);
+            add_stand_in(classifier, "", target, kind, entry->d_name);
     }
 }
 
@@ -165,7 +169,7 @@ static void find_includes(struct classifier *classifier, const char *file)
             continue;
         line += strlen("path");
         line += strspn(line, " \t=\"");
-        add_stand_in(classifier, directory, strsep(&line, "\"\r"), CREDENTIAL_GIT_SETTINGS);
+        add_stand_in(classifier, directory, strsep(&line, "\"\r"), CREDENTIAL_GIT_SETTINGS, NULL);
     }
 }
 
@@ -182,11 +186,27 @@ enum credential_kind classifier_kind(struct classifier *classifier, const char *
 {
     if (!classifier->knows_stand_ins)
         find_stand_ins(classifier);
+    enum credential_kind kind = kind_by_name(classifier, path);
     for (size_t index = 0; index < classifier->stand_in_count; index++) {
-        if (text_equal(classifier->stand_ins[index].path, path))
-            return kind_by_name(classifier, path) ?: classifier->stand_ins[index].kind;
+        const struct stand_in *stand_in = &classifier->stand_ins[index];
+        /* The earlier a kind, the less it asks of the contents. */
+        if (text_equal(stand_in->path, path) &&
+            (!kind || (stand_in->kind > CREDENTIAL_SUSPECT &&
+                       (kind == CREDENTIAL_SUSPECT || stand_in->kind < kind))))
+            kind = stand_in->kind;
     }
-    return kind_by_name(classifier, path);
+    return kind;
+}
+
+const char *classifier_link_target(struct classifier *classifier, const char *path)
+{
+    if (!classifier->knows_stand_ins)
+        find_stand_ins(classifier);
+    for (size_t index = 0; index < classifier->stand_in_count; index++) {
+        if (text_equal(classifier->stand_ins[index].link, path))
+            return classifier->stand_ins[index].path;
+    }
+    return NULL;
 }
 
 bool classifier_heed_links(const char *path)

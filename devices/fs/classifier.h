@@ -50,6 +50,10 @@ bool classifier_reveal(const struct classifier *classifier, const char *path);
 /* What a regular file at `path` may be. It is cheap, and for most names CREDENTIAL_NONE. */
 enum credential_kind classifier_kind(struct classifier *classifier, const char *path);
 
+/* The file that counts as a credential because of the symbolic link at `path`, or NULL. Borrowed.
+ */
+const char *classifier_link_target(struct classifier *classifier, const char *path);
+
 /*
  * Whether a file there is hidden for being a hard link to a credential. Package managers and git
  * make thousands of links, of which none is worth the search.

@@ -295,7 +295,11 @@ enum credential_kind credential_kind_of(const char *top, const char *path)
     }
     if (kind == CREDENTIAL_JSON)
         return credential_is_in_dependency(path) ? CREDENTIAL_NONE : kind;
-    return kind && credential_is_example(name) ? CREDENTIAL_NONE : kind;
+    /* Some packages ship one, and could then not be removed. So does Go itself. */
+    bool is_shipped = strstr(name, "env") &&
+                      (text_equal(name, "go.env") ||
+                       holds_any(whole, LIST("/node_modules/", "/site-packages/", "/pkg/mod/")));
+    return kind && (is_shipped || credential_is_example(name)) ? CREDENTIAL_NONE : kind;
 }
 
 bool credential_is_in_dependency(const char *path)

@@ -182,7 +182,7 @@ int fs_link(struct fs_request *request)
         result = fs_rebases_check_link(node->tree, from)
                      ?: fs_rebases_check_link(node->tree, place.path);
     if (result == 0)
-        result = fs_screen_carry(node->tree, from, place.path);
+        result = fs_screen_link(node->tree, from, place.path);
     if (result == 0)
         result = fs_host_result(linkat(request->server->proc_fd, fs_host_link(object.fd).name,
                                        place.directory.fd, place.name, AT_SYMLINK_FOLLOW));

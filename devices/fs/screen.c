@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "devices/fs/claims.h"
 #include "devices/fs/descriptor.h"
@@ -122,6 +123,9 @@ static bool is_log(const struct fs_tree *tree, const char *path)
 /* Git must be able to expire its logs, whose tokens are only copies. */
 int fs_screen_vacate(struct fs_tree *tree, const char *path, struct fs_node *node)
 {
+    const char *target = classifier_link_target(tree->screen->classifier, path);
+    if (target && credential_is_hidden(judge_path(tree, target)))
+        return fs_guard_refuse(tree, path, FS_CREDENTIAL_RULE);
     enum credential_verdict verdict = judge_path(tree, path);
     if (verdict < CREDENTIAL_MASKED)
         return 0;
@@ -130,6 +134,25 @@ int fs_screen_vacate(struct fs_tree *tree, const char *path, struct fs_node *nod
     return verdict == CREDENTIAL_MASKED && is_log(tree, path)
                ? 0
                : fs_guard_refuse(tree, path, FS_CREDENTIAL_RULE);
+}
+
+/* The user may put a secret in it later, which a second name where none is looked for would show.
+ */
+static bool needs_one_name(struct classifier *classifier, const char *path)
+{
+    enum credential_kind kind = classifier_kind(classifier, path);
+    return (kind == CREDENTIAL_ALWAYS || kind == CREDENTIAL_KEY_ALWAYS ||
+            kind == CREDENTIAL_KEY_UNLESS_PUBLIC || kind == CREDENTIAL_SETTINGS) &&
+           classifier_heed_links(path) && !classifier_reveal(classifier, path);
+}
+
+/* As on a filesystem without hard links, for which programs make a copy. */
+int fs_screen_link(struct fs_tree *tree, const char *from, const char *to)
+{
+    struct classifier *classifier = tree->screen->classifier;
+    return needs_one_name(classifier, from) || needs_one_name(classifier, to)
+               ? -EPERM
+               : fs_screen_carry(tree, from, to);
 }
 
 int fs_screen_carry(struct fs_tree *tree, const char *from, const char *to)
@@ -141,6 +164,8 @@ int fs_screen_carry(struct fs_tree *tree, const char *from, const char *to)
          classifier_heed_links(from) == classifier_heed_links(to)) ||
         fs_host_status(tree->root_fd, from, &status) < 0 || !S_ISREG(status.st_mode))
         return 0;
+    if (status.st_nlink > 1 && needs_one_name(classifier, to) && !needs_one_name(classifier, from))
+        return -EPERM;
     enum credential_verdict verdict = fs_screen_judge(tree, from, &status);
     if (verdict < CREDENTIAL_MASKED) {
         fs_screen_claim(tree, to, &status);
@@ -181,8 +206,8 @@ static enum use use_of(const struct fs_request *request)
     }
 }
 
-/* Returns 1 if what the request makes of the file is the guest's own. */
-static int admit(struct fs_node *node, enum use use, struct wire_writer *contents)
+/* Returns 1 if what the request makes of the file is the guest's own, with its `size` so far. */
+static int admit(struct fs_node *node, enum use use, struct wire_writer *contents, uint64_t *size)
 {
     struct fs_tree *tree = node->tree;
     struct classifier *classifier = tree->screen->classifier;
@@ -199,6 +224,7 @@ static int admit(struct fs_node *node, enum use use, struct wire_writer *content
     if (fs_descriptor_object(node, &object) < 0 || object.item.mode ||
         !classifier_concern(classifier, path, &object.status))
         return 0;
+    *size = object.status.st_size;
     if (fs_claims_hold(tree, &object.status))
         return use >= USE_EXTEND;
     scoped_fd int fd = fs_resolve_reopen(tree->server, object.fd, O_RDONLY);
@@ -216,10 +242,31 @@ static int admit(struct fs_node *node, enum use use, struct wire_writer *content
                : fs_guard_refuse(tree, path, FS_CREDENTIAL_RULE);
 }
 
-static void claim_node(struct fs_node *node)
+/* Otherwise the user has written to it in the same instant, and it is not the guest's. */
+static bool explains_size(const struct fs_request *request, uint64_t before, uint64_t after)
+{
+    const union fs_arguments *in = &request->in;
+    switch (request->header.opcode) {
+    case FUSE_OPEN:
+        return after == (in->open.flags & O_TRUNC ? 0 : before);
+    case FUSE_SETATTR:
+        return after == (in->setattr.valid & FATTR_SIZE ? in->setattr.size : before);
+    case FUSE_WRITE:
+        return after == (use_of(request) == USE_EXTEND
+                             ? before + in->write.size
+                             : MAX(before, in->write.offset + in->write.size));
+    case FUSE_FALLOCATE:
+        return after == before || after == in->fallocate.offset + in->fallocate.length;
+    default:
+        return after == before || in->copy.off_out >= before;
+    }
+}
+
+static void claim_node(const struct fs_request *request, struct fs_node *node, uint64_t size)
 {
     scoped_object struct fs_object object = {0};
-    if (node->tree->mode == FS_SHARE_READ_WRITE && fs_descriptor_object(node, &object) == 0)
+    if (node->tree->mode == FS_SHARE_READ_WRITE && fs_descriptor_object(node, &object) == 0 &&
+        explains_size(request, size, object.status.st_size))
         fs_claims_add(node->tree, &object.status);
 }
 
@@ -228,16 +275,17 @@ int fs_screen_run(struct fs_request *request, fs_handler *handler)
     scoped_writer struct wire_writer contents = {0}, overwritten = {0};
     struct fs_node *node = request->node;
     enum use use = fs_request_is_touch(request) ? USE_LOOK : use_of(request);
-    int claims = admit(node, use, &contents);
+    uint64_t size = 0;
+    int claims = admit(node, use, &contents, &size);
     if (claims == 0 && use == USE_COPY &&
         fs_request_other_node(request, request->in.copy.nodeid_out, &node) == 0)
-        claims = admit(node, USE_CHANGE, &overwritten);
+        claims = admit(node, USE_CHANGE, &overwritten, &size);
     if (claims < 0)
         return claims;
     request->screened = contents.data ? &contents : NULL;
     int result = handler(request);
     request->screened = NULL;
     if (claims)
-        claim_node(node);
+        claim_node(request, node, size);
     return result;
 }

@@ -26,5 +26,8 @@ int fs_screen_vacate(struct fs_tree *tree, const char *path, struct fs_node *nod
 /* Before the file at `from` gets the name `to`. */
 int fs_screen_carry(struct fs_tree *tree, const char *from, const char *to);
 
+/* Likewise if it keeps its old name too. */
+int fs_screen_link(struct fs_tree *tree, const char *from, const char *to);
+
 /* The file at `path` is the guest's work. */
 void fs_screen_claim(struct fs_tree *tree, const char *path, const struct stat *status);

@@ -119,6 +119,14 @@ def test_a_directory_that_cannot_be_put_back_is_saved(here, project, sandbox):
     assert (project / "d").read_text() == "later\n"
 
 
+def test_a_file_that_now_looks_like_a_credential_is_taken_back_too(here, project, sandbox):
+    (project / ".npmrc").write_text("color=false\n")
+    sandbox.shell("echo _authToken=dummy >.npmrc")
+    here("apply", sandbox)
+    here("undo")
+    assert (project / ".npmrc").read_text() == "color=false\n"
+
+
 def test_a_purge_leaves_only_what_was_applied(here, project, sandbox):
     sandbox.shell("echo applied >b; echo never-$((6*7))-applied >c")
     here("diff", sandbox)

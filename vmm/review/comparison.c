@@ -189,8 +189,8 @@ static bool compare(struct walk *walk, const char *path, struct side *first, str
     if (!first->seen && !after->mode)
         return true;
 
-    if (walk->kind != COMPARE_GUESTS && (before->mode || after->mode) && !S_ISDIR(before->mode) &&
-        destination_hides(walk->destination, path)) {
+    if (walk->kind != COMPARE_GUESTS && walk->kind != COMPARE_FOR_UNDO &&
+        (before->mode || after->mode) && destination_hides(walk->destination, path)) {
         bool added = add_change(walk, before, after, false, error);
         walk->comparison->changes[walk->comparison->count - 1].spared = true;
         return added;

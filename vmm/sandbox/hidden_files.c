@@ -11,6 +11,7 @@
 #include "vmm/pack/edits.h"
 #include "vmm/sandbox/base.h"
 #include "vmm/sandbox/shares.h"
+#include "vmm/workspace/git_place.h"
 #include "vmm/workspace/paths.h"
 #include "vmm/workspace/pin.h"
 
@@ -32,11 +33,23 @@ struct tracking *hidden_files_open(const struct sandbox *sandbox, const char *di
     return tracking_open(directory, &sandbox->specification.reveal, ledgers, error);
 }
 
-bool hidden_files_distrust(const struct sandbox *sandbox, struct error *error)
+static bool distrust(const struct sandbox *sandbox, const char *directory, struct error *error)
 {
     scoped(tracking_cleanup) struct tracking *tracking =
-        hidden_files_open(sandbox, sandbox->specification.workspace, error);
+        hidden_files_open(sandbox, directory, error);
     return tracking && tracking_distrust(tracking, error);
+}
+
+/* Commits that come to a linked worktree can be merged in the main one. */
+bool hidden_files_distrust(const struct sandbox *sandbox, struct error *error)
+{
+    const char *workspace = sandbox->specification.workspace;
+    scoped_git_place struct git_place place = {0};
+    bool is_proven =
+        git_place_find(workspace, &place) && git_place_is_proven(&place, workspace, workspace);
+    scoped_free char *main_tree = is_proven ? git_place_main_work_tree(&place) : NULL;
+    return distrust(sandbox, workspace, error) &&
+           (!main_tree || distrust(sandbox, main_tree, error));
 }
 
 struct hidden_search {

@@ -1,6 +1,7 @@
 #include "vmm/workspace/git_place.h"
 
 #include "vmm/base/files.h"
+#include "vmm/base/path.h"
 #include "vmm/pack/git_index.h"
 #include "vmm/workspace/git_config.h"
 #include "vmm/workspace/git_settings.h"
@@ -175,4 +176,12 @@ bool git_place_load_index(const char *own, struct wire_writer *bytes)
 {
     bool changed;
     return load(own, "index", bytes) && git_place_flatten_index(own, bytes, &changed);
+}
+
+char *git_place_main_work_tree(const struct git_place *place)
+{
+    return !text_equal(place->own, place->common) &&
+                   text_equal(path_last_name(place->common), ".git")
+               ? path_parent(place->common)
+               : NULL;
 }

@@ -22,6 +22,9 @@ void git_place_clear(struct git_place *place);
 bool git_place_is_proven(const struct git_place *place, const char *work_tree,
                          const char *workspace);
 
+/* Of a linked worktree: the directory that holds the common `.git`. Otherwise NULL. */
+char *git_place_main_work_tree(const struct git_place *place);
+
 /* The nearest work tree at or above `directory` on its filesystem, or NULL. */
 char *git_place_enclosing(const char *directory);
 

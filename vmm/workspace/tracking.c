@@ -94,15 +94,29 @@ static void heed_ledger(struct repository *repository, const char *name, const c
     repository->is_distrusted = true;
 }
 
+/* The ledger of `directory` names files below `top`. */
+static void heed_ledgers_of(const struct tracking *tracking, struct repository *repository,
+                            const char *directory, const char *top)
+{
+    scoped_text_list struct text_list names = {0};
+    name_ledgers(tracking, directory, &names);
+    for (size_t index = 0; index < names.count; index++)
+        heed_ledger(repository, names.items[index], top);
+}
+
+/* What is tracked in the main work tree is in a linked one too. */
 static void heed_ledgers(const struct tracking *tracking, struct repository *repository)
 {
-    scoped_free char *directory = text_copy(repository->place.own);
-    for (char *slash; tracking->ledgers && (slash = strrchr(directory, '/')); *slash = '\0') {
-        scoped_text_list struct text_list names = {0};
-        name_ledgers(tracking, directory, &names);
-        for (size_t index = 0; index < names.count; index++)
-            heed_ledger(repository, names.items[index], directory);
-    }
+    const struct git_place *place = &repository->place;
+    scoped_free char *directory = text_copy(place->own);
+    scoped_free char *main_tree = git_place_main_work_tree(place);
+    if (!tracking->ledgers)
+        return;
+    for (char *slash; (slash = strrchr(directory, '/')); *slash = '\0')
+        heed_ledgers_of(tracking, repository, directory,
+                        text_equal(directory, main_tree) ? repository->work_tree : directory);
+    if (!paths_below(place->own, repository->work_tree))
+        heed_ledgers_of(tracking, repository, repository->work_tree, repository->work_tree);
 }
 
 static void repository_destroy(struct repository *repository)

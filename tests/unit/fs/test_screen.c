@@ -49,7 +49,7 @@ static void an_open_file_is_withdrawn_once_it_holds_a_token(unused_state)
     assert_int_equal(client_read(&client, node), ESTALE);
     assert_int_equal(client_write(&client, node, "x"), ESTALE);
     assert_int_equal(client_chmod(&client, node, 0600), ESTALE);
-    assert_int_equal(client_link(&client, node, client.root, "x"), EACCES);
+    assert_int_equal(client_link(&client, node, client.root, "x"), EPERM);
 }
 
 static void what_the_guest_wrote_is_its_own_until_the_host_changes_it(unused_state)
@@ -74,6 +74,21 @@ static void what_the_guest_wrote_is_its_own_until_the_host_changes_it(unused_sta
     expect_read(&client, ".env.local", "A=1");
     host_write("host/.env.local", "A=dummy");
     assert_int_equal(client_lookup(&client, root, ".env.local"), ENOENT);
+}
+
+static void nothing_can_be_prepared_that_would_show_a_later_secret(unused_state)
+{
+    scoped_client struct client client = {0};
+    scratch_shell("mkdir -p host/node_modules; cd host; touch .npmrc plain; echo A=1 >private;"
+                  "ln -s private .env");
+    client_start(&client, CONFIG(SHARE()));
+    uint64_t root = client.root, packages = client_find(&client, "node_modules");
+    assert_int_equal(client_link(&client, client_find(&client, ".npmrc"), packages, "x"), EPERM);
+    assert_done(client_link(&client, client_find(&client, "plain"), packages, "x"));
+    assert_int_equal(client_rename(&client, root, "plain", root, ".env.local", 0), EPERM);
+    assert_int_equal(client_lookup(&client, root, "private"), ENOENT);
+    assert_int_equal(client_unlink(&client, root, ".env"), EACCES);
+    assert_int_equal(client_rename(&client, root, ".env", root, "x", 0), EACCES);
 }
 
 static void an_index_counts_only_for_the_contents_that_it_names(unused_state)
@@ -133,6 +148,7 @@ int main(void)
         scratch_test(a_credential_cannot_be_seen_replaced_or_moved),
         scratch_test(an_open_file_is_withdrawn_once_it_holds_a_token),
         scratch_test(what_the_guest_wrote_is_its_own_until_the_host_changes_it),
+        scratch_test(nothing_can_be_prepared_that_would_show_a_later_secret),
         scratch_test(an_index_counts_only_for_the_contents_that_it_names),
         scratch_test(no_request_lays_a_token_of_gits_bare),
     };

@@ -81,12 +81,25 @@ static void submodules_and_worktrees_have_their_own_index(unused_state)
     assert_int_equal(judge("w", ".env"), CREDENTIAL_DOUBTED);
 }
 
+static void a_linked_worktree_heeds_its_own_ledger_and_the_main_ones(unused_state)
+{
+    scratch_shell(
+        "git init -q p; cd p; echo 1 >old.env; git add .;"
+        "git -c user.name=A -c user.email=a@b commit -qm first; git worktree add -q ../w");
+    distrust("w");
+    scratch_shell("cd w; echo 1 >.env; git add .; echo 2 | tee .env old.env");
+    assert_int_equal(judge("w", ".env"), CREDENTIAL_DOUBTED);
+    distrust("p");
+    assert_int_equal(judge("w", "old.env"), CREDENTIAL_EXPOSED);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(the_list_of_what_was_tracked_only_shrinks),
         scratch_test(a_repository_that_a_guest_made_or_pointed_to_vouches_for_nothing),
         scratch_test(submodules_and_worktrees_have_their_own_index),
+        scratch_test(a_linked_worktree_heeds_its_own_ledger_and_the_main_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
