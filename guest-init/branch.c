@@ -273,13 +273,15 @@ bool branch_serve(int socket, const struct branch_request *request, struct error
     if (request->type == INIT_BRANCH_LIST)
         return list(socket, request->payload, &layers, error);
     int upper = layers.upper, merged = layers.merged;
-    if (!replies_check_decoded(&request->payload, error) ||
-        (request->type != INIT_BRANCH_QUERY && !changes_settle(upper, merged, error)))
+    if (!replies_check_decoded(&request->payload, error))
+        return false;
+    /* Settling needs room on the disk, and what is there already is worth flushing without it. */
+    bool settled = request->type == INIT_BRANCH_QUERY || changes_settle(upper, merged, error);
+    if ((request->type == INIT_BRANCH_SETTLE &&
+         !flush_branch(upper, layers.work, FLUSH_BEFORE_STOP, error)) ||
+        !settled)
         return false;
     if (request->type == INIT_BRANCH_OUTLINE)
         return finish_setup(socket, upper, request->share, error);
-    if (request->type == INIT_BRANCH_SETTLE &&
-        !flush_branch(upper, layers.work, FLUSH_BEFORE_STOP, error))
-        return false;
     return frame_send(socket, changes_exist(upper) ? INIT_CHANGED : INIT_DONE, NULL, error);
 }

@@ -65,6 +65,9 @@ def test_finished_work_survives_and_unfinished_work_is_left_out(cordon, workspac
 
     sandbox.shell("echo again >emptied")
     assert review(cordon, sandbox) == ({"emptied"}, {"half"}, True)
+    assert f"`cordon diff {sandbox} --doubtful` again" in cordon.refusal(
+        "apply", sandbox, "--doubtful"
+    )
     assert review(cordon, sandbox, "--doubtful") == ({"emptied", "half"}, set(), True)
     cordon("apply", sandbox, "--doubtful")
     assert (workspace / "half").read_text() == "part\n"

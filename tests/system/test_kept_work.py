@@ -73,6 +73,14 @@ def test_gc_removes_what_holds_no_work(here):
     assert changes(here, ignored, "--ignored").keys() == {"lib/i"}
 
 
+def test_deleting_what_was_applied_is_work_too(here, project):
+    sandbox = here.create(*TINY)
+    sandbox.shell("echo new >new")
+    here("apply", sandbox)
+    sandbox.shell("rm new")
+    assert "were not applied" in here.refusal("rm", sandbox)
+
+
 def test_a_later_run_takes_only_machines_that_expired_long_ago(cordon, here):
     recent = here.create(*TINY)
     recent.shell("echo recent >b")

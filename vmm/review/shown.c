@@ -1,4 +1,5 @@
 #include "vmm/review/shown.h"
+#include "vmm/sandbox/doubts.h"
 
 #include <string.h>
 
@@ -25,8 +26,22 @@ static bool write_paths(const struct visit *visit, const struct comparison *comp
     return files_replace(paths, bytes.data, bytes.size, DURABILITY_PROCESS, error);
 }
 
+/* With one version of each file, or the guest could show one and have the other applied. */
+static bool find_displayed(const struct visit *visit, struct item *tree, struct error *error)
+{
+    struct base *base = visit->branch->base;
+    scoped_edits struct edits edits = {0};
+    *tree = base->roots.guest;
+    if (!doubts_of(base->packs, tree).mode)
+        return true;
+    edits_add(&edits, DOUBTS_DIRECTORY, &(struct item){0});
+    return doubts_accept(base->packer, visit->selection.doubtful ? NULL : &base->roots.base, tree,
+                         error) &&
+           edits_apply(&edits, base->packer, tree, error);
+}
+
 /* Looking closer at one file takes nothing away from what an earlier diff showed. */
-static bool keep_part(struct visit *visit, struct error *error)
+static bool keep_part(struct visit *visit, const struct item *displayed, struct error *error)
 {
     struct base *base = visit->branch->base;
     struct roots *roots = &base->roots;
@@ -38,7 +53,7 @@ static bool keep_part(struct visit *visit, struct error *error)
     }
     for (size_t index = 0; index < paths->count; index++) {
         struct item item;
-        if (!packs_find(base->packs, &roots->guest, paths->items[index], &item, error))
+        if (!packs_find(base->packs, displayed, paths->items[index], &item, error))
             return false;
         edits_add(&edits, paths->items[index], &item);
     }
@@ -53,11 +68,14 @@ bool shown_keep(struct visit *visit, const struct comparison *comparison, struct
     const struct roots before = base->roots;
     const struct text_list *paths = &visit->selection.paths;
     bool whole = paths->count == 0 || text_list_contains(paths, "");
+    struct item displayed;
+    if (!find_displayed(visit, &displayed, error))
+        return false;
     if (whole) {
-        base->roots.shown = base->roots.guest;
+        base->roots.shown = displayed;
         base->roots.flags &= ~ROOTS_SHOWN_IN_PART;
     }
-    return (whole ? write_paths(visit, comparison, error) : keep_part(visit, error)) &&
+    return (whole ? write_paths(visit, comparison, error) : keep_part(visit, &displayed, error)) &&
            (memcmp(&before, &base->roots, sizeof before) == 0 ||
             base_write(base, DURABILITY_POWER, error));
 }
@@ -95,8 +113,8 @@ bool shown_refuse(const struct visit *visit, const char *what, struct error *err
     const char *name = visit->sandbox.name;
     return failure(error,
                    "nothing was applied, because %s has changed since its last diff (%.200s); "
-                   "look at `cordon diff %s` again",
-                   name, printable, name);
+                   "look at `cordon diff %s%s` again",
+                   name, printable, name, visit->selection.doubtful ? " --doubtful" : "");
 }
 
 static size_t decline_unshown(const struct visit *visit, struct comparison *present,
@@ -123,6 +141,7 @@ bool shown_select(struct visit *visit, struct comparison *shown, size_t *unshown
         !restore_classes(visit, shown, &unseen, error) ||
         !restore_classes(visit, &present, &unseen, error))
         return false;
+    text_list_extend(&shown->doubtful, &present.doubtful);
     if ((roots->flags & ROOTS_SHOWN_IN_PART) && visit->selection.paths.count == 0)
         *unshown = decline_unshown(visit, &present, shown);
 

@@ -42,6 +42,12 @@ bool base_open(struct base *base, const struct sandbox *sandbox, struct error *e
            failure(error, "the project of %s could not be pinned; create another", sandbox->name);
 }
 
+bool base_read_roots(const struct sandbox *sandbox, struct roots *roots, struct error *error)
+{
+    scoped(packs_cleanup) struct packs *packs = packs_open(sandbox->entry.path, error);
+    return packs && roots_read(packs, FILE_BASE, roots, error);
+}
+
 void base_close(struct base *base)
 {
     packer_cleanup(&base->packer);

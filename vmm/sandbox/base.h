@@ -24,6 +24,9 @@ bool base_open(struct base *base, const struct sandbox *sandbox, struct error *e
 void base_close(struct base *base);
 #define scoped_base scoped(base_close)
 
+/* Only the roots, as they are recorded. It takes no lock. */
+bool base_read_roots(const struct sandbox *sandbox, struct roots *roots, struct error *error);
+
 /* These two need SANDBOX_CHANGE. */
 bool base_write(struct base *base, enum durability durability, struct error *error);
 /* Deletes the packs that no root needs, unless another process has the base open. */

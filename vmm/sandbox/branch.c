@@ -36,6 +36,15 @@ bool branch_check(const struct sandbox *sandbox, struct error *error)
                    sandbox->name, workspace_mode_name(sandbox->specification.mode));
 }
 
+/* Then even an empty upper layer differs from the base: the guest has deleted what that gained. */
+static bool base_has_moved(const struct sandbox *sandbox)
+{
+    struct roots roots;
+    struct error unknown;
+    return sandbox->specification.pinned && !sandbox->first_pin &&
+           base_read_roots(sandbox, &roots, &unknown) && !item_same(&roots.lower, &roots.base);
+}
+
 bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct error *error)
 {
     scoped_fd int stream = sandbox_connect(sandbox, error);
@@ -43,6 +52,8 @@ bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct er
         stream >= 0 &&
         guest_query_branch(stream, settle, instance_flush_milliseconds(sandbox), changed, error);
     sandbox->settled = settle && answered;
+    if (answered && !*changed)
+        *changed = base_has_moved(sandbox);
     return answered;
 }
 
@@ -59,6 +70,12 @@ bool branch_is_left_by_run(const struct sandbox *sandbox)
 {
     scoped_free char *reason = instance_stop_reason(sandbox);
     return sandbox_state(sandbox) == SANDBOX_STOPPED && text_equal(reason, RUN_FINISHED);
+}
+
+bool branch_is_only_in_memory(const struct sandbox *sandbox)
+{
+    return specification_has_branch(&sandbox->specification) &&
+           sandbox_state(sandbox) == SANDBOX_PAUSED && instance_has_crashed(sandbox);
 }
 
 bool branch_open(struct sandbox *sandbox, struct base *base, struct error *error)
@@ -214,8 +231,10 @@ bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *e
 
     scoped_free char *reason = entry_file(&sandbox->entry, FILE_VERDICT);
 
-    *kept = saving_keep_disks_only(sandbox, error) &&
-            files_replace(reason, RUN_FINISHED, strlen(RUN_FINISHED), DURABILITY_PROCESS, error) &&
-            entry_sync(&sandbox->entry, error) && record_write(sandbox, DURABILITY_POWER, error);
+    *kept =
+        (branch_is_only_in_memory(sandbox) ||
+         (saving_keep_disks_only(sandbox, error) &&
+          files_replace(reason, RUN_FINISHED, strlen(RUN_FINISHED), DURABILITY_PROCESS, error))) &&
+        entry_sync(&sandbox->entry, error) && record_write(sandbox, DURABILITY_POWER, error);
     return *kept;
 }

@@ -36,6 +36,9 @@ bool branch_may_have_changes(struct sandbox *sandbox);
 /* Whether it is what a `run` that changed files has left. */
 bool branch_is_left_by_run(const struct sandbox *sandbox);
 
+/* Whether it was paused before it could flush, so that some changes are only in saved memory. */
+bool branch_is_only_in_memory(const struct sandbox *sandbox);
+
 /* The functions from here on need SANDBOX_CHANGE. */
 
 /* Opens the base, after giving one to a sandbox that release 0.1.0 made. */

@@ -167,7 +167,7 @@ bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *err
     /* A guest that hangs fails this sooner than it would the reading. */
     if (sandbox_state(sandbox) == SANDBOX_RUNNING && !branch_query(sandbox, false, &changed, error))
         return false;
-    if (!changed && item_same(&base->roots.lower, &base->roots.base)) {
+    if (!changed) {
         base->roots.guest = base->roots.base;
         return true;
     }

@@ -1,11 +1,14 @@
 #include "vmm/sandbox/doubts_git.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "vmm/base/path.h"
 
 enum {
-    LOADED_LIMIT = 64 << 20,
+    LOADED_LIMIT = 256 << 20,
+    PACK_FILE_LIMIT = 1024,
     ENTRY_LIMIT = 100, /* of a log, from its end; only the last seconds can be in doubt */
 };
 
@@ -53,20 +56,46 @@ static bool is_free_of_doubt(const struct doubts_git *git, const char *path, boo
     return item_same(&written, &whole);
 }
 
+/* A pack's index lists the names of its objects as they are. */
+static bool is_packed(struct doubts_git *git, const char *directory, const char *name,
+                      size_t length)
+{
+    struct packs *packs = packer_packs(git->packer);
+    scoped_free char *path = text_format("%sobjects/pack", directory);
+    uint8_t hash[32];
+    struct item found;
+    struct listing listing;
+    struct error unreadable;
+    bool exists = false;
+    if (!is_free_of_doubt(git, path, &exists) ||
+        !packs_find(packs, &git->whole, path, &found, &unreadable) ||
+        !packs_list(packs, &found, &listing, &unreadable))
+        return false;
+    for (size_t at = 0; at < length; at += 2)
+        hash[at / 2] = (uint8_t)strtoul((char[]){name[at], name[at + 1], '\0'}, NULL, 16);
+    for (size_t index = 0; index < MIN(listing.count, PACK_FILE_LIMIT); index++) {
+        scoped_writer struct wire_writer bytes = {0};
+        if (text_equal(strrchr(listing_name(&listing, index), '.'), ".idx") &&
+            load(git, &listing.children[index].item, &bytes, &unreadable) && bytes.size > 0 &&
+            memmem(bytes.data, bytes.size, hash, length / 2))
+            return true;
+    }
+    return false;
+}
+
 /* Git writes a commit after all that it refers to, so that is then whole too. */
-static bool is_whole_commit(const struct doubts_git *git, const char *directory, const char *name,
+static bool is_whole_commit(struct doubts_git *git, const char *directory, const char *name,
                             size_t length)
 {
     scoped_free char *loose =
         text_format("%sobjects/%.2s/%.*s", directory, name, (int)length - 2, name + 2);
-    scoped_free char *packs = text_format("%sobjects/pack", directory);
     bool exists = false;
     return is_free_of_doubt(git, loose, &exists) &&
-           (exists || (is_free_of_doubt(git, packs, &exists) && exists));
+           (exists || is_packed(git, directory, name, length));
 }
 
 /* A line of the log starts with the old value and the new one. Allocated, or NULL. */
-static char *search_log(const struct doubts_git *git, const char *directory,
+static char *search_log(struct doubts_git *git, const char *directory,
                         const struct wire_writer *log)
 {
     const char *start = (const char *)log->data, *end = start + log->size;

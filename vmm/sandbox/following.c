@@ -55,8 +55,7 @@ static bool is_up_to_date(const struct sandbox *sandbox)
 {
     struct error later;
     struct roots roots;
-    scoped(packs_cleanup) struct packs *packs = packs_open(sandbox->entry.path, &later);
-    if (!packs || !roots_read(packs, FILE_BASE, &roots, &later) || (roots.flags & ROOTS_STALE) ||
+    if (!base_read_roots(sandbox, &roots, &later) || (roots.flags & ROOTS_STALE) ||
         roots.filled != sandbox->specification.branch_number)
         return false;
     return (sandbox->following == FOLLOWING_NEVER || !is_untried(&roots)) &&

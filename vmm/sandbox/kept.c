@@ -132,14 +132,14 @@ bool kept_stop(struct sandbox *sandbox)
 static bool stop_and_read(struct sandbox *sandbox, struct base *base, struct error *error)
 {
     struct overlay_state state;
-    return !kept_stop(sandbox) ||
-           (branch_open(sandbox, base, error) && branch_read(sandbox, base, NULL, &state, error));
-}
-
-static bool read_roots(const struct sandbox *sandbox, struct roots *roots, struct error *error)
-{
-    scoped(packs_cleanup) struct packs *packs = packs_open(sandbox->entry.path, error);
-    return packs && roots_read(packs, FILE_BASE, roots, error);
+    if (!kept_stop(sandbox))
+        return true;
+    if (branch_is_only_in_memory(sandbox))
+        return failure(error,
+                       "it was saved before it could flush its changes; `cordon resume %s "
+                       "--ttl 10m` lets it do that",
+                       sandbox->name);
+    return branch_open(sandbox, base, error) && branch_read(sandbox, base, NULL, &state, error);
 }
 
 /* Whatever is in doubt is kept. */
@@ -147,11 +147,11 @@ static bool judge(struct sandbox *sandbox, bool *unapplied, struct error *error)
 {
     struct roots before, after;
     struct error unknown;
-    if (!read_roots(sandbox, &before, error))
+    if (!base_read_roots(sandbox, &before, error))
         return false;
     sandbox_unlock(sandbox);
     bool known = kept_find_unapplied(sandbox, unapplied, &unknown);
-    if (!sandbox_relock(sandbox, SANDBOX_CHANGE, error) || !read_roots(sandbox, &after, error))
+    if (!sandbox_relock(sandbox, SANDBOX_CHANGE, error) || !base_read_roots(sandbox, &after, error))
         return false;
     *unapplied |= !known || !sandbox->kept || !item_same(&before.base, &after.base);
     return true;

@@ -183,6 +183,13 @@ bool migration_run(struct sandbox *sandbox, struct error *error)
     roots->base = roots->lower;
     roots->filled = specification->branch_number;
     roots->flags |= specification->frozen ? 0 : ROOTS_STALE;
+    /* That release flushed a branch only at a pause and at the end of a `run`. */
+    if (!sandbox->entry.staged && sandbox_state(sandbox) == SANDBOX_STOPPED &&
+        !branch_is_left_by_run(sandbox)) {
+        scoped_free char *account = entry_file(&sandbox->entry, FILE_EXPORT);
+        unlink(account);
+        roots->flags |= ROOTS_CRASHED;
+    }
     take_account(base, sandbox, FILE_EXPORT, &roots->guest);
     take_account(base, sandbox, FILE_OLD_SHOWN, &roots->shown);
     specification->pinned = true;

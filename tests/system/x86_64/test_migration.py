@@ -89,3 +89,12 @@ def test_a_kept_run(cordon, project):
     )
     cordon("apply", "kept")
     assert (project / "a").read_text().startswith("mine\n")
+
+
+def test_a_file_that_a_stop_emptied_is_not_applied(cordon, project):
+    """That release's monitor stopped its guest at the end of a lifetime as a kill does."""
+    old = released(cordon).create(*TINY, "--workspace", project)
+    old.shell(": >b; sync; echo new >b")
+    old.kill_monitor()
+    assert "crashed" in cordon("apply", old).err
+    assert (project / "b").read_text() in ("b\n", "new\n")

@@ -134,6 +134,32 @@ static void a_reference_goes_back_to_its_last_whole_commit(unused_state)
     }
 }
 
+/* The guest deletes an object that a crash has emptied. */
+static void a_commit_that_is_nowhere_is_not_whole(unused_state)
+{
+    scoped_scene struct scene scene = {0};
+    scene_serve("echo a >a");
+    put_directory(&scene, ".git");
+    put_directory(&scene, "logs");
+    put_directory(&scene, "refs");
+    put_file(&scene, "top", 0644, BEFORE " " FIRST " A\n" FIRST " " SECOND " A\n");
+    put_close(&scene);
+    put_close(&scene);
+    put_directory(&scene, "objects");
+    put_object(&scene, FIRST, CHANGES_SURE);
+    put_directory(&scene, "pack");
+    put_file(&scene, "other.idx", 0644, "other names");
+    put_close(&scene);
+    put_close(&scene);
+    put_directory(&scene, "refs");
+    put_doubted(&scene, CHANGES_DOUBTED, "top", SECOND "\n");
+    put_close(&scene);
+    put_close(&scene);
+    put_end(&scene);
+    scene_compare(&scene);
+    assert_holds(&scene, ".git/refs/top", FIRST "\n");
+}
+
 static void an_unknown_or_repeated_doubt_is_malformed(unused_state)
 {
     struct error error;
@@ -156,6 +182,7 @@ int main(void)
         scratch_test(the_last_version_that_was_read_whole_stands),
         scratch_test(a_directory_that_was_being_made_again_loses_nothing),
         scratch_test(a_reference_goes_back_to_its_last_whole_commit),
+        scratch_test(a_commit_that_is_nowhere_is_not_whole),
         scratch_test(an_unknown_or_repeated_doubt_is_malformed),
     };
     return cmocka_run_group_tests(tests, scene_prepare_process, NULL);
