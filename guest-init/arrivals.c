@@ -14,6 +14,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "guest-init/flush.h"
 #include "guest-init/freezer.h"
 #include "guest-init/replies.h"
 #include "guest-init/steps.h"
@@ -196,7 +197,8 @@ static bool commit(struct arrival *arrival, struct error *error)
     if (!check_idle(arrival, error))
         return false;
     freezer_freeze(&freezer);
-    if (!check_idle(arrival, error) || !steps_check(&arrival->steps, error))
+    if (!check_idle(arrival, error) || !steps_check(&arrival->steps, error) ||
+        !flush_hold(layers->upper, error))
         return false;
     uint64_t random;
     io_random(&random, sizeof random);
@@ -210,6 +212,8 @@ static bool commit(struct arrival *arrival, struct error *error)
     struct error ignored;
     files_remove_tree(path, &ignored);
     changes_outlast(arrival->steps.latest);
+    flush_vouch(layers->upper, layers->work,
+                arrival->by_successor ? FLUSH_AS_SUCCESSOR : FLUSH_BESIDE_COMMANDS);
     if (!done) {
         error_append(error, "; some of the other files were written");
         error->code = EIO;

@@ -71,6 +71,32 @@ static bool record_or_retreat(int work, struct flush_record *record)
     return flush_record_write(work, record);
 }
 
+static void begin_record(int work, enum flush_manner manner, struct flush_record *record)
+{
+    flush_record_read(work, record);
+    writers_clear(&record->writers);
+    record->flags &= ~FLUSH_BY_SUCCESSOR;
+    record->flags |= manner == FLUSH_AS_SUCCESSOR ? FLUSH_BY_SUCCESSOR : 0;
+    record->whole_before = draw_line(record->clock_peak);
+    writers_find(&record->writers);
+}
+
+bool flush_hold(int upper, struct error *error)
+{
+    flock(upper, LOCK_EX);
+    return syncfs(upper) == 0 ||
+           failure(error, "cannot write the branch to its disk; check that the host has room");
+}
+
+void flush_vouch(int upper, int work, enum flush_manner manner)
+{
+    scoped_flush_record struct flush_record record = {0};
+    begin_record(work, manner, &record);
+    if (!(record.flags & FLUSH_UNRECOVERED))
+        record_or_retreat(work, &record);
+    flock(upper, LOCK_UN);
+}
+
 bool flush_branch(int upper, int work, enum flush_manner manner, struct error *error)
 {
     scoped_flush_record struct flush_record record = {0};
@@ -78,12 +104,7 @@ bool flush_branch(int upper, int work, enum flush_manner manner, struct error *e
     flock(upper, LOCK_EX);
     if (manner == FLUSH_BEFORE_STOP)
         freezer_freeze(&freezer);
-    flush_record_read(work, &record);
-    writers_clear(&record.writers);
-    record.flags &= ~FLUSH_BY_SUCCESSOR;
-    record.flags |= manner == FLUSH_AS_SUCCESSOR ? FLUSH_BY_SUCCESSOR : 0;
-    record.whole_before = draw_line(record.clock_peak);
-    writers_find(&record.writers);
+    begin_record(work, manner, &record);
 
     /*
      * Syncing a directory commits the journal. That comes first, so that a file which is being

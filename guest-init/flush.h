@@ -39,5 +39,13 @@ enum flush_manner {
 
 bool flush_branch(int upper, int work, enum flush_manner manner, struct error *error);
 
+/*
+ * A flush in two halves, around changes to names alone while the commands are held still. The
+ * record then reaches the disk together with those changes, so no crash leaves them in doubt.
+ * Closing `upper` ends a hold too.
+ */
+bool flush_hold(int upper, struct error *error);
+void flush_vouch(int upper, int work, enum flush_manner manner);
+
 /* What is written from now on may be dated before the last flush, and must not pass for whole. */
 void flush_note_clock_set_back(int work, int64_t nanoseconds);

@@ -80,7 +80,8 @@ def test_run_keeps_what_was_synced_before_a_panic(cordon, project):
     flags = ("--name", "crashed", "--user", "root")
     result = cordon("run", *TINY, *flags, "--", "sh", "-c", script, cwd=project, status=125)
     assert "panicked" in result.err and "cordon diff crashed" in result.err
-    assert "+saved\n" in cordon("diff", "crashed").out
+    shown = cordon("diff", "crashed", "--doubtful")
+    assert "+saved\n" in shown.out and "crashed" in shown.err
 
 
 HOLDER = """

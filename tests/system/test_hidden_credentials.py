@@ -150,3 +150,14 @@ def test_a_grant_that_is_taken_back_is_gone_at_the_next_start(cordon, project, t
     write(settings, {"cordon/policy.yaml": "paths: {reveal: []}"})
     box.cycle()
     assert box.shell(SEARCH) == "" and changes(cordon, box) == {}
+
+
+def test_a_credential_that_is_unstaged_again_leaves_the_sandbox(cordon, workspace):
+    make_repository(workspace)
+    (workspace / ".env").write_text("A=dummy\n")
+    git(workspace, "add", ".env")
+    box = cordon.create(*TINY, "--workspace", workspace)
+    box.shell("test -e .env")
+    git(workspace, "reset", "-q")
+    box.shell("test ! -e .env")
+    assert cordon("diff", box).data == b"" and (workspace / ".env").exists()

@@ -1,6 +1,7 @@
 """No rule is missed by accident: files above the workspace, misnamed ones, and later changes."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -77,7 +78,8 @@ def test_where_the_search_for_files_ends(dry, workspace, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["cordon.yml", ".cordon.yaml", "Cordon.yaml", "cordon.yaml.txt", "cordon.json"]
+    "name",
+    ["cordon.yml", ".cordon.yaml", "Cordon.yaml", "cordon.yaml.txt", "cordon.json", "codron.yaml"],
 )
 def test_near_miss_of_the_name_is_an_error(dry, workspace, name):
     commit(workspace, {name: "paths: {deny: a}", "b/file": ""})
@@ -159,6 +161,10 @@ def test_tightened_policy_is_reported_and_its_remedy_works(cordon, workspace, mo
         notice = sandbox.exec("true").err
         assert f"paths.deny private ({workspace}/cordon.yaml:2) is new" in notice
         assert f"run `cordon pause {sandbox} && cordon resume {sandbox}`" in notice
+    if mode == "branch":
+        write(workspace, {"newest/private": "hidden\n"})
+        assert sandbox.shell("cat newest/private || true") == ""
+        shutil.rmtree(workspace / "newest")
     sandbox.cycle()
     check_denied(sandbox)
     if mode == "branch":

@@ -41,7 +41,7 @@ def test_applies_are_taken_back_one_by_one(here, project, sandbox):
     first = files(project)
     sandbox.shell("sed -i 1s/^/x/ a; rm -r b old; mkdir new; echo n >new/n; ln -s a empty/link")
     applied = here("apply", sandbox)
-    assert "replaced your version of a, b and old/deep/file; `cordon undo`" in applied.err
+    assert "replaced or deleted a, b and old/deep/file; `cordon undo`" in applied.err
     second = files(project)
     sandbox.shell("sed -i 5s/^/y/ a; chmod +x new/n")
     here("apply", sandbox)
@@ -125,6 +125,20 @@ def test_a_file_that_now_looks_like_a_credential_is_taken_back_too(here, project
     here("apply", sandbox)
     here("undo")
     assert (project / ".npmrc").read_text() == "color=false\n"
+
+
+@pytest.mark.parametrize("follows", [False, True])
+def test_an_undo_follows_a_rename(here, project, sandbox, follows):
+    sandbox.shell("sed -i 1s/^/x/ a")
+    here("apply", sandbox)
+    git(project, "mv", "a", "renamed")
+    if follows:
+        sandbox.shell("test -e renamed")
+    [holder] = here.json("undo")["sandboxes"]
+    assert (project / "renamed").read_text() == numbered() and not (project / "a").exists()
+    here("diff", holder)
+    here("apply", holder)
+    assert (project / "renamed").read_text() == "x" + numbered()
 
 
 def test_a_purge_leaves_only_what_was_applied(here, project, sandbox):

@@ -1,5 +1,6 @@
 #include "vmm/policy/misnamed.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,13 +31,33 @@ static void search_clear(struct search *search)
     free(search->stem);
 }
 
+/* The length of the start of `name` that is `stem` with a letter left out, or two exchanged; or 0.
+ */
+static size_t measure_slip(const char *name, const char *stem)
+{
+    size_t at = 0, length = strlen(stem);
+    while (at < length && tolower((unsigned char)name[at]) == stem[at])
+        at++;
+    if (at == length)
+        return length;
+    if (at + 1 < length && name[at] == stem[at + 1] && name[at + 1] == stem[at] &&
+        strncasecmp(name + at + 2, stem + at + 2, length - at - 2) == 0)
+        return length;
+    return strncasecmp(name + at, stem + at + 1, length - at - 1) == 0 ? length - 1 : 0;
+}
+
 static bool resembles(const char *name, const char *stem)
 {
+    if (text_equal(name, "codon.yaml")) /* a word of its own */
+        return false;
     name += strspn(name, " ");
     name += name[0] == '.' || name[0] == '_';
-    if (strncasecmp(name, stem, strlen(stem)) != 0)
+    size_t stem_length = measure_slip(name, stem);
+    /* With a slip it may well be another word, unless the rest is as it should be. */
+    if (stem_length == 0 ||
+        (strncasecmp(name, stem, strlen(stem)) != 0 && !text_equal(name + stem_length, ".yaml")))
         return false;
-    name += strlen(stem);
+    name += stem_length;
     for (size_t index = 0; index < ARRAY_LENGTH(endings); index++) {
         size_t length = strlen(endings[index]);
         if (strncasecmp(name, endings[index], length) == 0 &&

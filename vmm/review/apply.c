@@ -108,11 +108,11 @@ static void tell(const struct visit *visit, const struct merge *merge)
     scoped_free char *files = merge_name_replaced(merge);
     scoped_free char *edits = dropped_name_paths(&overruled);
     scoped_free char *what =
-        !edits ? text_format("replaced %s%s", files ? "your version of " : "nothing of yours",
-                             files ?: "")
+        !edits
+            ? text_format("%s%s", files ? "replaced or deleted " : "only added files", files ?: "")
         : !files || text_equal(files, edits)
             ? text_format("dropped your edits to %s", edits)
-            : text_format("replaced %s, and dropped your edits to %s", files, edits);
+            : text_format("replaced or deleted %s, and dropped your edits to %s", files, edits);
     runtime_notify(visit->sandbox.runtime, "the apply %s; `cordon undo` takes it back", what);
 }
 

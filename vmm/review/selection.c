@@ -68,7 +68,8 @@ void selection_mark(const struct selection *selection, struct comparison *compar
 
 static bool check_path(const char *path, const struct comparison *comparison, struct error *error)
 {
-    const char *remedy = "`cordon diff --stat` lists those that there are";
+    const char *remedy =
+        "paths start at the top of the workspace, as `cordon diff NAME --stat` lists them";
     if (text_list_contains(&comparison->doubtful, path))
         remedy = "it may have been half written when the sandbox stopped, so add --doubtful";
     for (size_t index = 0; index < comparison->count; index++) {

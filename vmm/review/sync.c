@@ -151,8 +151,12 @@ static bool compare_host(struct sync *sync, struct error *error)
         !comparison_make(&sync->changes, COMPARE_BASE_WITH_HOST, sync->visit->branch->destination,
                          &sync->old_base, &sync->host, error))
         return false;
-    for (size_t index = 0; index < sync->changes.count; index++)
-        sync->changes.changes[index].selected = !sync->changes.changes[index].spared;
+    /* What the user gave and has since hidden goes. A credential that the guest made stays. */
+    for (size_t index = 0; index < sync->changes.count; index++) {
+        struct change *change = &sync->changes.changes[index];
+        change->spared &= change->after.mode || !change->before.item.inode;
+        change->selected = !change->spared;
+    }
     return true;
 }
 

@@ -160,7 +160,7 @@ static bool undo_rollback(struct undo_step *step, struct runtime *runtime,
     undo_budget_enforce(runtime);
     text_list_add(&undone->sandboxes, name);
     undone->summary = text_format("undid the rollback of %s; if you need what it did after that, "
-                                  "`cordon undo %s` brings it back under that name",
+                                  "`cordon undo %s` brings that back as another sandbox",
                                   name, undone->aside);
     return true;
 }

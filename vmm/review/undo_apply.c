@@ -7,6 +7,7 @@
 #include "vmm/review/undo.h"
 #include "vmm/sandbox/document.h"
 #include "vmm/sandbox/dropped.h"
+#include "vmm/sandbox/pins.h"
 #include "vmm/sandbox/shares.h"
 
 #define DIRECTORY_REMAINS "files"
@@ -98,6 +99,16 @@ static bool open_sandbox(struct reversal *reversal, struct runtime *runtime, con
            visit_open(visit, &reversal->branch, error);
 }
 
+static bool list_host_changes(void *context, struct comparison *changes, struct error *error)
+{
+    struct reversal *reversal = context;
+    const struct tree applied = {reversal->own->packs, reversal->after->base};
+    struct tree host = applied;
+    return pins_take(&reversal->visit.sandbox, host.packs, NULL, &host.root, error) &&
+           comparison_make(changes, COMPARE_BASE_WITH_HOST, reversal->branch.destination, &applied,
+                           &host, error);
+}
+
 static bool plan_files(struct reversal *reversal, struct error *error)
 {
     struct comparison *changes = &reversal->changes;
@@ -105,7 +116,9 @@ static bool plan_files(struct reversal *reversal, struct error *error)
     const struct tree replaced = {reversal->own->packs, reversal->own->roots.host};
     reversal->merge = (struct merge){.changes = changes,
                                      .destination = reversal->branch.destination,
-                                     .packer = reversal->own->packer};
+                                     .packer = reversal->own->packer,
+                                     .list_own_changes = list_host_changes,
+                                     .context = reversal};
     reversal->lock = writing_lock(reversal->visit.sandbox.runtime, true, error);
     if (reversal->lock < 0 ||
         !comparison_make(changes, COMPARE_FOR_UNDO, reversal->merge.destination, &written,
@@ -139,7 +152,8 @@ static bool note_path(void *context, const char *path, const struct item *applie
     if (!packs_find(base->packs, &base->roots.guest, path, &guest, error) ||
         !packs_find(base->packs, &reversal->next_base, path, &next, error))
         return false;
-    reversal->hides_work |= (guest.flags & ITEM_DROPPED) || item_same(&guest, &next);
+    reversal->hides_work |=
+        (guest.flags & ITEM_DROPPED) || item_same(&guest, &next) || (applied->mode && !guest.mode);
     if (reversal->hides_work || item_same(&guest, applied) || !tree_merge_takes_text(&guest) ||
         !tree_merge_takes_text(applied) || !tree_merge_takes_text(earlier))
         return true;
@@ -232,9 +246,8 @@ static bool carry_out(struct reversal *reversal, const struct undo_step *step,
     scoped_free char *place = remains ? path_printable(remains) : NULL;
     if (names)
         runtime_notify(visit->sandbox.runtime,
-                       "left %s alone, as you have edited the same lines "
-                       "since%s%s",
-                       names, place ? "; what was there before the apply is in " : "", place ?: "");
+                       "left %s alone, as your later changes are in the way%s%s", names,
+                       place ? "; what was there before the apply is in " : "", place ?: "");
     text_list_extend(&undone->left_alone, &reversal->left_alone);
     text_list_add(&undone->sandboxes, visit->sandbox.name);
     scoped_free char *project = path_printable(reversal->branch.destination->path);

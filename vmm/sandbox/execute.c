@@ -58,8 +58,8 @@ static int reconnect(void *context, struct error *error)
 
 static bool catch_up(struct sandbox *sandbox, struct error *error)
 {
-    policy_drift_report(sandbox);
-    return following_catch_up(sandbox, error);
+    /* Following would bring in the very files that the user has just denied. */
+    return policy_drift_report(sandbox) || following_catch_up(sandbox, error);
 }
 
 static int reach(struct sandbox *sandbox, bool for_files, struct error *error)

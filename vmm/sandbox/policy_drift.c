@@ -127,7 +127,7 @@ static void list_smaller_machine(const struct policy *running, const struct poli
 }
 
 /* Allocated, or NULL if there is nothing to say. */
-static char *compose_notice(const struct sandbox *sandbox)
+static char *compose_notice(const struct sandbox *sandbox, bool *denies_more)
 {
     const char *name = sandbox->name;
     scoped_sandbox struct sandbox next = SANDBOX_CLOSED;
@@ -148,6 +148,10 @@ static char *compose_notice(const struct sandbox *sandbox)
     list_tightenings(&sandbox->specification, &next.specification, &changes);
     if (changes.count == 0)
         return NULL;
+    const struct text_list *denied = &next.specification.rules.deny;
+    for (size_t index = 0; index < denied->count; index++)
+        *denies_more |=
+            !text_list_contains(&sandbox->specification.rules.deny, denied->items[index]);
     scoped_free char *first = text_printable(changes.items[0], strlen(changes.items[0]), false);
     scoped_free char *more =
         changes.count > 1 ? text_format(", and %zu more", changes.count - 1) : NULL;
@@ -156,12 +160,12 @@ static char *compose_notice(const struct sandbox *sandbox)
                        name, first, more ?: "", remedy);
 }
 
-void policy_drift_report(const struct sandbox *sandbox)
+bool policy_drift_report(const struct sandbox *sandbox)
 {
     /* This process has only just started it. */
     if (sandbox->guest_stream >= 0 || sandbox->entry.staged || sandbox->first_pin ||
         sandbox->specification.effective.count == 0)
-        return;
+        return false;
     const struct fingerprint fingerprint = take_fingerprint(sandbox);
     scoped_free char *path = entry_file(&sandbox->entry, FILE_CHECKED);
     scoped_fd int checked = open(path, O_RDONLY | O_CLOEXEC);
@@ -169,8 +173,9 @@ void policy_drift_report(const struct sandbox *sandbox)
     if ((read(checked, &harmless, sizeof harmless) == sizeof harmless &&
          harmless == fingerprint.sum) ||
         sandbox_state(sandbox) != SANDBOX_RUNNING || sandbox_has_expired(sandbox))
-        return;
-    char *notice = compose_notice(sandbox);
+        return false;
+    bool denies_more = false;
+    char *notice = compose_notice(sandbox, &denies_more);
     if (notice) {
         runtime_tell(sandbox->runtime, notice);
     } else if (!fingerprint.unsettled) {
@@ -179,4 +184,5 @@ void policy_drift_report(const struct sandbox *sandbox)
         struct error lost;
         io_write(fd, &fingerprint.sum, sizeof fingerprint.sum, &lost);
     }
+    return denies_more;
 }

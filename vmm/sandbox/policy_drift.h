@@ -5,6 +5,6 @@
 
 /*
  * Before a command. Says so, and how to apply them, every time until that is done. While the files
- * are as it last found them harmless, it reads none of them.
+ * are as it last found them harmless, it reads none of them. Returns whether they deny more paths.
  */
-void policy_drift_report(const struct sandbox *sandbox);
+bool policy_drift_report(const struct sandbox *sandbox);
