@@ -97,6 +97,26 @@ class Remove(Reversible):
         return False
 
 
+class RemoveTree(Remove):
+    """The fork is there whenever its parent is."""
+
+    def work(self):
+        super().work()
+        [self.fork] = self.sandbox.fork()
+
+    def arguments(self):
+        return *super().arguments(), "--tree"
+
+    def is_done(self):
+        names = self.cordon.sandboxes()
+        assert (self.fork.name in names) == (self.sandbox.name in names)
+        return super().is_done()
+
+    def check_work(self, result):
+        super().check_work(result)
+        self.cordon("rm", "--purge", self.fork)
+
+
 class Undo:
     """Disturbs the undoing of a Reversible instead. Work that came after that must stay."""
 
