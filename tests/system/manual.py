@@ -1,6 +1,7 @@
-"""The fenced blocks of README.md and docs/*.md. docs/contributing.md explains their comments."""
+"""The fenced blocks of the manual. docs/internals/contributing.md explains their comments."""
 
 import dataclasses
+import os
 import re
 import textwrap
 from pathlib import Path
@@ -31,7 +32,12 @@ class Block:
 
 
 def pages():
-    return [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))]
+    return [CHECKOUT / "README.md", *sorted(DOCS.rglob("*.md"))]
+
+
+def name_of(page):
+    """A page goes by its path from docs/: "policy.md", "internals/jail.md", "../README.md"."""
+    return os.path.relpath(page, DOCS)
 
 
 def parse(page, markdown):
@@ -49,11 +55,11 @@ def parse(page, markdown):
 
 
 def blocks():
-    return [block for page in pages() for block in parse(page.name, page.read_text())]
+    return [block for page in pages() for block in parse(name_of(page), page.read_text())]
 
 
 def example(page, name):
-    """The text of the block of `page`, such as "cli.md", whose comment has `example: NAME`."""
+    """The text of the block of `page`, such as "policy.md", whose comment has `example: NAME`."""
     found = [block.text for block in blocks() if (block.page, block.name) == (page, name)]
     assert len(found) == 1, f"{page} has {len(found)} examples named {name!r}"
     return found[0]

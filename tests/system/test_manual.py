@@ -81,7 +81,7 @@ def fault_in(block):
 def test_every_example_is_tied_to_what_runs_it():
     blocks = manual.blocks()
     faults = [f"{block}: {fault}" for block in blocks if (fault := fault_in(block))]
-    assert not faults, "see docs/contributing.md\n" + "\n".join(faults)
+    assert not faults, "see docs/internals/contributing.md\n" + "\n".join(faults)
     assert {(block.page, block.name) for block in blocks if block.excuse} == NOT_RUN
     fences = sum(
         len(re.findall(r"(?m)^[ >]*(```|~~~)", page.read_text())) for page in manual.pages()
@@ -162,17 +162,26 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_links_lead_somewhere_and_the_readme_has_every_page():
+def links(page):
+    """Each link within the checkout: as it is written, the file that it names, and its anchor."""
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        yield link, (page.parent / path).resolve() if path else page, anchor
+
+
+def test_links_lead_somewhere():
     broken = []
     for page in manual.pages():
-        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
-            path, _, anchor = link.partition("#")
-            target = page.parent / path if path else page
+        for link, target, anchor in links(page):
             if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {link}")
+                broken.append(f"{manual.name_of(page)}: {link}")
     assert not broken
-    listed = re.findall(r"\]\(docs/([\w-]+\.md)", (CHECKOUT / "README.md").read_text())
-    assert set(listed) == {page.name for page in DOCS.glob("*.md")}
+
+
+def test_the_index_has_every_page():
+    indexes = {page for page in manual.pages() if page.name == "README.md"}
+    listed = {target for index in indexes for _, target, _ in links(index)}
+    assert not set(manual.pages()) - indexes - listed
 
 
 def test_sources_that_the_manual_names_exist():
@@ -193,7 +202,7 @@ def test_commands_and_options_in_the_prose_exist(cordon):
             command = next((c for c in (" ".join(words[:2]), words[0]) if c in commands), None)
             flags = {word for word in words if word.startswith("--")} - {"--help"}
             if not command or not flags <= set(options(command)):
-                wrong.append(f"{page.name}: cordon {line}")
+                wrong.append(f"{manual.name_of(page)}: cordon {line}")
     assert not wrong
     table = (DOCS / "cli.md").read_text()
     assert not [c for c in commands if not re.search(rf"[`| ]{c.split()[-1]}\b", table)]
