@@ -204,5 +204,5 @@ def test_commands_and_options_in_the_prose_exist(cordon):
             if not command or not flags <= set(options(command)):
                 wrong.append(f"{manual.name_of(page)}: cordon {line}")
     assert not wrong
-    table = (DOCS / "cli.md").read_text()
+    table = (DOCS / "running.md").read_text()
     assert not [c for c in commands if not re.search(rf"[`| ]{c.split()[-1]}\b", table)]

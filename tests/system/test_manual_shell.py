@@ -112,6 +112,13 @@ def test_readme(reader, tmp_path):
     assert not reader.cordon.sandboxes()
 
 
+@soak
+def test_running(reader):
+    reader.prefer_tiny()
+    assert {"Makefile", "A project."} <= set(reader.run().splitlines())
+    assert not reader.cordon.sandboxes()
+
+
 def test_command_line(reader):
     reader.prefer_tiny()
     write(reader.project / "data/input", "in\n")
