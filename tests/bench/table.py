@@ -59,7 +59,7 @@ def remarks(report):
     if report["peers"]:
         yield f"Peers: {', '.join(report['peers'].values())}."
     yield f"Measuring took {minutes:.1f} minutes, at a load average of up to {load:.1f}."
-    yield "p99 is on the slow side. Where n is under 100 it is just the worst sample."
+    yield "p99 is the slow end of the samples. Where n is under 100, it is the worst sample."
     for name, section in sections.items():
         for failure in section["failures"]:
             yield f"Failed, in `{name}`: {failure.splitlines()[0]}"
