@@ -1,4 +1,4 @@
-"""Measures Cordon against its peers and its speed targets. docs/performance.md gives the method.
+"""Measures Cordon against its peers and its speed targets. See docs/internals/benchmarks.md.
 
 $CORDON_BINARY is the program to measure (default: build/cordon). The exit status is 1 if something
 could not be measured. A missed target is a result, and not a failure.

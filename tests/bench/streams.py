@@ -10,7 +10,7 @@ from product import interleave, require
 from results import measurement
 
 MEBIBYTES = 64
-# The copies of each byte are counted from the code. docs/performance.md lists them.
+# The copies of each byte are counted from the code. docs/internals/benchmarks.md lists them.
 STDOUT, UPLOAD, DOWNLOAD = "stdout, 10 copies", "egress up, 7 copies", "egress down, 7 copies"
 
 

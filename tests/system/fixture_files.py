@@ -1,4 +1,4 @@
-"""Keeps a directory of Cordon's files as text, and makes it again. See docs/formats.md.
+"""Keeps a directory of Cordon's files as text, and makes it again. See docs/internals/formats.md.
 
 usage: fixture_files.py DIRECTORY tests/fixtures/NAME
 

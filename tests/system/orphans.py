@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import PATIENCE
 
-# Every name that docs/formats.md gives to a file of a sandbox or a snapshot.
+# Every name that docs/internals/formats.md gives to a file of a sandbox or a snapshot.
 GENERATION = r"(memory|disk|branch|machine)\.\d{9}"
 PACK = r"pack\.[0-9a-f]{16}"
 KNOWN = re.compile(

@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored is read by today's programs. See docs/formats.md.
+"""What release 0.1.0 stored is read by today's programs. See docs/internals/formats.md.
 
 Its programs wrote tests/fixtures/0.1.0 at /var/opt, on the emulated x86-64 host. There are three
 paused sandboxes: `work` with a branch, `copy` in copy mode, and one of the service's. A real guest

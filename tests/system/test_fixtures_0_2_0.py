@@ -1,4 +1,4 @@
-"""What release 0.2.0 stored of a branch is read by today's programs. See docs/formats.md.
+"""Today's programs read the branches that release 0.2.0 stored. See docs/internals/formats.md.
 
 `work` followed the host once, had one file applied, and was paused and shown by `diff`. The user
 then edited `merged`. Its machine is left out, as those formats are the earlier release's.

@@ -179,9 +179,8 @@ def test_links_lead_somewhere():
 
 
 def test_the_index_has_every_page():
-    indexes = {page for page in manual.pages() if page.name == "README.md"}
-    listed = {target for index in indexes for _, target, _ in links(index)}
-    assert not set(manual.pages()) - indexes - listed
+    index = DOCS / "README.md"
+    assert set(DOCS.rglob("*.md")) - {target for _, target, _ in links(index)} <= {index}
 
 
 def test_sources_that_the_manual_names_exist():
