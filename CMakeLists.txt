@@ -77,6 +77,20 @@ function(cordon_library name)
     endif()
 endfunction()
 
+# The library of vmm/host/store is host_store, and that of guest-init is guest_init.
+function(cordon_library_name folder variable)
+    string(REGEX REPLACE "^vmm/" "" name ${folder})
+    string(MAKE_C_IDENTIFIER ${name} name)
+    set(${variable} ${name} PARENT_SCOPE)
+endfunction()
+
+# cordon_folder(FOLDER library...): a folder, with this architecture's part of it, and what it uses.
+function(cordon_folder folder)
+    cordon_library_name(${folder} name)
+    set(path ${PROJECT_SOURCE_DIR}/${folder})
+    cordon_library(${name} FOLDERS ${path} ${path}/${CORDON_ARCHITECTURE} USES ${ARGN})
+endfunction()
+
 # cordon_program(NAME FOLDER DESTINATION LIBRARY [STATIC]): FOLDER/main.c linked with LIBRARY.
 function(cordon_program name folder destination library)
     cmake_parse_arguments(PARSE_ARGV 4 program STATIC "" "")
@@ -92,47 +106,112 @@ function(cordon_program name folder destination library)
     set_target_properties(${name} PROPERTIES LINK_SEARCH_END_STATIC ${program_STATIC})
 endfunction()
 
-cordon_library(base FOLDERS vmm/base)
-cordon_library(cryptography FOLDERS vmm/crypto USES base crypto)
-cordon_library(snapshot FOLDERS vmm/snapshot USES base)
-cordon_library(pack FOLDERS vmm/pack USES base libmd.a)
-cordon_library(fs FOLDERS devices/fs USES pack)
-cordon_library(devices
-    FOLDERS devices/virtio devices/blk devices/vsock devices/balloon devices/serial
-            devices/fs/transport
-    USES fs snapshot)
-cordon_library(machine FOLDERS vmm/machine vmm/machine/${CORDON_ARCHITECTURE}
-    USES snapshot ${machine_libraries})
-add_subdirectory(vmm/jail)
-cordon_library(monitor FOLDERS vmm/monitor USES machine devices jail)
-cordon_library(guest FOLDERS vmm/guest USES pack)
-cordon_library(emulator FOLDERS vmm/emulator USES base)
-cordon_library(workspace FOLDERS vmm/workspace USES fs snapshot)
-# Static, because loading a shared library costs a good part of a restore.
-cordon_library(egress FOLDERS vmm/egress USES base libjansson.a)
-cordon_library(policy FOLDERS vmm/policy USES egress fs snapshot libyaml.a)
-cordon_library(watch FOLDERS vmm/watch USES base)
-cordon_library(sandbox FOLDERS vmm/sandbox
-    USES monitor guest emulator workspace policy egress watch libjansson.a libzstd.a)
-cordon_library(cli FOLDERS vmm/cli USES sandbox)
+# Each folder uses only those above it. docs/internals/architecture.md says what they are.
+# Most outside libraries are static, because loading a shared one costs a good part of a restore.
+cordon_folder(vmm/base libjansson.a)
+cordon_folder(vmm/base/crypto base crypto)
 
-cordon_program(cordon vmm/cli ${PROJECT_BINARY_DIR} cli)
+cordon_folder(vmm/shared/packs base libmd.a)
+cordon_folder(vmm/shared/layers base)
+cordon_folder(vmm/shared/paths base)
+cordon_folder(vmm/shared/network base)
+cordon_folder(vmm/shared/protocol shared_packs)
+cordon_folder(vmm/shared/control base)
+cordon_folder(vmm/shared/kvm base)
+
+cordon_folder(vmm/jail shared_control)
+
+cordon_folder(devices base)
+cordon_folder(devices/virtio devices)
+cordon_folder(devices/serial devices)
+cordon_folder(devices/balloon devices_virtio)
+cordon_folder(devices/vsock devices_virtio)
+cordon_folder(devices/blk devices_virtio shared_layers)
+cordon_folder(devices/fs shared_packs shared_paths)
+cordon_folder(devices/fs/transport devices_virtio devices_fs)
+
+cordon_folder(vmm/monitor/saving devices shared_layers)
+cordon_folder(vmm/monitor/machine monitor_saving shared_kvm ${machine_libraries})
+cordon_folder(vmm/monitor monitor_machine jail
+    devices_serial devices_balloon devices_vsock devices_blk devices_fs_transport)
 cordon_program(cordon-vmm vmm/monitor ${CORDON_RESOURCES} monitor STATIC)
-cordon_program(cordon-watch vmm/watch ${CORDON_RESOURCES} watch STATIC)
 
+# Only this generator links libseccomp; the jail gets the filter that it compiled.
+add_executable(cordon-jail-filter vmm/jail/filter/main.c)
+target_link_libraries(cordon-jail-filter PRIVATE monitor_machine libseccomp.a)
+add_custom_command(OUTPUT filter.c COMMAND cordon-jail-filter filter.c DEPENDS cordon-jail-filter)
+target_sources(jail PRIVATE ${PROJECT_BINARY_DIR}/filter.c)
+
+cordon_folder(vmm/emulator base)
+cordon_folder(vmm/emulator/agent emulator)
+cordon_folder(vmm/emulator/supervisor emulator)
+cordon_program(cordon-emulator-agent vmm/emulator/agent ${CORDON_RESOURCES}/emulator
+    emulator_agent STATIC)
+cordon_program(cordon-emulator vmm/emulator/supervisor ${CORDON_RESOURCES}/emulator
+    emulator_supervisor)
+
+cordon_folder(vmm/host/watch base)
+cordon_program(cordon-watch vmm/host/watch ${CORDON_RESOURCES} host_watch STATIC)
+cordon_folder(vmm/host/guest shared_protocol)
+cordon_folder(vmm/host/project shared_packs shared_paths)
+cordon_folder(vmm/host/store emulator shared_control shared_kvm shared_layers shared_protocol
+    libzstd.a)
+cordon_folder(vmm/host/policy host_project shared_control shared_network libyaml.a)
+cordon_folder(vmm/host/sandbox host_store host_policy host_guest)
+cordon_folder(vmm/host/grants host_sandbox)
+cordon_folder(vmm/host/launch host_grants)
+cordon_folder(vmm/host/branch host_launch host_watch)
+cordon_folder(vmm/host/saves host_branch)
+cordon_folder(vmm/host/commands host_saves)
+cordon_folder(vmm/host/setup host_commands)
+cordon_folder(vmm/host/life host_setup)
+cordon_folder(vmm/host/pool host_life)
+cordon_folder(vmm/host/review/files host_life git2)
+cordon_folder(vmm/host/review/git host_review_files)
+cordon_folder(vmm/host/review host_review_git)
+
+cordon_folder(vmm/front/arguments host_life)
+cordon_folder(vmm/front/cli front_arguments)
+cordon_program(cordon vmm/front/cli ${PROJECT_BINARY_DIR} front_cli)
+
+# The rest are programs of their own, so that cordon never pays for loading libgit2, libcurl,
+# libarchive or TLS.
+cordon_folder(vmm/front/review front_arguments host_review)
+cordon_program(cordon-review vmm/front/review ${CORDON_RESOURCES} front_review)
+
+cordon_folder(vmm/front/mcp front_arguments host_review)
+cordon_program(cordon-mcp vmm/front/mcp ${CORDON_RESOURCES} front_mcp)
+
+cordon_folder(vmm/front/service/core host_pool base_crypto microhttpd)
+cordon_folder(vmm/front/service/envd front_service_core http_parser z)
+cordon_folder(vmm/front/service front_service_envd front_arguments host_review)
+cordon_program(cordon-serve vmm/front/service ${CORDON_RESOURCES} front_service)
+# The service answers with this file, which the assembler includes.
+set(openapi ${PROJECT_SOURCE_DIR}/docs/openapi.json)
+set_source_files_properties(vmm/front/service/api_additions.c PROPERTIES
+    COMPILE_DEFINITIONS OPENAPI_PATH="${openapi}" OBJECT_DEPENDS ${openapi})
+
+cordon_folder(vmm/confined/proxy/credentials host_grants base_crypto curl ssl http_parser)
+cordon_program(cordon-authority vmm/confined/proxy/credentials ${CORDON_RESOURCES}
+    confined_proxy_credentials)
+cordon_folder(vmm/confined/proxy confined_proxy_credentials)
+cordon_program(cordon-proxy vmm/confined/proxy ${CORDON_RESOURCES} confined_proxy)
+
+cordon_folder(images/oci front_arguments base_crypto archive ext2fs com_err curl)
+cordon_program(cordon-image images/oci ${CORDON_RESOURCES} images_oci)
+
+# The cycles that are still to be broken.
+target_link_libraries(host_store PUBLIC host_life)
+target_link_libraries(shared_paths PUBLIC devices_fs)
+set_target_properties(host_store PROPERTIES LINK_INTERFACE_MULTIPLICITY 6)
+target_link_libraries(shared_kvm PUBLIC monitor_machine)
 add_subdirectory(guest-init)
-add_subdirectory(vmm/emulator)
-add_subdirectory(vmm/review)
-add_subdirectory(vmm/proxy)
-add_subdirectory(vmm/service)
-add_subdirectory(vmm/mcp)
-add_subdirectory(images/oci)
 add_subdirectory(images/package)
 add_subdirectory(tests/fixtures)
 add_subdirectory(tests/fuse)
 add_subdirectory(tests/bench)
 add_subdirectory(tests/faults)
-cordon_program(courier tests/courier ${PROJECT_BINARY_DIR}/tests sandbox)
+cordon_program(courier tests/courier ${PROJECT_BINARY_DIR}/tests host_life)
 if(CORDON_SANITIZE)
     enable_testing()
     add_subdirectory(tests/unit)

@@ -82,7 +82,7 @@ test-races: test-packages
 	cmake -S . -B build/races -G Ninja -DCORDON_SANITIZE=ON -DCORDON_RACES=ON >/dev/null
 	ninja -C build/races $(DEVICE_TESTS:tests/unit/devices/%.c=devices_%)
 	$$(setarch -R echo setarch -R 2>/dev/null) \
-	    ctest --test-dir build/races --tests-regex '^devices_' --output-on-failure --no-tests=error
+	    ctest --test-dir build/races --tests-regex '^devices_test_' --output-on-failure --no-tests=error
 
 clients: test-packages
 	.ci/install-clients

@@ -3,8 +3,8 @@
 
 #include <stdint.h>
 
+#include "devices/guest_memory.h"
 #include "vmm/base/error.h"
-#include "vmm/base/guest_memory.h"
 #include "vmm/base/wire.h"
 
 struct device_wiring {

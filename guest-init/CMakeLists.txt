@@ -1,11 +1,11 @@
-cordon_library(init FOLDERS ${CMAKE_CURRENT_SOURCE_DIR} USES guest)
+cordon_folder(guest-init shared_protocol)
 if(CORDON_SANITIZE)
     return()
 endif()
 
 # Not position-independent: relocating would dirty pages in every guest, and protect nothing.
 add_executable(guest-init main.c)
-target_link_libraries(guest-init PRIVATE init)
+target_link_libraries(guest-init PRIVATE guest_init)
 target_link_options(guest-init PRIVATE -static -no-pie)
 set_target_properties(guest-init PROPERTIES LINK_SEARCH_END_STATIC ON)
 

@@ -21,7 +21,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
-#include "vmm/guest/changes.h"
+#include "vmm/shared/protocol/changes.h"
 
 #define STAGING "staging"
 #define SHOWN_PREFIX ".cordon-delivery-"

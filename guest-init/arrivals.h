@@ -1,4 +1,5 @@
-/* The guest's side of a delivery (vmm/guest/delivery.h). For a worker in the hidden directory. */
+/* The guest's side of a delivery (vmm/host/guest/delivery.h). For a worker in the hidden directory.
+ */
 #pragma once
 
 #include "guest-init/branch.h"

@@ -19,7 +19,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
-#include "vmm/guest/changes.h"
+#include "vmm/shared/protocol/changes.h"
 
 static char *upper_path(uint32_t number)
 {

@@ -9,7 +9,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 #define BRANCH_DISK "branch"
 #define BRANCH_MERGED "merged"

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "devices/fs/touch.h"
 #include "vmm/base/cleanup.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
+#include "vmm/shared/protocol/touch.h"
 
 enum {
     FUSE_HANDLE_TYPE = 0x81 /* the kernel's FILEID_INO64_GEN */

@@ -1,4 +1,4 @@
-/* Raising inotify events for the host's edits in live shares: see devices/fs/touch.h. */
+/* Raising inotify events for the host's edits in live shares: see vmm/shared/protocol/touch.h. */
 #pragma once
 
 #include "vmm/base/wire.h"

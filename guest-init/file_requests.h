@@ -2,7 +2,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 /*
  * Serves an INIT_FILE_ request or INIT_MEASURE, whose version has been read. Only for a worker:

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "vmm/guest/changes.h"
+#include "vmm/shared/protocol/changes.h"
 
 enum flush_flag {
     FLUSH_HAS_MARKS = 1, /* a recovery has marked some entries */

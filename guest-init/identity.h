@@ -5,7 +5,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 /*
  * The three files are in memory and bound over /etc, as in a container, so that renaming a clone

@@ -7,7 +7,7 @@
 
 #include "guest-init/vsock.h"
 #include "vmm/base/cleanup.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     READ_SIZE = 32 << 10,

@@ -7,7 +7,7 @@
 #include <sys/queue.h>
 
 #include "vmm/base/loop.h"
-#include "vmm/guest/link.h"
+#include "vmm/shared/protocol/link.h"
 
 struct log_source;
 

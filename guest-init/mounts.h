@@ -3,7 +3,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 struct mount_entry {
     char *share;

@@ -8,7 +8,7 @@
 #include <netinet/in.h>
 
 #include "vmm/base/wire.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 /* Not 127.0.0.1 or 127.0.0.53, which a resolver that the guest runs may want. */
 #define NAMES_RESOLVER "127.0.0.153"

@@ -9,7 +9,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/path.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     BATCH = 512 /* even the longest paths fit in a frame */

@@ -16,7 +16,7 @@
 #include "guest-init/system.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/frame.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     DATABASE_LIMIT = 256 << 10,

@@ -1,4 +1,4 @@
-/* Decodes the host's requests (vmm/guest/protocol.h), and hands each to its part. */
+/* Decodes the host's requests (vmm/shared/protocol/protocol.h), and hands each to its part. */
 #pragma once
 
 #include "guest-init/server.h"

@@ -17,7 +17,7 @@
 #include "guest-init/system.h"
 #include "guest-init/users.h"
 #include "vmm/base/cleanup.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     STREAM_COUNT = 3,

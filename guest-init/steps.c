@@ -11,7 +11,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/path.h"
-#include "vmm/guest/changes.h"
+#include "vmm/shared/protocol/changes.h"
 
 enum {
     SPARE_BLOCKS = 16,

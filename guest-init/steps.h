@@ -1,10 +1,11 @@
-/* Checking and carrying out the steps of a delivery (vmm/guest/delivery.h), once all are staged. */
+/* Checking and carrying out the steps of a delivery (vmm/host/guest/delivery.h), once all are
+ * staged. */
 #pragma once
 
 #include <sys/types.h>
 #include <time.h>
 
-#include "vmm/guest/delivery.h"
+#include "vmm/host/guest/delivery.h"
 
 struct step {
     enum delivery_kind kind;

@@ -3,7 +3,7 @@
 
 #include "guest-init/log.h"
 #include "guest-init/spawn.h"
-#include "vmm/guest/flow.h"
+#include "vmm/shared/protocol/flow.h"
 
 struct stream {
     struct streams *owner;

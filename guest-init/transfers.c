@@ -10,7 +10,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 /* Never waits on a FIFO. */
 static int open_regular(const char *path, int flags, struct stat *status, struct error *error)

@@ -9,7 +9,7 @@
 
 #include "guest-init/system.h"
 #include "vmm/base/frame.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     SAMPLE_MICROSECONDS = 100000

@@ -17,7 +17,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/relay.h"
 #include "vmm/base/unix_socket.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     EVENTS = IN_CREATE | IN_MOVED_TO | IN_MODIFY | IN_DELETE | IN_MOVED_FROM | IN_ATTRIB |

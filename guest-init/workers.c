@@ -11,7 +11,7 @@
 #include "guest-init/users.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
-#include "vmm/guest/tree.h"
+#include "vmm/shared/protocol/tree.h"
 
 /* Workers stay root, so that any path can be copied, and only borrow the default user's place. */
 static bool prepare_copy(int socket, bool has_workspace, struct user *user, struct error *error)

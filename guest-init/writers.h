@@ -1,7 +1,7 @@
 /* The files that processes have open for writing, or mapped so. Any may be half written. */
 #pragma once
 
-#include "vmm/guest/changes.h"
+#include "vmm/shared/protocol/changes.h"
 
 /* Those on the root are left out. `writers` starts zeroed. */
 void writers_find(struct changes_writers *writers);

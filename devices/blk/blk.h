@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/device.h"
-#include "vmm/snapshot/disk.h"
+#include "vmm/shared/layers/disk.h"
 
 /* Borrows `disk`, which others may use only while the device is quiesced. */
 struct device *blk_create(const struct device_wiring *wiring, struct disk *disk,

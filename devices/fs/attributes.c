@@ -7,8 +7,8 @@
 #include "devices/fs/entry.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/request.h"
-#include "devices/fs/touch.h"
 #include "devices/fs/watch.h"
+#include "vmm/shared/protocol/touch.h"
 
 enum {
     HOST_CHANGES = FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME

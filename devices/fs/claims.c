@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "devices/fs/hash.h"
 #include "devices/fs/tree.h"
 #include "vmm/base/io.h"
+#include "vmm/shared/paths/hash.h"
 
 enum {
     CLAIM_LIMIT = 16384,

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "devices/fs/guard.h"
-#include "devices/fs/hash.h"
 #include "devices/fs/node.h"
 #include "devices/fs/tree.h"
+#include "vmm/shared/paths/hash.h"
 
 enum {
     FEWEST_PER_LIST = 4,

@@ -6,13 +6,13 @@
 
 #include "devices/fs/descriptor.h"
 #include "devices/fs/guard.h"
-#include "devices/fs/hash.h"
 #include "devices/fs/node.h"
 #include "devices/fs/pinned.h"
 #include "devices/fs/recorder.h"
 #include "devices/fs/screen.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
+#include "vmm/shared/paths/hash.h"
 
 enum {
     FOREVER_SECONDS = 1 << 30,

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "devices/fs/descriptor.h"
-#include "devices/fs/hash.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
 #include "vmm/base/io.h"
+#include "vmm/shared/paths/hash.h"
 
 enum {
     FEWEST_BUCKETS = 64,

@@ -9,8 +9,8 @@
 
 #include "devices/fs/tree.h"
 #include "vmm/base/path.h"
-#include "vmm/pack/git_index.h"
-#include "vmm/pack/roots.h"
+#include "vmm/shared/packs/git_index.h"
+#include "vmm/shared/packs/roots.h"
 
 enum {
     WAIT_MILLISECONDS = 1,

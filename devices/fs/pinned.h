@@ -1,12 +1,12 @@
 /*
- * A branch's pinned tree (vmm/pack/roots.h). Its items stand in for the host's files, with the
- * attributes that those had, so nodes and their IDs are the same for both. Only what the tree
+ * A branch's pinned tree (vmm/shared/packs/roots.h). Its items stand in for the host's files, with
+ * the attributes that those had, so nodes and their IDs are the same for both. Only what the tree
  * marks as read through is looked for on the host.
  */
 #pragma once
 
 #include "devices/fs/session.h"
-#include "vmm/pack/packs.h"
+#include "vmm/shared/packs/packs.h"
 
 struct fs_pinned *fs_pinned_open(const char *directory, struct error *error);
 void fs_pinned_close(struct fs_pinned *pinned);

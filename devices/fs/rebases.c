@@ -9,9 +9,9 @@
 #include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/node.h"
-#include "devices/fs/spelling.h"
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
+#include "vmm/shared/paths/spelling.h"
 
 enum {
     SIZE_LIMIT = 16 << 20 /* some 200,000 steps; each request reads the whole file */

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "devices/fs/hash.h"
 #include "vmm/base/io.h"
+#include "vmm/shared/paths/hash.h"
 
 enum {
     PATH_COUNT_LIMIT = 3 << 20,

@@ -1,7 +1,7 @@
 /* The server's side of a baseline. Nothing is read from the journal until it is first needed. */
 #pragma once
 
-#include "devices/fs/journal.h"
+#include "vmm/shared/paths/journal.h"
 
 struct fs_recorder;
 

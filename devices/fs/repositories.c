@@ -5,8 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "devices/fs/spelling.h"
 #include "vmm/base/path.h"
+#include "vmm/shared/paths/spelling.h"
 
 static void report(struct fs_tree *tree, const char *path)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/fs/session.h"
-#include "vmm/pack/item.h"
+#include "vmm/shared/packs/item.h"
 
 /* A file, by a descriptor that may be O_PATH, or else a pinned one. Zeroed, it is empty. */
 struct fs_object {

@@ -12,7 +12,7 @@
 #include "devices/fs/tree.h"
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
-#include "vmm/pack/git_entries.h"
+#include "vmm/shared/packs/git_entries.h"
 
 enum {
     INDEX_SIZE_LIMIT = 64 << 20,

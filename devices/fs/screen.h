@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "devices/fs/classifier.h"
 #include "devices/fs/request.h"
+#include "vmm/shared/paths/classifier.h"
 
 /* `tree` has its root by now. */
 struct fs_screen *fs_screen_open(struct fs_tree *tree, const struct fs_share *share,

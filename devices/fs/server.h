@@ -8,11 +8,11 @@
  */
 #pragma once
 
-#include "devices/fs/rules.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/error.h"
 #include "vmm/base/vectors.h"
 #include "vmm/base/wire.h"
+#include "vmm/shared/paths/rules.h"
 
 enum fs_share_mode {
     FS_SHARE_READ_WRITE, /* live: the guest's next open sees a host edit */

@@ -11,8 +11,8 @@
 
 #include <sys/queue.h>
 
-#include "devices/fs/host.h"
 #include "devices/fs/server.h"
+#include "vmm/shared/paths/host.h"
 
 struct fs_identity {
     uint64_t device, inode;

@@ -6,11 +6,11 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "devices/fs/hash.h"
 #include "devices/fs/pinned.h"
 #include "devices/fs/recorder.h"
 #include "devices/fs/screen.h"
 #include "vmm/base/clock.h"
+#include "vmm/shared/paths/hash.h"
 
 enum {
     SECOND = 1000000000,

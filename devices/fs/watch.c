@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "devices/fs/entry.h"
-#include "devices/fs/hash.h"
 #include "devices/fs/node.h"
 #include "devices/fs/tree.h"
+#include "vmm/shared/paths/hash.h"
 
 enum {
     WATCH_LIMIT = 16384, /* the user's editors and other sandboxes draw on the same quota */

@@ -7,7 +7,7 @@
 
 #include <linux/virtio_ring.h>
 
-#include "vmm/base/guest_memory.h"
+#include "devices/guest_memory.h"
 #include "vmm/base/vectors.h"
 #include "vmm/base/wire.h"
 

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "vmm/sandbox/document.h"
+#include "vmm/base/document.h"
 
 #define ARTIFACT_TYPE "application/vnd.cordon.snapshot.v1"
 #define PART_TYPE "application/vnd.cordon.snapshot.part.v1+zstd"

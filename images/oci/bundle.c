@@ -7,9 +7,9 @@
 
 #include "images/oci/digest.h"
 #include "images/oci/flatten.h"
+#include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/base/platform.h"
-#include "vmm/sandbox/document.h"
 
 void bundle_close(struct bundle *bundle)
 {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/sandbox/document.h"
+#include "vmm/base/document.h"
 
 enum {
     TOKEN_RESPONSE_LIMIT = 1 << 20

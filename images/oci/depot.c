@@ -11,9 +11,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "vmm/base/document.h"
 #include "vmm/base/units.h"
-#include "vmm/monitor/control.h"
-#include "vmm/sandbox/document.h"
+#include "vmm/shared/control/control.h"
 
 #define PARTIAL ".part"
 #define DEFAULT_BYTE_LIMIT (32 * GIBIBYTE)

@@ -13,7 +13,7 @@
 
 #include <jansson.h>
 
-#include "vmm/sandbox/images.h"
+#include "vmm/host/store/images.h"
 
 #define SHELF_IMAGE_BLOBS "images/blobs"
 

@@ -8,7 +8,7 @@
 
 #include "images/oci/slice.h"
 #include "vmm/base/wire.h"
-#include "vmm/sandbox/runtime.h"
+#include "vmm/host/store/runtime.h"
 
 /* What the requests to one registry share, across threads. */
 struct fetch_session {

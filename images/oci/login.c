@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/crypto/base64.h"
+#include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
-#include "vmm/crypto/base64.h"
-#include "vmm/sandbox/document.h"
-#include "vmm/sandbox/image_name.h"
+#include "vmm/host/store/image_name.h"
 
 #define HUB_KEY "https://index.docker.io/v1/"
 

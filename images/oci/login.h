@@ -1,7 +1,7 @@
 /* What `docker login` has stored, in Docker's config.json or with a credential helper. */
 #pragma once
 
-#include "vmm/sandbox/runtime.h"
+#include "vmm/host/store/runtime.h"
 
 /* Owns its strings. Zeroed, it is anonymous. */
 struct login {

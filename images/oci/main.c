@@ -9,11 +9,11 @@
 #include "images/oci/pull.h"
 #include "images/oci/snapshot_pull.h"
 #include "images/oci/snapshot_push.h"
+#include "vmm/base/document.h"
 #include "vmm/base/units.h"
-#include "vmm/cli/output.h"
-#include "vmm/cli/parts.h"
-#include "vmm/sandbox/document.h"
-#include "vmm/sandbox/puller.h"
+#include "vmm/front/arguments/output.h"
+#include "vmm/front/arguments/parts.h"
+#include "vmm/host/store/puller.h"
 
 static bool parse_new_name(const struct runtime *runtime, const char *text, struct image_name *name,
                            struct error *error)

@@ -5,8 +5,8 @@
 
 #include "images/oci/downloads.h"
 #include "images/oci/flatten.h"
+#include "vmm/base/document.h"
 #include "vmm/base/units.h"
-#include "vmm/sandbox/document.h"
 
 struct open_layers {
     struct slice slices[RECIPE_LAYER_LIMIT];

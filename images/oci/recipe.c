@@ -5,8 +5,8 @@
 
 #include "images/oci/digest.h"
 #include "vmm/base/cleanup.h"
-#include "vmm/sandbox/document.h"
-#include "vmm/sandbox/image_name.h"
+#include "vmm/base/document.h"
+#include "vmm/host/store/image_name.h"
 
 enum {
     INDEX_DEPTH_LIMIT = 4

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "vmm/guest/image_defaults.h"
+#include "vmm/shared/protocol/image_defaults.h"
 
 /* The type of the configuration of what is no image, but one of our snapshots. */
 #define RECIPE_SNAPSHOT_TYPE "application/vnd.cordon.snapshot.config.v1+json"

@@ -7,8 +7,8 @@
 
 #include "images/oci/challenge.h"
 #include "images/oci/digest.h"
+#include "vmm/base/document.h"
 #include "vmm/base/platform.h"
-#include "vmm/sandbox/document.h"
 
 #define HUB_ADDRESS "https://registry-1.docker.io"
 #define MANIFEST_TYPES                                                                             \

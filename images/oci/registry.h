@@ -7,7 +7,7 @@
 #include "images/oci/login.h"
 #include "images/oci/recipe.h"
 #include "vmm/base/cleanup.h"
-#include "vmm/sandbox/image_name.h"
+#include "vmm/host/store/image_name.h"
 
 #define REGISTRY_MANIFEST_TYPE "application/vnd.oci.image.manifest.v1+json"
 

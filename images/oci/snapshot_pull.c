@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "images/oci/downloads.h"
+#include "vmm/base/document.h"
 #include "vmm/base/units.h"
-#include "vmm/sandbox/document.h"
-#include "vmm/sandbox/pulled_copies.h"
+#include "vmm/host/saves/pulled_copies.h"
 
 struct pull {
     const struct runtime *runtime;

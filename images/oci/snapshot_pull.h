@@ -11,7 +11,7 @@ bool snapshot_pull(struct snapshot *snapshot, const struct runtime *runtime, con
                    const char *name, struct artifact *artifact, struct error *error);
 
 /*
- * Returns the name of a pool's copy (vmm/sandbox/pulled_copies.h) of what `reference` names now,
+ * Returns the name of a pool's copy (vmm/host/saves/pulled_copies.h) of what `reference` names now,
  * after pulling it if it is absent or its tag has moved. Earlier copies are deleted. If the
  * registry cannot be reached the last copy is used, with a notice. Allocated.
  */

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "images/oci/digest.h"
+#include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
-#include "vmm/sandbox/document.h"
-#include "vmm/sandbox/pulled_copies.h"
+#include "vmm/host/saves/pulled_copies.h"
 
 struct push {
     const struct snapshot *snapshot;

@@ -15,9 +15,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "vmm/guest/delivery.h"
-#include "vmm/guest/request.h"
-#include "vmm/sandbox/guest_update.h"
+#include "vmm/host/guest/delivery.h"
+#include "vmm/host/guest/request.h"
+#include "vmm/host/launch/guest_update.h"
 
 enum {
     WORDS_PER_STEP = 6

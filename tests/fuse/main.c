@@ -25,8 +25,8 @@
 #include "devices/fs/server.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
-#include "vmm/pack/roots.h"
-#include "vmm/workspace/pin.h"
+#include "vmm/host/project/pin.h"
+#include "vmm/shared/packs/roots.h"
 
 enum {
     BUFFER_SIZE = (1 << 20) + 4096,

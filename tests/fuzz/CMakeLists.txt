@@ -1,6 +1,6 @@
-# As with the unit tests, each folder is named after the library it tests. Every fuzz_*.c in it is
-# one target, linked with the folder's other .c files and with the unit tests' helpers.
-file(GLOB targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */fuzz_*.c)
+# As with the unit tests, the folders mirror the source's. Every fuzz_*.c is one target, linked with
+# the other .c files beside it and with the unit tests' helpers.
+file(GLOB_RECURSE targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} fuzz_*.c)
 
 if(CORDON_FUZZ)
     add_library(fuzz_frame STATIC fuzz.c script.c libfuzzer.c)
@@ -20,10 +20,11 @@ set_source_files_properties(notation.c tools.c PROPERTIES
     COMPILE_OPTIONS $<$<BOOL:${CORDON_FUZZ}>:-fno-sanitize=fuzzer-no-link>)
 
 foreach(target ${targets})
-    cmake_path(GET target PARENT_PATH library)
+    cmake_path(GET target PARENT_PATH folder)
+    cordon_library_name(${folder} library)
     cmake_path(GET target STEM name)
     if(NOT TARGET ${library}_fuzz_support)
-        cordon_library(${library}_fuzz_support FOLDERS ${library} EXCEPT "/fuzz_[^/]*$"
+        cordon_library(${library}_fuzz_support FOLDERS ${folder} EXCEPT "/fuzz_[^/]*$"
             USES $<TARGET_NAME_IF_EXISTS:${library}_support> $<TARGET_NAME_IF_EXISTS:${library}>
                  fuzz_frame)
     endif()
@@ -36,7 +37,8 @@ foreach(target ${targets})
 endforeach()
 
 # A folder whose targets need more says so in a CMakeLists.txt of its own.
-file(GLOB additions CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB_RECURSE additions CONFIGURE_DEPENDS CMakeLists.txt)
+list(REMOVE_ITEM additions ${CMAKE_CURRENT_LIST_FILE})
 foreach(addition ${additions})
     include(${addition})
 endforeach()

@@ -132,7 +132,7 @@ def report(results):
 
 
 def main():
-    known = {target.name: target for target in map(Target, ROOT.glob("tests/fuzz/*/fuzz_*.c"))}
+    known = {target.name: target for target in map(Target, ROOT.glob("tests/fuzz/**/fuzz_*.c"))}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=600, help="of CPU for each; 0 replays")
     parser.add_argument("targets", nargs="*", default=sorted(known), help="default: all")

@@ -74,7 +74,7 @@ def test_schema_reader_and_manual_have_the_same_keys(dry, tmp_path, file):
     jsonschema.validate(yaml.safe_load(file.read_text()), SCHEMA)
     rules = dry.json("policy", "--policy", file)["rules"]
     assert {rule["key"] for rule in rules if rule["layer"] == "file"} == set(schema_keys())
-    table = (DOCS.parent / "vmm/policy/rules.c").read_text()
+    table = (DOCS.parent / "vmm/host/policy/rules.c").read_text()
     known = set(re.findall(r'\[POLICY_\w+\] = \{"([\w.]+)"', table))
     assert known - {"read_only"} == set(schema_keys())
     assert all(f"| `{key}` |" in (DOCS / "policy.md").read_text() for key in schema_keys())

@@ -1,24 +1,27 @@
-# Each folder is named after the library it tests. Every test_*.c in it is one program, linked
-# with the folder's other .c files.
-file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+# The folders mirror the source's. Every test_*.c is one program, linked with the library of the
+# folder that it mirrors and with the other .c files beside it.
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 
-# Two folders test one architecture's part of the machine. arm64's boot needs no KVM.
-add_library(x86_64 ALIAS machine)
-add_library(arm64 STATIC ${PROJECT_SOURCE_DIR}/vmm/machine/arm64/device_tree.c
-    ${PROJECT_SOURCE_DIR}/vmm/machine/arm64/image.c)
-target_link_libraries(arm64 PUBLIC machine fdt)
+# arm64's boot needs no KVM, so every host tests it.
+add_library(monitor_machine_x86_64 ALIAS monitor_machine)
+add_library(monitor_machine_arm64 STATIC
+    ${PROJECT_SOURCE_DIR}/vmm/monitor/machine/arm64/device_tree.c
+    ${PROJECT_SOURCE_DIR}/vmm/monitor/machine/arm64/image.c)
+target_link_libraries(monitor_machine_arm64 PUBLIC monitor_machine fdt)
 if(NOT CORDON_ARCHITECTURE STREQUAL x86_64)
-    list(FILTER tests EXCLUDE REGEX ^x86_64/)
+    list(FILTER tests EXCLUDE REGEX /x86_64/)
 endif()
 
+add_library(unit_frame STATIC scratch.c)
+target_link_libraries(unit_frame PUBLIC base cmocka)
+
 foreach(test ${tests})
-    cmake_path(GET test PARENT_PATH library)
+    cmake_path(GET test PARENT_PATH folder)
     cmake_path(GET test STEM stem)
+    cordon_library_name(${folder} library)
     if(NOT TARGET ${library}_support)
-        file(GLOB support CONFIGURE_DEPENDS ${library}/*.c)
-        list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
-        add_library(${library}_support STATIC scratch.c ${support})
-        target_link_libraries(${library}_support PUBLIC ${library} cmocka)
+        cordon_library(${library}_support FOLDERS ${folder} EXCEPT "/test_[^/]*$"
+            USES ${library} unit_frame)
     endif()
     add_executable(${library}_${stem} ${test})
     target_link_libraries(${library}_${stem} PRIVATE ${library}_support)
@@ -26,5 +29,15 @@ foreach(test ${tests})
     set_tests_properties(${library}_${stem} PROPERTIES TIMEOUT 120)
 endforeach()
 
-# The file server only reads pinned trees, and its tests must make them.
-target_link_libraries(fs_support PUBLIC workspace)
+# What some tests need besides: the other side of a protocol, or the maker of what they read.
+function(tests_also_use library)
+    get_target_property(type ${library}_support TYPE)
+    string(REPLACE STATIC_LIBRARY PUBLIC scope ${type})
+    string(REPLACE _LIBRARY "" scope ${scope})
+    target_link_libraries(${library}_support ${scope} ${ARGN})
+endfunction()
+tests_also_use(devices monitor)
+tests_also_use(devices_fs host_project)
+tests_also_use(shared_layers monitor_saving)
+tests_also_use(shared_paths devices_fs_support)
+tests_also_use(host_review guest_init)

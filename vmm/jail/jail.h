@@ -10,7 +10,7 @@
 
 #include "vmm/jail/cgroup.h"
 #include "vmm/jail/plan.h"
-#include "vmm/jail/report.h"
+#include "vmm/shared/control/report.h"
 
 struct jail {
     struct jail_report report;

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #include "vmm/base/text.h"
-#include "vmm/jail/layers.h"
+#include "vmm/shared/control/layers.h"
 
 enum jail_access {
     JAIL_READ,

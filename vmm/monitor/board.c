@@ -7,9 +7,9 @@
 #include "devices/serial/serial.h"
 #include "devices/vsock/vsock.h"
 #include "vmm/base/io.h"
-#include "vmm/guest/protocol.h"
 #include "vmm/monitor/file_events.h"
-#include "vmm/snapshot/generation.h"
+#include "vmm/shared/layers/generation.h"
+#include "vmm/shared/protocol/protocol.h"
 
 static void note(void *context, const char *message)
 {

@@ -15,7 +15,7 @@
 
 #include "devices/fs/transport/virtio_fs.h"
 #include "vmm/base/shell.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     GATHER_NANOSECONDS = 20 * 1000 * 1000 /* an editor's save is several calls */,

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "vmm/base/clock.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 static void answer_ready(void *context, uint32_t events);
 

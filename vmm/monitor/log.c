@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "vmm/base/io.h"
-#include "vmm/monitor/control.h"
+#include "vmm/shared/control/control.h"
 
 void log_init(struct log *log)
 {

@@ -9,12 +9,12 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
-#include "vmm/guest/protocol.h"
-#include "vmm/machine/working_set.h"
 #include "vmm/monitor/board.h"
-#include "vmm/snapshot/generation.h"
-#include "vmm/snapshot/memory_layers.h"
-#include "vmm/snapshot/state_file.h"
+#include "vmm/monitor/machine/working_set.h"
+#include "vmm/monitor/saving/memory_layers.h"
+#include "vmm/monitor/saving/state_file.h"
+#include "vmm/shared/layers/generation.h"
+#include "vmm/shared/protocol/protocol.h"
 
 /*
  * A panic ends the machine at once. Expedited grace periods make mounts and cgroups quick, and

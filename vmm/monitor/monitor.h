@@ -3,11 +3,11 @@
 
 #include "devices/device.h"
 #include "vmm/jail/jail.h"
-#include "vmm/machine/machine.h"
-#include "vmm/monitor/control.h"
-#include "vmm/monitor/denials.h"
 #include "vmm/monitor/log.h"
-#include "vmm/snapshot/disk.h"
+#include "vmm/monitor/machine/machine.h"
+#include "vmm/shared/control/control.h"
+#include "vmm/shared/control/denials.h"
+#include "vmm/shared/layers/disk.h"
 
 enum {
     MONITOR_DISK_COUNT = 2

@@ -9,10 +9,10 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
-#include "vmm/guest/protocol.h"
-#include "vmm/machine/dirty_log.h"
-#include "vmm/machine/working_set.h"
 #include "vmm/monitor/flush.h"
+#include "vmm/monitor/machine/dirty_log.h"
+#include "vmm/monitor/machine/working_set.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     REQUEST_MILLISECONDS = 10000

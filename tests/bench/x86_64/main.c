@@ -22,11 +22,11 @@
 #include <unistd.h>
 
 #include "vmm/base/files.h"
-#include "vmm/machine/machine.h"
-#include "vmm/machine/x86_64/layout.h"
-#include "vmm/snapshot/generation.h"
-#include "vmm/snapshot/memory_layers.h"
-#include "vmm/snapshot/state_file.h"
+#include "vmm/monitor/machine/machine.h"
+#include "vmm/monitor/machine/x86_64/layout.h"
+#include "vmm/monitor/saving/memory_layers.h"
+#include "vmm/monitor/saving/state_file.h"
+#include "vmm/shared/layers/generation.h"
 
 enum {
     /* As on the monitor's board: three disks, vsock, two file servers and the balloon. */

@@ -12,7 +12,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
-#include "vmm/guest/protocol.h"
+#include "vmm/shared/protocol/protocol.h"
 
 enum {
     STREAMS = 600, /* more than the monitor's table holds */

@@ -2,7 +2,7 @@
  * virtio-blk over a layered disk, against a model that predicts each status and each byte read.
  * Between requests the disk is frozen, compacted, or abandoned after a flush and recovered.
  *
- * Covers: devices/blk vmm/snapshot/disk.c
+ * Covers: devices/blk vmm/shared/layers/disk.c
  */
 #include <linux/virtio_blk.h>
 #include <string.h>
@@ -13,8 +13,8 @@
 #include "tests/fuzz/devices/exchange.h"
 #include "tests/fuzz/script.h"
 #include "vmm/base/files.h"
-#include "vmm/snapshot/chain.h"
-#include "vmm/snapshot/generation.h"
+#include "vmm/shared/layers/chain.h"
+#include "vmm/shared/layers/generation.h"
 
 enum {
     BLOCK = LAYER_BLOCK_SIZE,

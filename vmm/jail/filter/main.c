@@ -18,8 +18,8 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/jail/seccomp.h"
-#include "vmm/machine/architecture.h"
-#include "vmm/machine/working_set.h"
+#include "vmm/monitor/machine/architecture.h"
+#include "vmm/monitor/machine/working_set.h"
 
 /* A call is allowed if it meets all the conditions of any one of its rules. */
 struct rule {

@@ -1,0 +1,199 @@
+#include "tests/unit/shared/layers/samples.h"
+
+#include <sys/param.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
+#include "vmm/monitor/saving/memory_layers.h"
+#include "vmm/shared/layers/generation.h"
+
+#define scoped_memory scoped(guest_memory_destroy)
+
+static void create(struct guest_memory *memory, uint64_t pages)
+{
+    struct error error;
+    assert_succeeds(guest_memory_create(memory, pages * BLOCK, 0, UINT64_MAX, 0, &error));
+}
+
+/* A host can act as if its pages were larger than they are, but not smaller. */
+static void pretend_page_size(struct guest_memory *memory, uint64_t blocks)
+{
+    memory->host_page_size = MAX(memory->host_page_size, blocks * BLOCK);
+}
+
+static void put(struct guest_memory *memory, uint64_t page, uint8_t value)
+{
+    assert_true(guest_memory_write(memory, page * BLOCK, &value, 1));
+}
+
+static void save(struct guest_memory *memory, uint32_t generation)
+{
+    struct error error;
+    scoped_free char *path = generation_path(".", KIND_MEMORY, generation);
+    assert_succeeds(memory_layers_save(memory, path, &error));
+}
+
+static bool open_chain(struct chain *chain, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    return files_list(".", &names, error) && chain_open(chain, ".", &names, KIND_MEMORY, error);
+}
+
+static void restore(struct guest_memory *memory, uint64_t pages)
+{
+    struct error error;
+    scoped_chain struct chain chain = {0};
+    create(memory, pages);
+    assert_succeeds(open_chain(&chain, &error) && memory_layers_map(memory, &chain, &error));
+}
+
+static void clones_see_every_generation_but_not_each_other(unused_state)
+{
+    scoped_memory struct guest_memory original = {0};
+    scoped_memory struct guest_memory first = {0};
+    scoped_memory struct guest_memory second = {0};
+    create(&original, 1024);
+    for (uint32_t generation = 1; generation <= 4; generation++) {
+        for (uint64_t page = generation; page < 1024; page += generation * generation + 1)
+            put(&original, page, generation);
+        save(&original, generation);
+    }
+    restore(&first, 1024);
+    assert_int_equal(memcmp(first.host, original.host, original.size), 0);
+    memset(first.host, 0xff, first.size);
+    restore(&second, 1024);
+    assert_int_equal(memcmp(second.host, original.host, original.size), 0);
+}
+
+static void a_generation_stores_what_changed_and_nothing_freed(unused_state)
+{
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_memory struct guest_memory clone = {0};
+    scoped_chain struct chain chain = {0};
+    create(&memory, 1024);
+    memory.host_page_size = BLOCK;
+    for (uint64_t page = 0; page < 1024; page++)
+        put(&memory, page, 1);
+    save(&memory, 1);
+    put(&memory, 300, 2);
+    guest_memory_mark_freed(&memory, memory.host + 256 * BLOCK, 256 * BLOCK);
+    put(&memory, 400, 3); /* in use again */
+    save(&memory, 2);
+
+    assert_succeeds(open_chain(&chain, &error));
+    assert_int_equal(chain_locate(&chain, 0).fd, chain.fds[0]);
+    assert_int_equal(chain_locate(&chain, 256).state, BLOCK_ZERO);
+    assert_int_equal(chain_locate(&chain, 256).count, 400 - 256);
+    assert_int_equal(chain_locate(&chain, 401).state, BLOCK_ZERO);
+    assert_int_equal(chain_locate(&chain, 512).fd, chain.fds[0]);
+    restore(&clone, 1024);
+    assert_int_equal(clone.host[400 * BLOCK], 3);
+    assert_int_equal(clone.host[512 * BLOCK], 1);
+}
+
+static void a_failed_save_keeps_the_marks(unused_state)
+{
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_memory struct guest_memory clone = {0};
+    scoped_memory struct guest_memory larger = {0};
+    scoped_chain struct chain chain = {0};
+    create(&memory, 256);
+    put(&memory, 7, 1);
+    assert_false(memory_layers_save(&memory, "missing/memory", &error));
+    save(&memory, 1);
+    restore(&clone, 256);
+    assert_int_equal(clone.host[7 * BLOCK], 1);
+    create(&larger, 512);
+    assert_succeeds(open_chain(&chain, &error));
+    assert_refused(memory_layers_map(&larger, &chain, &error), "not the size");
+}
+
+static size_t count_mappings(void)
+{
+    struct error error;
+    scoped_writer struct wire_writer maps = {0};
+    assert_succeeds(files_read("/proc/self/maps", SIZE_MAX, &maps, &error));
+    size_t lines = 0;
+    for (size_t index = 0; index < maps.size; index++)
+        lines += maps.data[index] == '\n';
+    return lines;
+}
+
+static void scattered_pages_are_copied_to_stay_within_the_mapping_limit(unused_state)
+{
+    const uint64_t pages = 20480;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_memory struct guest_memory clone = {0};
+    create(&memory, pages);
+    memory.host_page_size = BLOCK;
+    /* No two neighbours share a layer, and those that do are too far apart to be joined. */
+    for (uint32_t generation = 1; generation <= 4; generation++) {
+        for (uint64_t page = generation - 1; page < pages; page += 4)
+            put(&memory, page, generation);
+        save(&memory, generation);
+    }
+    size_t before = count_mappings();
+    restore(&clone, pages);
+    assert_true(count_mappings() < before + pages / 2);
+    assert_int_equal(memcmp(clone.host, memory.host, memory.size), 0);
+}
+
+static void large_host_pages_are_saved_whole(unused_state)
+{
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_chain struct chain chain = {0};
+    create(&memory, 256);
+    pretend_page_size(&memory, 16);
+    put(&memory, 63, 1);
+    put(&memory, 130, 2);
+    save(&memory, 1);
+    assert_succeeds(open_chain(&chain, &error));
+    assert_int_equal(chain.extents.count, 2);
+    assert_int_equal(chain_locate(&chain, 48).state, BLOCK_DATA);
+    assert_int_equal(chain_locate(&chain, 48).count, 16);
+    assert_int_equal(chain_locate(&chain, 128).state, BLOCK_DATA);
+    assert_int_equal(chain_locate(&chain, 128).count, 16);
+}
+
+static void a_chain_from_hosts_of_every_page_size_restores_on_each(unused_state)
+{
+    static const uint64_t sizes[] = {16, 4, 1};
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_chain struct chain chain = {0};
+    create(&memory, 1024);
+    for (uint32_t generation = 1; generation <= ARRAY_LENGTH(sizes); generation++) {
+        memory.host_page_size = sizes[generation - 1] * BLOCK;
+        for (uint64_t page = generation; page < 1024; page++) {
+            if (page % (67 * generation + 30) < 41 || page % 101 == generation)
+                put(&memory, page, page + generation);
+        }
+        save(&memory, generation);
+    }
+    assert_succeeds(open_chain(&chain, &error));
+    for (size_t index = 0; index < ARRAY_LENGTH(sizes); index++) {
+        scoped_memory struct guest_memory clone = {0};
+        create(&clone, 1024);
+        pretend_page_size(&clone, sizes[index]);
+        size_t before = count_mappings();
+        assert_succeeds(memory_layers_map(&clone, &chain, &error));
+        assert_true(count_mappings() > before);
+        assert_int_equal(memcmp(clone.host, memory.host, memory.size), 0);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scratch_test(clones_see_every_generation_but_not_each_other),
+        scratch_test(a_generation_stores_what_changed_and_nothing_freed),
+        scratch_test(a_failed_save_keeps_the_marks),
+        scratch_test(scattered_pages_are_copied_to_stay_within_the_mapping_limit),
+        scratch_test(large_host_pages_are_saved_whole),
+        scratch_test(a_chain_from_hosts_of_every_page_size_restores_on_each),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,110 @@
+#include "vmm/base/document.h"
+
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+
+enum {
+    SIZE_LIMIT = 16 << 20
+};
+
+json_t *document_read(const char *path, int format, struct error *error)
+{
+    scoped_writer struct wire_writer contents = {0};
+    if (!files_read(path, SIZE_LIMIT, &contents, error))
+        return NULL;
+    scoped_json json_t *document = json_loadb((char *)contents.data, contents.size, 0, NULL);
+    int64_t found = document_get_integer(document, "format");
+    if (found < 1)
+        error_set(error, "%s is damaged", path);
+    else if (found > format)
+        error_set(error, "%s is in format %lld, which is newer than this Cordon; upgrade Cordon",
+                  path, (long long)found);
+    else
+        return take_pointer(&document);
+    return NULL;
+}
+
+bool document_write(const char *path, json_t *document, enum durability durability,
+                    struct error *error)
+{
+    scoped_free char *text = json_dumps(document, JSON_INDENT(2));
+    if (!text)
+        return failure(error, "cannot encode %s", path);
+    /* It could never be read again. */
+    if (strlen(text) > SIZE_LIMIT)
+        return failure(error, "%s would be over %d MiB; use fewer rules, labels and variables",
+                       basename(path), SIZE_LIMIT >> 20);
+    return files_replace(path, text, strlen(text), durability, error);
+}
+
+json_t *document_text(const char *text)
+{
+    json_t *value = text ? json_string(text) : json_null();
+    if (value)
+        return value;
+    value = json_array();
+    for (; *text; text++)
+        json_array_append_new(value, json_integer((unsigned char)*text));
+    return value;
+}
+
+static char *decode_text(json_t *value)
+{
+    if (!json_is_array(value))
+        return text_copy(json_string_value(value));
+    char *text = allocate(json_array_size(value) + 1, 1);
+    for (size_t index = 0; index < json_array_size(value); index++)
+        text[index] = (char)json_integer_value(json_array_get(value, index));
+    return text;
+}
+
+json_t *document_text_list(const struct text_list *list)
+{
+    json_t *array = json_array();
+    for (size_t index = 0; index < list->count; index++)
+        json_array_append_new(array, document_text(list->items[index]));
+    return array;
+}
+
+json_t *document_pairs(const struct text_list *list)
+{
+    json_t *object = json_object();
+    for (size_t index = 0; index < list->count; index++) {
+        const char *pair = list->items[index];
+        const char *equals = strchr(pair, '=');
+        if (equals)
+            json_object_setn_new(object, pair, equals - pair, document_text(equals + 1));
+    }
+    return object;
+}
+
+char *document_get_text(json_t *object, const char *key)
+{
+    return decode_text(json_object_get(object, key));
+}
+
+int64_t document_get_integer(json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+void document_get_text_list(json_t *object, const char *key, struct text_list *list)
+{
+    json_t *array = json_object_get(object, key);
+    for (size_t index = 0; index < json_array_size(array); index++) {
+        scoped_free char *text = decode_text(json_array_get(array, index));
+        if (text)
+            text_list_add(list, text);
+    }
+}
+
+void document_get_pairs(json_t *object, const char *key, struct text_list *list)
+{
+    json_t *pairs = json_object_get(object, key);
+    for (void *at = json_object_iter(pairs); at; at = json_object_iter_next(pairs, at)) {
+        scoped_free char *value = decode_text(json_object_iter_value(at));
+        scoped_free char *pair = text_format("%s=%s", json_object_iter_key(at), value ?: "");
+        text_list_add(list, pair);
+    }
+}

@@ -1,0 +1,28 @@
+/* Decides whether a request may go on, and which secrets it may take with it. */
+#pragma once
+
+#include "vmm/confined/proxy/credentials/mask.h"
+#include "vmm/confined/proxy/credentials/request.h"
+#include "vmm/confined/proxy/credentials/secret.h"
+#include "vmm/confined/proxy/credentials/target.h"
+
+/* Where a connection leads, and the secrets whose rules name that place: at least one. */
+struct destination {
+    const char *host;
+    uint16_t port;
+    struct secret **secrets;
+    size_t secret_count;
+};
+
+/* Starts zeroed. */
+struct grant {
+    struct target target;
+    struct text_list used; /* the variables whose values were put in */
+    struct mask mask;      /* of every value that the host might send back */
+};
+
+void grant_clear(struct grant *grant);
+
+/* Puts values into the headers of `request`, which must go nowhere if this refuses it. */
+bool grant_request(struct grant *grant, const struct destination *destination,
+                   struct request *request, struct refusal *refusal);

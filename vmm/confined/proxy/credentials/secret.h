@@ -1,0 +1,36 @@
+/* One secret rule, and the value behind it. No error here ever quotes a value. */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+#include "vmm/shared/network/rules.h"
+
+enum {
+    SECRET_SIZE_LIMIT = 8192,
+    SECRET_VALUES_REMEMBERED = 8,
+};
+
+struct secret {
+    const struct secret_rule *rule;
+    char *placeholder;
+
+    pthread_mutex_t lock; /* over the rest */
+    char *value;          /* NULL if the last reading failed */
+    struct error failure;
+    int64_t fresh_until;
+    struct text_list recent; /* oldest first */
+};
+
+/* Borrows `rule`. */
+void secret_open(struct secret *secret, const struct secret_rule *rule);
+void secret_close(struct secret *secret);
+
+/*
+ * Today's value, allocated. Adds it, and those that it has recently replaced, to `known`: a
+ * rotated key often stays valid for a while. Safe from any thread.
+ */
+char *secret_fetch(struct secret *secret, struct text_list *known, struct error *error);
+
+/* Reads the rule's source now, within the time. Allocated, and without surrounding white space. */
+char *secret_read(const struct secret_rule *rule, int milliseconds, struct error *error);

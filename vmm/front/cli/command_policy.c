@@ -1,0 +1,192 @@
+/* `policy` and `trust`. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/base/document.h"
+#include "vmm/base/units.h"
+#include "vmm/front/arguments/output.h"
+#include "vmm/front/cli/commands.h"
+#include "vmm/host/grants/policy.h"
+#include "vmm/host/grants/policy_report.h"
+#include "vmm/shared/network/access.h"
+
+enum {
+    COLUMNS = 4
+};
+
+static void append(char **text, const char *separator, const char *more)
+{
+    scoped_free char *before = *text;
+    *text = text_format("%s%s%s", before, separator, more);
+}
+
+static void append_member(char **text, json_t *row, const char *separator, const char *key)
+{
+    scoped_free char *member = document_get_text(row, key);
+    if (member)
+        append(text, separator, member);
+}
+
+static char *value_of(json_t *row)
+{
+    char *text = document_get_text(row, "value");
+    append_member(&text, row, " in ", "share");
+    append_member(&text, row, " from ", "source");
+    append_member(&text, row, " ", "from");
+    scoped_free char *narrowing = policy_report_narrowing(row);
+    append(&text, "", narrowing);
+    append_member(&text, row, ", overruled: ", "overruled_by");
+    int64_t expires = document_get_integer(row, "expires_ms");
+    if (expires)
+        append(&text, ", for another ", units_format_age((expires - access_now()) / 1000).text);
+    return text;
+}
+
+static void add_cells(struct text_list *cells, json_t *row)
+{
+    scoped_free char *key = text_copy("");
+    scoped_free char *value = value_of(row);
+    scoped_free char *mechanism = document_get_text(row, "mechanism");
+    scoped_free char *layer = document_get_text(row, "layer");
+    append_member(&key, row, "  ", "key");
+    append_member(&layer, row, " ", "origin");
+    const char *const row_cells[COLUMNS] = {key, value, mechanism, layer};
+    for (size_t column = 0; column < COLUMNS; column++)
+        text_list_add(cells, row_cells[column]);
+}
+
+/* The rows of one topic, or with NULL all of them. */
+static void add_section(struct text_list *cells, const char *heading, json_t *rows,
+                        const char *topic)
+{
+    const char *const headings[COLUMNS] = {heading, "VALUE", "ENFORCED BY", "LAYER"};
+    for (size_t column = 0; column < COLUMNS; column++)
+        text_list_add(cells, headings[column]);
+    for (size_t index = 0; index < json_array_size(rows); index++) {
+        json_t *row = json_array_get(rows, index);
+        if (!topic || text_equal(json_string_value(json_object_get(row, "topic")), topic))
+            add_cells(cells, row);
+    }
+}
+
+static void print_rows(const char *introduction, json_t *rows)
+{
+    scoped_text_list struct text_list cells = {0};
+    if (json_array_size(rows) == 0)
+        return;
+    puts(introduction);
+    add_section(&cells, "  KEY", rows, NULL);
+    output_table(&cells, COLUMNS);
+}
+
+static void print_line(const char *introduction, const char *text)
+{
+    scoped_free char *printable = text ? text_printable(text, strlen(text), false) : NULL;
+    if (printable)
+        printf("%s%s\n", introduction, printable);
+}
+
+static void print_gaps(json_t *rows)
+{
+    for (size_t index = 0; index < json_array_size(rows); index++) {
+        json_t *row = json_array_get(rows, index);
+        if (!json_object_get(row, "reason"))
+            continue;
+        scoped_free char *line = document_get_text(row, "key");
+        append_member(&line, row, " is ", "value");
+        append_member(&line, row, ": ", "reason");
+        append_member(&line, row, "; ", "remedy");
+        print_line("\n", line);
+    }
+}
+
+static void print_paths(json_t *report, const char *member, const char *heading)
+{
+    scoped_text_list struct text_list paths = {0};
+    document_get_text_list(report, member, &paths);
+    if (paths.count)
+        printf("\n%s\n", heading);
+    for (size_t index = 0; index < paths.count; index++)
+        print_line("  ", paths.items[index]);
+}
+
+static void print_secret_files(json_t *report)
+{
+    print_paths(report, "hidden_credentials", "Hidden credentials; --reveal grants them:");
+    print_paths(report, "masked_credentials", "Shown without their tokens; --reveal grants those:");
+    print_paths(report, "secret_files",
+                "Readable files that look like secrets; --deny-path hides them:");
+    if (json_is_false(json_object_get(report, "secret_files_complete")))
+        puts("\nThe workspace is too large to search all of it for secrets.");
+}
+
+static void print_report(json_t *report)
+{
+    static const char *const topics[][2] = {
+        {"FILESYSTEM", "filesystem"},   {"NETWORK", "network"}, {"CREDENTIALS", "credentials"},
+        {"ENVIRONMENT", "environment"}, {"PROCESS", "process"}, {"RESOURCES", "resources"}};
+    json_t *rows = json_object_get(report, "rules");
+    json_t *next = json_object_get(report, "next_start");
+    scoped_free char *workspace = document_get_text(report, "workspace");
+    scoped_free char *refusal = document_get_text(next, "refusal");
+    scoped_text_list struct text_list cells = {0};
+    print_line("Workspace: ", workspace ?: "none");
+    for (size_t index = 0; index < ARRAY_LENGTH(topics); index++)
+        add_section(&cells, topics[index][0], rows, topics[index][1]);
+    putchar('\n');
+    output_table(&cells, COLUMNS);
+    print_gaps(rows);
+    print_rows("\nLeft out until `cordon trust`:", json_object_get(report, "withheld"));
+    print_rows("\nLeft out, as a file above the workspace only tightens:",
+               json_object_get(report, "out_of_reach"));
+    print_rows("\nIts next start adds:", json_object_get(next, "added"));
+    print_rows("\nIts next start removes:", json_object_get(next, "removed"));
+    print_line("\nIt would not start again: ", refusal);
+    print_secret_files(report);
+}
+
+static json_t *report_on_sandbox(struct invocation *invocation, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!sandbox_open(&sandbox, &invocation->runtime, invocation->operands.items[0], SANDBOX_USE,
+                      error))
+        return NULL;
+    return policy_report_sandbox(&sandbox, error);
+}
+
+int command_policy(struct invocation *invocation, struct error *error)
+{
+    bool named = invocation->operands.count > 0;
+    if (named && (invocation->groups_used & ~(OPTIONS_JSON | OPTIONS_EVERYWHERE))) {
+        output_notice("a sandbox has its policy already; give either its name or the options of "
+                      "`run`");
+        return EXIT_MISUSED;
+    }
+    scoped_json json_t *report =
+        named ? report_on_sandbox(invocation, error)
+              : policy_report_request(&invocation->runtime, &invocation->request, error);
+    if (!report)
+        return -1;
+    if (invocation->json)
+        output_json(report);
+    else
+        print_report(report);
+    return 0;
+}
+
+int command_trust(struct invocation *invocation, struct error *error)
+{
+    const char *directory = invocation->operands.count ? invocation->operands.items[0] : ".";
+    scoped_policy struct policy granted = {0};
+    if (invocation->revoke ? !policy_distrust(&invocation->runtime, directory, error)
+                           : !policy_trust(&invocation->runtime, directory, &granted, error))
+        return -1;
+    scoped_json json_t *rows = policy_report_rules(&granted, true);
+    if (invocation->json)
+        output_json(rows);
+    else if (granted.count)
+        print_rows("Trusted until the file changes, or `cordon trust --revoke`. It grants:", rows);
+    else if (!invocation->revoke)
+        puts("Trusted until the file changes. It grants nothing that you do not already.");
+    return 0;
+}

@@ -1,0 +1,127 @@
+/* `snapshot create`, `ls`, `rm`, `export` and `import`. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/document.h"
+#include "vmm/base/units.h"
+#include "vmm/front/arguments/output.h"
+#include "vmm/front/cli/commands.h"
+#include "vmm/host/saves/snapshots.h"
+
+int command_snapshot_create(struct invocation *invocation, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    char **operands = invocation->operands.items;
+    if (!sandbox_open(&sandbox, &invocation->runtime, operands[0], SANDBOX_CHANGE, error) ||
+        !snapshot_create(&snapshot, &sandbox, operands[1], error))
+        return -1;
+    puts(snapshot.name);
+    return 0;
+}
+
+static void add_rows(struct text_list *cells, json_t *snapshots, const char *parent, int depth)
+{
+    enum {
+        DEEPEST_INDENT = 16
+    };
+    for (size_t index = 0; index < json_array_size(snapshots); index++) {
+        json_t *item = json_array_get(snapshots, index);
+        const char *name = json_string_value(json_object_get(item, "name"));
+        if (!text_equal(json_string_value(json_object_get(item, "parent")), parent))
+            continue;
+        int indent = depth < DEEPEST_INDENT ? depth : DEEPEST_INDENT;
+        scoped_free char *branch = text_format("%*s%s", 2 * indent, depth ? "- " : "", name);
+        text_list_add(cells, branch);
+        text_list_add(cells, units_format_size(document_get_integer(item, "added_bytes")).text);
+        text_list_add(cells, units_format_size(document_get_integer(item, "total_bytes")).text);
+        text_list_add(cells,
+                      units_format_age(time(NULL) - document_get_integer(item, "created")).text);
+        text_list_add(cells, json_string_value(json_object_get(item, "image")));
+        text_list_add(cells, json_string_value(json_object_get(item, "sandbox")));
+        add_rows(cells, snapshots, name, depth + 1);
+    }
+}
+
+int command_snapshot_list(struct invocation *invocation, struct error *error)
+{
+    static const char *const headings[] = {"NAME", "ADDED", "TOTAL", "AGE", "IMAGE", "SANDBOX"};
+    scoped_json json_t *snapshots = snapshot_describe_all(&invocation->runtime, error);
+    if (!snapshots)
+        return -1;
+    if (invocation->json) {
+        output_json(snapshots);
+        return 0;
+    }
+    scoped_text_list struct text_list cells = {0};
+    for (size_t index = 0; index < ARRAY_LENGTH(headings); index++)
+        text_list_add(&cells, headings[index]);
+    add_rows(&cells, snapshots, NULL, 0);
+    output_table(&cells, ARRAY_LENGTH(headings));
+    return 0;
+}
+
+int command_snapshot_remove(struct invocation *invocation, struct error *error)
+{
+    return invocation_for_each(invocation, snapshot_remove, error);
+}
+
+static bool export_to_file(const struct snapshot *snapshot, const struct runtime *runtime,
+                           const char *path, struct error *error)
+{
+    scoped_free char *temporary = text_format("%s.part-XXXXXX", path);
+    scoped_fd int output = mkostemp(temporary, O_CLOEXEC);
+    if (output < 0)
+        return failure_errno(error, "cannot create a file beside %s", path);
+    bool written = snapshot_export(snapshot, runtime, output, error) &&
+                   ((fsync(output) == 0 && rename(temporary, path) == 0) ||
+                    failure_errno(error, "cannot write %s", path));
+    if (!written)
+        unlink(temporary);
+    return written;
+}
+
+int command_snapshot_export(struct invocation *invocation, struct error *error)
+{
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    const char *path = invocation->operands.items[1];
+    struct stat target;
+    if (!snapshot_open(&snapshot, &invocation->runtime, invocation->operands.items[0], error))
+        return -1;
+    bool exported;
+    if (text_equal(path, "-"))
+        exported = isatty(STDOUT_FILENO)
+                       ? failure(error, "stdout is a terminal; name a file")
+                       : snapshot_export(&snapshot, &invocation->runtime, STDOUT_FILENO, error);
+    else if (lstat(path, &target) == 0 && !S_ISREG(target.st_mode))
+        exported = failure(error, "%s is not a regular file; name one, or - for stdout", path);
+    else
+        exported = export_to_file(&snapshot, &invocation->runtime, path, error);
+    if (exported)
+        snapshot_warn_of_exposure(&snapshot, &invocation->runtime, "gets the export");
+    return exported || failure_within(error, "cannot export %s", snapshot.name) ? 0 : -1;
+}
+
+int command_snapshot_import(struct invocation *invocation, struct error *error)
+{
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    const char *path = invocation->operands.items[0];
+    scoped_fd int input =
+        text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (input < 0) {
+        error_set_errno(error, "cannot open %s", path);
+        return -1;
+    }
+    if (!snapshot_import(&snapshot, &invocation->runtime, input, invocation->operands.items[1],
+                         error)) {
+        error_prefix(error, "cannot import %s", path);
+        return -1;
+    }
+    puts(snapshot.name);
+    return 0;
+}

@@ -1,0 +1,58 @@
+/* `verify`. */
+#include "vmm/base/document.h"
+#include "vmm/front/arguments/output.h"
+#include "vmm/front/cli/commands.h"
+#include "vmm/host/commands/verification.h"
+#include "vmm/host/life/collection.h"
+
+static json_t *verify_named(struct invocation *invocation, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!sandbox_open(&sandbox, &invocation->runtime, invocation->operands.items[0], SANDBOX_USE,
+                      error))
+        return NULL;
+    return verification_run(&sandbox, error);
+}
+
+static json_t *verify_fresh(struct invocation *invocation, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct sandbox_request request = invocation->request;
+    request.transient = request.drops_changes = request.pull_image = true;
+    if (!collection_create_attended(&sandbox, &invocation->runtime, request, error))
+        return NULL;
+    json_t *results = verification_run(&sandbox, error);
+    collection_abandon(&sandbox);
+    return results;
+}
+
+int command_verify(struct invocation *invocation, struct error *error)
+{
+    bool named = invocation->operands.count > 0;
+    if (named && (invocation->groups_used & ~(OPTIONS_JSON | OPTIONS_EVERYWHERE))) {
+        output_notice("give either a sandbox's name, or the options of `run` to verify a new one");
+        return EXIT_MISUSED;
+    }
+    scoped_json json_t *results = (named ? verify_named : verify_fresh)(invocation, error);
+    if (!results)
+        return -1;
+    scoped_text_list struct text_list cells = {0};
+    text_list_add(&cells, "RESULT");
+    text_list_add(&cells, "CHECK");
+    text_list_add(&cells, "SUBJECT");
+    bool all_passed = true;
+    for (size_t index = 0; index < json_array_size(results); index++) {
+        json_t *result = json_array_get(results, index);
+        bool passed = json_is_true(json_object_get(result, "passed"));
+        scoped_free char *subject = document_get_text(result, "subject");
+        text_list_add(&cells, passed ? "pass" : "FAIL");
+        text_list_add(&cells, json_string_value(json_object_get(result, "check")));
+        text_list_add(&cells, subject);
+        all_passed &= passed;
+    }
+    if (invocation->json)
+        output_json(results);
+    else
+        output_table(&cells, 3);
+    return all_passed ? 0 : EXIT_FAILED;
+}

@@ -1,0 +1,165 @@
+#include "vmm/front/mcp/calls.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "vmm/base/document.h"
+#include "vmm/base/io.h"
+#include "vmm/base/process.h"
+
+static json_t *arguments_of(json_t *request)
+{
+    return json_object_get(json_object_get(request, "params"), "arguments");
+}
+
+/* SIGTERM is how a call is cancelled, and it waits for use_allow_cancelling. */
+static _Noreturn void be_worker(const struct call *call, pid_t server, int output)
+{
+    signal(SIGTERM, SIG_DFL);
+    if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != server)
+        _exit(1);
+    janitor_leave_client();
+    for (size_t index = 0; index < call->calls->count; index++)
+        close_fd(&call->calls->items[index]->watch.fd);
+
+    struct use use = {call->calls->session, .arguments = arguments_of(call->request)};
+    struct error error;
+    struct text_list notices = {0};
+    use.session->runtime->following_notices = &notices;
+    if (!call->tool->run(&use, &error)) {
+        answer_note(&use.answer, "%s", error.message);
+        use.answer.failed = true;
+    }
+    answer_note_reports(&use.answer, &notices);
+    char *text = json_dumps(answer_encode(&use.answer), JSON_COMPACT);
+    _exit(!text || !io_write(output, text, strlen(text), &error));
+}
+
+static bool start_worker(struct call *call, struct error *error)
+{
+    int ends[2];
+    if (!janitor_start(&call->calls->janitor, call->calls->session, error))
+        return false;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return failure_errno(error, "cannot make a pipe");
+    call->watch.fd = ends[0];
+    scoped_fd int output = ends[1];
+
+    /* Blocked from its first instruction on, as are those that a terminal sends to us all. */
+    sigset_t endings;
+    sigset_t previous;
+    sigemptyset(&endings);
+    const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+    for (size_t index = 0; index < ARRAY_LENGTH(numbers); index++)
+        sigaddset(&endings, numbers[index]);
+    sigprocmask(SIG_BLOCK, &endings, &previous);
+    pid_t server = getpid();
+    pid_t worker = fork();
+    if (worker == 0)
+        be_worker(call, server, output);
+    sigprocmask(SIG_SETMASK, &previous, NULL);
+    if (worker < 0)
+        return failure_errno(error, "cannot start a process");
+    call->worker = worker;
+    loop_watch(call->calls->loop, &call->watch, EPOLLIN);
+    return true;
+}
+
+/* Takes `result` over, and frees the call. */
+static void conclude(struct call *call, json_t *result)
+{
+    struct calls *calls = call->calls;
+    size_t kept = 0;
+    for (size_t index = 0; index < calls->count; index++) {
+        if (calls->items[index] != call)
+            calls->items[kept++] = calls->items[index];
+    }
+    calls->count = kept;
+    if (call->cancelled)
+        json_decref(result);
+    else
+        calls->finished(calls->context, call->request, result);
+    loop_close_watch(calls->loop, &call->watch);
+    wire_writer_clear(&call->result);
+    json_decref(call->request);
+    free(call);
+}
+
+static bool may_start(const struct calls *calls, size_t position)
+{
+    for (size_t index = 0; index < position; index++) {
+        if (text_equal(calls->items[index]->sandbox, calls->items[position]->sandbox))
+            return false;
+    }
+    return calls->items[position]->worker == 0;
+}
+
+static void advance(struct calls *calls)
+{
+    for (size_t index = 0; index < calls->count;) {
+        struct call *call = calls->items[index];
+        struct error error;
+        if (call->cancelled && call->worker == 0)
+            conclude(call, NULL);
+        else if (may_start(calls, index) && !start_worker(call, &error))
+            conclude(call, answer_encode_failure(error.message));
+        else
+            index++;
+    }
+}
+
+static void receive_result(void *context, __attribute__((unused)) uint32_t events)
+{
+    struct call *call = context;
+    struct calls *calls = call->calls;
+    char bytes[1 << 16];
+    ssize_t size = read(call->watch.fd, bytes, sizeof bytes);
+    if (size > 0) {
+        wire_put_raw(&call->result, bytes, size);
+        return;
+    }
+    int status = process_wait(call->worker);
+    json_t *result = json_loadb((char *)call->result.data, call->result.size, JSON_ALLOW_NUL, NULL);
+    scoped_free char *complaint =
+        text_format("the tool's process ended with status %d, and left no result", status);
+    conclude(call, result ?: answer_encode_failure(complaint));
+    advance(calls);
+}
+
+bool calls_add(struct calls *calls, const struct tool *tool, json_t *request, struct error *error)
+{
+    if (calls->count == CALL_LIMIT)
+        return failure(error, "%d calls are in flight; wait for one to end", CALL_LIMIT);
+    const char *sandbox = json_string_value(json_object_get(arguments_of(request), "sandbox"));
+    struct call *call = allocate(1, sizeof *call);
+    *call = (struct call){.calls = calls,
+                          .request = json_incref(request),
+                          .tool = tool,
+                          .sandbox = sandbox ?: calls->session->main_name,
+                          .watch = {.fd = -1, .ready = receive_result, .context = call}};
+    calls->items[calls->count++] = call;
+    advance(calls);
+    return true;
+}
+
+void calls_cancel(struct calls *calls, json_t *identifier)
+{
+    for (size_t index = 0; index < calls->count; index++) {
+        struct call *call = calls->items[index];
+        if (identifier && !json_equal(identifier, json_object_get(call->request, "id")))
+            continue;
+        call->cancelled = true;
+        if (call->worker > 0)
+            kill(call->worker, SIGTERM);
+    }
+    advance(calls);
+}
+
+void calls_finish(struct calls *calls)
+{
+    janitor_finish(&calls->janitor);
+}

@@ -1,0 +1,139 @@
+/* The tools that read and write a file. They have the rights of the user who runs commands. */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "vmm/front/mcp/tool.h"
+#include "vmm/host/commands/files.h"
+
+enum {
+    PAGE_LIMIT = 48 << 10,
+    LONGEST_CHARACTER = 4,
+};
+
+#define OFFSET_LIMIT (INT64_C(1) << 50)
+
+/* Stops once it has more than a page, by which the caller knows that the file goes on. */
+static bool read_page(struct sandbox *sandbox, const char *path, int64_t offset,
+                      struct guest_file *file, struct wire_writer *page, struct error *error)
+{
+    const struct guest_place place = {.path = path};
+    scoped_fd int stream = sandbox_file_open_reading(sandbox, &place, offset, file, error);
+    scoped_writer struct wire_writer piece = {0};
+    do {
+        if (stream < 0 || !sandbox_file_read(stream, &piece, error))
+            return false;
+        wire_put_raw(page, piece.data, piece.size);
+    } while (piece.size > 0 && page->size <= PAGE_LIMIT);
+    return true;
+}
+
+/* The bytes as exact text, or NULL. If they are `cut`, `*size` drops a split character. */
+static json_t *as_text(const uint8_t *bytes, size_t *size, bool cut)
+{
+    for (size_t dropped = 0; dropped < (cut ? LONGEST_CHARACTER : 1); dropped++) {
+        json_t *text = json_stringn(*size ? (const char *)bytes : "", *size - dropped);
+        if (text) {
+            *size -= dropped;
+            return text;
+        }
+    }
+    return NULL;
+}
+
+static void report_page(struct answer *answer, const struct wire_writer *page, int64_t offset,
+                        uint64_t file_size)
+{
+    bool cut = page->size > PAGE_LIMIT;
+    size_t size = MIN(page->size, PAGE_LIMIT);
+    answer->body = as_text(page->data, &size, cut);
+    if (!answer->body) {
+        /* Escapes take four times the room. */
+        size = MIN(size, PAGE_LIMIT / 4);
+        scoped_free char *escaped = text_printable(page->data, size, true);
+        answer->body = json_string(escaped);
+        answer_note(answer, "this is not UTF-8, so some bytes are shown as \\xNN; for an exact "
+                            "copy, run base64");
+    }
+    answer_set(answer, "content", json_incref(answer->body));
+    int64_t end = offset + (int64_t)size;
+    if (size < page->size) {
+        answer_set(answer, "next_offset", json_integer(end));
+        answer_note(answer, "cut: the file has %" PRIu64 " bytes; read on with offset %" PRId64,
+                    file_size, end);
+    } else if (size == 0) {
+        answer_note(answer, "%s",
+                    offset ? "the file ends before that offset" : "the file is empty");
+    }
+}
+
+static bool read_file(struct use *use, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!use_open_sandbox(use, &sandbox, error))
+        return false;
+    use_allow_cancelling();
+    int64_t offset = use_integer(use, "offset", 0);
+    scoped_guest_file struct guest_file file = {0};
+    scoped_writer struct wire_writer page = {0};
+    scoped_incidents struct incidents incidents = {0};
+    incidents_begin(&incidents, &sandbox);
+    if (!read_page(&sandbox, use_text(use, "path"), offset, &file, &page, error)) {
+        answer_note_incidents(&use->answer, &incidents, &sandbox);
+        return false;
+    }
+    report_page(&use->answer, &page, offset, file.size);
+    return true;
+}
+
+static bool write_file(struct use *use, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!use_open_sandbox(use, &sandbox, error))
+        return false;
+    use_allow_cancelling();
+    const struct guest_place place = {.path = use_text(use, "path")};
+    size_t size = json_string_length(json_object_get(use->arguments, "content"));
+    scoped_guest_file struct guest_file file = {0};
+    scoped_incidents struct incidents incidents = {0};
+    incidents_begin(&incidents, &sandbox);
+    scoped_fd int stream = sandbox_file_open_writing(&sandbox, &place, NULL, error);
+    bool written = stream >= 0 &&
+                   sandbox_file_write(stream, use_text(use, "content"), size, error) &&
+                   sandbox_file_finish(stream, &file, error);
+    answer_note_incidents(&use->answer, &incidents, &sandbox);
+    if (written)
+        answer_note(&use->answer, "wrote %zu bytes to %s", size, file.path);
+    return written;
+}
+
+// clang-format off
+#define PARAMETER_PATH \
+    {"path", PARAMETER_TEXT, "Absolute, or relative to where commands start.", .required = true}
+
+const struct tool tool_read_file = {
+    .name = "read_file",
+    .description = "Read a text file in the sandbox, up to 48 KiB at a time.",
+    .states = STATES_FILES,
+    .read_only = true,
+    .parameters = {
+        PARAMETER_PATH,
+        {"offset", PARAMETER_INTEGER, "The byte to start at.", .most = OFFSET_LIMIT},
+        PARAMETER_SANDBOX,
+    },
+    .run = read_file,
+};
+
+const struct tool tool_write_file = {
+    .name = "write_file",
+    .description = "Create or replace a file in the sandbox, and any missing directories.",
+    .states = STATES_FILES,
+    .destructive = true,
+    .parameters = {
+        PARAMETER_PATH,
+        {"content", PARAMETER_CONTENT, "All of its text.", .required = true},
+        PARAMETER_SANDBOX,
+    },
+    .run = write_file,
+};
+// clang-format on

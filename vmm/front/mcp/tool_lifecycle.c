@@ -1,0 +1,163 @@
+/* The tools that save, restore, undo, clone, list and remove. */
+#include "vmm/base/document.h"
+#include "vmm/front/mcp/tool.h"
+
+static bool take_snapshot(struct use *use, struct error *error)
+{
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    if (!session_snapshot(use->session, use_text(use, "sandbox"), &snapshot, error))
+        return false;
+    answer_set(&use->answer, "snapshot", json_string(snapshot.name));
+    answer_note(&use->answer, "saved as the snapshot %s", snapshot.name);
+    return true;
+}
+
+static bool roll_back(struct use *use, struct error *error)
+{
+    const char *snapshot = use_text(use, "snapshot");
+    if (!session_rollback(use->session, use_text(use, "sandbox"), snapshot, error))
+        return false;
+    answer_note(&use->answer, "rolled back to %s", snapshot);
+    return true;
+}
+
+static bool undo_last(struct use *use, struct error *error)
+{
+    scoped_json json_t *result = session_undo(use->session, use_text(use, "sandbox"), error);
+    if (!result)
+        return false;
+    scoped_free char *command = document_get_text(result, "command");
+    scoped_free char *aside = document_get_text(result, "aside");
+    answer_set(&use->answer, "undone", json_string(command));
+    answer_note(&use->answer, "undid the %s", command);
+    if (text_equal(command, "rollback"))
+        answer_note(&use->answer,
+                    "that dropped all that was done after the rollback; the user can "
+                    "bring it back with `cordon undo %s`",
+                    aside);
+    else if (aside)
+        answer_note(&use->answer,
+                    "some later work had to give way, so all that there was is kept "
+                    "as %s; pass that as 'sandbox' to the diff tool to see it",
+                    aside);
+    return true;
+}
+
+static bool make_forks(struct use *use, struct error *error)
+{
+    const struct sandbox_request request = {.count = use_integer(use, "count", 1),
+                                            .offline = use_boolean(use, "no_network")};
+    scoped_text_list struct text_list forks = {0};
+    bool made = session_fork(use->session, use_text(use, "sandbox"), request, &forks, error);
+    answer_set(&use->answer, "sandboxes", document_text_list(&forks));
+    for (size_t index = 0; index < forks.count; index++)
+        answer_note(&use->answer, "started the fork %s", forks.items[index]);
+    return made;
+}
+
+static bool list_all(struct use *use, struct error *error)
+{
+    scoped_text_list struct text_list sandboxes = {0};
+    scoped_text_list struct text_list snapshots = {0};
+    if (!session_list(use->session, &sandboxes, &snapshots, error))
+        return false;
+    answer_set(&use->answer, "sandboxes", document_text_list(&sandboxes));
+    answer_set(&use->answer, "snapshots", document_text_list(&snapshots));
+    if (sandboxes.count == 0)
+        answer_note(&use->answer, "no sandbox has been started yet");
+    for (size_t index = 0; index < sandboxes.count; index++) {
+        bool is_main = text_equal(sandboxes.items[index], use->session->main_name);
+        answer_note(&use->answer, "%s %s", is_main ? "main sandbox" : "fork",
+                    sandboxes.items[index]);
+    }
+    for (size_t index = 0; index < snapshots.count; index++)
+        answer_note(&use->answer, "snapshot %s", snapshots.items[index]);
+    return true;
+}
+
+static bool remove_one(struct use *use, struct error *error)
+{
+    const char *sandbox = use_text(use, "sandbox");
+    const char *snapshot = use_text(use, "snapshot");
+    if (!sandbox == !snapshot)
+        return failure(error, "give either 'sandbox' or 'snapshot'");
+    if (sandbox)
+        return session_remove_fork(use->session, sandbox, error);
+    if (!session_remove_snapshot(use->session, snapshot, error))
+        return false;
+    answer_note(&use->answer, "removed %s", snapshot);
+    return true;
+}
+
+// clang-format off
+const struct tool tool_snapshot = {
+    .name = "snapshot",
+    .description =
+        "Save the sandbox's memory, processes, disk and workspace branch, and return a name to "
+        "roll back to. It is cheap: take one before a risky step.",
+    .states = STATES_COUNTS,
+    .parameters = {PARAMETER_SANDBOX},
+    .run = take_snapshot,
+};
+
+const struct tool tool_rollback = {
+    .name = "rollback",
+    .description =
+        "Return the sandbox to a snapshot of this session, dropping everything since. What it has "
+        "sent over the network or written straight to the host is not undone. The policy stays "
+        "as it is now.",
+    .destructive = true,
+    .parameters = {
+        {"snapshot", PARAMETER_TEXT, "As the snapshot tool named it.", .required = true},
+        PARAMETER_SANDBOX,
+    },
+    .run = roll_back,
+};
+
+const struct tool tool_undo = {
+    .name = "undo",
+    .description =
+        "Take back your last sync or rollback of the sandbox; repeat it to go further back. After "
+        "a sync, edits made since then stay. After a rollback, the sandbox is again as it was just "
+        "before that. It stops at anything that the user did, such as an apply.",
+    .destructive = true,
+    .parameters = {PARAMETER_SANDBOX},
+    .run = undo_last,
+};
+
+const struct tool tool_fork = {
+    .name = "fork",
+    .description =
+        "Clone the sandbox, with its processes, disk and workspace branch, to try several things "
+        "side by side. Pass a fork's name as 'sandbox' to the other tools. A fork never has more "
+        "rights than its parent.",
+    .states = STATES_COUNTS,
+    .parameters = {
+        {"count", PARAMETER_INTEGER, "How many; by default, one.",
+         .least = 1, .most = SESSION_SANDBOX_LIMIT},
+        {"no_network", PARAMETER_BOOLEAN, .description = "Give them no network and no secrets."},
+        PARAMETER_SANDBOX,
+    },
+    .run = make_forks,
+};
+
+const struct tool tool_list = {
+    .name = "list",
+    .description = "List this session's sandboxes and snapshots. No others can be reached.",
+    .read_only = true,
+    .run = list_all,
+};
+
+const struct tool tool_remove = {
+    .name = "remove",
+    .description =
+        "Delete a fork, with its changes, or a snapshot, to make room for others. Only the user "
+        "can bring a fork back.",
+    .destructive = true,
+    .parameters = {
+        {.name = "sandbox", .description = "The fork to delete."},
+        {.name = "snapshot", .description = "Or the snapshot to delete."},
+    },
+    .run = remove_one,
+};
+// clang-format on

@@ -1,0 +1,294 @@
+/* cordon-review: the commands that need libgit2. Only `cordon` runs it. */
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "vmm/base/document.h"
+#include "vmm/base/units.h"
+#include "vmm/front/arguments/output.h"
+#include "vmm/front/arguments/parts.h"
+#include "vmm/front/review/dialogue.h"
+#include "vmm/host/life/kept.h"
+#include "vmm/host/review/files/library.h"
+#include "vmm/host/review/files/patch.h"
+#include "vmm/host/review/files/report.h"
+#include "vmm/host/review/review.h"
+
+static struct review_request request_of(const struct invocation *invocation)
+{
+    return (struct review_request){.name = invocation->operands.items[0],
+                                   .workspace = invocation->request.specification.workspace,
+                                   .ignored = invocation->ignored,
+                                   .git_directory = invocation->git_directory,
+                                   .doubtful = invocation->doubtful,
+                                   .force = invocation->force,
+                                   .conflict_markers = invocation->conflict_markers};
+}
+
+/* Where both streams go to one place, a note should come after what it is about. */
+static void notify_in_order(const char *message)
+{
+    fflush(stdout);
+    output_notice(message);
+}
+
+static struct report report_of(const struct invocation *invocation, const struct review *review,
+                               FILE *stream)
+{
+    bool terminal = isatty(fileno(stream));
+    bool suits = terminal && !getenv("NO_COLOR") && !text_equal(getenv("TERM"), "dumb");
+    bool color = text_equal(invocation->color, "always") ||
+                 (suits && !text_equal(invocation->color, "never"));
+    /* Colours are only ever meant for a terminal, if by way of a pager. */
+    return (struct report){
+        &review->comparison,
+        stream,
+        terminal || color,
+        color,
+        notify_in_order,
+        invocation->force ? "the sandbox's changes won" : "resolve the markers in it"};
+}
+
+static bool print_json(const struct review *review, bool with_patches, struct error *error)
+{
+    json_auto_t *description = review_describe(review, with_patches, error);
+    if (!description)
+        return false;
+    output_json(description);
+    return true;
+}
+
+static bool print_review(const struct invocation *invocation, const struct review *review,
+                         bool with_patches, struct error *error)
+{
+    if (invocation->json)
+        return print_json(review, with_patches, error);
+    struct report report = report_of(invocation, review, stdout);
+    if (!with_patches)
+        report_summary(&report);
+    else if (!report_patch(&report, error))
+        return false;
+    report_notes(&report);
+    if (review->has_commits) {
+        scoped_free char *note =
+            text_format("it has new commits; `cordon apply %s --git-branch NAME` brings them over",
+                        invocation->operands.items[0]);
+        notify_in_order(note);
+    }
+    return true;
+}
+
+static int command_diff(struct invocation *invocation, struct error *error)
+{
+    struct review_request request = request_of(invocation);
+    request.only_if_moved = true;
+    size_t names = MAX(invocation->operands_before_dashes, 1);
+    const char *other = names > 1 ? invocation->operands.items[1] : NULL;
+    request.paths =
+        (struct text_list){invocation->operands.items + names, invocation->operands.count - names};
+    if (names > 2 || (other && !store_check_name(other, error))) {
+        output_notice("paths come after `--`, as in `cordon diff SANDBOX -- PATH...`");
+        return EXIT_MISUSED;
+    }
+    scoped_review struct review review = {0};
+    bool made = other ? review_compare(&review, &invocation->runtime, &request, other, error)
+                      : review_show(&review, &invocation->runtime, &request, error);
+    if (!made && other && error->code == ENOENT)
+        error_append(error, "; a path comes after `--`");
+    if (!made ||
+        ((invocation->stat || invocation->json) && !patch_measure(&review.comparison, error)))
+        return -1;
+    /* Nothing is held any longer, so a reader that has seen enough may end us quietly. */
+    signal(SIGPIPE, SIG_DFL);
+    return print_review(invocation, &review, !invocation->stat, error) ? 0 : -1;
+}
+
+static const char *text_of(json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static int apply_commits(struct invocation *invocation, struct error *error)
+{
+    if (invocation->operands.count > 1 || invocation->ignored || invocation->git_directory ||
+        invocation->patch || invocation->conflict_markers || invocation->doubtful) {
+        output_notice("--git-branch takes commits, not files; leave out paths, -p, "
+                      "--conflict-markers, --doubtful, --ignored and --git-dir");
+        return EXIT_MISUSED;
+    }
+    struct review_request request = request_of(invocation);
+    json_auto_t *result =
+        review_apply_commits(&invocation->runtime, &request, invocation->git_branch, error);
+    if (!result)
+        return -1;
+    if (invocation->json) {
+        output_json(result);
+        return 0;
+    }
+
+    if (json_is_true(json_object_get(result, "crashed")))
+        output_notice(REPORT_CRASHED);
+    json_t *cautions = json_object_get(result, "cautions");
+    for (size_t index = 0; index < json_array_size(cautions); index++) {
+        json_t *caution = json_array_get(cautions, index);
+        runtime_notify(&invocation->runtime, "caution: %s (%s)", text_of(caution, "path"),
+                       text_of(caution, "caution"));
+    }
+    int64_t count = document_get_integer(result, "commits");
+    printf("brought %" PRId64 " commit%s to the branch %s", count, count == 1 ? "" : "s",
+           text_of(result, "branch"));
+    if ((count = document_get_integer(result, "submodule_commits")))
+        printf(", with %" PRId64 " in submodules", count);
+    if ((count = document_get_integer(result, "lfs_objects")))
+        printf(", with %" PRId64 " LFS object%s", count, count == 1 ? "" : "s");
+    putchar('\n');
+    return 0;
+}
+
+static int command_apply(struct invocation *invocation, struct error *error)
+{
+    if (invocation->force && invocation->conflict_markers) {
+        output_notice("--force and --conflict-markers contradict each other; leave one out");
+        return EXIT_MISUSED;
+    }
+    if (invocation->git_branch)
+        return apply_commits(invocation, error);
+
+    scoped_review struct review review = {0};
+    struct review_request request = request_of(invocation);
+    struct dialogue dialogue = {.report = report_of(invocation, &review, stderr)};
+    request.paths =
+        (struct text_list){invocation->operands.items + 1, invocation->operands.count - 1};
+    request.choose = invocation->patch ? dialogue_ask : NULL;
+    request.context = &dialogue;
+    request.shows_hunks = invocation->patch;
+    if (!review_apply(&review, &invocation->runtime, &request, error))
+        return -1;
+    if (!invocation->json && review.applied == 0)
+        output_notice(invocation->patch ? "nothing was chosen, or there is nothing to apply"
+                                        : "there is nothing to apply");
+    if (review.unshown > 0)
+        runtime_notify(&invocation->runtime,
+                       "left out %zu change%s that no diff has shown; see `cordon diff %s`",
+                       review.unshown, review.unshown == 1 ? "" : "s", request.name);
+    return print_review(invocation, &review, false, error) ? 0 : -1;
+}
+
+/* Conflicts are a result like any other, as the merge has been made. */
+static int command_sync(struct invocation *invocation, struct error *error)
+{
+    struct review_request request = request_of(invocation);
+    json_auto_t *result = review_sync(&invocation->runtime, &request, error);
+    if (!result)
+        return -1;
+    if (invocation->json) {
+        output_json(result);
+        return 0;
+    }
+
+    json_t *changes = json_object_get(result, "changes");
+    for (size_t index = 0; index < json_array_size(changes); index++) {
+        json_t *change = json_array_get(changes, index);
+        scoped_free char *path = path_printable(text_of(change, "path"));
+        printf(" %s | %s%s\n", path, text_of(change, "status"),
+               json_is_true(json_object_get(change, "markers"))
+                   ? ", conflict: resolve the markers in the sandbox"
+               : json_is_true(json_object_get(change, "conflict"))
+                   ? ", conflict: the sandbox keeps its own version"
+                   : "");
+    }
+    if (json_array_size(changes) == 0)
+        output_notice("the host has no changes to files that the sandbox lacks");
+    if (json_is_true(json_object_get(result, "own_git_work")))
+        notify_in_order("it has commits or staged changes, so its git stays where it is; the "
+                        "host's branches are there as host/NAME");
+    return 0;
+}
+
+static void print_undoable(json_t *steps)
+{
+    static const char *const headings[] = {"AGE", "COMMAND", "SANDBOX"};
+    scoped_text_list struct text_list cells = {0};
+    for (size_t index = 0; index < ARRAY_LENGTH(headings); index++)
+        text_list_add(&cells, headings[index]);
+    for (size_t index = 0; index < json_array_size(steps); index++) {
+        json_t *step = json_array_get(steps, index);
+        text_list_add(&cells,
+                      units_format_age(time(NULL) - document_get_integer(step, "time")).text);
+        text_list_add(&cells, text_of(step, "command"));
+        text_list_add(&cells, text_of(step, "sandbox"));
+    }
+    output_table(&cells, ARRAY_LENGTH(headings));
+}
+
+static int command_undo(struct invocation *invocation, struct error *error)
+{
+    const struct undo_request request = {
+        .name = invocation->operands.count ? invocation->operands.items[0] : NULL};
+    json_auto_t *result = (invocation->list ? review_list_undoable
+                                            : review_undo)(&invocation->runtime, &request, error);
+    if (!result)
+        return -1;
+    if (invocation->json)
+        output_json(result);
+    else if (invocation->list)
+        print_undoable(result);
+    else
+        puts(text_of(result, "summary"));
+    return 0;
+}
+
+static int command_follow(struct invocation *invocation, struct error *error)
+{
+    if (review_follow(&invocation->runtime, invocation->operands.items[0], error))
+        return 0;
+    error_advise(error);
+    fputs(error->message, stdout);
+    return error->code == EBUSY    ? FOLLOW_BUSY
+           : error->code == EAGAIN ? FOLLOW_BLOCKED
+                                   : EXIT_FAILED;
+}
+
+static int command_unapplied(struct invocation *invocation, struct error *error)
+{
+    bool unapplied = false;
+    if (!review_find_unapplied(&invocation->runtime, invocation->operands.items[0], &unapplied,
+                               error))
+        return -1;
+    return unapplied ? KEPT_STATUS_UNAPPLIED : 0;
+}
+
+static int command_recover(struct invocation *invocation, struct error *error)
+{
+    return review_recover(&invocation->runtime, error) ? 0 : -1;
+}
+
+// clang-format off
+static const struct command commands[] = {
+    {"diff", "SANDBOX [OTHER] [-- PATH...]", "Show a branch's changes as a patch, or compare two branches",
+     OPTIONS_DIFF | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, command_diff, NULL},
+    {"apply", "SANDBOX [PATH...]", "Merge the changes that were last shown into the workspace",
+     OPTIONS_APPLY | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, command_apply, NULL},
+    {"sync", "SANDBOX", "Merge the host's changes into a branch",
+     OPTIONS_MOVED | OPTIONS_JSON, 1, 1, false, command_sync, NULL},
+    {"undo", "[SANDBOX]", "Take back the last apply, sync, rollback, discard or rm: a sandbox's, or this project's",
+     OPTIONS_UNDO | OPTIONS_JSON, 0, 1, false, command_undo, NULL},
+    {"follow", "SANDBOX", "Sync with what was last pinned if that is safe, or print why not",
+     0, 1, 1, false, command_follow, NULL},
+    {"unapplied", "SANDBOX", "Exit with 3 if removing a sandbox would lose work",
+     0, 1, 1, false, command_unapplied, NULL},
+    {"recover", "", "Finish or undo an interrupted apply",
+     0, 0, 0, false, command_recover, NULL},
+};
+// clang-format on
+
+int main(int count, char **arguments)
+{
+    library_start();
+    return parts_main(commands, ARRAY_LENGTH(commands), count, arguments);
+}

@@ -1,0 +1,43 @@
+#include "vmm/front/service/core/log.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/clock.h"
+#include "vmm/base/document.h"
+
+int64_t log_now(void)
+{
+    return clock_nanoseconds(CLOCK_REALTIME) / 1000000;
+}
+
+json_t *log_time(int64_t milliseconds)
+{
+    const time_t seconds = milliseconds / 1000;
+    struct tm parts;
+    char text[32];
+    strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &parts));
+    return json_sprintf("%s.%03dZ", text, (int)(milliseconds % 1000));
+}
+
+json_t *log_text(const char *text)
+{
+    scoped_free char *printable = text_printable(text, strlen(text), true);
+    return json_string(printable);
+}
+
+void log_event(const char *event, json_t *details)
+{
+    scoped_json json_t *line = json_pack("{so ss}", "time", log_time(log_now()), "event", event);
+    if (details)
+        json_object_update_new(line, details);
+    scoped_free char *text = json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(6));
+    if (text)
+        fprintf(stderr, "%s\n", text);
+}
+
+void log_notice(const char *message)
+{
+    log_event("notice", json_pack("{so}", "message", log_text(message)));
+}

@@ -1,0 +1,96 @@
+/*
+ * A branched workspace, in the modes branch and copy. The guest lays its changes, on a disk of
+ * their own that the host never parses, over a pinned tree (base.h).
+ */
+#pragma once
+
+#include "vmm/host/branch/overlay.h"
+#include "vmm/host/sandbox/base.h"
+#include "vmm/shared/packs/edits.h"
+
+/* In a sandbox's directory: how the files that are read through first looked (fs/baseline.h). */
+#define FILE_BASELINE "baseline"
+/* The changes to those that the guest has been told of. */
+#define FILE_MOVED "moved"
+/* The sandbox has not run since its guest's tree was read. Release 0.1.0 kept the account in it. */
+#define FILE_EXPORT "export"
+/* A directory there that belongs to the review, and is dropped with the changes. */
+#define FILE_REVIEW "review"
+/* Only while a review runs: the changes as they arrive, and the guest's git objects. */
+#define FILE_SPOOL "exported"
+#define FILE_REVIEW_OBJECTS "objects"
+#define FILE_REVIEW_PATHS "shown-paths"
+
+/* Fails, with the reason, unless the sandbox has a branch. */
+bool branch_check(const struct sandbox *sandbox, struct error *error);
+
+/*
+ * Asks a running guest, which has instance_flush_milliseconds to answer. With `settle`, its changes
+ * are also made whole on its disk, so that an instance_stop right after does not count as a crash.
+ */
+bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct error *error);
+
+/* False only if the branch surely holds no changes. Boots nothing. */
+bool branch_may_have_changes(struct sandbox *sandbox);
+
+/* Whether it is what a `run` that changed files has left. */
+bool branch_is_left_by_run(const struct sandbox *sandbox);
+
+/* Whether it was paused before it could flush, so that some changes are only in saved memory. */
+bool branch_is_only_in_memory(const struct sandbox *sandbox);
+
+/* The functions from here on need SANDBOX_CHANGE. */
+
+/* Opens the base, after giving one to a sandbox that release 0.1.0 made. */
+bool branch_open(struct sandbox *sandbox, struct base *base, struct error *error);
+
+/* Records that the project is now at `directory`. */
+bool branch_relocate(struct sandbox *sandbox, const char *directory, struct error *error);
+
+/*
+ * Brings `roots.guest` up to date and records it, fetching only the files that the guest has
+ * written since the last time; with `wanted`, only those at these paths or inside a `.git`. If the
+ * sandbox is not running, a helper machine reads a throwaway copy of the disk. What a crash has
+ * left in doubt is set aside (doubts.h).
+ */
+bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
+                 struct overlay_state *state, struct error *error);
+
+/* Likewise, with no files but git's, and giving up on a guest that takes long. */
+bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *error);
+
+/* Before a stopped sandbox boots again, which ends instance_has_crashed. */
+bool branch_note_crash(struct sandbox *sandbox, struct error *error);
+
+/*
+ * Carries out `steps`, in order, in a running guest that was just read and gave `state`, and then
+ * takes `next_base` and `next_shown` for the base's. If this process dies, the next reading does
+ * that, or finds that nothing happened. The error's code is as for delivery_finish.
+ */
+bool branch_deliver(struct sandbox *sandbox, struct base *base, const struct edits *steps,
+                    const struct overlay_state *state, bool only_if_idle, struct error *error);
+
+/* Has a running guest look at these paths of the lower tree again; with none, at everything. */
+bool branch_refresh(struct sandbox *sandbox, const struct text_list *paths, struct error *error);
+
+/* Gives a guest that has just started whatever became due while it was not running. */
+bool branch_catch_up(struct sandbox *sandbox, struct error *error);
+
+/*
+ * If a diff of `original` awaits its apply, `replacement` counts as having shown no changes. Or an
+ * agent could roll back to work that nobody has seen, and have that applied instead.
+ */
+bool branch_keep_awaiting_review(const struct sandbox *original, struct sandbox *replacement,
+                                 struct error *error);
+
+/*
+ * Says what it dropped, and can be undone unless it is to `purge`. What a `run` left, and kept
+ * work, is removed altogether.
+ */
+bool branch_discard(struct sandbox *sandbox, bool purge, struct error *error);
+
+/*
+ * Ends a transient sandbox's machine, but keeps its disks for a week if it has changes, and those
+ * until they are applied. Locks for itself.
+ */
+bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error);

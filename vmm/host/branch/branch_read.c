@@ -1,0 +1,189 @@
+/* Learning what the guest has. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "vmm/base/clock.h"
+#include "vmm/base/units.h"
+#include "vmm/host/branch/branch.h"
+#include "vmm/host/launch/guest_update.h"
+#include "vmm/host/sandbox/instance.h"
+#include "vmm/host/sandbox/objects.h"
+#include "vmm/host/sandbox/record.h"
+#include "vmm/host/saves/saving.h"
+#include "vmm/shared/layers/generation.h"
+#include "vmm/shared/protocol/changes.h"
+
+enum {
+    GLANCE_MILLISECONDS = 120 * 1000
+};
+
+/* No honest account is much larger than the disk that holds the changes. */
+static bool ask_guest(struct sandbox *sandbox, const struct changes_wish *wish, int spool,
+                      struct error *error)
+{
+    scoped_fd int stream = guest_update_connect(sandbox, error);
+    uint64_t limit = sandbox->specification.shape.disk + 256 * MEBIBYTE;
+    if (stream >= 0 && guest_list_branch(stream, wish, spool, limit, error))
+        return true;
+    instance_explain(sandbox, error);
+    return false;
+}
+
+/* The sandbox's kernel, image and branch, but a blank root: nothing of the agent's runs. */
+static bool equip_helper(const struct sandbox *sandbox, const struct entry *helper,
+                         struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!saving_recover_disks(sandbox, error) || !files_list(sandbox->entry.path, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        scoped_free char *from = entry_file(&sandbox->entry, name);
+        scoped_free char *to = entry_file(helper, name);
+        uint32_t generation;
+        /* The baseline is linked too, as the helper may be the first to read something through. */
+        bool needed = generation_parse(name, KIND_BRANCH_DISK, &generation) ||
+                      text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
+                      text_equal(name, FILE_BASELINE) || base_owns_file(name);
+        if (needed && link(from, to) < 0)
+            return failure_errno(error, "cannot link %s", from);
+    }
+    scoped_free char *root = generation_path(helper->path, KIND_ROOT_DISK, 0);
+    return objects_provide_blank_disk(sandbox->runtime, sandbox->specification.shape.disk, root,
+                                      error);
+}
+
+static bool ask_helper(struct sandbox *sandbox, const struct changes_wish *wish, int spool,
+                       struct error *error)
+{
+    scoped_sandbox struct sandbox helper = SANDBOX_CLOSED;
+    helper.runtime = sandbox->runtime;
+    record_copy(&helper, sandbox);
+    helper.transient = true;
+    helper.deadline = 0;
+    helper.specification.shape.cpus = 1;
+    helper.specification.shape.memory = 512 * MEBIBYTE;
+    specification_drop_mounts(&helper.specification);
+    network_rules_clear(&helper.specification.network);
+    /* What a person has granted since goes by the identifier. */
+    free(helper.identifier);
+    helper.identifier = store_invent_identifier();
+    /* A user that the agent made does not exist on a blank root. Owners are not exported. */
+    free_pointer(&helper.specification.user);
+    return (saving_check_can_start(&helper, &helper.accelerator, error) &&
+            entry_stage(&helper.entry, helper.runtime, error) &&
+            equip_helper(sandbox, &helper.entry, error) &&
+            instance_start(&helper, INSTANCE_BOOT, GUEST_ARRIVES_FRESH, error) &&
+            ask_guest(&helper, wish, spool, error)) ||
+           failure_within(error, "cannot read the changes of %s from its disk", sandbox->name);
+}
+
+static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
+                  const struct text_list *wanted, int64_t deadline, struct overlay_state *state,
+                  struct error *error)
+{
+    struct roots *roots = &base->roots;
+    scoped_overlay_stock struct overlay_stock stock = {0};
+    if (!overlay_take_stock(&stock, base->packs, &roots->lower, &roots->guest, error))
+        return false;
+    struct changes_wish wish = {
+        .known = stock.stamps, .known_count = stock.count, .deadline = deadline};
+    if (wanted) {
+        wish.selective = true;
+        wish.paths = *wanted;
+    }
+
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_SPOOL);
+    scoped_fd int spool = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (spool < 0 || unlink(path) < 0)
+        return failure_errno(error, "cannot create %s", path);
+    if (!running && instance_has_crashed(sandbox))
+        roots->flags |= ROOTS_CRASHED;
+    scoped_doubts struct doubts doubts = {.after_crash = roots->flags & ROOTS_CRASHED};
+    struct doubts_trees trees = {roots->lower, roots->base, roots->guest};
+    struct item guest = roots->guest;
+    if (!(running ? ask_guest : ask_helper)(sandbox, &wish, spool, error) ||
+        !overlay_read(base->packer, spool, &roots->lower, &stock, &guest, state, &doubts, error))
+        return false;
+    if (roots->delivery) {
+        bool delivered = state->delivery == roots->delivery;
+        roots_conclude_delivery(roots, delivered);
+        /* The last reading lacks what was delivered. */
+        trees.previous = delivered ? (struct item){0} : trees.previous;
+        trees.base = roots->base;
+    }
+    if (!doubts_set_aside(&doubts, base->packer, &trees, &guest, error))
+        return false;
+    roots->guest = guest;
+    return true;
+}
+
+static bool read_by(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
+                    int64_t deadline, struct overlay_state *state, struct error *error)
+{
+    struct roots *roots = &base->roots;
+    const struct roots before = *roots;
+    instance_await_expiry(sandbox);
+    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
+    scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
+    *state = (struct overlay_state){0};
+    if (sandbox->kept)
+        return true;
+    if (!running && roots->filled != sandbox->specification.branch_number) {
+        roots->guest = roots->base;
+        roots->flags &= ~ROOTS_CRASHED;
+        return true;
+    }
+    if (!doubts_accept(base->packer, &roots->base, &roots->guest, error))
+        return false;
+    if (!running && roots->guest.mode && files_exist(marker))
+        return true;
+    if (!fetch(sandbox, base, running, wanted, deadline, state, error)) {
+        /* It may have stopped meanwhile, and then its disk can tell. */
+        if (!running || wanted || sandbox_state(sandbox) == SANDBOX_RUNNING ||
+            !fetch(sandbox, base, false, NULL, 0, state, error))
+            return false;
+        running = false;
+    }
+
+    return (memcmp(&before, roots, sizeof before) == 0 ||
+            base_write(base, DURABILITY_POWER, error)) &&
+           (running || wanted || files_replace(marker, "", 0, DURABILITY_PROCESS, error));
+}
+
+bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_list *wanted,
+                 struct overlay_state *state, struct error *error)
+{
+    return read_by(sandbox, base, wanted, 0, state, error);
+}
+
+bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *error)
+{
+    struct overlay_state state;
+    bool changed = true;
+    /* A guest that hangs fails this sooner than it would the reading. */
+    if (sandbox_state(sandbox) == SANDBOX_RUNNING && !branch_query(sandbox, false, &changed, error))
+        return false;
+    if (!changed) {
+        base->roots.guest = base->roots.base;
+        return true;
+    }
+    return read_by(sandbox, base, &(struct text_list){0},
+                   clock_milliseconds() + GLANCE_MILLISECONDS, &state, error);
+}
+
+bool branch_note_crash(struct sandbox *sandbox, struct error *error)
+{
+    scoped_base struct base base = BASE_CLOSED;
+    scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
+    /* A reading since the crash has noted it. */
+    if (!sandbox->specification.pinned || !instance_has_crashed(sandbox) || files_exist(marker))
+        return true;
+    if (!base_open(&base, sandbox, error))
+        return false;
+    base.roots.flags |= ROOTS_CRASHED;
+    return base_write(&base, DURABILITY_POWER, error);
+}

@@ -1,0 +1,200 @@
+#include "vmm/host/commands/execute.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "vmm/base/document.h"
+#include "vmm/host/branch/pins.h"
+#include "vmm/host/commands/following.h"
+#include "vmm/host/grants/network.h"
+#include "vmm/host/grants/policy_drift.h"
+#include "vmm/host/grants/secrets.h"
+#include "vmm/host/life/kept.h"
+#include "vmm/host/sandbox/audit.h"
+#include "vmm/host/sandbox/instance.h"
+
+int sandbox_connect(struct sandbox *sandbox, struct error *error)
+{
+    if (sandbox->guest_stream >= 0)
+        return take_fd(&sandbox->guest_stream);
+    if (!kept_require_machine(sandbox, error))
+        return -1;
+    enum sandbox_state state = sandbox_state(sandbox);
+    int stream = state == SANDBOX_RUNNING ? instance_connect_guest(sandbox, error) : -1;
+    if (state == SANDBOX_PAUSED && !sandbox_has_expired(sandbox)) {
+        error_set(error, "%s is paused; run `cordon resume %s` first", sandbox->name,
+                  sandbox->name);
+        error->code = EAGAIN;
+    } else if (stream < 0) {
+        error->code = ECONNREFUSED;
+        instance_explain(sandbox, error);
+    }
+    return stream;
+}
+
+static int reconnect(void *context, struct error *error)
+{
+    enum {
+        POLL_MICROSECONDS = 100000
+    };
+    struct sandbox *sandbox = context;
+    for (bool first = true; sandbox_relock(sandbox, SANDBOX_USE, error); first = false) {
+        int stream = sandbox_connect(sandbox, error);
+        sandbox_unlock(sandbox);
+        if (stream >= 0 || error->code != EAGAIN)
+            return stream;
+        /* Nobody paused it, so nobody is about to resume it. */
+        if (instance_paused_itself(sandbox)) {
+            instance_explain(sandbox, error);
+            return -1;
+        }
+        if (first)
+            runtime_notify(sandbox->runtime, "%s is paused; waiting for it to be resumed",
+                           sandbox->name);
+        usleep(POLL_MICROSECONDS);
+    }
+    return -1;
+}
+
+static bool catch_up(struct sandbox *sandbox, struct error *error)
+{
+    /* Following would bring in the very files that the user has just denied. */
+    return policy_drift_report(sandbox) || following_catch_up(sandbox, error);
+}
+
+static int reach(struct sandbox *sandbox, bool for_files, struct error *error)
+{
+    if (sandbox->entry.lock < 0 && !sandbox_relock(sandbox, SANDBOX_USE, error)) {
+        error->code = ECONNREFUSED;
+        return -1;
+    }
+    int stream = !for_files || catch_up(sandbox, error) ? sandbox_connect(sandbox, error) : -1;
+    sandbox_unlock(sandbox);
+    if (stream < 0 && error->code != EAGAIN)
+        error->code = error->code == EBADMSG || error->code == ECONNREFUSED ? ECONNREFUSED : 0;
+    return stream;
+}
+
+int sandbox_reach(struct sandbox *sandbox, struct error *error)
+{
+    return reach(sandbox, false, error);
+}
+
+int sandbox_reach_files(struct sandbox *sandbox, struct error *error)
+{
+    return reach(sandbox, true, error);
+}
+
+static void list_default_environment(const struct sandbox *sandbox, struct text_list *environment)
+{
+    secrets_list_environment(&sandbox->specification.network, environment);
+    text_list_extend(environment, &sandbox->specification.environment);
+}
+
+/* Returns the name that pairs this entry with the next. Allocated. */
+static char *audit_start(const struct sandbox *sandbox, const struct guest_command *command)
+{
+    char *name = store_invent_identifier();
+    audit_record(sandbox, "command",
+                 json_pack("{ss so so so sb}", "command", name, "arguments",
+                           document_text_list(&command->arguments), "user",
+                           document_text(command->user), "directory",
+                           document_text(command->directory), "detached", command->detach));
+    return name;
+}
+
+static void audit_failure(const struct sandbox *sandbox, const char *name,
+                          const struct error *error)
+{
+    audit_record(sandbox, "exit",
+                 json_pack("{ss so}", "command", name, "error", document_text(error->message)));
+}
+
+static void audit_exit(const struct sandbox *sandbox, const char *name,
+                       const struct guest_result *result)
+{
+    audit_record(sandbox, "exit",
+                 json_pack("{ss si sb sb sI}", "command", name, "status", result->status,
+                           "timed_out", result->timed_out, "out_of_memory", result->out_of_memory,
+                           "duration_ms", (json_int_t)result->duration_milliseconds));
+}
+
+bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *command,
+                     const struct guest_streams *streams, struct guest_result *result,
+                     struct error *error)
+{
+    scoped_text_list struct text_list environment = {0};
+    list_default_environment(sandbox, &environment);
+    text_list_extend(&environment, &command->environment);
+    scoped_free char *user = text_copy(command->user ?: sandbox->specification.user);
+    struct guest_command complete = *command;
+    complete.environment = environment;
+    complete.user = user;
+    struct guest_streams followed = *streams;
+    followed.reconnect = reconnect;
+    followed.context = sandbox;
+
+    if (!catch_up(sandbox, error))
+        return false;
+    scoped_fd int stillness = following_hold_still(sandbox);
+    scoped_fd int stream = sandbox_connect(sandbox, error);
+    sandbox_unlock(sandbox);
+    if (stream < 0)
+        return false;
+    scoped_free char *name = audit_start(sandbox, &complete);
+    if (!guest_run(stream, &complete, &followed, result, error) ||
+        (sandbox->first_pin && !first_pin_check(sandbox->first_pin, error))) {
+        audit_failure(sandbox, name, error);
+        return false;
+    }
+    network_note_lookups(sandbox, result);
+    if (!command->detach || result->status != 0)
+        audit_exit(sandbox, name, result);
+    return true;
+}
+
+void sandbox_job_close(struct sandbox_job *followed)
+{
+    close_fd(&followed->stream);
+    free_pointer(&followed->audit_name);
+    wire_writer_clear(&followed->buffer);
+}
+
+bool sandbox_job_start(struct sandbox *sandbox, const struct guest_job *job,
+                       struct sandbox_job *followed, struct error *error)
+{
+    followed->stream = sandbox_reach_files(sandbox, error);
+    if (followed->stream < 0)
+        return false;
+    scoped_text_list struct text_list defaults = {0};
+    list_default_environment(sandbox, &defaults);
+    text_list_extend(&defaults, &job->defaults);
+    struct guest_job complete = *job;
+    complete.defaults = defaults;
+    complete.command.user = job->command.user ?: sandbox->specification.user;
+    followed->audit_name = audit_start(sandbox, &complete.command);
+    if (guest_job_start(followed->stream, &complete, &followed->process, error))
+        return true;
+    audit_failure(sandbox, followed->audit_name, error);
+    return false;
+}
+
+bool sandbox_job_follow(struct sandbox *sandbox, const struct guest_job_name *name,
+                        struct sandbox_job *followed, struct error *error)
+{
+    followed->stream = sandbox_reach(sandbox, error);
+    return followed->stream >= 0 &&
+           guest_job_follow(followed->stream, name, &followed->process, error);
+}
+
+bool sandbox_job_next(const struct sandbox *sandbox, struct sandbox_job *followed,
+                      struct guest_job_event *event, struct error *error)
+{
+    if (!guest_job_next(followed->stream, &followed->buffer, event, error))
+        return false;
+    if (event->kind == GUEST_JOB_ENDED && followed->audit_name) {
+        network_note_lookups(sandbox, &event->result);
+        audit_exit(sandbox, followed->audit_name, &event->result);
+    }
+    return true;
+}

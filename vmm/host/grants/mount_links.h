@@ -1,0 +1,15 @@
+/*
+ * A symbolic link in a project may come from a guest that wrote there, from an applied branch or
+ * from a clone. So none may decide which of the user's other directories a new sandbox gets.
+ * Private to this folder.
+ */
+#pragma once
+
+#include "vmm/host/sandbox/sandbox.h"
+
+/*
+ * Refuses a mount that leaves the project, or a writable mount, by a link there. `asked` has the
+ * flags as they were typed, and `settled` is what the policy has made of them.
+ */
+bool mount_links_check(const struct specification *asked, const struct specification *settled,
+                       struct error *error);

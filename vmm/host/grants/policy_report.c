@@ -1,0 +1,172 @@
+#include "vmm/host/grants/policy_report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/base/document.h"
+#include "vmm/host/branch/branch.h"
+#include "vmm/host/grants/hidden_files.h"
+#include "vmm/host/grants/policy.h"
+#include "vmm/host/grants/policy_rows.h"
+#include "vmm/host/sandbox/confinement.h"
+#include "vmm/host/sandbox/record.h"
+
+json_t *policy_report_rules(const struct policy *policy, bool sources)
+{
+    json_t *rows = json_array();
+    rows_add_rules(rows, policy, sources ? AUDIENCE_TRUSTING_USER : AUDIENCE_USER);
+    return rows;
+}
+
+/* Where a rule was written is no part of what it does. */
+static json_t *effects_of(const struct policy *policy)
+{
+    json_t *rows = policy_report_rules(policy, false);
+    for (size_t index = 0; index < json_array_size(rows); index++)
+        json_object_del(json_array_get(rows, index), "origin");
+    return rows;
+}
+
+static json_t *difference(json_t *rows, json_t *others)
+{
+    json_t *only = json_array();
+    for (size_t index = 0; index < json_array_size(rows); index++) {
+        json_t *row = json_array_get(rows, index);
+        bool common = false;
+        for (size_t other = 0; !common && other < json_array_size(others); other++)
+            common = json_equal(row, json_array_get(others, other));
+        if (!common)
+            json_array_append(only, row);
+    }
+    return only;
+}
+
+json_t *policy_report_changes(const struct policy *before, const struct policy *after)
+{
+    scoped_json json_t *earlier = effects_of(before);
+    scoped_json json_t *later = effects_of(after);
+    scoped_json json_t *added = difference(later, earlier);
+    scoped_json json_t *removed = difference(earlier, later);
+    if (json_array_size(added) + json_array_size(removed) == 0)
+        return NULL;
+    return json_pack("{sO sO}", "added", added, "removed", removed);
+}
+
+bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares,
+                            struct error *error)
+{
+    scoped_json json_t *rows = json_array();
+    if (!rows_add_sandbox(rows, sandbox, shares, AUDIENCE_GUEST, error))
+        return false;
+    scoped_json json_t *report =
+        json_pack("{ss so sO}", "sandbox", sandbox->name, "expires",
+                  sandbox->deadline ? json_integer(sandbox->deadline) : json_null(), "rules", rows);
+    scoped_free char *text = json_dumps(report, JSON_INDENT(2));
+    scoped_free char *file = text_format("%s\n", text);
+    text_list_add(&shares->guest_files, "policy.json");
+    text_list_add(&shares->guest_files, file);
+    return true;
+}
+
+/* The other rules are worth showing where no monitor can be started. */
+static void add_jail(json_t *rows, const struct sandbox *sandbox, bool running)
+{
+    struct jail_report jail;
+    struct error error;
+    if (running ? !confinement_in_force(sandbox, &jail, &error)
+                : !confinement_survey(sandbox->runtime, sandbox->accelerator, &jail, &error)) {
+        json_object_set_new(rows_add(rows, "process", "jail", "unknown", "host", "none"), "reason",
+                            document_text(error.message));
+        return;
+    }
+    for (enum jail_layer layer = 0; layer < JAIL_LAYER_COUNT; layer++) {
+        scoped_free char *key = text_format("jail.%s", jail_layer_name(layer));
+        bool has = jail_report_has(&jail, layer);
+        const char *state = !has ? "missing" : running ? "in force" : "available";
+        json_t *row = rows_add(rows, "process", key, state, "host", has ? "host kernel" : "none");
+        if (!has)
+            json_object_update_new(row, json_pack("{so so}", "reason",
+                                                  document_text(jail.gaps[layer].reason), "remedy",
+                                                  document_text(jail.gaps[layer].remedy)));
+    }
+}
+
+static json_t *describe_files(const struct policy_resolution *resolution)
+{
+    return json_pack("{so so so sb}", "organisation", document_text(resolution->organisation.path),
+                     "user", document_text(resolution->user.path), "project",
+                     document_text(resolution->project.path), "project_trusted",
+                     resolution->project_trusted);
+}
+
+static json_t *describe(const struct sandbox *sandbox, const struct policy_resolution *today,
+                        struct error *error)
+{
+    scoped(shares_clear) struct shares shares = {0};
+    scoped_json json_t *rows = json_array();
+    const char *state = sandbox->name ? sandbox_state_name(sandbox_state(sandbox)) : NULL;
+    if (!shares_plan(sandbox, &shares, error) ||
+        !rows_add_sandbox(rows, sandbox, &shares, AUDIENCE_USER, error))
+        return NULL;
+    add_jail(rows, sandbox, text_equal(state, "running"));
+    scoped_hidden_files struct hidden_files credentials = {0};
+    scoped_text_list struct text_list hidden = {0};
+    hidden_files_find(sandbox, &credentials);
+    shares_list_hidden(sandbox->runtime, &hidden);
+    return json_pack(
+        "{ss? ss? so so so sO so so so so sb so so}", "sandbox", sandbox->name, "state", state,
+        "workspace", document_text(sandbox->specification.workspace), "expires",
+        sandbox->name && sandbox->deadline ? json_integer(sandbox->deadline) : json_null(), "files",
+        describe_files(today), "rules", rows, "withheld",
+        policy_report_rules(&today->withheld, true), "out_of_reach",
+        policy_report_rules(&today->out_of_reach, false), "hidden", document_text_list(&hidden),
+        "secret_files", document_text_list(&credentials.exposed), "secret_files_complete",
+        !credentials.is_partial, "hidden_credentials", document_text_list(&credentials.hidden),
+        "masked_credentials", document_text_list(&credentials.masked));
+}
+
+json_t *policy_report_request(struct runtime *runtime, const struct sandbox_request *request,
+                              struct error *error)
+{
+    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
+    scoped_resolution struct policy_resolution resolution = {0};
+    record_begin(&model, runtime, request);
+    if (!policy_for_new(&model, request, NULL, &resolution, error) ||
+        !shape_check(&model.specification.shape, error) ||
+        !shares_resolve(runtime, &model.specification, error))
+        return NULL;
+    return describe(&model, &resolution, error);
+}
+
+json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_sandbox struct sandbox next = SANDBOX_CLOSED;
+    scoped_resolution struct policy_resolution today = {0};
+    struct error refusal;
+    next.runtime = sandbox->runtime;
+    record_copy(&next, sandbox);
+    bool permitted = policy_for_restore(&next, &today, &refusal);
+    json_t *report = describe(sandbox, &today, error);
+    if (!report)
+        return NULL;
+    json_t *changes =
+        permitted ? policy_report_changes(&sandbox->specification.effective, &today.effective)
+                  : json_pack("{so}", "refusal", document_text(refusal.message));
+    json_object_set_new(report, "next_start", changes ?: json_null());
+    return report;
+}
+
+char *policy_report_narrowing(json_t *rule)
+{
+    static const char *const keys[] = {"methods", "paths"};
+    char *text = text_copy("");
+    for (size_t key = 0; key < ARRAY_LENGTH(keys); key++) {
+        scoped_text_list struct text_list list = {0};
+        document_get_text_list(rule, keys[key], &list);
+        for (size_t index = 0; index < list.count; index++) {
+            scoped_free char *before = text;
+            text = text_format("%s%s %s", before, index == 0 ? ", only" : "", list.items[index]);
+        }
+    }
+    return text;
+}

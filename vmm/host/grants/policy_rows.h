@@ -1,0 +1,20 @@
+/* The "rules" of a report. Private to this folder. */
+#pragma once
+
+#include "vmm/host/grants/shares.h"
+
+enum audience {
+    AUDIENCE_GUEST, /* is told of no path or proxy of the host */
+    AUDIENCE_USER,
+    AUDIENCE_TRUSTING_USER, /* is also told the commands that fetch secrets */
+};
+
+/* A row that no rule of a policy stands behind. Appends it, and returns it borrowed. */
+json_t *rows_add(json_t *rows, const char *topic, const char *key, const char *value,
+                 const char *layer, const char *mechanism);
+
+void rows_add_rules(json_t *rows, const struct policy *policy, enum audience audience);
+
+/* Its rules, with what Cordon adds to them and what a person has since granted or revoked. */
+bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct shares *shares,
+                      enum audience audience, struct error *error);

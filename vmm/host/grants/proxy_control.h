@@ -1,0 +1,21 @@
+/*
+ * How a front end drives cordon-proxy, in frames that vmm/shared/control/control.h's control_call
+ * sends.
+ *
+ * The proxy reads CONTROL_LAUNCH on its stdin and answers there. The payload is a text, a JSON
+ * object with name, id, accel, directory, home, resources and network (the rules). After that it
+ * listens on a socket, for CONTROL_QUIT, which it answers by exiting, and for PROXY_RELOAD.
+ */
+#pragma once
+
+#include "vmm/host/sandbox/sandbox.h"
+#include "vmm/shared/control/control.h"
+
+/* Reread the amendments. Answered once the connections that they forbid are cut. */
+#define PROXY_RELOAD ((enum control_message)64)
+
+/*
+ * Allocated; NULL if the sandbox's directory is gone. There is one for each directory, whatever
+ * its name, because during a rollback a sandbox has two monitors.
+ */
+char *proxy_socket_path(const struct sandbox *sandbox);

@@ -1,0 +1,245 @@
+#include "vmm/host/grants/secrets.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "guest-init/trust.h"
+#include "vmm/base/files.h"
+#include "vmm/base/process.h"
+#include "vmm/host/project/paths.h"
+#include "vmm/host/store/store.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum {
+    CERTIFICATE_LIMIT = 1 << 20
+};
+
+/* How the keys in well-known variables look, as some tools refuse any other. The first fit wins. */
+static const struct key_shape {
+    const char *in_name;
+    const char *prefix;
+    int length; /* of what follows the prefix */
+} key_shapes[] = {
+    {"CLAUDE_CODE_OAUTH", "sk-ant-oat01-", 95},
+    {"ANTHROPIC", "sk-ant-api03-", 95},
+    {"OPENROUTER", "sk-or-v1-", 64},
+    {"OPENAI", "sk-", 48},
+    {"GEMINI", "AIza", 35},
+    {"GOOGLE_API", "AIza", 35},
+    {"GITHUB", "ghp_", 36},
+    {"GH_TOKEN", "ghp_", 36},
+    {"GITLAB", "glpat-", 36},
+    {"HF_TOKEN", "hf_", 34},
+    {"NPM", "npm_", 36},
+    {"SLACK", "xoxb-", 48},
+    {"", "", 40},
+};
+
+char *secrets_placeholder(const char *variable)
+{
+    static const char label[] = "cordonplaceholder";
+    const struct key_shape *shape = key_shapes;
+    while (!strstr(variable, shape->in_name))
+        shape++;
+    return text_format("%s%s%0*" PRIx64, shape->prefix, label, shape->length - (int)strlen(label),
+                       (uint64_t)XXH3_64bits(variable, strlen(variable)));
+}
+
+static bool passes_through(const char *path, const char *root)
+{
+    scoped_text_list struct text_list links = {0};
+    scoped_free char *real = paths_follow(path, root, &links);
+    return links.count > 0 || paths_below(real, root);
+}
+
+/* The shared directory that holds the absolute `path` or a link on the way to it, or NULL. */
+static const char *find_share(const struct specification *specification, const char *path)
+{
+    if (specification->workspace && passes_through(path, specification->workspace))
+        return specification->workspace;
+    for (size_t index = 0; index < specification->mount_count; index++) {
+        if (passes_through(path, specification->mounts[index].host_path))
+            return specification->mounts[index].host_path;
+    }
+    return NULL;
+}
+
+static bool check_file_unshared(const struct specification *specification,
+                                const struct secret_rule *rule, struct error *error)
+{
+    const char *share = find_share(specification, rule->origin);
+    return !share ||
+           failure(error, "the file of the secret %s is in %s, which the sandbox sees; move %s out",
+                   rule->variable, share, rule->origin);
+}
+
+static bool check_file(const struct specification *specification, const struct secret_rule *rule,
+                       struct error *error)
+{
+    if (!check_file_unshared(specification, rule, error))
+        return false;
+    struct stat status;
+    if (access(rule->origin, R_OK) < 0 || stat(rule->origin, &status) < 0) {
+        error_set_errno(error, "cannot read the secret %s from %s", rule->variable, rule->origin);
+        error_append(error, "; put its value in that file");
+        return false;
+    }
+    return S_ISREG(status.st_mode) ||
+           failure(error, "cannot read the secret %s from %s; name a regular file", rule->variable,
+                   rule->origin);
+}
+
+static bool check_rule(const struct specification *specification, const struct secret_rule *rule,
+                       struct error *error)
+{
+    scoped_free char *setting = text_format("%s=", rule->variable);
+    for (size_t index = 0; index < specification->environment.count; index++) {
+        if (text_starts_with(specification->environment.items[index], setting))
+            return failure(error,
+                           "%s is both a secret and a variable that the sandbox would see; drop "
+                           "the variable",
+                           rule->variable);
+    }
+    if (rule->source == SECRET_FROM_FILE)
+        return check_file(specification, rule, error);
+    return rule->source == SECRET_FROM_COMMAND || (getenv(rule->origin) ?: "")[0] ||
+           failure(error, "the secret %s@%s has no value; export %s first", rule->variable,
+                   rule->host, rule->origin);
+}
+
+bool secrets_check(const struct specification *specification, struct error *error)
+{
+    for (size_t index = 0; index < specification->network.secret_count; index++) {
+        if (!check_rule(specification, &specification->network.secrets[index], error))
+            return false;
+    }
+    /* The set-up's need no value once it has run, but must stay out of this sandbox's reach. */
+    policy_each (rule, &specification->effective) {
+        if (rule->key == POLICY_SETUP_SECRET && rule->secret.source == SECRET_FROM_FILE &&
+            !check_file_unshared(specification, &rule->secret, error))
+            return false;
+    }
+    return true;
+}
+
+static void add_setting(struct text_list *environment, const char *name, const char *value)
+{
+    scoped_free char *setting = value ? text_format("%s=%s", name, value) : NULL;
+    if (setting && !text_list_contains(environment, setting))
+        text_list_add(environment, setting);
+}
+
+/* PATH often has a folder of the project on it, where the guest could plant a program. */
+static void add_safe_path(const struct specification *specification, struct text_list *environment)
+{
+    scoped_free char *folders = text_copy(getenv("PATH"));
+    scoped_free char *kept = NULL;
+    for (char *rest = folders; rest;) {
+        const char *folder = strsep(&rest, ":");
+        if (folder[0] != '/' || find_share(specification, folder))
+            continue;
+        scoped_free char *before = kept;
+        kept = before ? text_format("%s:%s", before, folder) : text_copy(folder);
+    }
+    add_setting(environment, "PATH", kept);
+}
+
+void secrets_list_inherited(const struct specification *specification,
+                            struct text_list *environment)
+{
+    const struct network_rules *rules = &specification->network;
+    bool runs_command = false;
+    for (size_t index = 0; index < rules->secret_count; index++) {
+        const struct secret_rule *rule = &rules->secrets[index];
+        runs_command |= rule->source == SECRET_FROM_COMMAND;
+        if (rule->source == SECRET_FROM_ENVIRONMENT)
+            add_setting(environment, rule->origin, getenv(rule->origin));
+    }
+    if (!runs_command)
+        return;
+    /* There is no telling what a password manager needs to find its agent. */
+    for (char **setting = environ; *setting; setting++) {
+        if (!text_starts_with(*setting, "PATH=") && !text_list_contains(environment, *setting))
+            text_list_add(environment, *setting);
+    }
+    add_safe_path(specification, environment);
+}
+
+void secrets_list_environment(const struct network_rules *rules, struct text_list *environment)
+{
+    /* For the tools that bring their own roots, or look for the system's somewhere else. */
+    static const char *const bundle_variables[] = {
+        "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",   "REQUESTS_CA_BUNDLE",
+        "PIP_CERT",      "AWS_CA_BUNDLE",  "CARGO_HTTP_CAINFO"};
+    if (rules->secret_count == 0 && !rules->upstream_ca)
+        return;
+    for (size_t index = 0; index < ARRAY_LENGTH(bundle_variables); index++)
+        add_setting(environment, bundle_variables[index], TRUST_BUNDLE_PATH);
+    add_setting(environment, "NODE_EXTRA_CA_CERTS", TRUST_AUTHORITY_PATH);
+    add_setting(environment, "DENO_CERT", TRUST_AUTHORITY_PATH);
+    for (size_t index = 0; index < rules->secret_count; index++) {
+        scoped_free char *placeholder = secrets_placeholder(rules->secrets[index].variable);
+        add_setting(environment, rules->secrets[index].variable, placeholder);
+    }
+}
+
+static bool create_authority(const struct runtime *runtime, struct error *error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return failure_errno(error, "cannot create a pipe");
+    scoped_fd int complaints = ends[0];
+    scoped_free char *program = text_format("%s/cordon-authority", runtime->locations.resources);
+    const struct process_options options = {
+        .arguments = (const char *[]){program, runtime->locations.home, NULL},
+        .environment = (const char *[]){NULL},
+        .streams = {-1, -1, ends[1]},
+    };
+    pid_t child = process_spawn(&options, error);
+    close(ends[1]);
+    if (child < 0)
+        return false;
+    if (process_wait(child) == 0)
+        return true;
+    char complaint[512] = "";
+    if (read(complaints, complaint, sizeof complaint - 1) <= 0)
+        return failure(error, "%s failed; install Cordon again", program);
+    return failure(error, "%.*s", (int)strcspn(complaint, "\n"), complaint);
+}
+
+/* The guest is given the whole file, so it must hold nothing private. */
+static bool read_upstream_roots(const char *path, struct wire_writer *roots, struct error *error)
+{
+    if (!files_read(path, CERTIFICATE_LIMIT, roots, error))
+        return failure_within(error, "cannot use network.upstream_ca");
+    const char *text = (char *)roots->data;
+    return (strstr(text, "BEGIN CERTIFICATE") && !strstr(text, "PRIVATE KEY")) ||
+           failure(error, "cannot use %s as network.upstream_ca; give PEM certificates and no key",
+                   path);
+}
+
+bool secrets_list_files(const struct runtime *runtime, const struct network_rules *rules,
+                        struct text_list *files, struct error *error)
+{
+    if (rules->secret_count == 0 && !rules->upstream_ca)
+        return true;
+    scoped_free char *path = store_path(runtime, SHELF_AUTHORITY, FILE_AUTHORITY_CERTIFICATE);
+    scoped_writer struct wire_writer certificate = {0};
+    scoped_writer struct wire_writer roots = {0};
+    if (rules->secret_count > 0 && ((!files_exist(path) && !create_authority(runtime, error)) ||
+                                    !files_read(path, CERTIFICATE_LIMIT, &certificate, error)))
+        return false;
+    if (rules->upstream_ca && !read_upstream_roots(rules->upstream_ca, &roots, error))
+        return false;
+    scoped_free char *trusted =
+        text_format("%s%s", (char *)certificate.data ?: "", (char *)roots.data ?: "");
+    text_list_add(files, TRUST_AUTHORITY_FILE);
+    text_list_add(files, trusted);
+    return true;
+}

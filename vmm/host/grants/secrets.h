@@ -1,0 +1,33 @@
+/*
+ * What stands in for secrets outside the proxy. Nothing here reads a value from a file or a
+ * command, and without secret rules or an upstream CA to trust nothing here does anything.
+ */
+#pragma once
+
+#include "vmm/host/policy/specification.h"
+#include "vmm/host/store/runtime.h"
+
+/* In the state directory. The certificate is written last, so with it the authority is whole. */
+#define SHELF_AUTHORITY "authority"
+#define FILE_AUTHORITY_CERTIFICATE "certificate.pem"
+#define FILE_AUTHORITY_KEY "key.pem"
+
+/*
+ * Allocated. It depends on the name alone, so it holds through every pause, fork, restore and
+ * rotation, and tells nothing of the value. It grants nothing either: only a rule does.
+ */
+char *secrets_placeholder(const char *variable);
+
+/* Before a start: fails if a source is missing, or if the guest could read it for itself. */
+bool secrets_check(const struct specification *specification, struct error *error);
+
+/* Adds K=V for each of this process's variables that the proxy needs to read the values. */
+void secrets_list_inherited(const struct specification *specification,
+                            struct text_list *environment);
+
+/* Adds K=V for every command in the guest: the placeholders, and where the roots to trust are. */
+void secrets_list_environment(const struct network_rules *rules, struct text_list *environment);
+
+/* Adds to the `files` of struct guest_configuration. Creates the authority on first use. */
+bool secrets_list_files(const struct runtime *runtime, const struct network_rules *rules,
+                        struct text_list *files, struct error *error);

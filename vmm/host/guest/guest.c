@@ -1,0 +1,168 @@
+/* The requests that take one answer. Commands are in run.c, and copying in copy.c. */
+#include "vmm/host/guest/guest.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/clock.h"
+#include "vmm/base/io.h"
+#include "vmm/host/guest/request.h"
+#include "vmm/shared/protocol/changes.h"
+
+bool guest_ping(int stream, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    return request_exchange(stream, INIT_PING, &payload, error);
+}
+
+bool guest_configure(int stream, const struct guest_configuration *configuration,
+                     const char **obstacle, struct error *error)
+{
+    static const char *const obstacles[INIT_OBSTACLE_COUNT] = {
+        [INIT_OBSTACLE_FILES] = "the image has files there",
+        [INIT_OBSTACLE_MOUNT] = "that path overlaps a mount",
+        [INIT_OBSTACLE_PERMISSION] = "the sandbox's user may not enter a directory on the way",
+        [INIT_OBSTACLE_FAILURE] = "the sandbox cannot create that directory",
+    };
+    static const uint8_t arrivals[] = {
+        [GUEST_ARRIVES_FRESH] = INIT_ARRIVES_FRESH,
+        [GUEST_ARRIVES_CLONED] = INIT_ARRIVES_CLONED,
+        [GUEST_ARRIVES_RESUMED] = INIT_ARRIVES_RESUMED,
+    };
+    static const uint8_t modes[] = {
+        [GUEST_MOUNT_READ_WRITE] = INIT_MOUNT_READ_WRITE,
+        [GUEST_MOUNT_READ_ONLY] = INIT_MOUNT_READ_ONLY,
+        [GUEST_MOUNT_BRANCH] = INIT_MOUNT_BRANCH,
+    };
+    scoped_writer struct wire_writer payload = request_begin();
+    request_put_time(&payload);
+    size_t random_size = INIT_ENTROPY_SIZE + INIT_MACHINE_ID_SIZE;
+    io_random(wire_extend(&payload, random_size), random_size);
+    wire_put_u8(&payload, arrivals[configuration->arrival]);
+    wire_put_u8(&payload, configuration->network_open);
+    wire_put_text(&payload, configuration->hostname);
+    wire_put_text(&payload, configuration->share_owner);
+    wire_put_u32(&payload, configuration->mount_count);
+    for (size_t index = 0; index < configuration->mount_count; index++) {
+        const struct guest_mount *mount = &configuration->mounts[index];
+        wire_put_text(&payload, mount->share);
+        wire_put_text(&payload, mount->path);
+        wire_put_u8(&payload, modes[mount->mode]);
+        wire_put_u32(&payload, mount->branch_number);
+    }
+    wire_put_text_list(&payload, &configuration->files);
+    uint8_t remark;
+    if (!request_ask(stream, INIT_CONFIGURE, &payload, &remark, error))
+        return false;
+    if (remark >= INIT_OBSTACLE_COUNT)
+        return request_violated(error);
+    *obstacle = obstacles[remark];
+    return true;
+}
+
+bool guest_measure(int stream, struct guest_usage *usage, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    struct frame frame;
+    if (!request_send(stream, INIT_MEASURE, &payload, error) ||
+        !request_receive(stream, &payload, &frame, error))
+        return false;
+    usage->cpu_thousandths = wire_get_u32(&frame.payload);
+    bool plausible = usage->cpu_thousandths <= 1000;
+    uint64_t *sizes[] = {&usage->memory_total, &usage->memory_used, &usage->memory_cached,
+                         &usage->disk_total, &usage->disk_used};
+    for (size_t index = 0; index < ARRAY_LENGTH(sizes); index++) {
+        *sizes[index] = wire_get_u64(&frame.payload);
+        plausible = plausible && *sizes[index] <= INT64_MAX;
+    }
+    return (frame.type == INIT_USAGE && wire_finished(&frame.payload) && plausible) ||
+           request_violated(error);
+}
+
+bool guest_connect_port(int stream, uint16_t port, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_u16(&payload, port);
+    return request_exchange(stream, INIT_CONNECT, &payload, error);
+}
+
+bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed,
+                        struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    int64_t deadline = clock_milliseconds() + milliseconds;
+    struct frame frame;
+    if (!request_send(stream, settle ? INIT_BRANCH_SETTLE : INIT_BRANCH_QUERY, &payload, error) ||
+        !request_receive_by(stream, deadline, &payload, &frame, error))
+        return false;
+    *changed = frame.type == INIT_CHANGED;
+    return ((*changed || frame.type == INIT_DONE) && wire_finished(&frame.payload)) ||
+           request_violated(error);
+}
+
+bool guest_flush_root(int stream, int milliseconds, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    struct frame frame;
+    return request_send(stream, INIT_FLUSH_ROOT, &payload, error) &&
+           request_receive_by(stream, clock_milliseconds() + milliseconds, &payload, &frame,
+                              error) &&
+           (frame.type == INIT_DONE || request_violated(error));
+}
+
+bool guest_outline_branch(int stream, struct text_list *paths, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    if (!request_send(stream, INIT_BRANCH_OUTLINE, &payload, error))
+        return false;
+    int64_t deadline = request_deadline();
+    for (size_t bytes = 0;;) {
+        struct frame frame;
+        if (!request_receive_by(stream, deadline, &payload, &frame, error))
+            return false;
+        size_t first = paths->count;
+        wire_get_text_list(&frame.payload, paths);
+        for (size_t index = first; index < paths->count; index++)
+            bytes += strlen(paths->items[index]);
+        if (!wire_finished(&frame.payload) || paths->count > INIT_OUTLINE_PATH_LIMIT ||
+            bytes > INIT_OUTLINE_BYTE_LIMIT)
+            return request_violated(error);
+        if (frame.type != INIT_CHANGED || paths->count == first)
+            return frame.type == INIT_DONE || request_violated(error);
+    }
+}
+
+bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
+                       struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_u8(&payload, wish->selective);
+    return request_exchange(stream, INIT_BRANCH_LIST, &payload, error) &&
+           changes_ask(stream, wish, error) &&
+           changes_receive(stream, spool, limit, wish->deadline, error);
+}
+
+bool guest_greet(int stream, const char *share, uint32_t branch_number, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_u32(&payload, INIT_REVISION);
+    wire_put_text(&payload, share);
+    wire_put_u32(&payload, branch_number);
+    struct frame frame = {0};
+    if (!request_send(stream, INIT_GREET, &payload, error))
+        return false;
+    if (request_receive(stream, &payload, &frame, error))
+        return (frame.type == INIT_DONE && wire_finished(&frame.payload)) ||
+               request_violated(error);
+    if (frame.type == INIT_FAILED)
+        error->code = ENOSYS;
+    return false;
+}
+
+bool guest_refresh_branch(int stream, const struct text_list *moved, struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    wire_put_text_list(&payload, moved);
+    return request_exchange(stream, INIT_BRANCH_REFRESH, &payload, error);
+}

@@ -1,0 +1,160 @@
+/*
+ * The host's side of guest-init's protocol. Everything that comes back is hostile.
+ *
+ * Each function takes a stream to guest-init's port, and leaves closing it to the caller.
+ * After guest_configure the same stream may carry one more request.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "vmm/base/error.h"
+#include "vmm/base/text.h"
+#include "vmm/shared/protocol/changes.h"
+
+enum guest_mount_mode {
+    GUEST_MOUNT_READ_WRITE,
+    GUEST_MOUNT_READ_ONLY,
+    GUEST_MOUNT_BRANCH
+};
+
+struct guest_mount {
+    const char *share; /* its name in the file server's root */
+    const char *path;
+    enum guest_mount_mode mode;
+    uint32_t branch_number; /* another number drops the changes made under this one */
+};
+
+enum guest_arrival {
+    GUEST_ARRIVES_FRESH,   /* just booted, or restored from a template */
+    GUEST_ARRIVES_CLONED,  /* a fork or a rollback: attached commands have lost their callers */
+    GUEST_ARRIVES_RESUMED, /* after a pause: their callers may attach again */
+};
+
+struct guest_configuration {
+    enum guest_arrival arrival;
+    bool network_open; /* whether it gets a default route, and its names resolve */
+    const char *hostname;
+    /* Whom shared files appear to belong to. NULL: the default user. */
+    const char *share_owner;
+    const struct guest_mount *mounts; /* all that it should have; any other is detached */
+    size_t mount_count;
+    struct text_list files; /* names and contents, in turn, for /run/cordon */
+};
+
+/* Returns once the guest answers requests, and changes nothing in it. */
+bool guest_ping(int stream, struct error *error);
+
+/*
+ * Comes before any command, after every boot and restore. Sets the clock and reseeds the
+ * kernel's generator; unless resuming, also makes a new machine-id. `obstacle` becomes NULL or, the
+ * first time, why the workspace cannot also be at the host's path that is among the files.
+ */
+bool guest_configure(int stream, const struct guest_configuration *configuration,
+                     const char **obstacle, struct error *error);
+
+struct guest_command {
+    struct text_list arguments;
+    struct text_list environment;  /* K=V, over guest-init's defaults */
+    const char *user;              /* NAME, UID or either with :GROUP; NULL: the default user */
+    const char *directory;         /* NULL: /workspace if it is mounted, else the user's home */
+    uint64_t timeout_milliseconds; /* 0: none */
+    bool terminal;
+    bool detach; /* return once it has started; its output goes to the sandbox's log */
+};
+
+struct guest_streams {
+    int input; /* -1: none */
+    int output;
+    int errors;
+    /* Pass this process's signals on, and with `terminal` its terminal's size and raw input. */
+    bool forward_signals;
+    /*
+     * Called when the stream breaks. Returns a new stream to the same guest, after waiting out a
+     * pause, or -1 with the reason the guest is gone. The command carries on with no byte lost.
+     * guest_run closes the streams that this returns. Meanwhile signals and the terminal are back
+     * to normal. May be NULL.
+     */
+    int (*reconnect)(void *context, struct error *error);
+    void *context;
+};
+
+struct guest_result {
+    int status; /* as Cordon exits with it: its own, 128+signal, 124, 126 or 127 */
+    int signal; /* 0: none */
+    bool timed_out;
+    bool out_of_memory;
+    bool changed_branch; /* by then, the branch held changes */
+    uint32_t process;    /* its identifier in the guest */
+    uint64_t duration_milliseconds;
+    char complaint[512]; /* printable; why it could not be started, or empty */
+    /* Some of what was looked up meanwhile, with the network closed. Any bytes. */
+    char refused_names[8][256];
+    size_t refused_name_count;
+};
+
+/*
+ * False only when Cordon failed. A command that fails or cannot be found is a result.
+ *
+ * With `forward_signals`, three interruptions in quick succession (on a raw terminal, three of
+ * Ctrl-backslash) kill the command and return at once, and a guest that leaves one unanswered for
+ * ten seconds is a failure. Other threads of the caller must block those signals.
+ */
+bool guest_run(int stream, const struct guest_command *command, const struct guest_streams *streams,
+               struct guest_result *result, struct error *error);
+
+/* The guest's own account. Sizes are in bytes, and none is above INT64_MAX. */
+struct guest_usage {
+    uint32_t cpu_thousandths; /* of all its CPUs, over a tenth of a second */
+    uint64_t memory_total;
+    uint64_t memory_used;
+    uint64_t memory_cached;
+    uint64_t disk_total;
+    uint64_t disk_used;
+};
+
+bool guest_measure(int stream, struct guest_usage *usage, struct error *error);
+
+/* Copy a file or a tree, with the path rules of `cp -r`. See tree.h for what is kept, and `limit`.
+ */
+bool guest_copy_in(int stream, const char *host_path, const char *guest_path, struct error *error);
+bool guest_copy_out(int stream, const char *guest_path, const char *host_path, uint64_t limit,
+                    struct error *error);
+
+/* Creates an executable file at `guest_path`. */
+bool guest_copy_program(int stream, const uint8_t *bytes, size_t size, const char *guest_path,
+                        struct error *error);
+
+/* On success the stream has become a TCP connection to that port on the guest's loopback. */
+bool guest_connect_port(int stream, uint16_t port, struct error *error);
+
+/*
+ * Leaves the stream with the guest until a program there connects out, and reports where to. The
+ * host is allocated, and may hold any byte. The stream has then become that connection.
+ */
+bool guest_await_outgoing(int stream, char **host, uint16_t *port, struct error *error);
+
+/* With `settle`, the changes are first made to stand alone on the branch's disk. */
+bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed,
+                        struct error *error);
+
+bool guest_flush_root(int stream, int milliseconds, struct error *error);
+
+/* Flushes every disk, and adds the paths at which the branch's changes cover its base. */
+bool guest_outline_branch(int stream, struct text_list *paths, struct error *error);
+
+/*
+ * Stores the guest's account of its changes (changes.h), of at most `limit` bytes, with only the
+ * contents that `wish` asks for.
+ */
+bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
+                       struct error *error);
+
+/*
+ * Succeeds if today's requests about this branch may follow on the stream. Otherwise the code is
+ * ENOSYS if an older guest-init answered.
+ */
+bool guest_greet(int stream, const char *share, uint32_t branch_number, struct error *error);
+
+/* Has the guest forget what it cached of these paths in the base; with none, of everything. */
+bool guest_refresh_branch(int stream, const struct text_list *moved, struct error *error);

@@ -1,0 +1,144 @@
+#include "vmm/host/guest/pump.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/io.h"
+#include "vmm/host/guest/console.h"
+#include "vmm/host/guest/terminal_filter.h"
+
+struct pump {
+    int fd; /* a duplicate, as a blocked pump may outlive the caller's */
+    int socket;
+    char buffer[64 << 10];
+};
+
+static void pump_destroy(struct pump *pump)
+{
+    close_fd(&pump->fd);
+    close_fd(&pump->socket);
+    free(pump);
+}
+DEFINE_CLEANUP(pump)
+
+/* True if the descriptor has something to report, and the socket does not. */
+static bool wait_for_descriptor(const struct pump *pump, short events)
+{
+    struct pollfd watched[] = {{.fd = pump->socket, .events = POLLIN},
+                               {.fd = pump->fd, .events = events}};
+    TEMP_FAILURE_RETRY(poll(watched, ARRAY_LENGTH(watched), -1));
+    return watched[0].revents == 0;
+}
+
+static void *run_input(void *context)
+{
+    scoped(pump_cleanup) struct pump *pump = context;
+    struct error error;
+    while (wait_for_descriptor(pump, POLLIN)) {
+        if (console_in_background(pump->fd)) {
+            io_wait(pump->socket, POLLIN, CONSOLE_FOREGROUND_POLL_MILLISECONDS);
+            continue;
+        }
+        ssize_t size = read(pump->fd, pump->buffer, sizeof pump->buffer);
+        if (size < 0 && (errno == EAGAIN || errno == EINTR || console_in_background(pump->fd)))
+            continue;
+        if (size <= 0 || !io_write(pump->socket, pump->buffer, size, &error))
+            break;
+    }
+    return NULL;
+}
+
+/* A write may be cut short, and the other stream must not go on from within its sequence. */
+static bool write_to_terminal(struct pump *pump, struct terminal_filter *filter, size_t size,
+                              struct error *error)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    scoped_writer struct wire_writer permitted = {0};
+    terminal_filter_feed(filter, pump->buffer, size, &permitted);
+    pthread_mutex_lock(&turn);
+    bool written = io_write(pump->fd, permitted.data, permitted.size, error);
+    pthread_mutex_unlock(&turn);
+    return written;
+}
+
+static int copy_output(struct pump *pump)
+{
+    struct error error;
+    scoped_terminal_filter struct terminal_filter filter = {0};
+    bool is_terminal = isatty(pump->fd);
+    /* With no event asked for, only the loss of its reader wakes the descriptor. */
+    while (!wait_for_descriptor(pump, 0)) {
+        ssize_t size = TEMP_FAILURE_RETRY(read(pump->socket, pump->buffer, sizeof pump->buffer));
+        if (size <= 0)
+            return 0;
+        if (is_terminal ? !write_to_terminal(pump, &filter, size, &error)
+                        : !io_write(pump->fd, pump->buffer, size, &error))
+            return error.code;
+    }
+    return EPIPE;
+}
+
+static void *run_output(void *context)
+{
+    scoped(pump_cleanup) struct pump *pump = context;
+    int outcome = copy_output(pump);
+    close_fd(&pump->fd);
+    send(pump->socket, &outcome, sizeof outcome, MSG_NOSIGNAL);
+    return NULL;
+}
+
+/* The thread takes no signals: they are the main thread's, and SIGPIPE must be an error. */
+static bool start_thread(void *(*run)(void *), struct pump *pump)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    int code = pthread_create(&thread, NULL, run, pump);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (code == 0)
+        pthread_detach(thread);
+    errno = code;
+    return code == 0;
+}
+
+static int start(int fd, void *(*run)(void *), struct error *error)
+{
+    struct pump *pump = allocate(1, sizeof *pump);
+    int ends[2] = {-1, -1};
+    pump->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    bool opened = pump->fd >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0;
+    pump->socket = ends[1];
+    if (!opened || !start_thread(run, pump)) {
+        error_set_errno(error, "cannot connect descriptor %d to the command", fd);
+        pump_destroy(pump);
+        close_fd(&ends[0]);
+        return -1;
+    }
+    io_set_nonblocking(ends[0], true);
+    return ends[0];
+}
+
+int pump_from(int fd, struct error *error)
+{
+    return start(fd, run_input, error);
+}
+
+int pump_to(int fd, struct error *error)
+{
+    return start(fd, run_output, error);
+}
+
+int pump_outcome(int socket)
+{
+    int outcome = 0;
+    return read(socket, &outcome, sizeof outcome) == sizeof outcome ? outcome : EIO;
+}

@@ -1,0 +1,14 @@
+/*
+ * Finds a template's working set (vmm/monitor/machine/working_set.h), by starting throwaway clones
+ * of it on an empty workspace and running `true`: what that touches, every command does. Private to
+ * this folder.
+ */
+#pragma once
+
+#include "vmm/host/sandbox/sandbox.h"
+
+/*
+ * Adds the record to `template`, which is the saved machine of `booted`. It is only a hint, so a
+ * failure just leaves the template without.
+ */
+void rehearsal_record(const struct sandbox *booted, const struct entry *template);

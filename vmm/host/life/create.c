@@ -1,0 +1,302 @@
+/* New sandboxes: booted, or restored from a template, a snapshot or another sandbox. */
+#include "vmm/host/life/create.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/sysinfo.h>
+#include <time.h>
+
+#include "vmm/base/process.h"
+#include "vmm/base/units.h"
+#include "vmm/host/branch/branch_denials.h"
+#include "vmm/host/grants/hidden_files.h"
+#include "vmm/host/grants/policy.h"
+#include "vmm/host/grants/secrets.h"
+#include "vmm/host/grants/shares.h"
+#include "vmm/host/sandbox/record.h"
+#include "vmm/host/sandbox/share_rules.h"
+#include "vmm/host/saves/saving.h"
+#include "vmm/host/saves/snapshots.h"
+#include "vmm/host/saves/start.h"
+#include "vmm/host/setup/setup.h"
+#include "vmm/host/store/images.h"
+#include "vmm/host/store/node.h"
+
+static uint32_t requested_count(const struct sandbox_request *request)
+{
+    return MAX(request->count, 1);
+}
+
+static char *choose_name(const struct sandbox_request *request, uint32_t index)
+{
+    if (!request->name)
+        return request->unguessable_name ? node_invent_name(request->node) : store_invent_name();
+    return request->count > 1 ? text_format("%s-%u", request->name, index + 1)
+                              : text_copy(request->name);
+}
+
+/* `model` is the record that all the new sandboxes share. Refuses whatever can be foreseen. */
+static bool complete_model(struct sandbox *model, const struct sandbox_request *request,
+                           struct error *error)
+{
+    struct specification *specification = &model->specification;
+    struct sysinfo host;
+    if (!shape_check(&specification->shape, error) ||
+        !cpu_baseline_check(specification->shape.cpu_baseline, error))
+        return false;
+    if (sysinfo(&host) == 0 &&
+        specification->shape.memory / host.mem_unit > host.totalram + host.totalswap)
+        return failure(error, "--memory of %s is more than this machine's %s; give less",
+                       units_format_size(specification->shape.memory).text,
+                       units_format_size((uint64_t)host.totalram * host.mem_unit).text);
+    for (uint32_t index = 0; request->name && index < requested_count(request); index++) {
+        scoped_free char *name = choose_name(request, index);
+        scoped_free char *path = store_path(model->runtime, SHELF_SANDBOXES, name);
+        if (!store_check_name(name, error))
+            return false;
+        if (files_exist(path))
+            return start_refuse_name(name, error);
+    }
+    model->narrowing = request->narrowing;
+    model->transient = request->transient;
+    free(model->owner);
+    model->owner = request->transient ? process_describe_self() : NULL;
+    return shares_resolve(model->runtime, specification, error) &&
+           secrets_check(specification, error) &&
+           runtime_check_host(model->runtime, model->accelerator, error);
+}
+
+static void warn(const struct sandbox *model, const struct policy_resolution *resolution)
+{
+    policy_announce(model->runtime, resolution);
+    share_rules_warn(model->runtime, &model->specification);
+}
+
+static bool hand_over(struct sandbox *sandbox, const struct sandbox_request *request,
+                      struct error *error)
+{
+    if (!start_publish(sandbox, error))
+        return false;
+    request->created(request->context, sandbox);
+    return true;
+}
+
+struct clone_start {
+    const struct sandbox *model;
+    const struct entry *source;
+    char *name;
+    struct sandbox sandbox;
+    pthread_t thread;
+    bool has_thread;
+    bool started;
+    struct error error;
+};
+
+static void *run_clone_start(void *context)
+{
+    struct clone_start *start = context;
+    start->started =
+        start_clone(&start->sandbox, start->model, start->name, start->source, &start->error);
+    return NULL;
+}
+
+/* Starts `count` at once, and hands them over in order, as far as the first that failed. */
+static bool start_wave(const struct sandbox *model, const struct sandbox_request *request,
+                       const struct entry *source, uint32_t first, uint32_t count,
+                       struct error *error)
+{
+    scoped_free struct clone_start *starts = allocate(count, sizeof *starts);
+    for (uint32_t index = 0; index < count; index++) {
+        struct clone_start *start = &starts[index];
+        *start = (struct clone_start){.model = model,
+                                      .source = source,
+                                      .name = choose_name(request, first + index),
+                                      .sandbox = SANDBOX_CLOSED};
+        start->has_thread =
+            index + 1 < count && pthread_create(&start->thread, NULL, run_clone_start, start) == 0;
+        if (!start->has_thread)
+            run_clone_start(start);
+    }
+    bool going = true;
+    for (struct clone_start *start = starts; start < starts + count; start++) {
+        if (start->has_thread)
+            pthread_join(start->thread, NULL);
+        if (going && !start->started)
+            *error = start->error;
+        going = going && start->started && hand_over(&start->sandbox, request, error);
+        start_abandon(&start->sandbox);
+        free(start->name);
+    }
+    return going;
+}
+
+static bool start_clones(const struct sandbox *model, const struct sandbox_request *request,
+                         const struct entry *source, struct error *error)
+{
+    enum {
+        WAVE_LIMIT = 16
+    };
+    uint32_t count = requested_count(request);
+    uint32_t width = MIN(get_nprocs(), WAVE_LIMIT);
+    for (uint32_t first = 0; first < count; first += width) {
+        if (!start_wave(model, request, source, first, MIN(width, count - first), error))
+            return false;
+    }
+    return true;
+}
+
+void plan_clear(struct plan *plan)
+{
+    sandbox_close(&plan->model);
+    policy_resolution_clear(&plan->resolution);
+
+    entry_release(&plan->setup);
+}
+
+bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandbox_request *request,
+                  struct error *error)
+{
+    record_begin(&plan->model, runtime, request);
+    if (!policy_for_new(&plan->model, request, NULL, &plan->resolution, error))
+        return false;
+    if (plan->model.specification.mode == WORKSPACE_BRANCH && !request->for_one_command)
+        plan->model.following = FOLLOWING_NOW;
+    plan->model.pins_lazily = request->for_one_command && request->transient;
+    return true;
+}
+
+bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool warns,
+                  struct error *error)
+{
+    struct runtime *runtime = plan->model.runtime;
+    struct specification *specification = &plan->model.specification;
+    if (!complete_model(&plan->model, request, error) ||
+        (request->pull_image && !images_provide(runtime, specification->shape.image, error)))
+        return false;
+    if (warns)
+        warn(&plan->model, &plan->resolution);
+    if (request->skip_setup || !policy_find(&specification->effective, POLICY_SETUP_COMMAND))
+        return true;
+    int64_t before = time(NULL);
+    if (!setup_open(&plan->setup, &plan->model, request->offline, error))
+        return false;
+    /* The lifetime is counted from the start of the sandbox, however long the set-up took. */
+    plan->model.deadline += plan->model.deadline ? time(NULL) - before : 0;
+    return true;
+}
+
+bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
+                    struct error *error)
+{
+    scoped_plan struct plan plan = PLAN_EMPTY;
+    if (!plan_resolve(&plan, runtime, request, error) || !plan_prepare(&plan, request, true, error))
+        return false;
+    scoped(hidden_search_cleanup) struct hidden_search *search = hidden_search_start(&plan.model);
+    for (uint32_t index = 0; index < requested_count(request); index++) {
+        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+        scoped_free char *name = choose_name(request, index);
+        if (!(request->cold ? start_cold : start_fresh)(&sandbox, &plan.model, name, &plan.setup,
+                                                        error))
+            return false;
+        hidden_search_report(search, &sandbox);
+        if (!hand_over(&sandbox, request, error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_shape_kept(const struct sandbox_request *request, const struct shape *kept,
+                             struct error *error)
+{
+    const struct shape *asked = &request->specification.shape;
+    if (request->cold || (asked->image && !text_equal(asked->image, kept->image)) ||
+        (asked->cpus && asked->cpus != kept->cpus) ||
+        (asked->cpu_baseline && asked->cpu_baseline != kept->cpu_baseline) ||
+        (asked->memory && asked->memory != kept->memory) ||
+        (asked->disk && asked->disk != kept->disk))
+        return failure(error, "a clone keeps the machine that was saved; leave out --image, "
+                              "--cpus, --cpu-baseline, --memory, --disk and --cold");
+    return true;
+}
+
+/* Shares come from the caller. Only a workspace that was granted on this machine is remembered. */
+static bool specify_from_snapshot(struct specification *specification,
+                                  const struct snapshot *snapshot,
+                                  const struct sandbox_request *request, struct error *error)
+{
+    const struct specification *saved = &snapshot->specification;
+    if (request->mode_chosen && request->specification.mode != saved->mode)
+        return failure(error, "%s keeps its mode, which is %s; leave out --mode and --no-workspace",
+                       snapshot->name, workspace_mode_name(saved->mode));
+    if (saved->mode == WORKSPACE_NONE && request->specification.workspace)
+        return failure(error, "%s has no workspace; leave out --workspace, or use --mount",
+                       snapshot->name);
+    free(specification->workspace);
+    specification->workspace = text_copy(request->specification.workspace ?: saved->workspace);
+    specification->user = specification->user ?: text_copy(saved->user);
+    /* A whole pin needs no directory, except to apply to. */
+    if (saved->mode == WORKSPACE_COPY && !specification->workspace)
+        specification->workspace = text_copy(".");
+    if (saved->mode != WORKSPACE_NONE && !specification->workspace)
+        return failure(error,
+                       "%s was imported, so it is granted no directory; pass --workspace DIR",
+                       snapshot->name);
+    return true;
+}
+
+bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
+                         const struct sandbox_request *request, struct error *error)
+{
+    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
+    scoped_resolution struct policy_resolution resolution = {0};
+    record_begin(&model, runtime, request);
+    if (!snapshot_open(&snapshot, runtime, snapshot_name, error) ||
+        !check_shape_kept(request, &snapshot.specification.shape, error) ||
+        !specify_from_snapshot(&model.specification, &snapshot, request, error))
+        return false;
+    snapshot_adopt(&snapshot, &model);
+    scoped_free char *action = text_format("clone %s", snapshot_name);
+    if (!saving_check_shareable(&snapshot.specification, request->share_workspace, action, error) ||
+        !policy_for_new(&model, request, &snapshot.specification, &resolution, error) ||
+        !complete_model(&model, request, error) ||
+        !snapshot_verify(&snapshot, VERIFY_CHANGED, error))
+        return false;
+    warn(&model, &resolution);
+    model.denies_more = branch_denials_grew(&snapshot.specification, &model.specification);
+    scoped(hidden_search_cleanup) struct hidden_search *search = hidden_search_start(&model);
+    if (!start_clones(&model, request, &snapshot.entry, error))
+        return failure_within(error, "cannot restore %s", snapshot_name);
+    hidden_search_report(search, NULL);
+    return true;
+}
+
+bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
+                  uint64_t *pause_nanoseconds, struct error *error)
+{
+    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
+    model.runtime = parent->runtime;
+    record_copy(&model, parent);
+    free(model.parent);
+    model.parent = take_pointer(&model.name);
+    text_list_add(&model.ancestors, model.identifier);
+    free_pointer(&model.identifier);
+    model.following = FOLLOWING_NEVER;
+    text_list_extend(&model.specification.labels, &request->specification.labels);
+
+    scoped_free char *action = text_format("fork %s", parent->name);
+    scoped_entry struct entry saved = ENTRY_EMPTY;
+    scoped_resolution struct policy_resolution resolution = {0};
+    if (!policy_for_fork(&model, request, &resolution, error) ||
+        !saving_check_shareable(&model.specification, request->share_workspace, action, error) ||
+        !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error) ||
+        !saving_capture(parent, &saved, pause_nanoseconds, error))
+        return false;
+    /* Commands may go on in it, but it must stay until its forks have taken its revocations. */
+    if (!sandbox_relock(parent, SANDBOX_USE, error))
+        return false;
+    policy_announce(parent->runtime, &resolution);
+    model.denies_more = branch_denials_grew(&parent->specification, &model.specification);
+    return start_clones(&model, request, &saved, error);
+}

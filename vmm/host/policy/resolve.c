@@ -1,0 +1,169 @@
+#include "vmm/host/policy/resolve.h"
+
+#include <stdlib.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/host/policy/limits.h"
+#include "vmm/host/policy/misnamed.h"
+#include "vmm/host/policy/trust.h"
+#include "vmm/host/policy/values.h"
+
+static void add_defaults(struct policy *policy)
+{
+    static const struct {
+        enum policy_key key;
+        const char *text;
+    } defaults[] = {
+        {POLICY_MODE, "branch"},          {POLICY_IMAGE, "base"},
+        {POLICY_EMULATION, "true"},       {POLICY_CPUS, "1"},
+        {POLICY_MEMORY, "512M"},          {POLICY_DISK, "8G"},
+        {POLICY_WORKSPACE_WRITES, "64G"}, {POLICY_LIFETIME, "unlimited"},
+        {POLICY_CPU_BASELINE, "host"},
+    };
+    for (size_t index = 0; index < ARRAY_LENGTH(defaults); index++) {
+        struct policy_rule *rule =
+            policy_add(policy, &(struct policy_rule){.key = defaults[index].key});
+        struct error error;
+        if (!policy_value_parse(rule, defaults[index].text, &error))
+            abort();
+    }
+}
+
+static void merge(struct policy *policy, const struct policy *layer)
+{
+    policy_each (rule, layer) {
+        if (rule->text && !rule->limits)
+            policy_override(policy, rule);
+    }
+}
+
+/* Sorts `rules` by what they would do to `policy`. Those that would do nothing are dropped. */
+static void divide(const struct policy *policy, const struct policy *rules,
+                   struct policy *tightening, struct policy *loosening)
+{
+    policy_each (rule, rules) {
+        enum policy_nature nature = policy_key_definition(rule->key)->nature;
+        /* A grant that seems to add nothing could still choose a mount's or a secret's source. */
+        bool redirects =
+            rule->text && (rule->key == POLICY_MOUNT || policy_key_is_secret(rule->key));
+        if (redirects || limits_would_loosen(policy, rule))
+            policy_add(loosening, rule);
+        else if (nature == POLICY_AMOUNT || nature == POLICY_RESTRICTION)
+            policy_add(tightening, rule);
+    }
+}
+
+/* What tightens comes last, so that trusting the project does not lift a limit from above it. */
+static void merge_projects(const struct policy *enclosing, struct policy_resolution *resolution)
+{
+    struct policy *effective = &resolution->effective;
+    scoped_policy struct policy tightening = {0};
+    divide(effective, enclosing, &tightening, &resolution->out_of_reach);
+    if (resolution->project_trusted)
+        merge(effective, &resolution->project.policy);
+    else
+        divide(effective, &resolution->project.policy, &tightening, &resolution->withheld);
+    policy_each (rule, &tightening) {
+        if (!limits_would_loosen(effective, rule))
+            policy_override(effective, rule);
+    }
+}
+
+static bool read_file(struct policy_file *file, const char *path, enum policy_layer layer,
+                      const struct policy_sources *sources, struct error *error)
+{
+    return misnamed_check(path, &sources->asked, error) &&
+           policy_file_read(file, path, layer, error);
+}
+
+/* A machine that was saved writing through to the host still needs a layer that lets it. */
+static bool check_still_granted(const struct policy *effective, const struct policy_rule *today,
+                                struct error *error)
+{
+    const struct policy_rule *mode = policy_find(effective, POLICY_MODE);
+    if (!text_equal(mode->text, "rw") || text_equal(today->text, "rw") ||
+        (mode->layer != POLICY_USER && mode->layer != POLICY_PROJECT))
+        return true;
+    scoped_free char *name = policy_rule_name(mode);
+    return failure(error,
+                   "it was started with %s, which is no longer granted; grant that again, or "
+                   "fork it with --mode ro",
+                   name);
+}
+
+bool policy_resolve(const struct policy_sources *sources, struct policy_resolution *resolution,
+                    struct error *error)
+{
+    struct policy *effective = &resolution->effective;
+    if (!read_file(&resolution->organisation, sources->organisation_path, POLICY_ORGANISATION,
+                   sources, error) ||
+        !read_file(&resolution->user, sources->user_path, POLICY_USER, sources, error) ||
+        !read_file(&resolution->project, sources->project_path, POLICY_PROJECT, sources, error))
+        return false;
+    add_defaults(effective);
+    merge(effective, &resolution->user.policy);
+    resolution->project_trusted = resolution->project.path && sources->trust_store &&
+                                  trust_holds(sources->trust_store, &resolution->project);
+    merge_projects(&sources->enclosing, resolution);
+    merge(effective, &sources->asked);
+
+    policy_each (rule, effective) {
+        if (policy_key_is_machine(rule->key))
+            policy_add(&resolution->fresh_machine, rule);
+    }
+    merge(effective, &sources->machine);
+    limits_narrow(effective, &sources->asked);
+    if (!limits_check_fork(effective, &sources->fork, error))
+        return false;
+    merge(effective, &sources->fork);
+    limits_narrow(effective, &sources->fork);
+    return limits_impose_ceiling(effective, &resolution->organisation.policy, &resolution->dropped,
+                                 error) &&
+           check_still_granted(effective, policy_find(&resolution->fresh_machine, POLICY_MODE),
+                               error);
+}
+
+void policy_resolution_clear(struct policy_resolution *resolution)
+{
+    policy_clear(&resolution->effective);
+    policy_clear(&resolution->withheld);
+    policy_clear(&resolution->dropped);
+    policy_clear(&resolution->out_of_reach);
+    policy_clear(&resolution->fresh_machine);
+    policy_file_clear(&resolution->organisation);
+    policy_file_clear(&resolution->user);
+    policy_file_clear(&resolution->project);
+}
+
+void policy_remember_fork(struct policy *asked, const struct policy *fork)
+{
+    /* A new list of grants was checked against the old one, and so takes its place. */
+    scoped_policy struct policy kept = {0};
+    policy_each (rule, asked) {
+        if (!rule->limits || policy_key_definition(rule->key)->nature != POLICY_GRANT ||
+            !policy_find(fork, rule->key))
+            policy_add(&kept, rule);
+    }
+    policy_each (rule, fork) {
+        if (!policy_key_is_machine(rule->key))
+            policy_add(&kept, rule);
+    }
+    policy_replace(asked, &kept);
+}
+
+bool policy_check_emulation(const struct policy *policy, struct error *error)
+{
+    const struct policy_rule *rule = policy_find(policy, POLICY_EMULATION);
+    return !rule || rule->number ||
+           failure(error,
+                   "the %s policy forbids the emulated host, with `emulation: false` (%s); use a "
+                   "machine that has KVM",
+                   policy_layer_name(rule->layer), rule->origin);
+}
+
+bool policy_check_emulation_ceiling(struct error *error)
+{
+    scoped_policy_file struct policy_file ceiling = {0};
+    return policy_file_read(&ceiling, POLICY_ORGANISATION_PATH, POLICY_ORGANISATION, error) &&
+           policy_check_emulation(&ceiling.policy, error);
+}

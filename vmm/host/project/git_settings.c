@@ -1,0 +1,124 @@
+#include "vmm/host/project/git_settings.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/base/cleanup.h"
+#include "vmm/base/locations.h"
+#include "vmm/host/project/git_config.h"
+#include "vmm/host/project/paths.h"
+
+enum {
+    INCLUDE_DEPTH_LIMIT = 10, /* git's */
+    VALUE_LIMIT = 256,
+};
+
+struct reading {
+    struct git_settings *settings;
+    const char *folder;
+    int depth;
+    bool conditional;
+};
+
+static char *expand_home(const char *path)
+{
+    const char *home = locations_user_home();
+    return home && text_starts_with(path, "~/") ? paths_join(home, path + 2) : text_copy(path);
+}
+
+static bool add_value(struct git_settings *settings, struct text_list *list, const char *value)
+{
+    if (list->count == VALUE_LIMIT) {
+        settings->incomplete = true;
+        return false;
+    }
+    text_list_add(list, value);
+    return true;
+}
+
+static void replace(char **text, const char *value)
+{
+    free(*text);
+    *text = text_copy(value);
+}
+
+static void read_file(struct reading reading, const char *path);
+
+static void take_setting(void *context, const char *key, bool qualified, const char *value)
+{
+    struct reading reading = *(const struct reading *)context;
+    struct git_settings *settings = reading.settings;
+    scoped_free char *path = expand_home(value);
+    if (text_equal(key, qualified ? "includeif.path" : "include.path") && path[0]) {
+        scoped_free char *included = paths_join(reading.folder, path);
+        reading.depth++;
+        reading.conditional |= qualified;
+        read_file(reading, included);
+    } else if (qualified) {
+        return;
+    } else if (text_equal(key, "core.hookspath") && path[0]) {
+        add_value(settings, &settings->hook_paths, path);
+    } else if (text_equal(key, "core.fsmonitor") && strchr(path, '/')) {
+        add_value(settings, &settings->programs, path);
+    } else if (text_equal(key, "core.worktree")) {
+        replace(&settings->work_tree, value);
+    } else if (git_preference_named(key) != GIT_PREFERENCE_COUNT) {
+        settings->conditional |= reading.conditional;
+        if (!reading.conditional)
+            git_preferences_set(&settings->preferences, git_preference_named(key), value);
+    }
+}
+
+static void read_file(struct reading reading, const char *path)
+{
+    if (reading.depth > INCLUDE_DEPTH_LIMIT ||
+        !add_value(reading.settings, &reading.settings->files, path))
+        return;
+    scoped_free char *text = git_config_load(path);
+    reading.settings->incomplete |= !text && errno == EFBIG;
+    scoped_free char *copy = text_copy(path);
+    reading.folder = dirname(copy);
+    if (text)
+        git_config_parse(text, take_setting, &reading);
+}
+
+void git_settings_read(struct git_settings *settings, const char *path)
+{
+    read_file((struct reading){.settings = settings}, path);
+}
+
+static void read_under(struct git_settings *settings, const char *folder, const char *name)
+{
+    scoped_free char *path = folder && folder[0] == '/' ? paths_join(folder, name) : NULL;
+    if (path)
+        git_settings_read(settings, path);
+}
+
+void git_settings_read_global(struct git_settings *settings)
+{
+    const char *chosen = getenv("GIT_CONFIG_GLOBAL");
+    const char *configuration = getenv("XDG_CONFIG_HOME");
+    if (!getenv("GIT_CONFIG_NOSYSTEM"))
+        git_settings_read(settings, getenv("GIT_CONFIG_SYSTEM") ?: "/etc/gitconfig");
+    if (chosen) {
+        git_settings_read(settings, chosen);
+        return;
+    }
+    if (configuration && configuration[0])
+        read_under(settings, configuration, "git/config");
+    else
+        read_under(settings, locations_user_home(), ".config/git/config");
+    read_under(settings, locations_user_home(), ".gitconfig");
+}
+
+void git_settings_clear(struct git_settings *settings)
+{
+    text_list_clear(&settings->files);
+    text_list_clear(&settings->hook_paths);
+    text_list_clear(&settings->programs);
+    free(settings->work_tree);
+    git_preferences_clear(&settings->preferences);
+    *settings = (struct git_settings){0};
+}

@@ -1,0 +1,106 @@
+/* Looking at a branch. Applying it is in apply.c, and syncing it in sync.c. */
+#include "vmm/host/review/review.h"
+
+#include "vmm/host/review/files/classes.h"
+#include "vmm/host/review/files/report.h"
+#include "vmm/host/review/shown.h"
+#include "vmm/host/review/visit.h"
+
+void review_clear(struct review *review)
+{
+    comparison_clear(&review->comparison);
+    for (size_t index = 0; index < ARRAY_LENGTH(review->branches); index++)
+        review_branch_clear(&review->branches[index]);
+    *review = (struct review){0};
+}
+
+/* The merge is only tried, to learn what would conflict. */
+static bool examine(struct review *review, struct visit *visit, struct error *error)
+{
+    struct review_branch *branch = &review->branches[0];
+    if (!visit_open(visit, branch, error) || !visit_read(visit, error) ||
+        !visit_compare(visit, &branch->base->roots.guest, &review->comparison, error))
+        return false;
+    review->has_commits = visit_finds_commits(visit);
+    scoped_merge struct merge merge = visit_plan_merge(visit, &review->comparison);
+    return !branch->destination->path || merge_run(&merge, error);
+}
+
+bool review_show(struct review *review, struct runtime *runtime,
+                 const struct review_request *request, struct error *error)
+{
+    scoped_visit struct visit visit = VISIT_EMPTY;
+    return visit_begin(&visit, runtime, request->name, request, error) &&
+           examine(review, &visit, error) &&
+           (request->aside || shown_keep(&visit, &review->comparison, error));
+}
+
+bool review_compare(struct review *review, struct runtime *runtime,
+                    const struct review_request *request, const char *other, struct error *error)
+{
+    struct tree trees[2];
+    scoped_text_list struct text_list workspaces = {0};
+    scoped_text_list struct text_list paths = {0};
+    for (size_t index = 0; index < 2; index++) {
+        scoped_visit struct visit visit = VISIT_EMPTY;
+        struct review_branch *branch = &review->branches[index];
+        if (!visit_begin(&visit, runtime, index ? other : request->name, request, error) ||
+            !visit_open(&visit, branch, error) || !visit_read(&visit, error))
+            return false;
+        trees[index] = visit_tree(&visit, &branch->base->roots.guest);
+        if (request->doubtful &&
+            !doubts_accept(branch->base->packer, NULL, &trees[index].root, error))
+            return false;
+        review->comparison.crashed |= branch->base->roots.flags & ROOTS_CRASHED;
+        text_list_add(&workspaces, visit.sandbox.specification.workspace);
+        text_list_extend_missing(&paths, &visit.selection.paths);
+    }
+    if (!text_equal(workspaces.items[0], workspaces.items[1]))
+        return failure(error, "%s and %s branch different directories; look at each by itself",
+                       request->name, other);
+
+    /* What either may not see is not shown. */
+    struct destination *destination = review->branches[0].destination;
+    destination->other_rules = review->branches[1].destination->rules;
+    if (!comparison_make(&review->comparison, COMPARE_GUESTS, destination, &trees[0], &trees[1],
+                         error))
+        return false;
+    classes_assign(&review->comparison, destination);
+    const struct selection selection = {
+        .ignored = request->ignored, .git_directory = request->git_directory, .paths = paths};
+    selection_mark(&selection, &review->comparison);
+    return true;
+}
+
+bool review_find_unapplied(struct runtime *runtime, const char *name, bool *unapplied,
+                           struct error *error)
+{
+    *unapplied = false;
+    {
+        scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+        if (!sandbox_open(&sandbox, runtime, name, SANDBOX_USE, error))
+            return false;
+        if (!branch_may_have_changes(&sandbox))
+            return true;
+    }
+
+    scoped_review struct review review = {0};
+    scoped_visit struct visit visit = VISIT_EMPTY;
+    if (!visit_begin(&visit, runtime, name, &(struct review_request){0}, error) ||
+        !examine(&review, &visit, error))
+        return false;
+    *unapplied = review.has_commits || review.comparison.doubtful.count > 0;
+    for (size_t index = 0; index < review.comparison.count; index++) {
+        const struct change *change = &review.comparison.changes[index];
+        *unapplied |= change->selected && !change->redundant && !change_is_implied(change);
+    }
+    return true;
+}
+
+json_t *review_describe(const struct review *review, bool with_patches, struct error *error)
+{
+    json_t *description = report_describe(&review->comparison, with_patches, error);
+    if (description)
+        json_object_set_new(description, "commits", json_boolean(review->has_commits));
+    return description;
+}

@@ -1,0 +1,285 @@
+#include "vmm/host/sandbox/instance.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "vmm/base/clock.h"
+#include "vmm/base/files.h"
+#include "vmm/base/frame.h"
+#include "vmm/base/io.h"
+#include "vmm/host/branch/branch.h"
+#include "vmm/host/grants/network.h"
+#include "vmm/host/grants/policy_report.h"
+#include "vmm/host/grants/secrets.h"
+#include "vmm/host/launch/guest_update.h"
+#include "vmm/host/sandbox/objects.h"
+#include "vmm/host/store/live.h"
+#include "vmm/shared/protocol/protocol.h"
+
+enum {
+    EXIT_MILLISECONDS = 3000,
+    KILLED_MILLISECONDS = 60000,
+    FLUSH_MILLISECONDS = 10000,
+    EMULATED_FLUSH_MILLISECONDS = 30000,
+};
+
+int instance_flush_milliseconds(const struct sandbox *sandbox)
+{
+    return sandbox->accelerator == ACCELERATOR_KVM ? FLUSH_MILLISECONDS
+                                                   : EMULATED_FLUSH_MILLISECONDS;
+}
+
+static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
+                   enum launch_copies copies, struct error *error)
+{
+    static const char *const outdated[] = {FILE_JAIL, FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
+    for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
+        scoped_free char *path = entry_file(&sandbox->entry, outdated[index]);
+        unlink(path);
+    }
+    scoped_free char *initramfs = objects_initramfs_path(sandbox->runtime);
+    struct launch request = {
+        .directory = sandbox->entry.path,
+        .initramfs = start == INSTANCE_BOOT ? initramfs : "",
+        .memory_size = sandbox->specification.shape.memory,
+        .vcpu_count = sandbox->specification.shape.cpus,
+        .cpu_baseline = sandbox->specification.shape.cpu_baseline,
+        .durable = !sandbox->transient,
+        .deadline = sandbox->deadline,
+        .flush_milliseconds = instance_flush_milliseconds(sandbox),
+        .required_layers = sandbox->specification.jail.required,
+        .live_files = shares->live,
+        .base_files = shares->base,
+        .copies = copies,
+    };
+    request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
+    scoped_writer struct wire_writer payload = {0};
+    control_encode_launch(&request, &payload);
+    close_fd(&sandbox->guest_stream);
+    instance_dismiss(sandbox);
+    sandbox->settled = false;
+    sandbox->lifeline = runtime_spawn_monitor(sandbox->runtime, sandbox->accelerator, error);
+    if (sandbox->lifeline < 0)
+        return false;
+    if (control_call(sandbox->lifeline, CONTROL_LAUNCH, &payload, NULL, error))
+        return true;
+    if (error->code == EPIPE || error->code == ECONNRESET)
+        instance_explain(sandbox, error);
+    /* If there was not even a jail, the saved machine is not to blame. */
+    scoped_free char *jail = entry_file(&sandbox->entry, FILE_JAIL);
+    error->code = files_exist(jail) ? EBADMSG : 0;
+    return false;
+}
+
+bool instance_boot_bare(struct sandbox *sandbox, struct error *error)
+{
+    return launch(sandbox, INSTANCE_BOOT, &(struct shares){0}, LAUNCH_COPIES_NOTHING, error);
+}
+
+static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
+                      const struct shares *shares, struct error *error)
+{
+    const struct guest_configuration configuration = {
+        .arrival = arrival,
+        .network_open = network_is_open(sandbox),
+        .hostname = sandbox->name,
+        .share_owner = sandbox->specification.user,
+        .mounts = shares->mounts,
+        .mount_count = shares->mount_count,
+        .files = shares->guest_files,
+    };
+    close_fd(&sandbox->guest_stream);
+    sandbox->guest_stream = instance_connect_guest(sandbox, error);
+    const char *obstacle;
+    if (sandbox->guest_stream < 0 ||
+        !guest_configure(sandbox->guest_stream, &configuration, &obstacle, error)) {
+        instance_explain(sandbox, error);
+        return false;
+    }
+    if (obstacle && sandbox->specification.workspace)
+        runtime_notify(
+            sandbox->runtime,
+            "the project is only at /workspace in the sandbox, and not also at %s, because %s",
+            sandbox->specification.workspace, obstacle);
+    return true;
+}
+
+bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
+                    struct error *error)
+{
+    /* A fresh guest is about to run a command. A clone may stay idle, among hundreds. */
+    enum launch_copies copies =
+        arrival == GUEST_ARRIVES_FRESH ? LAUNCH_COPIES_WORKING_SET : LAUNCH_COPIES_NOTHING;
+    scoped(shares_clear) struct shares shares = {0};
+    if (shares_plan(sandbox, &shares, error) &&
+        secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
+                           error) &&
+        policy_report_to_guest(sandbox, &shares, error) &&
+        launch(sandbox, start, &shares, copies, error) &&
+        configure(sandbox, arrival, &shares, error) && network_start(sandbox, error)) {
+        if (arrival != GUEST_ARRIVES_FRESH && shares.base.share_count > 0)
+            guest_update_catch_up(sandbox);
+        return true;
+    }
+    instance_stop(sandbox);
+    return false;
+}
+
+bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,
+                              enum launch_copies copies, struct error *error)
+{
+    return launch(sandbox, INSTANCE_RESTORE, shares, copies, error) &&
+           configure(sandbox, GUEST_ARRIVES_FRESH, shares, error);
+}
+
+bool instance_reconfigure(struct sandbox *sandbox, struct error *error)
+{
+    scoped(shares_clear) struct shares shares = {0};
+    return shares_plan(sandbox, &shares, error) &&
+           policy_report_to_guest(sandbox, &shares, error) &&
+           configure(sandbox, GUEST_ARRIVES_RESUMED, &shares, error);
+}
+
+bool instance_detach(struct sandbox *sandbox, struct error *error)
+{
+    /* The monitor reads this before the end of the stream, so its answer is not waited for. */
+    scoped_fd int lifeline = take_fd(&sandbox->lifeline);
+    return frame_send(lifeline, CONTROL_DETACH, NULL, error);
+}
+
+static int connect_to(struct sandbox *sandbox, const char *socket_name, struct error *error)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, socket_name);
+    return runtime_connect(sandbox->runtime, sandbox->accelerator, path, error);
+}
+
+int instance_connect_control(struct sandbox *sandbox, struct error *error)
+{
+    return connect_to(sandbox, FILE_CONTROL_SOCKET, error);
+}
+
+int instance_connect_guest(struct sandbox *sandbox, struct error *error)
+{
+    return instance_connect_port(sandbox, INIT_PORT_REQUESTS, error);
+}
+
+int instance_connect_port(struct sandbox *sandbox, uint32_t port, struct error *error)
+{
+    scoped_fd int stream = connect_to(sandbox, FILE_VSOCK_SOCKET, error);
+    return stream >= 0 && io_write(stream, &port, sizeof port, error) ? take_fd(&stream) : -1;
+}
+
+bool instance_is_alive(const struct entry *entry)
+{
+    scoped_free char *path = entry_file(entry, FILE_MONITOR_LOCK);
+    struct error error;
+    scoped_fd int lock = files_lock(path, O_RDONLY, LOCK_SH | LOCK_NB, &error);
+    return lock < 0 && error.code == EWOULDBLOCK;
+}
+
+bool instance_await_exit(const struct entry *entry, int milliseconds)
+{
+    int64_t deadline = clock_milliseconds() + milliseconds;
+    for (useconds_t delay = 250; instance_is_alive(entry); delay = MIN(2 * delay, 10000)) {
+        if (clock_milliseconds() >= deadline)
+            return false;
+        usleep(delay);
+    }
+    return true;
+}
+
+static void kill_monitor(struct sandbox *sandbox)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_MONITOR_LOCK);
+    scoped_writer struct wire_writer contents = {0};
+    struct error ignored;
+    /* It holds the lock, so the identifier is still its own. */
+    if (!files_read(path, 64, &contents, &ignored) || !instance_is_alive(&sandbox->entry))
+        return;
+    pid_t monitor = (pid_t)strtol((char *)contents.data, NULL, 10);
+    if (monitor > 1)
+        runtime_kill_monitor(sandbox->runtime, sandbox->accelerator, monitor);
+}
+
+static void send_quit(const struct sandbox *sandbox, int control)
+{
+    scoped_writer struct wire_writer payload = {0};
+    struct error ignored;
+    wire_put_u8(&payload, sandbox->settled);
+    if (control >= 0)
+        frame_send(control, CONTROL_QUIT, &payload, &ignored);
+}
+
+void instance_dismiss(struct sandbox *sandbox)
+{
+    send_quit(sandbox, sandbox->lifeline);
+    close_fd(&sandbox->lifeline);
+}
+
+void instance_stop(struct sandbox *sandbox)
+{
+    network_stop(sandbox);
+    close_fd(&sandbox->guest_stream);
+    instance_dismiss(sandbox);
+    if (!instance_is_alive(&sandbox->entry))
+        return;
+    struct error ignored;
+    scoped_fd int control = instance_connect_control(sandbox, &ignored);
+    send_quit(sandbox, control);
+    if (instance_await_exit(&sandbox->entry, EXIT_MILLISECONDS))
+        return;
+    kill_monitor(sandbox);
+    instance_await_exit(&sandbox->entry, KILLED_MILLISECONDS);
+}
+
+void instance_await_expiry(const struct sandbox *sandbox)
+{
+    if (sandbox_has_expired(sandbox))
+        instance_await_exit(&sandbox->entry, CONTROL_STOP_SECONDS * 1000);
+}
+
+bool instance_paused_itself(const struct sandbox *sandbox)
+{
+    return live_has(&sandbox->entry, FILE_STOP_REASON);
+}
+
+/* A resume that came to nothing goes back to the pause. */
+bool instance_has_crashed(const struct sandbox *sandbox)
+{
+    return live_has(&sandbox->entry, FILE_UNSETTLED) && !live_has(&sandbox->entry, FILE_RESUMING);
+}
+
+char *instance_stop_reason(const struct sandbox *sandbox)
+{
+    scoped_free char *verdict = entry_file(&sandbox->entry, FILE_VERDICT);
+    scoped_writer struct wire_writer reason = {0};
+    struct error absent;
+    if (files_read(verdict, 1024, &reason, &absent) ||
+        live_read(&sandbox->entry, FILE_STOP_REASON, 1024, &reason))
+        return text_printable(reason.data, reason.size, false);
+    return text_copy("its monitor was killed, or the host restarted");
+}
+
+void instance_explain(const struct sandbox *sandbox, struct error *error)
+{
+    bool broke = error->code == EPIPE || error->code == ECONNRESET || error->code == ECONNREFUSED;
+    if (instance_await_exit(&sandbox->entry, broke ? EXIT_MILLISECONDS : 0)) {
+        scoped_free char *reason = instance_stop_reason(sandbox);
+        error_set(error, "the sandbox %s stopped: %s", sandbox->name, reason);
+        error->code = EBADMSG;
+        if (sandbox->entry.staged || sandbox->transient)
+            error_append(error, "; try again");
+        else
+            error_append(error, "; `cordon resume %s%s` starts it again", sandbox->name,
+                         sandbox_has_expired(sandbox) ? " --ttl 1h" : "");
+    } else if (error->code != ETIMEDOUT) {
+        return;
+    }
+    scoped_free char *tail = sandbox_log_tail(sandbox);
+    if (tail[0])
+        error_append(error, "; its log ends:%s", tail);
+}

@@ -1,0 +1,11 @@
+/* The scratch files that a killed process leaves inside a sandbox. Private to this folder. */
+#pragma once
+
+#include "vmm/base/text.h"
+#include "vmm/host/store/runtime.h"
+
+/* Adds the paths of the files in `directory` that were to replace others. */
+void leftovers_list_unfinished(const char *directory, struct text_list *paths);
+
+/* Deletes those of one sandbox, unless it is in use, and returns how many there were. */
+size_t leftovers_collect(struct runtime *runtime, const char *name);

@@ -1,0 +1,176 @@
+/* The one interface to sandboxes, for every front end. Snapshots are in snapshots.h. */
+#pragma once
+
+#include "vmm/base/wire.h"
+#include "vmm/host/guest/guest.h"
+#include "vmm/host/policy/specification.h"
+#include "vmm/host/store/store.h"
+
+struct first_pin;
+struct narrowing;
+
+/* Whether it syncs by itself before a command. */
+enum following {
+    FOLLOWING_NEVER,
+    FOLLOWING_NOW,
+    FOLLOWING_AFTER_SYNC
+};
+
+/* What `cordon-review follow` exits with if it did not sync, having printed why. */
+enum {
+    FOLLOW_BLOCKED = 3,
+    FOLLOW_BUSY = 4
+};
+#define FOLLOW_BUSY_REASON "a command is running in it"
+
+/* An open sandbox. Its directory stays locked until it is closed or unlocked. */
+struct sandbox {
+    struct runtime *runtime;
+    struct entry entry;
+
+    /* Its record. */
+    char *name;
+    char *identifier; /* unlike a name, never used again */
+    struct specification specification;
+    enum accelerator accelerator;
+    int64_t created;
+    int64_t renewed;            /* when it was last given a new time to live, or 0 */
+    int64_t deadline;           /* when it is stopped and may be collected; 0: never */
+    bool transient;             /* it belongs to one `run`, and ends with it */
+    bool drops_changes;         /* its changes end with its owner */
+    bool kept;                  /* its machine has gone, and it counts as stopped; see kept.h */
+    char *owner;                /* a `run` or `mcp --rm`, from process_describe_self; or NULL */
+    char *parent;               /* the name of the sandbox it was forked from, or NULL */
+    struct text_list ancestors; /* their identifiers, oldest first */
+    char *snapshot;             /* the name of the snapshot it last made or came from, or NULL */
+    struct text_list lineage;   /* the identifiers of that snapshot and those before it */
+
+    enum following following;
+
+    bool settled; /* its guest has just flushed its branch for us */
+
+    /* Only in the process that started it. */
+    struct first_pin *first_pin;       /* of a `run`, which does not wait for it */
+    bool pins_lazily;                  /* asks for that */
+    bool denies_more;                  /* than what it is being restored from */
+    int lifeline;                      /* closing this stops the monitor */
+    int guest_stream;                  /* left over from configuring, for the first request */
+    const struct narrowing *narrowing; /* its request's, until it has started */
+};
+
+#define SANDBOX_CLOSED ((struct sandbox){.entry.lock = -1, .lifeline = -1, .guest_stream = -1})
+void sandbox_close(struct sandbox *sandbox);
+#define scoped_sandbox __attribute__((cleanup(sandbox_close)))
+
+enum sandbox_access {
+    SANDBOX_PEEK,   /* no lock: never waits, and may see an operation half done */
+    SANDBOX_USE,    /* waits until nobody is changing it */
+    SANDBOX_CHANGE, /* waits until it is ours alone */
+};
+
+/* If there is no such sandbox the error's code is ENOENT. */
+bool sandbox_open(struct sandbox *sandbox, struct runtime *runtime, const char *name,
+                  enum sandbox_access access, struct error *error);
+
+/* Lets others at it, during something long. */
+void sandbox_unlock(struct sandbox *sandbox);
+
+/* Locks it again and rereads its record. Fails if it has been removed, whatever has its name. */
+bool sandbox_relock(struct sandbox *sandbox, enum sandbox_access access, struct error *error);
+
+bool sandbox_list(const struct runtime *runtime, struct text_list *names, struct error *error);
+
+/* Adds the names of the forks of `name`, to any depth, that `names` lacks. */
+bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_list *names,
+                        struct error *error);
+
+/* The name of the sandbox with this identifier, or NULL. `likely` may be NULL. Allocated. */
+char *sandbox_find_name(struct runtime *runtime, const char *identifier, const char *likely);
+
+enum sandbox_state {
+    SANDBOX_RUNNING,
+    SANDBOX_PAUSED,
+    SANDBOX_STOPPED
+};
+enum sandbox_state sandbox_state(const struct sandbox *sandbox);
+const char *sandbox_state_name(enum sandbox_state state);
+bool sandbox_has_expired(const struct sandbox *sandbox);
+
+/* Its record and state, as `ls --json` shows them. */
+json_t *sandbox_describe(const struct sandbox *sandbox);
+
+/* What the caller asks of new sandboxes. Zero and NULL mean that it did not say. */
+struct sandbox_request {
+    struct specification specification; /* host paths as the user gave them */
+    bool mode_chosen;
+    const char *policy_path; /* a file of rules, which the rest of the request overrides */
+    bool offline;            /* no network and no secrets, whatever the policy grants */
+    const struct narrowing *narrowing; /* in force before it first runs (network.h) */
+    const char *name;                  /* with a count above one, -1, -2 and so on are added */
+    uint32_t count;
+    uint64_t lifetime_milliseconds;
+    const char *node;      /* with which an unguessable name ends (node.h), or NULL */
+    bool unguessable_name; /* if there is no `name`: invent one that can serve as a password */
+    bool pull_image;       /* if it is missing; see images_provide for who may ask */
+    bool cold;
+    bool skip_setup;
+    bool transient;
+    bool drops_changes;
+    bool for_one_command; /* it starts before its project is pinned, and never follows the host */
+    bool share_workspace;
+    /* Given each new sandbox, running and locked. It may take it over, leaving it closed. */
+    void (*created)(void *context, struct sandbox *sandbox);
+    void *context;
+};
+
+/* A `created` for a request of one sandbox, whose `context` is the closed sandbox to move it to. */
+void sandbox_take_over(void *context, struct sandbox *sandbox);
+
+bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
+                    struct error *error);
+bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
+                         const struct sandbox_request *request, struct error *error);
+
+/* The functions from here to sandbox_purge need SANDBOX_CHANGE. */
+
+/* Lets others use the parent as soon as it is saved. Reports how long it was stopped. */
+bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
+                  uint64_t *pause_nanoseconds, struct error *error);
+
+bool sandbox_pause(struct sandbox *sandbox, struct error *error);
+
+/*
+ * A paused sandbox carries on. A stopped one boots again on its disks as they were last flushed,
+ * or with `last_saved` goes back, processes and all, to its last pause, fork or snapshot.
+ */
+bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error);
+
+/* Gives it a new time to live, from now and within the ceiling. One that has expired stays paused.
+ */
+bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct error *error);
+
+/* Says what it dropped, and can be undone. */
+bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
+                      struct error *error);
+
+/*
+ * Stops it. Its files go when it is closed, whatever work they hold: see removal.h for a person's
+ * `rm`, and kept.h for an automatic end.
+ */
+bool sandbox_remove(struct sandbox *sandbox, struct error *error);
+/* Likewise, with all that `undo` keeps of it. */
+bool sandbox_purge(struct sandbox *sandbox, struct error *error);
+
+/* A stream for one request to guest-init. Explains why not, if it is not running. */
+int sandbox_connect(struct sandbox *sandbox, struct error *error);
+
+/* Runs a command, unlocked, with the sandbox's defaults, and follows it through any pause. */
+bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *command,
+                     const struct guest_streams *streams, struct guest_result *result,
+                     struct error *error);
+
+/* Its log, oldest first: bytes from the guest, unfit for a terminal. */
+void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log);
+
+/* The log's last lines, printable and indented, each after a newline. Allocated. */
+char *sandbox_log_tail(const struct sandbox *sandbox);

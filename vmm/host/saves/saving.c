@@ -1,0 +1,383 @@
+#include "vmm/host/saves/saving.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "vmm/base/document.h"
+#include "vmm/base/frame.h"
+#include "vmm/host/branch/branch.h"
+#include "vmm/host/branch/branch_denials.h"
+#include "vmm/host/branch/migration.h"
+#include "vmm/host/grants/policy.h"
+#include "vmm/host/grants/shares.h"
+#include "vmm/host/launch/unflushed.h"
+#include "vmm/host/life/kept.h"
+#include "vmm/host/sandbox/audit.h"
+#include "vmm/host/sandbox/instance.h"
+#include "vmm/host/sandbox/record.h"
+#include "vmm/host/store/live.h"
+#include "vmm/shared/layers/chain.h"
+#include "vmm/shared/layers/disk.h"
+#include "vmm/shared/layers/generation.h"
+
+/*
+ * Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. The newest go
+ * first, so that a kill leaves no chain with a gap in it.
+ */
+static bool drop_generations(const struct entry *entry, const char *kind, uint32_t first,
+                             uint32_t last, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(entry->path, &names, error))
+        return false;
+    for (size_t index = names.count; index-- > 0;) {
+        scoped_free char *path = entry_file(entry, names.items[index]);
+        uint32_t generation;
+        if (generation_parse(names.items[index], kind, &generation) && generation >= first &&
+            generation <= last && unlink(path) < 0)
+            return failure_errno(error, "cannot remove %s", path);
+    }
+    return true;
+}
+
+/* The save is good without this, so a failure is only worth a warning. */
+static void tidy(const struct sandbox *sandbox, uint32_t saved)
+{
+    const char *directory = sandbox->entry.path;
+    struct error error;
+    bool changed = false;
+    if (!drop_generations(&sandbox->entry, KIND_MACHINE, 0, saved - 1, &error) ||
+        !chain_compact(directory, KIND_MEMORY, &changed, &error) ||
+        !chain_compact(directory, KIND_ROOT_DISK, &changed, &error) ||
+        !chain_compact(directory, KIND_BRANCH_DISK, &changed, &error))
+        runtime_notify(sandbox->runtime, "%s was saved, but not compacted: %s", sandbox->name,
+                       error.message);
+}
+
+/* A monitor that paused by itself has flushed its last generation, but could not move it. */
+static bool complete_pause(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *directory = entry_file(&sandbox->entry, DIRECTORY_LIVE);
+    scoped_text_list struct text_list names = {0};
+    uint32_t saved;
+    if (!files_list(directory, &names, error))
+        return false;
+    if (!live_has(&sandbox->entry, FILE_PAUSED) || !generation_newest(&names, KIND_MACHINE, &saved))
+        return true;
+    if (!base_mark_saved(&sandbox->entry, error) || !live_adopt_remains(&sandbox->entry, error) ||
+        !unflushed_flush(&sandbox->entry, error))
+        return false;
+    tidy(sandbox, saved);
+    return true;
+}
+
+static bool save_failed(const struct sandbox *sandbox, struct error *error)
+{
+    instance_explain(sandbox, error);
+    error_prefix(error, "cannot save %s", sandbox->name);
+    if (instance_is_alive(&sandbox->entry))
+        error_append(error, "; it is still running, so make room and try again");
+    return false;
+}
+
+/* A guest that will not say what became of an interrupted sync is saved all the same. */
+static bool complete_base(struct sandbox *sandbox, struct error *error)
+{
+    scoped_base struct base base = BASE_CLOSED;
+    struct overlay_state state;
+    if (sandbox->specification.pinned && !base_open(&base, sandbox, error))
+        return false;
+    if (base.roots.delivery)
+        branch_read(sandbox, &base, &(struct text_list){0}, &state, error);
+    return true;
+}
+
+static bool request_save(struct sandbox *sandbox, int control, enum control_message request,
+                         uint32_t *generation, uint64_t *pause_nanoseconds, struct error *error)
+{
+    scoped_writer struct wire_writer reply = {0};
+    if (control < 0 || !unflushed_begin(&sandbox->entry, error) ||
+        !control_call(control, request, NULL, &reply, error))
+        return save_failed(sandbox, error);
+    struct wire_reader reader = wire_reader_of(reply.data, reply.size);
+    *generation = wire_get_u32(&reader);
+    *pause_nanoseconds = wire_get_u64(&reader);
+    return (*generation > 0 || failure(error, "the monitor's answer is malformed")) &&
+           base_mark_saved(&sandbox->entry, error);
+}
+
+static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, struct error *error)
+{
+    scoped_fd int control = instance_connect_control(sandbox, error);
+    uint32_t generation;
+    if (!complete_base(sandbox, error) ||
+        !request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error) ||
+        !live_adopt(&sandbox->entry, generation, error))
+        return false;
+    tidy(sandbox, generation);
+    /* Before its layers are shared, the monitor must give up the descriptors that wrote them. */
+    scoped_writer struct wire_writer reply = {0};
+    if (!control_call(control, CONTROL_RELOAD_DISKS, NULL, &reply, error))
+        return save_failed(sandbox, error);
+    struct wire_reader reader = wire_reader_of(reply.data, reply.size);
+    *pause_nanoseconds += wire_get_u64(&reader);
+    return true;
+}
+
+static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *reason = instance_stop_reason(sandbox);
+    return kept_require_machine(sandbox, error) &&
+           failure(error, "%s has stopped (%s); `cordon resume %s%s` starts it again",
+                   sandbox->name, reason, sandbox->name,
+                   sandbox_has_expired(sandbox) ? " --ttl 1h" : "");
+}
+
+static bool capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
+                    uint64_t *pause_nanoseconds, struct error *error)
+{
+    instance_await_expiry(sandbox);
+    enum sandbox_state state = sandbox_state(sandbox);
+    *pause_nanoseconds = 0;
+    if (state == SANDBOX_STOPPED)
+        return refuse_stopped(sandbox, error);
+    if (state == SANDBOX_RUNNING &&
+        !(save_running(sandbox, pause_nanoseconds, error) &&
+          (durability == DURABILITY_POWER ? unflushed_flush : unflushed_sum)(&sandbox->entry,
+                                                                             error)))
+        return false;
+    return (state == SANDBOX_RUNNING || complete_pause(sandbox, error)) &&
+           entry_link_machine(target, sandbox->entry.path, error);
+}
+
+bool saving_capture(struct sandbox *sandbox, const struct entry *target,
+                    uint64_t *pause_nanoseconds, struct error *error)
+{
+    return capture(sandbox, target, DURABILITY_PROCESS, pause_nanoseconds, error);
+}
+
+bool saving_capture_durably(struct sandbox *sandbox, const struct entry *target,
+                            struct error *error)
+{
+    uint64_t pause;
+    return capture(sandbox, target, DURABILITY_POWER, &pause, error);
+}
+
+bool saving_check_shareable(const struct specification *specification, bool share_workspace,
+                            const char *action, struct error *error)
+{
+    return share_workspace || !specification_writes_to_host(specification) ||
+           failure(error,
+                   "cannot %s: it writes straight to a host directory, which is not part of a "
+                   "snapshot; pass --share-workspace to go on with that directory as it is now",
+                   action);
+}
+
+static bool pause_running(struct sandbox *sandbox, struct error *error)
+{
+    /* So that the branch can be reviewed from its disk. A guest that will not is still paused. */
+    bool changed;
+    if (specification_has_branch(&sandbox->specification) &&
+        !branch_query(sandbox, true, &changed, error))
+        runtime_notify(sandbox->runtime,
+                       "the latest changes of %s may not show until it is resumed: %s",
+                       sandbox->name, error->message);
+    else if (!complete_base(sandbox, error))
+        return false;
+    /* If this process dies before the last step, the guest simply carries on. */
+    scoped_fd int control = instance_connect_control(sandbox, error);
+    uint32_t generation;
+    uint64_t pause;
+    if (!request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error))
+        return false;
+    scoped_writer struct wire_writer settled = {0};
+    wire_put_u8(&settled, sandbox->settled);
+    if (!live_adopt_remains(&sandbox->entry, error) || !unflushed_flush(&sandbox->entry, error) ||
+        !control_call(control, CONTROL_PAUSE, &settled, NULL, error))
+        return save_failed(sandbox, error);
+    instance_stop(sandbox);
+    tidy(sandbox, generation);
+    audit_record(sandbox, "pause", NULL);
+    return true;
+}
+
+bool sandbox_pause(struct sandbox *sandbox, struct error *error)
+{
+    enum sandbox_state state = sandbox_state(sandbox);
+    if (state != SANDBOX_RUNNING)
+        return state == SANDBOX_PAUSED || refuse_stopped(sandbox, error);
+    if (pause_running(sandbox, error))
+        return true;
+    /* It runs on, unless its monitor was stopping by itself and got there first. */
+    sandbox->settled = false;
+    return sandbox_state(sandbox) == SANDBOX_PAUSED;
+}
+
+static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    uint32_t saved;
+    if (!complete_pause(sandbox, error) || !live_adopt_remains(&sandbox->entry, error) ||
+        !files_list(sandbox->entry.path, &names, error))
+        return false;
+    if (!generation_newest(&names, KIND_MACHINE, &saved))
+        return failure(error, "%s has never been saved; resume it without --last-saved",
+                       sandbox->name);
+    /* A pause flushes everything, but an older Cordon's leaves the record of a fork behind. */
+    bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
+    if ((paused ? unflushed_forget : unflushed_check)(&sandbox->entry, error))
+        return (paused || base_return_to_saved(&sandbox->entry, error)) &&
+               drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
+    if (error->code == EBADMSG)
+        error_append(error, "; resume it without --last-saved, which keeps all that it had synced");
+    return false;
+}
+
+bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!complete_pause(sandbox, error) || !live_adopt_remains(&sandbox->entry, error) ||
+        !files_list(sandbox->entry.path, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_free char *path = entry_file(&sandbox->entry, names.items[index]);
+        uint32_t generation;
+        if ((generation_parse(names.items[index], KIND_ROOT_DISK, &generation) ||
+             generation_parse(names.items[index], KIND_BRANCH_DISK, &generation)) &&
+            !disk_recover_layer(path, error))
+            return false;
+    }
+    return true;
+}
+
+bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *paused = entry_file(&sandbox->entry, FILE_PAUSED);
+    scoped_free char *put_away = entry_file(&sandbox->entry, FILE_PUT_AWAY);
+    /* First, or a kill would leave them vouching for an older save. */
+    unlink(put_away);
+    unlink(paused);
+    return saving_recover_disks(sandbox, error) &&
+           drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
+           drop_generations(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error) &&
+           unflushed_forget(&sandbox->entry, error);
+}
+
+/*
+ * The monitor takes FILE_PAUSED away as the guest starts, yet it dies with a `resume` that goes no
+ * further. The processes of the pause are then worth more than that instant of running.
+ */
+static bool mark_resuming(const struct entry *entry, bool resuming, struct error *error)
+{
+    scoped_free char *path = entry_file(entry, FILE_RESUMING);
+    if (!resuming)
+        return files_remove_tree(path, error);
+    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd >= 0 || errno == EEXIST || failure_errno(error, "cannot create %s", path);
+}
+
+/* Unless told otherwise, a sandbox starts again where it ran before. */
+bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
+                            struct error *error)
+{
+    struct runtime *runtime = sandbox->runtime;
+    *accelerator = runtime->accelerator_chosen ? runtime->accelerator : sandbox->accelerator;
+    return (*accelerator == ACCELERATOR_KVM || policy_check_emulation_ceiling(error)) &&
+           runtime_check_host(runtime, *accelerator, error) &&
+           shares_resolve(runtime, &sandbox->specification, error);
+}
+
+bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error)
+{
+    instance_await_expiry(sandbox);
+    enum sandbox_state state = sandbox_state(sandbox);
+    if (state == SANDBOX_RUNNING)
+        return true;
+    enum accelerator accelerator;
+    if (!kept_require_machine(sandbox, error))
+        return false;
+    if (sandbox_has_expired(sandbox))
+        return failure(
+            error,
+            "the time to live of %s has run out; give it more with `cordon resume %s --ttl 1h`",
+            sandbox->name, sandbox->name);
+    scoped_json json_t *changes = NULL;
+    if (!policy_renew(sandbox, &changes, error) ||
+        !saving_check_can_start(sandbox, &accelerator, error))
+        return false;
+    instance_stop(sandbox);
+    sandbox->accelerator = accelerator;
+    if (!migration_run(sandbox, error))
+        return false;
+    bool reboots = state == SANDBOX_STOPPED && !last_saved;
+    if (reboots)
+        runtime_notify(sandbox->runtime,
+                       "%s had stopped, so it boots again on its disk, without its processes",
+                       sandbox->name);
+    enum guest_arrival arrival = reboots                   ? GUEST_ARRIVES_FRESH
+                                 : state == SANDBOX_PAUSED ? GUEST_ARRIVES_RESUMED
+                                                           : GUEST_ARRIVES_CLONED;
+    bool second_try = live_has(&sandbox->entry, FILE_RESUMING);
+    bool started =
+        (!reboots || branch_note_crash(sandbox, error)) &&
+        mark_resuming(&sandbox->entry, state == SANDBOX_PAUSED, error) &&
+        (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
+        branch_denials_note(sandbox, error) && record_write(sandbox, DURABILITY_POWER, error) &&
+        instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
+        branch_catch_up(sandbox, error) && instance_detach(sandbox, error);
+    /* A guest that fails to wake twice counts as stopped, so that it can at least be booted. */
+    struct error ignored;
+    if (!started && second_try)
+        mark_resuming(&sandbox->entry, false, &ignored);
+    if (started && changes)
+        audit_record(sandbox, "policy", take_pointer(&changes));
+    if (started)
+        audit_record(sandbox, "resume", sandbox_describe(sandbox));
+    return started || failure_within(error, "cannot resume %s", sandbox->name);
+}
+
+/* A save may take minutes, so it is not asked of a monitor that hangs. */
+static bool monitor_answers(const struct sandbox *sandbox, int control)
+{
+    scoped_writer struct wire_writer buffer = {0};
+    struct frame answer;
+    struct error silent;
+    return control >= 0 && frame_send(control, CONTROL_PING, NULL, &silent) &&
+           frame_receive(control, instance_flush_milliseconds(sandbox), &buffer, &answer, &silent);
+}
+
+static bool flush_and_hold(struct sandbox *sandbox, int control, struct error *error)
+{
+    uint32_t generation;
+    uint64_t pause;
+    bool changed;
+    scoped_fd int stream = instance_connect_guest(sandbox, error);
+    if (stream >= 0)
+        guest_flush_root(stream, instance_flush_milliseconds(sandbox) / 2, error);
+    if (specification_has_branch(&sandbox->specification))
+        branch_query(sandbox, true, &changed, error);
+    return request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error);
+}
+
+void saving_put_away(struct sandbox *sandbox)
+{
+    scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
+    struct error error;
+    instance_await_expiry(sandbox);
+    unlink(mark);
+    scoped_fd int control =
+        sandbox_state(sandbox) == SANDBOX_RUNNING ? instance_connect_control(sandbox, &error) : -1;
+    bool saved = monitor_answers(sandbox, control) && flush_and_hold(sandbox, control, &error);
+    instance_stop(sandbox);
+    if (saved)
+        files_replace(mark, "", 0, DURABILITY_PROCESS, &error);
+}
+
+bool saving_take_out(struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
+    return (unlink(mark) == 0 && base_mark_saved(&sandbox->entry, error) &&
+            sandbox_resume(sandbox, true, error)) ||
+           sandbox_resume(sandbox, false, error);
+}

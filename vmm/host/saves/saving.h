@@ -1,0 +1,40 @@
+/* Bringing a sandbox's directory up to date with its machine. Private to this folder. */
+#pragma once
+
+#include "vmm/host/sandbox/sandbox.h"
+
+/* Left by saving_put_away: the guest has not run since its last save. */
+#define FILE_PUT_AWAY "put-away"
+
+/*
+ * Gives the staged `target` the sandbox's state as of this instant. A running guest is stopped
+ * only while its changes are written; a paused one already has them saved.
+ */
+bool saving_capture(struct sandbox *sandbox, const struct entry *target,
+                    uint64_t *pause_nanoseconds, struct error *error);
+
+/* Likewise, and the state is on the device when this returns. */
+bool saving_capture_durably(struct sandbox *sandbox, const struct entry *target,
+                            struct error *error);
+
+/*
+ * Stops a sandbox that may never run again. Its disks are flushed, and its memory is saved if there
+ * is room, but not waited for.
+ */
+void saving_put_away(struct sandbox *sandbox);
+/* Starts it again: with its processes, unless those were lost or the host has restarted. */
+bool saving_take_out(struct sandbox *sandbox, struct error *error);
+
+/* Leaves a sandbox that is not running with its disks, as they were last flushed, and no more. */
+bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error);
+
+/* Where a sandbox that is not running would start, if it can. */
+bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
+                            struct error *error);
+
+/* Adopts what a dead monitor left, and seals the disks' layers that were open. */
+bool saving_recover_disks(const struct sandbox *sandbox, struct error *error);
+
+/* Refuses to copy or turn back a machine whose writes go straight to the host. */
+bool saving_check_shareable(const struct specification *specification, bool share_workspace,
+                            const char *action, struct error *error);

@@ -1,0 +1,143 @@
+#include "vmm/host/saves/snapshots.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <time.h>
+
+#include "vmm/base/document.h"
+#include "vmm/host/sandbox/record.h"
+#include "vmm/host/saves/manifest.h"
+#include "vmm/host/saves/saving.h"
+#include "vmm/host/store/image_name.h"
+
+enum {
+    LINEAGE_LIMIT = 64
+};
+
+void snapshot_close(struct snapshot *snapshot)
+{
+    entry_release(&snapshot->entry);
+    free(snapshot->name);
+    free(snapshot->identifier);
+    free(snapshot->sandbox);
+    text_list_clear(&snapshot->lineage);
+    specification_clear(&snapshot->specification);
+    json_decref(snapshot->files);
+    *snapshot = SNAPSHOT_CLOSED;
+}
+
+static bool lock_named(struct entry *entry, const struct runtime *runtime, const char *name,
+                       int operation, struct error *error)
+{
+    scoped_free char *path = store_path(runtime, SHELF_SNAPSHOTS, name);
+    if (!store_check_name(name, error))
+        return false;
+    if (entry_lock(entry, path, operation, error))
+        return true;
+    if (error->code == ENOENT) {
+        error_set(error, "there is no snapshot named '%s'; `cordon snapshot ls` lists them", name);
+        error->code = ENOENT;
+    }
+    return false;
+}
+
+bool snapshot_open(struct snapshot *snapshot, const struct runtime *runtime, const char *name,
+                   struct error *error)
+{
+    return lock_named(&snapshot->entry, runtime, name, LOCK_SH, error) &&
+           manifest_read(snapshot, error);
+}
+
+bool snapshot_remove(const struct runtime *runtime, const char *name, struct error *error)
+{
+    scoped_entry struct entry entry = ENTRY_EMPTY;
+    return lock_named(&entry, runtime, name, LOCK_EX, error) &&
+           entry_withdraw(&entry, runtime, error);
+}
+
+static void inherit_history(struct sandbox *sandbox, const struct snapshot *snapshot)
+{
+    const struct text_list *lineage = &snapshot->lineage;
+    text_list_clear(&sandbox->lineage);
+    for (size_t index = 0; index < lineage->count; index++) {
+        if (lineage->count - index < LINEAGE_LIMIT)
+            text_list_add(&sandbox->lineage, lineage->items[index]);
+    }
+    text_list_add(&sandbox->lineage, snapshot->identifier);
+    free(sandbox->snapshot);
+    sandbox->snapshot = text_copy(snapshot->name);
+}
+
+void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
+{
+    free(sandbox->specification.shape.image);
+    sandbox->specification.shape = snapshot->specification.shape;
+    sandbox->specification.shape.image = text_copy(snapshot->specification.shape.image);
+    free(sandbox->specification.frozen);
+    sandbox->specification.frozen = text_copy(snapshot->specification.frozen);
+    sandbox->specification.pinned = snapshot->specification.pinned;
+    sandbox->specification.branch_number = snapshot->specification.branch_number;
+    inherit_history(sandbox, snapshot);
+}
+
+static char *invent_name(const struct sandbox *sandbox)
+{
+    struct error taken;
+    for (unsigned number = 1;; number++) {
+        scoped_free char *name = text_format("%.50s.%u", sandbox->name, number);
+        if (manifest_check_name_free(sandbox->runtime, name, &taken))
+            return take_pointer(&name);
+    }
+}
+
+bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const char *name,
+                     struct error *error)
+{
+    const struct runtime *runtime = sandbox->runtime;
+    if (name && !manifest_check_name_free(runtime, name, error))
+        return false;
+    snapshot->name = name ? text_copy(name) : invent_name(sandbox);
+    snapshot->identifier = store_invent_identifier();
+    snapshot->sandbox = text_copy(sandbox->name);
+    snapshot->created = time(NULL);
+    text_list_extend(&snapshot->lineage, &sandbox->lineage);
+    specification_copy(&snapshot->specification, &sandbox->specification);
+
+    /* The previous snapshot, if it is still there, knows the checksums of what they share. */
+    scoped_snapshot struct snapshot previous = SNAPSHOT_CLOSED;
+    if (sandbox->snapshot)
+        snapshot_open(&previous, runtime, sandbox->snapshot, error);
+    if (!entry_stage(&snapshot->entry, runtime, error) ||
+        !saving_capture_durably(sandbox, &snapshot->entry, error) ||
+        !manifest_survey(snapshot, previous.files, error) ||
+        !manifest_publish(snapshot, runtime, error))
+        return false;
+    inherit_history(sandbox, snapshot);
+    /* The snapshot exists by now, and must not be reported as a failure. */
+    if (!record_write(sandbox, DURABILITY_POWER, error))
+        runtime_notify(runtime, "later snapshots will not name %s as their parent: %s",
+                       snapshot->name, error->message);
+    return true;
+}
+
+/* A short name would mean Docker Hub, where a slip could publish a guest's memory. */
+bool snapshot_check_reference(const char *reference, struct error *error)
+{
+    scoped_image_name struct image_name name = {0};
+    if (image_name_parse(reference, &name, error) && name.registry_named)
+        return true;
+    scoped_free char *printable = text_printable(reference, strlen(reference), false);
+    return failure(error,
+                   "'%.200s' does not name a snapshot in a registry; write it in lower case, like "
+                   "registry.example/team/name:tag or registry.example/team/name@sha256:DIGEST",
+                   printable);
+}
+
+json_t *snapshot_read_origin(const struct snapshot *snapshot)
+{
+    scoped_free char *path = entry_file(&snapshot->entry, FILE_ORIGIN);
+    struct error absent;
+    return document_read(path, SNAPSHOT_ORIGIN_FORMAT, &absent);
+}

@@ -1,0 +1,21 @@
+/*
+ * Set-ups: the disks that a policy's `setup` commands left, kept for later sandboxes to boot on.
+ * What they wrote to a branched workspace is a layer on the branch disk (guest-init/branch.h).
+ * Templates are made of these disks as of blank ones, so no process or memory of a set-up lives on.
+ * Private to this folder.
+ */
+#pragma once
+
+#include "vmm/host/sandbox/sandbox.h"
+
+#define SHELF_SETUPS "setups"
+
+/*
+ * Locks the set-up for sandboxes with the record `served`, shared. Runs it first if none is up to
+ * date, or waits for whoever is running it. With `offline`, refuses to run one that has a network.
+ */
+bool setup_open(struct entry *setup, const struct sandbox *served, bool offline,
+                struct error *error);
+
+/* Removes the set-ups that are not in use: `all`, or those long unused or without a project. */
+bool setup_collect(const struct runtime *runtime, bool all, size_t *count, struct error *error);

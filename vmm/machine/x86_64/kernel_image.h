@@ -1,7 +1,0 @@
-/* Loading an uncompressed vmlinux. */
-#pragma once
-
-#include "vmm/machine/boot_files.h"
-
-/* Everything loaded lies in the first GiB, above the first MiB. */
-kernel_loader kernel_image_load;

@@ -1,0 +1,83 @@
+/* What the machine's common code shares with the folder of one architecture. */
+#pragma once
+
+#include <linux/kvm.h>
+#include <pthread.h>
+
+#include "vmm/monitor/machine/machine.h"
+#include "vmm/monitor/machine/placement.h"
+
+struct vcpu {
+    struct machine *machine;
+    int fd;
+    struct kvm_run *run;
+    pthread_t thread;
+};
+
+struct machine {
+    struct machine_config config;
+    int kvm_fd;
+    int vm_fd;
+    struct vcpu vcpus[MACHINE_VCPU_LIMIT];
+    int controller_fd; /* of the interrupt controller, where it has a descriptor of its own */
+    void *processor;   /* the architecture's description of the processor that the guest is shown */
+
+    struct machine_slot slots[MACHINE_VIRTIO_LIMIT + 1];
+    struct placement placements[MACHINE_VIRTIO_LIMIT + 1];
+    size_t slot_count;
+    uint32_t virtio_count;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool should_run;
+    uint32_t thread_count;
+    uint32_t running_count;
+};
+
+/* An ioctl on one of KVM's descriptors, named in the error if it fails. */
+bool kvm_call_named(int fd, unsigned long request, const char *name, const void *argument,
+                    struct error *error);
+#define kvm_call(fd, request, argument, error)                                                     \
+    kvm_call_named(fd, request, #request, argument, error)
+
+/* A descriptor for a new machine that has nothing in it, or -1. */
+int machine_create_vm(int kvm, uint64_t memory_size, struct error *error);
+
+/* Creates and maps vCPU number `index`. */
+bool vcpu_create(struct machine *machine, uint32_t index, struct error *error);
+
+/* The rest is what each architecture's folder defines. */
+
+struct capability {
+    int number;
+    const char *name;
+};
+#define CAPABILITY(name)                                                                           \
+    {                                                                                              \
+        name, #name                                                                                \
+    }
+
+/* What it needs of KVM, and the ioctls that the jail must allow it. Each list ends with zeros. */
+extern const struct capability architecture_capabilities[];
+extern const unsigned long architecture_requests[];
+
+/* Fails, with the remedy, unless the processor can run guests and there is a /dev/kvm. */
+bool architecture_check_host(bool has_kvm, struct error *error);
+bool architecture_try_kvm(int kvm, struct error *error);
+void architecture_describe_processor(struct wire_writer *description);
+
+/* The argument of KVM_CREATE_VM. */
+bool architecture_choose_type(int kvm, uint64_t memory_size, unsigned long *type,
+                              struct error *error);
+
+bool architecture_create_memory(struct guest_memory *memory, uint64_t size, struct error *error);
+
+/* Creates the interrupt controller and the vCPUs, in the order that KVM needs. */
+bool architecture_create_processors(struct machine *machine, struct error *error);
+
+struct placement architecture_place(enum machine_slot_kind kind, uint32_t virtio_index);
+
+bool architecture_load_kernel(struct machine *machine, const struct machine_boot *boot,
+                              struct error *error);
+bool architecture_save(struct machine *machine, struct wire_writer *state, struct error *error);
+bool architecture_restore(struct machine *machine, struct wire_reader *state, struct error *error);

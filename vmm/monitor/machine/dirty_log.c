@@ -1,0 +1,112 @@
+#include "vmm/monitor/machine/dirty_log.h"
+
+#include <sys/mman.h>
+#include <sys/param.h>
+
+#include "vmm/monitor/machine/architecture.h"
+
+bool dirty_log_attach_memory(struct machine *machine, struct error *error)
+{
+    const struct guest_memory *memory = machine->config.memory;
+    /* Manual protection is what lets freed pages be struck from the log. */
+    const struct kvm_enable_cap manual = {
+        .cap = KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2,
+        .args = {KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE},
+    };
+    if (!kvm_call(machine->vm_fd, KVM_ENABLE_CAP, &manual, error))
+        return false;
+    for (uint32_t slot = 0; slot < ARRAY_LENGTH(memory->regions); slot++) {
+        const struct guest_region *region = &memory->regions[slot];
+        const struct kvm_userspace_memory_region description = {
+            .slot = slot,
+            .flags = KVM_MEM_LOG_DIRTY_PAGES,
+            .guest_phys_addr = region->address,
+            .memory_size = region->size,
+            .userspace_addr = (uintptr_t)(memory->host + region->offset),
+        };
+        if (region->size > 0 &&
+            !kvm_call(machine->vm_fd, KVM_SET_USER_MEMORY_REGION, &description, error))
+            return false;
+    }
+    return true;
+}
+
+static bool collect_region(struct machine *machine, uint32_t slot, struct error *error)
+{
+    struct guest_memory *memory = machine->config.memory;
+    const struct guest_region *region = &memory->regions[slot];
+    uint64_t page_size = memory->host_page_size;
+    uint64_t pages = region->size / page_size;
+    scoped_free uint64_t *bitmap = allocate(howmany(pages, 64), sizeof *bitmap);
+    const struct kvm_dirty_log log = {.slot = slot, .dirty_bitmap = bitmap};
+    if (!kvm_call(machine->vm_fd, KVM_GET_DIRTY_LOG, &log, error))
+        return false;
+    for (uint64_t word = 0; word < howmany(pages, 64); word++) {
+        for (uint64_t bits = bitmap[word]; bits; bits &= bits - 1) {
+            uint64_t page = word * 64 + __builtin_ctzll(bits);
+            guest_memory_mark_dirty(memory, memory->host + region->offset + page * page_size,
+                                    page_size);
+        }
+    }
+    const struct kvm_clear_dirty_log clear = {
+        .slot = slot,
+        .num_pages = (uint32_t)pages,
+        .dirty_bitmap = bitmap,
+    };
+    return kvm_call(machine->vm_fd, KVM_CLEAR_DIRTY_LOG, &clear, error);
+}
+
+bool dirty_log_collect(struct machine *machine, struct error *error)
+{
+    const struct guest_memory *memory = machine->config.memory;
+    for (uint32_t slot = 0; slot < ARRAY_LENGTH(memory->regions); slot++) {
+        if (memory->regions[slot].size > 0 && !collect_region(machine, slot, error))
+            return false;
+    }
+    return true;
+}
+
+struct page_window dirty_log_window(const struct guest_memory *memory, const void *host,
+                                    size_t size)
+{
+    uint64_t page_size = memory->host_page_size;
+    uint64_t offset = (const uint8_t *)host - memory->host;
+    struct page_window window = {.slot = offset >= memory->regions[0].size};
+    const struct guest_region *region = &memory->regions[window.slot];
+    offset -= region->offset;
+    /* The guest may still be using the rest of a host page that the range only touches. */
+    window.first = howmany(offset, page_size);
+    window.end = MAX((offset + size) / page_size, window.first);
+    window.log_first = window.first / 64 * 64;
+    window.log_end = MIN(roundup(window.end, 64), region->size / page_size);
+    return window;
+}
+
+static bool clear_log(struct machine *machine, const struct page_window *window)
+{
+    uint64_t pages = window->log_end - window->log_first;
+    scoped_free uint64_t *bitmap = allocate(howmany(pages, 64), sizeof *bitmap);
+    for (uint64_t page = window->first; page < window->end; page++)
+        bitmap[(page - window->log_first) / 64] |= UINT64_C(1) << page % 64;
+    const struct kvm_clear_dirty_log clear = {
+        .slot = window->slot,
+        .first_page = window->log_first,
+        .num_pages = (uint32_t)pages,
+        .dirty_bitmap = bitmap,
+    };
+    struct error ignored;
+    return kvm_call(machine->vm_fd, KVM_CLEAR_DIRTY_LOG, &clear, &ignored);
+}
+
+void machine_release_memory(struct machine *machine, void *host, size_t size)
+{
+    struct guest_memory *memory = machine->config.memory;
+    struct page_window window = dirty_log_window(memory, host, size);
+    uint8_t *start =
+        memory->host + memory->regions[window.slot].offset + window.first * memory->host_page_size;
+    size_t whole_size = (window.end - window.first) * memory->host_page_size;
+    /* Where a layer is mapped, the pages go back to its bytes. The guest reads neither. */
+    if (whole_size > 0 && clear_log(machine, &window) &&
+        madvise(start, whole_size, MADV_DONTNEED) == 0)
+        guest_memory_mark_freed(memory, start, whole_size);
+}

@@ -1,0 +1,21 @@
+/* Model-specific registers. */
+#pragma once
+
+#include "vmm/monitor/machine/architecture.h"
+
+enum {
+    MSR_TIME_STAMP_COUNTER = 0x10,
+    MSR_MISCELLANEOUS_ENABLE = 0x1a0,
+    MSR_LIMIT = 32
+};
+
+struct msr_list {
+    struct kvm_msrs header;
+    struct kvm_msr_entry entries[MSR_LIMIT];
+};
+
+/* Reads those that hold guest state and exist here, in the order in which they must be written. */
+bool msr_read_state(const struct vcpu *vcpu, struct msr_list *list, struct error *error);
+
+/* Refuses any register that msr_read_state would not have read. */
+bool msr_write(const struct vcpu *vcpu, const struct msr_list *list, struct error *error);
