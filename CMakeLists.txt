@@ -200,11 +200,6 @@ cordon_program(cordon-proxy vmm/confined/proxy ${CORDON_RESOURCES} confined_prox
 cordon_folder(images/oci front_arguments base_crypto archive ext2fs com_err curl)
 cordon_program(cordon-image images/oci ${CORDON_RESOURCES} images_oci)
 
-# The cycles that are still to be broken.
-target_link_libraries(host_store PUBLIC host_life)
-target_link_libraries(shared_paths PUBLIC devices_fs)
-set_target_properties(host_store PROPERTIES LINK_INTERFACE_MULTIPLICITY 6)
-target_link_libraries(shared_kvm PUBLIC monitor_machine)
 add_subdirectory(guest-init)
 add_subdirectory(images/package)
 add_subdirectory(tests/fixtures)

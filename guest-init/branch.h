@@ -14,12 +14,6 @@
 #define BRANCH_DISK "branch"
 #define BRANCH_MERGED "merged"
 
-/*
- * The number of the branch in which a set-up runs. Once its disk has such a branch, that lies
- * between the base and every other, so its output is in place without being among their changes.
- */
-#define BRANCH_OF_SETUP UINT32_MAX
-
 /* Mounts the overlay at BRANCH_MERGED, with the changes made under `number`. Drops all others. */
 bool branch_mount(int hidden, const char *share, uint32_t number, struct error *error);
 void branch_unmount(int hidden);

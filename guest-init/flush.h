@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "vmm/base/cleanup.h"
 #include "vmm/shared/protocol/changes.h"
 
 enum flush_flag {

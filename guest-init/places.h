@@ -3,7 +3,7 @@
 #pragma once
 
 #include "guest-init/users.h"
-#include "vmm/host/guest/files.h"
+#include "vmm/shared/protocol/file_record.h"
 
 /*
  * Makes this process the place's user, for good, in the directory where that user's commands

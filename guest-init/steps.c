@@ -9,6 +9,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/path.h"
 #include "vmm/shared/protocol/changes.h"

@@ -1,11 +1,12 @@
-/* Checking and carrying out the steps of a delivery (vmm/host/guest/delivery.h), once all are
- * staged. */
+/* Checking and carrying out the steps of a delivery (vmm/shared/protocol/delivery_steps.h), once
+ * all are staged. */
 #pragma once
 
 #include <sys/types.h>
 #include <time.h>
 
-#include "vmm/host/guest/delivery.h"
+#include "vmm/base/error.h"
+#include "vmm/shared/protocol/delivery_steps.h"
 
 struct step {
     enum delivery_kind kind;

@@ -6,6 +6,7 @@
 #include "guest-init/system.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/text.h"
+#include "vmm/shared/protocol/protocol.h"
 
 /* Those of Debian and Alpine, Fedora, SUSE, and the rest. */
 static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",

@@ -1,6 +1,7 @@
 /* The files that processes have open for writing, or mapped so. Any may be half written. */
 #pragma once
 
+#include "vmm/base/cleanup.h"
 #include "vmm/shared/protocol/changes.h"
 
 /* Those on the root are left out. `writers` starts zeroed. */

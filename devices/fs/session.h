@@ -14,15 +14,6 @@
 #include "devices/fs/server.h"
 #include "vmm/shared/paths/host.h"
 
-struct fs_identity {
-    uint64_t device, inode;
-};
-
-struct fs_identity_list {
-    struct fs_identity *items;
-    size_t count;
-};
-
 struct fs_hidden {
     struct fs_identity_list directories, above; /* with the host's own device numbers */
 };
@@ -162,9 +153,4 @@ static inline bool fs_is_branch(const struct fs_tree *tree)
 static inline bool fs_is_root(const struct fs_node *node)
 {
     return node == node->tree->root;
-}
-
-static inline bool fs_same_identity(struct fs_identity first, struct fs_identity second)
-{
-    return first.device == second.device && first.inode == second.inode;
 }

@@ -23,15 +23,6 @@ static struct fs_identity host_identity(const struct stat *status)
     return (struct fs_identity){status->st_dev, status->st_ino};
 }
 
-bool fs_identity_listed(const struct fs_identity_list *list, const struct stat *status)
-{
-    for (size_t i = 0; i < list->count; i++) {
-        if (fs_same_identity(list->items[i], host_identity(status)))
-            return true;
-    }
-    return false;
-}
-
 /* Adds each directory above `path`, as far up as can be seen. */
 static void list_ancestors(const char *path, struct fs_identity_list *list)
 {
@@ -222,11 +213,6 @@ uint64_t fs_version(const struct fs_tree *tree, const struct stat *status)
         return fs_stamp(status);
     return 1 | fs_hash_words(fs_stamp(status), status->st_ino, status->st_ctim.tv_sec,
                              status->st_ctim.tv_nsec);
-}
-
-int64_t fs_change_time(const struct stat *status)
-{
-    return (int64_t)((uint64_t)status->st_ctim.tv_sec * SECOND + status->st_ctim.tv_nsec);
 }
 
 uint64_t fs_settled_version(const struct fs_tree *tree, const struct stat *status)

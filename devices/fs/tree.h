@@ -11,7 +11,6 @@ void fs_trees_close(struct fs_server *server);
 struct fs_tree *fs_trees_find(struct fs_server *server, const char *name);
 bool fs_trees_include_live(const struct fs_server *server);
 
-bool fs_identity_listed(const struct fs_identity_list *list, const struct stat *status);
 struct fs_identity fs_identify(const struct fs_tree *tree, const struct stat *status);
 
 /* The node ID of a share's root, and of any path in a branch. */
@@ -23,7 +22,6 @@ uint64_t fs_stamp(const struct stat *status);
 uint64_t fs_version(const struct fs_tree *tree, const struct stat *status);
 /* The same, or 0 if the file changed so lately that another change might get the same times. */
 uint64_t fs_settled_version(const struct fs_tree *tree, const struct stat *status);
-int64_t fs_change_time(const struct stat *status);
 
 /* A mount of /proc would show the guest this process's memory. */
 bool fs_is_procfs(int fd);

@@ -2,7 +2,7 @@
  * What a fuzz target defines, and what it is given. Each is linked in two ways: with libFuzzer
  * for `make fuzz`, and with replay.c, which runs its seeds as a unit test.
  *
- * The comment that opens a target has one or more lines such as " * Covers: devices/blk vmm/x.c".
+ * The comment that opens a target ends with its sources, as in "Covers: devices/blk vmm/x.c".
  * They name the sources whose coverage is reported for it.
  */
 #pragma once

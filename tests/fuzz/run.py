@@ -26,7 +26,8 @@ class Target:
         self.name = source.stem.removeprefix("fuzz_")
         self.program = TREE / "tests/fuzz" / source.stem
         self.dictionary = source.with_suffix(".dict")
-        self.covers = " ".join(re.findall(r"^ \* Covers: (.*)", source.read_text(), re.M)).split()
+        listed = re.search(r"^ \* Covers:(.*?)\*/", source.read_text(), re.M | re.S)
+        self.covers = listed[1].replace("*", "").split() if listed else []
         self.directory = TREE / "runs" / self.name
         self.profile = self.directory / "coverage.profraw"
         self.log = self.directory / "log"

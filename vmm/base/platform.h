@@ -29,3 +29,7 @@ bool cpu_baseline_parse(const char *name, enum cpu_baseline *baseline, struct er
 
 /* Fails, with the remedy, if it is not for this architecture. */
 bool cpu_baseline_check(enum cpu_baseline baseline, struct error *error);
+
+enum {
+    MACHINE_VCPU_LIMIT = 32
+};

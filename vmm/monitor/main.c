@@ -57,6 +57,14 @@ static bool survey(int launcher, struct error *error)
     return true;
 }
 
+static bool try_kvm(int launcher, struct error *error)
+{
+    if (!machine_try_kvm(error))
+        return false;
+    server_answer(launcher, NULL, NULL);
+    return true;
+}
+
 static bool run(struct monitor *monitor, int launcher, struct error *error)
 {
     scoped_writer struct wire_writer buffer = {0};
@@ -66,6 +74,8 @@ static bool run(struct monitor *monitor, int launcher, struct error *error)
         return false;
     if (request.type == CONTROL_SURVEY)
         return survey(launcher, error);
+    if (request.type == CONTROL_TRY_KVM)
+        return try_kvm(launcher, error);
     if (request.type != CONTROL_LAUNCH)
         return failure(error, "the first request must be a launch");
     if (!control_decode_launch(&request.payload, launch, error) ||

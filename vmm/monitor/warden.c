@@ -8,6 +8,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "devices/fs/server.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"

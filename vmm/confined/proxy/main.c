@@ -21,6 +21,7 @@
 #include "vmm/host/grants/proxy_control.h"
 #include "vmm/host/policy/origins.h"
 #include "vmm/host/sandbox/audit.h"
+#include "vmm/host/sandbox/proxy.h"
 
 enum {
     REQUEST_MILLISECONDS = 10000,

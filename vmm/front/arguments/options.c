@@ -5,7 +5,6 @@
 
 #include "vmm/base/document.h"
 #include "vmm/base/units.h"
-#include "vmm/monitor/machine/machine.h"
 
 enum {
     COUNT_LIMIT = 1000

@@ -13,7 +13,6 @@
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
 #include "vmm/host/sandbox/confinement.h"
-#include "vmm/shared/kvm/probe.h"
 
 enum {
     LEAST_FREE_MEBIBYTES = 1024,
@@ -26,6 +25,7 @@ enum accelerator_set {
 };
 
 struct doctor {
+    struct runtime *runtime;
     enum accelerator accelerator;
     struct locations locations;
     struct error locations_error; /* why a member of `locations` is NULL */
@@ -41,10 +41,9 @@ struct requirement {
 
 #define maybe_unused __attribute__((unused))
 
-static char *check_kvm(maybe_unused const struct doctor *doctor, const char *subject,
-                       struct error *error)
+static char *check_kvm(const struct doctor *doctor, const char *subject, struct error *error)
 {
-    return probe_try_kvm(error) ? text_copy(subject) : NULL;
+    return runtime_try_kvm(doctor->runtime, error) ? text_copy(subject) : NULL;
 }
 
 static char *check_linux(maybe_unused const struct doctor *doctor, const char *oldest,
@@ -221,7 +220,8 @@ static void print_report(const struct doctor *doctor, const json_t *rows, unsign
 
 int command_doctor(struct invocation *invocation, maybe_unused struct error *error)
 {
-    struct doctor doctor = {.accelerator = invocation->runtime.accelerator};
+    struct doctor doctor = {.runtime = &invocation->runtime,
+                            .accelerator = invocation->runtime.accelerator};
     locations_find(&doctor.locations, &doctor.locations_error);
     json_auto_t *rows = json_array();
     unsigned usable = examine(&doctor, rows);

@@ -8,7 +8,12 @@
 #include "vmm/front/cli/reviewer.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/life/collection.h"
+#include "vmm/host/life/create.h"
+#include "vmm/host/life/discard.h"
+#include "vmm/host/life/lifetime.h"
 #include "vmm/host/life/removal.h"
+#include "vmm/host/life/rollback.h"
+#include "vmm/host/saves/saving.h"
 
 /* Each name at once, so that a later failure leaves the caller knowing what exists. */
 static void announce(void *descriptions, struct sandbox *sandbox)

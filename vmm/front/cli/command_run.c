@@ -8,8 +8,10 @@
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
 #include "vmm/host/branch/branch.h"
+#include "vmm/host/commands/execute.h"
 #include "vmm/host/grants/incidents.h"
 #include "vmm/host/life/collection.h"
+#include "vmm/host/life/kept.h"
 #include "vmm/host/store/images.h"
 
 /* Opened first, so that a bad path is found before the command has had its effects. */

@@ -10,7 +10,6 @@
 #include "vmm/base/units.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/commands/forwarding.h"
 #include "vmm/host/sandbox/instance.h"
 

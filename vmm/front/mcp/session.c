@@ -9,9 +9,11 @@
 
 #include "vmm/base/document.h"
 #include "vmm/base/process.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/grants/policy_briefing.h"
+#include "vmm/host/life/create.h"
+#include "vmm/host/life/kept.h"
 #include "vmm/host/life/removal.h"
+#include "vmm/host/life/rollback.h"
 #include "vmm/host/review/review.h"
 #include "vmm/host/sandbox/record.h"
 

@@ -2,6 +2,8 @@
 
 #include <signal.h>
 
+#include "vmm/host/saves/saving.h"
+
 const char *use_text(const struct use *use, const char *name)
 {
     return json_string_value(json_object_get(use->arguments, name));

@@ -7,7 +7,6 @@
 #include "vmm/front/mcp/tool.h"
 #include "vmm/host/review/files/patch.h"
 #include "vmm/host/review/files/report.h"
-#include "vmm/host/review/files/version.h"
 #include "vmm/host/review/review.h"
 
 enum {

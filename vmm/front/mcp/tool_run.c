@@ -9,6 +9,7 @@
 #include "vmm/base/io.h"
 #include "vmm/front/mcp/excerpt.h"
 #include "vmm/front/mcp/tool.h"
+#include "vmm/host/commands/execute.h"
 
 enum {
     OUTPUT_LIMIT = 16 << 10, /* of each stream */

@@ -5,9 +5,8 @@
 
 #include "vmm/base/clock.h"
 #include "vmm/front/service/core/holdings.h"
-#include "vmm/front/service/core/log.h"
 #include "vmm/front/service/fields.h"
-#include "vmm/host/grants/network.h"
+#include "vmm/host/life/create.h"
 #include "vmm/host/saves/snapshots.h"
 
 /* Metadata is all that an unmodified client can add to a request. */

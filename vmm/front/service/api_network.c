@@ -7,6 +7,7 @@
 
 #include "vmm/front/service/fields.h"
 #include "vmm/host/grants/network.h"
+#include "vmm/host/launch/amendments.h"
 #include "vmm/shared/network/pattern.h"
 
 enum {
@@ -102,5 +103,5 @@ bool api_set_network(struct call *call, struct error *error)
     return api_read_narrowing(call, call->body, &narrowing, error) &&
            tenure_open(call->lease, &sandbox, SANDBOX_CHANGE, error) &&
            api_check_narrowing(&sandbox, &narrowing, error) &&
-           network_narrow(&sandbox, &narrowing, error) && api_reply_done(call);
+           amendments_narrow(&sandbox, &narrowing, error) && api_reply_done(call);
 }

@@ -10,23 +10,13 @@
 
 #include "vmm/base/document.h"
 #include "vmm/base/path.h"
-#include "vmm/host/branch/dropped.h"
-#include "vmm/host/branch/migration.h"
-#include "vmm/host/branch/pins.h"
 #include "vmm/host/branch/read_through.h"
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/grants/shares.h"
-#include "vmm/host/life/removal.h"
-#include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
-#include "vmm/host/saves/saving.h"
-
-#define RUN_FINISHED "its command finished"
-enum {
-    KEPT_SECONDS = 7 * 24 * 3600
-};
+#include "vmm/host/store/file_names.h"
 
 bool branch_check(const struct sandbox *sandbox, struct error *error)
 {
@@ -76,20 +66,6 @@ bool branch_is_only_in_memory(const struct sandbox *sandbox)
 {
     return specification_has_branch(&sandbox->specification) &&
            sandbox_state(sandbox) == SANDBOX_PAUSED && instance_has_crashed(sandbox);
-}
-
-bool branch_open(struct sandbox *sandbox, struct base *base, struct error *error)
-{
-    if (!branch_check(sandbox, error))
-        return false;
-    /* Its monitor is the old one too, which knows of no pinned tree. */
-    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
-    if (running && !sandbox->specification.pinned &&
-        !(shares_require_workspace(sandbox, error) && sandbox_pause(sandbox, error) &&
-          sandbox_resume(sandbox, false, error)))
-        return false;
-    return migration_run(sandbox, error) && (!running || branch_catch_up(sandbox, error)) &&
-           base_open(base, sandbox, error);
 }
 
 bool branch_relocate(struct sandbox *sandbox, const char *directory, struct error *error)
@@ -147,94 +123,4 @@ bool branch_keep_awaiting_review(const struct sandbox *original, struct sandbox 
     return files_make_directories(review, error) &&
            files_replace(paths, "", 0, DURABILITY_POWER, error) &&
            base_write(&new, DURABILITY_POWER, error);
-}
-
-/* Sets `dropped` as dropped_describe does. With no change at all there is no step. */
-static bool keep_for_undo(struct undo_step *step, struct sandbox *sandbox, struct base *base,
-                          char **dropped, struct error *error)
-{
-    scoped_base struct base own = BASE_CLOSED;
-    struct overlay_state state;
-    if (!branch_read(sandbox, base, NULL, &state, error))
-        return false;
-    if (item_same(&base->roots.guest, &base->roots.base))
-        return true;
-    *dropped = dropped_describe(base->packs, &base->roots.guest, &base->roots.base)
-                   ?: text_copy("its changes inside .git");
-    undo_step_describe(step, UNDO_DISCARD, sandbox);
-    return undo_step_stage(step, sandbox, base, error) && base_attach(&own, &step->entry, error) &&
-           undo_step_keep_roots(
-               &own, &base->roots,
-               &(struct roots){.base = base->roots.base, .guest = base->roots.base}, error) &&
-           undo_step_publish(step, sandbox->runtime, false, error);
-}
-
-bool branch_discard(struct sandbox *sandbox, bool purge, struct error *error)
-{
-    if (!branch_check(sandbox, error))
-        return false;
-    if (sandbox->kept || branch_is_left_by_run(sandbox))
-        return (purge ? sandbox_purge : removal_shelve)(sandbox, error);
-
-    scoped_base struct base base = BASE_CLOSED;
-    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
-    scoped_free char *dropped = NULL;
-    if (!branch_open(sandbox, &base, error))
-        return false;
-    if (!purge && !keep_for_undo(&step, sandbox, &base, &dropped, error)) {
-        error_prefix(error, "nothing was discarded, as it could not be kept for `cordon undo`");
-        error_append(error, "; pass --purge to drop it for good");
-        return false;
-    }
-
-    /* A guest that is not running drops them when it is next given its mounts. */
-    scoped_free char *review = entry_file(&sandbox->entry, FILE_REVIEW);
-    scoped_free char *export = entry_file(&sandbox->entry, FILE_EXPORT);
-    sandbox->specification.branch_number++;
-    if (!read_through_accept_all(sandbox, &base, error) ||
-        !base_write(&base, DURABILITY_POWER, error) || !files_remove_tree(review, error) ||
-        !files_remove_tree(export, error) || !record_write(sandbox, DURABILITY_POWER, error))
-        return false;
-    audit_record(sandbox, "discard", NULL);
-    if (dropped)
-        runtime_notify(sandbox->runtime, "%s dropped %s; `cordon undo %s` brings that back",
-                       sandbox->name, dropped, sandbox->name);
-    undo_budget_enforce(sandbox->runtime);
-    return sandbox_state(sandbox) != SANDBOX_RUNNING ||
-           (instance_reconfigure(sandbox, error) && branch_catch_up(sandbox, error));
-}
-
-bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error)
-{
-    *kept = false;
-    if (!specification_has_branch(&sandbox->specification))
-        return true;
-    if (!sandbox_relock(sandbox, SANDBOX_CHANGE, error))
-        return error->code == ENOENT;
-    if (sandbox->kept)
-        return *kept = true;
-    instance_await_expiry(sandbox);
-    /* If the guest cannot say, whatever reached its disk is worth keeping. */
-    bool changed = true;
-    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
-    if (running && !branch_query(sandbox, true, &changed, error)) {
-        runtime_notify(sandbox->runtime, "its latest changes may be lost: %s", error->message);
-        changed = true;
-    }
-    if (!changed)
-        return true;
-    instance_stop(sandbox);
-    if (sandbox->first_pin && !first_pin_await(sandbox->first_pin, error))
-        return false;
-    sandbox->transient = false;
-    sandbox->deadline = time(NULL) + KEPT_SECONDS;
-
-    scoped_free char *reason = entry_file(&sandbox->entry, FILE_VERDICT);
-
-    *kept =
-        (branch_is_only_in_memory(sandbox) ||
-         (saving_keep_disks_only(sandbox, error) &&
-          files_replace(reason, RUN_FINISHED, strlen(RUN_FINISHED), DURABILITY_PROCESS, error))) &&
-        entry_sync(&sandbox->entry, error) && record_write(sandbox, DURABILITY_POWER, error);
-    return *kept;
 }

@@ -8,19 +8,6 @@
 #include "vmm/host/sandbox/base.h"
 #include "vmm/shared/packs/edits.h"
 
-/* In a sandbox's directory: how the files that are read through first looked (fs/baseline.h). */
-#define FILE_BASELINE "baseline"
-/* The changes to those that the guest has been told of. */
-#define FILE_MOVED "moved"
-/* The sandbox has not run since its guest's tree was read. Release 0.1.0 kept the account in it. */
-#define FILE_EXPORT "export"
-/* A directory there that belongs to the review, and is dropped with the changes. */
-#define FILE_REVIEW "review"
-/* Only while a review runs: the changes as they arrive, and the guest's git objects. */
-#define FILE_SPOOL "exported"
-#define FILE_REVIEW_OBJECTS "objects"
-#define FILE_REVIEW_PATHS "shown-paths"
-
 /* Fails, with the reason, unless the sandbox has a branch. */
 bool branch_check(const struct sandbox *sandbox, struct error *error);
 
@@ -40,9 +27,6 @@ bool branch_is_left_by_run(const struct sandbox *sandbox);
 bool branch_is_only_in_memory(const struct sandbox *sandbox);
 
 /* The functions from here on need SANDBOX_CHANGE. */
-
-/* Opens the base, after giving one to a sandbox that release 0.1.0 made. */
-bool branch_open(struct sandbox *sandbox, struct base *base, struct error *error);
 
 /* Records that the project is now at `directory`. */
 bool branch_relocate(struct sandbox *sandbox, const char *directory, struct error *error);
@@ -83,14 +67,5 @@ bool branch_catch_up(struct sandbox *sandbox, struct error *error);
 bool branch_keep_awaiting_review(const struct sandbox *original, struct sandbox *replacement,
                                  struct error *error);
 
-/*
- * Says what it dropped, and can be undone unless it is to `purge`. What a `run` left, and kept
- * work, is removed altogether.
- */
-bool branch_discard(struct sandbox *sandbox, bool purge, struct error *error);
-
-/*
- * Ends a transient sandbox's machine, but keeps its disks for a week if it has changes, and those
- * until they are applied. Locks for itself.
- */
-bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error);
+/* The reason for which what a `run` has left is stopped. */
+#define RUN_FINISHED "its command finished"

@@ -8,22 +8,6 @@
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/sandbox/share_rules.h"
 
-static bool has_more(const struct text_list *list, const struct text_list *other)
-{
-    for (size_t index = 0; index < list->count; index++) {
-        if (!text_list_contains(other, list->items[index]))
-            return true;
-    }
-    return false;
-}
-
-bool branch_denials_grew(const struct specification *earlier, const struct specification *today)
-{
-    return specification_has_branch(earlier) &&
-           (has_more(&today->rules.deny, &earlier->rules.deny) ||
-            has_more(&earlier->reveal, &today->reveal));
-}
-
 bool branch_denials_note(struct sandbox *sandbox, struct error *error)
 {
     scoped_base struct base base = BASE_CLOSED;

@@ -6,9 +6,6 @@
 
 #include "vmm/host/sandbox/base.h"
 
-/* Whether `today` keeps from the guest something that a branch under `earlier` could read. */
-bool branch_denials_grew(const struct specification *earlier, const struct specification *today);
-
 /* If `denies_more` is set, leaves word for branch_catch_up. Call it before writing the record. */
 bool branch_denials_note(struct sandbox *sandbox, struct error *error);
 

@@ -9,10 +9,12 @@
 #include "vmm/base/units.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/launch/guest_update.h"
+#include "vmm/host/launch/launching.h"
+#include "vmm/host/launch/saved_files.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/objects.h"
 #include "vmm/host/sandbox/record.h"
-#include "vmm/host/saves/saving.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/shared/layers/generation.h"
 #include "vmm/shared/protocol/changes.h"
 
@@ -37,7 +39,8 @@ static bool equip_helper(const struct sandbox *sandbox, const struct entry *help
                          struct error *error)
 {
     scoped_text_list struct text_list names = {0};
-    if (!saving_recover_disks(sandbox, error) || !files_list(sandbox->entry.path, &names, error))
+    if (!saved_files_recover_disks(sandbox, error) ||
+        !files_list(sandbox->entry.path, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
         const char *name = names.items[index];
@@ -47,7 +50,7 @@ static bool equip_helper(const struct sandbox *sandbox, const struct entry *help
         /* The baseline is linked too, as the helper may be the first to read something through. */
         bool needed = generation_parse(name, KIND_BRANCH_DISK, &generation) ||
                       text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
-                      text_equal(name, FILE_BASELINE) || base_owns_file(name);
+                      text_equal(name, FILE_BASELINE) || roots_own_file(name);
         if (needed && link(from, to) < 0)
             return failure_errno(error, "cannot link %s", from);
     }
@@ -73,10 +76,10 @@ static bool ask_helper(struct sandbox *sandbox, const struct changes_wish *wish,
     helper.identifier = store_invent_identifier();
     /* A user that the agent made does not exist on a blank root. Owners are not exported. */
     free_pointer(&helper.specification.user);
-    return (saving_check_can_start(&helper, &helper.accelerator, error) &&
+    return (launching_check(&helper, &helper.accelerator, error) &&
             entry_stage(&helper.entry, helper.runtime, error) &&
             equip_helper(sandbox, &helper.entry, error) &&
-            instance_start(&helper, INSTANCE_BOOT, GUEST_ARRIVES_FRESH, error) &&
+            launching_start(&helper, LAUNCHING_BOOT, GUEST_ARRIVES_FRESH, error) &&
             ask_guest(&helper, wish, spool, error)) ||
            failure_within(error, "cannot read the changes of %s from its disk", sandbox->name);
 }

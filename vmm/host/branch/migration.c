@@ -13,6 +13,7 @@
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/host/store/frozen.h"
 #include "vmm/shared/paths/baseline.h"
 

@@ -16,6 +16,7 @@
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/host/sandbox/share_rules.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/shared/paths/baseline.h"
 #include "vmm/shared/paths/host.h"
 #include "vmm/shared/paths/journal.h"

@@ -9,28 +9,8 @@
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/policy_drift.h"
 #include "vmm/host/grants/secrets.h"
-#include "vmm/host/life/kept.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
-
-int sandbox_connect(struct sandbox *sandbox, struct error *error)
-{
-    if (sandbox->guest_stream >= 0)
-        return take_fd(&sandbox->guest_stream);
-    if (!kept_require_machine(sandbox, error))
-        return -1;
-    enum sandbox_state state = sandbox_state(sandbox);
-    int stream = state == SANDBOX_RUNNING ? instance_connect_guest(sandbox, error) : -1;
-    if (state == SANDBOX_PAUSED && !sandbox_has_expired(sandbox)) {
-        error_set(error, "%s is paused; run `cordon resume %s` first", sandbox->name,
-                  sandbox->name);
-        error->code = EAGAIN;
-    } else if (stream < 0) {
-        error->code = ECONNREFUSED;
-        instance_explain(sandbox, error);
-    }
-    return stream;
-}
 
 static int reconnect(void *context, struct error *error)
 {

@@ -35,3 +35,8 @@ bool sandbox_job_follow(struct sandbox *sandbox, const struct guest_job_name *na
 /* As guest_job_next. The event is valid until the next call. */
 bool sandbox_job_next(const struct sandbox *sandbox, struct sandbox_job *followed,
                       struct guest_job_event *event, struct error *error);
+
+/* Runs a command, unlocked, with the sandbox's defaults, and follows it through any pause. */
+bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *command,
+                     const struct guest_streams *streams, struct guest_result *result,
+                     struct error *error);

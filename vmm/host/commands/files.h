@@ -11,6 +11,7 @@
 
 #include "vmm/host/guest/files.h"
 #include "vmm/host/sandbox/sandbox.h"
+#include "vmm/shared/protocol/file_record.h"
 
 bool sandbox_file_stat(struct sandbox *sandbox, const struct guest_place *place,
                        struct guest_file *file, struct error *error);

@@ -8,10 +8,9 @@
 
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/branch/read_through.h"
-#include "vmm/host/grants/shares.h"
+#include "vmm/host/saves/branch_open.h"
 
 #define FILE_COMMANDS "commands.lock"
 

@@ -13,6 +13,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/loopback.h"
 #include "vmm/base/relay.h"
+#include "vmm/host/sandbox/instance.h"
 
 int forwarding_listen(uint16_t *port, struct error *error)
 {

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "vmm/host/commands/execute.h"
 #include "vmm/host/sandbox/instance.h"
 
 enum {

@@ -8,15 +8,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "guest-init/probe.h"
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/host/commands/canary.h"
+#include "vmm/host/commands/execute.h"
 #include "vmm/host/commands/forwarding.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/sandbox/confinement.h"
+#include "vmm/shared/protocol/probe_command.h"
 
 enum {
     PROBE_MILLISECONDS = 60000,

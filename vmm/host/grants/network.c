@@ -10,11 +10,11 @@
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
 #include "vmm/base/unix_socket.h"
-#include "vmm/host/grants/proxy_control.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/policy/origins.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
+#include "vmm/host/sandbox/proxy.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/sandbox/undo_steps.h"
 #include "vmm/shared/control/denials.h"
@@ -23,39 +23,17 @@
 
 enum {
     FORMAT = 1,
-    PROXY_EXIT_MILLISECONDS = 10000,
 };
-
-static char *own_path(const struct sandbox *sandbox, const char *file)
-{
-    scoped_free char *directory = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
-    return text_format("%s/%s", directory, file);
-}
-
-static bool make_own_directory(const struct sandbox *sandbox, struct error *error)
-{
-    scoped_free char *directory = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
-    return files_make_directories(directory, error);
-}
 
 char *network_denials_path(const struct sandbox *sandbox)
 {
-    return own_path(sandbox, FILE_DENIALS);
-}
-
-char *proxy_socket_path(const struct sandbox *sandbox)
-{
-    struct stat directory;
-    if (!sandbox->identifier || !sandbox->entry.path || stat(sandbox->entry.path, &directory) < 0)
-        return NULL;
-    scoped_free char *file = text_format("%ju.sock", (uintmax_t)directory.st_ino);
-    return own_path(sandbox, file);
+    return proxy_file(sandbox, FILE_DENIALS);
 }
 
 static bool read_amendments(const struct sandbox *sandbox, struct access *access,
                             struct error *error)
 {
-    scoped_free char *path = own_path(sandbox, FILE_AMENDMENTS);
+    scoped_free char *path = proxy_file(sandbox, FILE_AMENDMENTS);
     struct stat status;
     if (stat(path, &status) < 0 && errno == ENOENT)
         return true;
@@ -67,15 +45,15 @@ static bool read_amendments(const struct sandbox *sandbox, struct access *access
             failure_within(error, "%s", path));
 }
 
-static bool write_amendments(const struct sandbox *sandbox, const struct access *access,
-                             struct error *error)
+bool network_write_amendments(const struct sandbox *sandbox, const struct access *access,
+                              struct error *error)
 {
-    scoped_free char *path = own_path(sandbox, FILE_AMENDMENTS);
+    scoped_free char *path = proxy_file(sandbox, FILE_AMENDMENTS);
     scoped_json json_t *object =
         json_pack("{si so so so}", "format", FORMAT, "amendments", access_encode_amendments(access),
                   "blocked", document_text_list(&access->narrowing.blocked), "exempt",
                   document_text_list(&access->narrowing.exempt));
-    return make_own_directory(sandbox, error) &&
+    return proxy_make_directory(sandbox, error) &&
            document_write(path, object, DURABILITY_POWER, error);
 }
 
@@ -88,13 +66,6 @@ bool network_read_access(const struct sandbox *sandbox, struct access *access, s
     return true;
 }
 
-static int connect_to_proxy(const struct sandbox *sandbox)
-{
-    scoped_free char *path = proxy_socket_path(sandbox);
-    struct error absent;
-    return path ? unix_socket_connect(path, 0, &absent) : -1;
-}
-
 bool network_is_open(const struct sandbox *sandbox)
 {
     scoped_access struct access access = {0};
@@ -102,16 +73,8 @@ bool network_is_open(const struct sandbox *sandbox)
     if (network_read_access(sandbox, &access, &ignored) && access_is_open(&access))
         return true;
     /* A proxy whose last grant has gone stays, and explains its refusals. */
-    scoped_fd int proxy = connect_to_proxy(sandbox);
+    scoped_fd int proxy = proxy_connect(sandbox);
     return proxy >= 0;
-}
-
-void network_stop(const struct sandbox *sandbox)
-{
-    scoped_fd int proxy = connect_to_proxy(sandbox);
-    struct error ignored;
-    if (proxy >= 0 && frame_send(proxy, CONTROL_QUIT, NULL, &ignored))
-        io_wait(proxy, POLLIN, PROXY_EXIT_MILLISECONDS);
 }
 
 static void list_environment(const struct sandbox *sandbox, struct text_list *environment)
@@ -140,7 +103,7 @@ static int spawn_proxy(const struct sandbox *sandbox, struct error *error)
                               (const char *const *)environment.items, false, error);
 }
 
-static bool launch_proxy(const struct sandbox *sandbox, struct error *error)
+bool network_launch_proxy(const struct sandbox *sandbox, struct error *error)
 {
     const struct locations *locations = &sandbox->runtime->locations;
     scoped_json json_t *launch = json_pack(
@@ -152,7 +115,7 @@ static bool launch_proxy(const struct sandbox *sandbox, struct error *error)
     scoped_free char *text = json_dumps(launch, JSON_COMPACT);
     scoped_writer struct wire_writer payload = {0};
     wire_put_text(&payload, text);
-    scoped_fd int proxy = make_own_directory(sandbox, error) ? spawn_proxy(sandbox, error) : -1;
+    scoped_fd int proxy = proxy_make_directory(sandbox, error) ? spawn_proxy(sandbox, error) : -1;
     if (proxy >= 0 && control_call(proxy, CONTROL_LAUNCH, &payload, NULL, error))
         return true;
     if (error->code == EPIPE || error->code == ECONNRESET)
@@ -164,85 +127,7 @@ bool network_start(struct sandbox *sandbox, struct error *error)
 {
     scoped_access struct access access = {0};
     return network_read_access(sandbox, &access, error) &&
-           (!access_is_open(&access) || launch_proxy(sandbox, error));
-}
-
-/* Puts the amendments on record, and then into force. */
-static bool enforce(struct sandbox *sandbox, const struct access *access, const char *event,
-                    const struct text_list *patterns, uint64_t milliseconds, struct error *error)
-{
-    if (!write_amendments(sandbox, access, error))
-        return false;
-    audit_record(sandbox, event,
-                 json_pack("{so so}", "patterns", document_text_list(patterns), "for_ms",
-                           milliseconds ? json_integer((json_int_t)milliseconds) : json_null()));
-    if (sandbox_state(sandbox) != SANDBOX_RUNNING)
-        return true;
-    scoped_fd int proxy = connect_to_proxy(sandbox);
-    if (proxy >= 0)
-        return control_call(proxy, PROXY_RELOAD, NULL, NULL, error) &&
-               instance_reconfigure(sandbox, error);
-    return !access_is_open(access) ||
-           (launch_proxy(sandbox, error) && instance_reconfigure(sandbox, error));
-}
-
-static bool check_grant(const struct network_rules *rules, const char *text, struct error *error)
-{
-    struct pattern pattern;
-    if (!pattern_parse(text, &pattern, error))
-        return false;
-    if (access_is_host_alias(&pattern) && pattern.port == 0)
-        return failure(error, "the host's loopback opens one port at a time; write %s:PORT", text);
-    const char *denial = pattern_find_covering(&rules->deny, &pattern);
-    if (denial)
-        return failure(error,
-                       "cannot allow %s: the rule network.deny %s wins; change the policy "
-                       "and create another sandbox",
-                       text, denial);
-    if (!rules->has_ceiling)
-        return true;
-    /* What lies partly under the ceiling is granted in that part. */
-    for (size_t index = 0; index < rules->ceiling.count; index++) {
-        struct pattern limit;
-        if (!pattern_parse(rules->ceiling.items[index], &limit, error))
-            return false;
-        limit.port = pattern.port == 0 ? 0 : limit.port ?: pattern.port;
-        if (pattern_covers(&limit, &pattern) || pattern_covers(&pattern, &limit))
-            return true;
-    }
-    return failure(error,
-                   "cannot allow %s: it is above the ceiling that the sandbox's policy sets; "
-                   "`cordon policy` shows where that comes from",
-                   text);
-}
-
-bool network_allow(struct sandbox *sandbox, const char *text, uint64_t milliseconds,
-                   struct error *error)
-{
-    scoped_text_list struct text_list patterns = {0};
-    scoped_access struct access access = {0};
-    if (!network_patterns_add(&patterns, text, error) ||
-        !network_read_access(sandbox, &access, error))
-        return false;
-    int64_t expires = milliseconds ? access_now() + (int64_t)milliseconds : 0;
-    for (size_t index = 0; index < patterns.count; index++) {
-        if (!check_grant(&access.rules, patterns.items[index], error))
-            return false;
-        access_amend(&access, patterns.items[index], true, expires);
-    }
-    return enforce(sandbox, &access, "allow", &patterns, milliseconds, error);
-}
-
-bool network_revoke(struct sandbox *sandbox, const char *text, struct error *error)
-{
-    scoped_text_list struct text_list patterns = {0};
-    scoped_access struct access access = {0};
-    if (!network_patterns_add(&patterns, text, error) ||
-        !network_read_access(sandbox, &access, error))
-        return false;
-    for (size_t index = 0; index < patterns.count; index++)
-        access_amend(&access, patterns.items[index], false, 0);
-    return enforce(sandbox, &access, "revoke", &patterns, 0, error);
+           (!access_is_open(&access) || network_launch_proxy(sandbox, error));
 }
 
 static bool add_patterns(struct text_list *patterns, const struct text_list *texts,
@@ -255,20 +140,12 @@ static bool add_patterns(struct text_list *patterns, const struct text_list *tex
     return true;
 }
 
-static bool replace_narrowing(struct access *access, const struct narrowing *narrowing,
-                              struct error *error)
+bool network_replace_narrowing(struct access *access, const struct narrowing *narrowing,
+                               struct error *error)
 {
     narrowing_clear(&access->narrowing);
     return add_patterns(&access->narrowing.blocked, &narrowing->blocked, error) &&
            add_patterns(&access->narrowing.exempt, &narrowing->exempt, error);
-}
-
-bool network_narrow(struct sandbox *sandbox, const struct narrowing *narrowing, struct error *error)
-{
-    scoped_access struct access access = {0};
-    return network_read_access(sandbox, &access, error) &&
-           replace_narrowing(&access, narrowing, error) &&
-           enforce(sandbox, &access, "narrow", &access.narrowing.blocked, 0, error);
 }
 
 bool network_inherit(const struct sandbox *fork, const struct narrowing *narrowing,
@@ -287,9 +164,9 @@ bool network_inherit(const struct sandbox *fork, const struct narrowing *narrowi
         if (!parents.amendments[index].allows)
             access_amend(&kept, parents.amendments[index].pattern, false, 0);
     }
-    return replace_narrowing(&kept, narrowing ?: &parents.narrowing, error) &&
+    return network_replace_narrowing(&kept, narrowing ?: &parents.narrowing, error) &&
            (kept.amendment_count + kept.narrowing.blocked.count == 0 ||
-            write_amendments(fork, &kept, error));
+            network_write_amendments(fork, &kept, error));
 }
 
 void network_note_lookups(const struct sandbox *sandbox, const struct guest_result *result)
@@ -297,7 +174,7 @@ void network_note_lookups(const struct sandbox *sandbox, const struct guest_resu
     scoped_access struct access access = {0};
     struct error ignored;
     if (result->refused_name_count == 0 || !network_read_access(sandbox, &access, &ignored) ||
-        !make_own_directory(sandbox, &ignored))
+        !proxy_make_directory(sandbox, &ignored))
         return;
     scoped_free char *path = network_denials_path(sandbox);
     struct denial_file file;
@@ -316,16 +193,6 @@ void network_note_lookups(const struct sandbox *sandbox, const struct guest_resu
         audit_record_denial(sandbox, "network", subject.text, rule, remedy);
     }
     close_fd(&file.fd);
-}
-
-void network_forget(const struct sandbox *sandbox)
-{
-    if (!sandbox->identifier)
-        return;
-    network_stop(sandbox);
-    scoped_free char *directory = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
-    struct error left_for_collection;
-    files_remove_tree(directory, &left_for_collection);
 }
 
 /* A pool's ready sandboxes may wait there for any time. */

@@ -8,35 +8,24 @@
 #include "vmm/host/sandbox/sandbox.h"
 #include "vmm/shared/network/access.h"
 
-#define SHELF_NETWORK "network"
-
 /* Fills a zeroed `access` with the rules really in force: the policy's, and live amendments. */
 bool network_read_access(const struct sandbox *sandbox, struct access *access, struct error *error);
-
-/*
- * These need SANDBOX_CHANGE, and take a pattern or a preset. When they return, a running sandbox
- * obeys, and the connections that it may no longer have are cut. `milliseconds` of 0: for good.
- */
-bool network_allow(struct sandbox *sandbox, const char *text, uint64_t milliseconds,
-                   struct error *error);
-bool network_revoke(struct sandbox *sandbox, const char *text, struct error *error);
-
-/* Likewise. Replaces the sandbox's narrowing. */
-bool network_narrow(struct sandbox *sandbox, const struct narrowing *narrowing,
-                    struct error *error);
 
 /* The file of its refused connections, as in vmm/shared/control/denials.h. Allocated. */
 char *network_denials_path(const struct sandbox *sandbox);
 
-/* The rest is for this folder and the proxy. */
+bool network_write_amendments(const struct sandbox *sandbox, const struct access *access,
+                              struct error *error);
+bool network_replace_narrowing(struct access *access, const struct narrowing *narrowing,
+                               struct error *error);
 
 /* False too if that cannot be told; network_start then says why. */
 bool network_is_open(const struct sandbox *sandbox);
 
 /* Starts the proxy for a running monitor, if the network is open. It ends with that monitor. */
 bool network_start(struct sandbox *sandbox, struct error *error);
-/* Returns once the proxy, if there is one, has gone. */
-void network_stop(const struct sandbox *sandbox);
+/* Likewise, open or not. */
+bool network_launch_proxy(const struct sandbox *sandbox, struct error *error);
 
 /*
  * A new fork keeps its parent's revocations, and none of its grants. Any new sandbox is given
@@ -48,6 +37,5 @@ bool network_inherit(const struct sandbox *fork, const struct narrowing *narrowi
 /* Records as denials the names that a command looked up while the network was closed. */
 void network_note_lookups(const struct sandbox *sandbox, const struct guest_result *result);
 
-/* Delete the files of a sandbox that is being removed, and of all that no longer exist. */
-void network_forget(const struct sandbox *sandbox);
+/* Deletes the files of the sandboxes that no longer exist. */
 bool network_collect(struct runtime *runtime, struct error *error);

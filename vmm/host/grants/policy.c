@@ -5,7 +5,6 @@
 #include <time.h>
 
 #include "vmm/base/files.h"
-#include "vmm/host/branch/branch_denials.h"
 #include "vmm/host/grants/mount_links.h"
 #include "vmm/host/grants/policy_enclosing.h"
 #include "vmm/host/grants/policy_report.h"
@@ -310,7 +309,7 @@ bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error
         return false;
     policy_announce(runtime, &resolution);
     *changes = policy_report_changes(&before.effective, &resolution.effective);
-    sandbox->denies_more = branch_denials_grew(&before, &sandbox->specification);
+    sandbox->denies_more = specification_denies_more(&before, &sandbox->specification);
     return shares_resolve(runtime, &sandbox->specification, error) &&
            secrets_check(&sandbox->specification, error);
 }

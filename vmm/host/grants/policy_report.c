@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "vmm/base/document.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/grants/policy_rows.h"

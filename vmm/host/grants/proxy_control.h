@@ -13,9 +13,3 @@
 
 /* Reread the amendments. Answered once the connections that they forbid are cut. */
 #define PROXY_RELOAD ((enum control_message)64)
-
-/*
- * Allocated; NULL if the sandbox's directory is gone. There is one for each directory, whatever
- * its name, because during a rollback a sandbox has two monitors.
- */
-char *proxy_socket_path(const struct sandbox *sandbox);

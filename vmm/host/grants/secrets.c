@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "guest-init/trust.h"
 #include "vmm/base/files.h"
 #include "vmm/base/process.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/host/store/store.h"
+#include "vmm/shared/protocol/protocol.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

@@ -8,9 +8,9 @@
 
 #include "vmm/base/checksum.h"
 #include "vmm/base/files.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/sandbox/share_rules.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/shared/protocol/protocol.h"
 
 /* By device and inode, so that a symbolic link or a bind mount disguises nothing. */

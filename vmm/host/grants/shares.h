@@ -1,8 +1,8 @@
 /* The host directories that a sandbox sees. Private to this folder. */
 #pragma once
 
-#include "devices/fs/server.h"
 #include "vmm/host/sandbox/sandbox.h"
+#include "vmm/shared/paths/share.h"
 
 /* Refuses a host path that is missing, no longer canonical or unfit to share, or a bad rule. */
 bool shares_resolve(const struct runtime *runtime, struct specification *specification,

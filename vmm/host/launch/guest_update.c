@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "vmm/base/files.h"
+#include "vmm/host/grants/shares.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/objects.h"
 #include "vmm/host/sandbox/share_rules.h"

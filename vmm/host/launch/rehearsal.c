@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "vmm/base/files.h"
+#include "vmm/host/launch/launching.h"
 #include "vmm/host/sandbox/base.h"
 #include "vmm/host/sandbox/instance.h"
 
@@ -44,7 +45,7 @@ static bool rehearse(const struct sandbox *booted, const struct entry *template,
     scoped_writer struct wire_writer pages = {0};
     if (!base_attach(&base, &clone.entry, error) || !base_write(&base, DURABILITY_PROCESS, error) ||
         !entry_link_machine(&clone.entry, template->path, error) ||
-        !instance_start_rehearsal(&clone, &shares, copies, error) || !run_nothing(&clone, error) ||
+        !launching_start_rehearsal(&clone, &shares, copies, error) || !run_nothing(&clone, error) ||
         !control_call(clone.lifeline, CONTROL_LIST_DIRTY_PAGES, NULL, &pages, error))
         return false;
     wire_put_bytes(record, pages.data, pages.size);

@@ -9,6 +9,7 @@
 #include "vmm/base/checksum.h"
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
+#include "vmm/host/launch/launching.h"
 #include "vmm/host/launch/rehearsal.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/objects.h"
@@ -84,7 +85,7 @@ static bool boot(struct sandbox *booted, const struct entry *setup, struct error
     const struct shape *shape = &booted->specification.shape;
     if (!entry_stage(&booted->entry, booted->runtime, error) ||
         !template_provide(booted->runtime, shape, setup, &booted->entry, error) ||
-        !instance_boot_bare(booted, error))
+        !launching_boot_bare(booted, error))
         return false;
     booted->guest_stream = instance_connect_guest(booted, error);
     if (booted->guest_stream >= 0 && guest_ping(booted->guest_stream, error))

@@ -5,7 +5,8 @@
 
 #include "vmm/base/document.h"
 #include "vmm/base/process.h"
-#include "vmm/host/saves/manifest.h"
+#include "vmm/host/store/file_names.h"
+#include "vmm/host/store/file_sums.h"
 #include "vmm/shared/layers/generation.h"
 #include "vmm/shared/layers/layer.h"
 
@@ -46,7 +47,7 @@ static json_t *sum_or_flush(const struct entry *entry, const char *name, json_t 
     if (!layer_open(&layer, path, O_RDONLY, error))
         return NULL;
     if (text_starts_with(name, KIND_MEMORY) || layer_data_size(&layer) <= SUMMED_DISK_LIMIT)
-        return manifest_survey_file(entry, name, known, error);
+        return file_sums_take(entry, name, known, error);
     /* The guest's own flushes have put nearly all of a large disk layer on the device already. */
     return files_sync(path, error) ? json_pack("{ss}", "checksum", "0000000000000000") : NULL;
 }
@@ -99,8 +100,8 @@ bool unflushed_flush(const struct entry *entry, struct error *error)
 static bool have_same_checksums(json_t *recorded, json_t *found)
 {
     for (void *at = json_object_iter(found); at; at = json_object_iter_next(found, at)) {
-        if (!manifest_same_file(json_object_iter_value(at),
-                                json_object_get(recorded, json_object_iter_key(at))))
+        if (!file_sums_equal(json_object_iter_value(at),
+                             json_object_get(recorded, json_object_iter_key(at))))
             return false;
     }
     return found && json_object_size(found) == json_object_size(recorded);

@@ -10,8 +10,6 @@
 
 #include "vmm/host/store/store.h"
 
-#define FILE_UNFLUSHED "unflushed.json"
-
 /* Before a save. */
 bool unflushed_begin(const struct entry *entry, struct error *error);
 

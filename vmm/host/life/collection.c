@@ -15,12 +15,14 @@
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/grants/network.h"
+#include "vmm/host/life/create.h"
 #include "vmm/host/life/kept.h"
 #include "vmm/host/life/removal_journal.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/leftovers.h"
+#include "vmm/host/sandbox/proxy.h"
 #include "vmm/host/sandbox/undo_steps.h"
 #include "vmm/host/setup/setup.h"
 #include "vmm/host/store/frozen.h"
@@ -214,7 +216,7 @@ void collection_abandon(struct sandbox *sandbox)
         instance_dismiss(sandbox);
         audit_record(sandbox, "remove", NULL);
         if (!undo_steps_exist(sandbox->runtime, sandbox->identifier))
-            network_forget(sandbox);
+            proxy_forget(sandbox);
         entry_withdraw(&sandbox->entry, sandbox->runtime, &left_for_janitor);
         sandbox->entry.staged = false;
     }

@@ -9,7 +9,6 @@
 
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
-#include "vmm/host/branch/branch_denials.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/grants/secrets.h"
@@ -264,7 +263,7 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
         !snapshot_verify(&snapshot, VERIFY_CHANGED, error))
         return false;
     warn(&model, &resolution);
-    model.denies_more = branch_denials_grew(&snapshot.specification, &model.specification);
+    model.denies_more = specification_denies_more(&snapshot.specification, &model.specification);
     scoped(hidden_search_cleanup) struct hidden_search *search = hidden_search_start(&model);
     if (!start_clones(&model, request, &snapshot.entry, error))
         return failure_within(error, "cannot restore %s", snapshot_name);
@@ -297,6 +296,6 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     if (!sandbox_relock(parent, SANDBOX_USE, error))
         return false;
     policy_announce(parent->runtime, &resolution);
-    model.denies_more = branch_denials_grew(&parent->specification, &model.specification);
+    model.denies_more = specification_denies_more(&parent->specification, &model.specification);
     return start_clones(&model, request, &saved, error);
 }

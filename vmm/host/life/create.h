@@ -1,4 +1,4 @@
-/* The steps of sandbox_create that come before any machine starts. Private to this folder. */
+/* Making sandboxes, and the steps of that which come before any machine starts. */
 #pragma once
 
 #include "vmm/host/policy/resolve.h"
@@ -24,3 +24,14 @@ bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandb
  */
 bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool warns,
                   struct error *error);
+
+bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
+                    struct error *error);
+
+bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
+                         const struct sandbox_request *request, struct error *error);
+
+/* Needs SANDBOX_CHANGE. Lets others use the parent as soon as it is saved. Reports how long it was
+ * stopped. */
+bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
+                  uint64_t *pause_nanoseconds, struct error *error);

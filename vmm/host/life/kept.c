@@ -2,29 +2,21 @@
 
 #include <errno.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
 #include "vmm/host/branch/branch.h"
+#include "vmm/host/branch/pins.h"
+#include "vmm/host/launch/saved_files.h"
 #include "vmm/host/life/removal.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
-#include "vmm/host/saves/saving.h"
+#include "vmm/host/saves/branch_open.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/shared/packs/reduction.h"
-
-bool kept_require_machine(const struct sandbox *sandbox, struct error *error)
-{
-    if (!sandbox->kept)
-        return true;
-    error_set(error,
-              "the machine of %s has gone, and only its changes were kept; see them with `cordon "
-              "diff %s`, and take them with `cordon apply %s`",
-              sandbox->name, sandbox->name, sandbox->name);
-    error->code = ENODEV;
-    return false;
-}
 
 static bool copy_if_present(const struct entry *from, const struct entry *to, const char *name,
                             struct error *error)
@@ -174,4 +166,43 @@ bool kept_retire(struct sandbox *sandbox, enum kept_verdict *verdict, struct err
         return false;
     *verdict = unapplied ? KEPT_WORK : KEPT_ASIDE;
     return unapplied || removal_set_aside(sandbox, error);
+}
+
+enum {
+    KEPT_SECONDS = 7 * 24 * 3600
+};
+
+bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error)
+{
+    *kept = false;
+    if (!specification_has_branch(&sandbox->specification))
+        return true;
+    if (!sandbox_relock(sandbox, SANDBOX_CHANGE, error))
+        return error->code == ENOENT;
+    if (sandbox->kept)
+        return *kept = true;
+    instance_await_expiry(sandbox);
+    /* If the guest cannot say, whatever reached its disk is worth keeping. */
+    bool changed = true;
+    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
+    if (running && !branch_query(sandbox, true, &changed, error)) {
+        runtime_notify(sandbox->runtime, "its latest changes may be lost: %s", error->message);
+        changed = true;
+    }
+    if (!changed)
+        return true;
+    instance_stop(sandbox);
+    if (sandbox->first_pin && !first_pin_await(sandbox->first_pin, error))
+        return false;
+    sandbox->transient = false;
+    sandbox->deadline = time(NULL) + KEPT_SECONDS;
+
+    scoped_free char *reason = entry_file(&sandbox->entry, FILE_VERDICT);
+
+    *kept =
+        (branch_is_only_in_memory(sandbox) ||
+         (saved_files_keep_disks_only(sandbox, error) &&
+          files_replace(reason, RUN_FINISHED, strlen(RUN_FINISHED), DURABILITY_PROCESS, error))) &&
+        entry_sync(&sandbox->entry, error) && record_write(sandbox, DURABILITY_POWER, error);
+    return *kept;
 }

@@ -6,9 +6,6 @@
 
 #include "vmm/host/sandbox/base.h"
 
-/* Fails, with what can be done instead, if the sandbox is kept work. */
-bool kept_require_machine(const struct sandbox *sandbox, struct error *error);
-
 /*
  * Publishes the changes from `roots->base` to `roots->guest` as kept work, under `name`, or else
  * that of `model` or one like it, and leaves it open in the closed `kept`.
@@ -39,3 +36,9 @@ bool kept_find_unapplied(const struct sandbox *sandbox, bool *unapplied, struct 
 enum {
     KEPT_STATUS_UNAPPLIED = 3
 };
+
+/*
+ * Ends a transient sandbox's machine, but keeps its disks for a week if it has changes, and those
+ * until they are applied. Locks for itself.
+ */
+bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error);

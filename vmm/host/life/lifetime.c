@@ -1,10 +1,12 @@
 /* Giving a sandbox a new time to live. Its monitor keeps the time (vmm/shared/control/control.h).
  */
+#include "vmm/host/life/lifetime.h"
+
 #include "vmm/host/grants/policy.h"
-#include "vmm/host/life/kept.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/saves/saving.h"
 
 static bool tell_monitor(struct sandbox *sandbox, struct error *error)
 {
@@ -30,7 +32,8 @@ bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct
     model.runtime = sandbox->runtime;
     record_copy(&model, sandbox);
     instance_await_expiry(sandbox);
-    if (!kept_require_machine(sandbox, error) || !policy_for_lifetime(&model, milliseconds, error))
+    if (!sandbox_require_machine(sandbox, error) ||
+        !policy_for_lifetime(&model, milliseconds, error))
         return false;
     take_lifetime(sandbox, &model);
     if (!record_write(sandbox, DURABILITY_POWER, error))

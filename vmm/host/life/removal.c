@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/dropped.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/life/removal_journal.h"

@@ -1,4 +1,6 @@
 /* Exchanging a sandbox's machine for a snapshot's, and back again. */
+#include "vmm/host/life/rollback.h"
+
 #include <stdlib.h>
 
 #include "vmm/base/document.h"
@@ -7,7 +9,7 @@
 #include "vmm/host/branch/dropped.h"
 #include "vmm/host/branch/migration.h"
 #include "vmm/host/grants/policy.h"
-#include "vmm/host/life/kept.h"
+#include "vmm/host/launch/launching.h"
 #include "vmm/host/life/removal.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"
@@ -40,12 +42,12 @@ static bool start_replacement(struct sandbox *replacement, const struct sandbox 
     if (!policy_renew(replacement, changes, error))
         return false;
     replacement->denies_more =
-        branch_denials_grew(&snapshot->specification, &replacement->specification);
+        specification_denies_more(&snapshot->specification, &replacement->specification);
     return migration_run(replacement, error) && branch_denials_note(replacement, error) &&
            branch_keep_awaiting_review(sandbox, replacement, error) &&
            base_mark_saved(&replacement->entry, error) &&
            record_write(replacement, DURABILITY_POWER, error) &&
-           instance_start(replacement, INSTANCE_RESTORE, GUEST_ARRIVES_CLONED, error) &&
+           launching_start(replacement, LAUNCHING_RESTORE, GUEST_ARRIVES_CLONED, error) &&
            branch_catch_up(replacement, error);
 }
 
@@ -86,10 +88,10 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     scoped_free char *action = text_format("roll %s back", sandbox->name);
     enum accelerator accelerator;
-    if (!kept_require_machine(sandbox, error) ||
+    if (!sandbox_require_machine(sandbox, error) ||
         !snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error) ||
         !saving_check_shareable(&sandbox->specification, share_workspace, action, error) ||
-        !saving_check_can_start(sandbox, &accelerator, error) ||
+        !launching_check(sandbox, &accelerator, error) ||
         !check_fit(&snapshot, &sandbox->specification, action, error))
         return false;
 

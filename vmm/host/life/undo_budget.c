@@ -8,9 +8,9 @@
 #include <time.h>
 
 #include "vmm/base/units.h"
+#include "vmm/host/launch/saved_files.h"
 #include "vmm/host/sandbox/leftovers.h"
 #include "vmm/host/sandbox/undo_steps.h"
-#include "vmm/host/saves/saving.h"
 #include "vmm/host/store/footprint.h"
 
 #define DEFAULT_LIMIT (10 * GIBIBYTE)
@@ -70,7 +70,7 @@ static bool drop_memory(struct runtime *runtime, const char *name)
     struct error error;
     return undo_step_open(&step, runtime, name, LOCK_EX | LOCK_NB, &error) &&
            undo_step_open_record(&step, runtime, &sandbox, &error) &&
-           saving_keep_disks_only(&sandbox, &error);
+           saved_files_keep_disks_only(&sandbox, &error);
 }
 
 /* Undo never takes more than it leaves free. */

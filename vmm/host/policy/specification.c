@@ -6,7 +6,6 @@
 #include "vmm/base/document.h"
 #include "vmm/base/units.h"
 #include "vmm/host/policy/stored_rules.h"
-#include "vmm/monitor/machine/machine.h"
 
 static const char *const mode_names[] = {"none", "branch", "copy", "rw", "ro"};
 
@@ -225,4 +224,21 @@ bool specification_decode(json_t *object, struct specification *specification, s
            policy_record_decode(json_object_get(policy, "effective"), &specification->effective,
                                 error) &&
            network_rules_decode(json_object_get(object, "network"), &specification->network, error);
+}
+
+static bool has_more(const struct text_list *list, const struct text_list *other)
+{
+    for (size_t index = 0; index < list->count; index++) {
+        if (!text_list_contains(other, list->items[index]))
+            return true;
+    }
+    return false;
+}
+
+bool specification_denies_more(const struct specification *earlier,
+                               const struct specification *today)
+{
+    return specification_has_branch(earlier) &&
+           (has_more(&today->rules.deny, &earlier->rules.deny) ||
+            has_more(&earlier->reveal, &today->reveal));
 }

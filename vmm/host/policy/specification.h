@@ -96,3 +96,7 @@ void specification_drop_secrets(json_t *object);
 
 /* Into an empty specification. `object` is untrusted. */
 bool specification_decode(json_t *object, struct specification *specification, struct error *error);
+
+/* Whether `today` keeps from the guest something that a branch under `earlier` could read. */
+bool specification_denies_more(const struct specification *earlier,
+                               const struct specification *today);

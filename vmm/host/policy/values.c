@@ -7,7 +7,6 @@
 #include "vmm/base/platform.h"
 #include "vmm/base/spelling.h"
 #include "vmm/base/units.h"
-#include "vmm/monitor/machine/machine.h"
 #include "vmm/shared/control/layers.h"
 #include "vmm/shared/paths/rules.h"
 

@@ -10,6 +10,7 @@
 #include "vmm/host/commands/script.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/secrets.h"
+#include "vmm/host/launch/amendments.h"
 #include "vmm/host/pool/pool_state.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/saves/start.h"
@@ -95,7 +96,7 @@ static bool take_over_ready(struct sandbox *sandbox, const struct plan *plan,
     /* A flush would take longer than all the rest, and no running guest outlives a power cut. */
     return secrets_check(&sandbox->specification, error) &&
            record_write(sandbox, DURABILITY_PROCESS, error) &&
-           (!narrowing || network_narrow(sandbox, narrowing, error));
+           (!narrowing || amendments_narrow(sandbox, narrowing, error));
 }
 
 static bool restore(struct pool *pool, struct plan *plan, const struct sandbox_request *request,

@@ -14,6 +14,7 @@
 #include "vmm/host/commands/script.h"
 #include "vmm/host/launch/template.h"
 #include "vmm/host/pool/pool_state.h"
+#include "vmm/host/sandbox/instance.h"
 #include "vmm/host/saves/start.h"
 #include "vmm/host/store/node.h"
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "vmm/base/units.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/pool/pool_state.h"
 #include "vmm/host/saves/pulled_copies.h"
 #include "vmm/host/saves/snapshots.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/host/store/puller.h"
 
 static bool pull(struct pool *pool, struct snapshot *snapshot, struct error *error)

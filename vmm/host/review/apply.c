@@ -7,7 +7,6 @@
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/review/files/patch.h"
-#include "vmm/host/review/files/report.h"
 #include "vmm/host/review/files/text_merge.h"
 #include "vmm/host/review/git/git_import.h"
 #include "vmm/host/review/lfs_apply.h"
@@ -15,6 +14,7 @@
 #include "vmm/host/review/undo.h"
 #include "vmm/host/review/writing.h"
 #include "vmm/host/sandbox/audit.h"
+#include "vmm/host/store/file_names.h"
 
 static bool check_applicable(const struct sandbox *sandbox, struct error *error)
 {

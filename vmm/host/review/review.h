@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "vmm/host/review/files/hunks.h"
+#include "vmm/host/sandbox/base.h"
 #include "vmm/host/store/runtime.h"
 
 struct review_request {

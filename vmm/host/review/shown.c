@@ -1,5 +1,6 @@
 #include "vmm/host/review/shown.h"
 #include "vmm/host/branch/doubts.h"
+#include "vmm/host/store/file_names.h"
 
 #include <string.h>
 

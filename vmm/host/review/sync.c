@@ -18,6 +18,7 @@
 #include "vmm/host/review/undo.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/store/file_names.h"
 
 enum {
     ATTEMPTS = 5,        /* at a guest that keeps writing the very files that are being merged */

@@ -11,6 +11,9 @@
 #include "vmm/host/review/files/classes.h"
 #include "vmm/host/review/git/git_work.h"
 #include "vmm/host/sandbox/share_rules.h"
+#include "vmm/host/saves/branch_open.h"
+#include "vmm/host/saves/saving.h"
+#include "vmm/host/store/file_names.h"
 
 enum {
     RECOVERED_SIZE_LIMIT = 1 << 30

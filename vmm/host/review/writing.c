@@ -5,6 +5,7 @@
 
 #include "vmm/host/branch/read_through.h"
 #include "vmm/host/review/files/transaction.h"
+#include "vmm/host/store/file_names.h"
 
 /* In a journal's owner, after the sandbox and before the name of a step. */
 enum {

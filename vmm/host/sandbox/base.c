@@ -191,9 +191,3 @@ bool base_return_to_saved(const struct entry *entry, struct error *error)
 {
     return replace_by_link(entry, FILE_SAVED_BASE, FILE_BASE, error);
 }
-
-bool base_owns_file(const char *name)
-{
-    uint64_t pack;
-    return text_equal(name, FILE_BASE) || pack_name_parse(name, &pack);
-}

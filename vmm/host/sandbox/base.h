@@ -42,6 +42,3 @@ bool base_withhold_denied(const struct sandbox *sandbox, struct error *error);
 /* Notes that the machine has been saved with the base as it is, and goes back to that. */
 bool base_mark_saved(const struct entry *entry, struct error *error);
 bool base_return_to_saved(const struct entry *entry, struct error *error);
-
-/* Whether a file of this name in a sandbox's directory is part of its base. */
-bool base_owns_file(const char *name);

@@ -11,12 +11,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
-#include "vmm/host/branch/branch.h"
-#include "vmm/host/grants/network.h"
-#include "vmm/host/grants/policy_report.h"
-#include "vmm/host/grants/secrets.h"
-#include "vmm/host/launch/guest_update.h"
-#include "vmm/host/sandbox/objects.h"
+#include "vmm/host/sandbox/proxy.h"
 #include "vmm/host/store/live.h"
 #include "vmm/shared/protocol/protocol.h"
 
@@ -31,117 +26,6 @@ int instance_flush_milliseconds(const struct sandbox *sandbox)
 {
     return sandbox->accelerator == ACCELERATOR_KVM ? FLUSH_MILLISECONDS
                                                    : EMULATED_FLUSH_MILLISECONDS;
-}
-
-static bool launch(struct sandbox *sandbox, enum instance_start start, const struct shares *shares,
-                   enum launch_copies copies, struct error *error)
-{
-    static const char *const outdated[] = {FILE_JAIL, FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
-    for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
-        scoped_free char *path = entry_file(&sandbox->entry, outdated[index]);
-        unlink(path);
-    }
-    scoped_free char *initramfs = objects_initramfs_path(sandbox->runtime);
-    struct launch request = {
-        .directory = sandbox->entry.path,
-        .initramfs = start == INSTANCE_BOOT ? initramfs : "",
-        .memory_size = sandbox->specification.shape.memory,
-        .vcpu_count = sandbox->specification.shape.cpus,
-        .cpu_baseline = sandbox->specification.shape.cpu_baseline,
-        .durable = !sandbox->transient,
-        .deadline = sandbox->deadline,
-        .flush_milliseconds = instance_flush_milliseconds(sandbox),
-        .required_layers = sandbox->specification.jail.required,
-        .live_files = shares->live,
-        .base_files = shares->base,
-        .copies = copies,
-    };
-    request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
-    scoped_writer struct wire_writer payload = {0};
-    control_encode_launch(&request, &payload);
-    close_fd(&sandbox->guest_stream);
-    instance_dismiss(sandbox);
-    sandbox->settled = false;
-    sandbox->lifeline = runtime_spawn_monitor(sandbox->runtime, sandbox->accelerator, error);
-    if (sandbox->lifeline < 0)
-        return false;
-    if (control_call(sandbox->lifeline, CONTROL_LAUNCH, &payload, NULL, error))
-        return true;
-    if (error->code == EPIPE || error->code == ECONNRESET)
-        instance_explain(sandbox, error);
-    /* If there was not even a jail, the saved machine is not to blame. */
-    scoped_free char *jail = entry_file(&sandbox->entry, FILE_JAIL);
-    error->code = files_exist(jail) ? EBADMSG : 0;
-    return false;
-}
-
-bool instance_boot_bare(struct sandbox *sandbox, struct error *error)
-{
-    return launch(sandbox, INSTANCE_BOOT, &(struct shares){0}, LAUNCH_COPIES_NOTHING, error);
-}
-
-static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
-                      const struct shares *shares, struct error *error)
-{
-    const struct guest_configuration configuration = {
-        .arrival = arrival,
-        .network_open = network_is_open(sandbox),
-        .hostname = sandbox->name,
-        .share_owner = sandbox->specification.user,
-        .mounts = shares->mounts,
-        .mount_count = shares->mount_count,
-        .files = shares->guest_files,
-    };
-    close_fd(&sandbox->guest_stream);
-    sandbox->guest_stream = instance_connect_guest(sandbox, error);
-    const char *obstacle;
-    if (sandbox->guest_stream < 0 ||
-        !guest_configure(sandbox->guest_stream, &configuration, &obstacle, error)) {
-        instance_explain(sandbox, error);
-        return false;
-    }
-    if (obstacle && sandbox->specification.workspace)
-        runtime_notify(
-            sandbox->runtime,
-            "the project is only at /workspace in the sandbox, and not also at %s, because %s",
-            sandbox->specification.workspace, obstacle);
-    return true;
-}
-
-bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
-                    struct error *error)
-{
-    /* A fresh guest is about to run a command. A clone may stay idle, among hundreds. */
-    enum launch_copies copies =
-        arrival == GUEST_ARRIVES_FRESH ? LAUNCH_COPIES_WORKING_SET : LAUNCH_COPIES_NOTHING;
-    scoped(shares_clear) struct shares shares = {0};
-    if (shares_plan(sandbox, &shares, error) &&
-        secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
-                           error) &&
-        policy_report_to_guest(sandbox, &shares, error) &&
-        launch(sandbox, start, &shares, copies, error) &&
-        configure(sandbox, arrival, &shares, error) && network_start(sandbox, error)) {
-        if (arrival != GUEST_ARRIVES_FRESH && shares.base.share_count > 0)
-            guest_update_catch_up(sandbox);
-        return true;
-    }
-    instance_stop(sandbox);
-    return false;
-}
-
-bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,
-                              enum launch_copies copies, struct error *error)
-{
-    return launch(sandbox, INSTANCE_RESTORE, shares, copies, error) &&
-           configure(sandbox, GUEST_ARRIVES_FRESH, shares, error);
-}
-
-bool instance_reconfigure(struct sandbox *sandbox, struct error *error)
-{
-    scoped(shares_clear) struct shares shares = {0};
-    return shares_plan(sandbox, &shares, error) &&
-           policy_report_to_guest(sandbox, &shares, error) &&
-           configure(sandbox, GUEST_ARRIVES_RESUMED, &shares, error);
 }
 
 bool instance_detach(struct sandbox *sandbox, struct error *error)
@@ -222,7 +106,7 @@ void instance_dismiss(struct sandbox *sandbox)
 
 void instance_stop(struct sandbox *sandbox)
 {
-    network_stop(sandbox);
+    proxy_stop(sandbox);
     close_fd(&sandbox->guest_stream);
     instance_dismiss(sandbox);
     if (!instance_is_alive(&sandbox->entry))
@@ -282,4 +166,23 @@ void instance_explain(const struct sandbox *sandbox, struct error *error)
     scoped_free char *tail = sandbox_log_tail(sandbox);
     if (tail[0])
         error_append(error, "; its log ends:%s", tail);
+}
+
+int sandbox_connect(struct sandbox *sandbox, struct error *error)
+{
+    if (sandbox->guest_stream >= 0)
+        return take_fd(&sandbox->guest_stream);
+    if (!sandbox_require_machine(sandbox, error))
+        return -1;
+    enum sandbox_state state = sandbox_state(sandbox);
+    int stream = state == SANDBOX_RUNNING ? instance_connect_guest(sandbox, error) : -1;
+    if (state == SANDBOX_PAUSED && !sandbox_has_expired(sandbox)) {
+        error_set(error, "%s is paused; run `cordon resume %s` first", sandbox->name,
+                  sandbox->name);
+        error->code = EAGAIN;
+    } else if (stream < 0) {
+        error->code = ECONNREFUSED;
+        instance_explain(sandbox, error);
+    }
+    return stream;
 }

@@ -1,30 +1,10 @@
-/* The monitor process of one sandbox, and the guest in it. Private to this folder. */
+/* The monitor process of one sandbox, and the guest in it.  */
 #pragma once
 
-#include "vmm/host/grants/shares.h"
+#include "vmm/host/sandbox/sandbox.h"
 #include "vmm/shared/control/control.h"
 
 /* Where the monitor refused or the guest died, the code of an error is EBADMSG. */
-
-enum instance_start {
-    INSTANCE_BOOT,
-    INSTANCE_RESTORE
-};
-
-/* Boots with no shares, for a template. Any monitor lives while `sandbox->lifeline` is open. */
-bool instance_boot_bare(struct sandbox *sandbox, struct error *error);
-
-/* Launches, then gives the guest its clock, identity and shares. After a failure it is gone. */
-bool instance_start(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
-                    struct error *error);
-
-/* Restores and configures a fresh guest that has no record, policy or network.
- */
-bool instance_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,
-                              enum launch_copies copies, struct error *error);
-
-/* Brings a running guest's mounts into line with the record. */
-bool instance_reconfigure(struct sandbox *sandbox, struct error *error);
 
 /* Lets the monitor outlive this process. */
 bool instance_detach(struct sandbox *sandbox, struct error *error);
@@ -64,3 +44,6 @@ char *instance_stop_reason(const struct sandbox *sandbox);
 
 /* After a stream broke: if the guest has died, replaces `error` with why, and the log's tail. */
 void instance_explain(const struct sandbox *sandbox, struct error *error);
+
+/* A stream for one request to guest-init. Explains why not, if it is not running. */
+int sandbox_connect(struct sandbox *sandbox, struct error *error);

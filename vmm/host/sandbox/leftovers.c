@@ -3,11 +3,10 @@
 #include <sys/file.h>
 
 #include "vmm/base/files.h"
-#include "vmm/host/branch/branch.h"
-#include "vmm/host/grants/network.h"
 #include "vmm/host/sandbox/instance.h"
+#include "vmm/host/sandbox/proxy.h"
 #include "vmm/host/sandbox/undo_steps.h"
-#include "vmm/host/saves/saving.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/shared/layers/chain.h"
 
 void leftovers_list_unfinished(const char *directory, struct text_list *paths)

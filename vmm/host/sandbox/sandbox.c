@@ -7,17 +7,17 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "vmm/host/branch/pins.h"
-#include "vmm/host/grants/network.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
+#include "vmm/host/sandbox/proxy.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/sandbox/undo_steps.h"
 #include "vmm/host/store/live.h"
 
 void sandbox_close(struct sandbox *sandbox)
 {
-    first_pin_cleanup(&sandbox->first_pin);
+    if (sandbox->first_pin)
+        sandbox->end_first_pin(sandbox->first_pin);
     close_fd(&sandbox->guest_stream);
     close_fd(&sandbox->lifeline);
     if (sandbox->entry.staged)
@@ -76,6 +76,7 @@ bool sandbox_relock(struct sandbox *sandbox, enum sandbox_access access, struct 
     }
     present.lifeline = take_fd(&sandbox->lifeline);
     present.first_pin = take_pointer(&sandbox->first_pin);
+    present.end_first_pin = sandbox->end_first_pin;
     struct sandbox previous = *sandbox;
     *sandbox = present;
     present = previous;
@@ -168,7 +169,7 @@ bool sandbox_remove(struct sandbox *sandbox, struct error *error)
         return false;
     /* A machine that an undo brings back must not have lost a revocation. */
     if (!undo_steps_exist(sandbox->runtime, sandbox->identifier))
-        network_forget(sandbox);
+        proxy_forget(sandbox);
     return true;
 }
 
@@ -215,4 +216,16 @@ char *sandbox_log_tail(const struct sandbox *sandbox)
         tail = text_format("%s\n  %.*s", shorter, LINE_LIMIT, lines.items[index]);
     }
     return tail;
+}
+
+bool sandbox_require_machine(const struct sandbox *sandbox, struct error *error)
+{
+    if (!sandbox->kept)
+        return true;
+    error_set(error,
+              "the machine of %s has gone, and only its changes were kept; see them with `cordon "
+              "diff %s`, and take them with `cordon apply %s`",
+              sandbox->name, sandbox->name, sandbox->name);
+    error->code = ENODEV;
+    return false;
 }

@@ -1,4 +1,4 @@
-/* The one interface to sandboxes, for every front end. Snapshots are in snapshots.h. */
+/* An open sandbox: its record, its lock and its state. */
 #pragma once
 
 #include "vmm/base/wire.h"
@@ -50,7 +50,8 @@ struct sandbox {
     bool settled; /* its guest has just flushed its branch for us */
 
     /* Only in the process that started it. */
-    struct first_pin *first_pin;       /* of a `run`, which does not wait for it */
+    struct first_pin *first_pin; /* of a `run`, which does not wait for it */
+    void (*end_first_pin)(struct first_pin *pin);
     bool pins_lazily;                  /* asks for that */
     bool denies_more;                  /* than what it is being restored from */
     int lifeline;                      /* closing this stops the monitor */
@@ -126,32 +127,7 @@ struct sandbox_request {
 /* A `created` for a request of one sandbox, whose `context` is the closed sandbox to move it to. */
 void sandbox_take_over(void *context, struct sandbox *sandbox);
 
-bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
-                    struct error *error);
-bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
-                         const struct sandbox_request *request, struct error *error);
-
-/* The functions from here to sandbox_purge need SANDBOX_CHANGE. */
-
-/* Lets others use the parent as soon as it is saved. Reports how long it was stopped. */
-bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
-                  uint64_t *pause_nanoseconds, struct error *error);
-
-bool sandbox_pause(struct sandbox *sandbox, struct error *error);
-
-/*
- * A paused sandbox carries on. A stopped one boots again on its disks as they were last flushed,
- * or with `last_saved` goes back, processes and all, to its last pause, fork or snapshot.
- */
-bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error);
-
-/* Gives it a new time to live, from now and within the ceiling. One that has expired stays paused.
- */
-bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct error *error);
-
-/* Says what it dropped, and can be undone. */
-bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
-                      struct error *error);
+/* These two need SANDBOX_CHANGE. */
 
 /*
  * Stops it. Its files go when it is closed, whatever work they hold: see removal.h for a person's
@@ -161,16 +137,11 @@ bool sandbox_remove(struct sandbox *sandbox, struct error *error);
 /* Likewise, with all that `undo` keeps of it. */
 bool sandbox_purge(struct sandbox *sandbox, struct error *error);
 
-/* A stream for one request to guest-init. Explains why not, if it is not running. */
-int sandbox_connect(struct sandbox *sandbox, struct error *error);
-
-/* Runs a command, unlocked, with the sandbox's defaults, and follows it through any pause. */
-bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *command,
-                     const struct guest_streams *streams, struct guest_result *result,
-                     struct error *error);
-
 /* Its log, oldest first: bytes from the guest, unfit for a terminal. */
 void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log);
 
 /* The log's last lines, printable and indented, each after a newline. Allocated. */
 char *sandbox_log_tail(const struct sandbox *sandbox);
+
+/* Fails, with what can be done instead, if the sandbox is kept work. */
+bool sandbox_require_machine(const struct sandbox *sandbox, struct error *error);

@@ -13,8 +13,8 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/path.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/shared/packs/holdings.h"
 #include "vmm/shared/packs/reduction.h"
 

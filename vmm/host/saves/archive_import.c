@@ -14,6 +14,7 @@
 #include "vmm/base/units.h"
 #include "vmm/host/saves/archive_base.h"
 #include "vmm/host/saves/manifest.h"
+#include "vmm/host/store/file_sums.h"
 #include "vmm/shared/layers/generation.h"
 #include "vmm/shared/layers/layer.h"
 #include "vmm/shared/protocol/tree.h"
@@ -244,8 +245,8 @@ bool archive_import_share(struct archive_import *import, const char *name,
     if (holder == snapshot)
         return true;
     struct error damage;
-    scoped_json json_t *found = manifest_survey_file(&snapshot->entry, name, NULL, &damage);
-    if (!manifest_same_file(found, json_object_get(snapshot->files, name))) {
+    scoped_json json_t *found = file_sums_take(&snapshot->entry, name, NULL, &damage);
+    if (!file_sums_equal(found, json_object_get(snapshot->files, name))) {
         unlink(path);
         return false;
     }

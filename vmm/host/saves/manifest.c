@@ -8,11 +8,11 @@
 #include "vmm/base/checksum.h"
 #include "vmm/base/document.h"
 #include "vmm/base/platform.h"
-#include "vmm/host/branch/branch.h"
+#include "vmm/host/store/file_names.h"
+#include "vmm/host/store/file_sums.h"
 #include "vmm/host/store/image_name.h"
 #include "vmm/shared/control/control.h"
 #include "vmm/shared/layers/generation.h"
-#include "vmm/shared/layers/layer.h"
 
 enum {
     FORMAT_WITHOUT_BASE = 1,
@@ -65,46 +65,6 @@ json_t *manifest_encode(const struct snapshot *snapshot)
     return object;
 }
 
-static bool measure(const char *path, const char *name, uint64_t *checksum, uint64_t *bytes,
-                    struct error *error)
-{
-    if (!generation_is_layer(name)) {
-        scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-        return fd >= 0 ? checksum_file_range(fd, 0, *bytes, checksum, error)
-                       : failure_errno(error, "cannot open %s", path);
-    }
-    scoped_layer struct layer layer = LAYER_CLOSED;
-    if (!layer_open(&layer, path, O_RDONLY, error))
-        return false;
-    *bytes = layer_data_size(&layer);
-    return layer.sealed ? layer_checksum(&layer, checksum, error)
-                        : failure(error, "%s was never finished", path);
-}
-
-json_t *manifest_survey_file(const struct entry *entry, const char *name, json_t *known,
-                             struct error *error)
-{
-    scoped_free char *path = entry_file(entry, name);
-    struct stat status;
-    if (stat(path, &status) < 0) {
-        error_set_errno(error, "cannot find %s", path);
-        return NULL;
-    }
-    json_int_t modified = (json_int_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
-    if (document_get_integer(known, "size") == status.st_size &&
-        document_get_integer(known, "inode") == (json_int_t)status.st_ino &&
-        document_get_integer(known, "modified") == modified)
-        return json_incref(known);
-    uint64_t checksum = 0;
-    uint64_t bytes = status.st_size;
-    if (!measure(path, name, &checksum, &bytes, error))
-        return NULL;
-    scoped_free char *digits = text_format("%016" PRIx64, checksum);
-    return json_pack("{ss sI sI sI sI}", "checksum", digits, "bytes", (json_int_t)bytes, "size",
-                     (json_int_t)status.st_size, "inode", (json_int_t)status.st_ino, "modified",
-                     modified);
-}
-
 static json_t *survey(const struct entry *entry, json_t *known, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
@@ -115,8 +75,7 @@ static json_t *survey(const struct entry *entry, json_t *known, struct error *er
         const char *name = names.items[index];
         if (manifest_allows(name) &&
             json_object_set_new(
-                files, name,
-                manifest_survey_file(entry, name, json_object_get(known, name), error)) < 0)
+                files, name, file_sums_take(entry, name, json_object_get(known, name), error)) < 0)
             return NULL;
     }
     return take_pointer(&files);
@@ -130,11 +89,6 @@ bool manifest_survey(struct snapshot *snapshot, json_t *known, struct error *err
     return files != NULL;
 }
 
-bool manifest_same_file(json_t *first, json_t *second)
-{
-    return json_equal(json_object_get(first, "checksum"), json_object_get(second, "checksum"));
-}
-
 bool manifest_compare(json_t *recorded, json_t *found, struct error *error)
 {
     if (json_object_size(found) != json_object_size(recorded))
@@ -142,7 +96,7 @@ bool manifest_compare(json_t *recorded, json_t *found, struct error *error)
                        json_object_size(found));
     for (void *at = json_object_iter(found); at; at = json_object_iter_next(found, at)) {
         const char *name = json_object_iter_key(at);
-        if (!manifest_same_file(json_object_iter_value(at), json_object_get(recorded, name)))
+        if (!file_sums_equal(json_object_iter_value(at), json_object_get(recorded, name)))
             return failure(error, "its file %s fails its checksum", name);
     }
     return true;

@@ -17,13 +17,6 @@ bool manifest_allows(const char *name);
  */
 bool manifest_survey(struct snapshot *snapshot, json_t *known, struct error *error);
 
-/* One entry of such a list. `known` may be NULL. */
-json_t *manifest_survey_file(const struct entry *entry, const char *name, json_t *known,
-                             struct error *error);
-
-/* Whether two entries, either of which may be NULL, have the same checksum. */
-bool manifest_same_file(json_t *first, json_t *second);
-
 /* Whether two such lists name the same files, with the same checksums. */
 bool manifest_compare(json_t *recorded, json_t *found, struct error *error);
 

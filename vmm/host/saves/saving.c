@@ -10,67 +10,15 @@
 #include "vmm/host/branch/branch_denials.h"
 #include "vmm/host/branch/migration.h"
 #include "vmm/host/grants/policy.h"
-#include "vmm/host/grants/shares.h"
+#include "vmm/host/launch/launching.h"
+#include "vmm/host/launch/saved_files.h"
 #include "vmm/host/launch/unflushed.h"
-#include "vmm/host/life/kept.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/host/store/live.h"
-#include "vmm/shared/layers/chain.h"
-#include "vmm/shared/layers/disk.h"
 #include "vmm/shared/layers/generation.h"
-
-/*
- * Unlinks the files of `kind` (NULL: any) whose generation is within [first, last]. The newest go
- * first, so that a kill leaves no chain with a gap in it.
- */
-static bool drop_generations(const struct entry *entry, const char *kind, uint32_t first,
-                             uint32_t last, struct error *error)
-{
-    scoped_text_list struct text_list names = {0};
-    if (!files_list(entry->path, &names, error))
-        return false;
-    for (size_t index = names.count; index-- > 0;) {
-        scoped_free char *path = entry_file(entry, names.items[index]);
-        uint32_t generation;
-        if (generation_parse(names.items[index], kind, &generation) && generation >= first &&
-            generation <= last && unlink(path) < 0)
-            return failure_errno(error, "cannot remove %s", path);
-    }
-    return true;
-}
-
-/* The save is good without this, so a failure is only worth a warning. */
-static void tidy(const struct sandbox *sandbox, uint32_t saved)
-{
-    const char *directory = sandbox->entry.path;
-    struct error error;
-    bool changed = false;
-    if (!drop_generations(&sandbox->entry, KIND_MACHINE, 0, saved - 1, &error) ||
-        !chain_compact(directory, KIND_MEMORY, &changed, &error) ||
-        !chain_compact(directory, KIND_ROOT_DISK, &changed, &error) ||
-        !chain_compact(directory, KIND_BRANCH_DISK, &changed, &error))
-        runtime_notify(sandbox->runtime, "%s was saved, but not compacted: %s", sandbox->name,
-                       error.message);
-}
-
-/* A monitor that paused by itself has flushed its last generation, but could not move it. */
-static bool complete_pause(const struct sandbox *sandbox, struct error *error)
-{
-    scoped_free char *directory = entry_file(&sandbox->entry, DIRECTORY_LIVE);
-    scoped_text_list struct text_list names = {0};
-    uint32_t saved;
-    if (!files_list(directory, &names, error))
-        return false;
-    if (!live_has(&sandbox->entry, FILE_PAUSED) || !generation_newest(&names, KIND_MACHINE, &saved))
-        return true;
-    if (!base_mark_saved(&sandbox->entry, error) || !live_adopt_remains(&sandbox->entry, error) ||
-        !unflushed_flush(&sandbox->entry, error))
-        return false;
-    tidy(sandbox, saved);
-    return true;
-}
 
 static bool save_failed(const struct sandbox *sandbox, struct error *error)
 {
@@ -115,7 +63,7 @@ static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, s
         !request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error) ||
         !live_adopt(&sandbox->entry, generation, error))
         return false;
-    tidy(sandbox, generation);
+    saved_files_tidy(sandbox, generation);
     /* Before its layers are shared, the monitor must give up the descriptors that wrote them. */
     scoped_writer struct wire_writer reply = {0};
     if (!control_call(control, CONTROL_RELOAD_DISKS, NULL, &reply, error))
@@ -128,7 +76,7 @@ static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, s
 static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *reason = instance_stop_reason(sandbox);
-    return kept_require_machine(sandbox, error) &&
+    return sandbox_require_machine(sandbox, error) &&
            failure(error, "%s has stopped (%s); `cordon resume %s%s` starts it again",
                    sandbox->name, reason, sandbox->name,
                    sandbox_has_expired(sandbox) ? " --ttl 1h" : "");
@@ -147,7 +95,7 @@ static bool capture(struct sandbox *sandbox, const struct entry *target, enum du
           (durability == DURABILITY_POWER ? unflushed_flush : unflushed_sum)(&sandbox->entry,
                                                                              error)))
         return false;
-    return (state == SANDBOX_RUNNING || complete_pause(sandbox, error)) &&
+    return (state == SANDBOX_RUNNING || saved_files_complete_pause(sandbox, error)) &&
            entry_link_machine(target, sandbox->entry.path, error);
 }
 
@@ -197,7 +145,7 @@ static bool pause_running(struct sandbox *sandbox, struct error *error)
         !control_call(control, CONTROL_PAUSE, &settled, NULL, error))
         return save_failed(sandbox, error);
     instance_stop(sandbox);
-    tidy(sandbox, generation);
+    saved_files_tidy(sandbox, generation);
     audit_record(sandbox, "pause", NULL);
     return true;
 }
@@ -218,7 +166,8 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
     uint32_t saved;
-    if (!complete_pause(sandbox, error) || !live_adopt_remains(&sandbox->entry, error) ||
+    if (!saved_files_complete_pause(sandbox, error) ||
+        !live_adopt_remains(&sandbox->entry, error) ||
         !files_list(sandbox->entry.path, &names, error))
         return false;
     if (!generation_newest(&names, KIND_MACHINE, &saved))
@@ -228,40 +177,10 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
     bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
     if ((paused ? unflushed_forget : unflushed_check)(&sandbox->entry, error))
         return (paused || base_return_to_saved(&sandbox->entry, error)) &&
-               drop_generations(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
+               saved_files_drop(&sandbox->entry, NULL, saved + 1, UINT32_MAX, error);
     if (error->code == EBADMSG)
         error_append(error, "; resume it without --last-saved, which keeps all that it had synced");
     return false;
-}
-
-bool saving_recover_disks(const struct sandbox *sandbox, struct error *error)
-{
-    scoped_text_list struct text_list names = {0};
-    if (!complete_pause(sandbox, error) || !live_adopt_remains(&sandbox->entry, error) ||
-        !files_list(sandbox->entry.path, &names, error))
-        return false;
-    for (size_t index = 0; index < names.count; index++) {
-        scoped_free char *path = entry_file(&sandbox->entry, names.items[index]);
-        uint32_t generation;
-        if ((generation_parse(names.items[index], KIND_ROOT_DISK, &generation) ||
-             generation_parse(names.items[index], KIND_BRANCH_DISK, &generation)) &&
-            !disk_recover_layer(path, error))
-            return false;
-    }
-    return true;
-}
-
-bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error)
-{
-    scoped_free char *paused = entry_file(&sandbox->entry, FILE_PAUSED);
-    scoped_free char *put_away = entry_file(&sandbox->entry, FILE_PUT_AWAY);
-    /* First, or a kill would leave them vouching for an older save. */
-    unlink(put_away);
-    unlink(paused);
-    return saving_recover_disks(sandbox, error) &&
-           drop_generations(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
-           drop_generations(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error) &&
-           unflushed_forget(&sandbox->entry, error);
 }
 
 /*
@@ -277,17 +196,6 @@ static bool mark_resuming(const struct entry *entry, bool resuming, struct error
     return fd >= 0 || errno == EEXIST || failure_errno(error, "cannot create %s", path);
 }
 
-/* Unless told otherwise, a sandbox starts again where it ran before. */
-bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
-                            struct error *error)
-{
-    struct runtime *runtime = sandbox->runtime;
-    *accelerator = runtime->accelerator_chosen ? runtime->accelerator : sandbox->accelerator;
-    return (*accelerator == ACCELERATOR_KVM || policy_check_emulation_ceiling(error)) &&
-           runtime_check_host(runtime, *accelerator, error) &&
-           shares_resolve(runtime, &sandbox->specification, error);
-}
-
 bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error)
 {
     instance_await_expiry(sandbox);
@@ -295,7 +203,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     if (state == SANDBOX_RUNNING)
         return true;
     enum accelerator accelerator;
-    if (!kept_require_machine(sandbox, error))
+    if (!sandbox_require_machine(sandbox, error))
         return false;
     if (sandbox_has_expired(sandbox))
         return failure(
@@ -303,8 +211,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
             "the time to live of %s has run out; give it more with `cordon resume %s --ttl 1h`",
             sandbox->name, sandbox->name);
     scoped_json json_t *changes = NULL;
-    if (!policy_renew(sandbox, &changes, error) ||
-        !saving_check_can_start(sandbox, &accelerator, error))
+    if (!policy_renew(sandbox, &changes, error) || !launching_check(sandbox, &accelerator, error))
         return false;
     instance_stop(sandbox);
     sandbox->accelerator = accelerator;
@@ -322,9 +229,9 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     bool started =
         (!reboots || branch_note_crash(sandbox, error)) &&
         mark_resuming(&sandbox->entry, state == SANDBOX_PAUSED, error) &&
-        (reboots ? saving_keep_disks_only : return_to_last_save)(sandbox, error) &&
+        (reboots ? saved_files_keep_disks_only : return_to_last_save)(sandbox, error) &&
         branch_denials_note(sandbox, error) && record_write(sandbox, DURABILITY_POWER, error) &&
-        instance_start(sandbox, reboots ? INSTANCE_BOOT : INSTANCE_RESTORE, arrival, error) &&
+        launching_start(sandbox, reboots ? LAUNCHING_BOOT : LAUNCHING_RESTORE, arrival, error) &&
         branch_catch_up(sandbox, error) && instance_detach(sandbox, error);
     /* A guest that fails to wake twice counts as stopped, so that it can at least be booted. */
     struct error ignored;

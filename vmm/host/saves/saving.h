@@ -3,9 +3,6 @@
 
 #include "vmm/host/sandbox/sandbox.h"
 
-/* Left by saving_put_away: the guest has not run since its last save. */
-#define FILE_PUT_AWAY "put-away"
-
 /*
  * Gives the staged `target` the sandbox's state as of this instant. A running guest is stopped
  * only while its changes are written; a paused one already has them saved.
@@ -25,16 +22,15 @@ void saving_put_away(struct sandbox *sandbox);
 /* Starts it again: with its processes, unless those were lost or the host has restarted. */
 bool saving_take_out(struct sandbox *sandbox, struct error *error);
 
-/* Leaves a sandbox that is not running with its disks, as they were last flushed, and no more. */
-bool saving_keep_disks_only(struct sandbox *sandbox, struct error *error);
-
-/* Where a sandbox that is not running would start, if it can. */
-bool saving_check_can_start(struct sandbox *sandbox, enum accelerator *accelerator,
-                            struct error *error);
-
-/* Adopts what a dead monitor left, and seals the disks' layers that were open. */
-bool saving_recover_disks(const struct sandbox *sandbox, struct error *error);
-
 /* Refuses to copy or turn back a machine whose writes go straight to the host. */
 bool saving_check_shareable(const struct specification *specification, bool share_workspace,
                             const char *action, struct error *error);
+
+/* These two need SANDBOX_CHANGE. */
+bool sandbox_pause(struct sandbox *sandbox, struct error *error);
+
+/*
+ * A paused sandbox carries on. A stopped one boots again on its disks as they were last flushed,
+ * or with `last_saved` goes back, processes and all, to its last pause, fork or snapshot.
+ */
+bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error);

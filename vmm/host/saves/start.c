@@ -9,17 +9,18 @@
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/network.h"
+#include "vmm/host/launch/launching.h"
 #include "vmm/host/launch/template.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
+#include "vmm/host/sandbox/proxy.h"
 #include "vmm/host/sandbox/record.h"
-#include "vmm/host/setup/setup.h"
 
 void start_abandon(struct sandbox *sandbox)
 {
     if (sandbox->entry.staged) {
         instance_stop(sandbox);
-        network_forget(sandbox);
+        proxy_forget(sandbox);
     }
     sandbox_close(sandbox);
 }
@@ -46,6 +47,7 @@ static bool provide_base(struct sandbox *sandbox, struct error *error)
                (!sandbox->denies_more || base_withhold_denied(sandbox, error)) &&
                branch_denials_note(sandbox, error) && base_mark_saved(&sandbox->entry, error);
     sandbox->specification.pinned = specification_has_branch(&sandbox->specification);
+    sandbox->end_first_pin = first_pin_destroy;
     return !sandbox->specification.pinned || (sandbox->first_pin = first_pin_start(sandbox, error));
 }
 
@@ -59,13 +61,13 @@ static bool complete_base(struct sandbox *sandbox, struct error *error)
     return first_pin_await(pin, error) && base_mark_saved(&sandbox->entry, error);
 }
 
-static bool launch(struct sandbox *sandbox, enum instance_start start, enum guest_arrival arrival,
+static bool launch(struct sandbox *sandbox, enum launching_way start, enum guest_arrival arrival,
                    struct error *error)
 {
     enum durability durability = sandbox->transient ? DURABILITY_PROCESS : DURABILITY_POWER;
     return provide_base(sandbox, error) && record_write(sandbox, durability, error) &&
            network_inherit(sandbox, take_pointer(&sandbox->narrowing), error) &&
-           instance_start(sandbox, start, arrival, error) && complete_base(sandbox, error);
+           launching_start(sandbox, start, arrival, error) && complete_base(sandbox, error);
 }
 
 static bool restore(struct sandbox *sandbox, const struct sandbox *model, const char *name,
@@ -73,7 +75,7 @@ static bool restore(struct sandbox *sandbox, const struct sandbox *model, const 
 {
     if (stage(sandbox, model, name, error) &&
         entry_link_machine(&sandbox->entry, source->path, error) &&
-        launch(sandbox, INSTANCE_RESTORE, arrival, error))
+        launch(sandbox, LAUNCHING_RESTORE, arrival, error))
         return true;
     start_abandon(sandbox);
     return false;
@@ -108,7 +110,7 @@ bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char
     if (stage(sandbox, model, name, error) &&
         template_provide(model->runtime, &model->specification.shape, setup, &sandbox->entry,
                          error) &&
-        launch(sandbox, INSTANCE_BOOT, GUEST_ARRIVES_FRESH, error))
+        launch(sandbox, LAUNCHING_BOOT, GUEST_ARRIVES_FRESH, error))
         return true;
     start_abandon(sandbox);
     return false;

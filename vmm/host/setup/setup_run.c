@@ -10,9 +10,9 @@
 #include "vmm/host/grants/incidents.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/grants/shares.h"
+#include "vmm/host/launch/saved_files.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
-#include "vmm/host/saves/saving.h"
 #include "vmm/host/saves/start.h"
 #include "vmm/host/setup/setup_marks.h"
 
@@ -105,7 +105,7 @@ bool setup_run(const struct sandbox *model, struct entry *disks, struct error *e
     scoped_text_list struct text_list to_mark = {0};
     bool finished = finish(&sandbox, &to_mark, error);
     instance_stop(&sandbox);
-    return (finished && saving_recover_disks(&sandbox, error) &&
+    return (finished && saved_files_recover_disks(&sandbox, error) &&
             entry_stage(disks, sandbox.runtime, error) &&
             setup_marks_write(disks, &sandbox, &to_mark, error) &&
             entry_link_disks(disks, sandbox.entry.path, error)) ||

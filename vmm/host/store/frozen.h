@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "vmm/host/policy/specification.h"
 #include "vmm/host/store/compression.h"
 #include "vmm/host/store/store.h"
 

@@ -10,6 +10,7 @@
 #include "vmm/base/text.h"
 #include "vmm/base/unix_socket.h"
 #include "vmm/emulator/emulator.h"
+#include "vmm/shared/control/control.h"
 #include "vmm/shared/kvm/probe.h"
 
 const char *accelerator_name(enum accelerator accelerator)
@@ -84,4 +85,11 @@ void runtime_kill_monitor(struct runtime *runtime, enum accelerator accelerator,
         emulator_kill(&runtime->locations, monitor, &ignored);
     else
         kill(monitor, SIGKILL);
+}
+
+bool runtime_try_kvm(struct runtime *runtime, struct error *error)
+{
+    scoped_fd int kvm = probe_open_kvm(error);
+    scoped_fd int monitor = kvm < 0 ? -1 : runtime_spawn_monitor(runtime, ACCELERATOR_KVM, error);
+    return monitor >= 0 && control_call(monitor, CONTROL_TRY_KVM, NULL, NULL, error);
 }

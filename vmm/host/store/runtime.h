@@ -50,3 +50,6 @@ int runtime_connect(struct runtime *runtime, enum accelerator accelerator, const
                     struct error *error);
 
 void runtime_kill_monitor(struct runtime *runtime, enum accelerator accelerator, pid_t monitor);
+
+/* Has a monitor make the checks of this host's KVM that are too slow for every start. */
+bool runtime_try_kvm(struct runtime *runtime, struct error *error);

@@ -16,7 +16,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/host/branch/branch.h"
-#include "vmm/host/launch/unflushed.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/host/store/frozen.h"
 #include "vmm/shared/control/control.h"
 #include "vmm/shared/layers/generation.h"
@@ -188,7 +188,7 @@ static bool belongs_to_machine(const char *name, uint32_t saved)
     if (!generation_parse(name, NULL, &generation))
         return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
                text_equal(name, FILE_FROZEN) || text_equal(name, FILE_WORKING_SET) ||
-               text_equal(name, FILE_UNFLUSHED) || base_owns_file(name);
+               text_equal(name, FILE_UNFLUSHED) || roots_own_file(name);
     return generation_is_layer(name) ? generation <= saved : generation == saved;
 }
 

@@ -48,23 +48,11 @@ bool vcpu_create(struct machine *machine, uint32_t index, struct error *error);
 
 /* The rest is what each architecture's folder defines. */
 
-struct capability {
-    int number;
-    const char *name;
-};
-#define CAPABILITY(name)                                                                           \
-    {                                                                                              \
-        name, #name                                                                                \
-    }
-
-/* What it needs of KVM, and the ioctls that the jail must allow it. Each list ends with zeros. */
-extern const struct capability architecture_capabilities[];
+/* The ioctls that the jail must allow it. The list ends with a zero. */
 extern const unsigned long architecture_requests[];
 
-/* Fails, with the remedy, unless the processor can run guests and there is a /dev/kvm. */
-bool architecture_check_host(bool has_kvm, struct error *error);
+/* The checks that need a machine. */
 bool architecture_try_kvm(int kvm, struct error *error);
-void architecture_describe_processor(struct wire_writer *description);
 
 /* The argument of KVM_CREATE_VM. */
 bool architecture_choose_type(int kvm, uint64_t memory_size, unsigned long *type,

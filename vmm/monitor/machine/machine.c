@@ -115,3 +115,9 @@ bool machine_save(struct machine *machine, struct wire_writer *state, struct err
     /* In this order, because reading a vCPU's state can make KVM write to guest memory. */
     return architecture_save(machine, state, error) && dirty_log_collect(machine, error);
 }
+
+bool machine_try_kvm(struct error *error)
+{
+    scoped_fd int kvm = probe_open_kvm(error);
+    return kvm >= 0 && architecture_try_kvm(kvm, error);
+}

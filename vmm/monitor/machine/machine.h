@@ -7,7 +7,7 @@
 #include "vmm/base/wire.h"
 
 enum {
-    MACHINE_VCPU_LIMIT = 32,
+
     MACHINE_VIRTIO_LIMIT = 8
 };
 
@@ -66,3 +66,6 @@ bool machine_save(struct machine *machine, struct wire_writer *state, struct err
 
 /* Returns to the host the whole pages of a range that the guest has freed. Any thread. */
 void machine_release_memory(struct machine *machine, void *host, size_t size);
+
+/* As probe_open_kvm, with the checks that are too slow for every start. */
+bool machine_try_kvm(struct error *error);

@@ -13,10 +13,10 @@
  */
 #pragma once
 
-#include "devices/fs/server.h"
 #include "vmm/base/error.h"
 #include "vmm/base/platform.h"
 #include "vmm/base/wire.h"
+#include "vmm/shared/paths/share.h"
 
 /* In a sandbox's directory, which the jailed monitor can only read, besides its generations. */
 #define FILE_KERNEL "kernel"
@@ -70,6 +70,8 @@ enum control_message {
     /* Instead of a launch: builds a jail, replies with its report (vmm/shared/control/report.h),
      * exits. */
     CONTROL_SURVEY = 16,
+    /* Instead of a launch: checks KVM thoroughly, replies, exits. */
+    CONTROL_TRY_KVM = 17,
 };
 
 /* Which of a restored guest's pages are copied before it runs, instead of when it writes to them.

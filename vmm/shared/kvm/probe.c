@@ -4,7 +4,8 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
-#include "vmm/monitor/machine/architecture.h"
+#include "vmm/base/cleanup.h"
+#include "vmm/shared/kvm/requirements.h"
 
 static bool check_capabilities(int kvm, const struct capability *required, struct error *error)
 {
@@ -41,15 +42,4 @@ int probe_open_kvm(struct error *error)
 {
     scoped_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     return check_kvm(kvm, kvm < 0 ? errno : 0, error) ? take_fd(&kvm) : -1;
-}
-
-bool probe_try_kvm(struct error *error)
-{
-    scoped_fd int kvm = probe_open_kvm(error);
-    return kvm >= 0 && architecture_try_kvm(kvm, error);
-}
-
-void probe_describe_processor(struct wire_writer *description)
-{
-    architecture_describe_processor(description);
 }

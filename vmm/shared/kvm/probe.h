@@ -7,8 +7,5 @@
 /* Opens /dev/kvm if it can boot Linux. Otherwise says, at once, why not and what would help. */
 int probe_open_kvm(struct error *error);
 
-/* Also makes the checks that are too slow for every start. */
-bool probe_try_kvm(struct error *error);
-
 /* Changes when the processor does. For telling apart what was saved on different ones. */
 void probe_describe_processor(struct wire_writer *description);

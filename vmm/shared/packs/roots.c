@@ -80,3 +80,9 @@ void roots_conclude_apply(struct roots *roots)
     roots->applying = roots->host = (struct item){0};
     roots->flags &= ~(ROOTS_BEHIND | ROOTS_BLOCKED);
 }
+
+bool roots_own_file(const char *name)
+{
+    uint64_t pack;
+    return text_equal(name, FILE_BASE) || pack_name_parse(name, &pack);
+}

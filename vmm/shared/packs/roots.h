@@ -56,3 +56,6 @@ bool roots_write(struct packs *packs, const struct roots *roots, enum durability
                  struct error *error);
 bool roots_write_as(struct packs *packs, const char *name, const struct roots *roots,
                     enum durability durability, struct error *error);
+
+/* Whether a file of this name is FILE_BASE or a pack. */
+bool roots_own_file(const char *name);

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "devices/fs/tree.h"
 #include "vmm/base/clock.h"
 #include "vmm/base/path.h"
 #include "vmm/shared/paths/git_tokens.h"

@@ -118,3 +118,17 @@ int fs_host_walk(int root_fd, const char *start, size_t limit, fs_walk_visitor *
     text_list_clear(&walk.pending);
     return result;
 }
+
+bool fs_identity_listed(const struct fs_identity_list *list, const struct stat *status)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (fs_same_identity(list->items[i], (struct fs_identity){status->st_dev, status->st_ino}))
+            return true;
+    }
+    return false;
+}
+
+int64_t fs_change_time(const struct stat *status)
+{
+    return (int64_t)((uint64_t)status->st_ctim.tv_sec * 1000000000 + status->st_ctim.tv_nsec);
+}

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 
@@ -50,3 +51,21 @@ typedef enum fs_walk_step fs_walk_visitor(void *context, const char *path);
  */
 int fs_host_walk(int root_fd, const char *start, size_t limit, fs_walk_visitor *visit,
                  void *context);
+
+struct fs_identity {
+    uint64_t device, inode;
+};
+
+struct fs_identity_list {
+    struct fs_identity *items;
+    size_t count;
+};
+
+static inline bool fs_same_identity(struct fs_identity first, struct fs_identity second)
+{
+    return first.device == second.device && first.inode == second.inode;
+}
+
+bool fs_identity_listed(const struct fs_identity_list *list, const struct stat *status);
+
+int64_t fs_change_time(const struct stat *status);

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/host/guest/files.h"
+#include "vmm/shared/protocol/file_record.h"
 #include "vmm/shared/protocol/protocol.h"
 
 enum {

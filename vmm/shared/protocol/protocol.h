@@ -331,3 +331,15 @@ enum {
     INIT_STATUS_NOT_EXECUTABLE = 126,
     INIT_STATUS_NOT_FOUND = 127,
 };
+
+/* What guest-init makes of the authority with which the proxy ends TLS. */
+#define TRUST_AUTHORITY_FILE "authority.pem"
+#define TRUST_AUTHORITY_PATH "/run/cordon/" TRUST_AUTHORITY_FILE
+/* Leads to the image's own roots, wherever it keeps them, with the authority among them. */
+#define TRUST_BUNDLE_PATH "/run/cordon/roots.pem"
+
+/*
+ * The number of the branch in which a set-up runs. Once its disk has such a branch, that lies
+ * between the base and every other, so its output is in place without being among their changes.
+ */
+#define BRANCH_OF_SETUP UINT32_MAX

@@ -6,9 +6,9 @@
  * The input plays libcurl's part, and TLS is left out, so nothing is connected to.
  *
  * Covers: vmm/confined/proxy/client_hello.c vmm/confined/proxy/opening.c
- * vmm/confined/proxy/credentials/grant.c Covers: vmm/confined/proxy/credentials/headers.c
- * vmm/confined/proxy/credentials/mask.c Covers: vmm/confined/proxy/credentials/request.c
- * vmm/confined/proxy/credentials/response.c Covers: vmm/confined/proxy/credentials/target.c
+ * vmm/confined/proxy/credentials/grant.c vmm/confined/proxy/credentials/headers.c
+ * vmm/confined/proxy/credentials/mask.c vmm/confined/proxy/credentials/request.c
+ * vmm/confined/proxy/credentials/response.c vmm/confined/proxy/credentials/target.c
  */
 #include <string.h>
 #include <sys/param.h>

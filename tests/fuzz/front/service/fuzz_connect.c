@@ -6,11 +6,10 @@
  * The input stands in for libmicrohttpd and for the guest, so nothing listens or connects.
  *
  * Covers: vmm/front/service/envd/answer.c vmm/front/service/envd/body.c
- * vmm/front/service/envd/download.c Covers: vmm/front/service/envd/encoding.c
- * vmm/front/service/envd/faults.c vmm/front/service/envd/filesystem.c Covers:
+ * vmm/front/service/envd/download.c vmm/front/service/envd/encoding.c
+ * vmm/front/service/envd/faults.c vmm/front/service/envd/filesystem.c
  * vmm/front/service/envd/multipart.c vmm/front/service/envd/ports.c
- * vmm/front/service/envd/process.c Covers: vmm/front/service/envd/rpc.c
- * vmm/front/service/envd/upload.c
+ * vmm/front/service/envd/process.c vmm/front/service/envd/rpc.c vmm/front/service/envd/upload.c
  */
 #include <arpa/inet.h>
 #include <string.h>

@@ -4,10 +4,10 @@
  * no error may carry a control character or pass for a paused sandbox.
  *
  * Covers: vmm/host/guest/conversation.c vmm/host/guest/copy.c vmm/shared/protocol/file_record.c
- * vmm/host/guest/files.c Covers: vmm/shared/protocol/flow.c vmm/host/guest/guest.c
- * vmm/host/guest/jobs.c vmm/shared/protocol/link.c vmm/host/guest/outgoing.c Covers:
- * vmm/host/guest/request.c vmm/host/guest/run.c vmm/shared/protocol/tree_receive.c vmm/base/frame.c
- * Covers: vmm/host/guest/delivery.c
+ * vmm/host/guest/files.c vmm/shared/protocol/flow.c vmm/host/guest/guest.c vmm/host/guest/jobs.c
+ * vmm/shared/protocol/link.c vmm/host/guest/outgoing.c vmm/host/guest/request.c
+ * vmm/host/guest/run.c vmm/shared/protocol/tree_receive.c vmm/base/frame.c
+ * vmm/host/guest/delivery.c
  */
 #include <errno.h>
 #include <limits.h>

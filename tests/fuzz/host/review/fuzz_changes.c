@@ -4,11 +4,10 @@
  * must leave alone what is outside the workspace, denied, protected or Cordon's own.
  *
  * Covers: vmm/host/guest/changes_receive.c vmm/host/branch/overlay.c
- * vmm/host/review/files/classes.c Covers: vmm/host/review/files/comparison.c
+ * vmm/host/review/files/classes.c vmm/host/review/files/comparison.c
  * vmm/host/review/files/destination.c vmm/host/review/files/hazard.c vmm/host/review/files/patch.c
- * Covers: vmm/host/review/files/merge.c vmm/host/review/files/text_merge.c
- * vmm/host/review/files/report.c vmm/host/review/files/selection.c Covers:
- * vmm/host/review/files/staging.c vmm/host/review/files/version.c
+ * vmm/host/review/files/merge.c vmm/host/review/files/text_merge.c vmm/host/review/files/report.c
+ * vmm/host/review/files/selection.c vmm/host/review/files/staging.c vmm/host/review/files/version.c
  */
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+target_link_libraries(host_saves_fuzz_support PUBLIC monitor_saving)
 target_link_options(fuzz_snapshot PRIVATE
     LINKER:--wrap=checksum_bytes,--wrap=checksum_file_range,--wrap=platform_check_saved
     LINKER:--wrap=digest_extend)

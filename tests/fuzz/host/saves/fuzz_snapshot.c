@@ -7,10 +7,10 @@
  * and the archive is compressed for the input.
  *
  * Covers: vmm/shared/layers/chain.c vmm/shared/layers/compaction.c vmm/shared/layers/disk.c
- * Covers: vmm/shared/layers/generation.c vmm/shared/layers/layer.c vmm/monitor/saving/state_file.c
- * Covers: vmm/host/saves/archive_import.c vmm/host/store/compression.c vmm/host/saves/manifest.c
- * Covers: vmm/host/saves/archive_base_import.c
- * Covers: vmm/host/policy/specification.c vmm/base/document.c vmm/host/policy/stored_rules.c
+ * vmm/shared/layers/generation.c vmm/shared/layers/layer.c vmm/monitor/saving/state_file.c
+ * vmm/host/saves/archive_import.c vmm/host/store/compression.c vmm/host/saves/manifest.c
+ * vmm/host/saves/archive_base_import.c vmm/host/policy/specification.c vmm/base/document.c
+ * vmm/host/policy/stored_rules.c
  */
 #include <sys/param.h>
 #include <unistd.h>

@@ -5,7 +5,7 @@
  * The headers, their checksums and the digests are made for the input, which can then damage them.
  *
  * Covers: images/oci/contents.c images/oci/ext4.c images/oci/rootfs.c images/oci/tarball.c
- * Covers: images/oci/unpack.c
+ * images/oci/unpack.c
  */
 #include <stdio.h>
 #include <string.h>

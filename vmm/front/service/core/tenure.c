@@ -7,6 +7,7 @@
 #include "vmm/front/service/core/log.h"
 #include "vmm/front/service/core/refusal.h"
 #include "vmm/host/life/kept.h"
+#include "vmm/host/life/rollback.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/saves/saving.h"

@@ -9,7 +9,6 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/crypto/base64.h"
-#include "vmm/front/service/envd/encoding.h"
 
 enum {
     DIGIT_LIMIT = 18 /* so that any number fits */

@@ -3,6 +3,7 @@
 
 #include "vmm/front/service/core/leases.h"
 #include "vmm/host/guest/files.h"
+#include "vmm/shared/protocol/file_record.h"
 
 bool contents_download(struct http_request *request, struct sandbox *sandbox,
                        const struct guest_place *place, struct error *error);

@@ -80,10 +80,3 @@ bool registers_restore(const struct vcpu *vcpu, struct wire_reader *state, struc
     }
     return true;
 }
-
-uint32_t registers_counter_frequency(void)
-{
-    uint64_t hertz;
-    __asm__("mrs %0, cntfrq_el0" : "=r"(hertz));
-    return (uint32_t)hertz;
-}

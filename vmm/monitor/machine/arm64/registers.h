@@ -18,6 +18,3 @@ bool registers_read_affinity(const struct vcpu *vcpu, uint32_t *affinity, struct
 /* Every register that KVM lists. */
 bool registers_save(const struct vcpu *vcpu, struct wire_writer *state, struct error *error);
 bool registers_restore(const struct vcpu *vcpu, struct wire_reader *state, struct error *error);
-
-/* The rate of the system counter in hertz. KVM cannot show a guest any other. */
-uint32_t registers_counter_frequency(void);

@@ -3,6 +3,7 @@
 
 #include "vmm/monitor/machine/arm64/gic.h"
 #include "vmm/monitor/machine/arm64/registers.h"
+#include "vmm/shared/kvm/arm64/counter.h"
 
 /* Reading the registers completes a start that another vCPU has asked for, so they come first. */
 static bool save_vcpu(const struct vcpu *vcpu, struct wire_writer *state, struct error *error)
@@ -39,7 +40,7 @@ static bool restore_vcpu(const struct vcpu *vcpu, struct wire_reader *state, str
  */
 bool architecture_save(struct machine *machine, struct wire_writer *state, struct error *error)
 {
-    wire_put_u32(state, registers_counter_frequency());
+    wire_put_u32(state, counter_frequency());
     wire_put_u32(state, machine->config.vcpu_count);
     for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {
         if (!save_vcpu(&machine->vcpus[index], state, error))
@@ -51,11 +52,11 @@ bool architecture_save(struct machine *machine, struct wire_writer *state, struc
 bool architecture_restore(struct machine *machine, struct wire_reader *state, struct error *error)
 {
     uint32_t hertz = wire_get_u32(state);
-    if (hertz != registers_counter_frequency())
+    if (hertz != counter_frequency())
         return failure(error,
                        "it was saved on a CPU whose counter runs at %u Hz, which this one (%u Hz) "
                        "cannot imitate; restore it on the kind of machine that saved it",
-                       hertz, registers_counter_frequency());
+                       hertz, counter_frequency());
     if (wire_get_u32(state) != machine->config.vcpu_count)
         return failure(error, "it was saved with another number of vCPUs");
     for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {

@@ -45,3 +45,11 @@ struct placement architecture_place(enum machine_slot_kind kind, uint32_t virtio
         .interrupt = FIRST_VIRTIO_INTERRUPT + virtio_index,
     };
 }
+
+/* The capabilities tell all. */
+bool architecture_try_kvm(int kvm, struct error *error)
+{
+    (void)kvm;
+    (void)error;
+    return true;
+}

@@ -1,10 +1,10 @@
-#include "vmm/monitor/machine/architecture.h"
+#include "vmm/shared/kvm/requirements.h"
 
 #include <sys/auxv.h>
 
 #include "vmm/base/files.h"
-#include "vmm/monitor/machine/arm64/gic.h"
-#include "vmm/monitor/machine/arm64/registers.h"
+#include "vmm/shared/kvm/arm64/counter.h"
+#include "vmm/shared/kvm/probe.h"
 
 const struct capability architecture_capabilities[] = {
     CAPABILITY(KVM_CAP_ARM_PSCI_0_2), CAPABILITY(KVM_CAP_ARM_VM_IPA_SIZE),
@@ -21,14 +21,7 @@ bool architecture_check_host(bool has_kvm, struct error *error)
                           "container");
 }
 
-/* Only a machine can be asked which interrupt controllers there are. */
-bool architecture_try_kvm(int kvm, struct error *error)
-{
-    scoped_fd int vm = machine_create_vm(kvm, 0, error);
-    return vm >= 0 && gic_check(vm, error);
-}
-
-void architecture_describe_processor(struct wire_writer *description)
+void probe_describe_processor(struct wire_writer *description)
 {
     /* Always of the same core, since one host may have several kinds. */
     const char *path = "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1";
@@ -39,5 +32,5 @@ void architecture_describe_processor(struct wire_writer *description)
     wire_put_u64(description, getauxval(AT_HWCAP));
     wire_put_u64(description, getauxval(AT_HWCAP2));
     wire_put_u64(description, getauxval(AT_PAGESZ));
-    wire_put_u32(description, registers_counter_frequency());
+    wire_put_u32(description, counter_frequency());
 }

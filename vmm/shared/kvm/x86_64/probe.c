@@ -1,5 +1,7 @@
-#include "vmm/monitor/machine/architecture.h"
+#include "vmm/base/wire.h"
+#include "vmm/shared/kvm/requirements.h"
 
+#include "vmm/shared/kvm/probe.h"
 #include <cpuid.h>
 
 const struct capability architecture_capabilities[] = {
@@ -31,15 +33,7 @@ bool architecture_check_host(bool has_kvm, struct error *error)
                                      "the device into this container");
 }
 
-/* The capabilities tell all. */
-bool architecture_try_kvm(int kvm, struct error *error)
-{
-    (void)kvm;
-    (void)error;
-    return true;
-}
-
-void architecture_describe_processor(struct wire_writer *description)
+void probe_describe_processor(struct wire_writer *description)
 {
     /* Vendor, then family, model and stepping. Features are checked on restore, through KVM. */
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;

@@ -1,0 +1,95 @@
+#include "vmm/host/launch/amendments.h"
+
+#include "vmm/base/document.h"
+#include "vmm/host/grants/network.h"
+#include "vmm/host/grants/proxy_control.h"
+#include "vmm/host/launch/launching.h"
+#include "vmm/host/sandbox/audit.h"
+#include "vmm/host/sandbox/proxy.h"
+
+/* Puts the amendments on record, and then into force. */
+static bool enforce(struct sandbox *sandbox, const struct access *access, const char *event,
+                    const struct text_list *patterns, uint64_t milliseconds, struct error *error)
+{
+    if (!network_write_amendments(sandbox, access, error))
+        return false;
+    audit_record(sandbox, event,
+                 json_pack("{so so}", "patterns", document_text_list(patterns), "for_ms",
+                           milliseconds ? json_integer((json_int_t)milliseconds) : json_null()));
+    if (sandbox_state(sandbox) != SANDBOX_RUNNING)
+        return true;
+    scoped_fd int proxy = proxy_connect(sandbox);
+    if (proxy >= 0)
+        return control_call(proxy, PROXY_RELOAD, NULL, NULL, error) &&
+               launching_reconfigure(sandbox, error);
+    return !access_is_open(access) ||
+           (network_launch_proxy(sandbox, error) && launching_reconfigure(sandbox, error));
+}
+
+static bool check_grant(const struct network_rules *rules, const char *text, struct error *error)
+{
+    struct pattern pattern;
+    if (!pattern_parse(text, &pattern, error))
+        return false;
+    if (access_is_host_alias(&pattern) && pattern.port == 0)
+        return failure(error, "the host's loopback opens one port at a time; write %s:PORT", text);
+    const char *denial = pattern_find_covering(&rules->deny, &pattern);
+    if (denial)
+        return failure(error,
+                       "cannot allow %s: the rule network.deny %s wins; change the policy "
+                       "and create another sandbox",
+                       text, denial);
+    if (!rules->has_ceiling)
+        return true;
+    /* What lies partly under the ceiling is granted in that part. */
+    for (size_t index = 0; index < rules->ceiling.count; index++) {
+        struct pattern limit;
+        if (!pattern_parse(rules->ceiling.items[index], &limit, error))
+            return false;
+        limit.port = pattern.port == 0 ? 0 : limit.port ?: pattern.port;
+        if (pattern_covers(&limit, &pattern) || pattern_covers(&pattern, &limit))
+            return true;
+    }
+    return failure(error,
+                   "cannot allow %s: it is above the ceiling that the sandbox's policy sets; "
+                   "`cordon policy` shows where that comes from",
+                   text);
+}
+
+bool amendments_allow(struct sandbox *sandbox, const char *text, uint64_t milliseconds,
+                      struct error *error)
+{
+    scoped_text_list struct text_list patterns = {0};
+    scoped_access struct access access = {0};
+    if (!network_patterns_add(&patterns, text, error) ||
+        !network_read_access(sandbox, &access, error))
+        return false;
+    int64_t expires = milliseconds ? access_now() + (int64_t)milliseconds : 0;
+    for (size_t index = 0; index < patterns.count; index++) {
+        if (!check_grant(&access.rules, patterns.items[index], error))
+            return false;
+        access_amend(&access, patterns.items[index], true, expires);
+    }
+    return enforce(sandbox, &access, "allow", &patterns, milliseconds, error);
+}
+
+bool amendments_revoke(struct sandbox *sandbox, const char *text, struct error *error)
+{
+    scoped_text_list struct text_list patterns = {0};
+    scoped_access struct access access = {0};
+    if (!network_patterns_add(&patterns, text, error) ||
+        !network_read_access(sandbox, &access, error))
+        return false;
+    for (size_t index = 0; index < patterns.count; index++)
+        access_amend(&access, patterns.items[index], false, 0);
+    return enforce(sandbox, &access, "revoke", &patterns, 0, error);
+}
+
+bool amendments_narrow(struct sandbox *sandbox, const struct narrowing *narrowing,
+                       struct error *error)
+{
+    scoped_access struct access access = {0};
+    return network_read_access(sandbox, &access, error) &&
+           network_replace_narrowing(&access, narrowing, error) &&
+           enforce(sandbox, &access, "narrow", &access.narrowing.blocked, 0, error);
+}

@@ -1,0 +1,31 @@
+/* Starting a sandbox's monitor, and giving its guest an identity and mounts. */
+#pragma once
+
+#include "vmm/host/grants/shares.h"
+#include "vmm/host/guest/guest.h"
+#include "vmm/host/sandbox/sandbox.h"
+#include "vmm/host/store/runtime.h"
+#include "vmm/shared/control/control.h"
+
+enum launching_way {
+    LAUNCHING_BOOT,
+    LAUNCHING_RESTORE
+};
+
+/* Boots with no shares, for a template. Any monitor lives while `sandbox->lifeline` is open. */
+bool launching_boot_bare(struct sandbox *sandbox, struct error *error);
+
+/* Launches, then gives the guest its clock, identity and shares. After a failure it is gone. */
+bool launching_start(struct sandbox *sandbox, enum launching_way start, enum guest_arrival arrival,
+                     struct error *error);
+
+/* Restores and configures a fresh guest that has no record, policy or network.
+ */
+bool launching_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,
+                               enum launch_copies copies, struct error *error);
+
+/* Brings a running guest's mounts into line with the record. */
+bool launching_reconfigure(struct sandbox *sandbox, struct error *error);
+
+/* Where a sandbox that is not running would start, if it can. */
+bool launching_check(struct sandbox *sandbox, enum accelerator *accelerator, struct error *error);

@@ -1,0 +1,9 @@
+/* Needs SANDBOX_CHANGE. */
+#pragma once
+
+#include "vmm/base/error.h"
+#include "vmm/host/sandbox/sandbox.h"
+
+/* Says what it dropped, and can be undone. */
+bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
+                      struct error *error);

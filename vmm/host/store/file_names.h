@@ -1,0 +1,19 @@
+/* Files in a sandbox's directory that several folders know of. The monitor's are in control.h. */
+#pragma once
+
+/* In a sandbox's directory: how the files that are read through first looked (fs/baseline.h). */
+#define FILE_BASELINE "baseline"
+/* The changes to those that the guest has been told of. */
+#define FILE_MOVED "moved"
+/* The sandbox has not run since its guest's tree was read. Release 0.1.0 kept the account in it. */
+#define FILE_EXPORT "export"
+/* A directory there that belongs to the review, and is dropped with the changes. */
+#define FILE_REVIEW "review"
+/* Only while a review runs: the changes as they arrive, and the guest's git objects. */
+#define FILE_SPOOL "exported"
+#define FILE_REVIEW_OBJECTS "objects"
+#define FILE_REVIEW_PATHS "shown-paths"
+
+#define FILE_UNFLUSHED "unflushed.json"
+/* Left by saving_put_away: the guest has not run since its last save. */
+#define FILE_PUT_AWAY "put-away"
