@@ -57,6 +57,9 @@ set_source_files_properties(vmm/base/platform.c
 
 # What the command finds relative to itself: see vmm/base/locations.h.
 set(CORDON_RESOURCES ${PROJECT_BINARY_DIR}/lib/cordon)
+# What the linker put into each program, for .ci/check-layout.
+set(CORDON_MAPS ${PROJECT_BINARY_DIR}/maps)
+file(MAKE_DIRECTORY ${CORDON_MAPS})
 
 # cordon_library(NAME FOLDERS folder... [EXCEPT regex] [USES library...]):
 # every .c file but main.c.
@@ -100,7 +103,8 @@ function(cordon_program name folder destination library)
     endif()
     add_executable(${name} ${main})
     target_link_libraries(${name} PRIVATE ${library})
-    target_link_options(${name} PRIVATE $<IF:$<BOOL:${program_STATIC}>,-static-pie,-pie>)
+    target_link_options(${name} PRIVATE $<IF:$<BOOL:${program_STATIC}>,-static-pie,-pie>
+        LINKER:-Map=${CORDON_MAPS}/${name}.map)
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${destination})
     # Otherwise CMake follows a static library with -Bdynamic, and the shared libc gets in.
     set_target_properties(${name} PROPERTIES LINK_SEARCH_END_STATIC ${program_STATIC})
@@ -200,7 +204,9 @@ cordon_program(cordon-proxy vmm/confined/proxy ${CORDON_RESOURCES} confined_prox
 cordon_folder(images/oci front_arguments base_crypto archive ext2fs com_err curl)
 cordon_program(cordon-image images/oci ${CORDON_RESOURCES} images_oci)
 
+cordon_folder(guest-init shared_protocol)
 add_subdirectory(guest-init)
+
 add_subdirectory(images/package)
 add_subdirectory(tests/fixtures)
 add_subdirectory(tests/fuse)

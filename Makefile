@@ -157,9 +157,8 @@ fuzz:
 	$(PYTHON) tests/fuzz/run.py $(if $(DURATION),--seconds $(DURATION)) $(TARGETS)
 
 # Sources are globbed, so every tree is configured afresh to learn of new files.
-lint: arm64-tree
+lint: arm64-tree programs
 	$(call need,build lint)
-	cmake -S . -B build -G Ninja >/dev/null
 	cmake -S . -B build/sanitized -G Ninja -DCORDON_SANITIZE=ON >/dev/null
 	.ci/lint
 

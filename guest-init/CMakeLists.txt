@@ -1,4 +1,3 @@
-cordon_folder(guest-init shared_protocol)
 if(CORDON_SANITIZE)
     return()
 endif()
@@ -6,7 +5,7 @@ endif()
 # Not position-independent: relocating would dirty pages in every guest, and protect nothing.
 add_executable(guest-init main.c)
 target_link_libraries(guest-init PRIVATE guest_init)
-target_link_options(guest-init PRIVATE -static -no-pie)
+target_link_options(guest-init PRIVATE -static -no-pie LINKER:-Map=${CORDON_MAPS}/guest-init.map)
 set_target_properties(guest-init PROPERTIES LINK_SEARCH_END_STATIC ON)
 
 find_program(CPIO cpio REQUIRED)

@@ -1,6 +1,6 @@
 /*
- * A snapshot as an OCI artifact (docs/formats.md): its description is the configuration, and each
- * of its parts (vmm/host/saves/archive.h) is a layer.
+ * A snapshot as an OCI artifact (docs/internals/formats.md): its description is the configuration,
+ * and each of its parts (vmm/host/saves/archive.h) is a layer.
  *
  * A snapshot that was pushed or pulled records which blob each of its parts is. Those records are
  * all that tells what need not be compressed or fetched again, so they go when their files do.

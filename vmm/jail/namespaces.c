@@ -149,7 +149,7 @@ void jail_namespaces_explain_refusal(const char *action, struct error *error)
                    &absent) &&
         setting.data[0] == '1')
         error_append(error, "; give cordon-vmm an AppArmor profile that allows userns, as "
-                            "docs/jail.md shows");
+                            "docs/security.md shows");
     else
         error_append(error, "; raise the sysctl user.max_user_namespaces, and in a container allow "
                             "user namespaces and mounts");

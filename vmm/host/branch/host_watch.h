@@ -1,7 +1,7 @@
 /*
  * Whether anything has happened in a project since it was last looked at, without looking again.
  * An inotify descriptor holds the answer, and a small process keeps that open between commands,
- * until the first change or the end of the sandbox's monitor. Private to this folder.
+ * until the first change or the end of the sandbox's monitor.
  *
  * inotify does not report a write through a hard link that was made since the look, in no watched
  * directory, to a file that had one name. Nor one through a mapping, until that is closed.

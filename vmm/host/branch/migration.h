@@ -1,4 +1,4 @@
-/* Giving a pinned base to a branch that release 0.1.0 stored. Private to this folder. */
+/* Giving a pinned base to a branch that release 0.1.0 stored. */
 #pragma once
 
 #include "vmm/host/sandbox/sandbox.h"

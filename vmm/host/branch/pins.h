@@ -1,6 +1,6 @@
 /*
  * The latest pin of each project, from which the next one takes all that has not changed. It is a
- * cache: a sandbox has links of its own to the packs. Private to this folder.
+ * cache: a sandbox has links of its own to the packs.
  */
 #pragma once
 

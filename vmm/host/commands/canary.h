@@ -1,4 +1,4 @@
-/* Files that `cordon verify` plants in a share, and takes away again. Private to this folder. */
+/* Files that `cordon verify` plants in a share, and takes away again. */
 #pragma once
 
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-/* The shell commands that prepare a sandbox before it is published. Private to this folder. */
+/* The shell commands that prepare a sandbox before it is published. */
 #pragma once
 
 #include "vmm/host/sandbox/sandbox.h"

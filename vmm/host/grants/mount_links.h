@@ -1,7 +1,6 @@
 /*
  * A symbolic link in a project may come from a guest that wrote there, from an applied branch or
  * from a clone. So none may decide which of the user's other directories a new sandbox gets.
- * Private to this folder.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The cordon.yaml files above a project's directory. Private to this folder. */
+/* The cordon.yaml files above a project's directory. */
 #pragma once
 
 #include "vmm/host/policy/rules.h"

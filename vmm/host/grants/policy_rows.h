@@ -1,4 +1,4 @@
-/* The "rules" of a report. Private to this folder. */
+/* The "rules" of a report. */
 #pragma once
 
 #include "vmm/host/grants/shares.h"

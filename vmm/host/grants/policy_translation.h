@@ -1,4 +1,4 @@
-/* Between the rules of a policy and requests, specifications and records. Private to this folder.
+/* Between the rules of a policy and requests, specifications and records.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The host directories that a sandbox sees. Private to this folder. */
+/* The host directories that a sandbox sees. */
 #pragma once
 
 #include "vmm/host/sandbox/sandbox.h"

@@ -1,6 +1,6 @@
 /*
  * Templates: a machine saved just after boot, before it has a workspace, a name or an
- * environment. There is one for each image and shape. Private to this folder.
+ * environment. There is one for each image and shape.
  */
 #pragma once
 

@@ -1,5 +1,5 @@
 /*
- * Saves that may be only in the host's cache. Private to this folder.
+ * Saves that may be only in the host's cache.
  *
  * A fork does not wait for the device, so a power cut can leave its save with a whole machine file
  * and holes in its layers. FILE_UNFLUSHED says that there may be such a save. It is on the device

@@ -1,4 +1,4 @@
-/* Rules as they are kept in a record. They hold variables' values. Private to this folder. */
+/* Rules as they are kept in a record. They hold variables' values. */
 #pragma once
 
 #include "vmm/host/policy/rules.h"

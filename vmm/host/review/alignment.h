@@ -1,6 +1,6 @@
 /*
  * A pin decides afresh what is read through, but a guest's lower tree keeps what it has. So before
- * a sync the host's tree is made to agree with the base on that. Private to this folder.
+ * a sync the host's tree is made to agree with the base on that.
  */
 #pragma once
 

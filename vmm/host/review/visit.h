@@ -1,4 +1,4 @@
-/* What every operation of review.h starts with. Private to this folder. */
+/* What every operation of review.h starts with. */
 #pragma once
 
 #include "vmm/host/branch/branch.h"

@@ -1,4 +1,4 @@
-/* The scratch files that a killed process leaves inside a sandbox. Private to this folder. */
+/* The scratch files that a killed process leaves inside a sandbox. */
 #pragma once
 
 #include "vmm/base/text.h"

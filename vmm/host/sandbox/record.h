@@ -1,4 +1,4 @@
-/* A sandbox's sandbox.json. Private to this folder. */
+/* A sandbox's sandbox.json. */
 #pragma once
 
 #include "vmm/base/files.h"

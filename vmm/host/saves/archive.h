@@ -1,6 +1,7 @@
 /*
- * A snapshot on its way between machines (docs/formats.md): as one archive, which snapshots.h
- * offers, or as a description and parts, which a registry stores apart. Both are the same records.
+ * A snapshot on its way between machines (docs/internals/formats.md): as one archive, which
+ * snapshots.h offers, or as a description and parts, which a registry stores apart. Both are the
+ * same records.
  *
  * A part is one of the snapshot's files; or its base, whose name is FILE_BASE; or the frozen
  * project of a snapshot that 0.1.0 made, whose name is FILE_FROZEN.

@@ -1,4 +1,4 @@
-/* A snapshot's snapshot.json, and the checksums in it. Private to this folder. */
+/* A snapshot's snapshot.json, and the checksums in it. */
 #pragma once
 
 #include "vmm/host/saves/snapshots.h"

@@ -1,4 +1,4 @@
-/* Bringing a sandbox's directory up to date with its machine. Private to this folder. */
+/* Bringing a sandbox's directory up to date with its machine. */
 #pragma once
 
 #include "vmm/host/sandbox/sandbox.h"

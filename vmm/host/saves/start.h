@@ -1,6 +1,6 @@
 /*
  * Starting one new sandbox. It runs in staging, on this process's lifeline and out of every other
- * command's reach, until it is published. Private to this folder.
+ * command's reach, until it is published.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* When the output of a set-up may be used again. Private to this folder. */
+/* When the output of a set-up may be used again. */
 #pragma once
 
 #include "vmm/host/sandbox/sandbox.h"

@@ -2,7 +2,6 @@
  * A set-up's output in a workspace hides the host's files at the same paths. So each such path is
  * marked with how the host had it, and the output is out of date once that changes. In the mode rw
  * the output is on the host, and the marks tell if a directory of it has been removed.
- * Private to this folder.
  */
 #pragma once
 

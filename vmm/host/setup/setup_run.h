@@ -1,4 +1,4 @@
-/* Running a set-up's commands. Private to this folder. */
+/* Running a set-up's commands. */
 #pragma once
 
 #include "vmm/host/sandbox/sandbox.h"

@@ -1,4 +1,4 @@
-/* Frames (vmm/base/frame.h) in one checksummed zstd stream. Private to this folder. */
+/* Frames (vmm/base/frame.h) in one checksummed zstd stream. */
 #pragma once
 
 #include <zstd.h>

@@ -1,6 +1,6 @@
 /*
  * Frozen projects, on which release 0.1.0's copies stand until migration.h pins them. Its snapshots
- * keep theirs, and are exported and imported with it. Private to this folder.
+ * keep theirs, and are exported and imported with it.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
  * The one directory that a jailed monitor can write. Anything may be at any name in it, so a
- * front end must follow no link there, and wait on no FIFO. Private to this folder.
+ * front end must follow no link there, and wait on no FIFO.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
  * A layer: the blocks of a memory or a disk that changed in one generation, in a sparse file.
  * Each block is at a fixed offset, so it can be mapped or overwritten in place. Sealing adds an
- * index, after which the file never changes and may be shared. See docs/formats.md.
+ * index, after which the file never changes and may be shared. See docs/internals/formats.md.
  */
 #pragma once
 

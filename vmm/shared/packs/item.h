@@ -3,7 +3,7 @@
  * directory, and says where in a pack its bytes are. A directory's bytes list its children. So one
  * item stands for a whole tree, and a changed tree shares all the rest with the old one.
  *
- * These structures are stored as they are; docs/formats.md has the layout.
+ * These structures are stored as they are; docs/internals/formats.md has the layout.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
- * The file that holds a baseline; docs/file-server.md gives the layout. Writers append whole
- * entries with one write and take no lock. Each entry starts with a marker that no path contains
- * and ends with a checksum, so a reader finds its way past one that a crash cut short.
+ * The file that holds a baseline; docs/internals/file-server.md gives the layout. Writers append
+ * whole entries with one write and take no lock. Each entry starts with a marker that no path
+ * contains and ends with a checksum, so a reader finds its way past one that a crash cut short.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The service's configuration file. docs/pools.md describes its keys. */
+/* The service's configuration file. docs/service.md describes its keys. */
 #pragma once
 
 #include "vmm/host/pool/pool.h"
