@@ -201,7 +201,10 @@ cordon_program(cordon-authority vmm/confined/proxy/credentials ${CORDON_RESOURCE
 cordon_folder(vmm/confined/proxy confined_proxy_credentials)
 cordon_program(cordon-proxy vmm/confined/proxy ${CORDON_RESOURCES} confined_proxy)
 
-cordon_folder(images/oci front_arguments base_crypto archive ext2fs com_err curl)
+cordon_folder(images/oci/documents host_store base_crypto)
+cordon_folder(images/oci/confined images_oci_documents archive ext2fs com_err)
+cordon_folder(images/oci/registry images_oci_documents curl)
+cordon_folder(images/oci images_oci_confined images_oci_registry front_arguments)
 cordon_program(cordon-image images/oci ${CORDON_RESOURCES} images_oci)
 
 cordon_folder(guest-init shared_protocol)

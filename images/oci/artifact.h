@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "images/oci/registry.h"
+#include "images/oci/registry/registry.h"
 #include "vmm/host/saves/archive.h"
 
 struct artifact_part {

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "images/oci/digest.h"
+#include "images/oci/documents/digest.h"
 #include "images/oci/flatten.h"
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"

@@ -1,8 +1,8 @@
 /* OCI layouts and what `docker save` writes: images as files, in a directory or an archive. */
 #pragma once
 
+#include "images/oci/confined/rootfs.h"
 #include "images/oci/depot.h"
-#include "images/oci/rootfs.h"
 
 struct bundle {
     const char *directory;  /* NULL for an archive */

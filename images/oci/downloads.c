@@ -6,8 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "images/oci/digest.h"
-#include "images/oci/progress.h"
+#include "images/oci/documents/digest.h"
+#include "images/oci/registry/progress.h"
 
 enum {
     THREAD_LIMIT = 4,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "images/oci/depot.h"
-#include "images/oci/registry.h"
+#include "images/oci/registry/registry.h"
 
 /* Afterwards each is there, and has been checked. What a failure leaves is resumed the next time.
  */

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "images/oci/digest.h"
-#include "images/oci/ext4.h"
-#include "images/oci/progress.h"
-#include "images/oci/unpack.h"
+#include "images/oci/confined/ext4.h"
+#include "images/oci/confined/unpack.h"
+#include "images/oci/documents/digest.h"
+#include "images/oci/registry/progress.h"
 #include "vmm/base/io.h"
 
 static bool unpack_layers(struct rootfs *rootfs, const struct text_list *diff_ids,

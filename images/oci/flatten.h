@@ -1,10 +1,10 @@
 /* Making the file that a guest boots from: an ext4 filesystem, then the image's defaults. */
 #pragma once
 
+#include "images/oci/confined/rootfs.h"
 #include "images/oci/depot.h"
-#include "images/oci/recipe.h"
-#include "images/oci/rootfs.h"
-#include "images/oci/slice.h"
+#include "images/oci/documents/recipe.h"
+#include "images/oci/documents/slice.h"
 
 /* Stores the root `recipe->id`, unless it is there. There is a slice for each diff ID. */
 bool flatten_layers(const struct depot *depot, const struct recipe *recipe,

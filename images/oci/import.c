@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "images/oci/bundle.h"
+#include "images/oci/confined/unpack.h"
 #include "images/oci/flatten.h"
-#include "images/oci/unpack.h"
 #include "vmm/base/files.h"
 
 /* Cuts off and returns what follows the longest part of `path`, up to a colon, that exists. */

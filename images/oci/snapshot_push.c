@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "images/oci/digest.h"
+#include "images/oci/documents/digest.h"
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"

@@ -1,4 +1,4 @@
-#include "images/oci/unpack.h"
+#include "images/oci/confined/unpack.h"
 
 #include <archive_entry.h>
 #include <errno.h>
@@ -7,7 +7,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "images/oci/tarball.h"
+#include "images/oci/confined/tarball.h"
 #include "vmm/base/text.h"
 
 #define WHITEOUT ".wh."

@@ -1,9 +1,9 @@
-#include "images/oci/recipe.h"
+#include "images/oci/documents/recipe.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "images/oci/digest.h"
+#include "images/oci/documents/digest.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/document.h"
 #include "vmm/host/store/image_name.h"

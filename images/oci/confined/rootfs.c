@@ -1,4 +1,4 @@
-#include "images/oci/rootfs.h"
+#include "images/oci/confined/rootfs.h"
 
 #include <errno.h>
 #include <limits.h>

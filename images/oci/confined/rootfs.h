@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-#include "images/oci/contents.h"
+#include "images/oci/confined/contents.h"
 #include "vmm/base/cleanup.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "images/oci/progress.h"
+#include "images/oci/registry/progress.h"
 
 #include <stdio.h>
 #include <sys/param.h>

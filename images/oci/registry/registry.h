@@ -3,9 +3,9 @@
 
 #include <pthread.h>
 
-#include "images/oci/fetch.h"
-#include "images/oci/login.h"
-#include "images/oci/recipe.h"
+#include "images/oci/documents/recipe.h"
+#include "images/oci/registry/fetch.h"
+#include "images/oci/registry/login.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/host/store/image_name.h"
 

@@ -2,7 +2,7 @@
  * With flex_bg and no backup superblocks, ext4 fixes the place of nothing but its first blocks.
  * So the contents stay where they are, and the tables go behind them.
  */
-#include "images/oci/ext4.h"
+#include "images/oci/confined/ext4.h"
 
 #include <ext2fs/ext2fs.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "images/oci/digest.h"
+#include "images/oci/documents/digest.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Builds a read-only ext4 filesystem around the contents of a finished tree. */
 #pragma once
 
-#include "images/oci/rootfs.h"
+#include "images/oci/confined/rootfs.h"
 
 /*
  * `path` names the file that holds the tree's contents, and which then holds the filesystem and

@@ -1,4 +1,4 @@
-#include "images/oci/contents.h"
+#include "images/oci/confined/contents.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "images/oci/login.h"
+#include "images/oci/registry/login.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include <openssl/evp.h>
 
-#include "images/oci/slice.h"
+#include "images/oci/documents/slice.h"
 #include "vmm/base/error.h"
 
 struct digester {

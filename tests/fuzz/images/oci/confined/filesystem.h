@@ -1,7 +1,7 @@
 /* The oracle of the image target: a tree and the filesystem made of it must be described alike. */
 #pragma once
 
-#include "images/oci/rootfs.h"
+#include "images/oci/confined/rootfs.h"
 #include "vmm/base/wire.h"
 
 /* Each appends every name, with its attributes and the start of its contents. */

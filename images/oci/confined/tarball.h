@@ -4,7 +4,7 @@
 
 #include <archive.h>
 
-#include "images/oci/slice.h"
+#include "images/oci/documents/slice.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/error.h"
 

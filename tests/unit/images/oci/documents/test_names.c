@@ -1,7 +1,7 @@
 /* Image names, and the choice of a platform. */
 #include <string.h>
 
-#include "images/oci/recipe.h"
+#include "images/oci/documents/recipe.h"
 #include "tests/unit/unit.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/document.h"

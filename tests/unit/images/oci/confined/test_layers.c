@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "images/oci/digest.h"
-#include "images/oci/ext4.h"
-#include "images/oci/unpack.h"
+#include "images/oci/confined/ext4.h"
+#include "images/oci/confined/unpack.h"
+#include "images/oci/documents/digest.h"
 #include "tests/unit/unit.h"
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"

@@ -1,8 +1,8 @@
 /* Reading layers, archives and directories into a tree in memory. All of them are untrusted. */
 #pragma once
 
-#include "images/oci/rootfs.h"
-#include "images/oci/slice.h"
+#include "images/oci/confined/rootfs.h"
+#include "images/oci/documents/slice.h"
 
 /* Lays an OCI layer, with its whiteouts, over the tree. `diff_id` is its uncompressed digest. */
 bool unpack_layer(struct rootfs *rootfs, struct slice layer, const char *diff_id,

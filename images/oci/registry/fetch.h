@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "images/oci/slice.h"
+#include "images/oci/documents/slice.h"
 #include "vmm/base/wire.h"
 #include "vmm/host/store/runtime.h"
 

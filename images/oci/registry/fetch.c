@@ -1,4 +1,4 @@
-#include "images/oci/fetch.h"
+#include "images/oci/registry/fetch.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
@@ -9,7 +9,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "images/oci/progress.h"
+#include "images/oci/registry/progress.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
 #include "vmm/base/io.h"

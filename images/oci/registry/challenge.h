@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "images/oci/fetch.h"
-#include "images/oci/login.h"
+#include "images/oci/registry/fetch.h"
+#include "images/oci/registry/login.h"
 
 /*
  * Sets `*authorization`, allocated, to the header's value; or to NULL if there is none to be had.

@@ -1,12 +1,12 @@
-#include "images/oci/registry.h"
+#include "images/oci/registry/registry.h"
 
 #include <curl/curl.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "images/oci/challenge.h"
-#include "images/oci/digest.h"
+#include "images/oci/documents/digest.h"
+#include "images/oci/registry/challenge.h"
 #include "vmm/base/document.h"
 #include "vmm/base/platform.h"
 

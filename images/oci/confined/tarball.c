@@ -1,13 +1,13 @@
 /* Two readers in a row, since libarchive has no tap between its decompressors and its formats. */
-#include "images/oci/tarball.h"
+#include "images/oci/confined/tarball.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "images/oci/digest.h"
-#include "images/oci/rootfs.h"
+#include "images/oci/confined/rootfs.h"
+#include "images/oci/documents/digest.h"
 
 enum {
     TAR_RECORD_SIZE = 512

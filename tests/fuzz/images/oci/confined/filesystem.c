@@ -1,4 +1,4 @@
-#include "tests/fuzz/images/oci/filesystem.h"
+#include "tests/fuzz/images/oci/confined/filesystem.h"
 
 #include <ext2fs/ext2fs.h>
 #include <string.h>

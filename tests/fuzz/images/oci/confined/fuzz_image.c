@@ -4,17 +4,17 @@
  *
  * The headers, their checksums and the digests are made for the input, which can then damage them.
  *
- * Covers: images/oci/contents.c images/oci/ext4.c images/oci/rootfs.c images/oci/tarball.c
- * images/oci/unpack.c
+ * Covers: images/oci/confined/contents.c images/oci/confined/ext4.c images/oci/confined/rootfs.c
+ * images/oci/confined/tarball.c images/oci/confined/unpack.c
  */
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "images/oci/digest.h"
-#include "images/oci/ext4.h"
-#include "images/oci/unpack.h"
-#include "tests/fuzz/images/oci/filesystem.h"
+#include "images/oci/confined/ext4.h"
+#include "images/oci/confined/unpack.h"
+#include "images/oci/documents/digest.h"
+#include "tests/fuzz/images/oci/confined/filesystem.h"
 #include "tests/fuzz/tools.h"
 #include "vmm/base/units.h"
 
@@ -143,7 +143,7 @@ static bool flatten(struct wire_reader input)
 void fuzz_seed(struct fuzz_seeds *seeds)
 {
     tools_make_outside();
-    notation_add_seeds(seeds, "images/oci/fuzz_image", flatten);
+    notation_add_seeds(seeds, "images/oci/confined/fuzz_image", flatten);
 }
 
 void fuzz_one(const uint8_t *data, size_t size)

@@ -1,4 +1,4 @@
-#include "images/oci/challenge.h"
+#include "images/oci/registry/challenge.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
