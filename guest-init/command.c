@@ -5,8 +5,8 @@
 #include <sys/param.h>
 #include <sys/wait.h>
 
+#include "guest-init/commands/streams.h"
 #include "guest-init/ending.h"
-#include "guest-init/streams.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
 

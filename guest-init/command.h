@@ -1,8 +1,8 @@
 /* A command's life: from its start, through changes of caller, to its result. */
 #pragma once
 
+#include "guest-init/commands/spawn.h"
 #include "guest-init/server.h"
-#include "guest-init/spawn.h"
 
 #define COMMAND_NEVER INT64_MAX
 

@@ -2,7 +2,7 @@
 
 #include <sys/wait.h>
 
-#include "guest-init/branch.h"
+#include "guest-init/branch/branch.h"
 #include "vmm/base/clock.h"
 
 void ending_encode(const struct ending *ending, const struct server *server,

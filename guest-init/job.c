@@ -8,7 +8,7 @@
 #include "guest-init/command.h"
 #include "guest-init/ending.h"
 #include "guest-init/job_streams.h"
-#include "guest-init/users.h"
+#include "guest-init/system/users.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
 

@@ -7,8 +7,8 @@
  */
 #pragma once
 
+#include "guest-init/commands/spawn.h"
 #include "guest-init/server.h"
-#include "guest-init/spawn.h"
 
 struct job_request {
     struct spawn_request spawn;

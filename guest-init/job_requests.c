@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "guest-init/job.h"
-#include "guest-init/replies.h"
+#include "guest-init/system/replies.h"
 #include "vmm/base/cleanup.h"
 
 static void clear_request(struct job_request *request)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "guest-init/streams.h"
+#include "guest-init/commands/streams.h"
 #include "vmm/base/cleanup.h"
 
 /* Returns the number of bytes read, and closes the output at its end. */

@@ -1,8 +1,8 @@
 /* A job's standard streams: input that waits to be taken, and output as frames for the host. */
 #pragma once
 
-#include "guest-init/log.h"
-#include "guest-init/spawn.h"
+#include "guest-init/commands/log.h"
+#include "guest-init/commands/spawn.h"
 #include "vmm/shared/protocol/flow.h"
 
 struct job_output {

@@ -5,11 +5,11 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "guest-init/boot.h"
+#include "guest-init/machine/boot.h"
 #include "guest-init/probe.h"
 #include "guest-init/server.h"
 #include "guest-init/successor.h"
-#include "guest-init/vsock.h"
+#include "guest-init/system/vsock.h"
 
 static bool start(struct server *server, struct error *error)
 {

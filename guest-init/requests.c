@@ -2,9 +2,9 @@
 
 #include "guest-init/command.h"
 #include "guest-init/job_requests.h"
-#include "guest-init/replies.h"
-#include "guest-init/trust.h"
-#include "guest-init/warm.h"
+#include "guest-init/machine/warm.h"
+#include "guest-init/network/trust.h"
+#include "guest-init/system/replies.h"
 #include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
 

@@ -11,7 +11,7 @@
 #include "guest-init/command.h"
 #include "guest-init/job.h"
 #include "guest-init/requests.h"
-#include "guest-init/vsock.h"
+#include "guest-init/system/vsock.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
 

@@ -9,13 +9,13 @@
 
 #include <sys/queue.h>
 
-#include "guest-init/cgroups.h"
-#include "guest-init/flusher.h"
-#include "guest-init/host_path.h"
-#include "guest-init/identity.h"
-#include "guest-init/log.h"
-#include "guest-init/mounts.h"
-#include "guest-init/outgoing.h"
+#include "guest-init/branch/flusher.h"
+#include "guest-init/commands/log.h"
+#include "guest-init/machine/host_path.h"
+#include "guest-init/machine/mounts.h"
+#include "guest-init/network/outgoing.h"
+#include "guest-init/system/cgroups.h"
+#include "guest-init/system/identity.h"
 
 struct command;
 struct job;

@@ -7,9 +7,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "guest-init/flusher.h"
-#include "guest-init/system.h"
-#include "guest-init/vsock.h"
+#include "guest-init/branch/flusher.h"
+#include "guest-init/system/system.h"
+#include "guest-init/system/vsock.h"
 #include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
 

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "guest-init/events.h"
-#include "guest-init/file_requests.h"
-#include "guest-init/relay.h"
-#include "guest-init/system.h"
-#include "guest-init/users.h"
+#include "guest-init/files/events.h"
+#include "guest-init/files/file_requests.h"
+#include "guest-init/network/relay.h"
+#include "guest-init/system/system.h"
+#include "guest-init/system/users.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
 #include "vmm/shared/protocol/tree.h"

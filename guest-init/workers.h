@@ -1,7 +1,7 @@
 /* Requests that may block or last long. Each is served by a child that takes the connection. */
 #pragma once
 
-#include "guest-init/branch.h"
+#include "guest-init/branch/branch.h"
 #include "guest-init/server.h"
 
 struct worker_request {

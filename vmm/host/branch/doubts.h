@@ -1,8 +1,8 @@
 /*
- * What a guest had not finished writing when it stopped (guest-init/flush.h) is kept out of its
- * tree. At such a path the tree has the last version that is known to be whole, or else the base's.
- * What the guest has there is kept at the same path below DOUBTS_DIRECTORY, at the top of the same
- * tree, so it goes wherever that goes. A removal is an item with no mode.
+ * What a guest had not finished writing when it stopped (guest-init/branch/flush.h) is kept out of
+ * its tree. At such a path the tree has the last version that is known to be whole, or else the
+ * base's. What the guest has there is kept at the same path below DOUBTS_DIRECTORY, at the top of
+ * the same tree, so it goes wherever that goes. A removal is an item with no mode.
  */
 #pragma once
 

@@ -1,7 +1,8 @@
 /*
  * Set-ups: the disks that a policy's `setup` commands left, kept for later sandboxes to boot on.
- * What they wrote to a branched workspace is a layer on the branch disk (guest-init/branch.h).
- * Templates are made of these disks as of blank ones, so no process or memory of a set-up lives on.
+ * What they wrote to a branched workspace is a layer on the branch disk
+ * (guest-init/branch/branch.h). Templates are made of these disks as of blank ones, so no process
+ * or memory of a set-up lives on.
  */
 #pragma once
 

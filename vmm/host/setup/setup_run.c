@@ -1,10 +1,10 @@
 #include "vmm/host/setup/setup_run.h"
+#include "vmm/shared/protocol/protocol.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "guest-init/branch.h"
 #include "vmm/base/files.h"
 #include "vmm/host/commands/script.h"
 #include "vmm/host/grants/incidents.h"

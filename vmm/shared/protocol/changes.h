@@ -54,7 +54,7 @@ enum changes_message {
     CHANGES_ANCHORED_DIRECTORY = 94, /* as CHANGES_DIRECTORY, even within a whole one */
 };
 
-/* Whether an entry may be other than its writer meant it to be. See guest-init/flush.h. */
+/* Whether an entry may be other than its writer meant it to be. See guest-init/branch/flush.h. */
 enum changes_doubt {
     CHANGES_SURE = 0,
     CHANGES_BEING_WRITTEN = 1,      /* at this moment */

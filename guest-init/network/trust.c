@@ -1,0 +1,51 @@
+#include "guest-init/network/trust.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "guest-init/system/system.h"
+#include "vmm/base/cleanup.h"
+#include "vmm/base/text.h"
+#include "vmm/shared/protocol/protocol.h"
+
+/* Those of Debian and Alpine, Fedora, SUSE, and the rest. */
+static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                      "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+                                      "/etc/ssl/cert.pem"};
+
+/* The folders from which their tools rebuild those, as they do when a package adds a root. */
+static const char *const anchors[] = {"/usr/local/share/ca-certificates",
+                                      "/etc/pki/ca-trust/source/anchors", "/etc/pki/trust/anchors"};
+
+static const char *find_bundle(void)
+{
+    for (size_t index = 0; index < ARRAY_LENGTH(bundles); index++) {
+        if (access(bundles[index], F_OK) == 0)
+            return bundles[index];
+    }
+    /* The image has no roots yet. This is where they will most likely be installed. */
+    struct error ignored;
+    system_make_directories("/etc/ssl/certs", &ignored);
+    system_make_directories(anchors[0], &ignored);
+    return bundles[0];
+}
+
+/* Changing the bundle itself also serves what runs without our variables, as under sudo. */
+static bool install(const char *certificate)
+{
+    const char *bundle = find_bundle();
+    for (size_t index = 0; index < ARRAY_LENGTH(anchors); index++) {
+        scoped_free char *path = text_format("%s/cordon.crt", anchors[index]);
+        unlink(path);
+        system_append_once(path, certificate);
+    }
+    const char *target = system_append_once(bundle, certificate) ? bundle : TRUST_AUTHORITY_PATH;
+    return symlink(target, TRUST_BUNDLE_PATH ".new") == 0 &&
+           rename(TRUST_BUNDLE_PATH ".new", TRUST_BUNDLE_PATH) == 0;
+}
+
+void trust_install(const char *certificate)
+{
+    if (certificate[0])
+        install(certificate);
+}
