@@ -167,8 +167,8 @@ static void destroy(struct command *command)
     free(command);
 }
 
-bool command_run(struct connection *connection, const struct command_request *request,
-                 struct error *error)
+bool command_start(struct connection *connection, const struct command_request *request,
+                   struct error *error)
 {
     struct server *server = connection->server;
     if (is_known(server, request->identifier))

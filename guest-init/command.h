@@ -14,8 +14,8 @@ struct command_request {
 };
 
 /* Each makes `connection` carry the command's conversation. */
-bool command_run(struct connection *connection, const struct command_request *request,
-                 struct error *error);
+bool command_start(struct connection *connection, const struct command_request *request,
+                   struct error *error);
 bool command_attach(struct connection *connection, uint64_t identifier, struct error *error);
 
 /* A frame that is not valid ends the connection. */

@@ -40,7 +40,7 @@ int main(int count, char **arguments)
     struct server server;
     struct error error;
     if (start(&server, &error))
-        server_run(&server);
+        server_serve(&server);
 
     /* Exiting would bury the reason under a panic. */
     fprintf(stderr, "guest-init: %s\n", error.message);

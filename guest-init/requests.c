@@ -100,7 +100,7 @@ static bool run(struct connection *connection, struct wire_reader *payload, stru
     if (request.spawn.arguments.count == 0)
         return failure(error, "there is no command to run; name one");
     identity_correct_clock(time);
-    return command_run(connection, &request, error);
+    return command_start(connection, &request, error);
 }
 
 static bool attach(struct connection *connection, struct wire_reader *payload, struct error *error)
@@ -219,7 +219,7 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     }
 }
 
-void requests_serve(struct connection *connection, struct frame *frame)
+void requests_answer(struct connection *connection, struct frame *frame)
 {
     struct error error;
     if (dispatch(connection, frame, &error))

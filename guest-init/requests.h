@@ -3,4 +3,4 @@
 
 #include "guest-init/server.h"
 
-void requests_serve(struct connection *connection, struct frame *frame);
+void requests_answer(struct connection *connection, struct frame *frame);

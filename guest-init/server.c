@@ -31,7 +31,7 @@ static void connection_ready(void *context, uint32_t events)
         else if (connection->command)
             command_take_frame(connection->command, &frame);
         else if (!connection->refused && !connection->job)
-            requests_serve(connection, &frame);
+            requests_answer(connection, &frame);
     }
 }
 
@@ -107,7 +107,7 @@ bool server_open(struct server *server, int listener, int hidden, struct error *
     return true;
 }
 
-void server_run(struct server *server)
+void server_serve(struct server *server)
 {
     for (;;) {
         /* First, so that commands and jobs let go of the connections that have ended. */

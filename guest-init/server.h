@@ -53,5 +53,11 @@ struct server {
     size_t abandoned_total;
 };
 
+static inline bool replies_done(struct connection *connection)
+{
+    link_put(&connection->link, INIT_DONE, NULL);
+    return true;
+}
+
 bool server_open(struct server *server, int listener, int hidden, struct error *error);
-_Noreturn void server_run(struct server *server);
+_Noreturn void server_serve(struct server *server);

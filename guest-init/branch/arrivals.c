@@ -19,6 +19,7 @@
 #include "guest-init/system/freezer.h"
 #include "guest-init/system/replies.h"
 #include "vmm/base/files.h"
+#include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
 #include "vmm/shared/protocol/changes.h"

@@ -9,9 +9,3 @@ bool replies_check_decoded(const struct wire_reader *payload, struct error *erro
 {
     return wire_finished(payload) || replies_malformed(error);
 }
-
-bool replies_done(struct connection *connection)
-{
-    link_put(&connection->link, INIT_DONE, NULL);
-    return true;
-}

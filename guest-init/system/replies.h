@@ -1,7 +1,7 @@
 /* The answers that requests of every kind share. */
 #pragma once
 
-#include "guest-init/server.h"
+#include "vmm/base/error.h"
 #include "vmm/base/wire.h"
 
 /* Always false. */
@@ -9,6 +9,3 @@ bool replies_malformed(struct error *error);
 
 /* Whether `payload` was read to its end, and no further. */
 bool replies_check_decoded(const struct wire_reader *payload, struct error *error);
-
-/* Queues INIT_DONE. Always true. */
-bool replies_done(struct connection *connection);
