@@ -140,8 +140,9 @@ cordon_folder(vmm/monitor monitor_machine jail
     devices_serial devices_balloon devices_vsock devices_blk devices_fs_transport)
 cordon_program(cordon-vmm vmm/monitor ${CORDON_RESOURCES} monitor STATIC)
 
-# Only this generator links libseccomp; the jail gets the filter that it compiled.
-add_executable(cordon-jail-filter vmm/jail/filter/main.c)
+# Only this generator links libseccomp; the jail gets the filters that it compiled.
+file(GLOB filter_sources CONFIGURE_DEPENDS vmm/jail/filter/*.c)
+add_executable(cordon-jail-filter ${filter_sources})
 target_link_libraries(cordon-jail-filter PRIVATE monitor_machine libseccomp.a)
 add_custom_command(OUTPUT filter.c COMMAND cordon-jail-filter filter.c DEPENDS cordon-jail-filter)
 target_sources(jail PRIVATE ${PROJECT_BINARY_DIR}/filter.c)

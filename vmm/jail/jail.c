@@ -16,6 +16,7 @@
 #include "vmm/jail/broker.h"
 #include "vmm/jail/landlock.h"
 #include "vmm/jail/namespaces.h"
+#include "vmm/jail/restraints.h"
 #include "vmm/jail/seccomp.h"
 
 /* How an attempt went. A layer can turn out to be missing only once it is tried. */
@@ -50,7 +51,7 @@ static bool confine(const struct jail_report *report, const struct jail_plan *pl
     }
     return drop_privileges(error) &&
            (!jail_report_has(report, JAIL_LANDLOCK) || jail_landlock_apply(plan, placed, error)) &&
-           (!jail_report_has(report, JAIL_SECCOMP) || jail_seccomp_apply(error));
+           (!jail_report_has(report, JAIL_SECCOMP) || jail_seccomp_apply(plan->profile, error));
 }
 
 /* A warden that died before we asked to die with it never answers. */
@@ -58,7 +59,8 @@ static void become_prisoner(const struct jail *jail, const struct jail_plan *pla
                             struct jail_owner owner)
 {
     struct outcome outcome = {.missing = JAIL_LAYER_COUNT};
-    outcome.confined = confine(&jail->report, plan, owner, &outcome);
+    outcome.confined = jail_restrain(plan, jail->channel, &outcome.error) &&
+                       confine(&jail->report, plan, owner, &outcome);
     char release;
     if (send(jail->channel, &outcome, sizeof outcome, MSG_NOSIGNAL) < 0 || !outcome.confined ||
         recv(jail->channel, &release, sizeof release, 0) <= 0)
@@ -110,7 +112,7 @@ static bool attempt(struct jail *jail, const struct jail_plan *plan, struct outc
     scoped_fd int inner = ends[1];
     const struct jail_owner owner = {geteuid(), getegid()};
     bool placed = jail_report_has(&jail->report, JAIL_NAMESPACES);
-    jail->prisoner = split(placed ? JAIL_NAMESPACE_FLAGS : 0, jail->cgroup.fd);
+    jail->prisoner = split(placed ? jail_namespaces_flags(plan->profile) : 0, jail->cgroup.fd);
     if (jail->prisoner < 0) {
         blame_split(jail, outcome);
         return false;
@@ -125,7 +127,7 @@ static bool attempt(struct jail *jail, const struct jail_plan *plan, struct outc
     close_fd(&inner);
     /* It has read nothing untrusted yet, so it can be believed. */
     if (recv(outer, outcome, sizeof *outcome, 0) != sizeof *outcome)
-        error_set(&outcome->error, "the monitor was killed while its jail was being built; try "
+        error_set(&outcome->error, "a process was killed while its jail was being built; try "
                                    "again, or run `cordon doctor`");
     if (outcome->confined)
         jail->channel = take_fd(&outer);
@@ -139,13 +141,16 @@ bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *e
     *jail = (struct jail){
         .report.layers = (1U << JAIL_LAYER_COUNT) - 1,
         .channel = -1,
+        .cgroup.fd = -1,
         .channel_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     if (!jail_landlock_check(jail_landlock_version(), error))
         jail_report_drop(&jail->report, JAIL_LANDLOCK, error->message);
     if (!jail_seccomp_check(error))
         jail_report_drop(&jail->report, JAIL_SECCOMP, error->message);
-    if (!jail_cgroup_create(&jail->cgroup, &plan->limits, error))
+    if (plan->profile == JAIL_READER)
+        jail_report_drop(&jail->report, JAIL_CGROUP, "");
+    else if (!jail_cgroup_create(&jail->cgroup, &plan->limits, error))
         jail_report_drop(&jail->report, JAIL_CGROUP, error->message);
     while (jail_report_check(&jail->report, plan->required, error)) {
         struct outcome outcome = {.missing = JAIL_LAYER_COUNT};
@@ -162,7 +167,7 @@ bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *e
     return false;
 }
 
-static char *describe_death(const struct jail *jail, int status)
+char *jail_describe_death(const struct jail *jail, int status)
 {
     if (!WIFSIGNALED(status))
         return NULL;
@@ -174,14 +179,19 @@ static char *describe_death(const struct jail *jail, int status)
                                                                   : "was killed");
 }
 
-char *jail_watch(struct jail *jail, const struct jail_plan *plan)
+void jail_release(const struct jail *jail)
 {
     send(jail->channel, "", 1, MSG_NOSIGNAL);
+}
+
+char *jail_watch(struct jail *jail, const struct jail_plan *plan)
+{
+    jail_release(jail);
     jail_broker_serve(jail->channel, plan->sockets);
     close_fd(&jail->channel);
     int status = 0;
     TEMP_FAILURE_RETRY(waitpid(jail->prisoner, &status, 0));
-    char *death = describe_death(jail, status);
+    char *death = jail_describe_death(jail, status);
     jail_cgroup_remove(&jail->cgroup);
     return death;
 }

@@ -21,9 +21,9 @@ struct jail {
 };
 
 /*
- * Returns twice, like fork, unless it fails. The caller must have one thread. The jailed process
- * keeps every descriptor, so none may be of a file or a directory. It returns only once the warden
- * has called jail_watch. With namespaces, its current directory is the root of the places.
+ * Returns twice, like fork, unless it fails. The caller must have one thread. No descriptor that
+ * the jailed process keeps may be of a directory. It returns only once the warden has called
+ * jail_watch or jail_release. With namespaces, its current directory is the root of the places.
  */
 bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *error);
 
@@ -32,6 +32,10 @@ bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *e
  * exited, and otherwise what killed it, as an allocated phrase such as "was killed".
  */
 char *jail_watch(struct jail *jail, const struct jail_plan *plan);
+
+/* The first and last steps of that, for a warden that does its own waiting. */
+void jail_release(const struct jail *jail);
+char *jail_describe_death(const struct jail *jail, int status);
 
 /* For the warden, instead of jail_watch: the jailed process never runs. */
 void jail_cancel(struct jail *jail);

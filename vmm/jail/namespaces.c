@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -15,6 +16,13 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+
+/* The first process of a PID namespace would ignore the timer that ends a reader. */
+uint64_t jail_namespaces_flags(enum jail_profile profile)
+{
+    return CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS |
+           (profile == JAIL_READER ? 0 : CLONE_NEWPID);
+}
 
 static const char *relative(const char *place)
 {

@@ -1,13 +1,12 @@
 /* The jail's own view: a root that holds only its grants, and no other process or network. */
 #pragma once
 
-#include <sched.h>
 #include <sys/types.h>
 
 #include "vmm/jail/plan.h"
 
-#define JAIL_NAMESPACE_FLAGS                                                                       \
-    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+/* For clone. */
+uint64_t jail_namespaces_flags(enum jail_profile profile);
 
 /* Who the process was before it had a user namespace. */
 struct jail_owner {

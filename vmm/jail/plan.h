@@ -6,6 +6,13 @@
 #include "vmm/base/text.h"
 #include "vmm/shared/control/layers.h"
 
+/* The kind of program. It decides the system calls, the namespaces and how limits are enforced. */
+enum jail_profile {
+    JAIL_MONITOR,
+    JAIL_READER,
+    JAIL_PROFILE_COUNT
+};
+
 enum jail_access {
     JAIL_READ,
     JAIL_WRITE,
@@ -32,12 +39,17 @@ int jail_grant_open(const struct jail_grant *grant);
 #define JAIL_MASK "/mask"
 
 struct jail_limits {
-    uint32_t cpus;
-    uint32_t threads;
+    uint32_t cpus;    /* a monitor's */
+    uint32_t threads; /* a monitor's */
     uint64_t memory;
+    uint32_t seconds;   /* a reader's; 0: no limit */
+    uint64_t file_size; /* a reader's; 0: no limit */
 };
 
 struct jail_plan {
+    enum jail_profile profile;
+    const int *descriptors; /* that it keeps; a monitor keeps all */
+    size_t descriptor_count;
     const struct jail_grant *grants;
     size_t grant_count;
     struct text_list masked;    /* directories that stay out of sight even within a grant */

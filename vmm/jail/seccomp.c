@@ -8,8 +8,7 @@
 
 #include "vmm/base/cleanup.h"
 
-extern const struct sock_filter jail_filter[];
-extern const unsigned short jail_filter_length;
+extern const struct sock_fprog jail_filters[JAIL_PROFILE_COUNT];
 
 bool jail_seccomp_check(struct error *error)
 {
@@ -19,15 +18,16 @@ bool jail_seccomp_check(struct error *error)
                           "CONFIG_SECCOMP_FILTER");
 }
 
-bool jail_seccomp_apply(struct error *error)
+bool jail_seccomp_apply(enum jail_profile profile, struct error *error)
 {
-    scoped_free struct sock_filter *filter = allocate(jail_filter_length, sizeof *filter);
-    for (size_t index = 0; index < jail_filter_length; index++) {
-        filter[index] = jail_filter[index];
+    const struct sock_fprog *compiled = &jail_filters[profile];
+    scoped_free struct sock_filter *filter = allocate(compiled->len, sizeof *filter);
+    for (size_t index = 0; index < compiled->len; index++) {
+        filter[index] = compiled->filter[index];
         if (filter[index].k == JAIL_SECCOMP_OWN_PROCESS)
             filter[index].k = getpid();
     }
-    const struct sock_fprog program = {jail_filter_length, filter};
+    const struct sock_fprog program = {compiled->len, filter};
     return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) == 0 ||
            failure_errno(error, "cannot apply the seccomp filter");
 }

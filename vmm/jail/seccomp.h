@@ -1,7 +1,7 @@
-/* The allowlist of system calls. filter/main.c holds it, and compiles it when Cordon is built. */
+/* The allowlists of system calls. filter/ holds them, and compiles them when Cordon is built. */
 #pragma once
 
-#include "vmm/base/error.h"
+#include "vmm/jail/plan.h"
 
 /* Stands in the compiled filter for the identifier of the process that loads it. */
 #define JAIL_SECCOMP_OWN_PROCESS 0x7e1f7e1f
@@ -10,4 +10,4 @@
 bool jail_seccomp_check(struct error *error);
 
 /* From now on a call that is not listed kills the process with SIGSYS. */
-bool jail_seccomp_apply(struct error *error);
+bool jail_seccomp_apply(enum jail_profile profile, struct error *error);

@@ -98,7 +98,7 @@ static void be_warden(struct trial *trial, act_function *act)
         .grant_count = ARRAY_LENGTH(grants),
         .masked = {(char **)(const char *[]){"rw/state", NULL}, 1},
         .sockets = (const char *[]){"listed.sock", NULL},
-        .limits = {1, 16, 1 << 30},
+        .limits = {.cpus = 1, .threads = 16, .memory = 1 << 30},
         .required = trial->required,
     };
     /* Tests leave this machine's cgroups alone. */
