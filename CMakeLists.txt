@@ -113,7 +113,8 @@ endfunction()
 # Each folder uses only those above it. docs/internals/architecture.md says what they are.
 # Most outside libraries are static, because loading a shared one costs a good part of a restore.
 cordon_folder(vmm/base libjansson.a)
-cordon_folder(vmm/base/crypto base crypto)
+# Nettle is what GnuTLS is built on, so the service loads it in any case.
+cordon_folder(vmm/base/crypto base nettle)
 
 cordon_folder(vmm/shared/packs base libmd.a)
 cordon_folder(vmm/shared/layers base)
@@ -196,13 +197,13 @@ set(openapi ${PROJECT_SOURCE_DIR}/docs/openapi.json)
 set_source_files_properties(vmm/front/service/api_additions.c PROPERTIES
     COMPILE_DEFINITIONS OPENAPI_PATH="${openapi}" OBJECT_DEPENDS ${openapi})
 
-cordon_folder(vmm/confined/proxy/credentials host_grants base_crypto curl ssl http_parser)
+cordon_folder(vmm/confined/proxy/credentials host_grants base_crypto curl ssl crypto http_parser)
 cordon_program(cordon-authority vmm/confined/proxy/credentials ${CORDON_RESOURCES}
     confined_proxy_credentials)
 cordon_folder(vmm/confined/proxy confined_proxy_credentials)
 cordon_program(cordon-proxy vmm/confined/proxy ${CORDON_RESOURCES} confined_proxy)
 
-cordon_folder(images/oci/documents host_store base_crypto)
+cordon_folder(images/oci/documents host_store base_crypto crypto)
 cordon_folder(images/oci/confined images_oci_documents archive ext2fs com_err)
 cordon_folder(images/oci/registry images_oci_documents curl)
 cordon_folder(images/oci images_oci_confined images_oci_registry front_arguments)

@@ -49,6 +49,13 @@ json_t *document_text(const char *text)
     return value;
 }
 
+json_t *document_escaped(const void *bytes, size_t size)
+{
+    json_t *exact = json_stringn(size ? bytes : "", size);
+    scoped_free char *printable = exact ? NULL : text_printable(bytes, size, true);
+    return exact ?: json_string(printable);
+}
+
 static char *decode_text(json_t *value)
 {
     if (!json_is_array(value))
@@ -67,14 +74,13 @@ json_t *document_text_list(const struct text_list *list)
     return array;
 }
 
-json_t *document_pairs(const struct text_list *list)
+json_t *document_pairs(const struct text_list *list, json_t *(*encode)(const char *text))
 {
     json_t *object = json_object();
     for (size_t index = 0; index < list->count; index++) {
         const char *pair = list->items[index];
-        const char *equals = strchr(pair, '=');
-        if (equals)
-            json_object_setn_new(object, pair, equals - pair, document_text(equals + 1));
+        const char *end = strchrnul(pair, '=');
+        json_object_setn_new(object, pair, end - pair, encode(*end ? end + 1 : end));
     }
     return object;
 }

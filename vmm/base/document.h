@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <string.h>
 
 #include "vmm/base/files.h"
 
@@ -13,11 +14,22 @@ json_t *document_read(const char *path, int format, struct error *error);
 bool document_write(const char *path, json_t *document, enum durability durability,
                     struct error *error);
 
-/* Paths may hold any byte, so text that is not UTF-8 becomes an array of bytes. NULL is null. */
+/*
+ * JSON holds only UTF-8, and a path may hold any byte, so there are two encodings. Both leave UTF-8
+ * as it is. document_text writes anything else as an array of bytes, which can be read back; NULL
+ * is null. document_escaped writes it as a longer string, with text_printable's \xNN.
+ */
 json_t *document_text(const char *text);
+json_t *document_escaped(const void *bytes, size_t size);
+
+static inline json_t *document_escaped_text(const char *text)
+{
+    return document_escaped(text, strlen(text));
+}
+
 json_t *document_text_list(const struct text_list *list);
-/* K=V, in UTF-8, as an object in which the last of each key wins. */
-json_t *document_pairs(const struct text_list *list);
+/* K=V as an object in which the last of each key wins. A bare K has an empty value. */
+json_t *document_pairs(const struct text_list *list, json_t *(*encode)(const char *text));
 
 /* Allocated. */
 char *document_get_text(json_t *object, const char *key);

@@ -82,7 +82,7 @@ static bool run(struct monitor *monitor, int launcher, struct error *error)
         !warden_imprison(monitor, launch, error))
         return false;
     grow_descriptor_table();
-    return monitor_start(monitor, launch, error) && server_run(monitor, launcher, launch, error);
+    return monitor_start(monitor, launch, error) && monitor_serve(monitor, launcher, launch, error);
 }
 
 int main(int count, char **arguments)

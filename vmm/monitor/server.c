@@ -274,8 +274,8 @@ static void serve(struct server *server)
     }
 }
 
-bool server_run(struct monitor *monitor, int launcher, const struct launch *launch,
-                struct error *error)
+bool monitor_serve(struct monitor *monitor, int launcher, const struct launch *launch,
+                   struct error *error)
 {
     struct server server = {
         .monitor = monitor,

@@ -10,5 +10,5 @@ void server_answer(int stream, const struct wire_writer *payload, const struct e
  * Answers the launch on `launcher` and serves until the monitor should exit. False, with the
  * launch unanswered, only if it could not begin.
  */
-bool server_run(struct monitor *monitor, int launcher, const struct launch *launch,
-                struct error *error);
+bool monitor_serve(struct monitor *monitor, int launcher, const struct launch *launch,
+                   struct error *error);

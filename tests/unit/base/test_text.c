@@ -1,5 +1,6 @@
 /* Text from people, and text for their terminals. */
 #include "tests/unit/unit.h"
+#include "vmm/base/document.h"
 
 #include <string.h>
 
@@ -67,12 +68,21 @@ static void only_harmless_characters_reach_a_terminal(unused_state)
     assert_string_equal(laid_out, "a\t\\x00\\x0d\n");
 }
 
+static void bytes_that_are_not_utf8_have_two_encodings_in_json(unused_state)
+{
+    scoped_json json_t *all = json_pack("[oooo]", document_text("\a"), document_escaped_text("\a"),
+                                        document_text("a\xff"), document_escaped_text("a\xff"));
+    scoped_free char *text = json_dumps(all, JSON_COMPACT);
+    assert_string_equal(text, "[\"\\u0007\",\"\\u0007\",[97,255],\"a\\\\xff\"]");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_are_powers_of_1024_however_written),
         cmocka_unit_test(durations_add_up_and_counts_are_bounded),
         cmocka_unit_test(only_harmless_characters_reach_a_terminal),
+        cmocka_unit_test(bytes_that_are_not_utf8_have_two_encodings_in_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

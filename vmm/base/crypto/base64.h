@@ -1,4 +1,4 @@
-/* OpenSSL's base64, on allocated memory. */
+/* Nettle's base64, on allocated memory. */
 #pragma once
 
 #include <stddef.h>

@@ -151,7 +151,7 @@ static bool serve(struct supervisor *supervisor, struct error *error)
         .socket_path = supervisor->socket_path,
         .idle_milliseconds = (int64_t)supervisor->idle_seconds * 1000,
     };
-    return relay_run(&options, error);
+    return supervisor_relay(&options, error);
 }
 
 /* By descriptor, since the path may by now lead to the folder of a newer host. */

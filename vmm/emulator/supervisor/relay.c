@@ -131,7 +131,7 @@ static bool serve(struct relay *relay, struct error *error)
     return true;
 }
 
-bool relay_run(const struct relay_options *options, struct error *error)
+bool supervisor_relay(const struct relay_options *options, struct error *error)
 {
     struct relay relay = {
         .options = options,

@@ -17,4 +17,4 @@ struct relay_options {
  * Returns true when the host has been idle long enough, has been told to stop by a signal, or has
  * lost its socket to whoever removed the state directory. False if the host broke down.
  */
-bool relay_run(const struct relay_options *options, struct error *error);
+bool supervisor_relay(const struct relay_options *options, struct error *error);

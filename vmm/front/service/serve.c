@@ -57,7 +57,8 @@ static void reload(struct server *server)
     scoped_configuration struct configuration other = {0};
     struct error error;
     if (!read_configuration(server, &other, &error)) {
-        log_event("reload_failed", json_pack("{so}", "message", log_text(error.message)));
+        log_event("reload_failed",
+                  json_pack("{so}", "message", document_escaped_text(error.message)));
         return;
     }
     const struct configuration old = service->configuration;

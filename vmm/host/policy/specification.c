@@ -141,7 +141,7 @@ void specification_encode(const struct specification *specification, json_t *obj
     json_object_set_new(object, "reveal", document_text_list(&specification->reveal));
     json_object_set_new(object, "network", network_rules_encode(&specification->network));
     json_object_set_new(object, "jail", encode_jail(&specification->jail));
-    json_object_set_new(object, "labels", document_pairs(&specification->labels));
+    json_object_set_new(object, "labels", document_pairs(&specification->labels, document_text));
     json_object_set_new(object, "environment", document_text_list(&specification->environment));
     json_object_set_new(object, "user", document_text(specification->user));
     json_object_set_new(object, "policy",

@@ -166,7 +166,8 @@ json_t *http_error_text(struct http_request *request, const char *message)
 {
     http_note(request, "error", message);
     scoped_free char *concealed = concealment_apply(&request->concealment, message);
-    return log_text(concealed);
+    scoped_free char *printable = text_printable(concealed, strlen(concealed), true);
+    return json_string(printable);
 }
 
 void http_reply_error(struct http_request *request, unsigned status, const char *format, ...)
@@ -235,5 +236,5 @@ bool http_take_share(struct http_request *request, const char *party, unsigned d
 void http_note(struct http_request *request, const char *name, const char *value)
 {
     if (value)
-        json_object_set_new(request->notes, name, log_text(value));
+        json_object_set_new(request->notes, name, document_escaped_text(value));
 }

@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <sys/param.h>
 
+#include "vmm/base/document.h"
 #include "vmm/base/clock.h"
 #include "vmm/base/files.h"
 #include "vmm/base/units.h"
@@ -240,9 +241,9 @@ static void *run_relay(void *context)
 static void report(const struct http_request *request, bool completed)
 {
     int64_t microseconds = (clock_nanoseconds(CLOCK_MONOTONIC) - request->began) / 1000;
-    json_t *details = json_pack("{so so si sf}", "method", log_text(request->method), "path",
-                                log_text(request->path), "status", request->status, "duration_ms",
-                                (double)microseconds / 1000);
+    json_t *details = json_pack("{so so si sf}", "method", document_escaped_text(request->method),
+                                "path", document_escaped_text(request->path), "status",
+                                request->status, "duration_ms", (double)microseconds / 1000);
     json_object_update(details, request->notes);
     if (!completed)
         json_object_set_new(details, "cut_short", json_true());

@@ -1,8 +1,8 @@
 #include "vmm/front/service/core/keys.h"
 
 #include <fcntl.h>
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
+#include <nettle/memops.h>
+#include <nettle/sha2.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -22,7 +22,7 @@
 enum {
     FORMAT = 1,
     SECRET_SIZE = 20,
-    HASH_LENGTH = 2 * SHA256_DIGEST_LENGTH,
+    HASH_LENGTH = 2 * SHA256_DIGEST_SIZE,
 };
 
 char *keys_invent_secret(size_t size)
@@ -34,8 +34,11 @@ char *keys_invent_secret(size_t size)
 
 static char *hash_of(const char *secret)
 {
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    SHA256((const uint8_t *)secret, strlen(secret), digest);
+    uint8_t digest[SHA256_DIGEST_SIZE];
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    sha256_update(&hash, strlen(secret), (const uint8_t *)secret);
+    sha256_digest(&hash, sizeof digest, digest);
     return hex_encode(digest, sizeof digest);
 }
 
@@ -210,7 +213,7 @@ bool keyring_check(struct keyring *keyring, const char *secret, struct key *key)
     json_t *found = NULL;
     for (size_t index = 0; index < json_array_size(keyring->entries); index++) {
         json_t *entry = json_array_get(keyring->entries, index);
-        if (CRYPTO_memcmp(member(entry, "sha256"), hash, HASH_LENGTH) == 0)
+        if (memeql_sec(member(entry, "sha256"), hash, HASH_LENGTH))
             found = entry;
     }
     if (!found)

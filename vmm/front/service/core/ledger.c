@@ -1,6 +1,6 @@
 #include "vmm/front/service/core/ledger.h"
 
-#include <openssl/crypto.h>
+#include <nettle/memops.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -363,7 +363,7 @@ void lease_release(struct lease **lease)
 bool lease_token_matches(const char *token, const char *presented)
 {
     return token && presented && strlen(token) == strlen(presented) &&
-           CRYPTO_memcmp(token, presented, strlen(token)) == 0;
+           memeql_sec(token, presented, strlen(token));
 }
 
 struct standing lease_standing(struct lease *lease)

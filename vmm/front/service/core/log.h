@@ -11,9 +11,6 @@ void log_event(const char *event, json_t *details);
 /* For a runtime's `notify`, and whatever else is a line for a person. */
 void log_notice(const char *message);
 
-/* Any bytes, as a string. */
-json_t *log_text(const char *text);
-
 /* Milliseconds since the epoch, and such a time as RFC 3339 writes it. */
 int64_t log_now(void);
 json_t *log_time(int64_t milliseconds);

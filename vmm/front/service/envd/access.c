@@ -1,8 +1,7 @@
 #include "vmm/front/service/envd/access.h"
 
 #include <errno.h>
-#include <openssl/evp.h>
-#include <openssl/sha.h>
+#include <nettle/sha2.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -54,14 +53,13 @@ struct credentials {
     char *signature; /* NULL unless the URL is signed */
     /* The hash up to the token. A search tries every token, under a lock, and a path can be long.
      */
-    EVP_MD_CTX *subject;
+    struct sha256_ctx subject;
     const char *expiry;
 };
 
 static void credentials_clear(struct credentials *credentials)
 {
     free(credentials->signature);
-    EVP_MD_CTX_free(credentials->subject);
 }
 
 static struct credentials read_credentials(const struct http_request *request)
@@ -77,10 +75,8 @@ static struct credentials read_credentials(const struct http_request *request)
         text_format("%s:%s:%s:", http_query(request, "path") ?: "",
                     text_equal(http_method(request), "POST") ? "write" : "read",
                     http_query(request, "username") ?: "");
-    credentials.subject = EVP_MD_CTX_new();
-    if (!credentials.subject || !EVP_DigestInit(credentials.subject, EVP_sha256()) ||
-        !EVP_DigestUpdate(credentials.subject, subject, strlen(subject)))
-        free_pointer(&credentials.signature);
+    sha256_init(&credentials.subject);
+    sha256_update(&credentials.subject, strlen(subject), (const uint8_t *)subject);
     credentials.expiry = http_query(request, "signature_expiration");
     return credentials;
 }
@@ -92,15 +88,13 @@ static bool credentials_fit(void *context, const struct lease *lease)
         return lease_token_matches(lease->access_token, credentials->token);
     scoped_free char *rest = text_format("%s%s%s", lease->access_token,
                                          credentials->expiry ? ":" : "", credentials->expiry ?: "");
-    uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
-    EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    bool hashed = hash && EVP_MD_CTX_copy_ex(hash, credentials->subject) &&
-                  EVP_DigestUpdate(hash, rest, strlen(rest)) &&
-                  EVP_DigestFinal_ex(hash, digest, NULL);
-    EVP_MD_CTX_free(hash);
+    uint8_t digest[SHA256_DIGEST_SIZE];
+    struct sha256_ctx hash = credentials->subject;
+    sha256_update(&hash, strlen(rest), (const uint8_t *)rest);
+    sha256_digest(&hash, sizeof digest, digest);
     scoped_free char *encoded = base64_encode(digest, sizeof digest);
     scoped_free char *expected = text_format("v1_%.*s", (int)strcspn(encoded, "="), encoded);
-    return hashed && lease_token_matches(expected, credentials->signature);
+    return lease_token_matches(expected, credentials->signature);
 }
 
 static struct lease *deny(struct error *error, int code, const char *reason)

@@ -43,14 +43,15 @@ static json_t *describe(const struct guest_file *file)
     const char *type = S_ISDIR(file->mode)   ? "FILE_TYPE_DIRECTORY"
                        : S_ISLNK(file->mode) ? "FILE_TYPE_SYMLINK"
                                              : "FILE_TYPE_FILE";
-    return json_pack("{so ss so so si so so so so so* so*}", "name",
-                     encoding_text(guest_file_name(file)), "type", type, "path",
-                     encoding_text(file->path), "size", json_sprintf("%" PRIu64, file->size),
-                     "mode", (int)(file->mode & ACCESSPERMS), "permissions",
-                     describe_permissions(file), "owner", encoding_text(file->owner), "group",
-                     encoding_text(file->group), "modifiedTime", describe_time(file),
-                     "symlinkTarget", file->link_target ? encoding_text(file->link_target) : NULL,
-                     "metadata", file->metadata.count ? encoding_pairs(&file->metadata) : NULL);
+    return json_pack(
+        "{so ss so so si so so so so so* so*}", "name",
+        document_escaped_text(guest_file_name(file)), "type", type, "path",
+        document_escaped_text(file->path), "size", json_sprintf("%" PRIu64, file->size), "mode",
+        (int)(file->mode & ACCESSPERMS), "permissions", describe_permissions(file), "owner",
+        document_escaped_text(file->owner), "group", document_escaped_text(file->group),
+        "modifiedTime", describe_time(file), "symlinkTarget",
+        file->link_target ? document_escaped_text(file->link_target) : NULL, "metadata",
+        file->metadata.count ? document_pairs(&file->metadata, document_escaped_text) : NULL);
 }
 
 static bool send_entry(struct rpc *rpc, const struct guest_file *file)
@@ -130,7 +131,7 @@ static json_t *describe_change(const struct guest_change *change, bool with_entr
         [GUEST_CHANGE_REMOVE] = "EVENT_TYPE_REMOVE",    [GUEST_CHANGE_RENAME] = "EVENT_TYPE_RENAME",
         [GUEST_CHANGE_ATTRIBUTES] = "EVENT_TYPE_CHMOD",
     };
-    return json_pack("{so ss so*}", "name", encoding_text(change->name), "type",
+    return json_pack("{so ss so*}", "name", document_escaped_text(change->name), "type",
                      types[change->kind], "entry",
                      with_entry && change->file.path ? describe(&change->file) : NULL);
 }

@@ -158,12 +158,13 @@ static void add_description(void *list, const struct guest_job_description *job)
 {
     json_t *arguments = json_array();
     for (size_t index = 1; index < job->arguments.count; index++)
-        json_array_append_new(arguments, encoding_text(job->arguments.items[index]));
-    rpc_list_add(list, json_pack("{sI so* s{so so so so*}}", "pid", (json_int_t)job->process, "tag",
-                                 *job->tag ? encoding_text(job->tag) : NULL, "config", "cmd",
-                                 encoding_text(job->arguments.items[0]), "args", arguments, "envs",
-                                 encoding_pairs(&job->environment), "cwd",
-                                 *job->directory ? encoding_text(job->directory) : NULL));
+        json_array_append_new(arguments, document_escaped_text(job->arguments.items[index]));
+    rpc_list_add(list,
+                 json_pack("{sI so* s{so so so so*}}", "pid", (json_int_t)job->process, "tag",
+                           *job->tag ? document_escaped_text(job->tag) : NULL, "config", "cmd",
+                           document_escaped_text(job->arguments.items[0]), "args", arguments,
+                           "envs", document_pairs(&job->environment, document_escaped_text), "cwd",
+                           *job->directory ? document_escaped_text(job->directory) : NULL));
 }
 
 static bool list(struct rpc *rpc, struct error *error)

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "vmm/base/document.h"
 #include "vmm/front/service/envd/body.h"
-#include "vmm/front/service/envd/encoding.h"
 #include "vmm/front/service/envd/faults.h"
 
 enum {

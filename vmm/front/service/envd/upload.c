@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/document.h"
 #include "vmm/front/service/core/refusal.h"
 #include "vmm/front/service/envd/body.h"
 #include "vmm/front/service/envd/contents.h"
-#include "vmm/front/service/envd/encoding.h"
 #include "vmm/front/service/envd/multipart.h"
 #include "vmm/host/commands/files.h"
+#include "vmm/host/guest/files.h"
 
 enum {
     PIECE_SIZE = 64 << 10,
@@ -50,9 +51,9 @@ static bool finish(struct upload *upload, int stream, struct error *error)
     scoped_guest_file struct guest_file file = {0};
     if (!sandbox_file_finish(stream, &file, error))
         return false;
-    json_t *entry =
-        json_pack("{so so ss sO*}", "name", encoding_text(guest_file_name(&file)), "path",
-                  encoding_text(file.path), "type", "file", "metadata", upload->described_metadata);
+    json_t *entry = json_pack(
+        "{so so ss sO*}", "name", document_escaped_text(guest_file_name(&file)), "path",
+        document_escaped_text(file.path), "type", "file", "metadata", upload->described_metadata);
     upload->reply_size += json_dumpb(entry, NULL, 0, JSON_COMPACT);
     json_array_append_new(upload->written, entry);
     return true;
@@ -126,7 +127,7 @@ bool contents_upload(struct http_request *request, struct sandbox *sandbox,
     scoped(upload_clear) struct upload upload = {.sandbox = sandbox, .written = json_array()};
     http_visit_headers(request, note_metadata, &upload.metadata);
     if (upload.metadata.count > 0)
-        upload.described_metadata = encoding_pairs(&upload.metadata);
+        upload.described_metadata = document_pairs(&upload.metadata, document_escaped_text);
     if (!body_open(&upload.body, request, error) ||
         !(body_has_type(request, "multipart/form-data") ? write_form(&upload, place, error)
                                                         : write_body(&upload, place, error)))

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "vmm/base/document.h"
 #include "vmm/host/review/files/patch.h"
 
 #define BOLD "\033[1m"
@@ -240,15 +241,11 @@ void report_notes(const struct report *report)
     }
 }
 
-/* JSON holds only Unicode. Anything else is escaped as for a terminal, and said to be. */
 static void set_bytes(json_t *object, const char *key, const void *bytes, size_t size)
 {
-    json_t *value = json_stringn(size ? bytes : "", size);
-    if (!value) {
-        scoped_free char *printable = text_printable(bytes, size, true);
-        value = json_string(printable);
+    json_t *value = document_escaped(bytes, size);
+    if (json_string_length(value) != size)
         json_object_set_new(object, "escaped", json_true());
-    }
     json_object_set_new(object, key, value);
 }
 
