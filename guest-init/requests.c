@@ -1,7 +1,7 @@
 #include "guest-init/requests.h"
 
-#include "guest-init/command.h"
-#include "guest-init/job_requests.h"
+#include "guest-init/commands/callers.h"
+#include "guest-init/commands/command_requests.h"
 #include "guest-init/machine/warm.h"
 #include "guest-init/network/trust.h"
 #include "guest-init/system/replies.h"
@@ -59,10 +59,7 @@ static bool configure(struct connection *connection, struct wire_reader *payload
 
     identity_set_clock(time);
     trust_install(find_file(&files, TRUST_AUTHORITY_FILE));
-    if (resumed)
-        commands_await_callers(server);
-    else
-        commands_detach_all(server);
+    callers_note_restore(&server->commands, resumed);
     return identity_reseed(&server->identity, entropy, error) &&
            identity_set_hostname(&server->identity, hostname, error) &&
            (resumed || identity_set_machine_id(&server->identity, machine_id, error)) &&
@@ -70,43 +67,6 @@ static bool configure(struct connection *connection, struct wire_reader *payload
            outgoing_set_open(&server->outgoing, network_open, error) &&
            arrange_mounts(connection, &mounts, owner, find_file(&files, INIT_FILE_HOST_PATH),
                           error);
-}
-
-static void clear_command_request(struct command_request *request)
-{
-    text_list_clear(&request->spawn.arguments);
-    text_list_clear(&request->spawn.environment);
-}
-
-static bool run(struct connection *connection, struct wire_reader *payload, struct error *error)
-{
-    scoped(clear_command_request) struct command_request request = {0};
-    uint64_t time = wire_get_u64(payload);
-    request.identifier = wire_get_u64(payload);
-    uint8_t flags = wire_get_u8(payload);
-    request.detach = flags & INIT_RUN_DETACH;
-    request.spawn.terminal = flags & INIT_RUN_TERMINAL;
-    request.spawn.merge_output = request.detach || (flags & INIT_RUN_MERGE_OUTPUT);
-    request.spawn.size.ws_row = wire_get_u16(payload);
-    request.spawn.size.ws_col = wire_get_u16(payload);
-    request.timeout_milliseconds = wire_get_u64(payload);
-    request.spawn.user = wire_get_text(payload);
-    request.spawn.directory = wire_get_text(payload);
-    wire_get_text_list(payload, &request.spawn.arguments);
-    wire_get_text_list(payload, &request.spawn.environment);
-    request.spawn.has_workspace = mounts_have_workspace(&connection->server->mounts);
-    if (!replies_check_decoded(payload, error))
-        return false;
-    if (request.spawn.arguments.count == 0)
-        return failure(error, "there is no command to run; name one");
-    identity_correct_clock(time);
-    return command_start(connection, &request, error);
-}
-
-static bool attach(struct connection *connection, struct wire_reader *payload, struct error *error)
-{
-    uint64_t identifier = wire_get_u64(payload);
-    return replies_check_decoded(payload, error) && command_attach(connection, identifier, error);
 }
 
 static bool start_worker(struct connection *connection, struct frame *frame, struct error *error)
@@ -191,9 +151,9 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     case INIT_GREET:
         return greet(connection, payload, error);
     case INIT_RUN:
-        return run(connection, payload, error);
     case INIT_ATTACH:
-        return attach(connection, payload, error);
+    case INIT_JOB_START ... INIT_JOB_RESIZE:
+        return command_requests_serve(&connection->server->commands, connection, frame, error);
     case INIT_PARK:
         return replies_check_decoded(payload, error) && park(connection, error);
     case INIT_COPY_IN:
@@ -208,9 +168,6 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     case INIT_FILE_STAT ... INIT_MEASURE:
         return worker_start(connection,
                             &(struct worker_request){.type = frame->type, .files = payload}, error);
-    case INIT_JOB_START ... INIT_JOB_RESIZE:
-        job_requests_serve(connection, frame);
-        return true;
     default:
         return failure(error,
                        "the sandbox was created by an older Cordon, which lacks request %u; "
@@ -221,11 +178,9 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
 
 void requests_answer(struct connection *connection, struct frame *frame)
 {
-    struct error error;
-    if (dispatch(connection, frame, &error))
-        return;
-    scoped_writer struct wire_writer payload = {0};
-    wire_put_text(&payload, error.message);
-    link_put(&connection->link, INIT_FAILED, &payload);
-    connection->refused = true;
+    struct error error = {0};
+    bool with_code = frame->type >= INIT_JOB_START && frame->type <= INIT_JOB_RESIZE;
+    if (!dispatch(connection, frame, &error))
+        replies_refuse(connection, with_code ? INIT_REFUSED : INIT_FAILED, error.code,
+                       error.message);
 }

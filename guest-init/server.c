@@ -8,8 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "guest-init/command.h"
-#include "guest-init/job.h"
+#include "guest-init/commands/callers.h"
 #include "guest-init/requests.h"
 #include "guest-init/system/vsock.h"
 #include "vmm/base/cleanup.h"
@@ -29,8 +28,8 @@ static void connection_ready(void *context, uint32_t events)
         if (status == FRAME_TOO_LARGE)
             connection->status = LINK_CLOSED;
         else if (connection->command)
-            command_take_frame(connection->command, &frame);
-        else if (!connection->refused && !connection->job)
+            caller_take_frame(connection, &frame);
+        else if (!connection->refused)
             requests_answer(connection, &frame);
     }
 }
@@ -58,18 +57,17 @@ static void children_ready(void *context, uint32_t events)
         return;
     int status;
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        commands_note_exit(server, child, status);
-        jobs_note_exit(server, child, status);
+        commands_note_exit(&server->commands, child, status);
         flusher_note_exit(&server->flusher, child);
     }
     /* The last process of a cgroup has no parent left in it, so it is we who reap it. */
-    cgroups_collect(&server->cgroups);
+    cgroups_collect(&server->commands.cgroups);
 }
 
 static void advance_connection(struct connection *connection)
 {
     struct loop *loop = &connection->server->loop;
-    if (!connection->command && !connection->job && connection->status == LINK_OPEN)
+    if (!connection->command && connection->status == LINK_OPEN)
         connection->status = link_flush(&connection->link, connection->watch.fd);
     if (connection->status == LINK_OPEN) {
         loop_watch(loop, &connection->watch,
@@ -95,13 +93,14 @@ bool server_open(struct server *server, int listener, int hidden, struct error *
         .listener = {.fd = listener, .ready = listener_ready, .context = server},
         .children = {.fd = children, .ready = children_ready, .context = server},
         .mounts = {.hidden = hidden},
+        .commands = {.mounts = &server->mounts, .names = &server->outgoing.names},
     };
     if (!loop_open(&server->loop, error) || !identity_open(&server->identity, error) ||
-        !cgroups_open(&server->cgroups, error) ||
+        !cgroups_open(&server->commands.cgroups, error) ||
         !flusher_open(&server->flusher, &server->loop, hidden, false, error) ||
         !outgoing_prepare(&server->outgoing, &server->loop, error))
         return false;
-    log_open(&server->log, &server->loop);
+    log_open(&server->commands.log, &server->loop);
     loop_watch(&server->loop, &server->listener, EPOLLIN);
     loop_watch(&server->loop, &server->children, EPOLLIN);
     return true;
@@ -110,16 +109,14 @@ bool server_open(struct server *server, int listener, int hidden, struct error *
 void server_serve(struct server *server)
 {
     for (;;) {
-        /* First, so that commands and jobs let go of the connections that have ended. */
-        int64_t deadline = commands_advance(server);
-        int64_t job_deadline = jobs_advance(server);
-        deadline = MIN(deadline, job_deadline);
+        /* First, so that commands let go of the connections that have ended. */
+        int64_t deadline = callers_advance(&server->commands);
         for (struct connection *next = LIST_FIRST(&server->connections); next;) {
             struct connection *connection = next;
             next = LIST_NEXT(connection, siblings);
             advance_connection(connection);
         }
-        log_advance(&server->log);
+        log_advance(&server->commands.log);
         int64_t wait = deadline == COMMAND_NEVER ? -1 : MAX(deadline - clock_milliseconds(), 0);
         loop_run_once(&server->loop, (int)MIN(wait, INT_MAX));
     }

@@ -163,7 +163,8 @@ static int execute(const struct spawn_request *request, const struct ends *ends,
 static _Noreturn void run_child(const struct spawn_request *request, const struct ends *ends)
 {
     struct error error;
-    struct spawn_report report = {.status = execute(request, ends, &error)};
+    struct spawn_report report = {.gave_up = true, .status = execute(request, ends, &error)};
+    report.code = error.code == EUSERS ? EUSERS : EINVAL;
     snprintf(report.complaint, sizeof report.complaint, "%.*s", (int)sizeof report.complaint - 1,
              error.message);
     bool reported = write(ends->theirs[REPORT], &report, sizeof report) == sizeof report;
@@ -203,7 +204,8 @@ bool spawn_process(const struct spawn_request *request, struct cgroups *cgroups,
     return false;
 }
 
-bool spawn_read_report(int fd, struct spawn_report *report)
+void spawn_read_report(int fd, struct spawn_report *report)
 {
-    return read(fd, report, sizeof *report) == sizeof *report;
+    if (read(fd, report, sizeof *report) != sizeof *report)
+        *report = (struct spawn_report){0};
 }

@@ -32,9 +32,11 @@ bool spawn_process(const struct spawn_request *request, struct cgroups *cgroups,
                    struct spawned *spawned, struct error *error);
 
 struct spawn_report {
+    bool gave_up;
     int status; /* 126, 127, or 0 if it is Cordon that failed */
+    int code;   /* EUSERS if the user is unknown, otherwise EINVAL */
     char complaint[1024];
 };
 
-/* True if the child gave up. */
-bool spawn_read_report(int fd, struct spawn_report *report);
+/* Leaves `report` zeroed unless the child gave up. */
+void spawn_read_report(int fd, struct spawn_report *report);

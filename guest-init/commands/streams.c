@@ -15,12 +15,6 @@ enum {
     TERMINAL_CAPACITY = 128 << 10,
 };
 
-size_t streams_capacity(int fd)
-{
-    int capacity = fcntl(fd, F_GETPIPE_SZ);
-    return capacity < 0 ? TERMINAL_CAPACITY : MIN(capacity, INIT_TAIL_LIMIT);
-}
-
 static void close_stream(struct stream *stream)
 {
     loop_close_watch(stream->owner->loop, &stream->watch);
@@ -35,7 +29,7 @@ static size_t read_output(struct stream *stream)
     return MAX(size, 0);
 }
 
-/* Input is written by streams_advance, so for it the wake-up is enough. */
+/* Input is written by streams_pass_input, so for it the wake-up is enough. */
 static void stream_ready(void *context, uint32_t events)
 {
     (void)events;
@@ -46,7 +40,10 @@ static void stream_ready(void *context, uint32_t events)
 
 void streams_open(struct streams *streams, struct log *log, const struct spawned *spawned)
 {
-    *streams = (struct streams){.loop = log->loop, .log = log, .terminal = spawned->terminal};
+    *streams = (struct streams){.loop = log->loop,
+                                .log = log,
+                                .terminal = spawned->terminal,
+                                .has_terminal = spawned->terminal >= 0};
     for (int channel = 0; channel < STREAM_COUNT; channel++) {
         struct stream *stream = &streams->channels[channel];
         stream->owner = streams;
@@ -61,6 +58,7 @@ void streams_close(struct streams *streams)
         close_stream(&streams->channels[channel]);
         flow_clear(&streams->channels[channel].flow);
     }
+    flow_clear(&streams->signals);
     close_fd(&streams->terminal);
 }
 
@@ -91,23 +89,30 @@ static void close_channel(struct streams *streams, uint8_t channel)
     close_stream(stream);
 }
 
-static bool resize(const struct streams *streams, struct wire_reader *payload)
+struct winsize streams_get_size(struct wire_reader *payload)
 {
     struct winsize size = {0};
     size.ws_row = wire_get_u16(payload);
     size.ws_col = wire_get_u16(payload);
-    if (!wire_finished(payload))
-        return false;
-    if (streams->terminal >= 0)
-        ioctl(streams->channels[INIT_CHANNEL_OUTPUT].watch.fd, TIOCSWINSZ, &size);
-    return true;
+    return size;
+}
+
+bool streams_resize(const struct streams *streams, const struct winsize *size)
+{
+    return ioctl(streams->channels[INIT_CHANNEL_OUTPUT].watch.fd, TIOCSWINSZ, size) == 0;
 }
 
 bool streams_take_frame(struct streams *streams, struct frame *frame)
 {
-    if (frame->type == INIT_RESIZE)
-        return resize(streams, &frame->payload);
+    if (frame->type == INIT_RESIZE) {
+        const struct winsize size = streams_get_size(&frame->payload);
+        if (wire_finished(&frame->payload))
+            streams_resize(streams, &size);
+        return wire_finished(&frame->payload);
+    }
     uint8_t channel = wire_get_u8(&frame->payload);
+    if (channel == INIT_CHANNEL_SIGNALS)
+        return frame->type == INIT_DATA && flow_take_data(&streams->signals, &frame->payload);
     if (channel >= STREAM_COUNT)
         return false;
     if (frame->type == INIT_CLOSE && wire_finished(&frame->payload)) {
@@ -120,11 +125,47 @@ bool streams_take_frame(struct streams *streams, struct frame *frame)
            flow_take_acknowledgement(&streams->channels[channel].flow, &frame->payload);
 }
 
-void streams_speak(struct streams *streams, struct link *link)
+void streams_tell_owner(struct streams *streams, struct link *link)
 {
+    flow_put_acknowledgement(&streams->signals, INIT_CHANNEL_SIGNALS, link);
     flow_put_acknowledgement(&streams->channels[INIT_CHANNEL_INPUT].flow, INIT_CHANNEL_INPUT, link);
     for (int channel = INIT_CHANNEL_OUTPUT; channel < STREAM_COUNT; channel++)
         flow_put_data(&streams->channels[channel].flow, channel, link);
+}
+
+void streams_tell_follower(struct streams *streams, struct link *link)
+{
+    for (int channel = INIT_CHANNEL_OUTPUT; channel < STREAM_COUNT; channel++) {
+        struct flow *flow = &streams->channels[channel].flow;
+        size_t size = MIN(flow_size(flow), INIT_PIECE_SIZE);
+        if (size == 0)
+            continue;
+        wire_put_u32(&link->outbox, INIT_JOB_OUTPUT);
+        wire_put_u32(&link->outbox, sizeof(uint8_t) + size);
+        wire_put_u8(&link->outbox, channel == INIT_CHANNEL_ERRORS ? INIT_JOB_OUTPUT_ERRORS
+                                   : streams->has_terminal        ? INIT_JOB_OUTPUT_TERMINAL
+                                                                  : INIT_JOB_OUTPUT_STANDARD);
+        wire_put_raw(&link->outbox, flow_bytes(flow), size);
+        flow_forget(flow, size);
+    }
+}
+
+void streams_trim(struct streams *streams)
+{
+    _Static_assert((int)INIT_WINDOW >= 2 * INIT_JOB_BACKLOG, "so that trimming is rare");
+    if (streams->channels[INIT_CHANNEL_INPUT].watch.fd < 0)
+        flow_clear(&streams->channels[INIT_CHANNEL_INPUT].flow);
+    for (int channel = INIT_CHANNEL_OUTPUT; channel < STREAM_COUNT; channel++) {
+        struct flow *flow = &streams->channels[channel].flow;
+        if (!flow_has_room(flow))
+            flow_forget(flow, flow_size(flow) - INIT_JOB_BACKLOG);
+    }
+}
+
+bool streams_input_waits(const struct streams *streams)
+{
+    const struct stream *input = &streams->channels[INIT_CHANNEL_INPUT];
+    return input->watch.fd >= 0 && !flow_has_room(&input->flow);
 }
 
 bool streams_all_sent(const struct streams *streams)
@@ -135,6 +176,7 @@ bool streams_all_sent(const struct streams *streams)
 
 void streams_restart(struct streams *streams)
 {
+    flow_restart_receiving(&streams->signals);
     flow_restart_receiving(&streams->channels[INIT_CHANNEL_INPUT].flow);
     for (int channel = INIT_CHANNEL_OUTPUT; channel < STREAM_COUNT; channel++)
         flow_restart_sending(&streams->channels[channel].flow);
@@ -151,7 +193,7 @@ static bool type_end_of_file(struct streams *streams, int master)
     return write(master, keys, streams->line_open ? 2 : 1) >= 0 || errno != EAGAIN;
 }
 
-static void advance_input(struct streams *streams)
+void streams_pass_input(struct streams *streams)
 {
     struct stream *input = &streams->channels[INIT_CHANNEL_INPUT];
     if (input->watch.fd < 0)
@@ -165,9 +207,8 @@ static void advance_input(struct streams *streams)
         loop_watch(streams->loop, &input->watch, !drained || streams->input_ended ? EPOLLOUT : 0);
 }
 
-void streams_advance(struct streams *streams)
+void streams_watch(struct streams *streams)
 {
-    advance_input(streams);
     for (int channel = INIT_CHANNEL_OUTPUT; channel < STREAM_COUNT; channel++) {
         struct stream *stream = &streams->channels[channel];
         bool wanted = stream->watch.fd >= 0 && flow_has_room(&stream->flow);
@@ -186,7 +227,8 @@ static void drain(struct stream *stream)
 {
     if (stream->watch.fd < 0)
         return;
-    size_t limit = streams_capacity(stream->watch.fd);
+    int capacity = fcntl(stream->watch.fd, F_GETPIPE_SZ);
+    size_t limit = capacity < 0 ? TERMINAL_CAPACITY : MIN(capacity, INIT_TAIL_LIMIT);
     for (size_t total = 0, size = 1; size > 0 && total < limit; total += size)
         size = read_output(stream);
 }
@@ -205,7 +247,7 @@ void streams_detach(struct streams *streams)
 {
     if (streams->terminal < 0) {
         streams->input_ended = true;
-        advance_input(streams);
+        streams_pass_input(streams);
     }
     for (int channel = INIT_CHANNEL_OUTPUT; channel < STREAM_COUNT; channel++) {
         struct flow *flow = &streams->channels[channel].flow;

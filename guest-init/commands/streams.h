@@ -1,4 +1,4 @@
-/* A command's standard streams, between its pipes or terminal and its channels to the host. */
+/* A command's standard streams, between its pipes or terminal and its callers. */
 #pragma once
 
 #include "guest-init/commands/log.h"
@@ -16,29 +16,41 @@ struct streams {
     struct loop *loop;
     struct log *log;
     struct stream channels[INIT_CHANNEL_ERRORS + 1];
-    int terminal;     /* the command's side of it, or -1 */
-    bool input_ended; /* nothing will follow what its flow holds */
-    bool line_open;   /* the input so far does not end with a newline */
+    struct flow signals; /* from the owner, for the command to take */
+    int terminal;        /* the command's side of it, or -1 */
+    bool has_terminal;   /* or had, if it is finished */
+    bool input_ended;    /* nothing will follow what its flow holds */
+    bool line_open;      /* the input so far does not end with a newline */
 };
-
-/* The most that a pipe or terminal can hold, unread. */
-size_t streams_capacity(int fd);
 
 /* Takes over the streams and terminal of `spawned`. */
 void streams_open(struct streams *streams, struct log *log, const struct spawned *spawned);
 void streams_close(struct streams *streams);
 
+/* Rows, then columns. */
+struct winsize streams_get_size(struct wire_reader *payload);
+/* False if there is no terminal. */
+bool streams_resize(const struct streams *streams, const struct winsize *size);
+
 /* Handles INIT_DATA, INIT_ACKNOWLEDGE, INIT_CLOSE or INIT_RESIZE. False if it is not valid. */
 bool streams_take_frame(struct streams *streams, struct frame *frame);
 
-/* Queues a bounded part of what the host has yet to be told. */
-void streams_speak(struct streams *streams, struct link *link);
+/* Each queues a bounded part of what is unsent. What a follower is told is then forgotten. */
+void streams_tell_owner(struct streams *streams, struct link *link);
+void streams_tell_follower(struct streams *streams, struct link *link);
 bool streams_all_sent(const struct streams *streams);
-/* For a new connection. */
+/* For an owner's new connection. */
 void streams_restart(struct streams *streams);
+/* Forgets input that cannot be passed on, and all but INIT_JOB_BACKLOG of an output that is full.
+ */
+void streams_trim(struct streams *streams);
 
-/* Passes input on, and chooses what to wait for. Called after every batch of events. */
-void streams_advance(struct streams *streams);
+/* Whether the command has much input that it may yet read. */
+bool streams_input_waits(const struct streams *streams);
+
+/* After every batch of events: the first before the callers are told, and the second after. */
+void streams_pass_input(struct streams *streams);
+void streams_watch(struct streams *streams);
 
 /* The main process has exited: collects the output so far, and leaves any more to the log. */
 void streams_finish(struct streams *streams);

@@ -28,10 +28,8 @@ static const char metadata_prefix[] = "user.metadata.";
 bool place_assume_user(const struct guest_place *place, bool has_workspace, struct user *user,
                        struct error *error)
 {
-    if (!user_find(place->user, user, error)) {
-        error->code = EUSERS;
+    if (!user_find(place->user, user, error))
         return false;
-    }
     if (place->privileged && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
         return failure_errno(error, "cannot keep root's capabilities");
     return user_enter_default_directory(user, has_workspace, error) && user_become(user, error);

@@ -1,6 +1,7 @@
 #include "guest-init/system/users.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
@@ -103,18 +104,13 @@ bool user_find(const char *wanted, struct user *user, struct error *error)
     const char *name = strsep(&group, ":");
     bool found =
         *name ? find_account(name, user) : find_account("user", user) || find_account("root", user);
-    if (!found)
-        return failure(error,
-                       "the sandbox has no user '%s'; name one from its /etc/passwd, or "
-                       "give a number",
-                       name);
     user->has_one_group = group != NULL;
-    if (group && !find_group(group, &user->gid))
-        return failure(error,
-                       "the sandbox has no group '%s'; name one from its /etc/group, or "
-                       "give a number",
-                       group);
-    return true;
+    if (found && (!group || find_group(group, &user->gid)))
+        return true;
+    error_set(error, "the sandbox has no %s '%s'; name one from its /etc/%s, or give a number",
+              found ? "group" : "user", found ? group : name, found ? "group" : "passwd");
+    error->code = EUSERS;
+    return false;
 }
 
 static bool has_member(const struct group *group, const char *name)

@@ -20,7 +20,8 @@ void user_clear(struct user *user);
 /*
  * `wanted` is NAME or UID, either with an optional :GROUP. A number needs no account, and is
  * then in group 0, as in Docker. Empty, it means the image's USER; failing that, `user` if the
- * image has such an account, and otherwise root. `user` starts zeroed.
+ * image has such an account, and otherwise root. `user` starts zeroed. A failure has the code
+ * EUSERS.
  */
 bool user_find(const char *wanted, struct user *user, struct error *error);
 

@@ -171,7 +171,11 @@ def test_a_client_that_does_not_read_holds_up_only_its_own_command(envd):
     with envd.stream(START, start_message("exec cat /dev/zero") | {"tag": "flood"}) as flood:
         assert "start" in read_message(flood)["event"]
         assert envd.shell("echo alive") == "alive\n"
-        envd.call("SendSignal", process={"tag": "flood"}, signal="SIGNAL_SIGTERM")
+        with envd.stream("/process.Process/Connect", {"process": {"tag": "flood"}}) as second:
+            assert "start" in read_message(second)["event"]
+            envd.call("SendSignal", process={"tag": "flood"}, signal="SIGNAL_SIGTERM")
+            *_, ending, _ = iter(lambda: read_message(second), None)
+        assert ending["event"]["end"]["status"] == "signal: Terminated"
 
 
 def test_input_that_is_not_read_holds_nothing_once_its_client_leaves(service, envd):

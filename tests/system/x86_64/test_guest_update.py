@@ -1,10 +1,13 @@
 """A guest that the last release saved serves today's requests, and keeps its processes."""
 
 import errno
+from base64 import b64encode
 
 from courier import FILE, ask, deliver, listing, step
-from harness import TINY, Sandbox
+from harness import TINY, Result, Sandbox, read_until
 from released import released
+from service_harness import LONG, Service, read_message, read_output
+from test_e2b_wire import Envd
 
 SUCCESSORS = "cat /proc/[0-9]*/cmdline | tr '\\0' '\\n' | grep -c '^successor$' || :"
 
@@ -34,6 +37,29 @@ def test_an_old_guest_is_given_one_successor(cordon, workspace):
 
     sandbox.shell("kill -KILL -1 || :", "--user", "root")
     assert listing(sandbox).delivery == 3
+
+
+def test_commands_in_an_old_guest_can_be_attached_to_after_a_pause(cordon):
+    old = released(cordon).create(*TINY, "--no-workspace")
+    with Service(cordon) as service:
+        old.snapshot(f"{service.key_id}.old")
+        envd = Envd(service, templateID="old")
+        sandbox = Sandbox(cordon, envd.name)
+        process = {"pid": envd.start("until [ -e go ]; do sleep 0.1; done; exec cat")}
+        with sandbox.start("echo; until [ -e paused ]; do sleep 0.1; done; echo back") as owner:
+            read_until(owner.stdout)
+            service.act(envd.sandbox, "pause", 204)
+            service.act(envd.sandbox, "connect", 201, timeout=LONG)
+            sandbox.shell("touch paused")
+            assert Result.of(owner).out == "back\n"
+
+        assert [each["pid"] for each in envd.call("List")["processes"]] == [process["pid"]]
+        envd.call("SendInput", process=process, input={"stdin": b64encode(b"kept").decode()})
+        envd.call("CloseStdin", process=process)
+        with envd.stream("/process.Process/Connect", {"process": process}) as response:
+            assert read_message(response)["event"]["start"] == process
+            sandbox.shell("touch go")
+            assert read_output(response) == "kept"
 
 
 def test_a_current_guest_needs_none(cordon, workspace):

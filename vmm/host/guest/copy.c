@@ -20,7 +20,7 @@ bool guest_copy_in(int stream, const char *host_path, const char *guest_path, st
     /* A guest that interrupts has a reason to give. */
     if (!sent && error->code != EPIPE)
         return false;
-    return request_await(stream, error) && (sent || request_violated(error));
+    return request_conclude(stream, error) && (sent || request_violated(error));
 }
 
 bool guest_copy_program(int stream, const uint8_t *bytes, size_t size, const char *guest_path,
@@ -42,7 +42,7 @@ bool guest_copy_program(int stream, const uint8_t *bytes, size_t size, const cha
     frame_put(&tree, TREE_CLOSE, NULL, 0);
     frame_put(&tree, TREE_END, NULL, 0);
     return request_exchange(stream, INIT_COPY_IN, &payload, error) &&
-           request_flush(stream, &tree, error) && request_await(stream, error);
+           request_flush(stream, &tree, error) && request_conclude(stream, error);
 }
 
 bool guest_copy_out(int stream, const char *guest_path, const char *host_path, uint64_t limit,

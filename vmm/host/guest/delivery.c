@@ -37,8 +37,7 @@ bool delivery_begin(struct delivery *delivery, const struct delivery_options *op
     wire_put_u8(&payload, options->only_if_idle);
     struct frame frame;
     return request_send(delivery->stream, INIT_BRANCH_DELIVER, &payload, error) &&
-           receive(delivery, &payload, &frame, error) &&
-           ((frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error));
+           receive(delivery, &payload, &frame, error) && request_check_done(&frame, error);
 }
 
 static bool put(struct delivery *delivery, uint32_t type, const struct wire_writer *payload,

@@ -86,8 +86,7 @@ bool guest_file_move(int stream, const struct guest_place *source, const char *d
 bool guest_file_remove(int stream, const struct guest_place *place, struct error *error)
 {
     scoped_writer struct wire_writer payload = begin(place);
-    return request_send(stream, INIT_FILE_REMOVE, &payload, error) &&
-           request_conclude(stream, error);
+    return request_exchange(stream, INIT_FILE_REMOVE, &payload, error);
 }
 
 bool guest_file_open_reading(int stream, const struct guest_place *place, uint64_t offset,
@@ -121,8 +120,7 @@ bool guest_file_open_writing(int stream, const struct guest_place *place,
     }
     scoped_writer struct wire_writer payload = begin(place);
     wire_put_text_list(&payload, metadata ?: &(struct text_list){0});
-    return request_send(stream, INIT_FILE_WRITE, &payload, error) &&
-           request_conclude(stream, error);
+    return request_exchange(stream, INIT_FILE_WRITE, &payload, error);
 }
 
 bool guest_file_write(int stream, const void *bytes, size_t size, struct error *error)
@@ -151,8 +149,7 @@ bool guest_watch_open(int stream, const struct guest_place *place, bool recursiv
     scoped_writer struct wire_writer payload = begin(place);
     wire_put_u8(&payload, recursive);
     wire_put_u64(&payload, watcher);
-    return request_send(stream, INIT_FILE_WATCH, &payload, error) &&
-           request_conclude(stream, error);
+    return request_exchange(stream, INIT_FILE_WATCH, &payload, error);
 }
 
 static bool decode_change(struct frame *frame, struct guest_change *change, struct error *error)

@@ -52,13 +52,15 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
         wire_put_u32(&payload, mount->branch_number);
     }
     wire_put_text_list(&payload, &configuration->files);
-    uint8_t remark;
-    if (!request_ask(stream, INIT_CONFIGURE, &payload, &remark, error))
+    struct frame frame;
+    if (!request_send(stream, INIT_CONFIGURE, &payload, error) ||
+        !request_receive(stream, &payload, &frame, error))
         return false;
+    uint8_t remark = frame.payload.size > 0 ? wire_get_u8(&frame.payload) : 0;
     if (remark >= INIT_OBSTACLE_COUNT)
         return request_violated(error);
     *obstacle = obstacles[remark];
-    return true;
+    return request_check_done(&frame, error);
 }
 
 bool guest_measure(int stream, struct guest_usage *usage, struct error *error)
@@ -153,8 +155,7 @@ bool guest_greet(int stream, const char *share, uint32_t branch_number, struct e
     if (!request_send(stream, INIT_GREET, &payload, error))
         return false;
     if (request_receive(stream, &payload, &frame, error))
-        return (frame.type == INIT_DONE && wire_finished(&frame.payload)) ||
-               request_violated(error);
+        return request_check_done(&frame, error);
     if (frame.type == INIT_FAILED)
         error->code = ENOSYS;
     return false;

@@ -121,17 +121,11 @@ bool guest_job_list(int stream, guest_job_visitor *visit, void *context, struct 
         wire_get_text_list(&frame.payload, &job.arguments);
         wire_get_text_list(&frame.payload, &job.environment);
         if (frame.type != INIT_JOB_DESCRIPTION || !wire_finished(&frame.payload) ||
-            count == INIT_JOB_LIMIT || !is_process(job.process) || job.arguments.count == 0)
+            count == INIT_COMMAND_LIMIT || !is_process(job.process) || job.arguments.count == 0)
             return request_violated(error);
         visit(context, &job);
     }
     return false;
-}
-
-static bool ask(int stream, enum init_message type, const struct wire_writer *payload,
-                struct error *error)
-{
-    return request_send(stream, type, payload, error) && request_conclude(stream, error);
 }
 
 static bool await_room(int stream, int caller, struct error *error)
@@ -162,7 +156,7 @@ bool guest_job_feed(int stream, const struct guest_job_name *name, const void *b
 bool guest_job_end_input(int stream, const struct guest_job_name *name, struct error *error)
 {
     scoped_writer struct wire_writer payload = begin(name);
-    return ask(stream, INIT_JOB_END_INPUT, &payload, error);
+    return request_exchange(stream, INIT_JOB_END_INPUT, &payload, error);
 }
 
 bool guest_job_signal(int stream, const struct guest_job_name *name, int signal,
@@ -170,7 +164,7 @@ bool guest_job_signal(int stream, const struct guest_job_name *name, int signal,
 {
     scoped_writer struct wire_writer payload = begin(name);
     wire_put_u8(&payload, signal);
-    return ask(stream, INIT_JOB_SIGNAL, &payload, error);
+    return request_exchange(stream, INIT_JOB_SIGNAL, &payload, error);
 }
 
 bool guest_job_resize(int stream, const struct guest_job_name *name, const struct winsize *size,
@@ -179,5 +173,5 @@ bool guest_job_resize(int stream, const struct guest_job_name *name, const struc
     scoped_writer struct wire_writer payload = begin(name);
     wire_put_u16(&payload, size->ws_row);
     wire_put_u16(&payload, size->ws_col);
-    return ask(stream, INIT_JOB_RESIZE, &payload, error);
+    return request_exchange(stream, INIT_JOB_RESIZE, &payload, error);
 }

@@ -1,5 +1,5 @@
 /*
- * Jobs: commands that belong to the guest rather than to a caller (vmm/shared/protocol/protocol.h).
+ * Jobs: commands that outlive whoever started them (vmm/shared/protocol/protocol.h).
  *
  * Each function takes a stream to guest-init's port, and leaves closing it to the caller. Every
  * answer is hostile. A job that the guest is not running has the code ESRCH.

@@ -26,38 +26,6 @@ void request_put_time(struct wire_writer *payload)
     wire_put_u64(payload, clock_nanoseconds(CLOCK_REALTIME));
 }
 
-static bool await(int stream, uint8_t *remark, struct error *error)
-{
-    scoped_writer struct wire_writer buffer = {0};
-    struct frame frame;
-    if (!frame_receive(stream, REQUEST_PATIENCE_MILLISECONDS, &buffer, &frame, error))
-        return failure_within(error, "the guest did not answer");
-    if (frame.type == INIT_FAILED)
-        return request_refused(&frame.payload, error);
-    if (remark)
-        *remark = frame.payload.size > 0 ? wire_get_u8(&frame.payload) : 0;
-    return (frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error);
-}
-
-bool request_await(int stream, struct error *error)
-{
-    return await(stream, NULL, error);
-}
-
-bool request_ask(int stream, enum init_message type, const struct wire_writer *payload,
-                 uint8_t *remark, struct error *error)
-{
-    if (!frame_send(stream, type, payload, error))
-        return failure_within(error, "cannot reach the guest");
-    return await(stream, remark, error);
-}
-
-bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
-                      struct error *error)
-{
-    return request_ask(stream, type, payload, NULL, error);
-}
-
 /* The guest must not pass for paused or gone, which callers tell by other codes. */
 static int admissible_code(uint32_t code)
 {
@@ -139,8 +107,18 @@ bool request_conclude(int stream, struct error *error)
 {
     scoped_writer struct wire_writer buffer = {0};
     struct frame frame;
-    return request_receive(stream, &buffer, &frame, error) &&
-           ((frame.type == INIT_DONE && wire_finished(&frame.payload)) || request_violated(error));
+    return request_receive(stream, &buffer, &frame, error) && request_check_done(&frame, error);
+}
+
+bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
+                      struct error *error)
+{
+    return request_send(stream, type, payload, error) && request_conclude(stream, error);
+}
+
+bool request_check_done(const struct frame *frame, struct error *error)
+{
+    return (frame->type == INIT_DONE && wire_finished(&frame->payload)) || request_violated(error);
 }
 
 bool request_refused(struct wire_reader *payload, struct error *error)

@@ -13,18 +13,8 @@ enum {
 struct wire_writer request_begin(void);
 void request_put_time(struct wire_writer *payload);
 
-/* Waits for INIT_DONE. */
-bool request_await(int stream, struct error *error);
-/* Sends a request, and waits for INIT_DONE. */
-bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
-                      struct error *error);
-
-/* Likewise, allowing a u8 in the answer if `remark` is given. */
-bool request_ask(int stream, enum init_message type, const struct wire_writer *payload,
-                 uint8_t *remark, struct error *error);
-
 /*
- * Waits for the next answer to a request about files or jobs. INIT_REFUSED is a failure that has
+ * Waits for the next answer. INIT_FAILED is a failure, and INIT_REFUSED is one that has
  * the guest's code, if that is one about files or processes. A stream that broke has EPIPE.
  */
 bool request_receive(int stream, struct wire_writer *buffer, struct frame *frame,
@@ -35,13 +25,18 @@ int64_t request_deadline(void);
 bool request_receive_by(int stream, int64_t deadline, struct wire_writer *buffer,
                         struct frame *frame, struct error *error);
 
-/* Sends such a request. */
+/* Sends a request. */
 bool request_send(int stream, enum init_message type, const struct wire_writer *payload,
                   struct error *error);
 /* Likewise for frames that have been gathered, which it takes away. */
 bool request_flush(int stream, struct wire_writer *frames, struct error *error);
 /* Waits for its INIT_DONE. */
 bool request_conclude(int stream, struct error *error);
+/* Sends a request, and waits for its INIT_DONE. */
+bool request_exchange(int stream, enum init_message type, const struct wire_writer *payload,
+                      struct error *error);
+/* Anything but an empty INIT_DONE is a violation. */
+bool request_check_done(const struct frame *frame, struct error *error);
 
 /* These return false, having set `error`: to the text of a failure, or to a protocol violation. */
 bool request_refused(struct wire_reader *payload, struct error *error);

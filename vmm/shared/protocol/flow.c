@@ -68,13 +68,18 @@ void flow_put_data(struct flow *flow, enum init_channel channel, struct link *li
     flow->told += size;
 }
 
+void flow_forget(struct flow *flow, size_t size)
+{
+    flow_drop(flow, size);
+    flow->told = MAX(flow->told, flow->offset);
+}
+
 bool flow_take_acknowledgement(struct flow *flow, struct wire_reader *payload)
 {
     uint64_t offset = wire_get_u64(payload);
     if (!wire_finished(payload) || offset < flow->offset || offset - flow->offset > flow_size(flow))
         return false;
-    flow_drop(flow, offset - flow->offset);
-    flow->told = MAX(flow->told, offset);
+    flow_forget(flow, offset - flow->offset);
     return true;
 }
 

@@ -35,6 +35,8 @@ size_t flow_unsent(const struct flow *flow);
 ssize_t flow_read(struct flow *flow, int fd);
 /* Queues one INIT_DATA if anything is unsent. */
 void flow_put_data(struct flow *flow, enum init_channel channel, struct link *link);
+/* Drops kept bytes, which then count as sent. */
+void flow_forget(struct flow *flow, size_t size);
 /* `payload` is past its channel. False if it is malformed or covers bytes that never existed. */
 bool flow_take_acknowledgement(struct flow *flow, struct wire_reader *payload);
 void flow_restart_sending(struct flow *flow);

@@ -38,7 +38,7 @@ enum {
     INIT_VERSION = 1,
     /* Raise it when saved guests need a request that a successor serves, or a fix to one. */
     INIT_REVISION = 2,
-    INIT_COMMAND_LIMIT = 256, /* running at once; their background processes do not count */
+    INIT_COMMAND_LIMIT = 256, /* running at once, jobs included, background processes not */
     INIT_MOUNT_LIMIT = 64,
     INIT_OUTLINE_PATH_LIMIT = 2000000,
     INIT_OUTLINE_BYTE_LIMIT = 128 << 20, /* of those paths together */
@@ -150,7 +150,8 @@ enum init_message {
     INIT_OUTGOING = 35,
 
     /*
-     * A command's conversation. The host need not wait for INIT_STARTED. If it closes the
+     * A command's conversation with its owner, which is the connection that sent INIT_RUN or
+     * INIT_ATTACH. The host need not wait for INIT_STARTED. If it closes the
      * connection before the result, the command's whole tree is killed. If the transport is reset
      * instead, the command lives on; on the next connection each side repeats whatever was not
      * acknowledged, and every INIT_CLOSE, INIT_RESIZE and INIT_RESULT.
@@ -208,9 +209,9 @@ enum init_message {
     INIT_MEASURE = 73,
 
     /*
-     * Requests about jobs. A job is a command that belongs to no connection: any number may follow
-     * it, and it outlives them. From INIT_JOB_FOLLOW on, each starts with the job: u32 process or,
-     * if that is 0, text tag.
+     * Requests about jobs. A job is a command without an owner: any number of connections may
+     * follow it, and it outlives them. From INIT_JOB_FOLLOW on, each starts with the job: u32
+     * process or, if that is 0, text tag.
      */
 
     /*
@@ -253,9 +254,7 @@ enum {
     INIT_PIECE_SIZE = 64 << 10,
     INIT_LISTING_LIMIT = 100000, /* files */
     INIT_METADATA_LIMIT = 4096,  /* bytes of K=V on one file */
-    INIT_JOB_LIMIT = 256,        /* running at once */
-    /* Of a job that nobody follows, this much of the latest output is kept for whoever does next.
-     */
+    /* Of a job that nobody follows, the end of each output is kept for whoever does next. */
     INIT_JOB_BACKLOG = 256 << 10,
     /* So is the result, for the latest few. */
     INIT_JOB_RESULT_LIMIT = 32,

@@ -207,7 +207,7 @@ static bool follow_job(struct guest *guest, struct error *error)
 
 static void check_job(void *count, const struct guest_job_description *job)
 {
-    fuzz_require(++*(size_t *)count <= INIT_JOB_LIMIT);
+    fuzz_require(++*(size_t *)count <= INIT_COMMAND_LIMIT);
     fuzz_require(job->process > 0 && job->process <= INT32_MAX && job->arguments.count > 0);
 }
 

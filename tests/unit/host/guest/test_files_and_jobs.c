@@ -120,7 +120,7 @@ static void a_list_of_jobs_is_bounded(unused_state)
 {
     struct error error;
     scoped_script struct script script = {0};
-    for (int process = 1; process <= INIT_JOB_LIMIT + 1; process++) {
+    for (int process = 1; process <= INIT_COMMAND_LIMIT + 1; process++) {
         struct wire_writer payload = {0};
         wire_put_u32(&payload, process);
         wire_put_text(&payload, "tag");
@@ -131,7 +131,7 @@ static void a_list_of_jobs_is_bounded(unused_state)
     }
     int count = 0;
     assert_false(guest_job_list(script_play(&script), count_job, &count, &error));
-    assert_int_equal(count, INIT_JOB_LIMIT);
+    assert_int_equal(count, INIT_COMMAND_LIMIT);
 }
 
 int main(void)

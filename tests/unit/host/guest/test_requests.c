@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <string.h>
 
 #include "tests/unit/host/guest/script.h"
@@ -31,7 +32,7 @@ static void silence_and_nonsense_are_failures(unused_state)
     struct error error;
     scoped_script struct script script = {0};
     assert_false(guest_ping(script_play_and_end(&script), &error));
-    assert_mentions(&error, "did not answer");
+    assert_int_equal(error.code, EPIPE);
     script_clear(&script);
     script_add_empty(&script, INIT_RESULT);
     assert_false(guest_ping(script_play(&script), &error));

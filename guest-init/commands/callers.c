@@ -1,0 +1,195 @@
+#include "guest-init/commands/callers.h"
+
+#include <sys/param.h>
+
+#include "guest-init/system/replies.h"
+#include "vmm/base/clock.h"
+
+static void let_go(struct connection *caller)
+{
+    LIST_REMOVE(caller, other_callers);
+    caller->command = NULL;
+}
+
+static void hang_up_on_owner(struct command *command)
+{
+    struct connection *owner = LIST_FIRST(&command->callers);
+    if (!owner)
+        return;
+    owner->status = LINK_CLOSED;
+    let_go(owner);
+}
+
+void caller_attach(struct command *command, struct connection *connection, enum caller_role role)
+{
+    if (role == CALLER_OWNS) {
+        hang_up_on_owner(command);
+        command->owner_deadline = COMMAND_NEVER;
+        command->result_sent = false;
+        streams_restart(&command->streams);
+        link_put(&connection->link, INIT_STARTED, NULL);
+    }
+    connection->command = command;
+    connection->role = role;
+    LIST_INSERT_HEAD(&command->callers, connection, other_callers);
+}
+
+void caller_take_frame(struct connection *connection, struct frame *frame)
+{
+    struct command *command = connection->command;
+    if (connection->role == CALLER_OWNS && !streams_take_frame(&command->streams, frame))
+        connection->status = LINK_CLOSED;
+    for (struct flow *signals = &command->streams.signals; flow_size(signals) > 0;) {
+        command_signal(command, *flow_bytes(signals));
+        flow_drop(signals, 1);
+    }
+}
+
+static void leave_to_nobody(struct command *command)
+{
+    command->audience = COMMAND_FOR_NOBODY;
+    command->owner_deadline = COMMAND_NEVER;
+    streams_detach(&command->streams);
+}
+
+static void give_up_on_owner(struct command *command)
+{
+    struct commands *all = command->all;
+    all->abandoned[all->abandoned_total++ % INIT_COMMAND_LIMIT] = command->identifier;
+    hang_up_on_owner(command);
+    leave_to_nobody(command);
+}
+
+void callers_note_restore(struct commands *all, bool resumed)
+{
+    struct command *command;
+    LIST_FOREACH (command, &all->list, siblings) {
+        if (command->audience != COMMAND_FOR_OWNER)
+            continue;
+        if (!resumed)
+            give_up_on_owner(command);
+        else if (LIST_EMPTY(&command->callers))
+            command->owner_deadline = clock_milliseconds() + INIT_ATTACH_MILLISECONDS;
+    }
+}
+
+/* Answers a caller that waits for the command to start, or to take its input. */
+static void answer(struct command *command, struct connection *caller)
+{
+    if (caller->role == CALLER_ARRIVES && command->report.gave_up) {
+        replies_refuse(caller, INIT_REFUSED, command->report.code, command->report.complaint);
+        let_go(caller);
+    } else if (caller->role == CALLER_ARRIVES && command_has_started(command)) {
+        frame_put(&caller->link.outbox, INIT_JOB_FOUND, &command->process, sizeof(uint32_t));
+        caller->role = CALLER_FOLLOWS;
+    } else if (caller->role == CALLER_FEEDS && !streams_input_waits(&command->streams)) {
+        replies_done(caller);
+        let_go(caller);
+    }
+}
+
+/* Lets go of a caller whose connection has ended. */
+static void take_leave(struct command *command, struct connection *caller)
+{
+    let_go(caller);
+    if (caller->role != CALLER_OWNS)
+        return;
+    if (caller->status == LINK_RESET) {
+        command->owner_deadline = clock_milliseconds() + INIT_ATTACH_MILLISECONDS;
+        return;
+    }
+    if (command->result.size == 0) {
+        command_kill(command);
+        streams_close(&command->streams);
+    }
+    leave_to_nobody(command);
+}
+
+/* Sends what is queued. Returns a caller that takes output, if any, and whether one is behind. */
+static struct connection *flush(struct command *command, bool *congested)
+{
+    struct connection *listener = NULL;
+    for (struct connection *next = LIST_FIRST(&command->callers); next;) {
+        struct connection *caller = next;
+        next = LIST_NEXT(caller, other_callers);
+        answer(command, caller);
+        if (!caller->command)
+            continue;
+        if (caller->status == LINK_OPEN)
+            caller->status = link_flush(&caller->link, caller->watch.fd);
+        if (caller->status != LINK_OPEN) {
+            take_leave(command, caller);
+        } else if (caller->role == CALLER_OWNS || caller->role == CALLER_FOLLOWS) {
+            listener = caller;
+            *congested |= caller->link.outbox.size >= LINK_BUSY_SIZE;
+        }
+    }
+    return listener;
+}
+
+/* Queues the next bounded piece for `listener` and every other follower. False if there is none. */
+static bool speak(struct command *command, struct connection *listener)
+{
+    struct wire_writer *outbox = &listener->link.outbox;
+    size_t start = outbox->size;
+    if (listener->role == CALLER_OWNS)
+        streams_tell_owner(&command->streams, &listener->link);
+    else
+        streams_tell_follower(&command->streams, &listener->link);
+    if (command->result.size > 0 && !command->result_sent && streams_all_sent(&command->streams)) {
+        wire_put_raw(outbox, command->result.data, command->result.size);
+        command->result_sent = true;
+    }
+    struct connection *other;
+    LIST_FOREACH (other, &command->callers, other_callers) {
+        if (other != listener && other->role == CALLER_FOLLOWS)
+            wire_put_raw(&other->link.outbox, outbox->data + start, outbox->size - start);
+    }
+    return outbox->size > start;
+}
+
+/* False once there is nothing more to tell anybody. */
+static bool advance(struct command *command, int64_t now)
+{
+    command_advance(command, now);
+    streams_pass_input(&command->streams);
+    if (now >= command->owner_deadline)
+        give_up_on_owner(command);
+    bool is_job = command->audience == COMMAND_FOR_ANYONE;
+    struct connection *listener;
+    bool congested;
+    do {
+        congested = false;
+        listener = flush(command, &congested);
+        /* What is left of a job is bounded, and one follower must not keep its end from another. */
+    } while (listener && (!congested || (is_job && command->finished)) && speak(command, listener));
+    if (is_job && !listener) {
+        streams_trim(&command->streams);
+        command->result_sent = false;
+    }
+    streams_watch(&command->streams);
+    return !command->finished || (is_job ? command_has_started(command) && !command->result_sent
+                                         : command->audience == COMMAND_FOR_OWNER);
+}
+
+int64_t callers_advance(struct commands *all)
+{
+    int64_t now = clock_milliseconds();
+    int64_t nearest = COMMAND_NEVER;
+    size_t results = 0;
+    for (struct command *next = LIST_FIRST(&all->list); next;) {
+        struct command *command = next;
+        next = LIST_NEXT(command, siblings);
+        bool wanted = advance(command, now);
+        if (wanted && command->finished && command->audience == COMMAND_FOR_ANYONE)
+            wanted = ++results <= INIT_JOB_RESULT_LIMIT;
+        if (wanted) {
+            nearest = MIN(nearest, MIN(command->deadline, command->owner_deadline));
+            continue;
+        }
+        while (!LIST_EMPTY(&command->callers))
+            let_go(LIST_FIRST(&command->callers));
+        command_destroy(command);
+    }
+    return nearest;
+}
