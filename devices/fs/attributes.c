@@ -4,15 +4,12 @@
 #include <unistd.h>
 
 #include "devices/fs/descriptor.h"
+#include "devices/fs/edits.h"
 #include "devices/fs/entry.h"
 #include "devices/fs/guard.h"
+#include "devices/fs/node.h"
 #include "devices/fs/request.h"
-#include "devices/fs/watch.h"
 #include "vmm/shared/protocol/touch.h"
-
-enum {
-    HOST_CHANGES = FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME
-};
 
 static int reply_attributes(struct fs_request *request, const struct stat *status)
 {
@@ -29,16 +26,6 @@ int fs_getattr(struct fs_request *request)
     if (result == -ESTALE && !node->parent && node->type != S_IFREG)
         return reply_attributes(request, &(struct stat){.st_mode = node->type | S_IRWXU});
     return result < 0 ? result : reply_attributes(request, &object.status);
-}
-
-bool fs_request_is_touch(const struct fs_request *request)
-{
-    const struct fuse_setattr_in *in = &request->in.setattr;
-    return request->header.opcode == FUSE_SETATTR &&
-           (in->valid & (HOST_CHANGES | FATTR_MTIME_NOW | FATTR_UID | FATTR_GID)) == FATTR_MTIME &&
-           in->mtime == FS_TOUCH_SECONDS &&
-           (in->mtimensec == FS_TOUCH_NANOSECONDS ||
-            in->mtimensec == FS_TOUCH_DISPLACED_NANOSECONDS);
 }
 
 /* The answer is valid for no time, so the guest's next look by name finds what is there now. */
@@ -90,7 +77,7 @@ static int change_size(struct fs_node *node, uint64_t size)
     node->tree->unsynced = true;
     /* The host cannot run a program that anyone has open for writing. */
     if (node->opens == 0 && node->parent)
-        fs_descriptor_close(node);
+        fs_node_close(node);
     return result;
 }
 
@@ -106,7 +93,7 @@ int fs_setattr(struct fs_request *request)
         int result = fs_resolve(node, &object);
         return result < 0 ? result : reply_attributes(request, &object.status);
     }
-    fs_watch_expect(node->parent, node->name);
+    fs_edits_expect(node->parent, node->name);
     int result = in->valid & FATTR_SIZE ? change_size(node, in->size) : 0;
     if (result == 0)
         result = fs_descriptor_object(node, &object);

@@ -5,10 +5,10 @@
 
 #include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
+#include "devices/fs/edits.h"
 #include "devices/fs/pinned.h"
 #include "devices/fs/rebases.h"
 #include "devices/fs/request.h"
-#include "devices/fs/watch.h"
 
 enum {
     COPY_LIMIT = 16 << 20, /* for one request, as all others wait for it */
@@ -24,7 +24,7 @@ static int open_file(struct fs_node *node, uint64_t handle, enum fs_access acces
         node->told = 0;
         node->version = 0;
         node->tree->unsynced = true;
-        fs_watch_expect(node->parent, node->name);
+        fs_edits_expect(node->parent, node->name);
     }
     return fd;
 }

@@ -30,27 +30,11 @@ void fs_descriptors_start(struct fs_server *server)
     server->pinned.limit = each;
 }
 
-static void delist(struct fs_descriptor *descriptor)
-{
-    TAILQ_REMOVE(&descriptor->list->queue, descriptor, link);
-    descriptor->list->count--;
-}
-
 static void enlist(struct fs_descriptor *descriptor, struct fs_descriptor_list *list)
 {
     descriptor->list = list;
     TAILQ_INSERT_TAIL(&list->queue, descriptor, link);
     list->count++;
-}
-
-void fs_descriptor_close(struct fs_node *node)
-{
-    free_pointer(&node->mark);
-    if (!node->descriptor)
-        return;
-    delist(node->descriptor);
-    close(node->descriptor->fd);
-    free_pointer(&node->descriptor);
 }
 
 static struct fs_mark read_mark(int fd, size_t start_size)
@@ -94,7 +78,7 @@ static void close_leaving_mark(struct fs_node *node)
 {
     struct fs_mark *mark = allocate(1, sizeof *mark);
     *mark = fs_descriptor_mark(node->descriptor);
-    fs_descriptor_close(node);
+    fs_node_close(node);
     node->mark = mark;
 }
 
@@ -102,11 +86,11 @@ static void evict_oldest(struct fs_server *server)
 {
     struct fs_descriptor *oldest = TAILQ_FIRST(&server->reopenable.queue);
     if (oldest->node->opens == 0) {
-        fs_descriptor_close(oldest->node);
+        fs_node_close(oldest->node);
     } else if (fs_descriptor_is_reopenable(oldest)) {
         close_leaving_mark(oldest->node);
     } else {
-        delist(oldest);
+        fs_descriptor_delist(oldest);
         enlist(oldest, &server->pinned);
         if (server->pinned.count > server->pinned.limit)
             close_leaving_mark(TAILQ_FIRST(&server->pinned.queue)->node);
@@ -116,7 +100,7 @@ static void evict_oldest(struct fs_server *server)
 void fs_descriptor_adopt(struct fs_node *node, int fd, enum fs_access access)
 {
     struct fs_server *server = node->tree->server;
-    fs_descriptor_close(node);
+    fs_node_close(node);
     if (server->reopenable.count == server->reopenable.limit)
         evict_oldest(server);
     node->descriptor = allocate(1, sizeof *node->descriptor);
@@ -170,7 +154,7 @@ static bool suffices(struct fs_descriptor *descriptor, enum fs_access access)
 {
     if (!descriptor || descriptor->access < access)
         return false;
-    delist(descriptor);
+    fs_descriptor_delist(descriptor);
     enlist(descriptor, descriptor->list);
     return true;
 }

@@ -7,20 +7,6 @@
 
 #include "devices/fs/resolve.h"
 
-enum fs_access {
-    FS_ACCESS_PATH,
-    FS_ACCESS_READ,
-    FS_ACCESS_WRITE, /* and read */
-};
-
-struct fs_descriptor {
-    int fd;
-    enum fs_access access;
-    struct fs_node *node;
-    struct fs_descriptor_list *list;
-    TAILQ_ENTRY(fs_descriptor) link;
-};
-
 void fs_descriptors_start(struct fs_server *server);
 
 /*
@@ -36,7 +22,6 @@ int fs_descriptor_object(struct fs_node *node, struct fs_object *object);
 
 /* Takes ownership of `fd`. */
 void fs_descriptor_adopt(struct fs_node *node, int fd, enum fs_access access);
-void fs_descriptor_close(struct fs_node *node);
 
 bool fs_descriptor_is_reopenable(const struct fs_descriptor *descriptor);
 struct fs_mark fs_descriptor_mark(const struct fs_descriptor *descriptor);

@@ -4,7 +4,6 @@
  */
 #include "devices/fs/entry.h"
 
-#include "devices/fs/descriptor.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/node.h"
 #include "devices/fs/pinned.h"
@@ -114,7 +113,7 @@ static int branch_node(const struct fs_place *place, const struct stat *status,
     if (!node)
         return -ENFILE;
     if (!fs_resolve_matches(node, status))
-        fs_descriptor_close(node);
+        fs_node_close(node);
     node->identity = fs_identify(tree, status);
     node->version = fs_version(tree, status);
     if (tree->recorder && !place->pinned)

@@ -23,26 +23,16 @@ struct fs_restricted_link {
     const char *rule;
 };
 
-int fs_guard_refuse(const struct fs_tree *tree, const char *path, const char *rule)
-{
-    if (!rule)
-        return 0;
-    const struct fs_listener *listener = &tree->server->listener;
-    if (listener->denied)
-        listener->denied(listener->context, tree->name, path, rule);
-    return -EACCES;
-}
-
 int fs_guard_read(const struct fs_tree *tree, const char *path)
 {
-    return fs_guard_refuse(tree, path, path_rules_match(tree->rules, PATH_RULE_DENY, path));
+    return fs_tree_refuse(tree, path, path_rules_match(tree->rules, PATH_RULE_DENY, path));
 }
 
 int fs_guard_write(const struct fs_tree *tree, const char *path)
 {
     if (tree->mode != FS_SHARE_READ_WRITE)
         return -EROFS;
-    return fs_guard_refuse(tree, path, path_rules_forbid_writing(tree->rules, path));
+    return fs_tree_refuse(tree, path, path_rules_forbid_writing(tree->rules, path));
 }
 
 struct surveying {
@@ -150,7 +140,7 @@ int fs_guard_change(struct fs_node *node, const struct stat *status)
     if (result < 0 || (node->link_writable && links_were_checked(node, status)))
         return result;
     const char *rule = last_link_rule(node, path, status);
-    result = fs_guard_refuse(tree, path, rule ? rule : link_rule(tree, PATH_RULE_PROTECT, status));
+    result = fs_tree_refuse(tree, path, rule ? rule : link_rule(tree, PATH_RULE_PROTECT, status));
     node->link_writable = result == 0 && status->st_nlink > 1;
     if (result == 0)
         fs_repositories_note_write(tree, path);
@@ -161,7 +151,7 @@ int fs_guard_type(const struct fs_tree *tree, const char *path, mode_t mode)
 {
     if (!S_ISLNK(mode))
         return 0;
-    return fs_guard_refuse(tree, path, path_rules_forbid_symlink(tree->rules, path));
+    return fs_tree_refuse(tree, path, path_rules_forbid_symlink(tree->rules, path));
 }
 
 struct moving {
@@ -205,7 +195,7 @@ static enum fs_walk_step check_moved_entry(void *context, const char *path)
 int fs_guard_move(struct fs_tree *tree, const char *from, const char *to, const struct stat *status)
 {
     if (fs_identity_listed(&tree->server->hidden.above, status))
-        return fs_guard_refuse(tree, from, hidden_rule);
+        return fs_tree_refuse(tree, from, hidden_rule);
     if (!S_ISDIR(status->st_mode))
         return fs_guard_type(tree, to, status->st_mode) ?: fs_screen_carry(tree, from, to);
     struct moving moving = {.tree = tree,

@@ -3,9 +3,6 @@
 
 #include "devices/fs/session.h"
 
-/* Reports a refusal and returns -EACCES, or returns 0 if `rule` is NULL. */
-int fs_guard_refuse(const struct fs_tree *tree, const char *path, const char *rule);
-
 int fs_guard_read(const struct fs_tree *tree, const char *path);
 int fs_guard_write(const struct fs_tree *tree, const char *path);
 

@@ -4,11 +4,11 @@
 
 #include "devices/fs/descriptor.h"
 #include "devices/fs/entry.h"
-#include "devices/fs/guard.h"
 #include "devices/fs/node.h"
 #include "devices/fs/pinned.h"
 #include "devices/fs/request.h"
 #include "devices/fs/screen.h"
+#include "devices/fs/tree.h"
 #include "vmm/base/clock.h"
 
 static int reply_entry(struct fs_request *request, struct fs_node *node, const struct stat *status)
@@ -36,7 +36,7 @@ static int check_concealed(const struct fs_place *place, const struct stat *stat
 {
     struct fs_tree *tree = place->parent->tree;
     const char *rule = fs_entry_concealing_rule(tree, place->path, status);
-    int result = fs_guard_refuse(tree, place->path, rule);
+    int result = fs_tree_refuse(tree, place->path, rule);
     return text_equal(rule, FS_CREDENTIAL_RULE) &&
                    (fs_is_branch(tree) ||
                     fs_screen_judge(tree, place->path, status) != CREDENTIAL_DOUBTED)

@@ -5,6 +5,7 @@
 
 #include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
+#include "devices/fs/edits.h"
 #include "devices/fs/entry.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/node.h"
@@ -13,7 +14,6 @@
 #include "devices/fs/request.h"
 #include "devices/fs/screen.h"
 #include "devices/fs/tree.h"
-#include "devices/fs/watch.h"
 
 enum {
     GUEST_MODE_BITS = ACCESSPERMS | S_ISVTX
@@ -30,7 +30,7 @@ static int open_place(struct fs_request *request, struct fs_node *parent, struct
     if (result < 0)
         return result;
     parent->tree->unsynced = true;
-    fs_watch_expect(parent, name);
+    fs_edits_expect(parent, name);
     fs_repositories_note_write(parent->tree, place->path);
     return 0;
 }
@@ -214,7 +214,7 @@ static int prepare_departure(const struct fs_place *place, struct departure *dep
         result = fs_guard_type(tree, place->path, status->st_mode);
     if (result == 0)
         result =
-            fs_guard_refuse(tree, place->path, fs_entry_concealing_rule(tree, place->path, status));
+            fs_tree_refuse(tree, place->path, fs_entry_concealing_rule(tree, place->path, status));
     if (result < 0)
         return result;
     struct fs_node *node = fs_node_find_identity(tree, fs_identify(tree, status));

@@ -1,8 +1,8 @@
 #include "devices/fs/node.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "devices/fs/descriptor.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
 #include "vmm/base/io.h"
@@ -100,9 +100,19 @@ void fs_nodes_start(struct fs_server *server)
     }
 }
 
+void fs_node_close(struct fs_node *node)
+{
+    free_pointer(&node->mark);
+    if (!node->descriptor)
+        return;
+    fs_descriptor_delist(node->descriptor);
+    close(node->descriptor->fd);
+    free_pointer(&node->descriptor);
+}
+
 static void free_node(struct fs_node *node)
 {
-    fs_descriptor_close(node);
+    fs_node_close(node);
     fs_watch_remove(node);
     free(node->name);
     free(node);

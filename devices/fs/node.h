@@ -30,6 +30,9 @@ void fs_node_unindex(struct fs_node *node);
 void fs_node_move(struct fs_node *node, struct fs_node *parent, const char *name);
 bool fs_node_is_at(const struct fs_node *node, const struct fs_node *parent, const char *name);
 
+/* Closes its descriptor (descriptor.h), if it has one, and forgets its mark. */
+void fs_node_close(struct fs_node *node);
+
 /* Frees the node, and then its ancestors, as far as nothing keeps them alive. */
 void fs_node_collect(struct fs_node *node);
 

@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "devices/fs/descriptor.h"
+#include "devices/fs/edits.h"
 #include "devices/fs/node.h"
 #include "devices/fs/request.h"
 #include "devices/fs/tree.h"
-#include "devices/fs/watch.h"
 
 /*
  * A file opened only for writing goes round the guest's page cache, which saves a copy and a query
@@ -88,7 +88,7 @@ static int open_live(struct fs_request *request, enum fs_access access)
         node->told = 0;
         node->version = 0;
         node->tree->unsynced = true;
-        fs_watch_expect(node->parent, node->name);
+        fs_edits_expect(node->parent, node->name);
     }
     return fs_open_reply(request, node, flags, unchanged);
 }
@@ -120,7 +120,7 @@ int fs_release(struct fs_request *request)
     if (--node->opens == 0) {
         /* Of a deleted file, an OPEN may yet be on its way. */
         if (node->indexed)
-            fs_descriptor_close(node);
+            fs_node_close(node);
         fs_node_collect(node);
     }
     return 0;

@@ -2,6 +2,7 @@
 
 #include "devices/fs/node.h"
 #include "devices/fs/tree.h"
+#include "vmm/shared/protocol/touch.h"
 
 int fs_request_text(struct fs_request *request, char *text, size_t capacity)
 {
@@ -33,4 +34,15 @@ bool fs_request_decline(struct fs_request *request)
     if (server->tree_count > 0 && !fs_trees_include_live(server))
         server->calls_declined = true;
     return server->calls_declined;
+}
+
+bool fs_request_is_touch(const struct fs_request *request)
+{
+    const struct fuse_setattr_in *in = &request->in.setattr;
+    const uint32_t changes = FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME | FATTR_MTIME_NOW |
+                             FATTR_UID | FATTR_GID;
+    return request->header.opcode == FUSE_SETATTR && (in->valid & changes) == FATTR_MTIME &&
+           in->mtime == FS_TOUCH_SECONDS &&
+           (in->mtimensec == FS_TOUCH_NANOSECONDS ||
+            in->mtimensec == FS_TOUCH_DISPLACED_NANOSECONDS);
 }

@@ -49,6 +49,8 @@ int fs_request_other_node(const struct fs_request *request, uint64_t id, struct 
  * with calls that a branch has no use for, if no live share needs them.
  */
 bool fs_request_decline(struct fs_request *request);
+/* Whether it is the kind of SETATTR that touch.h describes. */
+bool fs_request_is_touch(const struct fs_request *request);
 
 /* Each returns 0 or a negative errno; in the latter case its reply is discarded. */
 typedef int fs_handler(struct fs_request *request);
@@ -70,8 +72,8 @@ fs_handler fs_read, fs_write, fs_fsync, fs_syncfs, fs_fallocate, fs_lseek, fs_co
 /* directory.c */
 fs_handler fs_opendir, fs_readdir, fs_releasedir, fs_fsyncdir;
 
-/* attributes.c: whether it is the kind of SETATTR that touch.h describes. */
-bool fs_request_is_touch(const struct fs_request *request);
+/* screening.c: runs a handler, unless that would show or change a credential. */
+int fs_screening_run(struct fs_request *request, fs_handler *handler);
 
 /* open.c: counts one more open of the node, and adds fuse_open_out to the reply. */
 int fs_open_reply(struct fs_request *request, struct fs_node *node, uint32_t open_flags,

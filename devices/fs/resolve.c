@@ -67,7 +67,7 @@ static int follow_path(struct fs_node *node, struct fs_object *object)
     if (object->status.st_dev != tree->device && fs_is_procfs(object->fd))
         return -EACCES;
     if (node->unvetted || node->type == S_IFDIR)
-        result = fs_guard_refuse(tree, path, fs_guard_concealing_rule(tree, node, &object->status));
+        result = fs_tree_refuse(tree, path, fs_guard_concealing_rule(tree, node, &object->status));
     if (result == 0)
         node->unvetted = false;
     return result;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "devices/fs/request.h"
+#include "devices/fs/session.h"
 #include "vmm/shared/paths/classifier.h"
 
 /* `tree` has its root by now. */
@@ -13,12 +13,11 @@ struct fs_screen *fs_screen_open(struct fs_tree *tree, const struct fs_share *sh
                                  struct error *error);
 void fs_screen_close(struct fs_screen *screen);
 
+struct classifier *fs_screen_classifier(const struct fs_tree *tree);
+
 /* For the file that was found at `path`. */
 enum credential_verdict fs_screen_judge(struct fs_tree *tree, const char *path,
                                         const struct stat *status);
-
-/* Runs the handler of a request about a node, unless that would show or change a credential. */
-int fs_screen_run(struct fs_request *request, fs_handler *handler);
 
 /* Before the name `path` is made, removed or replaced. `node` is of the file there, or NULL. */
 int fs_screen_vacate(struct fs_tree *tree, const char *path, struct fs_node *node);

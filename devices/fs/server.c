@@ -12,9 +12,7 @@
 #include "devices/fs/node.h"
 #include "devices/fs/recorder.h"
 #include "devices/fs/request.h"
-#include "devices/fs/screen.h"
-#include "devices/fs/tree.h"
-#include "devices/fs/watch.h"
+#include "devices/fs/shares.h"
 
 enum {
     OLDEST_MINOR_VERSION = 31, /* the first with virtio-fs */
@@ -48,10 +46,10 @@ struct fs_server *fs_server_create(const struct fs_server_config *config, struct
         error_append(error, "; mount /proc");
         return NULL;
     }
-    if (!fs_trees_open(server, config, error))
+    if (!fs_shares_open(server, config, error))
         return NULL;
     fs_descriptors_start(server);
-    fs_watch_start(server);
+    fs_edits_start(server);
     fs_nodes_start(server);
     return take_pointer(&server);
 }
@@ -60,8 +58,8 @@ void fs_server_destroy(struct fs_server *server)
 {
     fs_cursors_clear(server);
     fs_nodes_clear(server);
-    fs_watch_stop(server);
-    fs_trees_close(server);
+    fs_edits_stop(server);
+    fs_shares_close(server);
     close_fd(&server->proc_fd);
     fs_claims_close(server);
     free(server);
@@ -182,7 +180,7 @@ static int run_on_node(struct fs_request *request, const struct operation *opera
     request->node = fs_node_find(server, id);
     if (!request->node)
         request->node = fs_entry_recover(server, id, request->header.opcode != FUSE_LOOKUP);
-    return request->node ? fs_screen_run(request, operation->in_share) : -ESTALE;
+    return request->node ? fs_screening_run(request, operation->in_share) : -ESTALE;
 }
 
 static void report_stale(const struct fs_server *server, uint64_t id)
@@ -208,7 +206,7 @@ static int run(struct fs_request *request, const struct operation *operation)
     int result = run_on_node(request, operation);
     if (result == -ESTALE)
         report_stale(request->server, request->header.nodeid);
-    fs_watch_settle(request->server, result == 0);
+    fs_edits_settle(request->server, result == 0);
     /* The guest learns of a path in a branch only once the baseline has it. */
     if (result == 0 && (!request->node || fs_is_branch(request->node->tree)))
         result = flush_baselines(request->server);

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "devices/fs/edits.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/error.h"
 #include "vmm/base/vectors.h"
@@ -35,26 +36,6 @@ DEFINE_CLEANUP(fs_server)
  * empty or too small. Returns the number of bytes of reply, which is 0 where none is due.
  */
 size_t fs_server_handle(struct fs_server *server, struct vectors *request, struct vectors *reply);
-
-/* When this is readable, call fs_server_notice_edits. -1 if the server watches nothing. */
-int fs_server_watch_fd(const struct fs_server *server);
-void fs_server_notice_edits(struct fs_server *server);
-
-enum {
-    FS_VECTOR_LIMIT = 1024, /* parts of one request or reply */
-    FS_DISPLACED_LIMIT = 1024,
-    FS_EDIT_TEXT_LIMIT = 32 << 10, /* bytes of paths, after which a batch takes no more */
-};
-
-/* What the guest should touch (touch.h) so that its watchers hear of the host's edits. */
-struct fs_edits {
-    struct text_list paths;                 /* from the synthetic root */
-    uint64_t displaced[FS_DISPLACED_LIMIT]; /* nodes of files that were replaced or removed */
-    size_t displaced_count;
-};
-
-/* Moves a batch into the empty `edits`. Returns whether more are waiting. */
-bool fs_server_take_edits(struct fs_server *server, struct fs_edits *edits);
 
 /* Forgets the session, as when the device is reset. */
 void fs_server_reset(struct fs_server *server);

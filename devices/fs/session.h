@@ -11,8 +11,11 @@
 
 #include <sys/queue.h>
 
-#include "devices/fs/server.h"
+#include "vmm/base/cleanup.h"
+#include "vmm/base/vectors.h"
+#include "vmm/base/wire.h"
 #include "vmm/shared/paths/host.h"
+#include "vmm/shared/paths/share.h"
 
 struct fs_hidden {
     struct fs_identity_list directories, above; /* with the host's own device numbers */
@@ -99,6 +102,20 @@ struct fs_node_table {
     uint64_t seed, next_id;
 };
 
+enum fs_access {
+    FS_ACCESS_PATH,
+    FS_ACCESS_READ,
+    FS_ACCESS_WRITE, /* and read */
+};
+
+struct fs_descriptor {
+    int fd;
+    enum fs_access access;
+    struct fs_node *node;
+    struct fs_descriptor_list *list;
+    TAILQ_ENTRY(fs_descriptor) link;
+};
+
 struct fs_descriptor_list {
     TAILQ_HEAD(, fs_descriptor) queue; /* least recently used first */
     size_t count, limit;
@@ -127,7 +144,8 @@ struct fs_server {
     struct fs_hidden hidden;
     struct fs_budget budget;
     struct fs_listener listener;
-    struct fs_watcher *watcher; /* NULL if host edits are not followed */
+    struct fs_watcher *watcher; /* these two are NULL if host edits are not followed */
+    struct fs_edit_queue *edits;
     uint32_t live_cache_milliseconds;
     int proc_fd; /* /proc/self/fd */
     struct fs_claim *claims;
@@ -153,4 +171,10 @@ static inline bool fs_is_branch(const struct fs_tree *tree)
 static inline bool fs_is_root(const struct fs_node *node)
 {
     return node == node->tree->root;
+}
+
+static inline void fs_descriptor_delist(struct fs_descriptor *descriptor)
+{
+    TAILQ_REMOVE(&descriptor->list->queue, descriptor, link);
+    descriptor->list->count--;
 }

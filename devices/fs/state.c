@@ -11,6 +11,7 @@
 #include "devices/fs/claims.h"
 #include "devices/fs/descriptor.h"
 #include "devices/fs/node.h"
+#include "devices/fs/server.h"
 #include "devices/fs/tree.h"
 #include "devices/fs/watch.h"
 #include "vmm/base/io.h"
@@ -270,6 +271,16 @@ static bool restore_session(struct restoring *restoring, struct wire_reader *sta
     return !state->failed;
 }
 
+static void watch_directories(struct fs_server *server)
+{
+    struct fs_node *node = server->watcher ? fs_nodes_next(server, NULL) : NULL;
+    for (; node && !server->watcher->exhaustion_reported; node = fs_nodes_next(server, node)) {
+        scoped_object struct fs_object object = {0};
+        if (node->type == S_IFDIR && fs_resolve(node, &object) == 0)
+            fs_watch_add(node, object.fd, ".");
+    }
+}
+
 bool fs_server_restore(struct fs_server *server, struct wire_reader *state, struct error *error)
 {
     uint32_t version = wire_get_u32(state);
@@ -281,7 +292,7 @@ bool fs_server_restore(struct fs_server *server, struct wire_reader *state, stru
                  (version == STATE_VERSION || fs_claims_restore(server, state));
     free(restoring.names);
     if (sound && !(server->calls_declined && fs_trees_include_live(server))) {
-        fs_watch_add_all(server);
+        watch_directories(server);
         return true;
     }
     fs_server_reset(server);

@@ -3,13 +3,11 @@
 
 #include "devices/fs/session.h"
 
-/* Opens the shares and notes the hidden directories. Close them after a failure too. */
-bool fs_trees_open(struct fs_server *server, const struct fs_server_config *config,
-                   struct error *error);
-void fs_trees_close(struct fs_server *server);
-
 struct fs_tree *fs_trees_find(struct fs_server *server, const char *name);
 bool fs_trees_include_live(const struct fs_server *server);
+
+/* Reports a refusal and returns -EACCES, or returns 0 if `rule` is NULL. */
+int fs_tree_refuse(const struct fs_tree *tree, const char *path, const char *rule);
 
 struct fs_identity fs_identify(const struct fs_tree *tree, const struct stat *status);
 

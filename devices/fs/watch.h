@@ -1,19 +1,28 @@
-/* Noticing the host's edits in the directories of live shares that the guest knows. */
+/* The inotify watches on those directories of live shares that the guest knows. */
 #pragma once
+
+#include <sys/inotify.h>
 
 #include "devices/fs/session.h"
 
-/* Does nothing unless the configuration asks for it and has a live share. */
-void fs_watch_start(struct fs_server *server);
-void fs_watch_stop(struct fs_server *server);
+enum {
+    FS_WATCH_BUCKETS = 1024,
+    FS_WATCH_DISPLACING = IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO,
+};
+
+struct fs_watcher {
+    int fd;
+    size_t watch_count;
+    bool exhaustion_reported;
+    struct fs_node *watched[FS_WATCH_BUCKETS]; /* chains, by watch descriptor */
+};
+
+/* Sets `server->watcher`, or tells the listener why not. */
+bool fs_watch_start(struct fs_server *server);
 
 /* Watches the node, which is `name` in the host's directory `parent_fd`, if it is a directory. */
 void fs_watch_add(struct fs_node *node, int parent_fd, const char *name);
 void fs_watch_remove(struct fs_node *node);
-/* Watches every directory of a restored session. */
-void fs_watch_add_all(struct fs_server *server);
 
-/* The request in hand changes this name, of which the guest's kernel tells its watchers itself. */
-void fs_watch_expect(const struct fs_node *parent, const char *name);
-/* After each request: drops the events that were expected of it, if it succeeded. */
-void fs_watch_settle(struct fs_server *server, bool succeeded);
+/* The first in a chain with this watch. Shares may overlap, and then two nodes have one watch. */
+struct fs_node *fs_watch_first(struct fs_node *chain, int watch);

@@ -8,9 +8,9 @@
 
 #include "devices/fs/budget.h"
 #include "devices/fs/descriptor.h"
+#include "devices/fs/edits.h"
 #include "devices/fs/guard.h"
 #include "devices/fs/request.h"
-#include "devices/fs/watch.h"
 
 static bool is_allowed(const char *name)
 {
@@ -30,7 +30,7 @@ static int open_node(struct fs_node *node, bool changing)
     if (result == 0 && changing)
         result = fs_guard_change(node, &object.status);
     if (changing)
-        fs_watch_expect(node->parent, node->name);
+        fs_edits_expect(node->parent, node->name);
     return result < 0 ? result : fs_resolve_reopen(node->tree->server, object.fd, O_RDONLY);
 }
 

@@ -34,7 +34,7 @@ struct monitor {
     bool panicked;
 };
 
-/* Builds the guest, boots or restores it, and lets it run. */
+/* start.c: builds the guest, boots or restores it, and lets it run. */
 bool monitor_start(struct monitor *monitor, const struct launch *launch, struct error *error);
 
 /* Any thread. Only the first reason is kept. */

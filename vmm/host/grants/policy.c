@@ -7,7 +7,7 @@
 #include "vmm/base/files.h"
 #include "vmm/host/grants/mount_links.h"
 #include "vmm/host/grants/policy_enclosing.h"
-#include "vmm/host/grants/policy_report.h"
+#include "vmm/host/grants/policy_rows.h"
 #include "vmm/host/grants/policy_translation.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/grants/shares.h"
@@ -308,7 +308,7 @@ bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error
     if (!permitted)
         return false;
     policy_announce(runtime, &resolution);
-    *changes = policy_report_changes(&before.effective, &resolution.effective);
+    *changes = rows_compare(&before.effective, &resolution.effective);
     sandbox->denies_more = specification_denies_more(&before, &sandbox->specification);
     return shares_resolve(runtime, &sandbox->specification, error) &&
            secrets_check(&sandbox->specification, error);

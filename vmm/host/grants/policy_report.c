@@ -17,40 +17,6 @@ json_t *policy_report_rules(const struct policy *policy, bool sources)
     return rows;
 }
 
-/* Where a rule was written is no part of what it does. */
-static json_t *effects_of(const struct policy *policy)
-{
-    json_t *rows = policy_report_rules(policy, false);
-    for (size_t index = 0; index < json_array_size(rows); index++)
-        json_object_del(json_array_get(rows, index), "origin");
-    return rows;
-}
-
-static json_t *difference(json_t *rows, json_t *others)
-{
-    json_t *only = json_array();
-    for (size_t index = 0; index < json_array_size(rows); index++) {
-        json_t *row = json_array_get(rows, index);
-        bool common = false;
-        for (size_t other = 0; !common && other < json_array_size(others); other++)
-            common = json_equal(row, json_array_get(others, other));
-        if (!common)
-            json_array_append(only, row);
-    }
-    return only;
-}
-
-json_t *policy_report_changes(const struct policy *before, const struct policy *after)
-{
-    scoped_json json_t *earlier = effects_of(before);
-    scoped_json json_t *later = effects_of(after);
-    scoped_json json_t *added = difference(later, earlier);
-    scoped_json json_t *removed = difference(earlier, later);
-    if (json_array_size(added) + json_array_size(removed) == 0)
-        return NULL;
-    return json_pack("{sO sO}", "added", added, "removed", removed);
-}
-
 bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares,
                             struct error *error)
 {
@@ -148,9 +114,8 @@ json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error
     json_t *report = describe(sandbox, &today, error);
     if (!report)
         return NULL;
-    json_t *changes =
-        permitted ? policy_report_changes(&sandbox->specification.effective, &today.effective)
-                  : json_pack("{so}", "refusal", document_text(refusal.message));
+    json_t *changes = permitted ? rows_compare(&sandbox->specification.effective, &today.effective)
+                                : json_pack("{so}", "refusal", document_text(refusal.message));
     json_object_set_new(report, "next_start", changes ?: json_null());
     return report;
 }

@@ -17,9 +17,6 @@ json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error
 /* An array. With `sources`, it says where each secret is read from, commands included. */
 json_t *policy_report_rules(const struct policy *policy, bool sources);
 
-/* The rules "added" and "removed", or NULL if there are none. */
-json_t *policy_report_changes(const struct policy *before, const struct policy *after);
-
 /* Such as ", only GET HEAD, only /v1/models", for a secret's rule; for any other, empty. */
 char *policy_report_narrowing(json_t *rule);
 

@@ -170,3 +170,38 @@ bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct 
              emulated ? "flags" : "default", emulated ? "no security boundary" : "KVM");
     return true;
 }
+
+/* Where a rule was written is no part of what it does. */
+static json_t *effects_of(const struct policy *policy)
+{
+    json_t *rows = json_array();
+    rows_add_rules(rows, policy, AUDIENCE_USER);
+    for (size_t index = 0; index < json_array_size(rows); index++)
+        json_object_del(json_array_get(rows, index), "origin");
+    return rows;
+}
+
+static json_t *difference(json_t *rows, json_t *others)
+{
+    json_t *only = json_array();
+    for (size_t index = 0; index < json_array_size(rows); index++) {
+        json_t *row = json_array_get(rows, index);
+        bool common = false;
+        for (size_t other = 0; !common && other < json_array_size(others); other++)
+            common = json_equal(row, json_array_get(others, other));
+        if (!common)
+            json_array_append(only, row);
+    }
+    return only;
+}
+
+json_t *rows_compare(const struct policy *before, const struct policy *after)
+{
+    scoped_json json_t *earlier = effects_of(before);
+    scoped_json json_t *later = effects_of(after);
+    scoped_json json_t *added = difference(later, earlier);
+    scoped_json json_t *removed = difference(earlier, later);
+    if (json_array_size(added) + json_array_size(removed) == 0)
+        return NULL;
+    return json_pack("{sO sO}", "added", added, "removed", removed);
+}

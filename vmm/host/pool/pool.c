@@ -1,20 +1,13 @@
-/* The set of pools: making, replacing and describing them. */
+/* One pool's lifetime, and the threads and waits of them all. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/sysinfo.h>
 
 #include "vmm/base/clock.h"
-#include "vmm/base/document.h"
-#include "vmm/host/life/collection.h"
 #include "vmm/host/pool/pool_state.h"
-
-enum {
-    RECONCILE_MILLISECONDS = 1000,
-    COLLECT_MILLISECONDS = 3600 * 1000,
-};
 
 static void definition_clear(struct pool_definition *definition)
 {
@@ -40,18 +33,6 @@ static struct pool_definition definition_copy(const struct pool_definition *orig
     return copy;
 }
 
-static bool definitions_equal(const struct pool_definition *one, const struct pool_definition *two)
-{
-    return text_equal(one->shape.image, two->shape.image) && one->shape.cpus == two->shape.cpus &&
-           one->shape.memory == two->shape.memory && one->shape.disk == two->shape.disk &&
-           text_equal(one->snapshot, two->snapshot) &&
-           text_equal(one->policy_path, two->policy_path) && text_equal(one->user, two->user) &&
-           text_equal(one->warm_up, two->warm_up) && text_equal(one->on_claim, two->on_claim) &&
-           one->warm_up_milliseconds == two->warm_up_milliseconds &&
-           one->on_claim_milliseconds == two->on_claim_milliseconds &&
-           one->minimum == two->minimum && one->maximum == two->maximum;
-}
-
 void pool_settings_clear(struct pool_settings *settings)
 {
     for (size_t index = 0; index < settings->count; index++)
@@ -69,7 +50,7 @@ void pools_wait(struct pools *pools, int64_t milliseconds)
     pthread_cond_clockwait(&pools->changed, &pools->mutex, CLOCK_MONOTONIC, &deadline);
 }
 
-static bool start_thread(struct pools *pools, void *(*run)(void *), void *context)
+bool pools_start_thread(struct pools *pools, void *(*run)(void *), void *context)
 {
     scoped(pthread_attr_destroy) pthread_attr_t attributes;
     pthread_attr_init(&attributes);
@@ -89,18 +70,8 @@ void pools_end_thread(struct pools *pools)
     pthread_cond_broadcast(&pools->changed);
 }
 
-static void start_keeper(struct pool *pool)
-{
-    if (start_thread(pool->pools, keeper_run, pool)) {
-        pool->references++;
-    } else {
-        error_set_errno(&pool->failure, "cannot start a thread");
-        pool->state = POOL_FAILED;
-    }
-}
-
-static struct pool *pool_create(struct pools *pools, const struct pool_definition *definition,
-                                const struct pool *predecessor)
+struct pool *pool_create(struct pools *pools, const struct pool_definition *definition,
+                         const struct pool *predecessor)
 {
     struct pool *pool = allocate(1, sizeof *pool);
     pool->pools = pools;
@@ -110,8 +81,6 @@ static struct pool *pool_create(struct pools *pools, const struct pool_definitio
     pool->source.template = ENTRY_EMPTY;
     if (predecessor)
         pool->counts = predecessor->counts;
-    if (pools->started && !pools->closed)
-        start_keeper(pool);
     return pool;
 }
 
@@ -127,8 +96,7 @@ void pool_let_go(struct pool *pool)
     free(pool);
 }
 
-/* Has its keeper remove the ready sandboxes and end. */
-static void stop_keeping(struct pool *pool)
+void pool_retire(struct pool *pool)
 {
     pool->retired = true;
     if (pool->warming_lifeline >= 0)
@@ -136,7 +104,7 @@ static void stop_keeping(struct pool *pool)
     pthread_cond_broadcast(&pool->pools->changed);
 }
 
-static struct pool **find_slot(struct pools *pools, const char *name)
+struct pool **pools_find_slot(struct pools *pools, const char *name)
 {
     for (size_t index = 0; index < pools->count; index++) {
         if (text_equal(pools->current[index]->definition.name, name))
@@ -145,229 +113,24 @@ static struct pool **find_slot(struct pools *pools, const char *name)
     return NULL;
 }
 
-static bool no_such_pool(const char *name, struct error *error)
-{
-    scoped_free char *printable = text_printable(name, strnlen(name, 80), false);
-    error_set(error, "there is no pool named '%s'; `cordon pool ls` lists them", printable);
-    error->code = ENOENT;
-    return false;
-}
-
 struct pool *pools_find(struct pools *pools, const char *name, struct error *error)
 {
-    struct pool **slot = find_slot(pools, name);
+    struct pool **slot = pools_find_slot(pools, name);
     if (!slot) {
-        no_such_pool(name, error);
+        scoped_free char *printable = text_printable(name, strnlen(name, 80), false);
+        error_set(error, "there is no pool named '%s'; `cordon pool ls` lists them", printable);
+        error->code = ENOENT;
         return NULL;
     }
     (*slot)->references++;
     return *slot;
 }
 
-void pool_renew(struct pool *pool)
+bool pool_expose_lifeline(struct pool *pool, int lifeline)
 {
-    struct pool **slot = find_slot(pool->pools, pool->definition.name);
-    if (pool->retired || !slot)
-        return;
-    *slot = pool_create(pool->pools, &pool->definition, pool);
-    stop_keeping(pool);
-    pool_let_go(pool);
-}
-
-/* One that has failed is never kept, as whoever reloads may have removed the cause. */
-static bool may_keep(const struct pool *pool, const struct pool_definition *definition)
-{
-    if (!definitions_equal(&pool->definition, definition) || pool->state == POOL_FAILED)
-        return false;
-    scoped_plan struct plan plan = PLAN_EMPTY;
-    uint64_t fingerprint;
-    struct error left_to_its_successor;
-    return pool->state == POOL_WARMING ||
-           (pool_resolve(pool, &plan, &fingerprint, &left_to_its_successor) &&
-            fingerprint == pool->source.fingerprint);
-}
-
-void pools_reload(struct pools *pools, const struct pool_settings *settings)
-{
-    pools_lock(pools);
-    pools->limits = settings->limits;
-    text_list_clear(&pools->workspace_roots);
-    text_list_extend(&pools->workspace_roots, &settings->workspace_roots);
-    struct pool **next = allocate(settings->count, sizeof(struct pool *));
-    for (size_t index = 0; index < settings->count; index++) {
-        const struct pool_definition *definition = &settings->definitions[index];
-        struct pool **slot = find_slot(pools, definition->name);
-        if (slot && may_keep(*slot, definition)) {
-            next[index] = *slot;
-            *slot = pools->current[--pools->count];
-        } else {
-            next[index] = pool_create(pools, definition, slot ? *slot : NULL);
-        }
-    }
-    for (size_t index = 0; index < pools->count; index++) {
-        stop_keeping(pools->current[index]);
-        pool_let_go(pools->current[index]);
-    }
-    free(pools->current);
-    pools->current = next;
-    pools->count = settings->count;
-    pools->redefined = true;
-    pthread_cond_broadcast(&pools->changed);
-}
-
-struct pools *pools_create(struct runtime *runtime, const struct pool_settings *settings)
-{
-    struct pools *pools = allocate(1, sizeof *pools);
-    pools->runtime = runtime;
-    pools->node = text_copy(settings->node);
-    pthread_mutex_init(&pools->mutex, NULL);
-    pthread_cond_init(&pools->changed, NULL);
-    /* With more starts at once than processors, all of a burst would end as late as its last. */
-    sem_init(&pools->starts, 0, 2 * get_nprocs());
-    TAILQ_INIT(&pools->applicants);
-    pools_reload(pools, settings);
-    return pools;
-}
-
-/* The first collection removes the files of the ready sandboxes of a process that was killed. */
-static void collect(struct pools *pools)
-{
-    scoped_collected struct collected collected = {0};
-    struct error error;
-    pthread_mutex_unlock(&pools->mutex);
-    if (!collection_run(pools->runtime, COLLECT_ROUTINE, &collected, &error))
-        runtime_notify(pools->runtime, "cannot tidy the state directory: %s", error.message);
-
-    pthread_mutex_lock(&pools->mutex);
-}
-
-static void *keep_house(void *context)
-{
-    struct pools *pools = context;
-    pools_lock(pools);
-    for (int64_t next_collection = 0; !pools->draining;) {
-        if (clock_milliseconds() >= next_collection) {
-            collect(pools);
-            next_collection = clock_milliseconds() + COLLECT_MILLISECONDS;
-            continue;
-        }
-        origin_collect(pools);
-        int64_t wait = pools->reconciled + RECONCILE_MILLISECONDS - clock_milliseconds();
-        if (wait > 0)
-            pools_wait(pools, wait);
-        else
-            admission_reconcile(pools);
-    }
-    pools_end_thread(pools);
-    return NULL;
-}
-
-void pools_start(struct pools *pools)
-{
-    pools_lock(pools);
-    pools->started = true;
-    if (!start_thread(pools, keep_house, pools))
-        runtime_notify(pools->runtime, "cannot start a thread: %s", strerror(errno));
-    for (size_t index = 0; index < pools->count; index++)
-        start_keeper(pools->current[index]);
-}
-
-bool pools_refresh(struct pools *pools, const char *name, struct error *error)
-{
-    pools_lock(pools);
-    if (!name) {
-        for (size_t index = 0; index < pools->count; index++)
-            pool_renew(pools->current[index]);
-        return true;
-    }
-    struct pool **slot = find_slot(pools, name);
-    if (!slot)
-        return no_such_pool(name, error);
-    pool_renew(*slot);
-    return true;
-}
-
-void pools_close(struct pools *pools)
-{
-    pools_lock(pools);
-    pools->closed = true;
-    for (size_t index = 0; index < pools->count; index++)
-        stop_keeping(pools->current[index]);
-}
-
-void pools_drain(struct pools *pools)
-{
-    pools_close(pools);
-    pools_lock(pools);
-    pools->draining = true;
-    pthread_cond_broadcast(&pools->changed);
-}
-
-void pools_destroy(struct pools *pools)
-{
-    pools_drain(pools);
-    pools_reload(pools, &(struct pool_settings){0});
-    pthread_mutex_lock(&pools->mutex);
-    while (pools->threads > 0)
-        pthread_cond_wait(&pools->changed, &pools->mutex);
-    pthread_mutex_unlock(&pools->mutex);
-    for (size_t index = 0; index < pools->tenant_count; index++) {
-        free(pools->tenants[index].name);
-        free(pools->tenants[index].pool);
-    }
-    free(pools->tenants);
-    free(pools->node);
-    free(pools->current);
-    sem_destroy(&pools->starts);
-    pthread_cond_destroy(&pools->changed);
-    pthread_mutex_destroy(&pools->mutex);
-    free(pools);
-}
-
-bool pools_has(struct pools *pools, const char *name)
-{
-    pools_lock(pools);
-    return find_slot(pools, name) != NULL;
-}
-
-bool pools_are_warm(struct pools *pools)
-{
-    pools_lock(pools);
-    for (size_t index = 0; index < pools->count; index++) {
-        if (!pools->current[index]->warmed)
-            return false;
-    }
-    return true;
-}
-
-static json_t *describe(const struct pool *pool)
-{
-    static const char *const states[] = {"warming", "ready", "failed"};
-    const struct pool_definition *definition = &pool->definition;
-    const struct shape *shape = pool->source.shape.image ? &pool->source.shape : &definition->shape;
-    const char *failure = pool->failure.message[0] ? pool->failure.message : NULL;
-    return json_pack(
-        "{ss so so sI sI sI sI sI sI ss so sI sI sI}", "name", definition->name, "snapshot",
-        document_text(definition->snapshot), "image", document_text(shape->image), "cpus",
-        (json_int_t)shape->cpus, "memory", (json_int_t)shape->memory, "minimum",
-        (json_int_t)definition->minimum, "maximum", (json_int_t)definition->maximum, "ready",
-        (json_int_t)pool->ready_count, "claimed", (json_int_t)admission_count_claimed(pool),
-        "state", states[pool->state], "error", document_text(failure), "claims_ready",
-        (json_int_t)pool->counts.ready, "claims_restored", (json_int_t)pool->counts.restored,
-        "claims_failed", (json_int_t)pool->counts.failed);
-}
-
-json_t *pools_describe(struct pools *pools)
-{
-    pools_lock(pools);
-    json_t *all = json_array();
-    for (size_t index = 0; index < pools->count; index++)
-        json_array_append_new(all, describe(pools->current[index]));
-    return json_pack("{so sI sI sI sI sI sI sI}", "pools", all, "sandboxes",
-                     (json_int_t)pools->tenant_count + pools->held, "sandbox_limit",
-                     (json_int_t)pools->limits.sandboxes, "memory",
-                     (json_int_t)admission_memory_in_use(pools), "memory_limit",
-                     (json_int_t)pools->limits.memory, "queued",
-                     (json_int_t)admission_count_queued(pools), "queue_limit",
-                     (json_int_t)pools->limits.queue, "refused", (json_int_t)pools->refused);
+    pools_lock(pool->pools);
+    close_fd(&pool->warming_lifeline);
+    if (lifeline >= 0)
+        pool->warming_lifeline = fcntl(lifeline, F_DUPFD_CLOEXEC, 0);
+    return !pool->retired;
 }

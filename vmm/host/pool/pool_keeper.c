@@ -79,15 +79,6 @@ bool pool_catch_up(const struct pool *pool, const struct plan *plan, struct sand
            run_warm_up(pool, sandbox, error);
 }
 
-bool keeper_expose_lifeline(struct pool *pool, int lifeline)
-{
-    pools_lock(pool->pools);
-    close_fd(&pool->warming_lifeline);
-    if (lifeline >= 0)
-        pool->warming_lifeline = fcntl(lifeline, F_DUPFD_CLOEXEC, 0);
-    return !pool->retired;
-}
-
 /* Even with nothing to run, this boots the shape's template and shows that the pool can work. */
 static bool make_source(struct pool *pool, struct pool_source *source, struct error *error)
 {
@@ -108,9 +99,9 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
     if (pool->definition.warm_up) {
         entry_release(template);
         bool saved =
-            (keeper_expose_lifeline(pool, sandbox.lifeline) || failure(error, "it was retired")) &&
+            (pool_expose_lifeline(pool, sandbox.lifeline) || failure(error, "it was retired")) &&
             run_warm_up(pool, &sandbox, error);
-        keeper_expose_lifeline(pool, -1);
+        pool_expose_lifeline(pool, -1);
         /* A sandbox takes it that the save which it starts from is on the device. */
         if (!saved || !template_save(&sandbox, template, error) || !entry_sync(template, error))
             return false;
@@ -258,7 +249,7 @@ static void report_and_rest(struct pool *pool, const struct error *error, int64_
         pools_wait(pools, end - clock_milliseconds());
 }
 
-void *keeper_run(void *context)
+static void *keeper_run(void *context)
 {
     struct pool *pool = context;
     struct pools *pools = pool->pools;
@@ -278,4 +269,27 @@ void *keeper_run(void *context)
     pool_let_go(pool);
     pools_end_thread(pools);
     return NULL;
+}
+
+void pool_start_keeper(struct pool *pool)
+{
+    if (!pool->pools->started || pool->pools->closed)
+        return;
+    if (pools_start_thread(pool->pools, keeper_run, pool)) {
+        pool->references++;
+    } else {
+        error_set_errno(&pool->failure, "cannot start a thread");
+        pool->state = POOL_FAILED;
+    }
+}
+
+void pool_renew(struct pool *pool)
+{
+    struct pool **slot = pools_find_slot(pool->pools, pool->definition.name);
+    if (pool->retired || !slot)
+        return;
+    *slot = pool_create(pool->pools, &pool->definition, pool);
+    pool_start_keeper(*slot);
+    pool_retire(pool);
+    pool_let_go(pool);
 }

@@ -16,10 +16,10 @@ static bool pull(struct pool *pool, struct snapshot *snapshot, struct error *err
     struct puller puller = {.kind = "snapshot", .reference = pool->definition.snapshot};
     if (!puller_start(&puller, runtime, error))
         return false;
-    if (!keeper_expose_lifeline(pool, puller.reports))
+    if (!pool_expose_lifeline(pool, puller.reports))
         shutdown(puller.reports, SHUT_RDWR);
     scoped_free char *name = puller_finish(&puller, runtime, error);
-    keeper_expose_lifeline(pool, -1);
+    pool_expose_lifeline(pool, -1);
     return name && snapshot_open(snapshot, runtime, name, error) &&
            snapshot_verify(snapshot, VERIFY_CHANGED, error);
 }

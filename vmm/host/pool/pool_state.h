@@ -110,13 +110,21 @@ static inline void pools_unlock(struct pools **pools)
 
 /* pool.c */
 void pools_wait(struct pools *pools, int64_t milliseconds);
-/* The last thing that a keeper does. */
+/* Detached, and deaf to signals. Sets errno on failure. The thread calls the next function last. */
+bool pools_start_thread(struct pools *pools, void *(*run)(void *), void *context);
 void pools_end_thread(struct pools *pools);
+/* It has no keeper yet. `predecessor`, whose counts it carries on, may be NULL. */
+struct pool *pool_create(struct pools *pools, const struct pool_definition *definition,
+                         const struct pool *predecessor);
+/* Its place among the current pools, or NULL. */
+struct pool **pools_find_slot(struct pools *pools, const char *name);
 /* With a reference. The code of an error is ENOENT. */
 struct pool *pools_find(struct pools *pools, const char *name, struct error *error);
 void pool_let_go(struct pool *pool);
-/* Puts a new pool with the same definition in its place, unless that has been done. */
-void pool_renew(struct pool *pool);
+/* Has its keeper remove the ready sandboxes and end. */
+void pool_retire(struct pool *pool);
+/* Names the socket that retiring is to shut down, or -1. False if too late. Takes the mutex. */
+bool pool_expose_lifeline(struct pool *pool, int lifeline);
 
 /* pool_admission.c */
 /*
@@ -145,11 +153,12 @@ bool origin_fetch(struct pool *pool, struct entry *machine, struct error *error)
 /* Refuses a plan that would not start from the pool's snapshot, if it has one. */
 bool origin_check_plan(const struct pool *pool, const struct plan *plan, struct error *error);
 
-/* pool_keeper.c. These do not need the mutex. */
-/* The thread that warms a pool up and keeps it filled. `context` is a reference to that. */
-void *keeper_run(void *context);
-/* Names the socket that retiring the pool is to shut down, or -1. False if it is too late. */
-bool keeper_expose_lifeline(struct pool *pool, int lifeline);
+/* pool_keeper.c */
+/* Starts the thread that warms a pool up and keeps it filled, if the pools are in service. */
+void pool_start_keeper(struct pool *pool);
+/* Puts a new pool with the same definition in its place, unless that has been done. */
+void pool_renew(struct pool *pool);
+/* The rest do not need the mutex. */
 /* Borrows from the pool. */
 struct sandbox_request pool_request(const struct pool *pool);
 /* Resolves the pool's policy as it is today. `fingerprint` changes when that does. */

@@ -41,12 +41,15 @@ bool kvm_call_named(int fd, unsigned long request, const char *name, const void 
     kvm_call_named(fd, request, #request, argument, error)
 
 /* A descriptor for a new machine that has nothing in it, or -1. */
-int machine_create_vm(int kvm, uint64_t memory_size, struct error *error);
+int kvm_create_vm(int kvm, unsigned long type, struct error *error);
 
 /* Creates and maps vCPU number `index`. */
 bool vcpu_create(struct machine *machine, uint32_t index, struct error *error);
 
-/* The rest is what each architecture's folder defines. */
+/*
+ * The rest is what each architecture's folder defines, as it does machine_create_memory and
+ * machine_load_kernel.
+ */
 
 /* The ioctls that the jail must allow it. The list ends with a zero. */
 extern const unsigned long architecture_requests[];
@@ -58,14 +61,10 @@ bool architecture_try_kvm(int kvm, struct error *error);
 bool architecture_choose_type(int kvm, uint64_t memory_size, unsigned long *type,
                               struct error *error);
 
-bool architecture_create_memory(struct guest_memory *memory, uint64_t size, struct error *error);
-
 /* Creates the interrupt controller and the vCPUs, in the order that KVM needs. */
 bool architecture_create_processors(struct machine *machine, struct error *error);
 
 struct placement architecture_place(enum machine_slot_kind kind, uint32_t virtio_index);
 
-bool architecture_load_kernel(struct machine *machine, const struct machine_boot *boot,
-                              struct error *error);
 bool architecture_save(struct machine *machine, struct wire_writer *state, struct error *error);
 bool architecture_restore(struct machine *machine, struct wire_reader *state, struct error *error);

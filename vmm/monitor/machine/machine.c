@@ -1,39 +1,11 @@
 #include "vmm/monitor/machine/architecture.h"
 
-#include <errno.h>
 #include <linux/virtio_mmio.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "vmm/base/platform.h"
 #include "vmm/monitor/machine/dirty_log.h"
 #include "vmm/shared/kvm/probe.h"
-
-bool kvm_call_named(int fd, unsigned long request, const char *name, const void *argument,
-                    struct error *error)
-{
-    return TEMP_FAILURE_RETRY(ioctl(fd, request, argument)) >= 0 ||
-           failure_errno(error, "KVM refused %s", name);
-}
-
-bool machine_create_memory(struct guest_memory *memory, uint64_t size, struct error *error)
-{
-    return architecture_create_memory(memory, size, error);
-}
-
-int machine_create_vm(int kvm, uint64_t memory_size, struct error *error)
-{
-    unsigned long type;
-    if (!architecture_choose_type(kvm, memory_size, &type, error))
-        return -1;
-    int vm = (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, type));
-    if (vm < 0) {
-        error_set_errno(error, "KVM cannot create a machine");
-        error_append(error, "; stop any other hypervisor, such as VirtualBox");
-    }
-    return vm;
-}
 
 struct machine *machine_create(const struct machine_config *config, struct error *error)
 {
@@ -46,9 +18,11 @@ struct machine *machine_create(const struct machine_config *config, struct error
     pthread_mutex_init(&machine->lock, NULL);
     pthread_cond_init(&machine->changed, NULL);
     machine->kvm_fd = probe_open_kvm(error);
-    if (machine->kvm_fd < 0)
+    unsigned long type;
+    if (machine->kvm_fd < 0 ||
+        !architecture_choose_type(machine->kvm_fd, config->memory->size, &type, error))
         return NULL;
-    machine->vm_fd = machine_create_vm(machine->kvm_fd, config->memory->size, error);
+    machine->vm_fd = kvm_create_vm(machine->kvm_fd, type, error);
     if (machine->vm_fd < 0)
         return NULL;
     /* Memory first: after a device is registered, a change of slots waits about 10 ms. */
@@ -95,12 +69,6 @@ struct machine_slot *machine_add_slot(struct machine *machine, enum machine_slot
     machine->placements[machine->slot_count++] = placement;
     machine->virtio_count += kind == MACHINE_SLOT_VIRTIO;
     return slot;
-}
-
-bool machine_load_kernel(struct machine *machine, const struct machine_boot *boot,
-                         struct error *error)
-{
-    return architecture_load_kernel(machine, boot, error);
 }
 
 bool machine_restore(struct machine *machine, struct wire_reader *state, struct error *error)

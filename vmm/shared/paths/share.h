@@ -32,6 +32,7 @@ struct fs_share {
 };
 
 enum {
+    FS_VECTOR_LIMIT = 1024, /* parts of one request or reply */
     FS_SHARE_LIMIT = 32,
 };
 

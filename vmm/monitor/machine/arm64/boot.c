@@ -28,8 +28,8 @@ static bool describe_machine(const struct machine *machine, struct device_tree_c
     return true;
 }
 
-bool architecture_load_kernel(struct machine *machine, const struct machine_boot *boot,
-                              struct error *error)
+bool machine_load_kernel(struct machine *machine, const struct machine_boot *boot,
+                         struct error *error)
 {
     struct guest_memory *memory = machine->config.memory;
     scoped_free char *command_line = text_format("console=ttyS0 %s", boot->command_line);

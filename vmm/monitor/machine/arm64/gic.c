@@ -208,10 +208,3 @@ bool gic_restore(struct machine *machine, struct wire_reader *state, struct erro
 {
     return carry_all(machine, (struct walk){.restoring = state, .error = error});
 }
-
-/* Only a machine can be asked which interrupt controllers there are. */
-bool architecture_try_kvm(int kvm, struct error *error)
-{
-    scoped_fd int vm = machine_create_vm(kvm, 0, error);
-    return vm >= 0 && gic_check(vm, error);
-}

@@ -13,7 +13,7 @@ _Static_assert(GIC_REDISTRIBUTORS_ADDRESS + MACHINE_VCPU_LIMIT * GIC_REDISTRIBUT
                    SERIAL_ADDRESS,
                "every vCPU has a redistributor");
 
-bool architecture_create_memory(struct guest_memory *memory, uint64_t size, struct error *error)
+bool machine_create_memory(struct guest_memory *memory, uint64_t size, struct error *error)
 {
     return guest_memory_create(memory, size, MEMORY_ADDRESS, size, 0, error);
 }
@@ -59,4 +59,13 @@ struct placement architecture_place(enum machine_slot_kind kind, uint32_t virtio
         .size = GUEST_PAGE_SIZE,
         .interrupt = FIRST_VIRTIO_INTERRUPT + virtio_index,
     };
+}
+
+/* Only a machine can be asked which interrupt controllers there are. */
+bool architecture_try_kvm(int kvm, struct error *error)
+{
+    unsigned long type;
+    scoped_fd int vm =
+        architecture_choose_type(kvm, 0, &type, error) ? kvm_create_vm(kvm, type, error) : -1;
+    return vm >= 0 && gic_check(vm, error);
 }

@@ -169,8 +169,8 @@ static bool prepare_vcpus(struct machine *machine, struct error *error)
     return true;
 }
 
-bool architecture_load_kernel(struct machine *machine, const struct machine_boot *boot,
-                              struct error *error)
+bool machine_load_kernel(struct machine *machine, const struct machine_boot *boot,
+                         struct error *error)
 {
     struct guest_memory *memory = machine->config.memory;
     struct loaded_kernel kernel;

@@ -3,8 +3,6 @@
 #include <asm/kvm_para.h>
 #include <sys/param.h>
 
-#include "vmm/monitor/machine/x86_64/features.h"
-
 enum {
     CORE_BITS = 5
 };
@@ -131,25 +129,6 @@ bool cpuid_apply(const struct machine *machine, struct cpuid_table *table, struc
             return false;
     }
     return true;
-}
-
-uint32_t *cpuid_find(struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
-                     enum cpuid_register which)
-{
-    for (uint32_t index = 0; index < table->header.nent; index++) {
-        struct kvm_cpuid_entry2 *entry = &table->entries[index];
-        bool indexed = entry->flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
-        if (entry->function == leaf && (!indexed || entry->index == subleaf))
-            return (uint32_t *[]){&entry->eax, &entry->ebx, &entry->ecx, &entry->edx}[which];
-    }
-    return NULL;
-}
-
-uint32_t cpuid_lookup(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
-                      enum cpuid_register which)
-{
-    const uint32_t *value = cpuid_find((struct cpuid_table *)table, leaf, subleaf, which);
-    return value ? *value : 0;
 }
 
 /* KVM turns on whole subsystems, such as the PMU or Hyper-V's interface, by their leaves alone. */

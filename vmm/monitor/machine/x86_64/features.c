@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "vmm/base/cleanup.h"
+
 /* One register of one leaf. Its names are for bit 0 upwards, eight to a line; "-" is no name. */
 struct feature_word {
     uint32_t leaf, subleaf;
@@ -79,6 +81,25 @@ static const struct feature_word words[] = {
      "amd_ssbd virt_ssbd amd_ssb_no - amd_psfd btc_no amd_ibpb_ret"},
 };
 // clang-format on
+
+uint32_t *cpuid_find(struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
+                     enum cpuid_register which)
+{
+    for (uint32_t index = 0; index < table->header.nent; index++) {
+        struct kvm_cpuid_entry2 *entry = &table->entries[index];
+        bool indexed = entry->flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+        if (entry->function == leaf && (!indexed || entry->index == subleaf))
+            return (uint32_t *[]){&entry->eax, &entry->ebx, &entry->ecx, &entry->edx}[which];
+    }
+    return NULL;
+}
+
+uint32_t cpuid_lookup(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
+                      enum cpuid_register which)
+{
+    const uint32_t *value = cpuid_find((struct cpuid_table *)table, leaf, subleaf, which);
+    return value ? *value : 0;
+}
 
 /* A bit without a name is known by its place. Allocated. */
 static char *name_of(const struct feature_word *word, unsigned bit)

@@ -1,7 +1,37 @@
-/* The bits of CPUID that stand for features, by name. */
+/* A table of CPUID, and the bits in it that stand for features, by name. */
 #pragma once
 
-#include "vmm/monitor/machine/x86_64/cpuid.h"
+#include <linux/kvm.h>
+#include <stdint.h>
+
+#include "vmm/base/text.h"
+
+#define BIT(position) (UINT32_C(1) << (position))
+#define EXTENDED(leaf) (UINT32_C(0x80000000) + (leaf))
+
+enum {
+    CPUID_ENTRY_LIMIT = 256,
+    LEAF_TOPOLOGY = 0xb,
+    LEAF_SAVE_AREA = 0xd,
+};
+
+enum cpuid_register {
+    EAX,
+    EBX,
+    ECX,
+    EDX
+};
+
+struct cpuid_table {
+    struct kvm_cpuid2 header;
+    struct kvm_cpuid_entry2 entries[CPUID_ENTRY_LIMIT];
+};
+
+/* Where the table has no such leaf, these give NULL and 0. */
+uint32_t *cpuid_find(struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
+                     enum cpuid_register which);
+uint32_t cpuid_lookup(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
+                      enum cpuid_register which);
 
 /* Adds the names of those that `wanted` has and `offered` lacks, mostly as in /proc/cpuinfo. */
 void features_list_missing(const struct cpuid_table *wanted, const struct cpuid_table *offered,

@@ -2,7 +2,7 @@
 
 #include "vmm/monitor/machine/x86_64/layout.h"
 
-bool architecture_create_memory(struct guest_memory *memory, uint64_t size, struct error *error)
+bool machine_create_memory(struct guest_memory *memory, uint64_t size, struct error *error)
 {
     return guest_memory_create(memory, size, 0, DEVICE_HOLE, DEVICE_HOLE_END, error);
 }
