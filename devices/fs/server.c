@@ -6,12 +6,12 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "devices/fs/claims.h"
-#include "devices/fs/descriptor.h"
-#include "devices/fs/entry.h"
-#include "devices/fs/node.h"
-#include "devices/fs/recorder.h"
-#include "devices/fs/request.h"
+#include "devices/fs/core/claims.h"
+#include "devices/fs/core/descriptor.h"
+#include "devices/fs/core/entry.h"
+#include "devices/fs/core/node.h"
+#include "devices/fs/core/recorder.h"
+#include "devices/fs/requests/request.h"
 #include "devices/fs/shares.h"
 
 enum {

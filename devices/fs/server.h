@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "devices/fs/edits.h"
+#include "devices/fs/core/edits.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/error.h"
 #include "vmm/base/vectors.h"

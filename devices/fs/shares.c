@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "devices/fs/pinned.h"
-#include "devices/fs/recorder.h"
-#include "devices/fs/screen.h"
+#include "devices/fs/core/pinned.h"
+#include "devices/fs/core/recorder.h"
+#include "devices/fs/core/screen.h"
+#include "devices/fs/core/tree.h"
 #include "devices/fs/server.h"
-#include "devices/fs/tree.h"
 #include "vmm/shared/paths/hash.h"
 
 static struct fs_identity host_identity(const struct stat *status)

@@ -8,12 +8,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "devices/fs/claims.h"
-#include "devices/fs/descriptor.h"
-#include "devices/fs/node.h"
+#include "devices/fs/core/claims.h"
+#include "devices/fs/core/descriptor.h"
+#include "devices/fs/core/node.h"
+#include "devices/fs/core/tree.h"
+#include "devices/fs/core/watch.h"
 #include "devices/fs/server.h"
-#include "devices/fs/tree.h"
-#include "devices/fs/watch.h"
 #include "vmm/base/io.h"
 
 enum {

@@ -11,8 +11,8 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
-#include "vmm/base/loopback.h"
 #include "vmm/base/relay.h"
+#include "vmm/host/commands/loopback.h"
 #include "vmm/host/sandbox/instance.h"
 
 int forwarding_listen(uint16_t *port, struct error *error)

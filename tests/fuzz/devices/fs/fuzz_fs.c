@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "devices/fs/tree.h"
+#include "devices/fs/core/tree.h"
 #include "tests/fuzz/devices/fs/guest.h"
 #include "tests/fuzz/devices/fs/operations.h"
 #include "tests/fuzz/script.h"
