@@ -3,8 +3,8 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/path.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/shared/packs/git_config.h"
 
 #include <fnmatch.h>
 #include <string.h>

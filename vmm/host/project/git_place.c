@@ -2,9 +2,9 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/path.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/git_settings.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/shared/packs/git_config.h"
 #include "vmm/shared/packs/git_index.h"
 
 #include <endian.h>

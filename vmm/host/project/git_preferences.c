@@ -6,8 +6,8 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
 #include "vmm/base/wire.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/shared/packs/git_config.h"
 
 enum {
     FILE_LIMIT = 512 << 10 /* all that a guest is given must fit one message */

@@ -7,8 +7,8 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/shared/packs/git_config.h"
 
 enum {
     INCLUDE_DEPTH_LIMIT = 10, /* git's */

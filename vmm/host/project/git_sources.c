@@ -1,8 +1,8 @@
 #include "vmm/host/project/git_sources.h"
 
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/host/project/repository.h"
+#include "vmm/shared/packs/git_config.h"
 #include "vmm/shared/paths/host.h"
 
 #include <fcntl.h>

@@ -9,9 +9,9 @@
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/git_query.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/shared/packs/git_config.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -13,11 +13,11 @@
 #include <sys/stat.h>
 
 #include "vmm/base/files.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/git_place.h"
 #include "vmm/host/project/git_query.h"
 #include "vmm/host/project/git_settings.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/shared/packs/git_config.h"
 
 enum {
     STEP_LIMIT = 20000,

@@ -10,10 +10,10 @@
 #include "vmm/base/files.h"
 #include "vmm/base/hex.h"
 #include "vmm/base/path.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/git_place.h"
 #include "vmm/host/project/git_query.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/shared/packs/git_config.h"
 #include "vmm/shared/packs/git_entries.h"
 
 enum {

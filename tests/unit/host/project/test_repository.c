@@ -7,9 +7,9 @@
 
 #include "tests/unit/unit.h"
 #include "vmm/base/files.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/host/project/repository.h"
+#include "vmm/shared/packs/git_config.h"
 
 #define PATHS(...) ((const char *[]){__VA_ARGS__, NULL})
 

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "vmm/base/path.h"
-#include "vmm/host/project/git_config.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/host/sandbox/share_rules.h"
+#include "vmm/shared/packs/git_config.h"
 
 #define SYMBOLIC "ref: "
 #define POINTER "gitdir: "

@@ -1,4 +1,4 @@
-#include "vmm/host/project/git_config.h"
+#include "vmm/shared/packs/git_config.h"
 
 #include <ctype.h>
 #include <errno.h>
