@@ -148,7 +148,7 @@ bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *e
         jail_report_drop(&jail->report, JAIL_LANDLOCK, error->message);
     if (!jail_seccomp_check(error))
         jail_report_drop(&jail->report, JAIL_SECCOMP, error->message);
-    if (plan->profile == JAIL_READER)
+    if (plan->profile == JAIL_READER || plan->profile == JAIL_PROGRAM)
         jail_report_drop(&jail->report, JAIL_CGROUP, "");
     else if (!jail_cgroup_create(&jail->cgroup, &plan->limits, error))
         jail_report_drop(&jail->report, JAIL_CGROUP, error->message);

@@ -18,7 +18,7 @@ enum {
     RIGHTS_OF_VERSION_2 = (LANDLOCK_ACCESS_FS_REFER << 1) - 1,
     RIGHTS_OF_FILES = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE |
                       RIGHT_TRUNCATE | RIGHT_DEVICE_IOCTL,
-    RIGHTS_NEVER_GRANTED =
+    RIGHTS_BEYOND_WRITING =
         LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK,
 };
 
@@ -55,17 +55,19 @@ static bool allow(int ruleset, uint64_t handled, int fd, enum jail_access access
 {
     static const uint64_t rights[] = {
         [JAIL_READ] = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR,
-        [JAIL_WRITE] = ~(uint64_t)(RIGHTS_NEVER_GRANTED | RIGHT_DEVICE_IOCTL),
+        [JAIL_WRITE] = ~(uint64_t)(RIGHTS_BEYOND_WRITING | RIGHT_DEVICE_IOCTL),
         [JAIL_WRITE_FILES] = (RIGHTS_OF_FILES & ~RIGHT_DEVICE_IOCTL) | LANDLOCK_ACCESS_FS_READ_DIR |
                              LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_REMOVE_FILE,
         [JAIL_DEVICE] = RIGHTS_OF_FILES,
+        [JAIL_EXECUTE] = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE,
     };
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
         return false;
     const struct landlock_path_beneath_attr rule = {
         .allowed_access =
-            rights[access] & handled & (S_ISDIR(status.st_mode) ? UINT64_MAX : RIGHTS_OF_FILES),
+            rights[access] & handled &
+            (S_ISDIR(status.st_mode) ? UINT64_MAX : RIGHTS_OF_FILES | LANDLOCK_ACCESS_FS_EXECUTE),
         .parent_fd = fd,
     };
     return syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;

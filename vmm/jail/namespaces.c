@@ -21,7 +21,7 @@
 uint64_t jail_namespaces_flags(enum jail_profile profile)
 {
     return CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS |
-           (profile == JAIL_READER ? 0 : CLONE_NEWPID);
+           (profile == JAIL_READER || profile == JAIL_PROGRAM ? 0 : CLONE_NEWPID);
 }
 
 static const char *relative(const char *place)
@@ -63,7 +63,7 @@ static int create_root(void)
 static int copy_tree(int directory, const char *source, enum jail_access access)
 {
     struct mount_attr attributes = {
-        .attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC |
+        .attr_set = MOUNT_ATTR_NOSUID | (access == JAIL_EXECUTE ? 0 : MOUNT_ATTR_NOEXEC) |
                     (access == JAIL_DEVICE ? 0 : MOUNT_ATTR_NODEV) |
                     (access == JAIL_WRITE || access == JAIL_WRITE_FILES ? 0 : MOUNT_ATTR_RDONLY),
     };

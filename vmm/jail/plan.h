@@ -10,6 +10,7 @@
 enum jail_profile {
     JAIL_MONITOR,
     JAIL_READER,
+    JAIL_PROGRAM, /* a reader that executes a program */
     JAIL_PROFILE_COUNT
 };
 
@@ -18,6 +19,7 @@ enum jail_access {
     JAIL_WRITE,
     JAIL_WRITE_FILES, /* like that, but Landlock lets it make nothing except regular files */
     JAIL_DEVICE,
+    JAIL_EXECUTE, /* and read */
 };
 
 /* A file, or a directory with everything below it. */

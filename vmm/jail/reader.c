@@ -25,7 +25,7 @@ bool jail_read_start(struct jail_reading *reading, const struct jail_reader *rea
                      struct error *error)
 {
     const struct jail_plan plan = {
-        .profile = JAIL_READER,
+        .profile = reader->executes ? JAIL_PROGRAM : JAIL_READER,
         .descriptors = reader->descriptors,
         .descriptor_count = reader->descriptor_count,
         .grants = reader->grants,

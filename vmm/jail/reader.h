@@ -20,6 +20,7 @@ struct jail_reader {
     const char *name; /* begins the message if it is killed, such as "the reader of the changes" */
     bool (*work)(void *context, struct error *error);
     void *context;
+    bool executes; /* `work` may call execve (filter/program.c), which cancels `seconds` */
 
     /*
      * Files, pipes and connected streams, but no directory. Negative ones are ignored. All others

@@ -4,6 +4,7 @@
  *
  * usage: cordon-jail-filter OUTPUT
  */
+#include <errno.h>
 #include <linux/filter.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -17,6 +18,7 @@
 static const struct rule *const profiles[JAIL_PROFILE_COUNT][4] = {
     [JAIL_MONITOR] = {common_rules, thread_rules, monitor_rules},
     [JAIL_READER] = {common_rules, reader_rules},
+    [JAIL_PROGRAM] = {program_rules, common_rules, reader_rules},
 };
 
 static bool add_rule(scmp_filter_ctx filter, const struct rule *rule)
@@ -55,7 +57,8 @@ static bool compile(enum jail_profile profile, int program)
     };
     /* Otherwise libseccomp asks the kernel that builds Cordon what a filter may do. */
     seccomp_api_set(LEVEL_WITH_KILL_PROCESS);
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_KILL_PROCESS);
+    scmp_filter_ctx filter =
+        seccomp_init(profile == JAIL_PROGRAM ? SCMP_ACT_ERRNO(ENOSYS) : SCMP_ACT_KILL_PROCESS);
     bool compiled = filter &&
                     seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) == 0 &&
                     seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, AS_BINARY_TREE) == 0 &&

@@ -36,4 +36,5 @@ enum {
     SOCKET_TYPE_BITS = 0xf
 };
 
-extern const struct rule common_rules[], thread_rules[], monitor_rules[], reader_rules[];
+extern const struct rule common_rules[], thread_rules[], monitor_rules[], reader_rules[],
+    program_rules[];
