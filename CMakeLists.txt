@@ -178,7 +178,11 @@ cordon_folder(vmm/host/review/files host_life git2)
 cordon_folder(vmm/host/review/git host_review_files)
 cordon_folder(vmm/host/review host_review_git)
 
-cordon_folder(vmm/front/arguments host_life)
+cordon_folder(vmm/host/operations host_life)
+cordon_folder(vmm/host/owners host_review)
+cordon_folder(vmm/host/owners/service host_review host_pool base_crypto)
+
+cordon_folder(vmm/front/arguments host_operations host_owners)
 cordon_folder(vmm/front/cli front_arguments)
 cordon_program(cordon vmm/front/cli ${PROJECT_BINARY_DIR} front_cli)
 
@@ -190,7 +194,7 @@ cordon_program(cordon-review vmm/front/review ${CORDON_RESOURCES} front_review)
 cordon_folder(vmm/front/mcp front_arguments host_review)
 cordon_program(cordon-mcp vmm/front/mcp ${CORDON_RESOURCES} front_mcp)
 
-cordon_folder(vmm/front/service/core host_pool base_crypto microhttpd)
+cordon_folder(vmm/front/service/core host_owners_service microhttpd)
 cordon_folder(vmm/front/service/envd front_service_core http_parser z)
 cordon_folder(vmm/front/service front_service_envd front_arguments host_review)
 cordon_program(cordon-serve vmm/front/service ${CORDON_RESOURCES} front_service)

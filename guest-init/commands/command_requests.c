@@ -15,13 +15,6 @@ enum {
     UNREAD_INPUT_LIMIT = 8 << 20
 };
 
-static bool refusal(struct error *error, int code, const char *message)
-{
-    error_set(error, "%s", message);
-    error->code = code;
-    return false;
-}
-
 static struct command *find_owned(const struct commands *all, uint64_t identifier, bool *known)
 {
     for (size_t index = 0; index < MIN(all->abandoned_total, INIT_COMMAND_LIMIT); index++)

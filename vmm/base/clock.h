@@ -15,3 +15,8 @@ static inline int64_t clock_milliseconds(void)
 {
     return clock_nanoseconds(CLOCK_MONOTONIC) / 1000000;
 }
+
+static inline int64_t clock_epoch_milliseconds(void)
+{
+    return clock_nanoseconds(CLOCK_REALTIME) / 1000000;
+}

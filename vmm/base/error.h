@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <stdbool.h>
 
 struct error {
@@ -32,3 +33,6 @@ void error_advise(struct error *error);
 #define failure(error, ...) (error_set(error, __VA_ARGS__), false)
 #define failure_errno(error, ...) (error_set_errno(error, __VA_ARGS__), false)
 #define failure_within(error, ...) (error_prefix(error, __VA_ARGS__), false)
+
+/* Like `failure`, with a code for the caller to act on. */
+#define refusal(error, reason, ...) (error_set(error, __VA_ARGS__), (error)->code = (reason), false)

@@ -11,7 +11,7 @@ bool platform_check_saved(const char *architecture, struct error *error);
 
 /* Which of the host's processor features a guest is shown: all, or those of one psABI level. */
 enum cpu_baseline {
-    CPU_BASELINE_UNSET, /* in a request, left to the policy; elsewhere the same as the next */
+    CPU_BASELINE_UNSET, /* in a pool's shape, left to the policy; elsewhere the same as the next */
     CPU_BASELINE_HOST,
     CPU_BASELINE_X86_64_V2,
     CPU_BASELINE_X86_64_V3,

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/clock.h"
 #include "vmm/confined/proxy/route.h"
 
 static void unlock(struct gate **gate)
@@ -108,7 +109,7 @@ void gate_changes_clear(struct gate_changes *changes)
 void gate_update(struct gate *gate, struct access *replacement, struct gate_changes *changes)
 {
     hold_lock(gate);
-    int64_t now = access_now();
+    int64_t now = clock_epoch_milliseconds();
     access_expire(&gate->access, now, &changes->expired);
     if (replacement) {
         struct access previous = gate->access;

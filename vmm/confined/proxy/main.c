@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
@@ -184,7 +185,8 @@ int main(void)
     dup2(STDOUT_FILENO, STDIN_FILENO);
     for (;;) {
         /* Never long, because the timeout does not count while the host is suspended. */
-        int64_t wait = MIN(gate_next_expiry(&proxy->gate) - access_now(), TICK_MILLISECONDS);
+        int64_t wait =
+            MIN(gate_next_expiry(&proxy->gate) - clock_epoch_milliseconds(), TICK_MILLISECONDS);
         if (io_wait(program.listener, POLLIN, (int)MAX(wait, 0)))
             serve_request(&program);
         update_rules(proxy, NULL);

@@ -17,7 +17,7 @@ static void invocation_clear(struct invocation *invocation)
     text_list_clear(&invocation->operands);
     text_list_clear(&invocation->filters);
     text_list_clear(&invocation->command.arguments);
-    specification_clear(&invocation->request.specification);
+    sandbox_request_clear(&invocation->request);
 }
 
 const struct command *invocation_find(const struct command *commands, size_t count,
@@ -97,8 +97,15 @@ static bool parse_option(struct invocation *invocation, const struct command *co
     if (!value && (!**cursor || text_equal(**cursor, "--")))
         return failure(error, "--%s needs a value, as in --%s %s", option->name, option->name,
                        option->value);
-    return option->apply(invocation, value ?: *(*cursor)++, error) ||
-           failure_within(error, "--%s", option->name);
+    value = value ?: *(*cursor)++;
+    if (option->offset) {
+        *(const char **)((char *)invocation + option->offset) = value;
+        return true;
+    }
+    scoped_free char *flag = text_format("--%s", option->name);
+    return (option->apply ? option->apply(invocation, value, error)
+                          : request_add_flag(&invocation->request, flag, value, error)) ||
+           failure_within(error, "%s", flag);
 }
 
 static char *usage_of(const struct command *command)
@@ -114,7 +121,7 @@ static bool check_whole(struct invocation *invocation, const struct command *com
     size_t operands = invocation->operands.count;
     /* Whether the image has a command of its own is found out when it is there. */
     bool has_command = invocation->command.arguments.count > 0 || invocation->entrypoint ||
-                       request->specification.shape.image;
+                       request_find_flag(request, "--image");
     scoped_free char *usage = usage_of(command);
     if (operands > 0 && command->most_operands == 0 && command->option_groups & OPTIONS_IDENTITY)
         return failure(error, "%s takes no argument; to name the sandbox, write --name %s",
@@ -128,15 +135,15 @@ static bool check_whole(struct invocation *invocation, const struct command *com
         return failure(error, "there is no command to run; %s", usage);
     if (invocation->terminal && invocation->no_terminal)
         return failure(error, "-t and --no-tty contradict each other; leave one out");
-    if (invocation->no_workspace && (request->mode_chosen || request->specification.workspace))
+    const char *mode = request_find_flag(request, "--mode");
+    if (invocation->no_workspace && (mode || request->workspace))
         return failure(error, "--no-workspace contradicts --workspace and --mode; leave one out");
-    const struct network_rules *network = &request->specification.network;
-    if (request->offline && network->allow.count + network->secret_count > 0)
+    if (request->offline &&
+        (request_find_flag(request, "--allow") || request_find_flag(request, "--secret")))
         return failure(error, "--no-network contradicts --allow and --secret; leave one out");
-    request->mode_chosen |= invocation->no_workspace;
-    if (request->mode_chosen && request->specification.mode == WORKSPACE_NONE)
-        free_pointer(&request->specification.workspace);
-    return true;
+    if (text_equal(mode, "none"))
+        request->workspace = NULL;
+    return !invocation->no_workspace || request_add_flag(request, "--mode", "none", error);
 }
 
 /* `arguments` are those after the command's name, ending with NULL. */

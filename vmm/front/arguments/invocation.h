@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "vmm/host/sandbox/sandbox.h"
+#include "vmm/host/cordon.h"
 
 /* The groups of options that a command may take. */
 enum option_group {
@@ -63,7 +63,7 @@ struct invocation {
     struct text_list filters;
     bool help, json, force, tree, templates, last_saved, purge, list;
     uint64_t expiry_milliseconds; /* 0: none */
-    bool follow, stat, ignored, git_directory, doubtful, drop_changes, patch, conflict_markers;
+    bool follow, stat, ignored, git_directory, doubtful, patch, conflict_markers;
     uint64_t groups_used; /* by the options that were given */
     bool revoke, no_workspace, terminal, no_terminal, no_input;
 };

@@ -9,9 +9,9 @@ struct option_definition {
     uint64_t group;    /* of enum option_group; a command that takes any of them takes it */
     const char *value; /* what to call it in the help; NULL for a switch */
     const char *help;
-    /* For an option with a value, which lasts as long as the process. */
+    /* Optional. The value lasts as long as the process. */
     bool (*apply)(struct invocation *invocation, const char *value, struct error *error);
-    /* For a switch: where its bool is in an invocation. */
+    /* Otherwise where its bool or its text is in an invocation; or 0, for a flag of the policy. */
     size_t offset;
 };
 

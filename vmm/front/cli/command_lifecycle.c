@@ -1,19 +1,8 @@
 /* The commands that make, change and remove long-lived sandboxes. */
 
-#include <sys/resource.h>
-
 #include "vmm/base/document.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
-#include "vmm/front/cli/reviewer.h"
-#include "vmm/host/branch/branch.h"
-#include "vmm/host/life/collection.h"
-#include "vmm/host/life/create.h"
-#include "vmm/host/life/discard.h"
-#include "vmm/host/life/lifetime.h"
-#include "vmm/host/life/removal.h"
-#include "vmm/host/life/rollback.h"
-#include "vmm/host/saves/saving.h"
 
 /* Each name at once, so that a later failure leaves the caller knowing what exists. */
 static void announce(void *descriptions, struct sandbox *sandbox)
@@ -21,7 +10,7 @@ static void announce(void *descriptions, struct sandbox *sandbox)
     if (descriptions) {
         json_array_append_new(descriptions, sandbox_describe(sandbox));
     } else {
-        puts(sandbox->name);
+        puts(sandbox_name(sandbox));
         fflush(stdout);
     }
 }
@@ -46,20 +35,12 @@ int command_create(struct invocation *invocation, struct error *error)
     return done ? 0 : -1;
 }
 
-static bool open_to_change(struct invocation *invocation, struct sandbox *sandbox,
-                           struct error *error)
-{
-    return sandbox_open(sandbox, &invocation->runtime, invocation->operands.items[0],
-                        SANDBOX_CHANGE, error);
-}
-
 int command_fork(struct invocation *invocation, struct error *error)
 {
-    scoped_sandbox struct sandbox parent = SANDBOX_CLOSED;
     scoped_json json_t *created = prepare_announcements(invocation);
     uint64_t pause = 0;
-    bool done = open_to_change(invocation, &parent, error) &&
-                sandbox_fork(&parent, &invocation->request, &pause, error);
+    bool done = cordon_fork(&invocation->runtime, invocation->operands.items[0],
+                            &invocation->request, &pause, error);
     if (created) {
         scoped_json json_t *report =
             json_pack("{sf sO}", "pause_ms", (double)pause / 1e6, "sandboxes", created);
@@ -70,84 +51,36 @@ int command_fork(struct invocation *invocation, struct error *error)
 
 int command_pause(struct invocation *invocation, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    return open_to_change(invocation, &sandbox, error) && sandbox_pause(&sandbox, error) ? 0 : -1;
+    return cordon_pause(&invocation->runtime, invocation->operands.items[0], error) ? 0 : -1;
 }
 
 int command_resume(struct invocation *invocation, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    const char *moved_to = invocation->request.specification.workspace;
-    uint64_t lifetime = invocation->request.lifetime_milliseconds;
-    if (!open_to_change(invocation, &sandbox, error) ||
-        (moved_to && !branch_relocate(&sandbox, moved_to, error)))
-        return -1;
-    /* One that is running needs only its new time, however soon that ends. */
-    bool runs = !sandbox_has_expired(&sandbox) && sandbox_state(&sandbox) == SANDBOX_RUNNING;
-    bool done = (!lifetime || sandbox_set_lifetime(&sandbox, lifetime, error)) &&
-                (runs || sandbox_resume(&sandbox, invocation->last_saved, error));
-    return done ? 0 : -1;
+    const struct resumption resumption = {invocation->request.workspace,
+                                          invocation->expiry_milliseconds, invocation->last_saved};
+    return cordon_resume(&invocation->runtime, invocation->operands.items[0], &resumption, error)
+               ? 0
+               : -1;
 }
 
 int command_rollback(struct invocation *invocation, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    bool done = open_to_change(invocation, &sandbox, error) &&
-                sandbox_rollback(&sandbox, invocation->operands.items[1],
-                                 invocation->request.share_workspace, error);
+    char *const *operands = invocation->operands.items;
+    bool done = cordon_rollback(&invocation->runtime, operands[0], operands[1],
+                                invocation->request.share_workspace, error);
     return done ? 0 : -1;
 }
 
 int command_discard(struct invocation *invocation, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    return open_to_change(invocation, &sandbox, error) &&
-                   branch_discard(&sandbox, invocation->purge, error)
-               ? 0
-               : -1;
+    const char *name = invocation->operands.items[0];
+    return cordon_discard(&invocation->runtime, name, invocation->purge, error) ? 0 : -1;
 }
 
-static bool remove_together(struct invocation *invocation, const struct text_list *names,
-                            const char *group, struct error *error)
+int command_remove(struct invocation *invocation, __attribute__((unused)) struct error *error)
 {
-    const struct removal removal = {invocation->force, invocation->purge, group};
-    for (size_t index = 0; !removal.force && !removal.purge && index < names->count; index++) {
-        if (!reviewer_check_applied(&invocation->runtime, names->items[index], error))
-            return names->count > 1 && failure_within(error, "nothing was removed");
-    }
-    return removal_run(&invocation->runtime, names, &removal, error);
-}
-
-/* Each sandbox of a tree is locked by a descriptor. */
-static void allow_many_files(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-}
-
-int command_remove(struct invocation *invocation, struct error *error)
-{
-    scoped_free char *group = store_invent_identifier();
-    scoped_text_list struct text_list names = {0};
-    text_list_extend_missing(&names, &invocation->operands);
-    for (size_t index = 0; invocation->tree && index < invocation->operands.count; index++) {
-        if (!sandbox_list_forks(&invocation->runtime, invocation->operands.items[index], &names,
-                                error))
-            return -1;
-    }
-    if (invocation->tree) {
-        allow_many_files();
-        return remove_together(invocation, &names, group, error) ? 0 : -1;
-    }
-    int status = 0;
-    for (size_t index = 0; index < names.count; index++) {
-        if (remove_together(invocation, &(struct text_list){names.items + index, 1}, group, error))
-            continue;
-        output_notice(error->message);
-        status = EXIT_FAILED;
-    }
-    return status;
+    const struct removal removal = {invocation->force, invocation->purge, invocation->tree};
+    return cordon_remove(&invocation->runtime, &invocation->operands, &removal) ? 0 : EXIT_FAILED;
 }
 
 static void print_collected(const struct collected *collected)

@@ -1,14 +1,12 @@
-/* `policy` and `trust`. */
+/* `policy`, `trust`, `allow` and `revoke`. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/units.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
-#include "vmm/host/grants/policy.h"
-#include "vmm/host/grants/policy_report.h"
-#include "vmm/shared/network/access.h"
 
 enum {
     COLUMNS = 4
@@ -38,7 +36,8 @@ static char *value_of(json_t *row)
     append_member(&text, row, ", overruled: ", "overruled_by");
     int64_t expires = document_get_integer(row, "expires_ms");
     if (expires)
-        append(&text, ", for another ", units_format_age((expires - access_now()) / 1000).text);
+        append(&text, ", for another ",
+               units_format_age((expires - clock_epoch_milliseconds()) / 1000).text);
     return text;
 }
 
@@ -145,15 +144,6 @@ static void print_report(json_t *report)
     print_secret_files(report);
 }
 
-static json_t *report_on_sandbox(struct invocation *invocation, struct error *error)
-{
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!sandbox_open(&sandbox, &invocation->runtime, invocation->operands.items[0], SANDBOX_USE,
-                      error))
-        return NULL;
-    return policy_report_sandbox(&sandbox, error);
-}
-
 int command_policy(struct invocation *invocation, struct error *error)
 {
     bool named = invocation->operands.count > 0;
@@ -163,7 +153,7 @@ int command_policy(struct invocation *invocation, struct error *error)
         return EXIT_MISUSED;
     }
     scoped_json json_t *report =
-        named ? report_on_sandbox(invocation, error)
+        named ? cordon_report_policy(&invocation->runtime, invocation->operands.items[0], error)
               : policy_report_request(&invocation->runtime, &invocation->request, error);
     if (!report)
         return -1;
@@ -177,16 +167,31 @@ int command_policy(struct invocation *invocation, struct error *error)
 int command_trust(struct invocation *invocation, struct error *error)
 {
     const char *directory = invocation->operands.count ? invocation->operands.items[0] : ".";
-    scoped_policy struct policy granted = {0};
-    if (invocation->revoke ? !policy_distrust(&invocation->runtime, directory, error)
-                           : !policy_trust(&invocation->runtime, directory, &granted, error))
+    if (invocation->revoke && !policy_distrust(&invocation->runtime, directory, error))
         return -1;
-    scoped_json json_t *rows = policy_report_rules(&granted, true);
+    scoped_json json_t *rows =
+        invocation->revoke ? json_array() : cordon_trust(&invocation->runtime, directory, error);
+    if (!rows)
+        return -1;
     if (invocation->json)
         output_json(rows);
-    else if (granted.count)
+    else if (json_array_size(rows) > 0)
         print_rows("Trusted until the file changes, or `cordon trust --revoke`. It grants:", rows);
     else if (!invocation->revoke)
         puts("Trusted until the file changes. It grants nothing that you do not already.");
     return 0;
+}
+
+int command_allow(struct invocation *invocation, struct error *error)
+{
+    char *const *operands = invocation->operands.items;
+    bool done = cordon_allow(&invocation->runtime, operands[0], operands[1],
+                             invocation->expiry_milliseconds, error);
+    return done ? 0 : -1;
+}
+
+int command_revoke(struct invocation *invocation, struct error *error)
+{
+    char *const *operands = invocation->operands.items;
+    return cordon_revoke(&invocation->runtime, operands[0], operands[1], error) ? 0 : -1;
 }

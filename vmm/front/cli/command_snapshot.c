@@ -11,17 +11,14 @@
 #include "vmm/base/units.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
-#include "vmm/host/saves/snapshots.h"
 
 int command_snapshot_create(struct invocation *invocation, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     char **operands = invocation->operands.items;
-    if (!sandbox_open(&sandbox, &invocation->runtime, operands[0], SANDBOX_CHANGE, error) ||
-        !snapshot_create(&snapshot, &sandbox, operands[1], error))
+    scoped_free char *name = cordon_snapshot(&invocation->runtime, operands[0], operands[1], error);
+    if (!name)
         return -1;
-    puts(snapshot.name);
+    puts(name);
     return 0;
 }
 
@@ -71,14 +68,14 @@ int command_snapshot_remove(struct invocation *invocation, struct error *error)
     return invocation_for_each(invocation, snapshot_remove, error);
 }
 
-static bool export_to_file(const struct snapshot *snapshot, const struct runtime *runtime,
-                           const char *path, struct error *error)
+static bool export_to_file(struct runtime *runtime, const char *name, const char *path,
+                           struct error *error)
 {
     scoped_free char *temporary = text_format("%s.part-XXXXXX", path);
     scoped_fd int output = mkostemp(temporary, O_CLOEXEC);
     if (output < 0)
         return failure_errno(error, "cannot create a file beside %s", path);
-    bool written = snapshot_export(snapshot, runtime, output, error) &&
+    bool written = cordon_export(runtime, name, output, error) &&
                    ((fsync(output) == 0 && rename(temporary, path) == 0) ||
                     failure_errno(error, "cannot write %s", path));
     if (!written)
@@ -88,28 +85,23 @@ static bool export_to_file(const struct snapshot *snapshot, const struct runtime
 
 int command_snapshot_export(struct invocation *invocation, struct error *error)
 {
-    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
+    const char *name = invocation->operands.items[0];
     const char *path = invocation->operands.items[1];
     struct stat target;
-    if (!snapshot_open(&snapshot, &invocation->runtime, invocation->operands.items[0], error))
-        return -1;
     bool exported;
     if (text_equal(path, "-"))
         exported = isatty(STDOUT_FILENO)
                        ? failure(error, "stdout is a terminal; name a file")
-                       : snapshot_export(&snapshot, &invocation->runtime, STDOUT_FILENO, error);
+                       : cordon_export(&invocation->runtime, name, STDOUT_FILENO, error);
     else if (lstat(path, &target) == 0 && !S_ISREG(target.st_mode))
         exported = failure(error, "%s is not a regular file; name one, or - for stdout", path);
     else
-        exported = export_to_file(&snapshot, &invocation->runtime, path, error);
-    if (exported)
-        snapshot_warn_of_exposure(&snapshot, &invocation->runtime, "gets the export");
-    return exported || failure_within(error, "cannot export %s", snapshot.name) ? 0 : -1;
+        exported = export_to_file(&invocation->runtime, name, path, error);
+    return exported || failure_within(error, "cannot export %s", name) ? 0 : -1;
 }
 
 int command_snapshot_import(struct invocation *invocation, struct error *error)
 {
-    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     const char *path = invocation->operands.items[0];
     scoped_fd int input =
         text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
@@ -117,11 +109,12 @@ int command_snapshot_import(struct invocation *invocation, struct error *error)
         error_set_errno(error, "cannot open %s", path);
         return -1;
     }
-    if (!snapshot_import(&snapshot, &invocation->runtime, input, invocation->operands.items[1],
-                         error)) {
+    scoped_free char *name =
+        cordon_import(&invocation->runtime, input, invocation->operands.items[1], error);
+    if (!name) {
         error_prefix(error, "cannot import %s", path);
         return -1;
     }
-    puts(snapshot.name);
+    puts(name);
     return 0;
 }

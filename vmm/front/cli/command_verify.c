@@ -2,29 +2,6 @@
 #include "vmm/base/document.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
-#include "vmm/host/commands/verification.h"
-#include "vmm/host/life/collection.h"
-
-static json_t *verify_named(struct invocation *invocation, struct error *error)
-{
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!sandbox_open(&sandbox, &invocation->runtime, invocation->operands.items[0], SANDBOX_USE,
-                      error))
-        return NULL;
-    return verification_run(&sandbox, error);
-}
-
-static json_t *verify_fresh(struct invocation *invocation, struct error *error)
-{
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    struct sandbox_request request = invocation->request;
-    request.transient = request.drops_changes = request.pull_image = true;
-    if (!collection_create_attended(&sandbox, &invocation->runtime, request, error))
-        return NULL;
-    json_t *results = verification_run(&sandbox, error);
-    collection_abandon(&sandbox);
-    return results;
-}
 
 int command_verify(struct invocation *invocation, struct error *error)
 {
@@ -33,7 +10,9 @@ int command_verify(struct invocation *invocation, struct error *error)
         output_notice("give either a sandbox's name, or the options of `run` to verify a new one");
         return EXIT_MISUSED;
     }
-    scoped_json json_t *results = (named ? verify_named : verify_fresh)(invocation, error);
+    scoped_json json_t *results =
+        cordon_verify(&invocation->runtime, named ? invocation->operands.items[0] : NULL,
+                      &invocation->request, error);
     if (!results)
         return -1;
     scoped_text_list struct text_list cells = {0};

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/front/arguments/output.h"
 #include "vmm/front/arguments/parts.h"
 #include "vmm/front/cli/commands.h"
 #include "vmm/front/cli/guidance.h"
-#include "vmm/front/cli/reviewer.h"
 
 enum {
     OPTIONS_NEW = OPTIONS_MACHINE | OPTIONS_SHARES | OPTIONS_RULES | OPTIONS_IDENTITY,
@@ -153,6 +153,15 @@ static int turn_help_around(int count, char **arguments)
     return used + 2;
 }
 
+static void recover(void)
+{
+    struct runtime runtime = {.notify = output_notice};
+    struct error reported_later;
+    if (locations_find(&runtime.locations, &reported_later))
+        cordon_recover(&runtime);
+    locations_clear(&runtime.locations);
+}
+
 int main(int count, char **arguments)
 {
     invocation_prepare_process();
@@ -162,7 +171,7 @@ int main(int count, char **arguments)
         count > 1 ? invocation_find(commands, ARRAY_LENGTH(commands), arguments + 1, &used) : NULL;
     if (!command)
         return guidance_answer(commands, ARRAY_LENGTH(commands), arguments + (count > 0));
-    reviewer_recover();
+    recover();
     if (command->main)
         return command->main(count - 1, arguments + 1);
     return invocation_run(command, arguments + 1 + used);

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "vmm/base/document.h"
-#include "vmm/host/policy/origins.h"
 
 enum {
     NOTE_LIMIT = 2048,
@@ -37,22 +36,23 @@ void answer_note(struct answer *answer, const char *format, ...)
     text_list_add(&answer->notes, printable);
 }
 
-void answer_note_incidents(struct answer *answer, struct incidents *incidents,
-                           const struct sandbox *sandbox)
+void answer_note_denials(struct answer *answer, const struct outcome *outcome)
 {
-    incidents_collect(incidents, sandbox);
-    incidents_report(incidents, sandbox->runtime);
-    const struct denial_list *denials = &incidents->denials;
-    for (size_t index = 0; index < denials->count && index < DENIALS_SHOWN; index++) {
-        const struct denial *denial = &denials->items[index];
-        scoped_free char *rule = origins_name_rule(denial);
-        answer_note(answer, "denied: %.300s, by the rule %.900s. %s%.500s", denial->subject, rule,
-                    denial->remedy[0] ? "Only the user can grant it; they would "
-                                      : "It cannot be granted.",
-                    denial->remedy);
+    size_t count = json_array_size(outcome->denials);
+    for (size_t index = 0; index < count && index < DENIALS_SHOWN; index++) {
+        json_t *denial = json_array_get(outcome->denials, index);
+        scoped_free char *subject = document_get_text(denial, "subject");
+        scoped_free char *rule = document_get_text(denial, "rule");
+        scoped_free char *origin = document_get_text(denial, "origin");
+        scoped_free char *remedy = document_get_text(denial, "remedy");
+        scoped_free char *named = origin ? text_format("%s (%s)", rule, origin) : text_copy(rule);
+        answer_note(answer, "denied: %.300s, by the rule %.900s. %s%.500s", subject, named,
+                    remedy && remedy[0] ? "Only the user can grant it; they would "
+                                        : "It cannot be granted.",
+                    remedy ?: "");
     }
-    if (denials->count > DENIALS_SHOWN)
-        answer_note(answer, "and at least %zu more denials", denials->count - DENIALS_SHOWN);
+    if (count > DENIALS_SHOWN)
+        answer_note(answer, "and at least %zu more denials", count - DENIALS_SHOWN);
 }
 
 /* A report ends with the user's remedy, where the agent has one of its own. */

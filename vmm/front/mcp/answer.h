@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/host/grants/incidents.h"
+#include "vmm/host/cordon.h"
 
 /* Zeroed, it is empty. */
 struct answer {
@@ -23,9 +23,8 @@ void answer_set(struct answer *answer, const char *key, json_t *value);
 /* One line. It may hold any bytes. */
 printf_like(2) void answer_note(struct answer *answer, const char *format, ...);
 
-/* Says what was refused since incidents_begin, and why. The user hears of it too. */
-void answer_note_incidents(struct answer *answer, struct incidents *incidents,
-                           const struct sandbox *sandbox);
+/* Says what was refused, and why. */
+void answer_note_denials(struct answer *answer, const struct outcome *outcome);
 
 /* Puts the lines of runtime_tell before the other notes, as they came before them. */
 void answer_note_reports(struct answer *answer, const struct text_list *reports);

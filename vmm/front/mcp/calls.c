@@ -22,14 +22,19 @@ static _Noreturn void be_worker(const struct call *call, pid_t server, int outpu
     signal(SIGTERM, SIG_DFL);
     if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != server)
         _exit(1);
-    janitor_leave_client();
+
+    /* The client's pipes are the server's alone. */
+    int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (dup2(nothing, STDIN_FILENO) < 0 || dup2(nothing, STDOUT_FILENO) < 0)
+        _exit(1);
     for (size_t index = 0; index < call->calls->count; index++)
         close_fd(&call->calls->items[index]->watch.fd);
 
-    struct use use = {call->calls->session, .arguments = arguments_of(call->request)};
+    struct use use = {call->calls->runtime, call->calls->session,
+                      .arguments = arguments_of(call->request)};
     struct error error;
     struct text_list notices = {0};
-    use.session->runtime->following_notices = &notices;
+    use.runtime->following_notices = &notices;
     if (!call->tool->run(&use, &error)) {
         answer_note(&use.answer, "%s", error.message);
         use.answer.failed = true;
@@ -42,8 +47,6 @@ static _Noreturn void be_worker(const struct call *call, pid_t server, int outpu
 static bool start_worker(struct call *call, struct error *error)
 {
     int ends[2];
-    if (!janitor_start(&call->calls->janitor, call->calls->session, error))
-        return false;
     if (pipe2(ends, O_CLOEXEC) != 0)
         return failure_errno(error, "cannot make a pipe");
     call->watch.fd = ends[0];
@@ -139,7 +142,7 @@ bool calls_add(struct calls *calls, const struct tool *tool, json_t *request, st
     *call = (struct call){.calls = calls,
                           .request = json_incref(request),
                           .tool = tool,
-                          .sandbox = sandbox ?: calls->session->main_name,
+                          .sandbox = sandbox ?: session_main_name(calls->session),
                           .watch = {.fd = -1, .ready = receive_result, .context = call}};
     calls->items[calls->count++] = call;
     advance(calls);
@@ -157,9 +160,4 @@ void calls_cancel(struct calls *calls, json_t *identifier)
             kill(call->worker, SIGTERM);
     }
     advance(calls);
-}
-
-void calls_finish(struct calls *calls)
-{
-    janitor_finish(&calls->janitor);
 }

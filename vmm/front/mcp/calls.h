@@ -6,7 +6,6 @@
 #pragma once
 
 #include "vmm/base/loop.h"
-#include "vmm/front/mcp/janitor.h"
 #include "vmm/front/mcp/tool.h"
 
 enum {
@@ -24,15 +23,15 @@ struct call {
     struct wire_writer result;
 };
 
-/* The caller sets the first members, and `janitor` to JANITOR_NONE. */
+/* The caller sets the first members. */
 struct calls {
+    struct runtime *runtime;
     struct session *session;
     struct loop *loop;
     /* Is lent the request, and takes the result over. Never called for a cancelled call. */
     void (*finished)(void *context, json_t *request, json_t *result);
     void *context;
 
-    struct janitor janitor;
     struct call *items[CALL_LIMIT]; /* oldest first */
     size_t count;
 };
@@ -42,6 +41,3 @@ bool calls_add(struct calls *calls, const struct tool *tool, json_t *request, st
 
 /* Cancels the call with this JSON-RPC identifier, if there is one; with NULL, every call. */
 void calls_cancel(struct calls *calls, json_t *identifier);
-
-/* Once none is in flight: waits until the session has been cleaned up. */
-void calls_finish(struct calls *calls);

@@ -1,29 +1,30 @@
 /* cordon-mcp: sandbox tools for an agent. Only `cordon` runs it. */
 #include "vmm/front/arguments/parts.h"
 #include "vmm/front/mcp/server.h"
-#include "vmm/host/review/files/library.h"
+
+enum {
+    DEFAULT_SANDBOXES = 8
+};
 
 static int command_mcp(struct invocation *invocation, struct error *error)
 {
-    scoped(session_close) struct session session = {
-        .runtime = &invocation->runtime,
-        .request = invocation->request,
-        .most_sandboxes = invocation->most_sandboxes ?: SESSION_DEFAULT_SANDBOXES,
-        .lock = -1,
-    };
-    if (session.most_sandboxes > SESSION_SANDBOX_LIMIT) {
+    uint32_t most_sandboxes = invocation->most_sandboxes ?: DEFAULT_SANDBOXES;
+    if (most_sandboxes > SESSION_SANDBOX_LIMIT) {
         error_set(error, "--max-sandboxes can be at most %d; for more, see `cordon serve`",
                   SESSION_SANDBOX_LIMIT);
         return -1;
     }
+
     /* The image is the user's choice, never the agent's. */
-    session.request.pull_image = true;
-    session.request.drops_changes = invocation->drop_changes;
-    if (!session_open(&session, error))
+    struct runtime *runtime = &invocation->runtime;
+    invocation->request.pull_image = true;
+    scoped(session_cleanup) struct session *session =
+        session_create(runtime, &invocation->request, most_sandboxes, error);
+    if (!session)
         return -1;
     /* Here, or every worker would do it afresh. */
-    runtime_announce(session.runtime, session.runtime->accelerator);
-    return server_run(&session, error) ? 0 : -1;
+    runtime_announce(runtime, runtime->accelerator);
+    return server_run(runtime, session, error) ? 0 : -1;
 }
 
 // clang-format off

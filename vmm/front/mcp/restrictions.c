@@ -4,7 +4,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/document.h"
-#include "vmm/host/grants/policy_report.h"
+#include "vmm/host/cordon.h"
 
 enum {
     LIST_LENGTH_LIMIT = 160

@@ -114,16 +114,14 @@ static void take_turn(struct server *server)
     }
 }
 
-bool server_run(struct session *session, struct error *error)
+bool server_run(struct runtime *runtime, struct session *session, struct error *error)
 {
     struct loop loop;
     if (!loop_open(&loop, error))
         return false;
-    struct server server = {
-        .calls = {session, &loop, send_result, &server, .janitor = JANITOR_NONE}};
+    struct server server = {.calls = {runtime, session, &loop, send_result, .context = &server}};
     while (!server.input_ended || server.calls.count > 0)
         take_turn(&server);
-    calls_finish(&server.calls);
     wire_writer_clear(&server.line);
     loop_close(&loop);
     return true;

@@ -2,8 +2,6 @@
 
 #include <signal.h>
 
-#include "vmm/host/saves/saving.h"
-
 const char *use_text(const struct use *use, const char *name)
 {
     return json_string_value(json_object_get(use->arguments, name));
@@ -20,18 +18,17 @@ bool use_boolean(const struct use *use, const char *name)
     return json_is_true(json_object_get(use->arguments, name));
 }
 
-bool use_open_sandbox(struct use *use, struct sandbox *sandbox, struct error *error)
+struct sandbox *use_open_sandbox(struct use *use, struct error *error)
 {
-    if (!session_open_sandbox(use->session, sandbox, use_text(use, "sandbox"), SANDBOX_USE, error))
-        return false;
-    answer_set(&use->answer, "sandbox", json_string(sandbox->name));
-    if (sandbox_state(sandbox) != SANDBOX_STOPPED)
-        return true;
-    if (!sandbox_relock(sandbox, SANDBOX_CHANGE, error) || !sandbox_resume(sandbox, false, error))
-        return false;
-    answer_note(&use->answer, "the sandbox had stopped, and was booted again on its disk, without "
-                              "its processes");
-    return true;
+    bool booted;
+    struct sandbox *sandbox = session_use(use->session, use_text(use, "sandbox"), &booted, error);
+    if (sandbox)
+        answer_set(&use->answer, "sandbox", json_string(sandbox_name(sandbox)));
+    if (sandbox && booted)
+        answer_note(&use->answer,
+                    "the sandbox had stopped, and was booted again on its disk, without "
+                    "its processes");
+    return sandbox;
 }
 
 void use_allow_cancelling(void)

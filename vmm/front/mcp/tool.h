@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/front/mcp/answer.h"
-#include "vmm/front/mcp/session.h"
+#include "vmm/host/cordon.h"
 
 enum parameter_type {
     PARAMETER_TEXT,
@@ -27,6 +27,7 @@ struct parameter {
 
 /* One use of a tool, in a worker. Its arguments agree with the tool's parameters. */
 struct use {
+    struct runtime *runtime;
     struct session *session;
     json_t *arguments;
     struct answer answer;
@@ -60,7 +61,7 @@ int64_t use_integer(const struct use *use, const char *name, int64_t otherwise);
 bool use_boolean(const struct use *use, const char *name);
 
 /* Opens the sandbox that the call names. One that has stopped, as after a panic, is booted. */
-bool use_open_sandbox(struct use *use, struct sandbox *sandbox, struct error *error);
+struct sandbox *use_open_sandbox(struct use *use, struct error *error);
 
 /*
  * From here on, cancelling the call kills the worker. Until then, and in a tool that never says

@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "vmm/front/mcp/tool.h"
-#include "vmm/host/commands/files.h"
 
 enum {
     PAGE_LIMIT = 48 << 10,
@@ -12,21 +11,6 @@ enum {
 };
 
 #define OFFSET_LIMIT (INT64_C(1) << 50)
-
-/* Stops once it has more than a page, by which the caller knows that the file goes on. */
-static bool read_page(struct sandbox *sandbox, const char *path, int64_t offset,
-                      struct guest_file *file, struct wire_writer *page, struct error *error)
-{
-    const struct guest_place place = {.path = path};
-    scoped_fd int stream = sandbox_file_open_reading(sandbox, &place, offset, file, error);
-    scoped_writer struct wire_writer piece = {0};
-    do {
-        if (stream < 0 || !sandbox_file_read(stream, &piece, error))
-            return false;
-        wire_put_raw(page, piece.data, piece.size);
-    } while (piece.size > 0 && page->size <= PAGE_LIMIT);
-    return true;
-}
 
 /* The bytes as exact text, or NULL. If they are `cut`, `*size` drops a split character. */
 static json_t *as_text(const uint8_t *bytes, size_t *size, bool cut)
@@ -69,17 +53,17 @@ static void report_page(struct answer *answer, const struct wire_writer *page, i
 
 static bool read_file(struct use *use, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!use_open_sandbox(use, &sandbox, error))
+    scoped_handle struct sandbox *sandbox = use_open_sandbox(use, error);
+    if (!sandbox)
         return false;
     use_allow_cancelling();
     int64_t offset = use_integer(use, "offset", 0);
     scoped_guest_file struct guest_file file = {0};
     scoped_writer struct wire_writer page = {0};
-    scoped_incidents struct incidents incidents = {0};
-    incidents_begin(&incidents, &sandbox);
-    if (!read_page(&sandbox, use_text(use, "path"), offset, &file, &page, error)) {
-        answer_note_incidents(&use->answer, &incidents, &sandbox);
+    scoped_outcome struct outcome outcome = {0};
+    if (!cordon_read_file(sandbox, use_text(use, "path"), offset, PAGE_LIMIT, &file, &page,
+                          &outcome, error)) {
+        answer_note_denials(&use->answer, &outcome);
         return false;
     }
     report_page(&use->answer, &page, offset, file.size);
@@ -88,20 +72,16 @@ static bool read_file(struct use *use, struct error *error)
 
 static bool write_file(struct use *use, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!use_open_sandbox(use, &sandbox, error))
+    scoped_handle struct sandbox *sandbox = use_open_sandbox(use, error);
+    if (!sandbox)
         return false;
     use_allow_cancelling();
-    const struct guest_place place = {.path = use_text(use, "path")};
     size_t size = json_string_length(json_object_get(use->arguments, "content"));
     scoped_guest_file struct guest_file file = {0};
-    scoped_incidents struct incidents incidents = {0};
-    incidents_begin(&incidents, &sandbox);
-    scoped_fd int stream = sandbox_file_open_writing(&sandbox, &place, NULL, error);
-    bool written = stream >= 0 &&
-                   sandbox_file_write(stream, use_text(use, "content"), size, error) &&
-                   sandbox_file_finish(stream, &file, error);
-    answer_note_incidents(&use->answer, &incidents, &sandbox);
+    scoped_outcome struct outcome outcome = {0};
+    bool written = cordon_write_file(sandbox, use_text(use, "path"), use_text(use, "content"), size,
+                                     &file, &outcome, error);
+    answer_note_denials(&use->answer, &outcome);
     if (written)
         answer_note(&use->answer, "wrote %zu bytes to %s", size, file.path);
     return written;

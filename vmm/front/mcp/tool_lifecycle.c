@@ -4,11 +4,11 @@
 
 static bool take_snapshot(struct use *use, struct error *error)
 {
-    scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
-    if (!session_snapshot(use->session, use_text(use, "sandbox"), &snapshot, error))
+    scoped_free char *name = session_snapshot(use->session, use_text(use, "sandbox"), error);
+    if (!name)
         return false;
-    answer_set(&use->answer, "snapshot", json_string(snapshot.name));
-    answer_note(&use->answer, "saved as the snapshot %s", snapshot.name);
+    answer_set(&use->answer, "snapshot", json_string(name));
+    answer_note(&use->answer, "saved as the snapshot %s", name);
     return true;
 }
 
@@ -66,7 +66,7 @@ static bool list_all(struct use *use, struct error *error)
     if (sandboxes.count == 0)
         answer_note(&use->answer, "no sandbox has been started yet");
     for (size_t index = 0; index < sandboxes.count; index++) {
-        bool is_main = text_equal(sandboxes.items[index], use->session->main_name);
+        bool is_main = text_equal(sandboxes.items[index], session_main_name(use->session));
         answer_note(&use->answer, "%s %s", is_main ? "main sandbox" : "fork",
                     sandboxes.items[index]);
     }

@@ -2,12 +2,10 @@
 #include <string.h>
 
 #include "vmm/base/document.h"
+#include "vmm/base/path.h"
 #include "vmm/front/mcp/excerpt.h"
 #include "vmm/front/mcp/restrictions.h"
 #include "vmm/front/mcp/tool.h"
-#include "vmm/host/review/files/patch.h"
-#include "vmm/host/review/files/report.h"
-#include "vmm/host/review/review.h"
 
 enum {
     SUMMARY_LIMIT = 8 << 10,
@@ -92,30 +90,30 @@ static bool show_diff(struct use *use, struct error *error)
     scoped_text_list struct text_list paths = {0};
     if (!select_path(use_text(use, "path"), &paths, error))
         return false;
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!session_open_sandbox(use->session, &sandbox, use_text(use, "sandbox"), SANDBOX_PEEK,
-                              error))
+    scoped_handle struct sandbox *sandbox =
+        session_find(use->session, use_text(use, "sandbox"), error);
+    if (!sandbox)
         return false;
     use_allow_cancelling();
     /* Were this to count as shown, the agent could swap what the user had already reviewed. */
-    const struct review_request request = {.name = sandbox.name, .aside = true, .paths = paths};
-    scoped_review struct review review = {0};
-    if (!review_show(&review, sandbox.runtime, &request, error) ||
-        !patch_measure(&review.comparison, error))
+    const struct review_request request = {
+        .name = sandbox_name(sandbox), .aside = true, .paths = paths};
+    scoped(review_cleanup) struct review *review = review_create();
+    if (!review_show(review, use->runtime, &request, error) || !review_measure(review, error))
         return false;
-    scoped_json json_t *description = report_describe(&review.comparison, false, error);
-    if (!description || !print_review(&use->answer, &review.comparison, error))
+    scoped_json json_t *description = review_describe(review, false, error);
+    if (!description || !print_review(&use->answer, review_comparison(review), error))
         return false;
     note_obstacles(&use->answer, description);
-    answer_set(&use->answer, "sandbox", json_string(sandbox.name));
-    if (review.has_commits)
+    answer_set(&use->answer, "sandbox", json_string(sandbox_name(sandbox)));
+    if (review_count(review).has_commits)
         answer_note(&use->answer, "it has new commits, which the user can take with --git-branch");
     if (json_array_size(json_object_get(description, "changes")) == 0)
         answer_note(&use->answer, "no changes");
     else
         answer_note(&use->answer,
                     "only the user can apply this: `cordon diff %s`, `cordon apply %s`",
-                    sandbox.name, sandbox.name);
+                    sandbox_name(sandbox), sandbox_name(sandbox));
     return true;
 }
 

@@ -9,7 +9,6 @@
 #include "vmm/base/io.h"
 #include "vmm/front/mcp/excerpt.h"
 #include "vmm/front/mcp/tool.h"
-#include "vmm/host/commands/execute.h"
 
 enum {
     OUTPUT_LIMIT = 16 << 10, /* of each stream */
@@ -114,12 +113,12 @@ static void report_end(struct answer *answer, const struct guest_result *result,
 
 static bool run(struct use *use, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    scoped_handle struct sandbox *sandbox = use_open_sandbox(use, error);
     scoped(capture_clear) struct capture output = CAPTURE_EMPTY;
     scoped(capture_clear) struct capture errors = CAPTURE_EMPTY;
     scoped_fd int input = -1;
-    if (!use_open_sandbox(use, &sandbox, error) || !open_input(use, &input, error) ||
-        !capture_start(&output, error) || !capture_start(&errors, error))
+    if (!sandbox || !open_input(use, &input, error) || !capture_start(&output, error) ||
+        !capture_start(&errors, error))
         return false;
     use_allow_cancelling();
 
@@ -133,16 +132,14 @@ static bool run(struct use *use, struct error *error)
                                           .timeout_milliseconds = seconds * 1000};
     const struct guest_streams streams = {
         .input = input, .output = output.sink, .errors = errors.sink};
-    struct guest_result result;
-    scoped_incidents struct incidents incidents = {0};
-    incidents_begin(&incidents, &sandbox);
-    bool ran = sandbox_execute(&sandbox, &command, &streams, &result, error);
+    scoped_outcome struct outcome outcome = {0};
+    bool ran = cordon_execute(sandbox, &command, &streams, &outcome, error);
     capture_stop(&output);
     capture_stop(&errors);
     report_output(&use->answer, &output.excerpt, &errors.excerpt);
-    answer_note_incidents(&use->answer, &incidents, &sandbox);
+    answer_note_denials(&use->answer, &outcome);
     if (ran)
-        report_end(&use->answer, &result, seconds);
+        report_end(&use->answer, &outcome.result, seconds);
     return ran;
 }
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "vmm/base/document.h"
+#include "vmm/base/path.h"
 #include "vmm/front/mcp/tool.h"
-#include "vmm/host/review/review.h"
 
 enum {
     CHANGES_SHOWN = 200
@@ -69,12 +69,11 @@ static void report(struct answer *answer, json_t *result)
 /* What the user was shown goes through the same merge, and so stays what an apply must match. */
 static bool run_sync(struct use *use, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!use_open_sandbox(use, &sandbox, error) || !session_check_unpaused(&sandbox, error))
+    scoped_handle struct sandbox *sandbox = use_open_sandbox(use, error);
+    if (!sandbox || !session_check_unpaused(sandbox, error))
         return false;
-    sandbox_unlock(&sandbox);
     scoped_json json_t *result =
-        review_sync(sandbox.runtime, &(struct review_request){.name = sandbox.name}, error);
+        review_sync(use->runtime, &(struct review_request){.name = sandbox_name(sandbox)}, error);
     if (result)
         report(&use->answer, result);
     return result != NULL;

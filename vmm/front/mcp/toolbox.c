@@ -70,7 +70,7 @@ static json_t *describe_tool(const struct tool *tool, const struct session *sess
     if (tool->states & STATES_COUNTS)
         add_sentences(&description,
                       text_format("The session may have %u sandboxes and %d snapshots at a time.",
-                                  session->most_sandboxes, SESSION_SNAPSHOT_LIMIT));
+                                  session_most_sandboxes(session), SESSION_SNAPSHOT_LIMIT));
     return json_pack("{ss ss so s{sb sb}}", "name", tool->name, "description", description,
                      "inputSchema", describe_input(tool), "annotations", "readOnlyHint",
                      tool->read_only, "destructiveHint", tool->destructive);

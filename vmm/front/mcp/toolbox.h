@@ -1,7 +1,7 @@
 /* The tools on offer. None of them loosens the policy or applies a branch. */
 #pragma once
 
-#include "vmm/front/mcp/session.h"
+#include "vmm/host/cordon.h"
 
 struct tool;
 

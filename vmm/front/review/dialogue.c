@@ -1,5 +1,6 @@
 #include "vmm/front/review/dialogue.h"
 
+#include "vmm/base/path.h"
 #include <ctype.h>
 #include <string.h>
 
@@ -26,18 +27,18 @@ static int read_answer(FILE *stream, const char *path, const struct hunk_questio
 bool dialogue_ask(void *context, const struct hunk_question *question)
 {
     struct dialogue *dialogue = context;
-    const struct change *change = question->change;
-    if (dialogue->has_quit || dialogue->decided == change)
+    dialogue->decided &= question->index > 0;
+    if (dialogue->has_quit || dialogue->decided)
         return !dialogue->has_quit && dialogue->answer;
 
     FILE *stream = dialogue->report.stream;
-    scoped_free char *path = path_printable(change->path);
+    scoped_free char *path = path_printable(question->path);
     report_text(&dialogue->report, question->text);
-    if (change->hazard)
-        fprintf(stream, "caution: %s (%s)\n", path, change->hazard);
+    if (question->hazard)
+        fprintf(stream, "caution: %s (%s)\n", path, question->hazard);
     int letter = read_answer(stream, path, question);
     dialogue->has_quit = letter == 'q';
-    dialogue->decided = letter == 'a' || letter == 'd' ? change : NULL;
+    dialogue->decided = letter == 'a' || letter == 'd';
     dialogue->answer = letter == 'y' || letter == 'a';
     return dialogue->answer;
 }

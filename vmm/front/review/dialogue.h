@@ -1,13 +1,12 @@
 /* The questions of `apply -p`, whose answers are lines of the standard input. */
 #pragma once
 
-#include "vmm/host/review/files/hunks.h"
-#include "vmm/host/review/files/report.h"
+#include "vmm/host/cordon.h"
 
 struct dialogue {
-    struct report report;         /* where to ask */
-    const struct change *decided; /* the file whose other hunks are answered for */
-    bool answer;                  /* for those */
+    struct report report; /* where to ask */
+    bool decided;         /* for this file's other hunks */
+    bool answer;          /* for those */
     bool has_quit;
 };
 

@@ -9,20 +9,16 @@
 #include <unistd.h>
 
 #include "vmm/base/document.h"
+#include "vmm/base/path.h"
 #include "vmm/base/units.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/arguments/parts.h"
 #include "vmm/front/review/dialogue.h"
-#include "vmm/host/life/kept.h"
-#include "vmm/host/review/files/library.h"
-#include "vmm/host/review/files/patch.h"
-#include "vmm/host/review/files/report.h"
-#include "vmm/host/review/review.h"
 
 static struct review_request request_of(const struct invocation *invocation)
 {
     return (struct review_request){.name = invocation->operands.items[0],
-                                   .workspace = invocation->request.specification.workspace,
+                                   .workspace = invocation->request.workspace,
                                    .ignored = invocation->ignored,
                                    .git_directory = invocation->git_directory,
                                    .doubtful = invocation->doubtful,
@@ -45,13 +41,13 @@ static struct report report_of(const struct invocation *invocation, const struct
     bool color = text_equal(invocation->color, "always") ||
                  (suits && !text_equal(invocation->color, "never"));
     /* Colours are only ever meant for a terminal, if by way of a pager. */
-    return (struct report){
-        &review->comparison,
-        stream,
-        terminal || color,
-        color,
-        notify_in_order,
-        invocation->force ? "the sandbox's changes won" : "resolve the markers in it"};
+    return (struct report){review_comparison(review),
+                           stream,
+                           terminal || color,
+                           color,
+                           notify_in_order,
+                           invocation->force ? "the sandbox's changes won"
+                                             : "resolve the markers in it"};
 }
 
 static bool print_json(const struct review *review, bool with_patches, struct error *error)
@@ -74,7 +70,7 @@ static bool print_review(const struct invocation *invocation, const struct revie
     else if (!report_patch(&report, error))
         return false;
     report_notes(&report);
-    if (review->has_commits) {
+    if (review_count(review).has_commits) {
         scoped_free char *note =
             text_format("it has new commits; `cordon apply %s --git-branch NAME` brings them over",
                         invocation->operands.items[0]);
@@ -95,17 +91,16 @@ static int command_diff(struct invocation *invocation, struct error *error)
         output_notice("paths come after `--`, as in `cordon diff SANDBOX -- PATH...`");
         return EXIT_MISUSED;
     }
-    scoped_review struct review review = {0};
-    bool made = other ? review_compare(&review, &invocation->runtime, &request, other, error)
-                      : review_show(&review, &invocation->runtime, &request, error);
+    scoped(review_cleanup) struct review *review = review_create();
+    bool made = other ? review_compare(review, &invocation->runtime, &request, other, error)
+                      : review_show(review, &invocation->runtime, &request, error);
     if (!made && other && error->code == ENOENT)
         error_append(error, "; a path comes after `--`");
-    if (!made ||
-        ((invocation->stat || invocation->json) && !patch_measure(&review.comparison, error)))
+    if (!made || ((invocation->stat || invocation->json) && !review_measure(review, error)))
         return -1;
     /* Nothing is held any longer, so a reader that has seen enough may end us quietly. */
     signal(SIGPIPE, SIG_DFL);
-    return print_review(invocation, &review, !invocation->stat, error) ? 0 : -1;
+    return print_review(invocation, review, !invocation->stat, error) ? 0 : -1;
 }
 
 static const char *text_of(json_t *object, const char *key)
@@ -159,24 +154,25 @@ static int command_apply(struct invocation *invocation, struct error *error)
     if (invocation->git_branch)
         return apply_commits(invocation, error);
 
-    scoped_review struct review review = {0};
+    scoped(review_cleanup) struct review *review = review_create();
     struct review_request request = request_of(invocation);
-    struct dialogue dialogue = {.report = report_of(invocation, &review, stderr)};
+    struct dialogue dialogue = {.report = report_of(invocation, review, stderr)};
     request.paths =
         (struct text_list){invocation->operands.items + 1, invocation->operands.count - 1};
     request.choose = invocation->patch ? dialogue_ask : NULL;
     request.context = &dialogue;
     request.shows_hunks = invocation->patch;
-    if (!review_apply(&review, &invocation->runtime, &request, error))
+    if (!review_apply(review, &invocation->runtime, &request, error))
         return -1;
-    if (!invocation->json && review.applied == 0)
+    if (!invocation->json && review_count(review).applied == 0)
         output_notice(invocation->patch ? "nothing was chosen, or there is nothing to apply"
                                         : "there is nothing to apply");
-    if (review.unshown > 0)
+    if (review_count(review).unshown > 0)
         runtime_notify(&invocation->runtime,
                        "left out %zu change%s that no diff has shown; see `cordon diff %s`",
-                       review.unshown, review.unshown == 1 ? "" : "s", request.name);
-    return print_review(invocation, &review, false, error) ? 0 : -1;
+                       review_count(review).unshown, review_count(review).unshown == 1 ? "" : "s",
+                       request.name);
+    return print_review(invocation, review, false, error) ? 0 : -1;
 }
 
 /* Conflicts are a result like any other, as the merge has been made. */

@@ -37,26 +37,24 @@ static bool report_health(struct call *call, struct error *error)
 static bool report_readiness(struct call *call, struct error *error)
 {
     (void)error;
-    if (call->service->draining)
-        return reply_text(call, 503, "text/plain", "draining\n");
-    return pools_are_warm(call->service->pools)
-               ? reply_text(call, 200, "text/plain", "ready\n")
-               : reply_text(call, 503, "text/plain", "not warm; see `cordon pool ls`\n");
+    enum service_health health = service_health(call->tenant.service);
+    return health == SERVICE_DRAINING ? reply_text(call, 503, "text/plain", "draining\n")
+           : health == SERVICE_COLD
+               ? reply_text(call, 503, "text/plain", "not warm; see `cordon pool ls`\n")
+               : reply_text(call, 200, "text/plain", "ready\n");
 }
 
 /* Apart from readiness, by which a scheduler would take a full node for a faulty one. */
 static bool report_room(struct call *call, struct error *error)
 {
-    struct service *service = call->service;
-    bool full =
-        !pools_have_room(service->pools) && pools_are_warm(service->pools) && !service->draining;
+    bool full = service_health(call->tenant.service) == SERVICE_FULL;
     return full ? reply_text(call, 503, "text/plain", "full\n") : report_readiness(call, error);
 }
 
 static bool report_metrics(struct call *call, struct error *error)
 {
     (void)error;
-    scoped_free char *text = metrics_render(call->service);
+    scoped_free char *text = metrics_render(call->endpoint);
     return reply_text(call, 200, "text/plain; version=0.0.4", text);
 }
 
@@ -99,57 +97,6 @@ static const struct route routes[] = {
     {"GET", "/metrics", report_metrics, ROUTE_OPEN},
 };
 
-unsigned api_status_of(const struct error *error)
-{
-    static const struct {
-        int code;
-        unsigned status;
-    } statuses[] = {
-        {EINVAL, 400}, {ECANCELED, 400}, {EACCES, 403},  {ENOENT, 404}, {EAGAIN, 409},
-        {EEXIST, 409}, {EBUSY, 429},     {EMFILE, 429},  {ENOSYS, 501}, {ESHUTDOWN, 503},
-        {EDQUOT, 507}, {ENOSPC, 507},    {EREMOTE, 503},
-    };
-    for (size_t index = 0; index < ARRAY_LENGTH(statuses); index++) {
-        if (statuses[index].code == error->code)
-            return statuses[index].status;
-    }
-    return 500;
-}
-
-bool api_reply_done(struct call *call)
-{
-    http_reply(call->request, 204, NULL, NULL, 0);
-    return true;
-}
-
-bool api_reply(struct call *call, unsigned status, json_t *value)
-{
-    http_reply_json(call->request, status, value);
-    return true;
-}
-
-static struct lease *find_lease(struct call *call, const char *name, bool even_if_over,
-                                struct error *error)
-{
-    scoped_lease struct lease *lease = leases_find_any(call->service->leases, name);
-    /* By the clock, or a queue of requests for its lock could keep the keeper from ending it. */
-    if (lease && text_equal(lease->key, call->key) && (even_if_over || !lease_has_run_out(lease)))
-        return take_pointer(&lease);
-    (void)refusal(error, ENOENT, "the sandbox %.80s was not found; it was killed, or it expired",
-                  name);
-    return NULL;
-}
-
-struct lease *api_find_lease(struct call *call, const char *name, struct error *error)
-{
-    return find_lease(call, name, false, error);
-}
-
-struct lease *api_find_work(struct call *call, const char *name, struct error *error)
-{
-    return find_lease(call, name, true, error);
-}
-
 /* A * stands for one part of the path, which goes to `*argument`. */
 static bool matches(const char *pattern, const char *path, char **argument)
 {
@@ -178,24 +125,21 @@ static const struct route *find_route(struct call *call)
     return NULL;
 }
 
-static bool authenticate(struct call *call, struct key *key)
+static bool authenticate(struct call *call)
 {
     static const char bearer[] = "Bearer ";
     const char *secret = http_header(call->request, "X-API-Key");
     const char *authorization = http_header(call->request, "Authorization") ?: "";
     if (!secret && strncasecmp(authorization, bearer, strlen(bearer)) == 0)
         secret = authorization + strlen(bearer);
-    if (!secret || !keyring_check(call->service->keyring, secret, key)) {
+    if (!secret || !tenant_authenticate(&call->tenant, secret)) {
         http_add_header(call->request, "WWW-Authenticate", "Bearer");
         http_reply_error(call->request, 401,
                          "%s; send one from `cordon key add` in the header X-API-Key",
                          secret ? "the API key is not valid" : "there is no API key");
         return false;
     }
-    http_note(call->request, "key", key->identifier);
-    call->key = key->identifier;
-    call->terms.most_sandboxes = key->most_sandboxes ?: call->terms.most_sandboxes;
-    call->terms.most_bytes = key->most_bytes ?: call->terms.most_bytes;
+    http_note(call->request, "key", call->tenant.key);
     return true;
 }
 
@@ -221,17 +165,16 @@ static void call_clear(struct call *call)
 
 void api_handle(void *context, struct http_request *request)
 {
-    struct service *service = context;
-    const struct locations *locations = &service->runtime->locations;
+    struct endpoint *endpoint = context;
+    const struct locations *locations = &endpoint->runtime->locations;
     concealment_add(http_concealment(request), locations->home, "<state>");
     concealment_add(http_concealment(request), locations->resources, "<installation>");
-    if (envd_handle(service->leases, request))
+    if (envd_handle(service_leases(endpoint->service), request))
         return;
-    struct key key;
     scoped(call_clear) struct call call = {
-        .service = service, .request = request, .terms = service_terms(service)};
+        endpoint, request, .tenant = {endpoint->service, .concealment = http_concealment(request)}};
     const struct route *route = find_route(&call);
-    if (!(route && (route->flags & ROUTE_OPEN)) && !authenticate(&call, &key))
+    if (!(route && (route->flags & ROUTE_OPEN)) && !authenticate(&call))
         return;
     /* Not 404, which E2B's clients take to mean that the sandbox has gone. */
     if (!route) {
@@ -241,15 +184,15 @@ void api_handle(void *context, struct http_request *request)
         return;
     }
     struct error error = {0};
-    if (call.key && !leases_admit(call.key, request, false, &error)) {
+    if (call.tenant.key[0] && !http_admit(call.tenant.key, request, false, &error)) {
         reply_failure(&call, route, &error);
         return;
     }
     if (route->method[0] == 'P' && !(call.body = http_read_object(request)))
         return;
     bool names_sandbox = route->flags & (ROUTE_SANDBOX | ROUTE_WORK);
-    if ((names_sandbox &&
-         !(call.lease = find_lease(&call, call.argument, route->flags & ROUTE_WORK, &error))) ||
+    if ((names_sandbox && !(call.lease = tenant_find_lease(&call.tenant, call.argument,
+                                                           route->flags & ROUTE_WORK, &error))) ||
         !route->function(&call, &error))
         reply_failure(&call, route, &error);
 }

@@ -9,34 +9,29 @@
 #pragma once
 
 #include "vmm/base/document.h"
-#include "vmm/front/service/core/refusal.h"
-#include "vmm/front/service/core/tenure.h"
-#include "vmm/shared/network/access.h"
+#include "vmm/front/service/core/http.h"
+#include "vmm/front/service/core/metrics.h"
+#include "vmm/host/cordon.h"
 
 struct call {
-    struct service *service;
+    struct endpoint *endpoint;
     struct http_request *request;
-    const char *key;     /* the identifier of the caller's */
-    struct terms terms;  /* with that key's quotas */
-    char *argument;      /* what the route's * stood for, or NULL */
-    struct lease *lease; /* the caller's own, where that names a sandbox */
-    json_t *body;        /* an object, for POST and PUT */
+    struct tenant tenant; /* on a route that needs no key, it has none */
+    char *argument;       /* what the route's * stood for, or NULL */
+    struct lease *lease;  /* the caller's own, where that names a sandbox */
+    json_t *body;         /* an object, for POST and PUT */
 };
 
-/* Answers any request. `context` is the service. */
+/* Answers any request. `context` is the endpoint. */
 void api_handle(void *context, struct http_request *request);
 
 unsigned api_status_of(const struct error *error);
 
 /* Replies 204, and is true. */
 bool api_reply_done(struct call *call);
-/* Takes the reference to `value`, and is true. */
+/* Takes the reference to `value`. If that is NULL, as after a failure, it is false and does
+ * nothing. */
 bool api_reply(struct call *call, unsigned status, json_t *value);
-
-/* The caller's own lease of that name, held. Another's is as good as missing. */
-struct lease *api_find_lease(struct call *call, const char *name, struct error *error);
-/* Likewise, but it may have run out. */
-struct lease *api_find_work(struct call *call, const char *name, struct error *error);
 
 typedef bool api_function(struct call *call, struct error *error);
 
@@ -62,9 +57,6 @@ json_t *api_describe_connection(const struct call *call, const struct lease *lea
 /* Reads allowOut and denyOut from `network`, which may be NULL, and the body's switch. */
 bool api_read_narrowing(struct call *call, json_t *network, struct narrowing *narrowing,
                         struct error *error);
-/* Refuses an exemption that the sandbox's policy would leave without any effect. */
-bool api_check_narrowing(const struct sandbox *sandbox, const struct narrowing *narrowing,
-                         struct error *error);
 
 /* How many items a page of a list may have, by the query's `limit`. */
 bool api_read_page_size(const struct call *call, uint64_t *size, struct error *error);

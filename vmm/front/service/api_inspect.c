@@ -6,12 +6,10 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/units.h"
-#include "vmm/front/service/core/adoption.h"
-#include "vmm/front/service/core/holdings.h"
 #include "vmm/front/service/core/log.h"
 #include "vmm/front/service/envd/envd.h"
-#include "vmm/host/grants/network.h"
 
 /* It once named one of E2B's nodes. The Python SDK still requires it. */
 #define CLIENT_IDENTIFIER "cordon"
@@ -31,30 +29,25 @@ json_t *api_describe_connection(const struct call *call, const struct lease *lea
     json_t *object = describe_identity(lease);
     json_object_update_new(object, json_pack("{ss ss? ss}", "envdAccessToken", lease->access_token,
                                              "trafficAccessToken", lease->traffic_token, "domain",
-                                             call->terms.domain));
+                                             call->tenant.terms.domain));
     return object;
 }
 
-static const char *state_of(struct lease *lease, const struct sandbox *sandbox)
+static const char *state_of(const struct lease_view *view)
 {
-    bool dozing = lease_standing(lease).phase == LEASE_DOZING;
-    enum sandbox_state state = sandbox_state(sandbox);
-    return state == SANDBOX_RUNNING || (state == SANDBOX_PAUSED && dozing) ? "running" : "paused";
+    return view->runs ? "running" : "paused";
 }
 
-static json_t *describe(struct lease *lease, const struct sandbox *sandbox)
+static json_t *describe(const struct lease *lease, const struct lease_view *view)
 {
-    int64_t end = lease_standing(lease).deadline;
-    if (sandbox->deadline)
-        end = MIN(end, sandbox->deadline * 1000);
     json_t *object = describe_identity(lease);
-    json_object_update_new(object, json_pack("{ss so so sI sI sI so s[]}", "state",
-                                             state_of(lease, sandbox), "startedAt",
-                                             log_time(lease->started), "endAt", log_time(end),
-                                             "cpuCount", (json_int_t)lease->cpus, "memoryMB",
-                                             (json_int_t)(lease->memory / MEBIBYTE), "diskSizeMB",
-                                             (json_int_t)(lease->disk / MEBIBYTE), "metadata",
-                                             json_incref(lease->metadata), "volumeMounts"));
+    json_object_update_new(object,
+                           json_pack("{ss so so sI sI sI so s[]}", "state", state_of(view),
+                                     "startedAt", log_time(lease->started), "endAt",
+                                     log_time(view->end), "cpuCount", (json_int_t)lease->cpus,
+                                     "memoryMB", (json_int_t)(lease->memory / MEBIBYTE),
+                                     "diskSizeMB", (json_int_t)(lease->disk / MEBIBYTE), "metadata",
+                                     json_incref(lease->metadata), "volumeMounts"));
     return object;
 }
 
@@ -71,23 +64,23 @@ static json_t *describe_patterns(const struct text_list *patterns)
 bool api_info(struct call *call, struct error *error)
 {
     struct lease *lease = call->lease;
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    scoped_access struct access access = {0};
-    if (!tenure_open(lease, &sandbox, SANDBOX_USE, error) ||
-        !network_read_access(&sandbox, &access, error))
+    scoped(narrowing_clear) struct narrowing narrowing = {0};
+    struct lease_view view;
+    bool open;
+    if (!lease_read_network(lease, &narrowing, &open, error) ||
+        !lease_inspect(lease, false, &view, error))
         return false;
-    const struct narrowing *narrowing = &access.narrowing;
-    bool cut_off = text_list_contains(&narrowing->blocked, "*") && narrowing->exempt.count == 0;
-    json_t *object = describe(lease, &sandbox);
+
+    bool cut_off = text_list_contains(&narrowing.blocked, "*") && narrowing.exempt.count == 0;
+    json_t *object = describe(lease, &view);
     json_object_update_new(object, api_describe_connection(call, lease));
-    json_object_update_new(object,
-                           json_pack("{sb s{so so sb} s{ss sb}}", "allowInternetAccess",
-                                     access_is_open(&access) && !cut_off, "network", "allowOut",
-                                     describe_patterns(&narrowing->exempt), "denyOut",
-                                     describe_patterns(&narrowing->blocked), "allowPublicTraffic",
-                                     !lease->traffic_token, "lifecycle", "onTimeout",
-                                     lease->pauses_at_timeout ? "pause" : "kill", "autoResume",
-                                     lease->resumes_on_traffic));
+    json_object_update_new(
+        object, json_pack("{sb s{so so sb} s{ss sb}}", "allowInternetAccess", open && !cut_off,
+                          "network", "allowOut", describe_patterns(&narrowing.exempt), "denyOut",
+                          describe_patterns(&narrowing.blocked), "allowPublicTraffic",
+                          !lease->traffic_token, "lifecycle", "onTimeout",
+                          lease->pauses_at_timeout ? "pause" : "kill", "autoResume",
+                          lease->resumes_on_traffic));
     return api_reply(call, 200, object);
 }
 
@@ -174,15 +167,15 @@ static bool read_filter(const struct call *call, struct filter *filter, struct e
 }
 
 /* NULL unless the lease has run out on a branch. */
-static json_t *describe_work(struct lease *lease, const struct sandbox *sandbox)
+static json_t *describe_work(struct lease *lease, const struct lease_view *view)
 {
-    if (!lease_has_run_out(lease) || !specification_has_branch(&sandbox->specification))
+    if (!lease_has_run_out(lease) || !view->has_branch)
         return NULL;
-    return json_pack(
-        "{ss ss ss so so sO so}", "sandboxID", lease->name, "templateID", lease->template, "state",
-        sandbox->kept ? "kept" : "ending", "startedAt", log_time(lease->started), "endAt",
-        log_time(lease_standing(lease).deadline), "metadata", lease->metadata, "storage",
-        sandbox->kept ? json_integer((json_int_t)holdings_weigh(sandbox)) : json_null());
+    return json_pack("{ss ss ss so so sO so}", "sandboxID", lease->name, "templateID",
+                     lease->template, "state", view->kept ? "kept" : "ending", "startedAt",
+                     log_time(lease->started), "endAt", log_time(lease_standing(lease).deadline),
+                     "metadata", lease->metadata, "storage",
+                     view->kept ? json_integer((json_int_t)view->stored) : json_null());
 }
 
 /* NULL unless it passes the filter. */
@@ -193,17 +186,17 @@ static json_t *describe_if(struct lease *lease, const struct filter *filter)
         if (!text_equal(json_string_value(value), filter->metadata.items[index + 1]))
             return NULL;
     }
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct lease_view view;
     struct error gone;
     if ((filter->template && !text_equal(filter->template, lease->template)) ||
         lease->started < filter->started_after || (!filter->kept && lease_has_run_out(lease)) ||
-        !(filter->kept ? tenure_open_work : tenure_open)(lease, &sandbox, SANDBOX_PEEK, &gone))
+        !lease_inspect(lease, filter->kept, &view, &gone))
         return NULL;
     if (filter->kept)
-        return describe_work(lease, &sandbox);
-    if (filter->states.count > 0 && !text_list_contains(&filter->states, state_of(lease, &sandbox)))
+        return describe_work(lease, &view);
+    if (filter->states.count > 0 && !text_list_contains(&filter->states, state_of(&view)))
         return NULL;
-    return describe(lease, &sandbox);
+    return describe(lease, &view);
 }
 
 /* Its place in a list, which sorts as text and outlasts the sandbox. Allocated. */
@@ -222,7 +215,7 @@ static int compare_places(const void *first, const void *second, void *direction
 
 static bool reply_page(struct call *call, const struct filter *filter, uint64_t size)
 {
-    scoped_lease_list struct lease_list list = leases_list(call->service->leases, call->key);
+    scoped_lease_list struct lease_list list = tenant_list_leases(&call->tenant, filter->kept);
     int direction = text_equal(http_query(call->request, "order"), "asc") ? 1 : -1;
     if (list.items)
         qsort_r(list.items, list.count, sizeof(struct lease *), compare_places, &direction);
@@ -259,7 +252,6 @@ bool api_list_kept(struct call *call, struct error *error)
 {
     scoped(filter_clear) struct filter filter = {.kept = true};
     uint64_t size;
-    adoption_take_strays(call->service);
     return read_metadata_filter(&filter, http_query(call->request, "metadata"), error) &&
            api_read_page_size(call, &size, error) && reply_page(call, &filter, size);
 }
@@ -275,17 +267,18 @@ bool api_list_running(struct call *call, struct error *error)
 /* `*sample` stays NULL for a sandbox that is not running. */
 static bool take_sample(struct lease *lease, json_t **sample, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!tenure_open(lease, &sandbox, SANDBOX_USE, error))
+    struct guest_usage usage;
+    bool runs;
+    if (!lease_measure(lease, &usage, &runs, error))
         return false;
-    if (sandbox_state(&sandbox) != SANDBOX_RUNNING)
-        return true;
-    if (!(*sample = envd_measure(&sandbox, error)))
-        return false;
-    int64_t now = log_now();
-    json_object_update_new(*sample, json_pack("{so sI sI}", "timestamp", log_time(now),
-                                              "timestampUnix", (json_int_t)(now / 1000), "cpuCount",
-                                              (json_int_t)lease->cpus));
+    int64_t now = clock_epoch_milliseconds();
+    if (runs)
+        *sample = json_pack(
+            "{sf sI sI sI sI sI so sI sI}", "cpuUsedPct", usage.cpu_thousandths / 10.0, "memTotal",
+            (json_int_t)usage.memory_total, "memUsed", (json_int_t)usage.memory_used, "memCache",
+            (json_int_t)usage.memory_cached, "diskTotal", (json_int_t)usage.disk_total, "diskUsed",
+            (json_int_t)usage.disk_used, "timestamp", log_time(now), "timestampUnix",
+            (json_int_t)(now / 1000), "cpuCount", (json_int_t)lease->cpus);
     return true;
 }
 
@@ -294,7 +287,7 @@ bool api_measure(struct call *call, struct error *error)
 {
     const char *start_text = http_query(call->request, "start");
     const char *end_text = http_query(call->request, "end");
-    uint64_t start = 0, end = INT64_MAX, now = log_now() / 1000;
+    uint64_t start = 0, end = INT64_MAX, now = clock_epoch_milliseconds() / 1000;
     if ((start_text && !units_parse_count(start_text, 0, INT64_MAX, &start, error)) ||
         (end_text && !units_parse_count(end_text, 0, INT64_MAX, &end, error)))
         return refusal(error, EINVAL, "start and end must be seconds since the epoch");
@@ -315,7 +308,7 @@ bool api_measure_many(struct call *call, struct error *error)
         return refusal(error, EINVAL, "sandbox_ids is missing; give them with commas between");
     json_t *samples = json_object();
     for (char *rest = names, *name; (name = strsep(&rest, ","));) {
-        scoped_lease struct lease *lease = api_find_lease(call, name, error);
+        scoped_lease struct lease *lease = tenant_find_lease(&call->tenant, name, false, error);
         json_t *sample = NULL;
         if (lease && !json_object_get(samples, name) && take_sample(lease, &sample, error) &&
             sample)

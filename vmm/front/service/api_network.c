@@ -6,9 +6,6 @@
 #include "vmm/front/service/api.h"
 
 #include "vmm/front/service/fields.h"
-#include "vmm/host/grants/network.h"
-#include "vmm/host/launch/amendments.h"
-#include "vmm/shared/network/pattern.h"
 
 enum {
     PATTERN_LIMIT = 256
@@ -49,59 +46,9 @@ bool api_read_narrowing(struct call *call, json_t *network, struct narrowing *na
     return true;
 }
 
-/* Whether some destination matches both, and is allowed. */
-static bool meets(const struct access *access, const struct pattern *wanted, const char *granted)
-{
-    struct pattern grant;
-    struct error ignored;
-    if (!pattern_parse(granted, &grant, &ignored))
-        return false;
-    struct pattern asked = *wanted;
-    asked.port = asked.port ?: grant.port;
-    grant.port = grant.port ?: asked.port;
-    const struct pattern *common = pattern_covers(&grant, &asked)   ? &asked
-                                   : pattern_covers(&asked, &grant) ? &grant
-                                                                    : NULL;
-    return common && access_judge(access, common).kind == VERDICT_ALLOWED;
-}
-
-bool api_check_narrowing(const struct sandbox *sandbox, const struct narrowing *narrowing,
-                         struct error *error)
-{
-    if (narrowing->exempt.count == 0)
-        return true;
-    scoped_access struct access access = {0};
-    if (!network_read_access(sandbox, &access, error))
-        return false;
-    narrowing_clear(&access.narrowing);
-    scoped_text_list struct text_list grants = {0};
-    text_list_extend(&grants, &access.rules.allow);
-    for (size_t index = 0; index < access.rules.secret_count; index++)
-        text_list_add(&grants, access.rules.secrets[index].host);
-    for (size_t index = 0; index < access.amendment_count; index++)
-        text_list_add(&grants, access.amendments[index].pattern);
-    for (size_t index = 0; index < narrowing->exempt.count; index++) {
-        struct pattern wanted;
-        if (!pattern_parse(narrowing->exempt.items[index], &wanted, error))
-            return false;
-        bool allowed = false;
-        for (size_t grant = 0; grant < grants.count && !allowed; grant++)
-            allowed = meets(&access, &wanted, grants.items[grant]);
-        if (!allowed)
-            return refusal(error, EACCES,
-                           "allowOut has %s, which the service's policy does not allow; a client "
-                           "can only narrow the network, so add it to the pool's policy",
-                           narrowing->exempt.items[index]);
-    }
-    return true;
-}
-
 bool api_set_network(struct call *call, struct error *error)
 {
     scoped(narrowing_clear) struct narrowing narrowing = {0};
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     return api_read_narrowing(call, call->body, &narrowing, error) &&
-           tenure_open(call->lease, &sandbox, SANDBOX_CHANGE, error) &&
-           api_check_narrowing(&sandbox, &narrowing, error) &&
-           amendments_narrow(&sandbox, &narrowing, error) && api_reply_done(call);
+           lease_narrow(call->lease, &narrowing, error) && api_reply_done(call);
 }

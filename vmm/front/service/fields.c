@@ -1,7 +1,6 @@
 #include "vmm/front/service/fields.h"
 
 #include "vmm/base/units.h"
-#include "vmm/front/service/core/refusal.h"
 
 static json_t *find(json_t *object, const char *name)
 {

@@ -7,8 +7,6 @@
 #include "vmm/base/frame.h"
 #include "vmm/base/unix_socket.h"
 
-#define FILE_SOCKET "operator.sock"
-
 enum {
     ANSWER_POOLS = 1,
     ANSWER_FAILURE,
@@ -18,7 +16,7 @@ enum {
 
 int operator_listen(const struct runtime *runtime, struct error *error)
 {
-    scoped_free char *path = store_path(runtime, SHELF_SERVICE, FILE_SOCKET);
+    scoped_free char *path = service_socket_path(runtime);
     return unix_socket_listen(path, error);
 }
 
@@ -39,11 +37,11 @@ void operator_answer(struct service *service, int listener)
         return;
     const char *name = wire_get_text(&question.payload);
     if (question.type == OPERATOR_REFRESH_POOL &&
-        !pools_refresh(service->pools, name[0] ? name : NULL, &error)) {
+        !service_refresh_pools(service, name[0] ? name : NULL, &error)) {
         send_text(stream, ANSWER_FAILURE, error.message, &gone);
         return;
     }
-    scoped_json json_t *pools = pools_describe(service->pools);
+    scoped_json json_t *pools = service_describe_pools(service);
     scoped_free char *text = json_dumps(pools, JSON_COMPACT);
     send_text(stream, ANSWER_POOLS, text, &gone);
 }
@@ -51,7 +49,7 @@ void operator_answer(struct service *service, int listener)
 json_t *operator_ask(const struct runtime *runtime, enum operator_question question,
                      const char *name, struct error *error)
 {
-    scoped_free char *path = store_path(runtime, SHELF_SERVICE, FILE_SOCKET);
+    scoped_free char *path = service_socket_path(runtime);
     scoped_fd int stream = unix_socket_connect(path, 0, error);
     if (stream < 0 && (error->code == ENOENT || error->code == ECONNREFUSED))
         error_set(error, "no service is running on %s; start one with `cordon serve`",

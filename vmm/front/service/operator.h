@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/front/service/core/service.h"
+#include "vmm/host/cordon.h"
 
 enum operator_question {
     OPERATOR_LIST_POOLS = 1,
@@ -16,6 +16,6 @@ int operator_listen(const struct runtime *runtime, struct error *error);
 /* Accepts one connection, and answers it. */
 void operator_answer(struct service *service, int listener);
 
-/* Returns the pools as pools_describe has them afterwards. */
+/* Returns the pools as service_describe_pools has them afterwards. */
 json_t *operator_ask(const struct runtime *runtime, enum operator_question question,
                      const char *name, struct error *error);

@@ -12,14 +12,11 @@
 #include <unistd.h>
 
 #include "vmm/base/clock.h"
+#include "vmm/base/threads.h"
 #include "vmm/front/service/api.h"
-#include "vmm/front/service/core/adoption.h"
 #include "vmm/front/service/core/http_server.h"
-#include "vmm/front/service/core/keeper.h"
 #include "vmm/front/service/core/log.h"
-#include "vmm/front/service/core/threads.h"
 #include "vmm/front/service/operator.h"
-#include "vmm/host/review/files/library.h"
 
 enum {
     TEND_MILLISECONDS = 500,
@@ -32,11 +29,11 @@ enum {
 };
 
 struct server {
-    struct service service;
+    struct endpoint endpoint;
+    struct configuration configuration;
     const char *configuration_path;
     const char *listen_address;
-    struct keeper *keeper;
-    int lock, signals, questions;
+    int signals, questions;
 };
 
 static bool read_configuration(const struct server *server, struct configuration *configuration,
@@ -53,7 +50,6 @@ static bool read_configuration(const struct server *server, struct configuration
 
 static void reload(struct server *server)
 {
-    struct service *service = &server->service;
     scoped_configuration struct configuration other = {0};
     struct error error;
     if (!read_configuration(server, &other, &error)) {
@@ -61,18 +57,16 @@ static void reload(struct server *server)
                   json_pack("{so}", "message", document_escaped_text(error.message)));
         return;
     }
-    const struct configuration old = service->configuration;
+    const struct configuration old = server->configuration;
     if (!text_equal(other.listen, old.listen) ||
         !text_equal(other.tls_certificate, old.tls_certificate) ||
         !text_equal(other.tls_key, old.tls_key) || other.connection_limit > old.connection_limit)
         log_notice("the address, TLS and a higher limit on connections change only at a restart");
-    if (!text_equal(other.pools.node, old.pools.node) ||
-        !text_equal(other.keys_path, old.keys_path))
-        log_notice("the node's name and the path of its keys change only at a restart");
-    pools_reload(service->pools, &other.pools);
-    http_server_set_limits(service->http, &other);
-    lock_for_scope(&service->mutex);
-    service->configuration = other;
+    if (!text_equal(other.keys_path, old.keys_path))
+        log_notice("the path of the keys changes only at a restart");
+    service_reload(server->endpoint.service, &other);
+    http_server_set_limits(server->endpoint.http, &other);
+    server->configuration = other;
     other = old;
     log_event("reloaded", NULL);
 }
@@ -97,35 +91,22 @@ static bool prepare_process(struct server *server, struct error *error)
     return server->signals >= 0 || failure_errno(error, "cannot receive signals");
 }
 
-static bool take_state_directory(struct server *server, struct error *error)
-{
-    const struct runtime *runtime = server->service.runtime;
-    scoped_free char *directory = store_path(runtime, SHELF_SERVICE, NULL);
-    scoped_free char *path = store_path(runtime, SHELF_SERVICE, "service.lock");
-    if (!files_make_directories(directory, error))
-        return false;
-    server->lock = files_lock(path, O_RDWR | O_CREAT, LOCK_EX | LOCK_NB, error);
-    if (server->lock < 0 && error->code == EWOULDBLOCK)
-        return failure(error, "a service is running on %s; stop it, or set another CORDON_HOME",
-                       runtime->locations.home);
-    return server->lock >= 0 && (server->questions = operator_listen(runtime, error)) >= 0;
-}
-
 static void observe(void *context, unsigned status)
 {
-    metrics_count_reply(&((struct service *)context)->metrics, status);
+    metrics_count_reply(&((struct endpoint *)context)->metrics, status);
 }
 
 /* On stdout, as a client's environment, and in one piece. The log never has the key. */
-static bool announce(struct service *service, struct error *error)
+static bool announce(struct server *server, struct error *error)
 {
     scoped_free char *secret = NULL;
-    if (!service->configuration.keys_path && !keys_were_ever_made(service->runtime) &&
-        !(secret = keys_add(service->runtime, "default", &(struct key){0}, error)))
+    if (!server->configuration.keys_path && !keys_were_ever_made(server->endpoint.runtime) &&
+        !(secret = keys_add(server->endpoint.runtime, "default", &(struct key){0}, error)))
         return false;
-    const char *url = http_server_url(service->http);
-    log_event("listening", json_pack("{ss si ss ss*}", "url", url, "pid", getpid(), "version",
-                                     CORDON_VERSION, "node", service->node));
+    const char *url = http_server_url(server->endpoint.http);
+    log_event("listening",
+              json_pack("{ss si ss ss*}", "url", url, "pid", getpid(), "version", CORDON_VERSION,
+                        "node", service_node(server->endpoint.service)));
     if (secret) {
         log_notice("made the API key 'default', which is on stdout and is not shown again");
         printf("E2B_API_KEY=%s\n", secret);
@@ -136,29 +117,18 @@ static bool announce(struct service *service, struct error *error)
 
 static bool start(struct server *server, struct error *error)
 {
-    struct service *service = &server->service;
-    struct runtime *runtime = service->runtime;
-    if (!read_configuration(server, &service->configuration, error))
+    struct endpoint *endpoint = &server->endpoint;
+    if (!read_configuration(server, &server->configuration, error) ||
+        !prepare_process(server, error))
         return false;
-    service->node = text_copy(service->configuration.pools.node);
-    service->keyring = keyring_create(runtime, service->configuration.keys_path, error);
-    if (!service->keyring || !prepare_process(server, error) ||
-        !take_state_directory(server, error))
+    endpoint->runtime->notify = log_notice;
+    endpoint->service = service_create(endpoint->runtime, &server->configuration, log_event, error);
+    if (!endpoint->service || (server->questions = operator_listen(endpoint->runtime, error)) < 0)
         return false;
-    runtime->notify = log_notice;
-    if (!runtime_check_host(runtime, runtime->accelerator, error))
-        return false;
-    service->leases = leases_create(service);
-    service->pools = pools_create(runtime, &service->configuration.pools);
-    const struct http_handlers handlers = {api_handle, observe, service};
-    if (!adoption_begin(service, error))
-        return false;
-    struct http_server *http = http_server_start(&service->configuration, handlers, error);
-    service->http = http;
-    if (!http || !announce(service, error))
-        return false;
-    pools_start(service->pools);
-    return (server->keeper = keeper_start(service, error));
+    const struct http_handlers handlers = {api_handle, observe, endpoint};
+    struct http_server *http = http_server_start(&server->configuration, handlers, error);
+    endpoint->http = http;
+    return http && announce(server, error) && service_start(endpoint->service, error);
 }
 
 /* Does whatever comes up in that time. True if that is an order to stop. */
@@ -166,35 +136,36 @@ static bool attend(struct server *server, int milliseconds)
 {
     struct pollfd sources[] = {{server->signals, POLLIN, 0}, {server->questions, POLLIN, 0}};
     poll(sources, ARRAY_LENGTH(sources), milliseconds);
-    http_server_tend(server->service.http);
+    http_server_tend(server->endpoint.http);
     if (sources[1].revents)
-        operator_answer(&server->service, server->questions);
+        operator_answer(server->endpoint.service, server->questions);
     struct signalfd_siginfo received;
     if (!sources[0].revents || read(server->signals, &received, sizeof received) < 0)
         return false;
-    if (received.ssi_signo == SIGHUP && !server->service.draining)
+    if (received.ssi_signo == SIGHUP &&
+        service_health(server->endpoint.service) != SERVICE_DRAINING)
         reload(server);
     return received.ssi_signo != SIGHUP;
 }
 
-static bool has_no_requests(struct service *service)
+static bool has_no_requests(struct endpoint *endpoint)
 {
-    return http_server_count_requests(service->http) == 0;
+    return http_server_count_requests(endpoint->http) == 0;
 }
 
 /* One that is idle counts, as its client takes it to be running. */
-static bool has_no_sandboxes(struct service *service)
+static bool has_no_sandboxes(struct endpoint *endpoint)
 {
-    struct census census = leases_count(service->leases);
+    struct census census = service_count(endpoint->service);
     return census.phases[LEASE_RUNNING] + census.phases[LEASE_DOZING] == 0;
 }
 
 /* False if another order to stop cut the wait short. */
-static bool serve_until(struct server *server, bool (*done)(struct service *service),
+static bool serve_until(struct server *server, bool (*done)(struct endpoint *endpoint),
                         uint64_t milliseconds)
 {
     int64_t end = clock_milliseconds() + (int64_t)milliseconds;
-    while (!done(&server->service) && clock_milliseconds() < end) {
+    while (!done(&server->endpoint) && clock_milliseconds() < end) {
         if (attend(server, DRAIN_POLL_MILLISECONDS))
             return false;
     }
@@ -204,18 +175,15 @@ static bool serve_until(struct server *server, bool (*done)(struct service *serv
 /* It goes on listening, as a command under way may need another request to finish. */
 static void drain(struct server *server)
 {
-    struct service *service = &server->service;
-    uint64_t for_leases = service->configuration.lease_drain_milliseconds;
-    service->draining = true;
-    (for_leases ? pools_close : pools_drain)(service->pools);
-    log_event("draining",
-              json_pack("{sI}", "requests", (json_int_t)http_server_count_requests(service->http)));
+    struct endpoint *endpoint = &server->endpoint;
+    uint64_t for_leases = server->configuration.lease_drain_milliseconds;
+    service_drain(endpoint->service, for_leases == 0);
+    log_event("draining", json_pack("{sI}", "requests",
+                                    (json_int_t)http_server_count_requests(endpoint->http)));
     bool patient = serve_until(server, has_no_sandboxes, for_leases);
-    pools_drain(service->pools);
+    service_drain(endpoint->service, true);
     if (patient)
-        serve_until(server, has_no_requests, service->configuration.drain_milliseconds);
-    /* A scheduler ends all of a task's processes, but what is paused wakes in the next service. */
-    service->leaves_none_running = for_leases > 0;
+        serve_until(server, has_no_requests, server->configuration.drain_milliseconds);
 }
 
 /* Being killed loses nothing, so whatever will not end need not be waited for. */
@@ -228,51 +196,46 @@ static void *exit_in_time(void *seconds)
     return NULL;
 }
 
-static void server_clear(struct server *server)
+static void server_clear(struct server *server, bool pauses)
 {
-    struct service *service = &server->service;
+    struct endpoint *endpoint = &server->endpoint;
     close_fd(&server->questions);
-    if (service->http != NULL) {
-        pools_drain(service->pools);
-        http_server_disconnect(service->http);
-        while (http_server_count_requests(service->http) > 0)
+    if (endpoint->http != NULL) {
+        service_drain(endpoint->service, true);
+        http_server_disconnect(endpoint->http);
+        while (http_server_count_requests(endpoint->http) > 0)
             usleep(DRAIN_POLL_MILLISECONDS * 1000);
-        http_server_destroy(service->http);
+        http_server_destroy(endpoint->http);
     }
-    if (server->keeper)
-        keeper_destroy(server->keeper);
-    if (service->pools) {
-        pools_destroy(service->pools);
-        leases_destroy(service->leases);
-    }
-    if (service->keyring)
-        keyring_destroy(service->keyring);
-    free(service->node);
-    configuration_clear(&service->configuration);
+    if (endpoint->service)
+        service_destroy(endpoint->service, pauses);
+    configuration_clear(&server->configuration);
     close_fd(&server->signals);
-    close_fd(&server->lock);
 }
 
 bool serve(struct runtime *runtime, const char *configuration_path, const char *listen_address,
            struct error *error)
 {
     struct server server = {
-        .service = {.runtime = runtime, .mutex = PTHREAD_MUTEX_INITIALIZER},
+        .endpoint.runtime = runtime,
         .configuration_path = configuration_path,
         .listen_address = listen_address,
-        .lock = -1,
         .signals = -1,
         .questions = -1,
     };
-    bool started = start(&server, error);
+    bool started = start(&server, error), pauses = false;
     if (started) {
         while (!attend(&server, TEND_MILLISECONDS))
             continue;
         drain(&server);
-        uintptr_t seconds = EXIT_SECONDS + (server.service.leaves_none_running ? PAUSE_SECONDS : 0);
+
+        /* A scheduler ends all of a task's processes, but what is paused wakes in the next service.
+         */
+        pauses = server.configuration.lease_drain_milliseconds > 0;
+        uintptr_t seconds = EXIT_SECONDS + (pauses ? PAUSE_SECONDS : 0);
         threads_start(exit_in_time, (void *)seconds); /* NOLINT(performance-no-int-to-ptr) */
     }
-    server_clear(&server);
+    server_clear(&server, pauses);
     if (started)
         log_event("stopped", NULL);
     return started;

@@ -1,8 +1,9 @@
-#include "vmm/host/commands/files.h"
+#include "vmm/host/interface/files.h"
 
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/host/commands/execute.h"
+#include "vmm/host/guest/files.h"
 #include "vmm/host/sandbox/audit.h"
 
 /* A stream for one request, and its place with the sandbox's defaults. */

@@ -10,6 +10,7 @@
 #include "vmm/base/process.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/branch/read_through.h"
+#include "vmm/host/interface/review.h"
 #include "vmm/host/saves/branch_open.h"
 
 #define FILE_COMMANDS "commands.lock"

@@ -31,11 +31,12 @@ static bool check(const char *named, const struct specification *settled, struct
     return !settled->project || check_within(path, settled->project, error);
 }
 
-bool mount_links_check(const struct specification *asked, const struct specification *settled,
+bool mount_links_check(const struct policy *flags, const struct specification *settled,
                        struct error *error)
 {
-    for (size_t index = 0; index < asked->mount_count; index++) {
-        if (!check(asked->mounts[index].host_path, settled, error))
+    for (size_t index = 0; flags && index < flags->count; index++) {
+        const struct policy_rule *rule = &flags->rules[index];
+        if (rule->key == POLICY_MOUNT && !check(rule->text, settled, error))
             return false;
     }
     /* Trust in a project's file covers where its mounts lead. */

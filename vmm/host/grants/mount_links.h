@@ -7,8 +7,8 @@
 #include "vmm/host/sandbox/sandbox.h"
 
 /*
- * Refuses a mount that leaves the project, or a writable mount, by a link there. `asked` has the
- * flags as they were typed, and `settled` is what the policy has made of them.
+ * Refuses a mount that leaves the project, or a writable mount, by a link there. `flags`, which may
+ * be NULL, are as they were typed, and `settled` is what the policy has made of them.
  */
-bool mount_links_check(const struct specification *asked, const struct specification *settled,
+bool mount_links_check(const struct policy *flags, const struct specification *settled,
                        struct error *error);

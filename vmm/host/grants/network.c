@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
@@ -62,7 +63,7 @@ bool network_read_access(const struct sandbox *sandbox, struct access *access, s
     network_rules_copy(&access->rules, &sandbox->specification.network);
     if (sandbox->identifier && !read_amendments(sandbox, access, error))
         return false;
-    access_expire(access, access_now(), NULL);
+    access_expire(access, clock_epoch_milliseconds(), NULL);
     return true;
 }
 

@@ -11,6 +11,7 @@
 #include "vmm/host/grants/policy_translation.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/grants/shares.h"
+#include "vmm/host/policy/flags.h"
 #include "vmm/host/policy/limits.h"
 #include "vmm/host/policy/trust.h"
 
@@ -78,14 +79,13 @@ bool policy_for_new(struct sandbox *model, const struct sandbox_request *request
     if (specification->workspace)
         specification->project = realpath(specification->workspace, NULL);
     /* A snapshot's own workspace was canonical already, and a link there now is not followed. */
-    if (specification->project &&
-        (!saved || request->specification.workspace || !saved->workspace)) {
+    if (specification->project && (!saved || request->workspace || !saved->workspace)) {
         free(specification->workspace);
         specification->workspace = text_copy(specification->project);
     }
     if (!translation_from_request(request, &specification->asked, error) ||
         !settle(model, &machine, &(struct policy){0}, resolution, error) ||
-        !mount_links_check(&request->specification, specification, error))
+        !mount_links_check(request->flags, specification, error))
         return false;
     limit_lifetime(model, time(NULL));
     return true;
@@ -177,9 +177,7 @@ bool policy_for_lifetime(struct sandbox *model, uint64_t milliseconds, struct er
         if (rule->key != POLICY_LIFETIME)
             policy_add(&renewed, rule)->remembered = true;
     }
-    if (!translation_from_request(&(struct sandbox_request){.lifetime_milliseconds = milliseconds},
-                                  &renewed, error))
-        return false;
+    flags_add_amount(&renewed, POLICY_LIFETIME, POLICY_FLAGS, milliseconds);
     policy_replace(asked, &renewed);
 
     /* Only the new rule is not remembered, so a ceiling refuses it and does not just shorten it. */

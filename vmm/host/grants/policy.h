@@ -1,6 +1,7 @@
 /* Giving a specification what today's policy grants it. Every start goes through here. */
 #pragma once
 
+#include "vmm/host/interface/rules.h"
 #include "vmm/host/policy/resolve.h"
 #include "vmm/host/sandbox/sandbox.h"
 
@@ -47,4 +48,3 @@ bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error
 /* Lets the project's file in `directory` loosen. Returns the rules that this grants. */
 bool policy_trust(const struct runtime *runtime, const char *directory, struct policy *granted,
                   struct error *error);
-bool policy_distrust(const struct runtime *runtime, const char *directory, struct error *error);

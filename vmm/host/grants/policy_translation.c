@@ -3,102 +3,44 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "vmm/host/policy/values.h"
-
-static struct policy_rule *add(struct policy *rules, enum policy_key key, enum policy_layer layer,
-                               const char *text)
-{
-    struct policy_rule *rule = policy_add(rules, &(struct policy_rule){.key = key, .layer = layer});
-    rule->origin = layer == POLICY_FLAGS ? text_copy(policy_key_definition(key)->flag) : NULL;
-    rule->text = text_copy(text);
-    return rule;
-}
+#include "vmm/host/policy/flags.h"
 
 static void add_each(struct policy *rules, enum policy_key key, enum policy_layer layer,
                      const struct text_list *texts)
 {
     for (size_t index = 0; index < texts->count; index++)
-        add(rules, key, layer, texts->items[index]);
-}
-
-static void add_amount(struct policy *rules, enum policy_key key, enum policy_layer layer,
-                       uint64_t number)
-{
-    if (number)
-        policy_value_set_number(add(rules, key, layer, NULL), number);
-}
-
-static void add_shape(struct policy *rules, enum policy_layer layer, const struct shape *shape)
-{
-    if (shape->image)
-        add(rules, POLICY_IMAGE, layer, shape->image);
-    add_amount(rules, POLICY_CPUS, layer, shape->cpus);
-    if (shape->cpu_baseline)
-        add(rules, POLICY_CPU_BASELINE, layer, cpu_baseline_name(shape->cpu_baseline));
-    add_amount(rules, POLICY_MEMORY, layer, shape->memory);
-    add_amount(rules, POLICY_DISK, layer, shape->disk);
-}
-
-static void add_mode(struct policy *rules, enum policy_layer layer, enum workspace_mode mode)
-{
-    struct error error;
-    if (!policy_value_parse(add(rules, POLICY_MODE, layer, NULL), workspace_mode_name(mode),
-                            &error))
-        abort();
-}
-
-static void add_restrictions(struct policy *rules, enum policy_layer layer,
-                             const struct specification *specification)
-{
-    add_each(rules, POLICY_DENY_PATH, layer, &specification->rules.deny);
-    add_each(rules, POLICY_PROTECT, layer, &specification->rules.protect);
-    add_each(rules, POLICY_DENY_HOST, layer, &specification->network.deny);
-}
-
-static void add_grants(struct policy *rules, const struct specification *asked)
-{
-    for (size_t index = 0; index < asked->mount_count; index++) {
-        const struct mount_specification *mount = &asked->mounts[index];
-        /* A later start may be made from another directory. */
-        scoped_free char *canonical = realpath(mount->host_path, NULL);
-        struct policy_rule *rule =
-            add(rules, POLICY_MOUNT, POLICY_FLAGS, canonical ?: mount->host_path);
-        rule->detail = text_copy(mount->guest_path);
-        rule->number = mount->writable;
-    }
-    add_each(rules, POLICY_UNPROTECT, POLICY_FLAGS, &asked->rules.unprotect);
-    add_each(rules, POLICY_REVEAL, POLICY_FLAGS, &asked->reveal);
-    add_each(rules, POLICY_ALLOW, POLICY_FLAGS, &asked->network.allow);
-    for (size_t index = 0; index < asked->network.secret_count; index++) {
-        const struct secret_rule *secret = &asked->network.secrets[index];
-        secret_rule_copy(&add(rules, POLICY_SECRET, POLICY_FLAGS, secret->variable)->secret,
-                         secret);
-    }
-    for (size_t index = 0; index < asked->environment.count; index++) {
-        const char *pair = asked->environment.items[index];
-        size_t length = strcspn(pair, "=");
-        struct policy_rule *rule = add(rules, POLICY_SET_VARIABLE, POLICY_FLAGS, NULL);
-        rule->text = text_format("%.*s", (int)length, pair);
-        rule->detail = text_copy(pair + length + (pair[length] == '='));
-    }
+        flags_add(rules, key, layer, texts->items[index]);
 }
 
 bool translation_from_request(const struct sandbox_request *request, struct policy *rules,
                               struct error *error)
 {
-    const struct specification *asked = &request->specification;
     scoped_policy_file struct policy_file file = {0};
     if (!policy_file_read(&file, request->policy_path, POLICY_FILE, error))
         return false;
     policy_extend(rules, &file.policy);
-    add_shape(rules, POLICY_FLAGS, &asked->shape);
-    if (request->mode_chosen)
-        add_mode(rules, POLICY_FLAGS, asked->mode);
-    add_amount(rules, POLICY_LIFETIME, POLICY_FLAGS, request->lifetime_milliseconds);
-    add_restrictions(rules, POLICY_FLAGS, asked);
-    add_grants(rules, asked);
+
+    /* By key, so that the order of the flags makes no other policy. */
+    for (enum policy_key key = 0; request->flags && key < POLICY_KEY_COUNT; key++) {
+        policy_each (flag, request->flags) {
+            if (flag->key != key)
+                continue;
+            /* A later start may be made from another directory. */
+            scoped_free char *canonical = key == POLICY_MOUNT ? realpath(flag->text, NULL) : NULL;
+            struct policy_rule rule = *flag;
+            rule.text = canonical ?: flag->text;
+            policy_add(rules, &rule);
+        }
+    }
+    for (size_t index = 0; index < request->environment.count; index++) {
+        const char *pair = request->environment.items[index];
+        size_t length = strcspn(pair, "=");
+        struct policy_rule *rule = flags_add(rules, POLICY_SET_VARIABLE, POLICY_FLAGS, NULL);
+        rule->text = text_format("%.*s", (int)length, pair);
+        rule->detail = text_copy(pair + length + (pair[length] == '='));
+    }
     if (request->offline)
-        add(rules, POLICY_ALLOW, POLICY_FLAGS, NULL)->limits = true;
+        flags_add(rules, POLICY_ALLOW, POLICY_FLAGS, NULL)->limits = true;
     return true;
 }
 
@@ -110,7 +52,7 @@ bool translation_from_fork(const struct sandbox_request *request, struct policy 
         return false;
     /* An exemption of the parent's would cut a hole in the fork's new protection. */
     if (policy_find(&asked, POLICY_PROTECT))
-        add(&asked, POLICY_UNPROTECT, POLICY_FORK, NULL);
+        flags_add(&asked, POLICY_UNPROTECT, POLICY_FORK, NULL);
     policy_each (rule, &asked) {
         if (request->offline && rule->key == POLICY_ALLOW && rule->text)
             continue;
@@ -129,7 +71,9 @@ bool translation_from_fork(const struct sandbox_request *request, struct policy 
 
 void translation_from_snapshot(const struct specification *saved, struct policy *rules)
 {
-    add_restrictions(rules, POLICY_SNAPSHOT, saved);
+    add_each(rules, POLICY_DENY_PATH, POLICY_SNAPSHOT, &saved->rules.deny);
+    add_each(rules, POLICY_PROTECT, POLICY_SNAPSHOT, &saved->rules.protect);
+    add_each(rules, POLICY_DENY_HOST, POLICY_SNAPSHOT, &saved->network.deny);
     policy_each (rule, rules) {
         policy_each (earlier, &saved->effective) {
             if (!rule->origin && earlier->key == rule->key && text_equal(earlier->text, rule->text))
@@ -138,7 +82,8 @@ void translation_from_snapshot(const struct specification *saved, struct policy 
     }
     policy_each (rule, &saved->asked) {
         if (rule->key == POLICY_SET_VARIABLE)
-            add(rules, rule->key, POLICY_SNAPSHOT, rule->text)->detail = text_copy(rule->detail);
+            flags_add(rules, rule->key, POLICY_SNAPSHOT, rule->text)->detail =
+                text_copy(rule->detail);
     }
 }
 
@@ -146,8 +91,8 @@ void translation_from_machine(const struct specification *saved, const struct po
                               struct policy *rules)
 {
     scoped_policy struct policy machine = {0};
-    add_shape(&machine, POLICY_SNAPSHOT, &saved->shape);
-    add_mode(&machine, POLICY_SNAPSHOT, saved->mode);
+    flags_add_shape(&machine, POLICY_SNAPSHOT, &saved->shape);
+    flags_add_mode(&machine, POLICY_SNAPSHOT, saved->mode);
     policy_each (rule, &machine) {
         const struct policy_rule *origin = policy_find(origins, rule->key);
         policy_add(rules, origin && text_equal(origin->text, rule->text) ? origin : rule)

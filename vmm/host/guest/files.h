@@ -8,16 +8,11 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
-#include "vmm/shared/protocol/file_record.h"
-
-/* Is lent each file of a listing. Returns false to end the listing early, which is no failure. */
-typedef bool guest_file_visitor(void *context, const struct guest_file *file);
-
-typedef void guest_change_visitor(void *context, const struct guest_change *change);
+#include "vmm/host/interface/files.h"
 
 /*
  * Each of these takes a stream to guest-init's port, and leaves closing it to the caller. What
- * they do is told in vmm/host/commands/files.h.
+ * they do is told in vmm/host/interface/files.h.
  */
 bool guest_file_stat(int stream, const struct guest_place *place, struct guest_file *file,
                      struct error *error);

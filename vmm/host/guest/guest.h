@@ -10,6 +10,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
+#include "vmm/host/interface/commands.h"
 #include "vmm/shared/protocol/changes.h"
 
 enum guest_mount_mode {
@@ -53,46 +54,6 @@ bool guest_ping(int stream, struct error *error);
 bool guest_configure(int stream, const struct guest_configuration *configuration,
                      const char **obstacle, struct error *error);
 
-struct guest_command {
-    struct text_list arguments;
-    struct text_list environment;  /* K=V, over guest-init's defaults */
-    const char *user;              /* NAME, UID or either with :GROUP; NULL: the default user */
-    const char *directory;         /* NULL: /workspace if it is mounted, else the user's home */
-    uint64_t timeout_milliseconds; /* 0: none */
-    bool terminal;
-    bool detach; /* return once it has started; its output goes to the sandbox's log */
-};
-
-struct guest_streams {
-    int input; /* -1: none */
-    int output;
-    int errors;
-    /* Pass this process's signals on, and with `terminal` its terminal's size and raw input. */
-    bool forward_signals;
-    /*
-     * Called when the stream breaks. Returns a new stream to the same guest, after waiting out a
-     * pause, or -1 with the reason the guest is gone. The command carries on with no byte lost.
-     * guest_run closes the streams that this returns. Meanwhile signals and the terminal are back
-     * to normal. May be NULL.
-     */
-    int (*reconnect)(void *context, struct error *error);
-    void *context;
-};
-
-struct guest_result {
-    int status; /* as Cordon exits with it: its own, 128+signal, 124, 126 or 127 */
-    int signal; /* 0: none */
-    bool timed_out;
-    bool out_of_memory;
-    bool changed_branch; /* by then, the branch held changes */
-    uint32_t process;    /* its identifier in the guest */
-    uint64_t duration_milliseconds;
-    char complaint[512]; /* printable; why it could not be started, or empty */
-    /* Some of what was looked up meanwhile, with the network closed. Any bytes. */
-    char refused_names[8][256];
-    size_t refused_name_count;
-};
-
 /*
  * False only when Cordon failed. A command that fails or cannot be found is a result.
  *
@@ -102,16 +63,6 @@ struct guest_result {
  */
 bool guest_run(int stream, const struct guest_command *command, const struct guest_streams *streams,
                struct guest_result *result, struct error *error);
-
-/* The guest's own account. Sizes are in bytes, and none is above INT64_MAX. */
-struct guest_usage {
-    uint32_t cpu_thousandths; /* of all its CPUs, over a tenth of a second */
-    uint64_t memory_total;
-    uint64_t memory_used;
-    uint64_t memory_cached;
-    uint64_t disk_total;
-    uint64_t disk_used;
-};
 
 bool guest_measure(int stream, struct guest_usage *usage, struct error *error);
 
@@ -124,9 +75,6 @@ bool guest_copy_out(int stream, const char *guest_path, const char *host_path, u
 /* Creates an executable file at `guest_path`. */
 bool guest_copy_program(int stream, const uint8_t *bytes, size_t size, const char *guest_path,
                         struct error *error);
-
-/* On success the stream has become a TCP connection to that port on the guest's loopback. */
-bool guest_connect_port(int stream, uint16_t port, struct error *error);
 
 /*
  * Leaves the stream with the guest until a program there connects out, and reports where to. The

@@ -1,5 +1,6 @@
 #include "vmm/host/launch/amendments.h"
 
+#include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/proxy_control.h"
@@ -64,7 +65,7 @@ bool amendments_allow(struct sandbox *sandbox, const char *text, uint64_t millis
     if (!network_patterns_add(&patterns, text, error) ||
         !network_read_access(sandbox, &access, error))
         return false;
-    int64_t expires = milliseconds ? access_now() + (int64_t)milliseconds : 0;
+    int64_t expires = milliseconds ? clock_epoch_milliseconds() + (int64_t)milliseconds : 0;
     for (size_t index = 0; index < patterns.count; index++) {
         if (!check_grant(&access.rules, patterns.items[index], error))
             return false;

@@ -2,28 +2,22 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
-#include "vmm/base/io.h"
 #include "vmm/base/process.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/grants/network.h"
-#include "vmm/host/life/create.h"
 #include "vmm/host/life/kept.h"
 #include "vmm/host/life/removal_journal.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/leftovers.h"
-#include "vmm/host/sandbox/proxy.h"
-#include "vmm/host/sandbox/undo_steps.h"
 #include "vmm/host/setup/setup.h"
 #include "vmm/host/store/frozen.h"
 
@@ -156,69 +150,21 @@ bool collection_run(struct runtime *runtime, unsigned flags, struct collected *c
            network_collect(runtime, error);
 }
 
-static bool is_transient(struct runtime *runtime, const char *name)
+void collection_retire_orphan(struct runtime *runtime, const char *name)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    scoped_collected struct collected collected = {0};
     struct error absent;
-    return sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &absent) && sandbox.transient;
+    if (sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, &absent) && sandbox.transient)
+        collect_sandbox(runtime, name, true, &collected);
 }
 
-static _Noreturn void be_janitor(struct runtime *runtime, const char *name, int owner)
+void collection_tidy(struct runtime *runtime)
 {
-    /* Out of the terminal's reach, and holding nothing that a caller may wait to see closed. */
-    setsid();
-    owner = fcntl(owner, F_DUPFD, 3);
-    int nothing = open("/dev/null", O_RDWR);
-    for (int stream = 0; stream < 3; stream++)
-        dup2(nothing, stream);
-    dup2(owner, 3);
-    closefrom(4);
-    /* Readable once the owner has exited, by when its locks are released. */
-    io_wait(3, POLLIN, -1);
-
-    struct collected collected = {0};
+    scoped_collected struct collected collected = {0};
     struct error ignored;
-    if (is_transient(runtime, name))
-        collect_sandbox(runtime, name, true, &collected);
     sweep(runtime, SHELF_STAGING, &collected.leftovers, &ignored);
     pins_flush(runtime);
     if (store_is_due(runtime, "collected", ROUTINE_INTERVAL_SECONDS))
         collection_run(runtime, COLLECT_ROUTINE, &collected, &ignored);
-    _exit(0);
-}
-
-static bool start_janitor(struct runtime *runtime, const char *name, struct error *error)
-{
-    scoped_fd int owner = (int)syscall(SYS_pidfd_open, getpid(), 0);
-    pid_t janitor = owner < 0 ? -1 : fork();
-    if (janitor == 0)
-        be_janitor(runtime, name, owner);
-    return janitor > 0 || failure_errno(error, "cannot start a process");
-}
-
-bool collection_create_attended(struct sandbox *sandbox, struct runtime *runtime,
-                                struct sandbox_request request, struct error *error)
-{
-    scoped_free char *name = request.name ? text_copy(request.name) : store_invent_name();
-    request.name = name;
-    request.created = sandbox_take_over;
-    request.context = sandbox;
-    return start_janitor(runtime, name, error) && sandbox_create(runtime, &request, error);
-}
-
-void collection_abandon(struct sandbox *sandbox)
-{
-    struct error left_for_janitor;
-    if (sandbox_relock(sandbox, SANDBOX_CHANGE, &left_for_janitor)) {
-        /* After a pause or a rollback its monitor is not the one on our lifeline. */
-        if (sandbox->lifeline < 0 || io_wait(sandbox->lifeline, POLLIN, 0))
-            instance_stop(sandbox);
-        instance_dismiss(sandbox);
-        audit_record(sandbox, "remove", NULL);
-        if (!undo_steps_exist(sandbox->runtime, sandbox->identifier))
-            proxy_forget(sandbox);
-        entry_withdraw(&sandbox->entry, sandbox->runtime, &left_for_janitor);
-        sandbox->entry.staged = false;
-    }
-    sandbox_close(sandbox);
 }

@@ -13,6 +13,7 @@
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/grants/shares.h"
+#include "vmm/host/policy/flags.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/sandbox/share_rules.h"
 #include "vmm/host/saves/saving.h"
@@ -205,18 +206,19 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
     return true;
 }
 
-static bool check_shape_kept(const struct sandbox_request *request, const struct shape *kept,
+static bool check_shape_kept(const struct sandbox_request *request, const struct shape *shape,
                              struct error *error)
 {
-    const struct shape *asked = &request->specification.shape;
-    if (request->cold || (asked->image && !text_equal(asked->image, kept->image)) ||
-        (asked->cpus && asked->cpus != kept->cpus) ||
-        (asked->cpu_baseline && asked->cpu_baseline != kept->cpu_baseline) ||
-        (asked->memory && asked->memory != kept->memory) ||
-        (asked->disk && asked->disk != kept->disk))
-        return failure(error, "a clone keeps the machine that was saved; leave out --image, "
-                              "--cpus, --cpu-baseline, --memory, --disk and --cold");
-    return true;
+    scoped_policy struct policy kept = {0};
+    bool differs = request->cold;
+    flags_add_shape(&kept, POLICY_SNAPSHOT, shape);
+    policy_each (rule, &kept) {
+        const struct policy_rule *asked = flags_find(request, rule->key);
+        differs |= asked && !text_equal(asked->text, rule->text);
+    }
+    return !differs ||
+           failure(error, "a clone keeps the machine that was saved; leave out --image, "
+                          "--cpus, --cpu-baseline, --memory, --disk and --cold");
 }
 
 /* Shares come from the caller. Only a workspace that was granted on this machine is remembered. */
@@ -225,14 +227,15 @@ static bool specify_from_snapshot(struct specification *specification,
                                   const struct sandbox_request *request, struct error *error)
 {
     const struct specification *saved = &snapshot->specification;
-    if (request->mode_chosen && request->specification.mode != saved->mode)
+    const char *mode = request_find_flag(request, "--mode");
+    if (mode && !text_equal(mode, workspace_mode_name(saved->mode)))
         return failure(error, "%s keeps its mode, which is %s; leave out --mode and --no-workspace",
                        snapshot->name, workspace_mode_name(saved->mode));
-    if (saved->mode == WORKSPACE_NONE && request->specification.workspace)
+    if (saved->mode == WORKSPACE_NONE && request->workspace)
         return failure(error, "%s has no workspace; leave out --workspace, or use --mount",
                        snapshot->name);
     free(specification->workspace);
-    specification->workspace = text_copy(request->specification.workspace ?: saved->workspace);
+    specification->workspace = text_copy(request->workspace ?: saved->workspace);
     specification->user = specification->user ?: text_copy(saved->user);
     /* A whole pin needs no directory, except to apply to. */
     if (saved->mode == WORKSPACE_COPY && !specification->workspace)
@@ -282,7 +285,7 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     text_list_add(&model.ancestors, model.identifier);
     free_pointer(&model.identifier);
     model.following = FOLLOWING_NEVER;
-    text_list_extend(&model.specification.labels, &request->specification.labels);
+    text_list_extend(&model.specification.labels, &request->labels);
 
     scoped_free char *action = text_format("fork %s", parent->name);
     scoped_entry struct entry saved = ENTRY_EMPTY;

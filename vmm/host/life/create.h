@@ -25,13 +25,6 @@ bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandb
 bool plan_prepare(struct plan *plan, const struct sandbox_request *request, bool warns,
                   struct error *error);
 
-bool sandbox_create(struct runtime *runtime, const struct sandbox_request *request,
-                    struct error *error);
-
-bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
-                         const struct sandbox_request *request, struct error *error);
-
-/* Needs SANDBOX_CHANGE. Lets others use the parent as soon as it is saved. Reports how long it was
- * stopped. */
+/* Needs SANDBOX_CHANGE. As cordon_fork. */
 bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
                   uint64_t *pause_nanoseconds, struct error *error);

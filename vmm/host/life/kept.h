@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "vmm/host/interface/review.h"
 #include "vmm/host/sandbox/base.h"
 
 /*
@@ -32,10 +33,6 @@ bool kept_stop(struct sandbox *sandbox);
 
 /* Asks cordon-review whether an unlocked sandbox has work that the host lacks. */
 bool kept_find_unapplied(const struct sandbox *sandbox, bool *unapplied, struct error *error);
-/* What that exits with if so. */
-enum {
-    KEPT_STATUS_UNAPPLIED = 3
-};
 
 /*
  * Ends a transient sandbox's machine, but keeps its disks for a week if it has changes, and those

@@ -178,7 +178,7 @@ static bool add_victim(struct victims *victims, struct runtime *runtime, const c
 }
 
 static bool remove_all(struct runtime *runtime, const struct text_list *names,
-                       const struct removal *removal, struct error *error)
+                       const struct removal *removal, const char *group, struct error *error)
 {
     scoped(victims_clear) struct victims victims = {0};
     scoped_text_list struct text_list sorted = {0};
@@ -193,13 +193,13 @@ static bool remove_all(struct runtime *runtime, const struct text_list *names,
         if (!sandbox_purge(&victims.items[index].sandbox, error))
             return false;
     }
-    return removal->purge || shelve(victims.items, victims.count, removal->group, error);
+    return removal->purge || shelve(victims.items, victims.count, group, error);
 }
 
 bool removal_run(struct runtime *runtime, const struct text_list *names,
-                 const struct removal *removal, struct error *error)
+                 const struct removal *removal, const char *group, struct error *error)
 {
-    if (!remove_all(runtime, names, removal, error))
+    if (!remove_all(runtime, names, removal, group, error))
         return false;
     if (!removal->purge)
         undo_budget_enforce(runtime);

@@ -6,15 +6,9 @@
 /* After the name of a sandbox, for another that an undo makes beside it. */
 #define UNDONE_SUFFIX "-undone"
 
-struct removal {
-    bool force;        /* pass over missing names, and remove a sandbox whose record is damaged */
-    bool purge;        /* erase at once, with the steps that it has */
-    const char *group; /* as in struct undo_step */
-};
-
-/* Removes all of these sandboxes or none, and says what each held. Locks for itself. */
+/* Removes all of these sandboxes or none, as steps of that `group`. Locks for itself. */
 bool removal_run(struct runtime *runtime, const struct text_list *names,
-                 const struct removal *removal, struct error *error);
+                 const struct removal *removal, const char *group, struct error *error);
 
 /* The next two need SANDBOX_CHANGE. */
 

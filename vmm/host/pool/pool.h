@@ -80,12 +80,7 @@ bool pools_are_warm(struct pools *pools);
 /* Whether there is a pool from which a claim would not have to wait for room. */
 bool pools_have_room(struct pools *pools);
 
-/*
- * {"pools": [{"name", "snapshot", "image", "cpus", "memory", "minimum", "maximum", "ready",
- *             "claimed", "state": "warming" | "ready" | "failed", "error",
- *             "claims_ready", "claims_restored", "claims_failed"}],
- *  "sandboxes", "sandbox_limit", "memory", "memory_limit", "queued", "queue_limit", "refused"}
- */
+/* As service_describe_pools. */
 json_t *pools_describe(struct pools *pools);
 
 /* All borrowed. A `workspace` takes a new monitor, not a ready one. */

@@ -57,17 +57,11 @@ static bool is_as_given(const struct errand *errand)
 static struct sandbox_request make_request(const struct errand *errand)
 {
     const struct pool_claim *claim = errand->claim;
-    struct sandbox_request request = pool_request(errand->pool);
-    request.specification.environment = claim->environment;
-    request.specification.labels = errand->labels;
+    struct sandbox_request request = pool_request(errand->pool, errand->workspace);
+    text_list_extend(&request.environment, &claim->environment);
+    text_list_extend(&request.labels, &errand->labels);
     request.narrowing = claim->narrowing;
-    request.specification.hides_host_path = !is_as_given(errand);
-    if (errand->workspace) {
-        /* The template has this shape, whatever the workspace's own policy would choose. */
-        request.specification.shape = errand->pool->source.shape;
-        request.specification.workspace = errand->workspace;
-        request.mode_chosen = false;
-    }
+    request.hides_host_path = !is_as_given(errand);
     return request;
 }
 
@@ -126,7 +120,7 @@ static bool run_on_claim(const struct pool *pool, struct sandbox *sandbox, struc
 static bool deliver(const struct errand *errand, struct sandbox *sandbox, struct error *error)
 {
     struct pool *pool = errand->pool;
-    const struct sandbox_request request = make_request(errand);
+    scoped_request struct sandbox_request request = make_request(errand);
     scoped_plan struct plan plan = PLAN_EMPTY;
     if (!plan_resolve(&plan, pool->pools->runtime, &request, error))
         return false;

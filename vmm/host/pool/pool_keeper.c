@@ -13,6 +13,7 @@
 #include "vmm/base/io.h"
 #include "vmm/host/commands/script.h"
 #include "vmm/host/launch/template.h"
+#include "vmm/host/policy/flags.h"
 #include "vmm/host/pool/pool_state.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/saves/start.h"
@@ -25,21 +26,26 @@ enum {
     REHEARSAL_MILLISECONDS = 60 * 1000,
 };
 
-struct sandbox_request pool_request(const struct pool *pool)
+struct sandbox_request pool_request(const struct pool *pool, const char *workspace)
 {
     const struct pool_definition *definition = &pool->definition;
-    return (struct sandbox_request){
-        .specification = {.shape = definition->snapshot ? pool->origin.shape : definition->shape,
-                          .user = definition->user ?: pool->origin.user},
-        .mode_chosen = true,
-        .policy_path = definition->policy_path,
-    };
+    struct sandbox_request request = {.policy_path = definition->policy_path,
+                                      .workspace = workspace,
+                                      .user = definition->user ?: pool->origin.user};
+    /* The template has its shape, whatever the workspace's own policy would choose. */
+    flags_add_shape(flags_of(&request), POLICY_FLAGS,
+                    workspace              ? &pool->source.shape
+                    : definition->snapshot ? &pool->origin.shape
+                                           : &definition->shape);
+    if (!workspace)
+        flags_add_mode(request.flags, POLICY_FLAGS, WORKSPACE_NONE);
+    return request;
 }
 
 bool pool_resolve(const struct pool *pool, struct plan *plan, uint64_t *fingerprint,
                   struct error *error)
 {
-    const struct sandbox_request request = pool_request(pool);
+    scoped_request struct sandbox_request request = pool_request(pool, NULL);
     if (!plan_resolve(plan, pool->pools->runtime, &request, error))
         return false;
     scoped_json json_t *object = json_object();
@@ -88,7 +94,7 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
     struct entry *template = &source->template;
     if (pool->definition.snapshot && !origin_fetch(pool, template, error))
         return false;
-    struct sandbox_request request = pool_request(pool);
+    scoped_request struct sandbox_request request = pool_request(pool, NULL);
     request.transient = true;
     request.pull_image = !template->path;
     if (!pool_resolve(pool, &plan, &source->fingerprint, error) ||
@@ -140,7 +146,7 @@ static bool rehearse(struct sandbox *sandbox, struct error *error)
 static bool make_ready(const struct pool *pool, struct sandbox *sandbox, struct error *error)
 {
     scoped_plan struct plan plan = PLAN_EMPTY;
-    const struct sandbox_request request = pool_request(pool);
+    scoped_request struct sandbox_request request = pool_request(pool, NULL);
     uint64_t fingerprint;
     if (!pool_resolve(pool, &plan, &fingerprint, error))
         return false;

@@ -160,7 +160,7 @@ void pool_start_keeper(struct pool *pool);
 void pool_renew(struct pool *pool);
 /* The rest do not need the mutex. */
 /* Borrows from the pool. */
-struct sandbox_request pool_request(const struct pool *pool);
+struct sandbox_request pool_request(const struct pool *pool, const char *workspace);
 /* Resolves the pool's policy as it is today. `fingerprint` changes when that does. */
 bool pool_resolve(const struct pool *pool, struct plan *plan, uint64_t *fingerprint,
                   struct error *error);

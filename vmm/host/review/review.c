@@ -2,9 +2,11 @@
 #include "vmm/host/review/review.h"
 
 #include "vmm/host/review/files/classes.h"
+#include "vmm/host/review/files/patch.h"
 #include "vmm/host/review/files/report.h"
 #include "vmm/host/review/shown.h"
 #include "vmm/host/review/visit.h"
+#include <sys/param.h>
 
 void review_clear(struct review *review)
 {
@@ -103,4 +105,37 @@ json_t *review_describe(const struct review *review, bool with_patches, struct e
     if (description)
         json_object_set_new(description, "commits", json_boolean(review->has_commits));
     return description;
+}
+
+struct review *review_create(void)
+{
+    return allocate(1, sizeof(struct review));
+}
+
+void review_destroy(struct review *review)
+{
+    review_clear(review);
+    free(review);
+}
+
+const struct comparison *review_comparison(const struct review *review)
+{
+    return &review->comparison;
+}
+
+struct review_tally review_count(const struct review *review)
+{
+    struct review_tally tally = {review->has_commits, review->applied, review->unshown, 0};
+    for (size_t index = 0; index < review->comparison.count; index++) {
+        const struct change *change = &review->comparison.changes[index];
+        if (change->selected)
+            tally.bytes +=
+                MIN(change->before.size, UINT32_MAX) + MIN(change->after.size, UINT32_MAX);
+    }
+    return tally;
+}
+
+bool review_measure(struct review *review, struct error *error)
+{
+    return patch_measure(&review->comparison, error);
 }

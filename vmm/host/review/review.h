@@ -1,38 +1,12 @@
-/*
- * The one interface to reviewing a branch, for every front end. Call library_start first.
- * Each function takes and releases the locks that it needs.
- */
+/* The inside of a review (interface/review.h). */
 #pragma once
 
 #include <jansson.h>
 
+#include "vmm/host/interface/review.h"
 #include "vmm/host/review/files/hunks.h"
 #include "vmm/host/sandbox/base.h"
 #include "vmm/host/store/runtime.h"
-
-struct review_request {
-    const char *name;       /* of the sandbox */
-    const char *workspace;  /* the project's new place, to be recorded; or NULL */
-    bool is_resolved;       /* it was authorised as it is, so no link may lead elsewhere */
-    bool is_secret;         /* the client does not know it */
-    bool only_if_moved;     /* refuse that while the old place exists */
-    struct text_list paths; /* borrowed; as `diff` prints them; empty for everything */
-    bool ignored;           /* git-ignored files too */
-    bool git_directory;     /* the inside of .git too */
-    bool doubtful;          /* also what may have been half written when the guest stopped */
-
-    /* The reader is not who decides what is applied, so the changes last shown stay. */
-    bool aside;
-
-    /* For applying. */
-    bool force;
-    bool conflict_markers;
-    hunk_chooser *choose; /* NULL: all hunks. The sandbox is not locked while it is asked */
-    bool (*check_choice)(void *context,
-                         struct error *error); /* optional; after the last question */
-    void *context;
-    bool shows_hunks; /* to the person who decides, so it does not matter what `diff` showed */
-};
 
 /* A sandbox's trees, and what they are laid against. */
 struct review_branch {
@@ -51,66 +25,3 @@ struct review {
 
 void review_clear(struct review *review);
 #define scoped_review scoped(review_clear)
-
-/* From the base to the guest. Unless `aside`, these become the changes last shown. */
-bool review_show(struct review *review, struct runtime *runtime,
-                 const struct review_request *request, struct error *error);
-
-/* From the branch to another of the same workspace. Neither counts as shown. */
-bool review_compare(struct review *review, struct runtime *runtime,
-                    const struct review_request *request, const char *other, struct error *error);
-
-/* Merges the changes last shown, or with none the present ones, into the workspace, and measures
- * them. */
-bool review_apply(struct review *review, struct runtime *runtime,
-                  const struct review_request *request, struct error *error);
-
-/* As report_describe, with whether there are commits. */
-json_t *review_describe(const struct review *review, bool with_patches, struct error *error);
-
-/*
- * Brings the guest's branch of that name, or its HEAD, to the host as that branch. Returns what
- * `apply --git-branch --json` prints.
- */
-json_t *review_apply_commits(struct runtime *runtime, const struct review_request *request,
-                             const char *git_branch, struct error *error);
-
-/* Merges the host's present state into the sandbox. Returns what `sync --json` prints. */
-json_t *review_sync(struct runtime *runtime, const struct review_request *request,
-                    struct error *error);
-
-/*
- * Likewise with the state that was last pinned, but only if that is safe. Otherwise it changes
- * nothing, and fails with the reason and the code EBUSY, or EAGAIN if waiting would not help.
- */
-bool review_follow(struct runtime *runtime, const char *name, struct error *error);
-
-struct undo_step;
-
-struct undo_request {
-    /* One of these says whose step; with neither, the last typed in or for `runtime->typed_in`. */
-    const char *name, *identifier;
-    /* For an agent or a client: refuse a step that a person took, and with the second an apply. */
-    bool only_untyped, spares_host;
-    const char *name_for_aside; /* for any kept work that it has to publish; optional */
-    /* Optional. Has the last word, once the step is locked and before any sandbox is. */
-    bool (*admit)(void *context, const struct undo_step *step, struct error *error);
-    void *context;
-};
-
-/*
- * Takes back the last step. Returns what `undo --json` prints. If there is none the code is ENOENT,
- * and if the request may not take it back, EPERM.
- */
-json_t *review_undo(struct runtime *runtime, const struct undo_request *request,
-                    struct error *error);
-/* The steps that it would take back, newest first. */
-json_t *review_list_undoable(struct runtime *runtime, const struct undo_request *request,
-                             struct error *error);
-
-/* Whether removing the sandbox would lose more than ignored files and git's housekeeping. */
-bool review_find_unapplied(struct runtime *runtime, const char *name, bool *unapplied,
-                           struct error *error);
-
-/* Finishes or undoes an interrupted apply, if there is one, and says which. */
-bool review_recover(struct runtime *runtime, struct error *error);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "vmm/host/interface/rules.h"
 #include "vmm/host/sandbox/sandbox.h"
 
 #define SHELF_AUDIT "audit"
@@ -21,10 +22,6 @@ void audit_record(const struct sandbox *sandbox, const char *event, json_t *deta
 /* `remedy` is empty if nobody can grant it. */
 void audit_record_denial(const struct sandbox *sandbox, const char *kind, const char *subject,
                          const char *rule, const char *remedy);
-
-/* Copies the log to `output`. With `follow`, goes on until the sandbox is gone. */
-bool audit_print(struct runtime *runtime, const char *name, bool follow, int output,
-                 struct error *error);
 
 /* Deletes the logs of sandboxes that are long gone. */
 bool audit_collect(const struct runtime *runtime, struct error *error);

@@ -57,14 +57,6 @@ int instance_connect_port(struct sandbox *sandbox, uint32_t port, struct error *
     return stream >= 0 && io_write(stream, &port, sizeof port, error) ? take_fd(&stream) : -1;
 }
 
-bool instance_is_alive(const struct entry *entry)
-{
-    scoped_free char *path = entry_file(entry, FILE_MONITOR_LOCK);
-    struct error error;
-    scoped_fd int lock = files_lock(path, O_RDONLY, LOCK_SH | LOCK_NB, &error);
-    return lock < 0 && error.code == EWOULDBLOCK;
-}
-
 bool instance_await_exit(const struct entry *entry, int milliseconds)
 {
     int64_t deadline = clock_milliseconds() + milliseconds;

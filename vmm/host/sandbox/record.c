@@ -114,16 +114,15 @@ json_t *sandbox_describe(const struct sandbox *sandbox)
 void record_begin(struct sandbox *model, struct runtime *runtime,
                   const struct sandbox_request *request)
 {
-    const struct specification *asked = &request->specification;
     struct specification *specification = &model->specification;
     model->runtime = runtime;
     model->accelerator = runtime->accelerator;
     model->drops_changes = request->drops_changes;
-    if (!request->mode_chosen || asked->mode != WORKSPACE_NONE)
-        specification->workspace = text_copy(asked->workspace ?: ".");
-    specification->user = text_copy(asked->user);
-    specification->hides_host_path = asked->hides_host_path;
-    text_list_extend(&specification->labels, &asked->labels);
+    if (!text_equal(request_find_flag(request, "--mode"), "none"))
+        specification->workspace = text_copy(request->workspace ?: ".");
+    specification->user = text_copy(request->user);
+    specification->hides_host_path = request->hides_host_path;
+    text_list_extend(&specification->labels, &request->labels);
 }
 
 void record_copy(struct sandbox *copy, const struct sandbox *original)

@@ -3,11 +3,11 @@
 
 #include "vmm/base/wire.h"
 #include "vmm/host/guest/guest.h"
+#include "vmm/host/interface/sandboxes.h"
 #include "vmm/host/policy/specification.h"
 #include "vmm/host/store/store.h"
 
 struct first_pin;
-struct narrowing;
 
 /* Whether it syncs by itself before a command. */
 enum following {
@@ -16,11 +16,6 @@ enum following {
     FOLLOWING_AFTER_SYNC
 };
 
-/* What `cordon-review follow` exits with if it did not sync, having printed why. */
-enum {
-    FOLLOW_BLOCKED = 3,
-    FOLLOW_BUSY = 4
-};
 #define FOLLOW_BUSY_REASON "a command is running in it"
 
 /* An open sandbox. Its directory stays locked until it is closed or unlocked. */
@@ -73,6 +68,13 @@ enum sandbox_access {
 bool sandbox_open(struct sandbox *sandbox, struct runtime *runtime, const char *name,
                   enum sandbox_access access, struct error *error);
 
+/* Likewise, but another sandbox that has taken the name counts as none. */
+bool sandbox_open_exactly(struct sandbox *sandbox, struct runtime *runtime, const char *name,
+                          const char *identifier, enum sandbox_access access, struct error *error);
+
+/* Unlocks it, and moves it into a handle for a front end. */
+struct sandbox *sandbox_hand_out(struct sandbox *sandbox);
+
 /* Lets others at it, during something long. */
 void sandbox_unlock(struct sandbox *sandbox);
 
@@ -97,44 +99,19 @@ enum sandbox_state sandbox_state(const struct sandbox *sandbox);
 const char *sandbox_state_name(enum sandbox_state state);
 bool sandbox_has_expired(const struct sandbox *sandbox);
 
-/* Its record and state, as `ls --json` shows them. */
-json_t *sandbox_describe(const struct sandbox *sandbox);
-
-/* What the caller asks of new sandboxes. Zero and NULL mean that it did not say. */
-struct sandbox_request {
-    struct specification specification; /* host paths as the user gave them */
-    bool mode_chosen;
-    const char *policy_path; /* a file of rules, which the rest of the request overrides */
-    bool offline;            /* no network and no secrets, whatever the policy grants */
-    const struct narrowing *narrowing; /* in force before it first runs (network.h) */
-    const char *name;                  /* with a count above one, -1, -2 and so on are added */
-    uint32_t count;
-    uint64_t lifetime_milliseconds;
-    const char *node;      /* with which an unguessable name ends (node.h), or NULL */
-    bool unguessable_name; /* if there is no `name`: invent one that can serve as a password */
-    bool pull_image;       /* if it is missing; see images_provide for who may ask */
-    bool cold;
-    bool skip_setup;
-    bool transient;
-    bool drops_changes;
-    bool for_one_command; /* it starts before its project is pinned, and never follows the host */
-    bool share_workspace;
-    /* Given each new sandbox, running and locked. It may take it over, leaving it closed. */
-    void (*created)(void *context, struct sandbox *sandbox);
-    void *context;
-};
-
 /* A `created` for a request of one sandbox, whose `context` is the closed sandbox to move it to. */
 void sandbox_take_over(void *context, struct sandbox *sandbox);
 
-/* These two need SANDBOX_CHANGE. */
+/* These three need SANDBOX_CHANGE. */
 
 /*
  * Stops it. Its files go when it is closed, whatever work they hold: see removal.h for a person's
  * `rm`, and kept.h for an automatic end.
  */
 bool sandbox_remove(struct sandbox *sandbox, struct error *error);
-/* Likewise, with all that `undo` keeps of it. */
+/* Likewise for one whose monitor has been told to stop. */
+bool sandbox_withdraw(struct sandbox *sandbox, struct error *error);
+/* As sandbox_remove, with all that `undo` keeps of it. */
 bool sandbox_purge(struct sandbox *sandbox, struct error *error);
 
 /* Its log, oldest first: bytes from the guest, unfit for a terminal. */

@@ -1,6 +1,7 @@
 /* Named snapshots. Each is a directory that holds, by hard links, everything it needs. */
 #pragma once
 
+#include "vmm/host/interface/snapshots.h"
 #include "vmm/host/sandbox/sandbox.h"
 
 #define FILE_MANIFEST "snapshot.json"
@@ -33,11 +34,6 @@ bool snapshot_open(struct snapshot *snapshot, const struct runtime *runtime, con
 /* Needs SANDBOX_CHANGE. With no `name`, one is made up. It is on the device when this returns. */
 bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const char *name,
                      struct error *error);
-
-/* An array, oldest first, as `snapshot ls --json` shows it. */
-json_t *snapshot_describe_all(const struct runtime *runtime, struct error *error);
-
-bool snapshot_remove(const struct runtime *runtime, const char *name, struct error *error);
 
 enum verification {
     VERIFY_CHANGED, /* checksum the files whose size or time is not as recorded */

@@ -15,11 +15,11 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
-#include "vmm/host/branch/branch.h"
 #include "vmm/host/store/file_names.h"
 #include "vmm/host/store/frozen.h"
 #include "vmm/shared/control/control.h"
 #include "vmm/shared/layers/generation.h"
+#include "vmm/shared/packs/roots.h"
 
 void entry_release(struct entry *entry)
 {

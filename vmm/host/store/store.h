@@ -36,8 +36,6 @@ void entry_release(struct entry *entry);
 char *store_path(const struct runtime *runtime, const char *shelf, const char *name);
 char *entry_file(const struct entry *entry, const char *name);
 
-/* 1 to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit. */
-bool store_check_name(const char *name, struct error *error);
 char *store_invent_name(void);
 /* With over 88 random bits, and fit for a label of a host name. */
 char *store_invent_long_name(void);

@@ -28,11 +28,6 @@ void access_clear(struct access *access)
     network_rules_clear(&access->rules);
 }
 
-int64_t access_now(void)
-{
-    return clock_nanoseconds(CLOCK_REALTIME) / 1000000;
-}
-
 void access_amend(struct access *access, const char *pattern, bool allows, int64_t expires)
 {
     size_t kept = 0;

@@ -16,14 +16,6 @@ struct amendment {
     int64_t expires; /* 0: never */
 };
 
-/* What the client of a service has asked for, as patterns. It only ever takes away. */
-struct narrowing {
-    struct text_list blocked;
-    struct text_list exempt; /* from `blocked`, and from no other rule */
-};
-
-void narrowing_clear(struct narrowing *narrowing);
-
 /* Zeroed, it allows nothing. */
 struct access {
     struct network_rules rules;
@@ -34,8 +26,6 @@ struct access {
 
 void access_clear(struct access *access);
 #define scoped_access __attribute__((cleanup(access_clear)))
-
-int64_t access_now(void);
 
 /* Adds an amendment, and drops those that it leaves without effect. */
 void access_amend(struct access *access, const char *pattern, bool allows, int64_t expires);

@@ -9,6 +9,7 @@
 #include <jansson.h>
 
 #include "vmm/base/text.h"
+#include "vmm/shared/network/narrowing.h"
 
 enum secret_source {
     SECRET_FROM_ENVIRONMENT,
@@ -46,9 +47,6 @@ void network_rules_add_secret(struct network_rules *rules, const struct secret_r
 json_t *network_rules_encode(const struct network_rules *rules);
 /* Into zeroed rules. A NULL `object` allows nothing. */
 bool network_rules_decode(json_t *object, struct network_rules *rules, struct error *error);
-
-/* Adds a pattern as a person wrote it, or the patterns of a preset such as `pypi` or `npm`. */
-bool network_patterns_add(struct text_list *patterns, const char *text, struct error *error);
 
 /* The preset that holds this host name, or NULL. */
 const char *network_preset_of(const char *name);

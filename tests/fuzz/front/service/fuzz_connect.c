@@ -20,6 +20,7 @@
 #include "vmm/front/service/envd/contents.h"
 #include "vmm/front/service/envd/ports.h"
 #include "vmm/front/service/envd/services.h"
+#include "vmm/host/sandbox/sandbox.h"
 
 enum {
     OPTION_GZIP = 1, /* compress the body for the input */

@@ -9,8 +9,8 @@
 #include "tests/fuzz/tools.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
-#include "vmm/front/service/core/leases.h"
 #include "vmm/host/grants/network.h"
+#include "vmm/host/interface/leases.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/shared/protocol/protocol.h"
 
@@ -109,12 +109,11 @@ void play_client(struct coroutine *coroutine)
 }
 
 REPLACE(lease_open_running, open_nothing);
-bool open_nothing(struct lease *lease, struct sandbox *sandbox, struct error *error)
+struct sandbox *open_nothing(struct lease *lease, struct error *error)
 {
     (void)lease;
-    (void)sandbox;
     (void)error;
-    return true;
+    return sandbox_hand_out(&SANDBOX_CLOSED);
 }
 
 REPLACE(lease_hold, hold_nothing);

@@ -11,7 +11,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/wire.h"
-#include "vmm/front/service/core/concealment.h"
+#include "vmm/host/cordon.h"
 
 enum {
     HTTP_HEAD_LIMIT = 16 << 10, /* the request line and headers together */
@@ -90,3 +90,9 @@ bool http_take_share(struct http_request *request, const char *party, unsigned d
 
 /* Adds a member to the line that is logged for this request. No secrets. */
 void http_note(struct http_request *request, const char *name, const char *value);
+
+/*
+ * Counts a request against the share of the connections that this key may have. What goes to
+ * guests' ports may come from anybody, so it has a smaller share of its own. Code: EBUSY.
+ */
+bool http_admit(const char *key, struct http_request *request, bool for_port, struct error *error);

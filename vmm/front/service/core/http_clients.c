@@ -10,7 +10,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/io.h"
 #include "vmm/base/text.h"
-#include "vmm/front/service/core/threads.h"
+#include "vmm/base/threads.h"
 
 enum {
     /* Enough to send a request and hear why it is refused. */

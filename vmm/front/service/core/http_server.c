@@ -6,14 +6,14 @@
 #include <strings.h>
 #include <sys/param.h>
 
-#include "vmm/base/document.h"
 #include "vmm/base/clock.h"
+#include "vmm/base/document.h"
 #include "vmm/base/files.h"
+#include "vmm/base/threads.h"
 #include "vmm/base/units.h"
 #include "vmm/front/service/core/http_exchange.h"
 #include "vmm/front/service/core/listener.h"
 #include "vmm/front/service/core/log.h"
-#include "vmm/front/service/core/threads.h"
 
 enum {
     /* For a request's head and the buffers. A head that overflows this gets libmicrohttpd's 431. */
@@ -389,4 +389,12 @@ size_t http_server_count_connections(struct http_server *server)
 size_t http_server_count_requests(struct http_server *server)
 {
     return server->requests;
+}
+
+bool http_admit(const char *key, struct http_request *request, bool for_port, struct error *error)
+{
+    scoped_free char *party = text_format("%s%s", key, for_port ? " ports" : "");
+    return http_take_share(request, party, for_port ? 4 : 2) ||
+           refusal(error, EBUSY, "%s as many requests under way as one key may; end some first",
+                   for_port ? "this key's ports have" : "this key has");
 }

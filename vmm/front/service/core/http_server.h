@@ -2,8 +2,8 @@
 #pragma once
 
 #include "vmm/base/cleanup.h"
-#include "vmm/front/service/core/configuration.h"
 #include "vmm/front/service/core/http.h"
+#include "vmm/host/cordon.h"
 
 struct http_server;
 

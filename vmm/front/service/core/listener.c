@@ -9,6 +9,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/text.h"
 #include "vmm/base/units.h"
+#include "vmm/host/cordon.h"
 
 union socket_address {
     struct sockaddr any;
@@ -39,27 +40,10 @@ static int listen_at(const struct addrinfo *address)
     return listening ? take_fd(&listener) : -1;
 }
 
-char *listener_split_address(const char *address, uint16_t *port, struct error *error)
-{
-    const char *colon = strrchr(address, ':');
-    int length = colon ? (int)(colon - address) : 0;
-    bool bracketed = length > 2 && address[0] == '[' && colon[-1] == ']';
-    scoped_free char *host = text_format("%.*s", length - 2 * bracketed, address + bracketed);
-    uint64_t number;
-    if (length == 0 || strpbrk(host, bracketed ? "[]/ " : "[]/ :") ||
-        !units_parse_count(colon + 1, 0, UINT16_MAX, &number, error)) {
-        error_set(error, "'%s' is not an address; write it like 127.0.0.1:7700 or \"[::1]:7700\"",
-                  address);
-        return NULL;
-    }
-    *port = (uint16_t)number;
-    return take_pointer(&host);
-}
-
 int listener_open(const char *address, char **bound, struct error *error)
 {
     uint16_t port;
-    scoped_free char *host = listener_split_address(address, &port, error);
+    scoped_free char *host = configuration_split_address(address, &port, error);
     if (!host)
         return -1;
     scoped_free char *service = text_format("%u", port);

@@ -5,9 +5,6 @@
 
 #include "vmm/base/error.h"
 
-/* Returns the host, allocated and without brackets. Port 0 stands for any that is free. */
-char *listener_split_address(const char *address, uint16_t *port, struct error *error);
-
 /* Listens at HOST:PORT. `*bound` is allocated, and names the port that was given for port 0. */
 int listener_open(const char *address, char **bound, struct error *error);
 

@@ -6,11 +6,6 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 
-int64_t log_now(void)
-{
-    return clock_nanoseconds(CLOCK_REALTIME) / 1000000;
-}
-
 json_t *log_time(int64_t milliseconds)
 {
     const time_t seconds = milliseconds / 1000;
@@ -22,7 +17,8 @@ json_t *log_time(int64_t milliseconds)
 
 void log_event(const char *event, json_t *details)
 {
-    scoped_json json_t *line = json_pack("{so ss}", "time", log_time(log_now()), "event", event);
+    scoped_json json_t *line =
+        json_pack("{so ss}", "time", log_time(clock_epoch_milliseconds()), "event", event);
     if (details)
         json_object_update_new(line, details);
     /* A client or a guest may have chosen any of it, and the log may be read on a terminal. */

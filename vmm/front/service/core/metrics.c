@@ -7,8 +7,6 @@
 
 #include "vmm/base/document.h"
 #include "vmm/front/service/core/http_server.h"
-#include "vmm/front/service/core/ledger.h"
-#include "vmm/front/service/core/service.h"
 
 static const double bucket_seconds[METRICS_BUCKET_COUNT] = {
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60};
@@ -40,21 +38,22 @@ static void put(FILE *stream, const char *name, const char *type, const char *he
     fprintf(stream, "%s %llu\n", name, value);
 }
 
-static void put_requests(FILE *stream, struct service *service)
+static void put_requests(FILE *stream, struct endpoint *endpoint)
 {
-    struct metrics *metrics = &service->metrics;
+    struct metrics *metrics = &endpoint->metrics;
     introduce(stream, "cordon_http_replies_total", "counter", "Replies, by status.");
     for (unsigned status = 0; status < METRICS_STATUS_LIMIT; status++) {
         unsigned long long count = metrics->replies[status];
         if (count > 0)
             fprintf(stream, "cordon_http_replies_total{status=\"%u\"} %llu\n", status, count);
     }
-    struct http_server *http = service->http;
+    struct http_server *http = endpoint->http;
     put(stream, "cordon_http_connections", "gauge", "Open connections.",
         http ? http_server_count_connections(http) : 0);
     put(stream, "cordon_http_requests", "gauge", "Requests under way.",
         http ? http_server_count_requests(http) : 0);
-    put(stream, "cordon_draining", "gauge", "1 once it has been told to stop.", service->draining);
+    put(stream, "cordon_draining", "gauge", "1 once it has been told to stop.",
+        service_health(endpoint->service) == SERVICE_DRAINING);
 
     introduce(stream, "cordon_create_seconds", "histogram", "Time to create a sandbox.");
     unsigned long long count = 0;
@@ -69,24 +68,23 @@ static void put_requests(FILE *stream, struct service *service)
             (double)metrics->creation_microseconds / 1e6, count);
 }
 
-static void put_leases(FILE *stream, struct service *service)
+static void put_leases(FILE *stream, struct endpoint *endpoint)
 {
-    const struct census census = leases_count(service->leases);
+    const struct census census = service_count(endpoint->service);
     introduce(stream, "cordon_leases", "gauge", "Claimed sandboxes, by state.");
     for (enum lease_phase phase = 0; phase < LEASE_PHASE_COUNT; phase++)
         fprintf(stream, "cordon_leases{state=\"%s\"} %zu\n", lease_phase_name(phase),
                 census.phases[phase]);
-    put(stream, "cordon_leases_expired_total", "counter", "Leases that ran out.",
-        service->metrics.expired);
+    put(stream, "cordon_leases_expired_total", "counter", "Leases that ran out.", census.expired);
     put(stream, "cordon_idle_pauses_total", "counter", "Sandboxes paused for being idle.",
-        service->metrics.paused_idle);
+        census.paused_idle);
 }
 
 struct series {
     const char *member, *name, *type, *help;
 };
 
-static void put_pools(FILE *stream, struct service *service)
+static void put_pools(FILE *stream, struct endpoint *endpoint)
 {
     static const struct series overall[] = {
         {"sandboxes", "cordon_admitted_sandboxes", "gauge", "Running, ready or claimed."},
@@ -103,7 +101,7 @@ static void put_pools(FILE *stream, struct service *service)
         {"claims_restored", "cordon_pool_misses_total", "counter", "Claims that restored one."},
         {"claims_failed", "cordon_pool_failures_total", "counter", "Claims that failed."},
     };
-    scoped_json json_t *description = pools_describe(service->pools);
+    scoped_json json_t *description = service_describe_pools(endpoint->service);
     for (const struct series *series = overall; series < overall + ARRAY_LENGTH(overall); series++)
         put(stream, series->name, series->type, series->help,
             document_get_integer(description, series->member));
@@ -134,16 +132,16 @@ static void put_process(FILE *stream)
             strtoull(resident, NULL, 10) * getpagesize());
 }
 
-char *metrics_render(struct service *service)
+char *metrics_render(struct endpoint *endpoint)
 {
     char *text = NULL;
     size_t size;
     FILE *stream = open_memstream(&text, &size);
     if (!stream)
         abort();
-    put_requests(stream, service);
-    put_leases(stream, service);
-    put_pools(stream, service);
+    put_requests(stream, endpoint);
+    put_leases(stream, endpoint);
+    put_pools(stream, endpoint);
     put_process(stream);
     fclose(stream);
     return text;

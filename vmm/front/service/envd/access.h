@@ -1,7 +1,8 @@
 /* Which sandbox a request is for, and whether it may. No API key is involved, only tokens. */
 #pragma once
 
-#include "vmm/front/service/core/leases.h"
+#include "vmm/front/service/core/http.h"
+#include "vmm/host/cordon.h"
 
 enum {
     ACCESS_ENVD_PORT = 49983

@@ -6,7 +6,6 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/front/service/core/refusal.h"
 
 enum {
     READ_SIZE = 16 << 10,

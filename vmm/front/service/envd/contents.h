@@ -1,9 +1,8 @@
 /* GET and POST of /files. Having succeeded, each has replied. */
 #pragma once
 
-#include "vmm/front/service/core/leases.h"
-#include "vmm/host/guest/files.h"
-#include "vmm/shared/protocol/file_record.h"
+#include "vmm/front/service/core/http.h"
+#include "vmm/host/cordon.h"
 
 bool contents_download(struct http_request *request, struct sandbox *sandbox,
                        const struct guest_place *place, struct error *error);

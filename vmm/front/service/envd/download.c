@@ -6,9 +6,7 @@
 #include <zlib.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/front/service/core/refusal.h"
 #include "vmm/front/service/envd/contents.h"
-#include "vmm/host/commands/files.h"
 
 enum {
     /* A file that ends within this is measured, as those in /proc and /sys misstate their size. */

@@ -9,7 +9,6 @@
 #include "vmm/front/service/envd/contents.h"
 #include "vmm/front/service/envd/ports.h"
 #include "vmm/front/service/envd/services.h"
-#include "vmm/host/commands/execute.h"
 
 static bool is_rpc(const char *path)
 {
@@ -71,8 +70,8 @@ static bool serve_plain(struct http_request *request, struct lease *lease, struc
     bool files = (reads || text_equal(method, "POST")) && text_equal(http_path(request), "/files");
     if (!health && !files)
         return unimplemented(request, error);
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!fault_open_sandbox(lease, &sandbox, error))
+    scoped_handle struct sandbox *sandbox = fault_open_sandbox(lease, error);
+    if (!sandbox)
         return false;
     if (health) {
         http_reply(request, 204, NULL, NULL, 0);
@@ -81,7 +80,7 @@ static bool serve_plain(struct http_request *request, struct lease *lease, struc
     const char *user = http_query(request, "username");
     struct guest_place place =
         services_place(http_query(request, "path") ?: "", user && *user ? user : NULL);
-    return (reads ? contents_download : contents_upload)(request, &sandbox, &place, error);
+    return (reads ? contents_download : contents_upload)(request, sandbox, &place, error);
 }
 
 static void serve_envd(struct leases *leases, struct http_request *request, const char *name)
@@ -91,7 +90,7 @@ static void serve_envd(struct leases *leases, struct http_request *request, cons
     scoped_lease struct lease *lease = access_envd(leases, request, name, &error);
     if (lease)
         http_note(request, "sandbox", lease->name);
-    if (!lease || !lease_admit(lease, request, false, &error) ||
+    if (!lease || !http_admit(lease->key, request, false, &error) ||
         !(rpc ? serve_rpc : serve_plain)(request, lease, &error))
         (rpc ? rpc_refuse : fault_reply)(request, &error);
 }
@@ -107,7 +106,7 @@ static void serve_port(struct leases *leases, struct http_request *request,
     scoped_lease struct lease *lease = access_port(leases, request, address->name, &error);
     if (lease)
         http_note(request, "sandbox", lease->name);
-    if (!lease || !lease_admit(lease, request, true, &error) ||
+    if (!lease || !http_admit(lease->key, request, true, &error) ||
         !ports_forward(request, lease, (uint16_t)address->port, &error))
         fault_reply(request, &error);
 }
@@ -135,16 +134,4 @@ bool envd_handle(struct leases *leases, struct http_request *request)
     else
         serve_port(leases, request, &address);
     return true;
-}
-
-json_t *envd_measure(struct sandbox *sandbox, struct error *error)
-{
-    struct guest_usage usage;
-    scoped_fd int stream = sandbox_reach(sandbox, error);
-    if (stream < 0 || !guest_measure(stream, &usage, error))
-        return NULL;
-    return json_pack("{sf sI sI sI sI sI}", "cpuUsedPct", usage.cpu_thousandths / 10.0, "memTotal",
-                     (json_int_t)usage.memory_total, "memUsed", (json_int_t)usage.memory_used,
-                     "memCache", (json_int_t)usage.memory_cached, "diskTotal",
-                     (json_int_t)usage.disk_total, "diskUsed", (json_int_t)usage.disk_used);
 }

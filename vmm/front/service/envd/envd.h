@@ -5,13 +5,11 @@
  */
 #pragma once
 
-#include "vmm/front/service/core/leases.h"
+#include "vmm/front/service/core/http.h"
+#include "vmm/host/cordon.h"
 
 /* Clients choose their features by it. */
 #define ENVD_VERSION "0.6.4"
 
 /* False, having touched nothing, unless the request is addressed to a sandbox. */
 bool envd_handle(struct leases *leases, struct http_request *request);
-
-/* What a running guest says of its use of CPU, memory and disk, under E2B's names. Unlocks it. */
-json_t *envd_measure(struct sandbox *sandbox, struct error *error);

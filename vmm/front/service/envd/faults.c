@@ -52,11 +52,10 @@ void fault_reply(struct http_request *request, const struct error *error)
     http_reply_error(request, fault_of(error).plain_status, "%s", error->message);
 }
 
-bool fault_open_sandbox(struct lease *lease, struct sandbox *sandbox, struct error *error)
+struct sandbox *fault_open_sandbox(struct lease *lease, struct error *error)
 {
-    if (lease_open_running(lease, sandbox, error))
-        return true;
-    if (error->code != EBUSY)
+    struct sandbox *sandbox = lease_open_running(lease, error);
+    if (!sandbox && error->code != EBUSY)
         error->code = ECONNREFUSED;
-    return false;
+    return sandbox;
 }

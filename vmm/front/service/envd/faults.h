@@ -1,10 +1,10 @@
-/* How an error's code reaches a client. The codes are those of vmm/host/commands/files.h and a few
+/* How an error's code reaches a client. The codes are those of vmm/host/interface/files.h and a few
  * more.
  */
 #pragma once
 
-#include "vmm/front/service/core/leases.h"
-#include "vmm/front/service/core/refusal.h"
+#include "vmm/front/service/core/http.h"
+#include "vmm/host/cordon.h"
 
 struct fault {
     const char *name; /* in the Connect protocol */
@@ -18,4 +18,4 @@ struct fault fault_of(const struct error *error);
 void fault_reply(struct http_request *request, const struct error *error);
 
 /* As lease_open_running, but a sandbox that is gone cannot be taken for a missing file. */
-bool fault_open_sandbox(struct lease *lease, struct sandbox *sandbox, struct error *error);
+struct sandbox *fault_open_sandbox(struct lease *lease, struct error *error);

@@ -10,7 +10,6 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/front/service/envd/services.h"
-#include "vmm/host/commands/files.h"
 
 enum {
     WATCHER_DIGITS = 16
@@ -72,7 +71,7 @@ static bool stat_file(struct rpc *rpc, struct error *error)
     scoped_guest_file struct guest_file file = {0};
     if (!read_place(rpc, "path", &place, error))
         return false;
-    if (sandbox_file_stat(&rpc->sandbox, &place, &file, error))
+    if (sandbox_file_stat(rpc->sandbox, &place, &file, error))
         return send_entry(rpc, &file);
     /* Clients ask this to learn whether a file exists, and one below another file does not. */
     if (error->code == ENOTDIR)
@@ -85,7 +84,7 @@ static bool make_directory(struct rpc *rpc, struct error *error)
     struct guest_place place;
     scoped_guest_file struct guest_file made = {0};
     return read_place(rpc, "path", &place, error) &&
-           sandbox_file_make_directory(&rpc->sandbox, &place, &made, error) &&
+           sandbox_file_make_directory(rpc->sandbox, &place, &made, error) &&
            send_entry(rpc, &made);
 }
 
@@ -96,7 +95,7 @@ static bool move(struct rpc *rpc, struct error *error)
     scoped_guest_file struct guest_file moved = {0};
     return rpc_unpack(rpc->message, error, "{ss ss}", "source", &source.path, "destination",
                       &destination) &&
-           sandbox_file_move(&rpc->sandbox, &source, destination, &moved, error) &&
+           sandbox_file_move(rpc->sandbox, &source, destination, &moved, error) &&
            send_entry(rpc, &moved);
 }
 
@@ -104,7 +103,7 @@ static bool remove_tree(struct rpc *rpc, struct error *error)
 {
     struct guest_place place;
     return read_place(rpc, "path", &place, error) &&
-           sandbox_file_remove(&rpc->sandbox, &place, error) && rpc_send(rpc, json_object());
+           sandbox_file_remove(rpc->sandbox, &place, error) && rpc_send(rpc, json_object());
 }
 
 static bool add_entry(void *list, const struct guest_file *file)
@@ -119,7 +118,7 @@ static bool list(struct rpc *rpc, struct error *error)
     scoped_rpc_list struct rpc_list entries = {0};
     return read_place(rpc, "path", &place, error) &&
            rpc_unpack(rpc->message, error, "{s?I}", "depth", &depth) &&
-           sandbox_file_list(&rpc->sandbox, &place, MIN(MAX(depth, 1), UINT32_MAX), add_entry,
+           sandbox_file_list(rpc->sandbox, &place, MIN(MAX(depth, 1), UINT32_MAX), add_entry,
                              &entries, error) &&
            rpc_send_list(rpc, "entries", &entries, error);
 }
@@ -155,7 +154,7 @@ static bool watch_directory(struct rpc *rpc, struct error *error)
     struct watch_request watch;
     if (!read_watch(rpc, &watch, error))
         return false;
-    scoped_fd int stream = sandbox_watch_open(&rpc->sandbox, &watch.place, watch.recursive, error);
+    scoped_fd int stream = sandbox_watch_open(rpc->sandbox, &watch.place, watch.recursive, error);
     if (stream < 0)
         return false;
     scoped_json json_t *keepalive = json_pack("{s{}}", "keepalive");
@@ -175,7 +174,7 @@ static bool create_watcher(struct rpc *rpc, struct error *error)
     struct watch_request watch;
     uint64_t watcher;
     return read_watch(rpc, &watch, error) &&
-           sandbox_watcher_create(&rpc->sandbox, &watch.place, watch.recursive, &watcher, error) &&
+           sandbox_watcher_create(rpc->sandbox, &watch.place, watch.recursive, &watcher, error) &&
            rpc_send(rpc, json_pack("{so}", "watcherId",
                                    json_sprintf("%0*" PRIx64 "%s", WATCHER_DIGITS, watcher,
                                                 watch.with_entries ? with_entries_suffix : "")));
@@ -212,7 +211,7 @@ static bool collect(struct rpc *rpc, struct error *error)
 {
     scoped(collection_clear) struct collection collection = {0};
     return read_watcher(rpc, &collection, error) &&
-           sandbox_watcher_collect(&rpc->sandbox, collection.watcher, add_change, &collection,
+           sandbox_watcher_collect(rpc->sandbox, collection.watcher, add_change, &collection,
                                    error) &&
            rpc_send_list(rpc, "events", &collection.changes, error);
 }
@@ -221,7 +220,7 @@ static bool remove_watcher(struct rpc *rpc, struct error *error)
 {
     struct collection collection = {0};
     return read_watcher(rpc, &collection, error) &&
-           sandbox_watcher_remove(&rpc->sandbox, collection.watcher, error) &&
+           sandbox_watcher_remove(rpc->sandbox, collection.watcher, error) &&
            rpc_send(rpc, json_object());
 }
 

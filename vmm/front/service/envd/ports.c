@@ -12,7 +12,6 @@
 #include "vmm/base/relay.h"
 #include "vmm/front/service/envd/answer.h"
 #include "vmm/front/service/envd/faults.h"
-#include "vmm/host/commands/execute.h"
 
 enum {
     PIECE_SIZE = 64 << 10,
@@ -231,10 +230,10 @@ static void open_tunnel(struct exchange *exchange, struct lease *lease)
 
 static int connect_port(struct lease *lease, uint16_t port, struct error *error)
 {
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!fault_open_sandbox(lease, &sandbox, error))
+    scoped_handle struct sandbox *sandbox = fault_open_sandbox(lease, error);
+    if (!sandbox)
         return -1;
-    scoped_fd int stream = sandbox_reach(&sandbox, error);
+    scoped_fd int stream = sandbox_reach(sandbox, error);
     if (stream >= 0 && guest_connect_port(stream, port, error))
         return take_fd(&stream);
     error->code = ECONNREFUSED;

@@ -6,7 +6,6 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/crypto/base64.h"
 #include "vmm/front/service/envd/services.h"
-#include "vmm/host/commands/execute.h"
 
 enum {
     /* The guest ends a command that is out of time, and has this long to say so. */
@@ -123,7 +122,7 @@ static bool follow(struct rpc *rpc, struct sandbox_job *job, bool as_starter, st
     rpc_send(rpc, json_pack("{s{s{sI}}}", "event", "start", "pid", (json_int_t)job->process));
     struct guest_job_event event;
     while (rpc_wait(rpc, job->stream, keepalive, error) &&
-           sandbox_job_next(&rpc->sandbox, job, &event, error)) {
+           sandbox_job_next(rpc->sandbox, job, &event, error)) {
         if (event.kind != GUEST_JOB_ENDED)
             rpc_send(rpc, describe_output(&event));
         else if (as_starter && event.result.timed_out)
@@ -142,7 +141,7 @@ static bool start(struct rpc *rpc, struct error *error)
     if (rpc->timeout_milliseconds > 0)
         rpc->deadline += ENDING_MILLISECONDS;
     return read_job(rpc->message, &job, error) &&
-           sandbox_job_start(&rpc->sandbox, &job, &started, error) &&
+           sandbox_job_start(rpc->sandbox, &job, &started, error) &&
            follow(rpc, &started, true, error);
 }
 
@@ -151,7 +150,7 @@ static bool reattach(struct rpc *rpc, struct error *error)
     struct guest_job_name name;
     scoped_sandbox_job struct sandbox_job job = SANDBOX_JOB_CLOSED;
     return read_name(rpc->message, &name, error) &&
-           sandbox_job_follow(&rpc->sandbox, &name, &job, error) && follow(rpc, &job, false, error);
+           sandbox_job_follow(rpc->sandbox, &name, &job, error) && follow(rpc, &job, false, error);
 }
 
 static void add_description(void *list, const struct guest_job_description *job)
@@ -170,7 +169,7 @@ static void add_description(void *list, const struct guest_job_description *job)
 static bool list(struct rpc *rpc, struct error *error)
 {
     scoped_rpc_list struct rpc_list jobs = {0};
-    scoped_fd int stream = sandbox_reach(&rpc->sandbox, error);
+    scoped_fd int stream = sandbox_reach(rpc->sandbox, error);
     return stream >= 0 && guest_job_list(stream, add_description, &jobs, error) &&
            rpc_send_list(rpc, "processes", &jobs, error);
 }
@@ -179,7 +178,7 @@ static bool list(struct rpc *rpc, struct error *error)
 static int address(struct rpc *rpc, json_t *message, struct guest_job_name *name,
                    struct error *error)
 {
-    return read_name(message, name, error) ? sandbox_reach(&rpc->sandbox, error) : -1;
+    return read_name(message, name, error) ? sandbox_reach(rpc->sandbox, error) : -1;
 }
 
 static bool feed(const struct rpc *rpc, int stream, const struct guest_job_name *name,

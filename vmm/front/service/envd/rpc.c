@@ -69,7 +69,7 @@ static void rpc_clear(struct rpc *rpc)
 {
     body_close(&rpc->body);
     json_decref(rpc->message);
-    sandbox_close(&rpc->sandbox);
+    sandbox_release(&rpc->sandbox);
     wire_writer_clear(&rpc->unsent);
 }
 
@@ -79,7 +79,7 @@ void rpc_refuse(struct http_request *request, const struct error *error)
         http_reply_json(request, fault_of(error).status, describe_error(request, error));
         return;
     }
-    scoped(rpc_clear) struct rpc rpc = {.request = request, .sandbox = SANDBOX_CLOSED};
+    scoped(rpc_clear) struct rpc rpc = {.request = request};
     end_stream(&rpc, error);
 }
 
@@ -170,16 +170,13 @@ void rpc_serve(const struct rpc_method *method, struct http_request *request, st
 {
     scoped(rpc_clear) struct rpc rpc = {
         .request = request,
-        .sandbox = SANDBOX_CLOSED,
         .user = user,
         .deadline = INT64_MAX,
         .streams = method->streams,
     };
     struct error error;
-    /* The message comes first, so that a slow client holds no lock. */
     bool served = read_headers(&rpc, &error) && receive_first(&rpc, &error) &&
-                  fault_open_sandbox(lease, &rpc.sandbox, &error) && method->serve(&rpc, &error);
-    sandbox_unlock(&rpc.sandbox);
+                  (rpc.sandbox = fault_open_sandbox(lease, &error)) && method->serve(&rpc, &error);
     if (rpc.streams && (served || rpc.replying || rpc.unsent.size > 0))
         end_stream(&rpc, served ? NULL : &error);
     else if (served)

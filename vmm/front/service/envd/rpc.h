@@ -17,9 +17,9 @@ enum {
 struct rpc {
     struct http_request *request;
     struct body body;
-    json_t *message;        /* the client's latest */
-    struct sandbox sandbox; /* running, and locked until it is first used */
-    const char *user;       /* NULL: the default one */
+    json_t *message; /* the client's latest */
+    struct sandbox *sandbox;
+    const char *user; /* NULL: the default one */
 
     uint64_t timeout_milliseconds; /* 0: none */
     int64_t deadline;              /* of rpc_wait */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/front/service/envd/rpc.h"
-#include "vmm/shared/protocol/file_record.h"
+#include "vmm/host/cordon.h"
 
 extern const struct rpc_method process_methods[];
 extern const struct rpc_method filesystem_methods[];

@@ -4,12 +4,9 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/document.h"
-#include "vmm/front/service/core/refusal.h"
 #include "vmm/front/service/envd/body.h"
 #include "vmm/front/service/envd/contents.h"
 #include "vmm/front/service/envd/multipart.h"
-#include "vmm/host/commands/files.h"
-#include "vmm/host/guest/files.h"
 
 enum {
     PIECE_SIZE = 64 << 10,
@@ -122,8 +119,6 @@ static bool write_form(struct upload *upload, const struct guest_place *place, s
 bool contents_upload(struct http_request *request, struct sandbox *sandbox,
                      const struct guest_place *place, struct error *error)
 {
-    /* The client may be slow to say what it wants. */
-    sandbox_unlock(sandbox);
     scoped(upload_clear) struct upload upload = {.sandbox = sandbox, .written = json_array()};
     http_visit_headers(request, note_metadata, &upload.metadata);
     if (upload.metadata.count > 0)

@@ -49,8 +49,8 @@ static bool ask_about_whole(const struct asker *asker, struct change *change, st
     scoped(patch_clear) struct patch patch = {0};
     if (!patch_make(&patch, change, false, error))
         return false;
-    change->declined =
-        !asker->choose(asker->context, &(struct hunk_question){change, 0, 1, &patch.text});
+    change->declined = !asker->choose(
+        asker->context, &(struct hunk_question){change->path, change->hazard, 0, 1, &patch.text});
     return true;
 }
 
@@ -75,7 +75,8 @@ static bool ask_about_hunks(const struct asker *asker, struct change *change, st
     struct lines new = {wire_reader_of(after.data, after.size), 1};
     for (size_t index = 0; index < count; index++) {
         const git_diff_hunk *hunk = print_hunk(patch, index, &text);
-        if (!asker->choose(asker->context, &(struct hunk_question){change, index, count, &text}))
+        if (!asker->choose(asker->context, &(struct hunk_question){change->path, change->hazard,
+                                                                   index, count, &text}))
             continue;
         taken++;
         advance(&old, hunk->old_start, &result);

@@ -5,9 +5,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/error.h"
-
-/* Once in a process, before anything else in vmm/review. */
-void library_start(void);
+#include "vmm/host/interface/review.h"
 
 /* Fails with `what`, and libgit2's reason. */
 bool library_failure(const char *what, struct error *error);

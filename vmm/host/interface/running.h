@@ -1,0 +1,73 @@
+/* Running a command to its end, and the other things that a person does inside a sandbox. */
+#pragma once
+
+#include "vmm/host/interface/commands.h"
+#include "vmm/host/interface/files.h"
+#include "vmm/host/interface/sandboxes.h"
+
+/* Zeroed, it is empty. It is filled as far as is known after a failure too. */
+struct outcome {
+    char *sandbox; /* its name */
+    struct guest_result result;
+    /*
+     * What the policy refused meanwhile, which the user is told too: an array of objects with kind,
+     * subject, rule, origin and remedy. Commands that overlap see each other's.
+     */
+    json_t *denials;
+};
+
+void outcome_clear(struct outcome *outcome);
+#define scoped_outcome scoped(outcome_clear)
+
+/*
+ * With the sandbox's user and environment under the command's own. It follows the command through
+ * any pause. False only when Cordon failed: a command that fails or is not found is a result.
+ */
+bool cordon_execute(struct sandbox *sandbox, const struct guest_command *command,
+                    const struct guest_streams *streams, struct outcome *outcome,
+                    struct error *error);
+
+/* Likewise by name, and tells the user of an odd end. `moved_to` is its project's new place, or
+ * NULL. */
+bool cordon_exec(struct runtime *runtime, const char *name, const char *moved_to,
+                 const struct guest_command *command, const struct guest_streams *streams,
+                 struct outcome *outcome, struct error *error);
+
+/*
+ * Likewise in a new sandbox, which ends with the command unless that is detached. Changes to the
+ * workspace are kept for review, even if this process is killed. An `entrypoint` replaces the
+ * image's. Call before any thread starts.
+ */
+bool cordon_run(struct runtime *runtime, const struct sandbox_request *request,
+                const char *entrypoint, struct guest_command *command,
+                const struct guest_streams *streams, struct outcome *outcome, struct error *error);
+
+/*
+ * Tries the rules from inside the sandbox `name`, or with NULL a new one. Returns an array of
+ * objects with check, subject and passed.
+ */
+json_t *cordon_verify(struct runtime *runtime, const char *name,
+                      const struct sandbox_request *request, struct error *error);
+
+/* The next two are as sandbox_file_open_reading and its like, and give `outcome` the denials. */
+
+/* Stops once `bytes` has more than `enough`. */
+bool cordon_read_file(struct sandbox *sandbox, const char *path, uint64_t offset, size_t enough,
+                      struct guest_file *file, struct wire_writer *bytes, struct outcome *outcome,
+                      struct error *error);
+bool cordon_write_file(struct sandbox *sandbox, const char *path, const void *bytes, size_t size,
+                       struct guest_file *file, struct outcome *outcome, struct error *error);
+
+/* A file or a tree, with the path rules of `cp -r`. A `limit` of 0 is what the disk can spare. */
+bool cordon_copy_in(struct runtime *runtime, const char *name, const char *host_path,
+                    const char *guest_path, struct error *error);
+bool cordon_copy_out(struct runtime *runtime, const char *name, const char *guest_path,
+                     const char *host_path, uint64_t limit, struct error *error);
+
+/*
+ * Relays this user's and root's connections to 127.0.0.1, across pauses too. A `host_port` of 0
+ * picks a free one. Returns, with the reason, once the sandbox is removed.
+ */
+void cordon_forward(struct runtime *runtime, const char *name, uint16_t host_port,
+                    uint16_t guest_port, void (*listening)(uint16_t host_port),
+                    struct error *error);

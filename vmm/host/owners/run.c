@@ -1,0 +1,153 @@
+/* Commands that are run to their end, in a sandbox that is there or in one of their own. */
+
+#include "vmm/host/branch/branch.h"
+#include "vmm/host/commands/execute.h"
+#include "vmm/host/commands/verification.h"
+#include "vmm/host/grants/incidents.h"
+#include "vmm/host/interface/running.h"
+#include "vmm/host/life/collection.h"
+#include "vmm/host/owners/ownership.h"
+#include "vmm/host/store/images.h"
+
+void outcome_clear(struct outcome *outcome)
+{
+    free_pointer(&outcome->sandbox);
+    json_decref(take_pointer(&outcome->denials));
+}
+
+static void conclude(struct outcome *outcome, struct incidents *incidents,
+                     const struct sandbox *sandbox)
+{
+    incidents_collect(incidents, sandbox);
+    incidents_report(incidents, sandbox->runtime);
+    outcome->denials = incidents_describe_denials(incidents);
+}
+
+bool cordon_execute(struct sandbox *sandbox, const struct guest_command *command,
+                    const struct guest_streams *streams, struct outcome *outcome,
+                    struct error *error)
+{
+    scoped_incidents struct incidents incidents = {0};
+    if (sandbox->entry.lock < 0 && !sandbox_relock(sandbox, SANDBOX_USE, error))
+        return false;
+    incidents_begin(&incidents, sandbox);
+    bool ran = sandbox_execute(sandbox, command, streams, &outcome->result, error);
+    sandbox_unlock(sandbox);
+    conclude(outcome, &incidents, sandbox);
+    return ran;
+}
+
+bool cordon_read_file(struct sandbox *sandbox, const char *path, uint64_t offset, size_t enough,
+                      struct guest_file *file, struct wire_writer *bytes, struct outcome *outcome,
+                      struct error *error)
+{
+    scoped_incidents struct incidents incidents = {0};
+    incidents_begin(&incidents, sandbox);
+    scoped_fd int stream = sandbox_file_open_reading(sandbox, &(struct guest_place){.path = path},
+                                                     offset, file, error);
+    scoped_writer struct wire_writer piece = {0};
+    while (stream >= 0 && sandbox_file_read(stream, &piece, error)) {
+        wire_put_raw(bytes, piece.data, piece.size);
+        if (piece.size == 0 || bytes->size > enough)
+            return true;
+    }
+    conclude(outcome, &incidents, sandbox);
+    return false;
+}
+
+bool cordon_write_file(struct sandbox *sandbox, const char *path, const void *bytes, size_t size,
+                       struct guest_file *file, struct outcome *outcome, struct error *error)
+{
+    scoped_incidents struct incidents incidents = {0};
+    incidents_begin(&incidents, sandbox);
+    scoped_fd int stream =
+        sandbox_file_open_writing(sandbox, &(struct guest_place){.path = path}, NULL, error);
+    bool written = stream >= 0 && sandbox_file_write(stream, bytes, size, error) &&
+                   sandbox_file_finish(stream, file, error);
+    conclude(outcome, &incidents, sandbox);
+    return written;
+}
+
+static bool explain(const struct sandbox *sandbox, const struct guest_result *result)
+{
+    if (result->complaint[0])
+        runtime_notify(sandbox->runtime, "%s", result->complaint);
+    if (result->timed_out)
+        runtime_notify(sandbox->runtime,
+                       "the command ran out of time and was killed; see --timeout");
+    if (result->out_of_memory) {
+        scoped_free char *tail = sandbox_log_tail(sandbox);
+        runtime_notify(sandbox->runtime,
+                       "the guest ran out of memory and killed a process; give it more with "
+                       "--memory%s%s",
+                       tail[0] ? "; its log ends:" : "", tail);
+    }
+    return true;
+}
+
+bool cordon_exec(struct runtime *runtime, const char *name, const char *moved_to,
+                 const struct guest_command *command, const struct guest_streams *streams,
+                 struct outcome *outcome, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    if (!sandbox_open(&sandbox, runtime, name, moved_to ? SANDBOX_CHANGE : SANDBOX_USE, error))
+        return false;
+    outcome->sandbox = text_copy(name);
+    return (!moved_to || branch_relocate(&sandbox, moved_to, error)) &&
+           cordon_execute(&sandbox, command, streams, outcome, error) &&
+           explain(&sandbox, &outcome->result);
+}
+
+static void retire(struct runtime *runtime, const void *name)
+{
+    collection_retire_orphan(runtime, name);
+}
+
+static bool create_own(struct sandbox *sandbox, struct runtime *runtime,
+                       struct sandbox_request request, struct error *error)
+{
+    scoped_free char *name = text_copy(request.name) ?: store_invent_name();
+    request.name = name;
+    request.pull_image = true;
+    request.created = sandbox_take_over;
+    request.context = sandbox;
+    return ownership_begin(runtime, (struct janitor){retire, name, false}, error) &&
+           sandbox_create(runtime, &request, error);
+}
+
+bool cordon_run(struct runtime *runtime, const struct sandbox_request *request,
+                const char *entrypoint, struct guest_command *command,
+                const struct guest_streams *streams, struct outcome *outcome, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct sandbox_request own = *request;
+    own.transient = !command->detach;
+    own.for_one_command = true;
+    if (!create_own(&sandbox, runtime, own, error))
+        return false;
+
+    outcome->sandbox = text_copy(sandbox.name);
+    const struct guest_result *result = &outcome->result;
+    bool ran = images_complete_command(&sandbox.entry, entrypoint, &command->arguments, error) &&
+               cordon_execute(&sandbox, command, streams, outcome, error) &&
+               explain(&sandbox, result);
+    /* If the command was cut short, only the disk can tell whether it changed anything. */
+    if (!ran || !command->detach || result->status != 0)
+        ownership_end(&sandbox, !own.drops_changes && (!ran || result->changed_branch));
+    return ran;
+}
+
+json_t *cordon_verify(struct runtime *runtime, const char *name,
+                      const struct sandbox_request *request, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    struct sandbox_request own = *request;
+    own.transient = own.drops_changes = true;
+    if (name ? !sandbox_open(&sandbox, runtime, name, SANDBOX_USE, error)
+             : !create_own(&sandbox, runtime, own, error))
+        return NULL;
+    json_t *results = verification_run(&sandbox, error);
+    if (!name)
+        ownership_end(&sandbox, false);
+    return results;
+}

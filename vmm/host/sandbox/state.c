@@ -1,0 +1,101 @@
+/* The state of a sandbox, and its log: what its directory tells without a word to its monitor. */
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/param.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "vmm/base/files.h"
+#include "vmm/host/sandbox/instance.h"
+#include "vmm/host/store/live.h"
+
+bool instance_is_alive(const struct entry *entry)
+{
+    scoped_free char *path = entry_file(entry, FILE_MONITOR_LOCK);
+    struct error error;
+    scoped_fd int lock = files_lock(path, O_RDONLY, LOCK_SH | LOCK_NB, &error);
+    return lock < 0 && error.code == EWOULDBLOCK;
+}
+
+enum sandbox_state sandbox_state(const struct sandbox *sandbox)
+{
+    enum {
+        POLLS = 300,
+        POLL_MICROSECONDS = 10000
+    };
+    /*
+     * The marker is the monitor's word, so it counts only once the monitor has gone. An honest one
+     * that lives beside it is about to exit, or to remove it.
+     */
+    for (int polls = 0; instance_is_alive(&sandbox->entry); polls++) {
+        if (polls == POLLS || !live_has(&sandbox->entry, FILE_PAUSED))
+            return SANDBOX_RUNNING;
+        usleep(POLL_MICROSECONDS);
+    }
+    bool paused =
+        live_has(&sandbox->entry, FILE_PAUSED) || live_has(&sandbox->entry, FILE_RESUMING);
+    return paused ? SANDBOX_PAUSED : SANDBOX_STOPPED;
+}
+
+const char *sandbox_state_name(enum sandbox_state state)
+{
+    return (const char *[]){"running", "paused", "stopped"}[state];
+}
+
+bool sandbox_has_expired(const struct sandbox *sandbox)
+{
+    return sandbox->deadline != 0 && sandbox->deadline <= time(NULL);
+}
+
+bool sandbox_require_machine(const struct sandbox *sandbox, struct error *error)
+{
+    if (!sandbox->kept)
+        return true;
+    error_set(error,
+              "the machine of %s has gone, and only its changes were kept; see them with `cordon "
+              "diff %s`, and take them with `cordon apply %s`",
+              sandbox->name, sandbox->name, sandbox->name);
+    error->code = ENODEV;
+    return false;
+}
+
+void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log)
+{
+    static const char *const names[] = {FILE_OLDER_LOG, FILE_LOG};
+    for (size_t index = 0; index < ARRAY_LENGTH(names); index++) {
+        scoped_writer struct wire_writer contents = {0};
+        if (live_read(&sandbox->entry, names[index], 16 << 20, &contents))
+            wire_put_raw(log, contents.data, contents.size);
+    }
+}
+
+char *sandbox_log_tail(const struct sandbox *sandbox)
+{
+    enum {
+        LINES = 10,
+        LINE_LIMIT = 160,
+        SEARCHED = 8192
+    };
+    scoped_writer struct wire_writer log = {0};
+    sandbox_read_log(sandbox, &log);
+    size_t size = MIN(log.size, SEARCHED);
+    scoped_free char *text = text_printable(size ? log.data + log.size - size : NULL, size, true);
+    scoped_text_list struct text_list lines = {0};
+    size_t panic = SIZE_MAX;
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        if (strstr(line, "Kernel panic"))
+            panic = lines.count;
+        if (*line)
+            text_list_add(&lines, line);
+    }
+    /* What led up to a panic says more than the backtrace after it. */
+    size_t end = panic == SIZE_MAX ? lines.count : panic + 1;
+    char *tail = text_copy("");
+    for (size_t index = end - MIN(end, LINES); lines.items && index < end; index++) {
+        scoped_free char *shorter = tail;
+        tail = text_format("%s\n  %.*s", shorter, LINE_LIMIT, lines.items[index]);
+    }
+    return tail;
+}
