@@ -5,7 +5,7 @@
  *
  * Covers: vmm/host/guest/conversation.c vmm/host/guest/copy.c vmm/shared/protocol/file_record.c
  * vmm/host/guest/files.c vmm/shared/protocol/flow.c vmm/host/guest/guest.c vmm/host/guest/jobs.c
- * vmm/shared/protocol/link.c vmm/host/guest/outgoing.c vmm/host/guest/request.c
+ * vmm/shared/protocol/link.c vmm/shared/protocol/outgoing.c vmm/host/guest/request.c
  * vmm/host/guest/run.c vmm/shared/protocol/tree_receive.c vmm/base/frame.c
  * vmm/host/guest/delivery.c
  */

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 
 #include "vmm/base/clock.h"
-#include "vmm/confined/proxy/credentials/authority.h"
+#include "vmm/host/proxy/authority/authority.h"
 #include "vmm/confined/proxy/credentials/grant.h"
 #include "vmm/confined/proxy/credentials/upstream.h"
 

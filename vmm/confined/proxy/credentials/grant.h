@@ -3,7 +3,7 @@
 
 #include "vmm/confined/proxy/credentials/mask.h"
 #include "vmm/confined/proxy/credentials/request.h"
-#include "vmm/confined/proxy/credentials/secret.h"
+#include "vmm/host/proxy/secret.h"
 #include "vmm/confined/proxy/credentials/target.h"
 
 /* Where a connection leads, and the secrets whose rules name that place: at least one. */

@@ -10,7 +10,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
-#include "vmm/confined/proxy/credentials/authority.h"
+#include "vmm/host/proxy/authority/authority.h"
 #include "vmm/host/grants/secrets.h"
 
 enum {

@@ -5,8 +5,8 @@
 
 #include "tests/unit/confined/proxy/credentials/rig.h"
 #include "vmm/base/files.h"
-#include "vmm/confined/proxy/credentials/authority.h"
-#include "vmm/confined/proxy/credentials/secret.h"
+#include "vmm/host/proxy/authority/authority.h"
+#include "vmm/host/proxy/secret.h"
 #include "vmm/host/grants/secrets.h"
 
 enum {

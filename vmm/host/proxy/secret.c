@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/credentials/secret.h"
+#include "vmm/host/proxy/secret.h"
 
 #include <ctype.h>
 #include <errno.h>

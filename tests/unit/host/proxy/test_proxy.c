@@ -12,9 +12,9 @@
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
-#include "vmm/confined/proxy/gate.h"
-#include "vmm/confined/proxy/ledger.h"
-#include "vmm/confined/proxy/route.h"
+#include "vmm/host/proxy/gate.h"
+#include "vmm/host/proxy/ledger.h"
+#include "vmm/host/proxy/route.h"
 #include "vmm/shared/protocol/protocol.h"
 
 static struct pattern parse(const char *text)

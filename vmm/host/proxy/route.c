@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/route.h"
+#include "vmm/host/proxy/route.h"
 
 #include <errno.h>
 #include <netdb.h>

@@ -1,7 +1,7 @@
 /* cordon-authority: creates a state directory's certificate authority. Only `cordon` runs it. */
 #include <stdio.h>
 
-#include "vmm/confined/proxy/credentials/authority.h"
+#include "vmm/host/proxy/authority/authority.h"
 
 int main(int count, char **arguments)
 {

@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/ledger.h"
+#include "vmm/host/proxy/ledger.h"
 
 #include <sys/param.h>
 

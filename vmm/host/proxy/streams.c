@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/streams.h"
+#include "vmm/host/proxy/streams.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -6,7 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "vmm/confined/proxy/thread.h"
+#include "vmm/base/thread.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/shared/protocol/protocol.h"
 

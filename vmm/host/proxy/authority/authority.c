@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/credentials/authority.h"
+#include "vmm/host/proxy/authority/authority.h"
 
 #include <fcntl.h>
 #include <openssl/err.h>

@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/gate.h"
+#include "vmm/host/proxy/gate.h"
 
 #include <ifaddrs.h>
 #include <netinet/in.h>
@@ -6,7 +6,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
-#include "vmm/confined/proxy/route.h"
+#include "vmm/host/proxy/route.h"
 
 static void unlock(struct gate **gate)
 {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "vmm/confined/proxy/credentials/credentials.h"
-#include "vmm/confined/proxy/gate.h"
-#include "vmm/confined/proxy/ledger.h"
+#include "vmm/host/proxy/gate.h"
+#include "vmm/host/proxy/ledger.h"
 
 /* What all connections share. It lasts as long as the process. */
 struct proxy {

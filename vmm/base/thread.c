@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/thread.h"
+#include "vmm/base/thread.h"
 
 #include <errno.h>
 #include <pthread.h>

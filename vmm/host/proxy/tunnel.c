@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/tunnel.h"
+#include "vmm/host/proxy/tunnel.h"
 
 #include <curl/curl.h>
 #include <errno.h>
@@ -7,8 +7,8 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/confined/proxy/route.h"
-#include "vmm/confined/proxy/thread.h"
+#include "vmm/host/proxy/route.h"
+#include "vmm/base/thread.h"
 
 struct lane {
     char bytes[16 << 10];

@@ -1,4 +1,4 @@
-#include "vmm/confined/proxy/connection.h"
+#include "vmm/host/proxy/connection.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -8,8 +8,8 @@
 #include "vmm/base/io.h"
 #include "vmm/base/relay.h"
 #include "vmm/confined/proxy/opening.h"
-#include "vmm/confined/proxy/route.h"
-#include "vmm/confined/proxy/tunnel.h"
+#include "vmm/host/proxy/route.h"
+#include "vmm/host/proxy/tunnel.h"
 
 enum {
     /* How long to wait for TLS before connecting to a host that has a secret rule. */

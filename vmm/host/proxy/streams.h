@@ -6,7 +6,7 @@
 
 #include <semaphore.h>
 
-#include "vmm/confined/proxy/connection.h"
+#include "vmm/host/proxy/connection.h"
 
 enum {
     /* In use: half of what the vsock device carries. Others wait in the guest. */
