@@ -203,11 +203,12 @@ set(openapi ${PROJECT_SOURCE_DIR}/docs/openapi.json)
 set_source_files_properties(vmm/front/service/api_additions.c PROPERTIES
     COMPILE_DEFINITIONS OPENAPI_PATH="${openapi}" OBJECT_DEPENDS ${openapi})
 
-cordon_folder(vmm/confined/proxy/credentials host_grants base_crypto curl ssl crypto http_parser)
-cordon_program(cordon-authority vmm/confined/proxy/credentials ${CORDON_RESOURCES}
-    confined_proxy_credentials)
-cordon_folder(vmm/confined/proxy confined_proxy_credentials)
-cordon_program(cordon-proxy vmm/confined/proxy ${CORDON_RESOURCES} confined_proxy)
+cordon_folder(vmm/confined/proxy/credentials shared_network base_crypto curl ssl crypto http_parser)
+cordon_folder(vmm/confined/proxy confined_proxy_credentials shared_protocol)
+cordon_folder(vmm/host/proxy/authority host_store crypto)
+cordon_program(cordon-authority vmm/host/proxy/authority ${CORDON_RESOURCES} host_proxy_authority)
+cordon_folder(vmm/host/proxy host_proxy_authority host_grants confined_proxy jail)
+cordon_program(cordon-proxy vmm/host/proxy ${CORDON_RESOURCES} host_proxy)
 
 cordon_folder(images/oci/documents host_store base_crypto crypto)
 cordon_folder(images/oci/confined images_oci_documents archive ext2fs com_err)

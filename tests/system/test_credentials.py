@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 from harness import TINY, read_until
-from mock_servers import FileHandler, Resolver, make_tls, serve
+from mock_servers import FileHandler, Resolver, UpstreamProxy, make_tls, serve
 from test_egress import node_mounts, publish_repository
 
 VALUE = f"dummy-{secrets.token_hex(16)}"
@@ -219,6 +219,16 @@ def test_a_file_rotates_while_the_sandbox_runs(box, world):
         (world.root / "rotating").write_text(f"{value}\r\n")
         box.shell(f'curl -fsS -H "Authorization: $ROTATING" {world.url}/echo')
         assert world.https.seen[-1] == value
+
+
+def test_a_secret_goes_through_the_hosts_upstream_proxy(cordon, world):
+    with serve(UpstreamProxy) as upstream:
+        flags = ("--no-workspace", "--memory", "256M", "--secret", "TOKEN@api.test", *world.reach)
+        script = f"curl -fsS --cacert /run/cordon/authority.pem {BEARER} {world.url}/echo"
+        proxy = {"HTTPS_PROXY": f"http://user:secret@127.0.0.1:{upstream.port}"}
+        echo = cordon("run", *flags, "--", "sh", "-c", script, env=proxy).out
+        assert upstream.seen == [f"api.test:{world.https.port}"]
+    assert world.https.seen[-1] == f"Bearer {VALUE}" and VALUE not in echo
 
 
 def test_a_large_upload_arrives_whole(box, world):

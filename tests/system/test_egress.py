@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from harness import TINY, Result, read_until, wait_until
+from intruder import assert_confined
 from mock_servers import ALIAS, Greeter, Resolver, UpstreamProxy, files, make_tls, serve
 
 NAMES = ("web.test", "a.wild.test", "denied.wild.test", "unlisted.test")
@@ -104,11 +105,16 @@ def interfaces(sandbox):
     return sandbox.shell("ls /sys/class/net").split()
 
 
+def proxy_processes(name, *options):
+    command = ["pgrep", *options, "-f", f"/cordon-proxy {name} "]
+    return subprocess.run(command, capture_output=True, check=False).stdout.decode().split()
+
+
 def proxies(name):
-    found = subprocess.run(
-        ["pgrep", "-f", f"/cordon-proxy {name} "], capture_output=True, check=False
-    )
-    return found.stdout.decode().split()
+    """Only the wardens. Each has a jailed child with the same arguments."""
+    found = proxy_processes(name)
+    children = proxy_processes(name, "--parent", ",".join(found)) if found else []
+    return [process for process in found if process not in children]
 
 
 def test_a_closed_sandbox_has_only_loopback_and_says_what_was_wanted(cordon, tmp_path):
@@ -328,12 +334,39 @@ def test_the_proxy_holds_nothing_of_its_caller_and_ends_with_a_killed_run(cordon
 def test_connections_fail_once_the_proxy_is_killed_and_a_grant_starts_another(cordon, world):
     sandbox = cordon.create(*SMALL, "--allow", world.local)
     assert fetch(sandbox, world.local) == "hello\n"
-    [proxy] = proxies(sandbox)
-    os.kill(int(proxy), signal.SIGKILL)
-    wait_until(lambda: not proxies(sandbox))
+    [warden] = proxies(sandbox)
+    os.kill(int(warden), signal.SIGKILL)
+    wait_until(lambda: not proxy_processes(sandbox))
     assert fetch(sandbox, world.local) is None
     cordon("allow", sandbox, world.local)
     assert fetch(sandbox, world.local) == "hello\n"
+
+    [carrier] = proxy_processes(sandbox, "--parent", *proxies(sandbox))
+    os.kill(int(carrier), signal.SIGKILL)
+    wait_until(lambda: not proxy_processes(sandbox))
+    assert [event["error"] for event in events(sandbox, "proxy")] == ["the proxy was killed"]
+
+
+def test_the_process_that_reads_the_guests_bytes_is_jailed(cordon, tmp_path):
+    # With a secret's command, the proxy inherits every variable, and so the intruder.
+    secret = {"variable": "TOKEN", "host": "web.test", "command": "echo value"}
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(json.dumps({"secrets": [secret]}))
+    flags = (*SMALL, "--policy", policy)
+    assert_confined(
+        "cordon-proxy", lambda env: cordon("run", *flags, "--", "true", env=env, status=None)
+    )
+
+    sandbox = cordon.create(*flags, env={"UNRELATED": "value"})
+    [warden] = proxies(sandbox)
+    [carrier] = proxy_processes(sandbox, "--parent", warden)
+    outside, inside = Path("/proc", warden), Path("/proc", carrier)
+    assert b"UNRELATED" in (outside / "environ").read_bytes()
+    assert not (inside / "environ").read_bytes().strip(b"\0")
+    assert os.listdir(inside / "root") == ["mask"]
+    assert (inside / "ns/net").readlink() != (outside / "ns/net").readlink()
+    rows = {row["key"]: row for row in cordon.json("policy", sandbox)["rules"]}
+    assert rows["confinement.proxy"]["value"] == "in force"
 
 
 def test_the_hosts_upstream_proxy_is_used_unless_exempt(cordon, world):

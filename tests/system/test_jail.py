@@ -10,6 +10,7 @@ import pytest
 from harness import BINARY, OWN_HOST, TINY, wait_until
 
 BARE = (*TINY, "--no-workspace")
+CONFINED = ("proxy",)
 CGROUPS = "/sys/fs/cgroup"
 CONTROLLERS = "+cpu +memory +pids"
 
@@ -107,6 +108,31 @@ def test_writes_to_shares_are_bounded(cordon, workspace, tmp_path):
     assert "written to shares" in cordon("logs", sandbox).out
 
 
+def test_doctor_and_policy_show_the_jails_of_the_other_programs(cordon):
+    def shown(command):
+        checks = command.json("doctor")["checks"]
+        rules = command.json("policy", *BARE)["rules"]
+        return (
+            [check for check in checks if check["name"].endswith("-jail")],
+            [rule for rule in rules if rule["key"].startswith("confinement.")],
+        )
+
+    checks, rules = shown(cordon)
+    assert [check["name"] for check in checks if check["ok"]] == [f"{n}-jail" for n in CONFINED]
+    assert [(rule["key"], rule["value"], rule["jail_layers"]) for rule in rules] == [
+        (f"confinement.{name}", "available", ["namespaces", "landlock", "seccomp"])
+        for name in CONFINED
+    ]
+
+    # The limit is that of a new user namespace, and binds nothing outside it.
+    script = 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"'
+    limited = ["unshare", "--map-root-user", "sh", "-ec", script, "sh", *cordon.command]
+    checks, rules = shown(cordon.variant(command=limited))
+    assert [check["ok"] for check in checks] == [False] * len(CONFINED)
+    assert {rule["value"] for rule in rules} == {"missing a layer"}
+    assert all("max_user_namespaces" in row["remedy"] for row in checks + rules)
+
+
 def test_host_without_user_namespaces_keeps_the_other_layers(cordon, workspace, tmp_path):
     setting = "/proc/sys/user/max_user_namespaces"
     usual = int(cordon.on_host(f"cat {setting}; echo 0 >{setting}"))
@@ -133,7 +159,7 @@ def test_ordinary_user_is_limited_in_a_delegated_cgroup(cordon, tmp_path):
         echo {CONTROLLERS} >{CGROUPS}/cgroup.subtree_control; mkdir -p {parent}/shell
         echo {CONTROLLERS} >{parent}/cgroup.subtree_control
         mkdir -p {top}/lib/cordon/images {top}/work; cp {BINARY} {top}; cd {BINARY.parent}
-        for file in cordon-vmm vmlinux initramfs.cpio images/tiny.erofs; do
+        for file in cordon-vmm cordon-proxy vmlinux initramfs.cpio images/tiny.erofs; do
             cp lib/cordon/$file {top}/lib/cordon/$file
         done
         chown -R 1234:1234 {parent} {top}""")
@@ -152,6 +178,11 @@ def test_ordinary_user_is_limited_in_a_delegated_cgroup(cordon, tmp_path):
                 f"stat -c %u {top}/work/made; cd {group}; cat cpu.max memory.max pids.max"
             )
             assert found.splitlines() == ["1234", "200000 100000", str(904 << 20), "33"]
+            user("allow", sandbox, "unused.test")
+            found = cordon.on_host(
+                f"cd {group}; cat pids.max; xargs -I _ cat /proc/_/comm <cgroup.procs"
+            )
+            assert sorted(found.split()) == ["353", "cordon-proxy", "cordon-vmm"]
             cordon.on_host(f"cd {group}; echo 0 >memory.max")
             wait_until(lambda: sandbox.state() == "stopped")
             assert "lack of memory" in user.refusal("exec", sandbox, "--", "true")

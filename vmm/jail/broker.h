@@ -1,6 +1,7 @@
 /*
  * Connections that the warden makes for the jailed process. A request is one packet with a path,
- * and its answer is one byte, with a descriptor if the path is listed and something listens there.
+ * and its answer is an empty one, with a descriptor if the path is listed and something listens
+ * there.
  */
 #pragma once
 

@@ -31,9 +31,9 @@ static char *read_setting(const char *directory, const char *name)
     return text_copy(files_read(path, 16384, &contents, &absent) ? (char *)contents.data : "");
 }
 
-static char *find_own(void)
+static char *find_own(const char *process)
 {
-    scoped_free char *lines = read_setting("/proc/self", "cgroup");
+    scoped_free char *lines = read_setting(process, "cgroup");
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
         /* A cgroup outside our cgroup namespace starts with dots. */
         if (text_starts_with(line, "0::/") && !text_starts_with(line, "0::/.."))
@@ -105,7 +105,7 @@ bool jail_cgroup_create(struct jail_cgroup *cgroup, const struct jail_limits *li
                         struct error *error)
 {
     *cgroup = (struct jail_cgroup){.fd = -1};
-    scoped_free char *parent = find_own();
+    scoped_free char *parent = find_own("/proc/self");
     if (!parent || !files_exist(HIERARCHY "/cgroup.controllers"))
         return failure(error, "this host does not use cgroup v2; boot it with "
                               "systemd.unified_cgroup_hierarchy=1");
@@ -127,6 +127,31 @@ bool jail_cgroup_create(struct jail_cgroup *cgroup, const struct jail_limits *li
         return true;
     jail_cgroup_explain_refusal(cgroup, error);
     jail_cgroup_remove(cgroup);
+    return false;
+}
+
+bool jail_cgroup_join(struct jail_cgroup *cgroup, pid_t warden, uint32_t threads,
+                      struct error *error)
+{
+    *cgroup = (struct jail_cgroup){.fd = -1};
+    if (warden <= 0)
+        return failure(error, "the monitor runs on another machine; use --accel kvm");
+    scoped_free char *process = text_format("/proc/%d", warden);
+    scoped_free char *parent = find_own(process);
+    for (; cgroup->fd < 0; *strrchr(parent, '/') = '\0') {
+        free_pointer(&cgroup->path);
+        if (!parent || !text_starts_with(parent, HIERARCHY))
+            return failure(error, "the monitor has no cgroup" REMEDY);
+        cgroup->path = text_format("%s/" NAME_PREFIX "%d", parent, warden);
+        cgroup->fd = open(cgroup->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    }
+    /* A monitor alone is allowed far fewer, so a higher limit was raised for an earlier proxy. */
+    scoped_free char *setting = read_setting(cgroup->path, "pids.max");
+    uint64_t limit = strtoull(setting, NULL, 10);
+    if (limit > threads || set_limit(cgroup, "pids.max", limit + threads, ""))
+        return true;
+    jail_cgroup_explain_refusal(cgroup, error);
+    jail_cgroup_forget(cgroup);
     return false;
 }
 

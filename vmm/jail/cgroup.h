@@ -15,6 +15,10 @@ struct jail_cgroup {
 bool jail_cgroup_create(struct jail_cgroup *cgroup, const struct jail_limits *limits,
                         struct error *error);
 
+/* Finds the one that the process `warden` made, and gives it room for `threads` more. */
+bool jail_cgroup_join(struct jail_cgroup *cgroup, pid_t warden, uint32_t threads,
+                      struct error *error);
+
 /* Describes errno, from a failure to start a process in it, with the remedy. */
 void jail_cgroup_explain_refusal(const struct jail_cgroup *cgroup, struct error *error);
 
@@ -23,5 +27,5 @@ bool jail_cgroup_ran_out_of_memory(const struct jail_cgroup *cgroup);
 /* Lets go of it, and leaves it in place. */
 void jail_cgroup_forget(struct jail_cgroup *cgroup);
 
-/* Once it is empty. */
+/* Unless a process is still in it. So of a monitor and its proxy, the last to end removes it. */
 void jail_cgroup_remove(struct jail_cgroup *cgroup);

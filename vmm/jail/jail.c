@@ -136,6 +136,16 @@ static bool attempt(struct jail *jail, const struct jail_plan *plan, struct outc
     return outcome->confined;
 }
 
+static bool find_cgroup(struct jail_cgroup *cgroup, const struct jail_plan *plan,
+                        struct error *error)
+{
+    if (plan->profile == JAIL_MONITOR)
+        return jail_cgroup_create(cgroup, &plan->limits, error);
+    if (plan->profile == JAIL_PROXY)
+        return jail_cgroup_join(cgroup, plan->monitor, plan->limits.threads, error);
+    return failure(error, "a reader has limits of its own");
+}
+
 bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *error)
 {
     *jail = (struct jail){
@@ -148,9 +158,7 @@ bool jail_start(struct jail *jail, const struct jail_plan *plan, struct error *e
         jail_report_drop(&jail->report, JAIL_LANDLOCK, error->message);
     if (!jail_seccomp_check(error))
         jail_report_drop(&jail->report, JAIL_SECCOMP, error->message);
-    if (plan->profile == JAIL_READER || plan->profile == JAIL_PROGRAM)
-        jail_report_drop(&jail->report, JAIL_CGROUP, "");
-    else if (!jail_cgroup_create(&jail->cgroup, &plan->limits, error))
+    if (!find_cgroup(&jail->cgroup, plan, error))
         jail_report_drop(&jail->report, JAIL_CGROUP, error->message);
     while (jail_report_check(&jail->report, plan->required, error)) {
         struct outcome outcome = {.missing = JAIL_LAYER_COUNT};
@@ -188,6 +196,11 @@ char *jail_watch(struct jail *jail, const struct jail_plan *plan)
 {
     jail_release(jail);
     jail_broker_serve(jail->channel, plan->sockets);
+    return jail_reap(jail);
+}
+
+char *jail_reap(struct jail *jail)
+{
     close_fd(&jail->channel);
     int status = 0;
     TEMP_FAILURE_RETRY(waitpid(jail->prisoner, &status, 0));

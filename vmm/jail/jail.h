@@ -35,6 +35,7 @@ char *jail_watch(struct jail *jail, const struct jail_plan *plan);
 
 /* The first and last steps of that, for a warden that does its own waiting. */
 void jail_release(const struct jail *jail);
+char *jail_reap(struct jail *jail);
 char *jail_describe_death(const struct jail *jail, int status);
 
 /* For the warden, instead of jail_watch: the jailed process never runs. */

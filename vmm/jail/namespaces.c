@@ -156,8 +156,9 @@ void jail_namespaces_explain_refusal(const char *action, struct error *error)
     if (files_read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 16, &setting,
                    &absent) &&
         setting.data[0] == '1')
-        error_append(error, "; give cordon-vmm an AppArmor profile that allows userns, as "
-                            "docs/security.md shows");
+        error_append(error,
+                     "; give %s an AppArmor profile that allows userns, as docs/security.md shows",
+                     program_invocation_short_name);
     else
         error_append(error, "; raise the sysctl user.max_user_namespaces, and in a container allow "
                             "user namespaces and mounts");

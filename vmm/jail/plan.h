@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <sys/types.h>
 
 #include "vmm/base/text.h"
 #include "vmm/shared/control/layers.h"
@@ -9,6 +10,7 @@
 /* The kind of program. It decides the system calls, the namespaces and how limits are enforced. */
 enum jail_profile {
     JAIL_MONITOR,
+    JAIL_PROXY,
     JAIL_READER,
     JAIL_PROGRAM, /* a reader that executes a program */
     JAIL_PROFILE_COUNT
@@ -42,7 +44,7 @@ int jail_grant_open(const struct jail_grant *grant);
 
 struct jail_limits {
     uint32_t cpus;    /* a monitor's */
-    uint32_t threads; /* a monitor's */
+    uint32_t threads; /* a monitor's; or a proxy's, on top of its monitor's */
     uint64_t memory;
     uint32_t seconds;   /* a reader's; 0: no limit */
     uint64_t file_size; /* a reader's; 0: no limit */
@@ -57,5 +59,6 @@ struct jail_plan {
     struct text_list masked;    /* directories that stay out of sight even within a grant */
     const char *const *sockets; /* that jail_connect reaches; the list ends with a NULL */
     struct jail_limits limits;
+    pid_t monitor;     /* for a proxy: the warden whose cgroup it joins; 0 if that is elsewhere */
     uint32_t required; /* layers */
 };

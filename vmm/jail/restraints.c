@@ -90,6 +90,8 @@ bool jail_restrain(const struct jail_plan *plan, int channel, struct error *erro
         return true;
     if (!drop_descriptors(plan, channel))
         return failure_errno(error, "cannot close the descriptors that the jail must not have");
+    if (plan->profile == JAIL_PROXY)
+        return true;
     reset_signals();
     const struct jail_limits *limits = &plan->limits;
     return (lower_limit(RLIMIT_CORE, 0) && limit_memory(limits->memory) &&

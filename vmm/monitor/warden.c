@@ -13,6 +13,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
 #include "vmm/base/unix_socket.h"
+#include "vmm/jail/survey.h"
 
 #define PLACE_SANDBOX "/sandbox"
 #define PLACE_INITRAMFS "/initramfs"
@@ -233,10 +234,5 @@ bool warden_imprison(struct monitor *monitor, struct launch *launch, struct erro
 
 bool warden_survey(struct jail_report *report, struct error *error)
 {
-    struct jail jail;
-    if (!jail_start(&jail, &(struct jail_plan){.limits = limits_for(1, 0)}, error))
-        return false;
-    *report = jail.report;
-    jail_cancel(&jail);
-    return true;
+    return jail_survey(&(struct jail_plan){.limits = limits_for(1, 0)}, report, error);
 }

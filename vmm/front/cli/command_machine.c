@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
@@ -56,7 +57,7 @@ static void print_row(const json_t *row)
 {
     const char *remedy = json_string_value(json_object_get(row, "remedy"));
     const char *name = json_string_value(json_object_get(row, "name"));
-    const char *unneeded = text_starts_with(name, "jail-") ? "missing" : "unused";
+    const char *unneeded = strstr(name, "jail") ? "missing" : "unused";
     const char *status = "ok";
     if (json_is_false(json_object_get(row, "ok")))
         status = json_is_true(json_object_get(row, "required")) ? "FAILED" : unneeded;

@@ -113,6 +113,7 @@ bool network_launch_proxy(const struct sandbox *sandbox, struct error *error)
         "home", document_text(locations->home), "resources", document_text(locations->resources),
         "network", network_rules_encode(&sandbox->specification.network));
     json_object_set_new(launch, "origins", origins_encode(&sandbox->specification));
+    json_object_set_new(launch, "required", json_integer(sandbox->specification.jail.required));
     scoped_free char *text = json_dumps(launch, JSON_COMPACT);
     scoped_writer struct wire_writer payload = {0};
     wire_put_text(&payload, text);

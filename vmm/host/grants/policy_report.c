@@ -56,6 +56,31 @@ static void add_jail(json_t *rows, const struct sandbox *sandbox, bool running)
     }
 }
 
+static void add_confinement(json_t *rows, const struct confined_program *program,
+                            const struct sandbox *sandbox)
+{
+    static const char *const states[] = {
+        [CONFINEMENT_UNKNOWN] = "unknown",
+        [CONFINEMENT_MISSING] = "missing a layer",
+        [CONFINEMENT_AVAILABLE] = "available",
+        [CONFINEMENT_IN_FORCE] = "in force",
+    };
+    const struct confinement found = confinement_of(program, sandbox->runtime, sandbox);
+    scoped_free char *key = text_format("confinement.%s", program->name);
+    json_t *row = rows_add(rows, "process", key, states[found.state], "host",
+                           found.layers ? "host kernel" : "none");
+    json_t *layers = json_array();
+    for (enum jail_layer layer = 0; layer < JAIL_LAYER_COUNT; layer++) {
+        if (found.layers & 1U << layer)
+            json_array_append_new(layers, json_string(jail_layer_name(layer)));
+    }
+    json_object_set_new(row, "jail_layers", layers);
+    if (found.gap.reason[0])
+        json_object_set_new(row, "reason", document_text(found.gap.reason));
+    if (found.gap.remedy[0])
+        json_object_set_new(row, "remedy", document_text(found.gap.remedy));
+}
+
 static json_t *describe_files(const struct policy_resolution *resolution)
 {
     return json_pack("{so so so sb}", "organisation", document_text(resolution->organisation.path),
@@ -74,6 +99,8 @@ static json_t *describe(const struct sandbox *sandbox, const struct policy_resol
         !rows_add_sandbox(rows, sandbox, &shares, AUDIENCE_USER, error))
         return NULL;
     add_jail(rows, sandbox, text_equal(state, "running"));
+    for (const struct confined_program *program = confined_programs; program->name; program++)
+        add_confinement(rows, program, sandbox);
     scoped_hidden_files struct hidden_files credentials = {0};
     scoped_text_list struct text_list hidden = {0};
     hidden_files_find(sandbox, &credentials);

@@ -3,8 +3,9 @@
  * sends.
  *
  * The proxy reads CONTROL_LAUNCH on its stdin and answers there. The payload is a text, a JSON
- * object with name, id, accel, directory, home, resources and network (the rules). After that it
- * listens on a socket, for CONTROL_QUIT, which it answers by exiting, and for PROXY_RELOAD.
+ * object with name, id, accel, directory, home, resources, required and network. After that it
+ * listens on a socket, for CONTROL_QUIT, which it answers by exiting, for CONTROL_SURVEY,
+ * which it answers with its jail's report, and for PROXY_RELOAD.
  */
 #pragma once
 

@@ -6,17 +6,12 @@
 
 #include "vmm/host/policy/specification.h"
 #include "vmm/host/store/runtime.h"
+#include "vmm/shared/network/placeholder.h"
 
 /* In the state directory. The certificate is written last, so with it the authority is whole. */
 #define SHELF_AUTHORITY "authority"
 #define FILE_AUTHORITY_CERTIFICATE "certificate.pem"
 #define FILE_AUTHORITY_KEY "key.pem"
-
-/*
- * Allocated. It depends on the name alone, so it holds through every pause, fork, restore and
- * rotation, and tells nothing of the value. It grants nothing either: only a rule does.
- */
-char *secrets_placeholder(const char *variable);
 
 /* Before a start: fails if a source is missing, or if the guest could read it for itself. */
 bool secrets_check(const struct specification *specification, struct error *error);

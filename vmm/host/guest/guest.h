@@ -76,12 +76,6 @@ bool guest_copy_out(int stream, const char *guest_path, const char *host_path, u
 bool guest_copy_program(int stream, const uint8_t *bytes, size_t size, const char *guest_path,
                         struct error *error);
 
-/*
- * Leaves the stream with the guest until a program there connects out, and reports where to. The
- * host is allocated, and may hold any byte. The stream has then become that connection.
- */
-bool guest_await_outgoing(int stream, char **host, uint16_t *port, struct error *error);
-
 /* With `settle`, the changes are first made to stand alone on the branch's disk. */
 bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed,
                         struct error *error);

@@ -190,6 +190,15 @@ static bool examine_jail(struct runtime *runtime, const struct doctor *doctor, j
         json_array_append_new(rows,
                               describe(name, has, false, has ? jail_layer_purpose(layer) : lack));
     }
+    for (const struct confined_program *program = confined_programs; program->name; program++) {
+        const struct confinement found = confinement_of(program, &surveyor, NULL);
+        bool whole = found.state == CONFINEMENT_AVAILABLE;
+        scoped_free char *name = text_format("%s-jail", program->name);
+        scoped_free char *lack =
+            text_format("%s; %s", found.gap.reason,
+                        found.gap.remedy[0] ? found.gap.remedy : "install Cordon again");
+        json_array_append_new(rows, describe(name, whole, false, whole ? program->purpose : lack));
+    }
     return true;
 }
 

@@ -6,24 +6,35 @@
 
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
-#include "vmm/base/relay.h"
+#include "vmm/base/packet.h"
 #include "vmm/confined/proxy/opening.h"
 #include "vmm/host/proxy/route.h"
 #include "vmm/host/proxy/tunnel.h"
+#include "vmm/shared/network/orders.h"
 
 enum {
     /* How long to wait for TLS before connecting to a host that has a secret rule. */
-    HANDSHAKE_GRACE_MILLISECONDS = 1000
+    HANDSHAKE_GRACE_MILLISECONDS = 1000,
+    WORD_LIMIT = 8192,
 };
 
 struct connection {
     struct proxy *proxy;
     struct passage passage;
-    struct opening opening;
+    int link;
     struct pattern_text shown;
     const char *rule;           /* that allowed it */
     const char *upstream_proxy; /* or NULL */
 };
+
+static void refuse_guest(const struct connection *connection, enum refusal refusal,
+                         const char *reason)
+{
+    scoped_writer struct wire_writer order = {0};
+    wire_put_u8(&order, refusal);
+    wire_put_text(&order, reason);
+    packet_send(connection->link, ORDER_REFUSE, &order, -1);
+}
 
 static void deny(struct connection *connection, const struct verdict *verdict)
 {
@@ -34,7 +45,7 @@ static void deny(struct connection *connection, const struct verdict *verdict)
                     remedy[0] ? "; to grant it, a person must " : "", remedy);
     /* First, so that it is on record by the time the command has failed. */
     ledger_denial(&proxy->ledger, connection->shown.text, verdict->rule, remedy);
-    opening_refuse(&connection->opening, connection->passage.guest, REFUSAL_FORBIDDEN, reason);
+    refuse_guest(connection, REFUSAL_FORBIDDEN, reason);
 }
 
 /* `address` and `problem` may be NULL. */
@@ -50,8 +61,7 @@ static void give_up(struct connection *connection, struct error *error)
 {
     record(connection, NULL, error->message);
     error_prefix(error, "%s is allowed, but cannot be reached", connection->shown.text);
-    opening_refuse(&connection->opening, connection->passage.guest, REFUSAL_UNREACHABLE,
-                   error->message);
+    refuse_guest(connection, REFUSAL_UNREACHABLE, error->message);
 }
 
 /* Each of the steps below is false once it has answered the guest, or handed it over. */
@@ -72,37 +82,51 @@ static bool find_addresses(struct connection *connection)
     return verdict.kind == VERDICT_ALLOWED;
 }
 
-static struct pattern_text format_address(const struct connection *connection, size_t index)
+static void hang_up(int *socket)
 {
-    const struct pattern address =
-        pattern_of_address(&connection->passage.addresses.items[index], 0);
-    return pattern_format_host(&address);
+    /* The carrier has a copy, which must not outlive the gate's hold on it. */
+    if (*socket >= 0)
+        shutdown(*socket, SHUT_RDWR);
+    close_fd(socket);
+}
+
+/* False if the connection has been cut. */
+static bool replace_server(struct connection *connection, int server)
+{
+    scoped(hang_up) __attribute__((unused)) int previous = connection->passage.server;
+    return gate_attach(&connection->proxy->gate, &connection->passage, server);
+}
+
+static int dial(const struct connection *connection, size_t *chosen, struct error *error)
+{
+    const struct passage *passage = &connection->passage;
+    const char *roots = connection->proxy->sandbox.specification.network.upstream_ca;
+    return connection->upstream_proxy
+               ? tunnel_open(connection->upstream_proxy, roots, &passage->destination, error)
+               : route_connect(&passage->addresses, passage->destination.port, passage->guest,
+                               chosen, error);
 }
 
 static bool reach_server(struct connection *connection)
 {
-    struct passage *passage = &connection->passage;
-    const char *upstream = connection->upstream_proxy;
-    const char *roots = connection->proxy->sandbox.specification.network.upstream_ca;
     struct error error;
     size_t chosen = 0;
-    int server = upstream ? tunnel_open(upstream, roots, &passage->destination, &error)
-                          : route_connect(&passage->addresses, passage->destination.port,
-                                          passage->guest, &chosen, &error);
+    int server = dial(connection, &chosen, &error);
     if (server < 0) {
         give_up(connection, &error);
         return false;
     }
-    const struct pattern_text address = format_address(connection, chosen);
-    record(connection, upstream ? NULL : address.text, NULL);
-    return gate_attach(&connection->proxy->gate, passage, server);
+    const struct pattern address =
+        pattern_of_address(&connection->passage.addresses.items[chosen], 0);
+    const struct pattern_text shown = pattern_format_host(&address);
+    record(connection, connection->upstream_proxy ? NULL : shown.text, NULL);
+    return replace_server(connection, server);
 }
 
 /* One address may serve many names, so the handshake must ask for the one that was allowed. */
-static struct verdict judge_opening(struct connection *connection)
+static struct verdict judge_opening(struct connection *connection, const struct opening *opening)
 {
     const struct pattern *destination = &connection->passage.destination;
-    const struct opening *opening = &connection->opening;
     const struct verdict allowed = {.kind = VERDICT_ALLOWED};
     bool named = opening->status == CLIENT_HELLO_NAMED;
     if (opening->status == CLIENT_HELLO_NOT_TLS ||
@@ -124,53 +148,137 @@ static struct verdict judge_opening(struct connection *connection)
     return verdict;
 }
 
-static void report_request(void *context, const struct credentials_event *event)
+/* The carrier's words are hostile. NULL for an empty one if that is `optional`. */
+static char *take_word(struct wire_reader *input, bool optional)
 {
-    struct connection *connection = context;
-    struct ledger *ledger = &connection->proxy->ledger;
-    if (event->denial)
-        ledger_denial(ledger, connection->shown.text, event->denial, "");
-    ledger_traffic(ledger, "request",
-                   json_pack("{ss so so si so so}", "destination", connection->shown.text, "method",
-                             document_text(event->method), "path", document_text(event->path),
-                             "status", (int)event->status, "secrets",
-                             document_text_list(event->secrets), "error",
-                             document_text(event->failure)));
+    const char *text = wire_get_text(input);
+    return optional && !text[0] ? NULL : text_printable(text, strnlen(text, WORD_LIMIT), false);
 }
 
-static void hand_to_credentials(struct connection *connection)
+static void record_request(struct connection *connection, struct wire_reader *input)
+{
+    const struct network_rules *rules = &connection->proxy->sandbox.specification.network;
+    scoped_free char *method = take_word(input, false);
+    scoped_free char *path = take_word(input, false);
+    int status = wire_get_u16(input);
+    scoped_text_list struct text_list claimed = {0};
+    wire_get_text_list(input, &claimed);
+    scoped_free char *denial = take_word(input, true);
+    scoped_free char *failure = take_word(input, true);
+    scoped_text_list struct text_list used = {0};
+    for (size_t index = 0; index < rules->secret_count; index++) {
+        const char *variable = rules->secrets[index].variable;
+        if (text_list_contains(&claimed, variable) && !text_list_contains(&used, variable))
+            text_list_add(&used, variable);
+    }
+    struct ledger *ledger = &connection->proxy->ledger;
+    if (denial)
+        ledger_denial(ledger, connection->shown.text, denial, "");
+    ledger_traffic(ledger, "request",
+                   json_pack("{ss so so si so so}", "destination", connection->shown.text, "method",
+                             document_text(method), "path", document_text(path), "status", status,
+                             "secrets", document_text_list(&used), "error",
+                             document_text(failure)));
+}
+
+static bool is_for_secret(const struct connection *connection, size_t number)
+{
+    const struct network_rules *rules = &connection->proxy->sandbox.specification.network;
+    const struct pattern *destination = &connection->passage.destination;
+    return number < rules->secret_count && destination->kind == PATTERN_NAME &&
+           secret_rule_covers(&rules->secrets[number], destination->name, destination->port);
+}
+
+static bool give_secret(struct connection *connection, size_t number, struct wire_writer *answer,
+                        struct error *error)
+{
+    struct proxy *proxy = connection->proxy;
+    if (!is_for_secret(connection, number) || gate_is_cut(&proxy->gate, &connection->passage))
+        return failure(error, "the connection may not use that secret");
+    scoped_text_list struct text_list known = {0};
+    scoped_free char *value = secret_fetch(&proxy->secrets[number], &known, error);
+    if (value) {
+        wire_put_text(answer, value);
+        wire_put_text_list(answer, &known);
+    }
+    return value != NULL;
+}
+
+static bool redial(struct connection *connection, struct error *error)
+{
+    size_t chosen;
+    if (!replace_server(connection, -1))
+        return failure(error, "the connection was cut");
+    int server = dial(connection, &chosen, error);
+    return server >= 0 &&
+           (replace_server(connection, server) || failure(error, "the connection was cut"));
+}
+
+static bool answer_carrier(struct connection *connection, struct packet *question)
+{
+    scoped_writer struct wire_writer answer = {0};
+    struct error error;
+    bool done = true;
+    if (question->type == ASK_CONNECTION)
+        done = redial(connection, &error);
+    else if (question->type == ASK_SECRET)
+        done = give_secret(connection, wire_get_u32(&question->payload), &answer, &error);
+    else if (question->type == ASK_RECORD)
+        record_request(connection, &question->payload);
+    else
+        return false;
+    if (!done)
+        wire_put_text(&answer, error.message);
+    return packet_send(connection->link, done ? ANSWER_DONE : ANSWER_FAILED, &answer,
+                       done && question->type == ASK_CONNECTION ? connection->passage.server : -1);
+}
+
+static void intercept(struct connection *connection)
+{
+    const char *host = connection->passage.destination.name;
+    scoped_writer struct wire_writer order = {0};
+    struct error error;
+    wire_put_text(&order, host);
+    if (!authority_certify(connection->proxy->authority, host, &order, &error)) {
+        give_up(connection, &error);
+        return;
+    }
+    if (connection->passage.server < 0)
+        record(connection, NULL, NULL);
+    if (!replace_server(connection, -1) ||
+        !packet_send(connection->link, ORDER_INTERCEPT, &order, -1))
+        return;
+    scoped_packet(question);
+    while (packet_receive(connection->link, &question) && answer_carrier(connection, &question))
+        continue;
+}
+
+static bool hear_opening(const struct connection *connection, struct opening *opening)
 {
     const struct passage *passage = &connection->passage;
-    if (passage->server >= 0)
-        shutdown(passage->server, SHUT_RDWR);
-    else
-        record(connection, NULL, NULL);
-    scoped_text_list struct text_list addresses = {0};
-    for (size_t index = 0; index < passage->addresses.count; index++)
-        text_list_add(&addresses, format_address(connection, index).text);
-    const struct credentials_connection request = {
-        .stream = passage->guest,
-        .received = connection->opening.bytes.data,
-        .received_size = connection->opening.bytes.size,
-        .host = passage->destination.name,
-        .port = passage->destination.port,
-        .addresses = &addresses,
-        .upstream_proxy = connection->upstream_proxy,
-        .report = report_request,
-        .context = connection,
-    };
-    credentials_serve(connection->proxy->credentials, &request);
+    scoped_packet(answer);
+    if (!packet_send(connection->link, ORDER_INSPECT, NULL, passage->server) ||
+        !packet_receive(connection->link, &answer))
+        return false;
+    struct error ignored;
+    opening->status = wire_get_u8(&answer.payload);
+    if (opening->status == CLIENT_HELLO_NAMED &&
+        !pattern_parse_host(wire_get_text(&answer.payload), passage->destination.port,
+                            &opening->server_name, &ignored))
+        opening->status = CLIENT_HELLO_MALFORMED;
+    return true;
 }
 
 static bool inspect_opening(struct connection *connection, bool has_secret)
 {
-    const struct passage *passage = &connection->passage;
-    opening_read(&connection->opening, passage->guest, passage->server, passage->destination.port);
-    const struct verdict verdict = judge_opening(connection);
+    struct opening opening = {0};
+    if (!hear_opening(connection, &opening))
+        return false;
+    const struct verdict verdict = judge_opening(connection, &opening);
     if (verdict.kind != VERDICT_ALLOWED)
         deny(connection, &verdict);
-    else if (has_secret && connection->opening.status == CLIENT_HELLO_NAMED)
-        hand_to_credentials(connection);
+    else if (has_secret && opening.status == CLIENT_HELLO_NAMED)
+        intercept(connection);
     else
         return true;
     return false;
@@ -185,41 +293,46 @@ static void carry(struct connection *connection)
         route_choose_proxy(proxy->sandbox.specification.network.upstream_proxy, destination);
     if (!find_addresses(connection))
         return;
-    bool has_secret = destination->kind == PATTERN_NAME &&
-                      credentials_cover(proxy->credentials, destination->name, destination->port);
-    /* Credentials make their own connection, so ours is put off until it is known to be needed. */
+    bool has_secret = false;
+    for (size_t number = 0; number < proxy->sandbox.specification.network.secret_count; number++)
+        has_secret = has_secret || is_for_secret(connection, number);
+    /* An interception connects for its first request, so connecting now might be in vain. */
     bool ready = has_secret && io_wait(passage->guest, POLLIN, HANDSHAKE_GRACE_MILLISECONDS)
                      ? inspect_opening(connection, has_secret) && reach_server(connection)
                      : reach_server(connection) && inspect_opening(connection, has_secret);
-    const struct wire_writer *held = &connection->opening.bytes;
-    struct error ignored;
-    if (!ready)
-        return;
-    /* A server that has stopped reading may still have answered. */
-    io_write(passage->server, held->data, held->size, &ignored);
-    relay_run(passage->guest, passage->server);
+    if (ready)
+        packet_send(connection->link, ORDER_RELAY, NULL, passage->server);
 }
 
-void connection_serve(struct proxy *proxy, int guest, const char *host, uint16_t port)
+/* The carrier has had its last order, or gets none. It closes the link when it has done. */
+static void await_end(int link)
 {
-    struct connection connection = {.proxy = proxy, .passage = {.guest = guest, .server = -1}};
+    shutdown(link, SHUT_WR);
+    io_wait(link, POLLIN, -1);
+}
+
+void connection_serve(struct proxy *proxy, int link, int guest, const char *host, uint16_t port)
+{
+    struct connection connection = {
+        .proxy = proxy, .link = link, .passage = {.guest = guest, .server = -1}};
     struct passage *passage = &connection.passage;
     struct error error;
-    if (pattern_parse_host(host, port, &passage->destination, &error)) {
-        connection.shown = pattern_format(&passage->destination);
-        const struct verdict verdict = gate_enter(&proxy->gate, passage);
-        connection.rule = verdict.rule;
-        if (verdict.kind == VERDICT_ALLOWED)
-            carry(&connection);
-        else
-            deny(&connection, &verdict);
-        gate_leave(&proxy->gate, passage);
-    } else {
+    if (!pattern_parse_host(host, port, &passage->destination, &error)) {
         scoped_free char *printable = text_printable(host, strlen(host), false);
         snprintf(connection.shown.text, sizeof connection.shown.text, "%s", printable);
         deny(&connection,
              &(struct verdict){VERDICT_DENIED, "plain names and addresses only", {""}});
+        await_end(link);
+        return;
     }
-    close_fd(&passage->server);
-    opening_clear(&connection.opening);
+    connection.shown = pattern_format(&passage->destination);
+    const struct verdict verdict = gate_enter(&proxy->gate, passage);
+    connection.rule = verdict.rule;
+    if (verdict.kind == VERDICT_ALLOWED)
+        carry(&connection);
+    else
+        deny(&connection, &verdict);
+    await_end(link);
+    gate_leave(&proxy->gate, passage);
+    hang_up(&passage->server);
 }

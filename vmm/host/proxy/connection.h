@@ -1,9 +1,10 @@
-/* One outgoing connection of the guest, from its checks to its end. */
+/* The warden's side of one outgoing connection of the guest, from its checks to its end. */
 #pragma once
 
-#include "vmm/confined/proxy/credentials/credentials.h"
+#include "vmm/host/proxy/authority/authority.h"
 #include "vmm/host/proxy/gate.h"
 #include "vmm/host/proxy/ledger.h"
+#include "vmm/host/proxy/secret.h"
 
 /* What all connections share. It lasts as long as the process. */
 struct proxy {
@@ -11,8 +12,12 @@ struct proxy {
     struct sandbox sandbox; /* its name, identifier, accelerator and network rules; no more */
     struct gate gate;
     struct ledger ledger;
-    struct credentials *credentials; /* NULL without secret rules */
+    struct secret *secrets;      /* one for each rule */
+    struct authority *authority; /* NULL without secret rules */
 };
 
-/* Blocks until it has ended. `host` is as the guest sent it. The caller closes `guest`. */
-void connection_serve(struct proxy *proxy, int guest, const char *host, uint16_t port);
+/*
+ * Blocks until it has ended. `host` is as the guest sent it. The carrier is at the other end of
+ * `link`, and has `guest` too, from which nothing is read here. The caller closes both.
+ */
+void connection_serve(struct proxy *proxy, int link, int guest, const char *host, uint16_t port);

@@ -81,6 +81,12 @@ struct verdict gate_vet(struct gate *gate, struct passage *passage,
     return passed->count > 0 ? (struct verdict){.kind = VERDICT_ALLOWED} : refusal;
 }
 
+bool gate_is_cut(struct gate *gate, const struct passage *passage)
+{
+    hold_lock(gate);
+    return passage->cut;
+}
+
 bool gate_attach(struct gate *gate, struct passage *passage, int server)
 {
     hold_lock(gate);
@@ -124,9 +130,10 @@ void gate_update(struct gate *gate, struct access *replacement, struct gate_chan
         if (passage->cut || is_allowed(&gate->access, passage))
             continue;
         passage->cut = true;
+        /* The guest first, or the end of the server could pass for that of its answer. */
+        shutdown(passage->guest, SHUT_RDWR);
         if (passage->server >= 0)
             shutdown(passage->server, SHUT_RDWR);
-        shutdown(passage->guest, SHUT_RDWR);
         text_list_add(&changes->cut, pattern_format(&passage->destination).text);
     }
 }

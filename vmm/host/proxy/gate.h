@@ -33,7 +33,9 @@ void gate_leave(struct gate *gate, struct passage *passage);
 struct verdict gate_vet(struct gate *gate, struct passage *passage,
                         const struct address_list *found);
 
-/* False if the passage was cut meanwhile. */
+bool gate_is_cut(struct gate *gate, const struct passage *passage);
+
+/* Replaces the server's socket, which may be -1. False if the passage was cut meanwhile. */
 bool gate_attach(struct gate *gate, struct passage *passage, int server);
 
 /* Judges a name that is only mentioned, as in a TLS handshake. */

@@ -1,4 +1,7 @@
-/* cordon-proxy: makes one sandbox's outgoing connections, for as long as its monitor lives. */
+/*
+ * cordon-proxy: makes one sandbox's outgoing connections, for as long as its monitor lives. This
+ * folder is its trusted process, the warden. vmm/confined/proxy is its jailed one, the carrier.
+ */
 #include <curl/curl.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -14,15 +17,16 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/frame.h"
-#include "vmm/base/io.h"
-#include "vmm/base/unix_socket.h"
-#include "vmm/host/proxy/streams.h"
 #include "vmm/base/thread.h"
+#include "vmm/base/unix_socket.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/proxy_control.h"
 #include "vmm/host/policy/origins.h"
+#include "vmm/host/proxy/jailing.h"
+#include "vmm/host/proxy/streams.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/proxy.h"
+#include "vmm/jail/survey.h"
 
 enum {
     REQUEST_MILLISECONDS = 10000,
@@ -32,6 +36,7 @@ enum {
 struct program {
     struct proxy proxy;
     struct streams streams;
+    struct jail jail;
     int monitor_lock;
     int listener;
     char *socket_path;
@@ -61,6 +66,7 @@ static bool receive_launch(struct proxy *proxy, struct error *error)
     sandbox->name = document_get_text(launch, "name");
     sandbox->identifier = document_get_text(launch, "id");
     sandbox->entry.path = document_get_text(launch, "directory");
+    sandbox->specification.jail.required = json_integer_value(json_object_get(launch, "required"));
     if (frame.type != CONTROL_LAUNCH || !accelerator || !sandbox->name || !sandbox->identifier ||
         !sandbox->entry.path || !proxy->runtime.locations.home)
         return failure(error, "cordon-proxy does not match cordon; reinstall Cordon");
@@ -70,8 +76,17 @@ static bool receive_launch(struct proxy *proxy, struct error *error)
                                 error);
 }
 
-static _Noreturn void leave(struct program *program)
+/* Any thread. With `bereaved`, the carrier has died by itself. */
+static _Noreturn void leave(struct program *program, bool bereaved)
 {
+    static pthread_mutex_t once = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&once);
+    kill(program->jail.prisoner, SIGKILL);
+    const char *death = jail_reap(&program->jail);
+    if (bereaved)
+        audit_record(&program->proxy.sandbox, "proxy",
+                     json_pack("{so}", "error",
+                               document_text(text_format("the proxy %s", death ?: "exited"))));
     ledger_tick(&program->proxy.ledger);
     unlink(program->socket_path);
     _exit(0);
@@ -81,7 +96,7 @@ static void *await_monitor_exit(void *context)
 {
     struct program *program = context;
     TEMP_FAILURE_RETRY(flock(program->monitor_lock, LOCK_SH));
-    leave(program);
+    leave(program, false);
 }
 
 /* A connection through an upstream proxy takes six descriptors, which 1024 would not cover. */
@@ -94,20 +109,26 @@ static void raise_descriptor_limit(void)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+static bool open_secrets(struct proxy *proxy, struct error *error)
+{
+    const struct network_rules *rules = &proxy->sandbox.specification.network;
+    proxy->secrets = allocate(rules->secret_count, sizeof *proxy->secrets);
+    for (size_t index = 0; index < rules->secret_count; index++)
+        secret_open(&proxy->secrets[index], &rules->secrets[index]);
+    return rules->secret_count == 0 ||
+           (proxy->authority = authority_open(proxy->runtime.locations.home, error));
+}
+
 static bool start(struct program *program, struct error *error)
 {
     struct proxy *proxy = &program->proxy;
     const struct sandbox *sandbox = &proxy->sandbox;
-    const struct network_rules *rules = &sandbox->specification.network;
     if (!receive_launch(proxy, error) || !network_read_access(sandbox, &proxy->gate.access, error))
         return false;
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return failure(error, "libcurl does not start");
-    if (rules->secret_count > 0) {
-        proxy->credentials = credentials_create(proxy->runtime.locations.home, rules, error);
-        if (!proxy->credentials)
-            return false;
-    }
+    if (!jailing_start(&program->jail, sandbox, error) || !open_secrets(proxy, error))
+        return false;
     ledger_open(&proxy->ledger, sandbox);
     int directory = open(sandbox->entry.path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     program->monitor_lock = openat(directory, FILE_MONITOR_LOCK, O_RDONLY | O_CLOEXEC);
@@ -116,7 +137,7 @@ static bool start(struct program *program, struct error *error)
         return failure_errno(error, "cannot find the monitor in %s", sandbox->entry.path);
     program->listener = unix_socket_listen(program->socket_path, error);
     return program->listener >= 0 && thread_start(await_monitor_exit, program, error) &&
-           streams_start(&program->streams, proxy, directory, error);
+           streams_start(&program->streams, proxy, program->jail.channel, directory, error);
 }
 
 static void answer(int stream, bool done, const struct error *error)
@@ -160,15 +181,22 @@ static void serve_request(struct program *program)
     if (client < 0 || !frame_receive(client, REQUEST_MILLISECONDS, &buffer, &request, &error))
         return;
     if (request.type == CONTROL_QUIT)
-        leave(program);
+        leave(program, false);
+    if (request.type == CONTROL_SURVEY) {
+        scoped_writer struct wire_writer report = {0};
+        jail_report_encode(&program->jail.report, &report);
+        frame_send(client, CONTROL_DONE, &report, &error);
+        return;
+    }
     bool done = request.type == PROXY_RELOAD
                     ? reload(&program->proxy, &error)
                     : failure(&error, "the proxy is from an older Cordon; pause and resume");
     answer(client, done, &error);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
+    jail_survey_if_asked(JAIL_PROXY, count, arguments);
     if (isatty(STDIN_FILENO)) {
         fputs("cordon-proxy: cordon starts this program by itself\n", stderr);
         return 2;
@@ -187,7 +215,12 @@ int main(void)
         /* Never long, because the timeout does not count while the host is suspended. */
         int64_t wait =
             MIN(gate_next_expiry(&proxy->gate) - clock_epoch_milliseconds(), TICK_MILLISECONDS);
-        if (io_wait(program.listener, POLLIN, (int)MAX(wait, 0)))
+        struct pollfd watched[] = {{.fd = program.listener, .events = POLLIN},
+                                   {.fd = program.jail.channel}};
+        poll(watched, ARRAY_LENGTH(watched), (int)MAX(wait, 0));
+        if (watched[1].revents)
+            leave(&program, true);
+        if (watched[0].revents)
             serve_request(&program);
         update_rules(proxy, NULL);
         ledger_tick(&proxy->ledger);

@@ -15,7 +15,6 @@
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
 #include "vmm/base/wire.h"
-#include "vmm/host/grants/secrets.h"
 
 enum {
     READ_MILLISECONDS = 20000,
@@ -146,14 +145,13 @@ char *secret_read(const struct secret_rule *rule, int milliseconds, struct error
 
 void secret_open(struct secret *secret, const struct secret_rule *rule)
 {
-    *secret = (struct secret){.rule = rule, .placeholder = secrets_placeholder(rule->variable)};
+    *secret = (struct secret){.rule = rule};
     pthread_mutex_init(&secret->lock, NULL);
 }
 
 void secret_close(struct secret *secret)
 {
     pthread_mutex_destroy(&secret->lock);
-    free(secret->placeholder);
     free(secret->value);
     text_list_clear(&secret->recent);
 }

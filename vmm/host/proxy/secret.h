@@ -13,7 +13,6 @@ enum {
 
 struct secret {
     const struct secret_rule *rule;
-    char *placeholder;
 
     pthread_mutex_t lock; /* over the rest */
     char *value;          /* NULL if the last reading failed */

@@ -4,10 +4,13 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include "vmm/base/packet.h"
 #include "vmm/base/thread.h"
 #include "vmm/host/sandbox/instance.h"
+#include "vmm/shared/network/orders.h"
 #include "vmm/shared/protocol/protocol.h"
 
 enum {
@@ -18,6 +21,7 @@ enum {
 struct outgoing {
     struct streams *streams;
     int stream;
+    int link; /* to the carrier */
     char *host;
     uint16_t port;
 };
@@ -25,6 +29,7 @@ struct outgoing {
 static void outgoing_destroy(struct outgoing *outgoing)
 {
     close_fd(&outgoing->stream);
+    close_fd(&outgoing->link);
     sem_post(&outgoing->streams->room);
     free(outgoing->host);
     free(outgoing);
@@ -33,7 +38,8 @@ static void outgoing_destroy(struct outgoing *outgoing)
 static void *serve(void *context)
 {
     struct outgoing *outgoing = context;
-    connection_serve(outgoing->streams->proxy, outgoing->stream, outgoing->host, outgoing->port);
+    connection_serve(outgoing->streams->proxy, outgoing->link, outgoing->stream, outgoing->host,
+                     outgoing->port);
     outgoing_destroy(outgoing);
     return NULL;
 }
@@ -53,15 +59,33 @@ static int dial(struct streams *streams, struct error *error)
     return text_equal(before, after) ? take_fd(&stream) : -1;
 }
 
+/* Returns once a program in the guest has connected. */
+static bool await_destination(struct outgoing *outgoing)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return false;
+    outgoing->link = ends[0];
+    bool sent = packet_send(outgoing->streams->carrier, 0, NULL, ends[1]);
+    close(ends[1]);
+    scoped_packet(answer);
+    if (!sent || !packet_send(outgoing->link, ORDER_PARK, NULL, outgoing->stream) ||
+        !packet_receive(outgoing->link, &answer))
+        return false;
+    outgoing->host = text_copy(wire_get_text(&answer.payload));
+    outgoing->port = wire_get_u16(&answer.payload);
+    /* To the rules, port 0 would mean any port. */
+    return wire_finished(&answer.payload) && outgoing->port != 0;
+}
+
 static bool park_one(struct streams *streams)
 {
     TEMP_FAILURE_RETRY(sem_wait(&streams->room));
     struct error ignored;
     struct outgoing *outgoing = allocate(1, sizeof *outgoing);
-    outgoing->streams = streams;
-    outgoing->stream = dial(streams, &ignored);
-    if (outgoing->stream >= 0 &&
-        guest_await_outgoing(outgoing->stream, &outgoing->host, &outgoing->port, &ignored) &&
+    *outgoing =
+        (struct outgoing){.streams = streams, .stream = dial(streams, &ignored), .link = -1};
+    if (outgoing->stream >= 0 && await_destination(outgoing) &&
         thread_start(serve, outgoing, &ignored))
         return true;
     outgoing_destroy(outgoing);
@@ -76,9 +100,11 @@ static _Noreturn void *keep_parked(void *context)
                     : MIN(MAX(2 * delay, FIRST_RETRY_MILLISECONDS), LAST_RETRY_MILLISECONDS);
 }
 
-bool streams_start(struct streams *streams, struct proxy *proxy, int directory, struct error *error)
+bool streams_start(struct streams *streams, struct proxy *proxy, int carrier, int directory,
+                   struct error *error)
 {
     streams->proxy = proxy;
+    streams->carrier = carrier;
     streams->directory = directory;
     /* The guest keeps one parked for good, to tell that we are here. */
     sem_init(&streams->room, 0, STREAMS_LIMIT + 1);

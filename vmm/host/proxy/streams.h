@@ -15,10 +15,11 @@ enum {
 
 struct streams {
     struct proxy *proxy;
+    int carrier;   /* its jail's channel */
     int directory; /* the sandbox's, which is renamed under us */
     sem_t room;
 };
 
 /* Keeps `streams` for as long as the process lasts. */
-bool streams_start(struct streams *streams, struct proxy *proxy, int directory,
+bool streams_start(struct streams *streams, struct proxy *proxy, int carrier, int directory,
                    struct error *error);

@@ -47,3 +47,6 @@ void instance_explain(const struct sandbox *sandbox, struct error *error);
 
 /* A stream for one request to guest-init. Explains why not, if it is not running. */
 int sandbox_connect(struct sandbox *sandbox, struct error *error);
+
+/* The identifier of its monitor's warden, on the machine where that runs; 0 if there is none. */
+pid_t instance_warden(const struct sandbox *sandbox);

@@ -43,11 +43,7 @@ const struct rule common_rules[] = {
     CALL(fcntl, IS(1, F_GETFL)), /* O_NONBLOCK; fdopen */
     CALL(fcntl, IS(1, F_SETFL)), /* O_NONBLOCK */
     CALL(fcntl, IS(1, F_SETFD)), /* O_CLOEXEC, which libraries set from habit */
-
-    /* Paths, which the namespaces and Landlock confine. */
-    CALL(openat),     /* granted files */
-    CALL(newfstatat), /* attributes */
-    CALL(fstat),      /* the same in later libcs */
+    CALL(fstat),                 /* attributes, in later libcs */
     END_OF_RULES,
 };
 

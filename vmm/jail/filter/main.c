@@ -17,6 +17,7 @@
 
 static const struct rule *const profiles[JAIL_PROFILE_COUNT][4] = {
     [JAIL_MONITOR] = {common_rules, thread_rules, monitor_rules},
+    [JAIL_PROXY] = {common_rules, thread_rules, proxy_rules},
     [JAIL_READER] = {common_rules, reader_rules},
     [JAIL_PROGRAM] = {program_rules, common_rules, reader_rules},
 };

@@ -45,6 +45,8 @@ const struct rule monitor_rules[] = {
     CALL(memfd_create),          /* deleted open files, after a restore */
 
     /* Paths, which the namespaces and Landlock confine. */
+    CALL(openat),             /* the sandbox's files; creating and reopening shared ones */
+    CALL(newfstatat),         /* attributes */
     CALL(openat2),            /* every path in a share */
     CALL(fstatfs),            /* the guest's statfs; recognising /proc */
     CALL(getdents64),         /* listings */

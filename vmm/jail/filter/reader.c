@@ -20,6 +20,8 @@ const struct rule reader_rules[] = {
     CALL(sigaltstack),                    /* the sanitizers ask, in tests */
 
     /* Paths, which the namespaces and Landlock confine. */
+    CALL(openat),     /* granted files */
+    CALL(newfstatat), /* attributes */
     CALL(openat2),    /* a file below a granted directory */
     CALL(getdents64), /* listings */
     CALL(access),     /* whether a file exists */

@@ -1,4 +1,4 @@
-/* The layers of the monitor's jail, as front ends and policies speak of them. */
+/* The layers of a jail, as front ends and policies speak of them. */
 #pragma once
 
 #include <stdint.h>

@@ -4,6 +4,9 @@
 #include "vmm/base/wire.h"
 #include "vmm/shared/control/layers.h"
 
+/* With it, a confined program only answers one CONTROL_SURVEY, on its stdin, as a monitor would. */
+#define JAIL_SURVEY_ARGUMENT "--survey-jail"
+
 /* Each is one printable line. */
 struct jail_gap {
     char reason[256];

@@ -75,6 +75,12 @@ bool network_pattern_covers(const char *outer, const char *inner)
            pattern_covers(&parsed_outer, &parsed_inner);
 }
 
+bool secret_rule_covers(const struct secret_rule *secret, const char *host, uint16_t port)
+{
+    scoped_free char *destination = text_format("%s:%u", host, port);
+    return network_pattern_covers(secret->host, destination);
+}
+
 void secret_rule_clear(struct secret_rule *secret)
 {
     free(secret->variable);

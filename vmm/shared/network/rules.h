@@ -7,6 +7,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 
 #include "vmm/base/text.h"
 #include "vmm/shared/network/narrowing.h"
@@ -58,4 +59,6 @@ bool network_pattern_covers(const char *outer, const char *inner);
 bool secret_rule_parse(const char *text, struct secret_rule *secret, struct error *error);
 /* Checks a rule that was filled in by hand, and makes its host canonical. */
 bool secret_rule_check(struct secret_rule *secret, struct error *error);
+/* Whether the secret may be sent to this name and port. */
+bool secret_rule_covers(const struct secret_rule *secret, const char *host, uint16_t port);
 void secret_rule_clear(struct secret_rule *secret);

@@ -18,6 +18,7 @@
 #include "vmm/base/crypto/base64.h"
 #include "vmm/confined/proxy/credentials/grant.h"
 #include "vmm/confined/proxy/credentials/response.h"
+#include "vmm/shared/network/placeholder.h"
 
 #define OPEN_VALUE "dummy-Value/0123456789+abc?>~"
 #define NARROW_VALUE "pass \"phrase\" of\\2"
@@ -52,7 +53,7 @@ static const char *const spellings[] = {
 
 struct exchange {
     struct secret_rule rules[2];
-    struct secret secrets[2];
+    struct credential secrets[2];
     size_t spelling_count; /* of the secrets that this destination has */
     struct wire_writer asked;
     struct request request;
@@ -72,7 +73,7 @@ bool collect(struct channel *channel, const void *bytes, size_t size)
 static void exchange_clear(struct exchange *exchange)
 {
     for (size_t index = 0; index < ARRAY_LENGTH(exchange->secrets); index++) {
-        secret_close(&exchange->secrets[index]);
+        free(exchange->secrets[index].placeholder);
         secret_rule_clear(&exchange->rules[index]);
     }
     wire_writer_clear(&exchange->asked);
@@ -90,7 +91,17 @@ static void open_secrets(struct exchange *exchange)
     text_list_add(&exchange->rules[1].methods, "GET");
     text_list_add(&exchange->rules[1].paths, "/v1/**/*.json");
     for (size_t index = 0; index < ARRAY_LENGTH(exchange->secrets); index++)
-        secret_open(&exchange->secrets[index], &exchange->rules[index]);
+        exchange->secrets[index] = (struct credential){
+            &exchange->rules[index], index, secrets_placeholder(exchange->rules[index].variable)};
+}
+
+static char *fetch(void *context, size_t number, struct text_list *known, struct error *error)
+{
+    (void)context;
+    (void)error;
+    const char *value = number == 0 ? OPEN_VALUE : NARROW_VALUE;
+    text_list_add(known, value);
+    return text_copy(value);
 }
 
 static void expand(struct wire_reader input, const struct text_list *texts,
@@ -268,8 +279,12 @@ static bool try_exchange(struct wire_reader input, bool both_secrets, bool broke
     open_secrets(&exchange);
     request_open(&exchange.request);
     const struct destination destination = {
-        "a.test", 443, (struct secret *[]){&exchange.secrets[0], &exchange.secrets[1]},
-        both_secrets ? 2 : 1};
+        "a.test",
+        443,
+        (struct credential *[]){&exchange.secrets[0], &exchange.secrets[1]},
+        both_secrets ? 2 : 1,
+        fetch,
+        NULL};
     size_t step = wire_get_u16(&input);
     write_request(&exchange, wire_get_bytes(&input));
     bool granted =
@@ -291,8 +306,6 @@ static bool try_input(struct wire_reader input)
 
 void fuzz_seed(struct fuzz_seeds *seeds)
 {
-    setenv("OPEN", OPEN_VALUE, true);
-    setenv("NARROW", NARROW_VALUE, true);
     notation_add_seeds(seeds, "confined/proxy/fuzz_proxy", try_input);
 }
 

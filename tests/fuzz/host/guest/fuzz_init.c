@@ -23,6 +23,7 @@
 #include "vmm/host/guest/delivery.h"
 #include "vmm/host/guest/files.h"
 #include "vmm/host/guest/jobs.h"
+#include "vmm/shared/protocol/outgoing.h"
 #include "vmm/shared/protocol/protocol.h"
 
 struct guest {
@@ -99,7 +100,7 @@ static bool await_outgoing(struct guest *guest, struct error *error)
 {
     scoped_free char *host = NULL;
     uint16_t port = 0;
-    bool connected = guest_await_outgoing(guest->stream, &host, &port, error);
+    bool connected = outgoing_await(guest->stream, &host, &port, error);
     fuzz_require(!connected || (host && port != 0));
     return connected;
 }

@@ -15,6 +15,7 @@
 #include "vmm/host/proxy/gate.h"
 #include "vmm/host/proxy/ledger.h"
 #include "vmm/host/proxy/route.h"
+#include "vmm/shared/protocol/outgoing.h"
 #include "vmm/shared/protocol/protocol.h"
 
 static struct pattern parse(const char *text)
@@ -162,7 +163,7 @@ static bool accepts_destination(uint32_t type, size_t name_size, uint16_t port)
     struct error error;
     assert_succeeds(frame_send(guest, type, &payload, &error));
     scoped_free char *host = NULL;
-    return guest_await_outgoing(stream, &host, &port, &error);
+    return outgoing_await(stream, &host, &port, &error);
 }
 
 static void a_guests_destination_is_bounded_and_checked(unused_state)

@@ -58,6 +58,15 @@ void channel_clear(struct channel *channel)
     wire_writer_clear(&channel->input);
 }
 
+bool channel_identify(SSL *server, struct wire_reader identity, struct error *error)
+{
+    struct wire_reader certificate = wire_get_bytes(&identity);
+    struct wire_reader key = wire_get_bytes(&identity);
+    return (SSL_use_certificate_ASN1(server, certificate.data, (int)certificate.size) == 1 &&
+            SSL_use_PrivateKey_ASN1(EVP_PKEY_EC, server, key.data, (long)key.size) == 1) ||
+           failure(error, "cannot use the proxy's certificate");
+}
+
 /* Sends whatever OpenSSL has produced. */
 static bool flush(struct channel *channel)
 {

@@ -24,6 +24,9 @@ void channel_open(struct channel *channel, SSL_CTX *context, int stream, const v
                   size_t size);
 void channel_clear(struct channel *channel);
 
+/* Gives a TLS server the certificate and the key that `identity` holds, each as bytes of DER. */
+bool channel_identify(SSL *server, struct wire_reader identity, struct error *error);
+
 /* Deadlines are on clock_milliseconds. If the guest just left, the error's code is EPIPE. */
 bool channel_accept(struct channel *channel, int64_t deadline, struct error *error);
 

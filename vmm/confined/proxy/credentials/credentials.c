@@ -2,12 +2,11 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 #include "vmm/base/clock.h"
-#include "vmm/host/proxy/authority/authority.h"
 #include "vmm/confined/proxy/credentials/grant.h"
 #include "vmm/confined/proxy/credentials/upstream.h"
+#include "vmm/shared/network/placeholder.h"
 
 enum {
     /* For a handshake, and from one response to the end of the next request's headers. */
@@ -17,8 +16,7 @@ enum {
 
 struct credentials {
     struct network_rules rules;
-    struct secret *secrets; /* one for each rule */
-    struct authority *authority;
+    struct credential *secrets; /* one for each rule */
     SSL_CTX *context;
     X509_STORE *roots;
 };
@@ -40,10 +38,8 @@ struct turn {
     struct refusal refusal;
 };
 
-struct credentials *credentials_create(const char *home, const struct network_rules *rules,
-                                       struct error *error)
+struct credentials *credentials_create(const struct network_rules *rules, struct error *error)
 {
-    prctl(PR_SET_DUMPABLE, 0);
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
         error_set(error, "cannot start libcurl");
         return NULL;
@@ -51,46 +47,30 @@ struct credentials *credentials_create(const char *home, const struct network_ru
     scoped(credentials_cleanup) struct credentials *credentials = allocate(1, sizeof *credentials);
     network_rules_copy(&credentials->rules, rules);
     credentials->secrets = allocate(rules->secret_count, sizeof *credentials->secrets);
-    for (size_t index = 0; index < rules->secret_count; index++)
-        secret_open(&credentials->secrets[index], &credentials->rules.secrets[index]);
+    for (size_t index = 0; index < rules->secret_count; index++) {
+        const struct secret_rule *rule = &credentials->rules.secrets[index];
+        credentials->secrets[index] =
+            (struct credential){rule, index, secrets_placeholder(rule->variable)};
+    }
     credentials->context = channel_create_context();
     if (!credentials->context) {
         error_set(error, "cannot start OpenSSL");
         return NULL;
     }
-    credentials->authority = authority_open(home, error);
-    if (credentials->authority)
-        credentials->roots = upstream_load_roots(rules->upstream_ca, error);
+    credentials->roots = upstream_load_roots(rules->upstream_ca, error);
     return credentials->roots ? take_pointer(&credentials) : NULL;
 }
 
 void credentials_destroy(struct credentials *credentials)
 {
     for (size_t index = 0; index < credentials->rules.secret_count; index++)
-        secret_close(&credentials->secrets[index]);
+        free(credentials->secrets[index].placeholder);
     free(credentials->secrets);
     network_rules_clear(&credentials->rules);
-    if (credentials->authority)
-        authority_destroy(credentials->authority);
     SSL_CTX_free(credentials->context);
     X509_STORE_free(credentials->roots);
     free(credentials);
     curl_global_cleanup();
-}
-
-static bool names(const struct secret *secret, const char *host, uint16_t port)
-{
-    scoped_free char *destination = text_format("%s:%u", host, port);
-    return network_pattern_covers(secret->rule->host, destination);
-}
-
-bool credentials_cover(const struct credentials *credentials, const char *host, uint16_t port)
-{
-    for (size_t index = 0; credentials && index < credentials->rules.secret_count; index++) {
-        if (names(&credentials->secrets[index], host, port))
-            return true;
-    }
-    return false;
 }
 
 static void report(const struct turn *turn, unsigned status, const char *trouble)
@@ -195,10 +175,10 @@ static bool serve_request(struct session *session)
     return turn.response.keep_alive;
 }
 
-static bool shake_hands(struct session *session, const struct authority *authority)
+static bool shake_hands(struct session *session)
 {
     struct error error;
-    if (authority_certify(authority, session->channel.tls, session->connection->host, &error) &&
+    if (channel_identify(session->channel.tls, session->connection->identity, &error) &&
         channel_accept(&session->channel, clock_milliseconds() + IDLE_MILLISECONDS, &error))
         return true;
     if (error.code != EPIPE)
@@ -211,19 +191,22 @@ void credentials_serve(struct credentials *credentials,
 {
     struct session session = {
         .connection = connection,
-        .destination = {.host = connection->host, .port = connection->port},
+        .destination = {.host = connection->host,
+                        .port = connection->port,
+                        .fetch = connection->fetch,
+                        .context = connection->context},
     };
     struct destination *destination = &session.destination;
-    destination->secrets = allocate(credentials->rules.secret_count, sizeof(struct secret *));
+    destination->secrets = allocate(credentials->rules.secret_count, sizeof(struct credential *));
     for (size_t index = 0; index < credentials->rules.secret_count; index++) {
-        struct secret *secret = &credentials->secrets[index];
-        if (names(secret, connection->host, connection->port))
+        struct credential *secret = &credentials->secrets[index];
+        if (secret_rule_covers(secret->rule, connection->host, connection->port))
             destination->secrets[destination->secret_count++] = secret;
     }
     channel_open(&session.channel, credentials->context, connection->stream, connection->received,
                  connection->received_size);
     upstream_open(&session.upstream, connection, credentials->roots);
-    bool open = destination->secret_count > 0 && shake_hands(&session, credentials->authority);
+    bool open = destination->secret_count > 0 && shake_hands(&session);
     while (open)
         open = serve_request(&session);
     upstream_close(&session.upstream);

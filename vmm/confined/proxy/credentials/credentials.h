@@ -8,23 +8,18 @@
 #include <stdint.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/wire.h"
 #include "vmm/shared/network/rules.h"
 
 struct credentials;
 
 /*
- * Once, before any thread starts, and only if there are secret rules. Copies `rules`, of which it
- * uses `secrets` and `upstream_ca`. `home` is the state directory. The process must have the
- * environment that secrets_list_inherited gives, and must neither ignore SIGCHLD nor reap children
- * that are not its own. From here on it cannot dump core.
+ * Once, and only if there are secret rules. Copies `rules`, of which it uses `secrets` and
+ * `upstream_ca`. It reads the root certificates now, and nothing here opens a file afterwards.
  */
-struct credentials *credentials_create(const char *home, const struct network_rules *rules,
-                                       struct error *error);
+struct credentials *credentials_create(const struct network_rules *rules, struct error *error);
 void credentials_destroy(struct credentials *credentials);
 DEFINE_CLEANUP(credentials)
-
-/* Whether a secret rule names this destination. NULL `credentials` name none. */
-bool credentials_cover(const struct credentials *credentials, const char *host, uint16_t port);
 
 /* One request, or one failed handshake. Strings are printable, borrowed, and hold no value. */
 struct credentials_event {
@@ -42,10 +37,14 @@ struct credentials_connection {
     size_t received_size;
     const char *host; /* canonical; an IPv6 address has no brackets */
     uint16_t port;
-    /* Numeric, without brackets or port. Nothing else is connected to, and nothing is resolved. */
-    const struct text_list *addresses;
-    /* A URL, or NULL for none. If given, it is asked for a tunnel to `host` by name instead. */
-    const char *upstream_proxy;
+    struct wire_reader identity; /* as channel_identify takes it */
+    /* A new stream to the host. Nothing is resolved or connected to in any other way. */
+    int (*connect)(void *context, struct error *error);
+    /*
+     * Today's value of the secret rule with this number, allocated. Adds it, and those that it has
+     * recently replaced, to `known`.
+     */
+    char *(*fetch)(void *context, size_t number, struct text_list *known, struct error *error);
     /* Called on the serving thread, once for each request, as soon as its status is known. */
     void (*report)(void *context, const struct credentials_event *event);
     void *context;

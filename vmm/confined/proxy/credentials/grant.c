@@ -174,11 +174,13 @@ static bool check_host(const struct destination *destination, const struct reque
 }
 
 /* The value is needed even if the request does not use it: the host may have it from before. */
-static bool apply_secret(struct grant *grant, struct secret *secret, struct request *request,
+static bool apply_secret(struct grant *grant, const struct destination *destination,
+                         const struct credential *secret, struct request *request,
                          struct refusal *refusal)
 {
     scoped_text_list struct text_list known = {0};
-    scoped_free char *value = secret_fetch(secret, &known, &refusal->reason);
+    scoped_free char *value =
+        destination->fetch(destination->context, secret->number, &known, &refusal->reason);
     if (!value) {
         refusal->status = HTTP_STATUS_BAD_GATEWAY;
         return false;
@@ -199,7 +201,7 @@ static bool apply_secret(struct grant *grant, struct secret *secret, struct requ
 }
 
 /* A variable may have several rules, of which one is enough. */
-static bool check_use(const struct destination *destination, const struct secret *secret,
+static bool check_use(const struct destination *destination, const struct credential *secret,
                       const struct request *request, const char *path, struct refusal *refusal)
 {
     if (count_uses(&request->headers, secret->placeholder) == 0)
@@ -230,7 +232,7 @@ bool grant_request(struct grant *grant, const struct destination *destination,
             return false;
     }
     for (size_t index = 0; index < destination->secret_count; index++) {
-        if (!apply_secret(grant, destination->secrets[index], request, refusal))
+        if (!apply_secret(grant, destination, destination->secrets[index], request, refusal))
             return false;
     }
     return true;

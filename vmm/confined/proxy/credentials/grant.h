@@ -3,15 +3,24 @@
 
 #include "vmm/confined/proxy/credentials/mask.h"
 #include "vmm/confined/proxy/credentials/request.h"
-#include "vmm/host/proxy/secret.h"
 #include "vmm/confined/proxy/credentials/target.h"
+#include "vmm/shared/network/rules.h"
+
+struct credential {
+    const struct secret_rule *rule;
+    size_t number; /* of that, among the sandbox's */
+    char *placeholder;
+};
 
 /* Where a connection leads, and the secrets whose rules name that place: at least one. */
 struct destination {
     const char *host;
     uint16_t port;
-    struct secret **secrets;
+    struct credential **secrets;
     size_t secret_count;
+    /* As in struct credentials_connection. */
+    char *(*fetch)(void *context, size_t number, struct text_list *known, struct error *error);
+    void *context;
 };
 
 /* Starts zeroed. */

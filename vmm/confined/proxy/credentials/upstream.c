@@ -1,14 +1,14 @@
 #include "vmm/confined/proxy/credentials/upstream.h"
 
+#include <openssl/err.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "vmm/base/clock.h"
-
-/* libcurl connects to this name, which it is told has the vetted addresses, and to no other. */
-#define VETTED_NAME "vetted.invalid"
+#include "vmm/base/files.h"
 
 enum {
+    HASH_LENGTH = 8,
     CONNECT_SECONDS = 30,
     WAKE_MILLISECONDS = 1000,
     /* How far the guest may get ahead of the host. */
@@ -22,12 +22,49 @@ struct progress {
     bool stopped;       /* by us, for the reason in the refusal */
 };
 
+/* OpenSSL would look in a directory, for a file named by a subject's hash, only when it had to. */
+static void load_directory(X509_STORE *roots, const char *directory, const struct text_list *loaded)
+{
+    scoped_text_list struct text_list names = {0};
+    struct error absent;
+    files_list(directory, &names, &absent);
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        scoped_free char *hash = text_format("%.*s", (int)strspn(name, "0123456789abcdef"), name);
+        scoped_free char *path = text_format("%s/%s", directory, name);
+        if (strlen(hash) == HASH_LENGTH && name[HASH_LENGTH] == '.' &&
+            !text_list_contains(loaded, hash))
+            X509_STORE_load_file(roots, path);
+    }
+}
+
+static void load_system_roots(X509_STORE *roots)
+{
+    X509_STORE_load_file(roots,
+                         getenv(X509_get_default_cert_file_env()) ?: X509_get_default_cert_file());
+    /* The directories mostly repeat that file, and parsing a certificate is slow. */
+    scoped_text_list struct text_list loaded = {0};
+    STACK_OF(X509) *certificates = X509_STORE_get1_all_certs(roots);
+    for (int index = 0; index < sk_X509_num(certificates); index++) {
+        scoped_free char *hash = text_format(
+            "%0*lx", HASH_LENGTH, X509_subject_name_hash(sk_X509_value(certificates, index)));
+        text_list_add(&loaded, hash);
+    }
+    sk_X509_pop_free(certificates, X509_free);
+    scoped_free char *directories =
+        text_copy(getenv(X509_get_default_cert_dir_env()) ?: X509_get_default_cert_dir());
+    for (char *rest = directories; rest;)
+        load_directory(roots, strsep(&rest, ":"), &loaded);
+    ERR_clear_error();
+}
+
 X509_STORE *upstream_load_roots(const char *further_file, struct error *error)
 {
     X509_STORE *roots = X509_STORE_new();
+    if (roots)
+        load_system_roots(roots);
     /* As libcurl does, so that a company's intermediate can be trusted without its root. */
-    if (!roots || !X509_STORE_set_default_paths(roots) ||
-        !X509_STORE_set_flags(roots, X509_V_FLAG_PARTIAL_CHAIN))
+    if (!roots || !X509_STORE_set_flags(roots, X509_V_FLAG_PARTIAL_CHAIN))
         error_set(error, "cannot load this machine's root certificates");
     else if (further_file && !X509_STORE_load_file(roots, further_file))
         error_set(error, "cannot load the roots in %s; name a file of PEM certificates",
@@ -56,17 +93,8 @@ void upstream_open(struct upstream *upstream, const struct credentials_connectio
     };
     if (!upstream->pool || !upstream->transfer)
         abort();
-    if (connection->upstream_proxy)
-        return;
-    add_line(&upstream->route, "::" VETTED_NAME ":");
-    scoped_free char *entry = text_format(VETTED_NAME ":%u", connection->port);
-    for (size_t index = 0; index < connection->addresses->count; index++) {
-        const char *address = connection->addresses->items[index];
-        scoped_free char *before = entry;
-        entry = text_format(strchr(address, ':') ? "%s%c[%s]" : "%s%c%s", before,
-                            index == 0 ? ':' : ',', address);
-    }
-    add_line(&upstream->addresses, entry);
+    /* An address, so that libcurl resolves nothing. It is handed a connected socket instead. */
+    add_line(&upstream->route, "::127.0.0.1:");
 }
 
 void upstream_close(struct upstream *upstream)
@@ -74,7 +102,6 @@ void upstream_close(struct upstream *upstream)
     curl_easy_cleanup(upstream->transfer);
     curl_multi_cleanup(upstream->pool);
     curl_slist_free_all(upstream->route);
-    curl_slist_free_all(upstream->addresses);
 }
 
 static struct curl_slist *list_headers(const struct headers *headers)
@@ -108,12 +135,20 @@ static CURLcode use_roots(CURL *transfer, void *tls_context, void *roots)
     return SSL_CTX_set1_verify_cert_store(tls_context, roots) ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
 }
 
-static int forbid_resolving(void *resolver, void *reserved, void *context)
+static curl_socket_t take_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
 {
-    (void)resolver;
-    (void)reserved;
+    (void)purpose;
+    (void)address;
+    struct upstream *upstream = context;
+    return upstream->connection->connect(upstream->connection->context, &upstream->unreachable);
+}
+
+static int skip_connecting(void *context, curl_socket_t socket, curlsocktype purpose)
+{
     (void)context;
-    return 1;
+    (void)socket;
+    (void)purpose;
+    return CURL_SOCKOPT_ALREADY_CONNECTED;
 }
 
 static size_t give_body(char *buffer, size_t size, size_t count, void *context)
@@ -159,16 +194,15 @@ static bool set_route(struct upstream *upstream)
 {
     const struct credentials_connection *connection = upstream->connection;
     scoped_free char *url = text_format("https://%s:%u/", connection->host, connection->port);
-    /* The empty strings keep libcurl from taking a proxy from the environment. */
-    return set(CURLOPT_URL, url) && set(CURLOPT_PROXY, connection->upstream_proxy ?: "") &&
-           set(CURLOPT_NOPROXY, "") && set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
-           set(CURLOPT_CONNECT_TO, upstream->route) && set(CURLOPT_RESOLVE, upstream->addresses) &&
-           (connection->upstream_proxy || set(CURLOPT_RESOLVER_START_FUNCTION, forbid_resolving)) &&
-           set(CURLOPT_CAINFO, NULL) && set(CURLOPT_CAPATH, NULL) &&
-           set(CURLOPT_SSL_CTX_FUNCTION, use_roots) && set(CURLOPT_SSL_CTX_DATA, upstream->roots) &&
+    /* The empty string keeps libcurl from taking a proxy from the environment. */
+    return set(CURLOPT_URL, url) && set(CURLOPT_PROXY, "") &&
+           set(CURLOPT_CONNECT_TO, upstream->route) &&
+           set(CURLOPT_OPENSOCKETFUNCTION, take_socket) && set(CURLOPT_OPENSOCKETDATA, upstream) &&
+           set(CURLOPT_SOCKOPTFUNCTION, skip_connecting) && set(CURLOPT_CAINFO, NULL) &&
+           set(CURLOPT_CAPATH, NULL) && set(CURLOPT_SSL_CTX_FUNCTION, use_roots) &&
+           set(CURLOPT_SSL_CTX_DATA, upstream->roots) &&
            set(CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
-           set(CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS) && set(CURLOPT_NOSIGNAL, 1L) &&
-           set(CURLOPT_TCP_KEEPALIVE, 1L);
+           set(CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS) && set(CURLOPT_NOSIGNAL, 1L);
 }
 
 static bool set_request(struct upstream *upstream, struct curl_slist *headers,
@@ -209,8 +243,10 @@ static bool hear_guest(const struct exchange *exchange, bool *more)
 static bool explain(struct upstream *upstream, CURLcode code, struct refusal *refusal)
 {
     const struct credentials_connection *connection = upstream->connection;
+    const char *cause =
+        upstream->unreachable.message[0] ? upstream->unreachable.message : curl_easy_strerror(code);
     return refuse(refusal, HTTP_STATUS_BAD_GATEWAY, "the request to %s:%u failed: %s%s",
-                  connection->host, connection->port, curl_easy_strerror(code),
+                  connection->host, connection->port, cause,
                   code == CURLE_PEER_FAILED_VERIFICATION
                       ? "; if its certificate is from a private authority, a person can name that "
                         "as network.upstream_ca in the policy file"

@@ -13,10 +13,10 @@ struct upstream {
     CURLM *pool; /* keeps the connection between requests */
     CURL *transfer;
     struct curl_slist *route;
-    struct curl_slist *addresses;
+    struct error unreachable; /* why the last attempt to connect failed, if it did */
 };
 
-/* The host's ordinary roots, and those in `further_file` unless it is NULL. */
+/* The host's ordinary roots, and those in `further_file` unless it is NULL. All are read now. */
 X509_STORE *upstream_load_roots(const char *further_file, struct error *error);
 
 /* Borrows both. Connects to nothing yet. Aborts if memory runs out. */

@@ -161,8 +161,17 @@ void authority_destroy(struct authority *authority)
     free(authority);
 }
 
-bool authority_certify(const struct authority *authority, SSL *server, const char *host,
-                       struct error *error)
+/* Takes `bytes` over. */
+static bool put_encoding(struct wire_writer *output, int size, unsigned char **bytes)
+{
+    if (size > 0)
+        wire_put_bytes(output, *bytes, size);
+    OPENSSL_free(take_pointer(bytes));
+    return size > 0;
+}
+
+bool authority_certify(const struct authority *authority, const char *host,
+                       struct wire_writer *identity, struct error *error)
 {
     scoped_free char *names = text_format("DNS:%s", host);
     /* Strict verifiers, such as that of Python 3.13, insist on the usage and both identifiers. */
@@ -176,7 +185,9 @@ bool authority_certify(const struct authority *authority, SSL *server, const cha
         {0},
     };
     X509 *leaf = issue(authority, authority->leaf_key, "Cordon proxy", LEAF_DAYS, extensions);
-    bool certified = leaf && SSL_use_cert_and_key(server, leaf, authority->leaf_key, NULL, true);
+    unsigned char *bytes = NULL;
+    bool certified = leaf && put_encoding(identity, i2d_X509(leaf, &bytes), &bytes) &&
+                     put_encoding(identity, i2d_PrivateKey(authority->leaf_key, &bytes), &bytes);
     X509_free(leaf);
     return certified || explain(error, "cannot make a certificate");
 }

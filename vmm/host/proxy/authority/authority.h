@@ -1,10 +1,8 @@
 /* The private certificate authority of one state directory. */
 #pragma once
 
-#include <openssl/ssl.h>
-
 #include "vmm/base/cleanup.h"
-#include "vmm/base/error.h"
+#include "vmm/base/wire.h"
 
 struct authority;
 
@@ -13,6 +11,6 @@ struct authority *authority_open(const char *home, struct error *error);
 void authority_destroy(struct authority *authority);
 DEFINE_CLEANUP(authority)
 
-/* Gives a TLS server a new certificate for the name `host`. Safe from any thread. */
-bool authority_certify(const struct authority *authority, SSL *server, const char *host,
-                       struct error *error);
+/* Appends a new certificate for `host`, then its key, each as DER. Safe from any thread. */
+bool authority_certify(const struct authority *authority, const char *host,
+                       struct wire_writer *identity, struct error *error);

@@ -10,8 +10,10 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
-#include "vmm/host/proxy/authority/authority.h"
+#include "vmm/confined/proxy/credentials/channel.h"
 #include "vmm/host/grants/secrets.h"
+#include "vmm/host/proxy/authority/authority.h"
+#include "vmm/host/proxy/route.h"
 
 enum {
     /* It only turns a hang into a failure. */
@@ -29,6 +31,7 @@ int rig_set_up(void **state)
     signal(SIGPIPE, SIG_IGN);
     /* This machine's own roots are slow to load, and play no part. */
     setenv("SSL_CERT_FILE", "/dev/null", true);
+    setenv("SSL_CERT_DIR", "absent", true);
     struct rig *rig = *state = allocate(1, sizeof *rig);
     assert_int_equal(scratch_enter(&rig->scratch), 0);
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
@@ -70,6 +73,9 @@ int rig_tear_down(void **state)
         credentials_destroy(rig->credentials);
     for (size_t index = 0; index < rig->events.count; index++)
         assert_null(strstr(rig->events.items[index], VALUE));
+    for (size_t index = 0; rig->credentials && index < rig->rules.secret_count; index++)
+        secret_close(&rig->secrets[index]);
+    wire_writer_clear(&rig->identity);
     text_list_clear(&rig->events);
     network_rules_clear(&rig->rules);
     free(rig->placeholder);
@@ -88,26 +94,48 @@ static void record(void *context, const struct credentials_event *event)
     text_list_add(&rig->events, line);
 }
 
+/* These play the warden, with its own parts. */
+static int dial(void *context, struct error *error)
+{
+    const struct rig *rig = context;
+    const struct address_list loopback = {{address_from_ipv4((uint8_t[]){127, 0, 0, 1})}, 1};
+    return route_connect(&loopback, rig->port, rig->stream, &(size_t){0}, error);
+}
+
+static char *fetch(void *context, size_t number, struct text_list *known, struct error *error)
+{
+    struct rig *rig = context;
+    return secret_fetch(&rig->secrets[number], known, error);
+}
+
+static struct wire_writer certify(const char *home, const char *host)
+{
+    struct error error;
+    struct wire_writer identity = {0};
+    scoped(authority_cleanup) struct authority *authority = authority_open(home, &error);
+    assert_succeeds(authority && authority_certify(authority, host, &identity, &error));
+    return identity;
+}
+
 static void *serve(void *context)
 {
     struct rig *rig = context;
     char start[5];
     struct error ignored;
     io_read(rig->stream, start, sizeof start, &ignored);
-    scoped_text_list struct text_list addresses = {0};
-    text_list_add(&addresses, "127.0.0.1");
-    scoped_free char *proxy = text_format("http://127.0.0.1:%u", rig->port);
-    credentials_serve(rig->credentials, &(struct credentials_connection){
-                                            .stream = rig->stream,
-                                            .received = start,
-                                            .received_size = sizeof start,
-                                            .host = HOST,
-                                            .port = rig->port,
-                                            .addresses = &addresses,
-                                            .upstream_proxy = rig->through_proxy ? proxy : NULL,
-                                            .report = record,
-                                            .context = rig,
-                                        });
+    credentials_serve(rig->credentials,
+                      &(struct credentials_connection){
+                          .stream = rig->stream,
+                          .received = start,
+                          .received_size = sizeof start,
+                          .host = HOST,
+                          .port = rig->port,
+                          .identity = wire_reader_of(rig->identity.data, rig->identity.size),
+                          .connect = dial,
+                          .fetch = fetch,
+                          .report = record,
+                          .context = rig,
+                      });
     shutdown(rig->stream, SHUT_RDWR);
     return NULL;
 }
@@ -127,8 +155,13 @@ bool rig_connect(struct rig *rig)
 {
     rig_disconnect(rig);
     struct error error;
-    if (!rig->credentials)
-        assert_succeeds(rig->credentials = credentials_create("home", &rig->rules, &error));
+    if (!rig->credentials) {
+        assert_succeeds(rig->credentials = credentials_create(&rig->rules, &error));
+        rig->identity = certify("home", HOST);
+        assert_in_range(rig->rules.secret_count, 1, ARRAY_LENGTH(rig->secrets));
+        for (size_t index = 0; index < rig->rules.secret_count; index++)
+            secret_open(&rig->secrets[index], &rig->rules.secrets[index]);
+    }
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
     rig->stream = ends[1];
@@ -156,30 +189,16 @@ void rig_disconnect(struct rig *rig)
     close_end(&rig->server);
 }
 
-static void open_tunnel(const struct rig *rig, int fd)
-{
-    static const char answer[] = "HTTP/1.1 200 Tunnel\r\n\r\n";
-    struct error error;
-    char head[512] = "";
-    for (size_t size = 0; size + 1 < sizeof head && !strstr(head, "\r\n\r\n"); size++)
-        assert_succeeds(io_read(fd, head + size, 1, &error));
-    scoped_free char *line = text_format("CONNECT %s HTTP/1.1\r\n", rig->authority);
-    assert_true(text_starts_with(head, line));
-    assert_null(strstr(head, VALUE));
-    assert_succeeds(io_write(fd, answer, strlen(answer), &error));
-}
-
 bool rig_accept(struct rig *rig)
 {
     close_end(&rig->server);
     assert_true(io_wait(rig->listener, POLLIN, PATIENCE_SECONDS * 1000));
     int fd = accept4(rig->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (rig->through_proxy)
-        open_tunnel(rig, fd);
     rig->server = open_end(SSL_CTX_new(TLS_server_method()), fd);
     struct error error;
-    scoped(authority_cleanup) struct authority *world = authority_open("world", &error);
-    assert_succeeds(world && authority_certify(world, rig->server, rig->server_name, &error));
+    scoped_writer struct wire_writer identity = certify("world", rig->server_name);
+    assert_succeeds(
+        channel_identify(rig->server, wire_reader_of(identity.data, identity.size), &error));
     return SSL_accept(rig->server) == 1;
 }
 

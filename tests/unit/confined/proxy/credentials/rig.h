@@ -9,6 +9,7 @@
 
 #include "tests/unit/unit.h"
 #include "vmm/confined/proxy/credentials/credentials.h"
+#include "vmm/host/proxy/secret.h"
 
 #define HOST "api.example.test"
 #define VALUE "dummy-Value/0123456789+abcdef"
@@ -19,7 +20,6 @@ struct rig {
     struct network_rules rules;
     const char *server_name; /* in the server's certificate */
     const char *protocols;   /* that the guest offers, in ALPN's encoding */
-    bool through_proxy;      /* the server first expects a CONNECT */
 
     char *placeholder;
     char *authority; /* what belongs in a Host header */
@@ -32,6 +32,8 @@ struct rig {
     int listener;
     uint16_t port;
     struct credentials *credentials;
+    struct secret secrets[4];
+    struct wire_writer identity;
     pthread_t thread;
 };
 

@@ -84,10 +84,9 @@ static void another_hosts_secret_stays_a_placeholder(void **state)
     scoped_free char *head = rig_forward(rig, "GET /", BEARER);
     assert_contains(head, rig->placeholder);
     assert_null(strstr(head, VALUE));
-    assert_true(credentials_cover(rig->credentials, "other.test", 443));
-    assert_false(credentials_cover(rig->credentials, "other.test", 8443));
-    assert_false(credentials_cover(rig->credentials, "sub." HOST, 443));
-    assert_false(credentials_cover(NULL, HOST, 443));
+    assert_true(secret_rule_covers(&rig->rules.secrets[0], "other.test", 443));
+    assert_false(secret_rule_covers(&rig->rules.secrets[0], "other.test", 8443));
+    assert_false(secret_rule_covers(&rig->rules.secrets[0], "sub.other.test", 443));
 }
 
 static void one_connection_serves_pipelined_requests_and_a_rotation(void **state)
@@ -251,10 +250,14 @@ static void a_host_with_an_unknown_authority_is_sent_nothing(void **state)
     rig_expect_refusal(rig, 502, "network.upstream_ca");
 }
 
-static void an_upstream_proxy_is_asked_for_a_tunnel(void **state)
+static void roots_in_a_hashed_directory_are_read_at_the_start(void **state)
 {
     struct rig *rig = *state;
-    rig->through_proxy = true;
+    free_pointer(&rig->rules.upstream_ca);
+    scratch_shell("mkdir roots; cp world/authority/certificate.pem roots; openssl rehash roots");
+    setenv("SSL_CERT_DIR", "absent:roots", true);
+    assert_true(rig_connect(rig));
+    scratch_shell("rm -r roots");
     expect_line(rig, "GET /a", "GET /a ");
 }
 
@@ -293,7 +296,7 @@ int main(void)
         rig_test(an_early_answer_ends_the_connection),
         rig_test(a_host_with_the_wrong_name_is_sent_nothing),
         rig_test(a_host_with_an_unknown_authority_is_sent_nothing),
-        rig_test(an_upstream_proxy_is_asked_for_a_tunnel),
+        rig_test(roots_in_a_hashed_directory_are_read_at_the_start),
         rig_test(a_lost_source_fails_closed),
         rig_test(shutting_the_stream_down_cuts_the_host_off),
     };

@@ -1,0 +1,160 @@
+#include "vmm/confined/proxy/carrier.h"
+
+#include <stdlib.h>
+
+#include "vmm/base/io.h"
+#include "vmm/base/packet.h"
+#include "vmm/base/relay.h"
+#include "vmm/base/thread.h"
+#include "vmm/confined/proxy/opening.h"
+#include "vmm/shared/network/orders.h"
+#include "vmm/shared/protocol/outgoing.h"
+
+struct load {
+    struct credentials *credentials;
+    int link;
+    int guest;
+    uint16_t port;
+    struct opening opening;
+};
+
+static void load_destroy(struct load *load)
+{
+    close_fd(&load->guest);
+    close_fd(&load->link);
+    opening_clear(&load->opening);
+    free(load);
+}
+DEFINE_CLEANUP(load)
+
+static bool park(struct load *load, struct packet *order)
+{
+    scoped_free char *host = NULL;
+    struct error ignored;
+    load->guest = take_fd(&order->descriptor);
+    if (!outgoing_await(load->guest, &host, &load->port, &ignored))
+        return false;
+    scoped_writer struct wire_writer answer = {0};
+    wire_put_text(&answer, host);
+    wire_put_u16(&answer, load->port);
+    return packet_send(load->link, ANSWER_DONE, &answer, -1);
+}
+
+static bool inspect(struct load *load, int server)
+{
+    struct opening *opening = &load->opening;
+    opening_read(opening, load->guest, server, load->port);
+    scoped_writer struct wire_writer answer = {0};
+    wire_put_u8(&answer, opening->status);
+    if (opening->status == CLIENT_HELLO_NAMED)
+        wire_put_text(&answer, pattern_format_host(&opening->server_name).text);
+    return packet_send(load->link, ANSWER_DONE, &answer, -1);
+}
+
+static void relay(struct load *load, int server)
+{
+    struct error ignored;
+    /* A server that has stopped reading may still have answered. */
+    io_write(server, load->opening.bytes.data, load->opening.bytes.size, &ignored);
+    relay_run(load->guest, server);
+}
+
+static bool ask(const struct load *load, enum order question, const struct wire_writer *payload,
+                struct packet *answer, struct error *error)
+{
+    if (!packet_send(load->link, question, payload, -1) || !packet_receive(load->link, answer))
+        return failure(error, "the connection was cut");
+    return answer->type == ANSWER_DONE || failure(error, "%s", wire_get_text(&answer->payload));
+}
+
+static int ask_for_connection(void *load, struct error *error)
+{
+    scoped_packet(answer);
+    if (ask(load, ASK_CONNECTION, NULL, &answer, error) && answer.descriptor < 0)
+        error_set(error, "the proxy has too many open files");
+    return take_fd(&answer.descriptor);
+}
+
+static char *ask_for_secret(void *load, size_t number, struct text_list *known, struct error *error)
+{
+    scoped_writer struct wire_writer question = {0};
+    scoped_packet(answer);
+    wire_put_u32(&question, number);
+    if (!ask(load, ASK_SECRET, &question, &answer, error))
+        return NULL;
+    char *value = text_copy(wire_get_text(&answer.payload));
+    wire_get_text_list(&answer.payload, known);
+    return value;
+}
+
+/* It waits for the answer, so that a denial is on record by the time the guest hears of it. */
+static void ask_for_record(void *load, const struct credentials_event *event)
+{
+    scoped_writer struct wire_writer question = {0};
+    wire_put_text(&question, event->method);
+    wire_put_text(&question, event->path);
+    wire_put_u16(&question, event->status);
+    wire_put_text_list(&question, event->secrets);
+    wire_put_text(&question, event->denial);
+    wire_put_text(&question, event->failure);
+    scoped_packet(answer);
+    struct error ignored;
+    ask(load, ASK_RECORD, &question, &answer, &ignored);
+}
+
+static void intercept(struct load *load, struct wire_reader *order)
+{
+    struct credentials_connection connection = {
+        .stream = load->guest,
+        .received = load->opening.bytes.data,
+        .received_size = load->opening.bytes.size,
+        .host = wire_get_text(order),
+        .port = load->port,
+        .connect = ask_for_connection,
+        .fetch = ask_for_secret,
+        .report = ask_for_record,
+        .context = load,
+    };
+    connection.identity = *order;
+    credentials_serve(load->credentials, &connection);
+}
+
+/* True if another order may follow. */
+static bool obey(struct load *load, struct packet *order)
+{
+    if (order->type == ORDER_PARK)
+        return park(load, order);
+    if (order->type == ORDER_INSPECT)
+        return inspect(load, order->descriptor);
+    if (order->type == ORDER_RELAY && order->descriptor >= 0)
+        relay(load, order->descriptor);
+    if (order->type == ORDER_INTERCEPT)
+        intercept(load, &order->payload);
+    if (order->type == ORDER_REFUSE) {
+        enum refusal refusal = wire_get_u8(&order->payload);
+        opening_refuse(&load->opening, load->guest, refusal, wire_get_text(&order->payload));
+    }
+    return false;
+}
+
+static void *carry(void *context)
+{
+    scoped(load_cleanup) struct load *load = context;
+    scoped_packet(order);
+    while (packet_receive(load->link, &order) && obey(load, &order))
+        continue;
+    return NULL;
+}
+
+void carrier_run(int channel, struct credentials *credentials)
+{
+    scoped_packet(packet);
+    while (packet_receive(channel, &packet)) {
+        struct load *load = allocate(1, sizeof *load);
+        *load = (struct load){
+            .credentials = credentials, .link = take_fd(&packet.descriptor), .guest = -1};
+        struct error ignored;
+        if (!thread_start(carry, load, &ignored))
+            load_destroy(load);
+    }
+}

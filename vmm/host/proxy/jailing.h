@@ -1,0 +1,11 @@
+/* Starts the proxy's jailed process, the carrier. */
+#pragma once
+
+#include "vmm/host/sandbox/sandbox.h"
+#include "vmm/jail/jail.h"
+
+/*
+ * Returns only in the warden, which must still have one thread and must have read no secret and no
+ * key. The carrier is put in the cgroup of the sandbox's monitor, if that has one.
+ */
+bool jailing_start(struct jail *jail, const struct sandbox *sandbox, struct error *error);
