@@ -1,6 +1,9 @@
 # As with the unit tests, the folders mirror the source's. Every fuzz_*.c is one target, linked with
 # the other .c files beside it and with the unit tests' helpers.
 file(GLOB_RECURSE targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} fuzz_*.c)
+if(NOT CORDON_ARCHITECTURE STREQUAL x86_64)
+    list(FILTER targets EXCLUDE REGEX /x86_64/)
+endif()
 
 if(CORDON_FUZZ)
     add_library(fuzz_frame STATIC fuzz.c script.c libfuzzer.c)
