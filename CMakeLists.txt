@@ -210,10 +210,14 @@ cordon_program(cordon-authority vmm/host/proxy/authority ${CORDON_RESOURCES} hos
 cordon_folder(vmm/host/proxy host_proxy_authority host_grants confined_proxy jail)
 cordon_program(cordon-proxy vmm/host/proxy ${CORDON_RESOURCES} host_proxy)
 
+cordon_folder(vmm/confined/archive jail shared_packs libzstd.a)
+cordon_program(cordon-unpack-snapshot vmm/confined/archive ${CORDON_RESOURCES} confined_archive)
+
 cordon_folder(images/oci/documents host_store base_crypto crypto)
-cordon_folder(images/oci/confined images_oci_documents archive ext2fs com_err)
+cordon_folder(images/oci/confined jail archive ext2fs com_err)
+cordon_program(cordon-unpack-image images/oci/confined ${CORDON_RESOURCES} images_oci_confined)
 cordon_folder(images/oci/registry images_oci_documents curl)
-cordon_folder(images/oci images_oci_confined images_oci_registry front_arguments)
+cordon_folder(images/oci images_oci_registry front_arguments archive)
 cordon_program(cordon-image images/oci ${CORDON_RESOURCES} images_oci)
 
 cordon_folder(guest-init/system shared_protocol)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "images/oci/documents/digest.h"
@@ -39,22 +40,11 @@ static bool find_in_directory(struct bundle *bundle, const char *path, struct sl
     return S_ISREG(status.st_mode) || failure(error, "it is not a file");
 }
 
-static bool find_in_archive(struct rootfs *archive, const char *path, struct slice *member,
-                            struct error *error)
-{
-    const struct rootfs_inode *inode = rootfs_find(archive, path, error);
-    if (!inode)
-        return false;
-    *member = (struct slice){archive->contents.fd, inode->blocks.first * CONTENTS_BLOCK_SIZE,
-                             inode->size};
-    return S_ISREG(inode->mode) || failure(error, "it is not a file");
-}
-
 static bool find_member(struct bundle *bundle, const char *path, struct slice *member,
                         struct error *error)
 {
     return (bundle->directory ? find_in_directory(bundle, path, member, error)
-                              : find_in_archive(bundle->archive, path, member, error)) ||
+                              : builder_find(bundle->archive, path, member, error)) ||
            failure_within(error, "%.200s", path);
 }
 

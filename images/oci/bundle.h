@@ -1,13 +1,12 @@
 /* OCI layouts and what `docker save` writes: images as files, in a directory or an archive. */
 #pragma once
 
-#include "images/oci/confined/rootfs.h"
-#include "images/oci/depot.h"
+#include "images/oci/builder.h"
 
 struct bundle {
-    const char *directory;  /* NULL for an archive */
-    struct rootfs *archive; /* otherwise its members, already read */
-    int *descriptors;       /* of the directory's files, for as long as slices of them are used */
+    const char *directory;   /* NULL for an archive */
+    struct builder *archive; /* otherwise the one that has read it */
+    int *descriptors;        /* of the directory's files, for as long as slices of them are used */
     size_t descriptor_count;
 };
 

@@ -3,13 +3,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "images/oci/confined/ext4.h"
-#include "images/oci/confined/unpack.h"
 #include "images/oci/documents/digest.h"
 #include "images/oci/registry/progress.h"
 #include "vmm/base/io.h"
 
-static bool unpack_layers(struct rootfs *rootfs, const struct text_list *diff_ids,
+static bool unpack_layers(struct builder *builder, const struct text_list *diff_ids,
                           const struct slice *layers, struct error *error)
 {
     uint64_t total = 0;
@@ -18,7 +16,7 @@ static bool unpack_layers(struct rootfs *rootfs, const struct text_list *diff_id
     uint64_t done = 0;
     for (size_t index = 0; index < diff_ids->count; index++) {
         progress_show("unpacking", done, total);
-        if (!unpack_layer(rootfs, layers[index], diff_ids->items[index], error))
+        if (!builder_add(builder, layers[index], diff_ids->items[index], error))
             return failure_within(error, "layer %zu", index + 1);
         done += layers[index].size;
     }
@@ -36,27 +34,26 @@ bool flatten_layers(const struct depot *depot, const struct recipe *recipe,
         return false;
     if (claim.fd < 0)
         return true;
-    scoped(rootfs_cleanup) struct rootfs *rootfs = rootfs_create(claim.fd, depot->byte_limit);
+    scoped_builder struct builder builder = BUILDER_CLOSED;
     bool stored =
-        contents_extend(&rootfs->contents, 0, error) &&
-        unpack_layers(rootfs, &recipe->diff_ids, layers, error) &&
-        ext4_write(rootfs, claim.partial, error) &&
+        builder_start(&builder, depot, claim.fd, error) &&
+        unpack_layers(&builder, &recipe->diff_ids, layers, error) &&
+        builder_finish(&builder, error) &&
         io_write_at(claim.fd, trailer.data, trailer.size, lseek(claim.fd, 0, SEEK_END), error) &&
         claim_publish(&claim, error);
     progress_erase();
     return stored;
 }
 
-char *flatten_tree(const struct depot *depot, struct rootfs *rootfs, struct claim *claim,
-                   struct error *error)
+char *flatten_tree(struct builder *builder, struct claim *claim, struct error *error)
 {
-    if (!ext4_write(rootfs, claim->partial, error))
+    if (!builder_finish(builder, error))
         return NULL;
     const struct slice whole = {claim->fd, 0, lseek(claim->fd, 0, SEEK_END)};
     scoped_free char *id = digest_of_slice(NULL, whole, error);
     if (!id)
         return NULL;
     free(claim->path);
-    claim->path = store_path(depot->runtime, SHELF_IMAGE_ROOTS, id);
+    claim->path = store_path(builder->depot->runtime, SHELF_IMAGE_ROOTS, id);
     return claim_publish(claim, error) ? take_pointer(&id) : NULL;
 }

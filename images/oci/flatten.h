@@ -1,7 +1,7 @@
 /* Making the file that a guest boots from: an ext4 filesystem, then the image's defaults. */
 #pragma once
 
-#include "images/oci/confined/rootfs.h"
+#include "images/oci/builder.h"
 #include "images/oci/depot.h"
 #include "images/oci/documents/recipe.h"
 #include "images/oci/documents/slice.h"
@@ -11,8 +11,7 @@ bool flatten_layers(const struct depot *depot, const struct recipe *recipe,
                     const struct slice *layers, struct error *error);
 
 /*
- * Stores a tree whose contents are in the claimed file, as a root without defaults. Returns its
+ * Stores the builder's tree, which is in the claimed file, as a root without defaults. Returns its
  * ID, which is the digest of that file. Allocated.
  */
-char *flatten_tree(const struct depot *depot, struct rootfs *rootfs, struct claim *claim,
-                   struct error *error);
+char *flatten_tree(struct builder *builder, struct claim *claim, struct error *error);

@@ -2,10 +2,11 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "images/oci/bundle.h"
-#include "images/oci/confined/unpack.h"
+#include "images/oci/directory.h"
 #include "images/oci/flatten.h"
 #include "vmm/base/files.h"
 
@@ -25,12 +26,11 @@ static const char *take_tag(char *path)
     return NULL;
 }
 
-static int open_input(const char *path, bool *directory, struct error *error)
+static int open_input(const char *path, struct stat *status, struct error *error)
 {
     scoped_fd int input =
         text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    if (input < 0 || fstat(input, &status) < 0) {
+    if (input < 0 || fstat(input, status) < 0) {
         error_set_errno(error, "cannot open it");
         error_append(error, "; name a directory or a tar archive");
         return -1;
@@ -39,7 +39,6 @@ static int open_input(const char *path, bool *directory, struct error *error)
         error_set(error, "it is a terminal; name a directory or a tar archive");
         return -1;
     }
-    *directory = S_ISDIR(status.st_mode);
     return take_fd(&input);
 }
 
@@ -50,30 +49,34 @@ static int open_input(const char *path, bool *directory, struct error *error)
 static char *flatten_source(const struct depot *depot, const char *path, const char *tag,
                             const struct image_name *name, struct error *error)
 {
-    bool directory = false;
-    scoped_fd int input = open_input(path, &directory, error);
+    struct stat status;
+    scoped_fd int input = open_input(path, &status, error);
     scoped_free char *scratch = store_invent_identifier();
     scoped_claim struct claim claim = CLAIM_EMPTY;
     if (input < 0 || !depot_claim(depot, SHELF_IMAGE_ROOTS, scratch, &claim, error))
         return NULL;
-    scoped(rootfs_cleanup) struct rootfs *rootfs = rootfs_create(claim.fd, depot->byte_limit);
-    if (!directory && (!unpack_archive(rootfs, input, error) ||
-                       !contents_extend(&rootfs->contents, rootfs->contents.end, error)))
+    bool directory = S_ISDIR(status.st_mode);
+    bool is_whole_file = S_ISREG(status.st_mode) && lseek(input, 0, SEEK_CUR) == 0;
+    const struct slice source = {input, 0, is_whole_file ? (uint64_t)status.st_size : SLICE_STREAM};
+    scoped_builder struct builder builder = BUILDER_CLOSED;
+    if (!builder_start(&builder, depot, claim.fd, error) ||
+        (!directory && !builder_add(&builder, source, NULL, error)))
         return NULL;
-    scoped_bundle struct bundle bundle = {.directory = directory ? path : NULL, .archive = rootfs};
+    scoped_bundle struct bundle bundle = {.directory = directory ? path : NULL,
+                                          .archive = &builder};
     if (bundle_holds_images(&bundle))
         return bundle_flatten(&bundle, depot, tag, name, error);
     if (tag) {
         error_set(error, "it is a root filesystem, and has no tags; leave out :%s", tag);
         return NULL;
     }
-    if (directory && !unpack_directory(rootfs, path, error))
+    if (directory && !directory_send(&builder, path, error))
         return NULL;
-    if (!rootfs->root->children) {
+    if (builder.is_empty) {
         error_set(error, "it is empty; name a root filesystem or a saved image");
         return NULL;
     }
-    return flatten_tree(depot, rootfs, &claim, error);
+    return flatten_tree(&builder, &claim, error);
 }
 
 bool import_image(const struct depot *depot, const char *source, const struct image_name *name,

@@ -44,7 +44,7 @@ static bool provide_root(const struct depot *depot, struct registry *registry,
     uint64_t total = 0;
     for (size_t index = 0; index < recipe->layer_count; index++) {
         if (recipe->layers[index].size > depot->byte_limit - total)
-            return rootfs_refuse_size(depot->byte_limit, error);
+            return unpacking_refuse_size(depot->byte_limit, error);
         total += recipe->layers[index].size;
     }
     runtime_notify(depot->runtime, "pulling %s from %s (%s)", name->text, registry->host,

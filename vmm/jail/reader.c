@@ -1,7 +1,10 @@
 #include "vmm/jail/reader.h"
 
 #include <errno.h>
+#include <signal.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -84,4 +87,14 @@ bool jail_read(const struct jail_reader *reader, struct error *error)
 {
     struct jail_reading reading;
     return jail_read_start(&reading, reader, error) && jail_read_finish(&reading, error);
+}
+
+int jail_read_as_program(const struct jail_reader *reader)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    struct error error;
+    if (jail_read(reader, &error))
+        return 0;
+    fputs(error.message, stderr);
+    return 1;
 }

@@ -44,7 +44,10 @@ struct jail_reader {
  */
 bool jail_read(const struct jail_reader *reader, struct error *error);
 
-/* The same in two steps, for a caller that feeds the child or takes its output meanwhile. */
+/* As the main function of a program that does nothing else, and that dies with its parent. */
+int jail_read_as_program(const struct jail_reader *reader);
+
+/* As jail_read, in two steps, for a caller that feeds the child or takes its output meanwhile. */
 struct jail_reading {
     const struct jail_reader *reader;
     struct jail jail;

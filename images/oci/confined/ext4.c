@@ -5,6 +5,7 @@
 #include "images/oci/confined/ext4.h"
 
 #include <ext2fs/ext2fs.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/sysmacros.h>
@@ -268,7 +269,7 @@ static void abandon(ext2_filsys *filesystem)
         ext2fs_free(*filesystem);
 }
 
-bool ext4_write(struct rootfs *rootfs, const char *path, struct error *error)
+bool ext4_write(struct rootfs *rootfs, struct error *error)
 {
     const struct contents *contents = &rootfs->contents;
     scoped(inventory_clear) struct inventory inventory = {0};
@@ -277,9 +278,11 @@ bool ext4_write(struct rootfs *rootfs, const char *path, struct error *error)
     initialize_ext2_error_table();
     struct ext2_super_block plan =
         plan_filesystem(contents, EXT2_GOOD_OLD_FIRST_INO + inventory.count);
+    /* libext2fs takes a descriptor by its number, and closes it. */
+    scoped_free char *copy = text_format("%d", fcntl(contents->fd, F_DUPFD_CLOEXEC, 0));
     scoped(abandon) ext2_filsys filesystem = NULL;
     if (!contents_extend(contents, plan.s_blocks_count, error) ||
-        !check(ext2fs_initialize(path, EXT2_FLAG_64BITS, &plan, unix_io_manager, &filesystem),
+        !check(ext2fs_initialize(copy, EXT2_FLAG_64BITS, &plan, unixfd_io_manager, &filesystem),
                error) ||
         !place_tables(filesystem, contents, error))
         return false;

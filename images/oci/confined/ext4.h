@@ -4,8 +4,8 @@
 #include "images/oci/confined/rootfs.h"
 
 /*
- * `path` names the file that holds the tree's contents, and which then holds the filesystem and
+ * The file that holds the tree's contents then holds the filesystem and
  * nothing else. The same tree gives the same bytes. The tree is fit only to be destroyed
  * afterwards.
  */
-bool ext4_write(struct rootfs *rootfs, const char *path, struct error *error);
+bool ext4_write(struct rootfs *rootfs, struct error *error);

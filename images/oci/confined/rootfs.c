@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "images/oci/documents/unpacking.h"
 #include "vmm/base/text.h"
 #include "vmm/base/units.h"
 
@@ -297,18 +298,11 @@ bool rootfs_add_hard_link(struct rootfs *rootfs, const char *path, const char *t
     return true;
 }
 
-bool rootfs_refuse_size(uint64_t byte_limit, struct error *error)
-{
-    return failure(error,
-                   "the image passes the limit of %s; if you trust it, raise CORDON_IMAGE_LIMIT",
-                   units_format_size(byte_limit).text);
-}
-
 bool rootfs_set_size(struct rootfs *rootfs, struct rootfs_inode *inode, uint64_t size,
                      struct error *error)
 {
     if (size > rootfs->byte_limit - rootfs->bytes)
-        return rootfs_refuse_size(rootfs->byte_limit, error);
+        return unpacking_refuse_size(rootfs->byte_limit, error);
     rootfs->bytes += size;
     inode->size = size;
     inode->blocks = contents_reserve(&rootfs->contents, size);

@@ -101,6 +101,3 @@ struct rootfs_listing {
 struct rootfs_listing rootfs_list(const struct rootfs_inode *directory);
 void rootfs_listing_clear(struct rootfs_listing *listing);
 #define scoped_listing __attribute__((cleanup(rootfs_listing_clear)))
-
-/* Says that the image is larger than `byte_limit`, and returns false. */
-bool rootfs_refuse_size(uint64_t byte_limit, struct error *error);

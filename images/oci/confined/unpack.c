@@ -1,13 +1,14 @@
 #include "images/oci/confined/unpack.h"
 
+#include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
-#include "images/oci/confined/tarball.h"
+#include "images/oci/documents/unpacking.h"
+#include "vmm/base/frame.h"
 #include "vmm/base/text.h"
 
 #define WHITEOUT ".wh."
@@ -57,6 +58,8 @@ static bool copy_metadata(struct rootfs *rootfs, struct archive_entry *entry,
     size_t size;
     archive_entry_xattr_reset(entry);
     while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
+        if (S_ISFIFO(inode->mode) && text_equal(name, BUILD_SOCKET_ATTRIBUTE))
+            inode->mode = S_IFSOCK | (inode->mode & ALLPERMS);
         scoped_free char *stored = translate_attribute(name);
         if (stored && !rootfs_set_attribute(rootfs, inode, stored, value, size, error))
             return false;
@@ -109,7 +112,6 @@ static bool add_entry(struct rootfs *rootfs, struct archive *archive, struct arc
                failure(error, "its device number is out of range");
     case S_IFDIR:
     case S_IFIFO:
-    case S_IFSOCK:
         return true;
     default:
         return failure(error, "it is of an unknown type");
@@ -163,77 +165,45 @@ static bool read_entries(struct rootfs *rootfs, struct archive *archive, bool la
     return false;
 }
 
-static bool read_tarball(struct rootfs *rootfs, struct slice source, const char *diff_id,
-                         struct error *error)
-{
-    scoped(tarball_cleanup) struct tarball *tarball =
-        tarball_open(source, diff_id, rootfs->byte_limit, error);
-    if (!tarball)
-        return false;
-    rootfs->layer++;
-    if (read_entries(rootfs, tarball_entries(tarball), diff_id != NULL, error))
-        return tarball_finish(tarball, error);
-    tarball_explain(tarball, error);
-    return false;
-}
-
-bool unpack_layer(struct rootfs *rootfs, struct slice layer, const char *diff_id,
-                  struct error *error)
-{
-    return read_tarball(rootfs, layer, diff_id, error);
-}
-
-bool unpack_archive(struct rootfs *rootfs, int fd, struct error *error)
-{
-    return read_tarball(rootfs, (struct slice){fd, 0, SLICE_STREAM}, NULL, error);
-}
-
-struct directory_reader {
+struct source {
+    int channel;
+    struct wire_writer buffer;
+    bool ended;
     struct archive *archive;
-    struct archive_entry_linkresolver *links;
 };
 
-static void close_directory_reader(struct directory_reader *reader)
+static void source_close(struct source *source)
 {
-    archive_entry_linkresolver_free(reader->links);
-    archive_read_free(reader->archive);
+    archive_read_free(source->archive);
+    wire_writer_clear(&source->buffer);
 }
 
-/* Makes an entry that was read from the disk what it would be in an archive of the root. */
-static void relocate(const struct directory_reader *reader, struct archive_entry *entry,
-                     size_t root_length)
+/* If the channel fails, nobody is left to hear why. */
+static la_ssize_t read_source(struct archive *archive, void *context, const void **bytes)
 {
-    scoped_free char *path = text_format("./%s", archive_entry_pathname(entry) + root_length);
-    archive_entry_copy_pathname(entry, path);
-    if (archive_entry_uid(entry) == geteuid())
-        archive_entry_set_uid(entry, 0);
-    if (archive_entry_gid(entry) == getegid())
-        archive_entry_set_gid(entry, 0);
-    struct archive_entry *deferred;
-    archive_entry_linkify(reader->links, &entry, &deferred);
+    (void)archive;
+    struct source *source = context;
+    struct frame frame = {.type = BUILD_END};
+    struct error unheard;
+    if (!source->ended && !frame_receive(source->channel, -1, &source->buffer, &frame, &unheard))
+        return -1;
+    source->ended = frame.type == BUILD_END;
+    *bytes = frame.payload.data;
+    return (la_ssize_t)frame.payload.size;
 }
 
-bool unpack_directory(struct rootfs *rootfs, const char *path, struct error *error)
+bool unpack_archive(struct rootfs *rootfs, int channel, bool layer, struct error *error)
 {
-    scoped_free char *root = realpath(path, NULL);
-    if (!root)
-        return failure_errno(error, "cannot find it");
-    scoped(close_directory_reader) struct directory_reader reader = {
-        archive_read_disk_new(), archive_entry_linkresolver_new()};
-    archive_entry_linkresolver_set_strategy(reader.links, ARCHIVE_FORMAT_TAR);
-    archive_read_disk_set_symlink_physical(reader.archive);
-    archive_read_disk_set_behavior(reader.archive, ARCHIVE_READDISK_NO_TRAVERSE_MOUNTS |
-                                                       ARCHIVE_READDISK_NO_FFLAGS |
-                                                       ARCHIVE_READDISK_NO_ACL);
-    if (archive_read_disk_open(reader.archive, root) != ARCHIVE_OK)
-        return refuse_archive(reader.archive, error);
-    for (struct archive_entry *entry; next_entry(reader.archive, &entry, error);) {
-        if (!entry)
-            return true;
-        archive_read_disk_descend(reader.archive);
-        relocate(&reader, entry, strlen(root));
-        if (!add_entry(rootfs, reader.archive, entry, archive_entry_pathname(entry), error))
-            return failure_within(error, "%.200s", archive_entry_pathname(entry));
-    }
-    return false;
+    scoped(source_close) struct source source = {.channel = channel, .archive = archive_read_new()};
+    archive_read_support_format_tar(source.archive);
+    archive_read_support_format_empty(source.archive);
+    if (archive_read_open(source.archive, &source, NULL, read_source, NULL) != ARCHIVE_OK)
+        return failure(error,
+                       "it is not a tar archive, plain or compressed by gzip, zstd, xz or bzip2");
+    rootfs->layer++;
+    if (!read_entries(rootfs, source.archive, layer, error))
+        return false;
+    for (const void *rest; read_source(source.archive, &source, &rest) > 0;)
+        continue;
+    return true;
 }

@@ -11,25 +11,7 @@
 #include "vmm/host/saves/snapshots.h"
 #include "vmm/host/store/frozen.h"
 #include "vmm/shared/packs/roots.h"
-
-#define ARCHIVE_MAGIC "CORDONEX"
-enum {
-    ARCHIVE_VERSION_WITHOUT_BASE = 1, /* which 0.1.0 can read */
-    ARCHIVE_VERSION = 2,
-    ARCHIVE_FILE_LIMIT = 128,
-};
-
-enum archive_record {
-    ARCHIVE_START = 1,
-    ARCHIVE_FILE,
-    ARCHIVE_DATA,
-    ARCHIVE_END,
-    /* See archive_base.h. */
-    ARCHIVE_BASE,
-    ARCHIVE_ITEM,
-    ARCHIVE_GONE,
-    ARCHIVE_CLOSE,
-};
+#include "vmm/shared/protocol/archive_records.h"
 
 /* Whatever named a directory, a host or a secret where it was made. Restrictions stay. */
 void archive_drop_grants(struct specification *specification);
@@ -44,21 +26,18 @@ void archive_list_parts(const struct snapshot *snapshot, struct text_list *names
 bool archive_write_part(const struct snapshot *snapshot, const struct runtime *runtime,
                         const char *name, int output, struct error *error);
 
-/* A snapshot that is being put together in staging, from untrusted input. */
+/* A snapshot that is being put together in staging, from what a jailed unpacker makes. */
 struct archive_import {
     struct snapshot *snapshot;
     const struct runtime *runtime;
     struct entry frozen;
     bool has_base;
     json_t *surveyed; /* the files whose checksums are known already */
-    int fd;           /* of the file being written */
-    uint64_t file_size;
-    uint64_t offset; /* data only moves forward */
     uint64_t received;
     uint64_t budget; /* of bytes, so that a small archive cannot fill the disk */
 };
 
-#define ARCHIVE_IMPORT_CLOSED ((struct archive_import){.frozen.lock = -1, .fd = -1})
+#define ARCHIVE_IMPORT_CLOSED ((struct archive_import){.frozen.lock = -1})
 void archive_import_close(struct archive_import *import);
 
 /* Fills a closed `snapshot` from what archive_describe made. It must outlive `import`. */

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "vmm/base/path.h"
-#include "vmm/host/saves/archive.h"
 #include "vmm/shared/packs/holdings.h"
+#include "vmm/shared/protocol/archive_records.h"
 
 struct exporter {
     struct packs *packs;

@@ -1,7 +1,8 @@
-/* Making a snapshot of untrusted records. */
+/* Making a snapshot of what cordon-unpack-snapshot reports and writes, none of which is trusted. */
 #include "vmm/host/saves/archive.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -15,17 +16,15 @@
 #include "vmm/host/saves/archive_base.h"
 #include "vmm/host/saves/manifest.h"
 #include "vmm/host/store/file_sums.h"
+#include "vmm/host/store/unpacker.h"
 #include "vmm/shared/layers/generation.h"
 #include "vmm/shared/layers/layer.h"
 #include "vmm/shared/protocol/tree.h"
-
-#define FILE_SIZE_LIMIT (2048 * GIBIBYTE)
 
 void archive_import_close(struct archive_import *import)
 {
     entry_release(&import->frozen);
     json_decref(import->surveyed);
-    close_fd(&import->fd);
 }
 
 /* Checks the list of files, after which their names are safe in a path and on a terminal. */
@@ -48,7 +47,7 @@ bool archive_import_find_room(struct archive_import *import, struct error *error
     for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
         uint64_t bytes = document_get_integer(json_object_iter_value(at), "bytes");
         if (!json_object_get(import->surveyed, json_object_iter_key(at)))
-            needed += MIN(bytes, FILE_SIZE_LIMIT);
+            needed += MIN(bytes, ARCHIVE_FILE_SIZE_LIMIT);
     }
     struct statvfs space;
     if (statvfs(import->snapshot->entry.path, &space) < 0)
@@ -116,97 +115,159 @@ static bool lacks_base(const struct archive_import *import)
     return import->snapshot->specification.pinned && !import->has_base;
 }
 
-/* `part` names the file, unless it is NULL: then the record does. */
-static bool import_file(struct archive_import *import, struct wire_reader *record, const char *part,
-                        struct error *error)
+/* One run of the unpacker. Its directory is apart, as the snapshot's has links to others' files. */
+struct delivery {
+    struct entry directory;
+    struct unpacker unpacker;
+    int channel;
+    struct wire_writer buffer;
+
+    const char *part; /* NULL for a whole archive */
+    uint64_t base_budget;
+    struct wire_writer base; /* its report of one, if any */
+};
+
+#define DELIVERY_OF(name)                                                                          \
+    ((struct delivery){.directory = ENTRY_EMPTY, .channel = -1, .part = (name)})
+
+static void delivery_close(struct delivery *delivery)
 {
-    const char *recorded = wire_get_text(record);
-    const char *name = part ?: recorded;
-    import->file_size = wire_get_u64(record);
-    import->offset = 0;
-    if (!wire_finished(record) || !declares(import, name) || import->file_size > FILE_SIZE_LIMIT)
-        return failure(error, "it holds a file that has no place in a snapshot");
-    scoped_free char *path = entry_file(&import->snapshot->entry, name);
-    close_fd(&import->fd);
-    import->fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return (import->fd >= 0 && ftruncate(import->fd, (off_t)import->file_size) == 0) ||
-           failure_errno(error, "cannot create its file %s", name);
+    close_fd(&delivery->channel);
+    unpacker_abandon(&delivery->unpacker);
+    entry_release(&delivery->directory);
+    wire_writer_clear(&delivery->buffer);
+    wire_writer_clear(&delivery->base);
 }
 
-/* The file is new, so a block of zeros can stay a hole. */
-static bool write_sparsely(int fd, const uint8_t *bytes, size_t size, uint64_t offset,
+static bool delivery_start(struct delivery *delivery, const struct runtime *runtime, int input,
                            struct error *error)
 {
-    static const uint8_t zeros[LAYER_BLOCK_SIZE];
-    size_t unwritten = 0;
-    for (size_t at = 0; at < size; at += sizeof zeros) {
-        size_t length = MIN(size - at, sizeof zeros);
-        if (memcmp(bytes + at, zeros, length) != 0)
-            continue;
-        if (!io_write_at(fd, bytes + unwritten, at - unwritten, offset + unwritten, error))
-            return false;
-        unwritten = at + length;
-    }
-    return io_write_at(fd, bytes + unwritten, size - unwritten, offset + unwritten, error);
+    scoped_fd int theirs = -1;
+    if (!entry_stage(&delivery->directory, runtime, error) ||
+        !unpacker_connect(&delivery->channel, &theirs, error))
+        return false;
+    scoped_free char *directory = realpath(delivery->directory.path, NULL);
+    const char *const command[] = {"cordon-unpack-snapshot", directory,
+                                   delivery->part ? "part" : "whole", NULL};
+    return directory ? unpacker_start(&delivery->unpacker, runtime, command, input, theirs, error)
+                     : failure_errno(error, "cannot find %s", delivery->directory.path);
 }
 
-static bool import_data(struct archive_import *import, struct wire_reader *record,
-                        struct error *error)
+static bool receive(struct delivery *delivery, struct frame *frame, struct error *error)
 {
-    uint64_t offset = wire_get_u64(record);
-    if (record->failed || record->size == 0 || import->fd < 0 || offset < import->offset ||
-        offset > import->file_size || record->size > import->file_size - offset)
-        return failure(error, "it holds data that is out of place");
-    uint64_t cost = roundup(offset % LAYER_BLOCK_SIZE + record->size, LAYER_BLOCK_SIZE);
-    if (cost > import->budget)
-        return failure(error, "it holds far more data than it declares");
-    import->budget -= cost;
-    import->received += cost;
-    import->offset = offset + record->size;
-    return write_sparsely(import->fd, record->data, record->size, offset, error);
+    return frame_receive(delivery->channel, -1, &delivery->buffer, frame, error) ||
+           unpacker_explain(&delivery->unpacker, error);
 }
 
-static bool import_project(struct archive_import *import, const struct frame *first,
-                           struct decompressor *decompressor, struct error *error)
+static bool covers(const struct delivery *delivery, const char *part)
+{
+    return !delivery->part || text_equal(delivery->part, part);
+}
+
+static bool send_plan(const struct archive_import *import, struct delivery *delivery,
+                      struct error *error)
+{
+    struct statvfs space;
+    if (statvfs(delivery->directory.path, &space) < 0)
+        return failure_errno(error, "cannot measure the free space");
+    /* An archive does not declare the trees' size, so they may use half of what is free. */
+    delivery->base_budget = (uint64_t)space.f_bavail * space.f_frsize / 2;
+    scoped_text_list struct text_list names = {0};
+    json_t *files = import->snapshot->files;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        text_list_add(&names, json_object_iter_key(at));
+    scoped_writer struct wire_writer plan = {0};
+    wire_put_u64(&plan, import->budget);
+    wire_put_u64(&plan, delivery->base_budget);
+    wire_put_u8(&plan, covers(delivery, FILE_BASE) && lacks_base(import));
+    wire_put_u8(&plan, covers(delivery, FILE_FROZEN) && lacks_project(import));
+    wire_put_text(&plan, delivery->part);
+    wire_put_text_list(&plan, &names);
+    return frame_send(delivery->channel, ARCHIVE_PLAN, &plan, error) ||
+           unpacker_explain(&delivery->unpacker, error);
+}
+
+static bool import_project(struct archive_import *import, struct delivery *delivery,
+                           const struct frame *first, struct error *error)
 {
     char **identifier = &import->snapshot->specification.frozen;
-    return frozen_import(&import->frozen, import->runtime, first, decompressor, identifier,
-                         error) &&
-           frozen_pin(import->runtime, *identifier, &import->snapshot->entry, error);
+    if (frozen_import(&import->frozen, import->runtime, first, delivery->channel, identifier,
+                      error))
+        return frozen_pin(import->runtime, *identifier, &import->snapshot->entry, error);
+    /* The receiver of the tree has a stream of its own, which may be the one that closed. */
+    return io_wait(delivery->channel, POLLRDHUP, 0) && unpacker_explain(&delivery->unpacker, error);
 }
 
-/* The records of one part, or with NULL those of all. */
-static bool import_records(struct archive_import *import, struct decompressor *decompressor,
-                           const char *part, struct error *error)
+static bool await_end(struct archive_import *import, struct delivery *delivery, struct error *error)
 {
-    bool may_hold_project = !part || text_equal(part, FILE_FROZEN);
-    bool may_hold_base = !part || text_equal(part, FILE_BASE);
-    bool imported = true;
-    close_fd(&import->fd);
-    for (struct frame record; imported && decompressor_get(decompressor, &record, error);) {
-        if (record.type == ARCHIVE_END)
-            return decompressor_finish(decompressor, error);
-        if (record.type == ARCHIVE_FILE)
-            imported = import_file(import, &record.payload, part, error);
-        else if (record.type == ARCHIVE_DATA)
-            imported = import_data(import, &record.payload, error);
-        else if (record.type == TREE_DIRECTORY && may_hold_project && lacks_project(import))
-            imported = import_project(import, &record, decompressor, error);
-        else if (record.type == ARCHIVE_BASE && may_hold_base && lacks_base(import))
-            imported = import->has_base =
-                archive_base_import(&import->snapshot->entry, record.payload, decompressor, error);
-        else
-            return failure(error, "it holds a record of unknown type %u", record.type);
+    for (struct frame frame; receive(delivery, &frame, error);) {
+        if (frame.type == ARCHIVE_END) {
+            uint64_t claimed = wire_get_u64(&frame.payload);
+            uint64_t used = MIN(claimed, import->budget);
+            import->budget -= used;
+            import->received += used;
+            return unpacker_finish(&delivery->unpacker, error);
+        }
+        if (frame.type == ARCHIVE_BASE && covers(delivery, FILE_BASE) && lacks_base(import) &&
+            delivery->base.size == 0)
+            wire_put_raw(&delivery->base, frame.payload.data, frame.payload.size);
+        else if (frame.type != TREE_DIRECTORY || !covers(delivery, FILE_FROZEN) ||
+                 !lacks_project(import))
+            return failure(error, "its unpacker has sent a record that is out of place");
+        else if (!import_project(import, delivery, &frame, error))
+            return false;
     }
     return false;
+}
+
+/* Before any is opened. The unpacker has ended, so they stay as they are found. */
+static bool check_files(const struct archive_import *import, const struct delivery *delivery,
+                        const struct text_list *names, struct error *error)
+{
+    for (size_t index = 0; index < names->count; index++) {
+        const char *name = names->items[index];
+        struct stat status;
+        bool expected = pack_name_parse(name, &(uint64_t){0})
+                            ? delivery->base.size > 0
+                            : declares(import, name) && covers(delivery, name);
+        if (!expected ||
+            fstatat(delivery->directory.lock, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            !S_ISREG(status.st_mode) || (status.st_mode & ALLPERMS & ~0600))
+            return failure(error, "it holds a file that has no place in a snapshot");
+    }
+    return true;
+}
+
+static bool take_delivery(struct archive_import *import, struct delivery *delivery,
+                          struct error *error)
+{
+    const struct entry *directory = &delivery->directory;
+    scoped_text_list struct text_list names = {0};
+    if (!send_plan(import, delivery, error) || !await_end(import, delivery, error) ||
+        !files_list(directory->path, &names, error) ||
+        !check_files(import, delivery, &names, error))
+        return false;
+    if (delivery->base.size > 0) {
+        const struct wire_reader report = wire_reader_of(delivery->base.data, delivery->base.size);
+        if (!archive_base_admit(directory->path, report, delivery->base_budget, error))
+            return false;
+        import->has_base = true;
+        text_list_add(&names, FILE_BASE);
+    }
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        if (linkat(directory->lock, name, import->snapshot->entry.lock, name, 0) < 0)
+            return failure_errno(error, "cannot create its file %s", name);
+    }
+    return true;
 }
 
 bool archive_import_part(struct archive_import *import, const char *name, int input,
                          struct error *error)
 {
-    scoped(decompressor_close) struct decompressor decompressor;
-    decompressor_open(&decompressor, input);
-    return import_records(import, &decompressor, name, error);
+    scoped(delivery_close) struct delivery delivery = DELIVERY_OF(name);
+    return delivery_start(&delivery, import->runtime, input, error) &&
+           take_delivery(import, &delivery, error);
 }
 
 static bool share_project(struct archive_import *import, const struct snapshot *holder)
@@ -298,34 +359,14 @@ bool archive_import_finish(struct archive_import *import, struct error *error)
            manifest_publish(snapshot, import->runtime, error);
 }
 
-/* The manifest in the first record, valid until the next is read. */
-static const char *read_start(struct decompressor *decompressor, struct error *error)
-{
-    struct frame record;
-    if (!decompressor_get(decompressor, &record, error))
-        return NULL;
-    if (record.type != ARCHIVE_START ||
-        !text_equal(wire_get_text(&record.payload), ARCHIVE_MAGIC)) {
-        error_set(error, "it is not a Cordon snapshot");
-        return NULL;
-    }
-    uint32_t version = wire_get_u32(&record.payload);
-    if (version <= ARCHIVE_VERSION)
-        return wire_get_text(&record.payload);
-    error_set(error, "it is in format %u, which is newer than this Cordon; upgrade Cordon",
-              version);
-    return NULL;
-}
-
 bool snapshot_import(struct snapshot *snapshot, const struct runtime *runtime, int input,
                      const char *name, struct error *error)
 {
     scoped(archive_import_close) struct archive_import import = ARCHIVE_IMPORT_CLOSED;
-    scoped(decompressor_close) struct decompressor decompressor;
-    decompressor_open(&decompressor, input);
-    const char *manifest = read_start(&decompressor, error);
-    return manifest && begin(&import, snapshot, runtime, manifest, name, error) &&
-           archive_import_find_room(&import, error) &&
-           import_records(&import, &decompressor, NULL, error) &&
+    scoped(delivery_close) struct delivery delivery = DELIVERY_OF(NULL);
+    struct frame start;
+    return delivery_start(&delivery, runtime, input, error) && receive(&delivery, &start, error) &&
+           begin(&import, snapshot, runtime, wire_get_text(&start.payload), name, error) &&
+           archive_import_find_room(&import, error) && take_delivery(&import, &delivery, error) &&
            archive_import_finish(&import, error);
 }

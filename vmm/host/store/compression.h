@@ -16,21 +16,3 @@ void compressor_close(struct compressor *compressor);
 /* `last` ends the stream. */
 bool compressor_put(struct compressor *compressor, uint32_t type, const void *payload, size_t size,
                     bool last, struct error *error);
-
-struct decompressor {
-    int fd;
-    ZSTD_DCtx *context;
-    uint8_t compressed[1 << 16];
-    ZSTD_inBuffer input;
-    bool ended; /* the stream's own checksum has been read, and was right */
-    struct wire_writer payload;
-};
-
-void decompressor_open(struct decompressor *decompressor, int fd);
-void decompressor_close(struct decompressor *decompressor);
-
-/* The frame is valid until the next call. */
-bool decompressor_get(struct decompressor *decompressor, struct frame *frame, struct error *error);
-
-/* Checks that the stream ends here, whole. */
-bool decompressor_finish(struct decompressor *decompressor, struct error *error);

@@ -136,12 +136,13 @@ bool frozen_export(const struct runtime *runtime, const char *identifier,
 }
 
 /* An archive does not declare the tree's size, so it may use half of the space that is free. */
-static bool relay_tree(int socket, struct frame frame, struct decompressor *decompressor,
-                       uint64_t budget, struct error *error)
+static bool relay_tree(int socket, struct frame frame, int stream, uint64_t budget,
+                       struct error *error)
 {
     enum {
         COST_OF_A_FRAME = 2048
     };
+    scoped_writer struct wire_writer buffer = {0};
     for (;;) {
         uint64_t cost = frame.payload.size + COST_OF_A_FRAME;
         if (cost > budget)
@@ -152,13 +153,13 @@ static bool relay_tree(int socket, struct frame frame, struct decompressor *deco
             return false;
         if (frame.type == TREE_END)
             return true;
-        if (!decompressor_get(decompressor, &frame, error))
+        if (!frame_receive(stream, -1, &buffer, &frame, error))
             return false;
     }
 }
 
 bool frozen_import(struct entry *frozen, const struct runtime *runtime, const struct frame *first,
-                   struct decompressor *decompressor, char **identifier, struct error *error)
+                   int stream, char **identifier, struct error *error)
 {
     struct statvfs space;
     if (!entry_stage(frozen, runtime, error))
@@ -170,7 +171,7 @@ bool frozen_import(struct entry *frozen, const struct runtime *runtime, const st
     if (!begin_transfer(&transfer, error))
         return false;
     uint64_t budget = (uint64_t)space.f_bavail * space.f_frsize / 2;
-    bool relayed = relay_tree(transfer.ends[0], *first, decompressor, budget, error);
+    bool relayed = relay_tree(transfer.ends[0], *first, stream, budget, error);
     *identifier = store_invent_identifier();
     return end_transfer(&transfer, relayed, error) && publish(frozen, runtime, *identifier, error);
 }

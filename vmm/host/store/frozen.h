@@ -24,6 +24,7 @@ bool frozen_collect(const struct runtime *runtime, size_t *count, struct error *
 bool frozen_export(const struct runtime *runtime, const char *identifier,
                    struct compressor *compressor, struct error *error);
 
-/* Reads an untrusted tree whose `first` frame has been read, and gives it a new identifier. */
+/* Reads an untrusted tree from a `stream` whose `first` frame has been read, and gives it an
+ * identifier. */
 bool frozen_import(struct entry *frozen, const struct runtime *runtime, const struct frame *first,
-                   struct decompressor *decompressor, char **identifier, struct error *error);
+                   int stream, char **identifier, struct error *error);

@@ -1,6 +1,7 @@
 /* What a reader needs beyond the common rules: files, and nothing else. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/prctl.h>
 
 #include "vmm/jail/filter/rules.h"
 
@@ -13,11 +14,18 @@ const struct rule reader_rules[] = {
     CALL(fallocate),                      /* their holes */
     CALL(fsync),                          /* a finished file */
     CALL(fdatasync),                      /* the same */
-    CALL(fchmod),                         /* making that read-only */
     CALL(fcntl, IS(1, F_GETFD)),          /* libarchive checks O_CLOEXEC */
     CALL(fcntl, IS(1, F_DUPFD_CLOEXEC)),  /* a second owner for a descriptor */
     FAILS(ioctl, ENOTTY),                 /* libraries ask whether a file is a device */
     CALL(sigaltstack),                    /* the sanitizers ask, in tests */
+
+    /* What libext2fs asks before it reads a variable or opens a file. */
+    CALL(getuid),
+    CALL(geteuid),
+    CALL(getgid),
+    CALL(getegid),
+    CALL(prctl, IS(0, PR_GET_DUMPABLE)),
+    FAILS(uname, EPERM),
 
     /* Paths, which the namespaces and Landlock confine. */
     CALL(openat),     /* granted files */

@@ -43,7 +43,7 @@ struct packer {
     bool shares;
     struct known *known; /* open addressing */
     size_t known_count, known_capacity;
-    struct wire_writer contents, other_contents;
+    struct wire_writer contents;
 };
 
 struct packer *packer_create(struct packs *packs)
@@ -67,7 +67,6 @@ void packer_destroy(struct packer *packer)
     output_close(&packer->large);
     output_close(&packer->listings);
     wire_writer_clear(&packer->contents);
-    wire_writer_clear(&packer->other_contents);
     free(packer->known);
     free(packer);
 }
@@ -349,18 +348,17 @@ void draft_clear(struct draft *draft)
     *draft = (struct draft){0};
 }
 
-static struct digest digest_of_draft(const struct draft *draft, struct wire_writer *scratch)
+struct digest listing_digest(const struct listing *listing)
 {
-    scratch->size = 0;
-    for (const struct child *child = draft->children; child < draft->children + draft->count;
-         child++) {
-        const uint64_t words[] = {item_git_mode(child->item.mode),
-                                  child->item.flags & ITEM_SIGNIFICANT, child->item.digest.low,
-                                  child->item.digest.high};
-        wire_put_raw(scratch, words, sizeof words);
+    scoped_writer struct wire_writer summary = {0};
+    for (size_t index = 0; index < listing->count; index++) {
+        const struct item *item = &listing->children[index].item;
+        const uint64_t words[] = {item_git_mode(item->mode), item->flags & ITEM_SIGNIFICANT,
+                                  item->digest.low, item->digest.high};
+        wire_put_raw(&summary, words, sizeof words);
     }
-    wire_put_raw(scratch, draft->names.data, draft->names.size);
-    return digest_extend(digest_start(draft->count), 0, scratch->data, scratch->size);
+    wire_put_raw(&summary, listing->names, listing->names_size);
+    return digest_extend(digest_start(listing->count), 0, summary.data, summary.size);
 }
 
 static bool is_listed_as(const struct draft *draft, const struct listing *listing)
@@ -393,7 +391,8 @@ bool packer_put_directory(struct packer *packer, const struct draft *draft,
         return failure(error, "a directory holds too many files; divide it");
 
     struct output *output = &packer->listings;
-    item->digest = digest_of_draft(draft, &packer->other_contents);
+    item->digest = listing_digest(&(struct listing){
+        draft->children, draft->count, (const char *)draft->names.data, draft->names.size});
     return place(packer, output, item, error) && output_put(output, &count, sizeof count, error) &&
            output_put(output, draft->children, count * sizeof(struct child), error) &&
            output_put(output, draft->names.data, draft->names.size, error) &&

@@ -62,6 +62,9 @@ void draft_add(struct draft *draft, const char *name, const struct item *item);
 void draft_clear(struct draft *draft);
 #define scoped_draft scoped(draft_clear)
 
+/* That of a directory with this listing, which is not empty. */
+struct digest listing_digest(const struct listing *listing);
+
 /* Stores nothing if `previous`, which may be NULL, has the same listing. */
 bool packer_put_directory(struct packer *packer, const struct draft *draft,
                           const struct item *previous, struct item *item, struct error *error);

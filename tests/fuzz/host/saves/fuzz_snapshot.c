@@ -8,8 +8,8 @@
  *
  * Covers: vmm/shared/layers/chain.c vmm/shared/layers/compaction.c vmm/shared/layers/disk.c
  * vmm/shared/layers/generation.c vmm/shared/layers/layer.c vmm/monitor/saving/state_file.c
- * vmm/host/saves/archive_import.c vmm/host/store/compression.c vmm/host/saves/manifest.c
- * vmm/host/saves/archive_base_import.c vmm/host/policy/specification.c vmm/base/document.c
+ * vmm/host/saves/archive_import.c vmm/confined/archive vmm/host/saves/manifest.c
+ * vmm/host/saves/archive_base_admit.c vmm/host/policy/specification.c vmm/base/document.c
  * vmm/host/policy/stored_rules.c
  */
 #include <sys/param.h>

@@ -5,6 +5,8 @@
 
 #include "tests/unit/unit.h"
 #include "vmm/base/io.h"
+#include "vmm/base/units.h"
+#include "vmm/confined/archive/base.h"
 #include "vmm/host/project/pin.h"
 #include "vmm/host/saves/archive.h"
 #include "vmm/host/saves/archive_base.h"
@@ -22,7 +24,7 @@ static bool export(const struct entry *holder, const char *path, struct error *e
            compressor_put(&compressor, ARCHIVE_END, NULL, 0, true, error);
 }
 
-static bool import(const char *path, struct error *error)
+static bool unpack(const char *path, struct wire_writer *report, struct error *error)
 {
     scratch_shell("rm -rf copy; mkdir copy");
     scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -30,8 +32,15 @@ static bool import(const char *path, struct error *error)
     decompressor_open(&decompressor, fd);
     struct frame record;
     return decompressor_get(&decompressor, &record, error) &&
-           archive_base_import(ENTRY("copy"), record.payload, &decompressor, error) &&
+           base_unpack("copy", record.payload, &decompressor, GIBIBYTE, report, error) &&
            decompressor_get(&decompressor, &record, error) && record.type == ARCHIVE_END;
+}
+
+static bool import(const char *path, struct error *error)
+{
+    scoped_writer struct wire_writer report = {0};
+    return unpack(path, &report, error) &&
+           archive_base_admit("copy", wire_reader_of(report.data, report.size), GIBIBYTE, error);
 }
 
 static void pin(struct packer *packer, const struct item *object, struct item *root)
@@ -189,7 +198,8 @@ static void put_forged(struct compressor *compressor, const struct forged *forge
     if (forged->type == ARCHIVE_DATA)
         wire_put_raw(&record, data, strlen(data));
     if (forged->type == ARCHIVE_ITEM && !S_ISDIR(forged->mode)) {
-        const struct digest digest = digest_of_bytes(data, strlen(data));
+        const struct digest digest =
+            *data ? digest_of_bytes(data, strlen(data)) : digest_start(forged->size);
         wire_put_raw(&record, &digest, sizeof digest);
         wire_put_u8(&record, forged->bytes);
     }
@@ -251,6 +261,62 @@ static void forgeries_are_refused(unused_state)
     }
 }
 
+/* An unpacker that was taken over can write what no archive would lead to. */
+static void forged_packs_are_refused(unused_state)
+{
+    static const struct {
+        const char *reason; /* NULL: it is sound */
+        const char *path;   /* of the item that is changed */
+        size_t field;
+        uint64_t flipped;
+    } cases[] = {
+        {NULL, "edited", offsetof(struct item, modified), 1},
+        {"invalid file", "edited", offsetof(struct item, mode), (uint64_t)ITEM_RACY << 32},
+        {"kind", "edited", offsetof(struct item, mode), (uint64_t)ITEM_DROPPED << 32},
+        {"damaged file", "edited", offsetof(struct item, digest), 1},
+        {"damaged file", "edited", offsetof(struct item, offset), 1},
+        {"damaged file", "edited", offsetof(struct item, offset), UINT64_C(1) << 63},
+        {"damaged", "edited", offsetof(struct item, pack), 2},
+        {"invalid file", "edited", offsetof(struct item, pack), PACK_LINKED},
+        {"invalid file", "nothing", offsetof(struct item, digest), 1},
+        {"invalid directory", "a", offsetof(struct item, digest), 1},
+        {"invalid directory", "empty", offsetof(struct item, digest), 1},
+    };
+    make_base();
+    struct error error;
+    scoped_writer struct wire_writer report = {0};
+    wire_extend(&report, 0);
+    assert_succeeds(export(ENTRY("original"), "first", &error) && unpack("first", &report, &error));
+    scoped(packs_cleanup) struct packs *packs = packs_open("copy", &error);
+    scoped(packer_cleanup) struct packer *packer = packer_create(packs);
+    struct item sound;
+    uint8_t *base = report.data + report.size - sizeof sound;
+    memcpy(&sound, base, sizeof sound);
+    const struct wire_reader told = wire_reader_of(report.data, report.size);
+    assert_false(archive_base_admit("copy", told, 10, &error));
+    assert_non_null(strstr(error.message, "room"));
+
+    for (size_t index = 0; index < ARRAY_LENGTH(cases); index++) {
+        struct listing listing;
+        assert_succeeds(packs_list(packs, &sound, &listing, &error));
+        scoped_draft struct draft draft = {0};
+        for (size_t child = 0; child < listing.count; child++) {
+            struct item item = listing.children[child].item;
+            if (text_equal(listing_name(&listing, child), cases[index].path))
+                *(uint64_t *)((char *)&item + cases[index].field) ^= cases[index].flipped;
+            draft_add(&draft, listing_name(&listing, child), &item);
+        }
+        struct item root = sound;
+        assert_succeeds(packer_put_directory(packer, &draft, NULL, &root, &error) &&
+                        packer_flush(packer, &error));
+        memcpy(base, &root, sizeof root);
+        bool admitted = archive_base_admit("copy", told, GIBIBYTE, &error);
+        if (cases[index].reason ? admitted || !strstr(error.message, cases[index].reason)
+                                : !admitted)
+            fail_msg("case %zu: %s", index, admitted ? "admitted" : error.message);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -258,6 +324,7 @@ int main(void)
         scratch_test(the_stream_does_not_depend_on_the_packs),
         scratch_test(a_damaged_base_is_neither_sent_nor_shared),
         scratch_test(forgeries_are_refused),
+        scratch_test(forged_packs_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,28 +2,33 @@
  * An image's layers, from tar archives to a tree to ext4. Nothing may appear on the host, and what
  * libext2fs reads from the filesystem must be the tree.
  *
- * The headers, their checksums and the digests are made for the input, which can then damage them.
+ * The headers and their checksums are made for the input, which can then damage them.
  *
  * Covers: images/oci/confined/contents.c images/oci/confined/ext4.c images/oci/confined/rootfs.c
- * images/oci/confined/tarball.c images/oci/confined/unpack.c
+ * images/oci/confined/decompress.c images/oci/confined/unpack.c
  */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
+#include "images/oci/confined/decompress.h"
 #include "images/oci/confined/ext4.h"
 #include "images/oci/confined/unpack.h"
-#include "images/oci/documents/digest.h"
+#include "images/oci/documents/unpacking.h"
 #include "tests/fuzz/images/oci/confined/filesystem.h"
 #include "tests/fuzz/tools.h"
-#include "vmm/base/units.h"
+#include "vmm/base/frame.h"
+#include "vmm/base/io.h"
 
 enum {
     RECORD_SIZE = 512,
     ARCHIVE_LIMIT = 256 << 10,
     LAYER_LIMIT = 8,
     OPTION_IMPORT = 1, /* a plain archive, in which no name is special */
-    OPTION_WRONG_DIGEST = 2,
+    DECOMPRESSED_LIMIT = 4 << 20,
     RAW_BYTES = 0, /* in place of an entry's type: the payload goes into the archive as it is */
 };
 
@@ -95,6 +100,26 @@ static void put_entry(struct wire_writer *archive, char type, struct wire_reader
     wire_put_raw(archive, data.data, data.size);
 }
 
+/* What cordon-image does between the two jailed processes. */
+static bool decompress_to_frames(const struct wire_writer *archive, struct wire_writer *frames)
+{
+    scoped_fd int input = tools_file_of(wire_reader_of(archive->data, archive->size));
+    scoped_fd int output = memfd_create("decompressed", MFD_ALLOW_SEALING);
+    fuzz_require(ftruncate(output, DECOMPRESSED_LIMIT) == 0);
+    fuzz_require(fcntl(output, F_ADD_SEALS, F_SEAL_GROW) == 0);
+    struct error error;
+    if (!decompress_slice((struct slice){input, 0, archive->size}, output, &error))
+        return false;
+    size_t size = roundup(lseek(output, 0, SEEK_CUR), RECORD_SIZE);
+    if (size > 0) {
+        wire_put_u32(frames, BUILD_DATA);
+        wire_put_u32(frames, size);
+        fuzz_succeeds(io_read_at(output, wire_extend(frames, size), size, 0, &error));
+    }
+    frame_put(frames, BUILD_END, NULL, 0);
+    return true;
+}
+
 static bool add_layer(struct rootfs *rootfs, uint8_t options, struct wire_reader entries)
 {
     _Static_assert(sizeof(struct tar_header) == RECORD_SIZE, "a header is one record");
@@ -108,13 +133,11 @@ static bool add_layer(struct rootfs *rootfs, uint8_t options, struct wire_reader
         else
             put_entry(&archive, type, entry);
     }
-    scoped_fd int fd = tools_file_of(wire_reader_of(archive.data, archive.size));
-    scoped_free char *digest =
-        digest_of_memory(NULL, archive.data, options & OPTION_WRONG_DIGEST ? 0 : archive.size);
-    struct error error;
-    return options & OPTION_IMPORT
-               ? unpack_archive(rootfs, fd, &error)
-               : unpack_layer(rootfs, (struct slice){fd, 0, archive.size}, digest, &error);
+    scoped_writer struct wire_writer frames = {0};
+    if (!decompress_to_frames(&archive, &frames))
+        return false;
+    scoped_fd int channel = tools_file_of(wire_reader_of(frames.data, frames.size));
+    return unpack_archive(rootfs, channel, !(options & OPTION_IMPORT), &(struct error){0});
 }
 
 static bool flatten(struct wire_reader input)
@@ -133,7 +156,7 @@ static bool flatten(struct wire_reader input)
     struct error error;
     filesystem_describe_tree(rootfs, &tree);
     /* libext2fs refuses an access control list that is malformed. */
-    if (!ext4_write(rootfs, path, &error))
+    if (!ext4_write(rootfs, &error))
         return false;
     filesystem_describe_image(path, &filesystem);
     fuzz_require(tools_equal(&tree, &filesystem));

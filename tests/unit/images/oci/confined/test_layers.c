@@ -6,10 +6,10 @@
 
 #include "images/oci/confined/ext4.h"
 #include "images/oci/confined/unpack.h"
-#include "images/oci/documents/digest.h"
+#include "images/oci/documents/unpacking.h"
 #include "tests/unit/unit.h"
 #include "vmm/base/files.h"
-#include "vmm/base/units.h"
+#include "vmm/base/frame.h"
 
 static uint32_t pick(uint32_t *seed, uint32_t count)
 {
@@ -61,10 +61,12 @@ static bool unpack_invented_layer(struct rootfs *rootfs, uint32_t *seed, struct 
     archive_write_free(archive);
     for (uint32_t damage = pick(seed, 4) ? 0 : 20; damage > 0; damage--)
         bytes[pick(seed, size)] = (char)pick(seed, 256);
-    assert_true(files_replace("layer", bytes, size, DURABILITY_PROCESS, error));
+    scoped_writer struct wire_writer frames = {0};
+    frame_put(&frames, BUILD_DATA, bytes, size);
+    frame_put(&frames, BUILD_END, NULL, 0);
+    assert_true(files_replace("layer", frames.data, frames.size, DURABILITY_PROCESS, error));
     scoped_fd int layer = open("layer", O_RDONLY | O_CLOEXEC);
-    scoped_free char *diff_id = digest_of_memory(NULL, bytes, size);
-    return unpack_layer(rootfs, (struct slice){layer, 0, size}, diff_id, error);
+    return unpack_archive(rootfs, layer, true, error);
 }
 
 static void any_layers_are_refused_or_make_a_filesystem(unused_state)
@@ -81,7 +83,7 @@ static void any_layers_are_refused_or_make_a_filesystem(unused_state)
         while (layers < 3 && unpack_invented_layer(rootfs, &seed, &error))
             layers++;
         if (layers == 3) {
-            assert_succeeds(ext4_write(rootfs, "image", &error));
+            assert_succeeds(ext4_write(rootfs, &error));
             written++;
         }
     }

@@ -1,23 +1,23 @@
-/* Every listing and digest is made anew, so the packs that result are as sound as a pin's. */
-#include "vmm/host/saves/archive_base.h"
+/*
+ * This checks only what it needs in order to go on. What a tree may hold is checked outside the
+ * jail, by vmm/host/saves/archive_base_admit.c.
+ */
+#include "vmm/confined/archive/base.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "vmm/base/io.h"
-#include "vmm/host/saves/archive.h"
 #include "vmm/shared/packs/packer.h"
-#include "vmm/shared/paths/host.h"
+#include "vmm/shared/protocol/archive_records.h"
 
 enum {
     COST_OF_A_RECORD = 512,
-    ITEM_LIMIT = 1 << 23,
     /* Such a file may get a pack to itself, though it is all one hole. */
-    LARGE_SIZE = 1 << 20,
+    LARGE_SIZE = ARCHIVE_OBJECT_SIZE,
     LARGE_LIMIT = 1 << 17,
     DRAFTED_LIMIT = 256 << 20,
 };
@@ -27,17 +27,9 @@ struct importer {
     struct packer *packer;
     struct decompressor *decompressor;
     struct frame record; /* the next one, which nothing has used yet */
-    bool in_lower;
-    uint64_t budget; /* of bytes on the disk */
+    uint64_t budget;     /* of bytes on the disk */
     uint64_t items, large_files;
     uint64_t drafted; /* bytes of memory, in the directories that are open */
-};
-
-/* Where in the tree an entry is. */
-struct place {
-    int depth;
-    size_t length; /* of its path */
-    bool in_git;
 };
 
 static void importer_close(struct importer *importer)
@@ -85,12 +77,10 @@ static bool take_blocks(struct importer *importer, int object, struct item *item
     struct wire_reader *block = &importer->record.payload;
     for (uint64_t next = 0; advance(importer, error);) {
         if (importer->record.type != ARCHIVE_DATA)
-            return !S_ISLNK(item->mode) || next > 0 || invalid("an invalid link", error);
+            return true;
         uint64_t offset = wire_get_u64(block);
         if (block->failed || !blocks_may_follow(item->size, next, offset, block->size))
             return invalid("data that is out of place", error);
-        if (S_ISLNK(item->mode) && memchr(block->data, 0, block->size))
-            return invalid("an invalid link", error);
         next = offset + block->size;
         if (!(object >= 0
                   ? io_write_at(object, block->data, block->size, offset, error)
@@ -115,24 +105,20 @@ static bool take_bytes(struct importer *importer, bool is_object, struct item *i
            (digest_equal(claimed, item->digest) || invalid("a damaged file", error));
 }
 
-static bool take_leaf(struct importer *importer, struct place place, const struct item *lower,
-                      struct item *item, struct error *error)
+static bool take_leaf(struct importer *importer, const struct item *lower, struct item *item,
+                      struct error *error)
 {
     struct wire_reader *record = &importer->record.payload;
     item->size = wire_get_u64(record);
     item->digest.low = wire_get_u64(record);
     item->digest.high = wire_get_u64(record);
     uint8_t bytes = wire_get_u8(record);
-    if (!wire_finished(record) || item->size > ITEM_SIZE_LIMIT ||
-        (S_ISLNK(item->mode) && item->size >= PATH_MAX))
+    if (!wire_finished(record) || item->size > ITEM_SIZE_LIMIT)
         return invalid("an invalid file", error);
 
-    bool holds_bytes = item->mode && item->size > 0;
-    if (bytes == ARCHIVE_BYTES_FOLLOW && holds_bytes)
+    if (bytes == ARCHIVE_BYTES_FOLLOW && item->size > 0)
         return take_bytes(importer, false, item, error);
-    /* Its digest cannot be checked, so it must be no file that `diff` or `apply` would compare. */
-    if (bytes == ARCHIVE_BYTES_OF_OBJECT && S_ISREG(item->mode) && item->size >= LARGE_SIZE &&
-        place.in_git)
+    if (bytes == ARCHIVE_BYTES_OF_OBJECT && item->size >= LARGE_SIZE)
         return take_bytes(importer, true, item, error);
     if (bytes == ARCHIVE_BYTES_AS_LOWER && lower && lower->pack && lower->size == item->size &&
         (lower->mode & S_IFMT) == (item->mode & S_IFMT) &&
@@ -142,16 +128,15 @@ static bool take_leaf(struct importer *importer, struct place place, const struc
         return advance(importer, error);
     }
 
-    bool is_empty = S_ISREG(item->mode) && item->size == 0;
-    bool is_unknown = item->flags & (ITEM_SIGNIFICANT | ITEM_UNFETCHED);
-    if (bytes != ARCHIVE_BYTES_NONE || (item->mode && !is_empty && !is_unknown))
+    if (bytes != ARCHIVE_BYTES_NONE)
         return invalid("an invalid file", error);
-    if (is_empty && !is_unknown)
+    if (S_ISREG(item->mode) && item->size == 0 &&
+        !(item->flags & (ITEM_SIGNIFICANT | ITEM_UNFETCHED)))
         item->digest = digest_start(0);
     return advance(importer, error);
 }
 
-static bool take_entry(struct importer *importer, struct place place, const struct item *lower,
+static bool take_entry(struct importer *importer, int depth, const struct item *lower,
                        struct item *item, struct error *error);
 
 /* One directory, as it is merged from the lower tree's and the records. */
@@ -189,15 +174,13 @@ static bool keep_unchanged(struct importer *importer, struct merge *merge, const
     return true;
 }
 
-static bool take_child(struct importer *importer, struct merge *merge, struct place place,
+static bool take_child(struct importer *importer, struct merge *merge, int depth,
                        struct error *error)
 {
     const char *name = wire_get_text(&importer->record.payload);
-    if (fs_host_check_name(name) < 0 || strcmp(name, merge->name) <= 0)
+    if (strlen(name) > NAME_MAX || strcmp(name, merge->name) <= 0)
         return invalid("a name that is invalid or out of order", error);
-    place.length += (place.depth > 0) + strlen(name);
-    place.in_git |= text_equal(name, ".git");
-    if (place.depth++ > ITEM_DEPTH_LIMIT || place.length >= PATH_MAX)
+    if (depth++ > ITEM_DEPTH_LIMIT)
         return invalid("too long a path", error);
     name = memcpy(merge->name, name, strlen(name) + 1);
     if (!keep_unchanged(importer, merge, name, error))
@@ -210,11 +193,11 @@ static bool take_child(struct importer *importer, struct merge *merge, struct pl
                    ? advance(importer, error)
                    : invalid("the removal of what it never had", error);
     struct item item;
-    return take_entry(importer, place, lower, &item, error) &&
+    return take_entry(importer, depth, lower, &item, error) &&
            keep(importer, merge, name, &item, error);
 }
 
-static bool take_directory(struct importer *importer, struct place place, const struct item *lower,
+static bool take_directory(struct importer *importer, int depth, const struct item *lower,
                            struct item *item, struct error *error)
 {
     scoped(merge_close) struct merge merge = {0};
@@ -225,7 +208,7 @@ static bool take_directory(struct importer *importer, struct place place, const 
         !advance(importer, error))
         return false;
     while (importer->record.type != ARCHIVE_CLOSE) {
-        if (!take_child(importer, &merge, place, error))
+        if (!take_child(importer, &merge, depth, error))
             return false;
     }
     if (!keep_unchanged(importer, &merge, NULL, error))
@@ -233,17 +216,17 @@ static bool take_directory(struct importer *importer, struct place place, const 
     importer->drafted = drafted;
     /* What follows a root is the caller's to read. */
     return packer_put_directory(importer->packer, &merge.draft, lower, item, error) &&
-           (place.depth == 0 || advance(importer, error));
+           (depth == 0 || advance(importer, error));
 }
 
 /* Its name has been read. `lower` may be NULL. */
-static bool take_entry(struct importer *importer, struct place place, const struct item *lower,
+static bool take_entry(struct importer *importer, int depth, const struct item *lower,
                        struct item *item, struct error *error)
 {
     struct wire_reader *record = &importer->record.payload;
     if (importer->record.type != ARCHIVE_ITEM)
         return invalid("a record that is out of place", error);
-    if (++importer->items > ITEM_LIMIT)
+    if (++importer->items > ARCHIVE_ITEM_LIMIT)
         return invalid("too many files", error);
     *item = (struct item){0};
     item->mode = wire_get_u32(record);
@@ -252,49 +235,39 @@ static bool take_entry(struct importer *importer, struct place place, const stru
     item->modified = (int64_t)wire_get_u64(record);
     item->changed = (int64_t)wire_get_u64(record);
 
-    /* Only the lower tree is served, and no pin gives a file the bits that change its user. */
-    uint32_t type = item->mode & ~(importer->in_lower ? ACCESSPERMS : ALLPERMS);
     if (item->flags & ~ITEM_FLAGS)
         return failure(error, "its project is newer than this Cordon; upgrade Cordon");
-    if (type == S_IFDIR)
-        return take_directory(importer, place, lower, item, error);
-    if (place.depth == 0 || (item->mode && type != S_IFREG && type != S_IFLNK))
+    if (S_ISDIR(item->mode))
+        return take_directory(importer, depth, lower, item, error);
+    if (depth == 0)
         return invalid("a file of an invalid kind", error);
-    /* Or its attributes could pass it off as the user's own file, whatever its bytes. */
     item->flags |= ITEM_RACY;
-    return take_leaf(importer, place, lower, item, error);
+    return take_leaf(importer, lower, item, error);
 }
 
 static bool take_tree(struct importer *importer, const struct item *lower, struct item *root,
                       struct error *error)
 {
-    importer->in_lower = !lower;
     return advance(importer, error) &&
            (!*wire_get_text(&importer->record.payload) || invalid("no root", error)) &&
-           take_entry(importer, (struct place){0}, lower, root, error) &&
-           packer_flush(importer->packer, error);
+           take_entry(importer, 0, lower, root, error) && packer_flush(importer->packer, error);
 }
 
-bool archive_base_import(const struct entry *target, struct wire_reader first,
-                         struct decompressor *decompressor, struct error *error)
+bool base_unpack(const char *directory, struct wire_reader first, struct decompressor *decompressor,
+                 uint64_t budget, struct wire_writer *report, struct error *error)
 {
-    struct roots roots = {.flags = wire_get_u32(&first)};
-    roots.filled = wire_get_u32(&first);
-    if (!wire_finished(&first) || (roots.flags & ~(uint64_t)ROOTS_STALE))
+    wire_put_u64(report, wire_get_u64(&first));
+    if (!wire_finished(&first))
         return invalid("an invalid first record", error);
-    roots.flags |= ROOTS_IMPORTED;
-    struct statvfs space;
-    if (statvfs(target->path, &space) < 0)
-        return failure_errno(error, "cannot measure the free space");
     scoped(importer_close) struct importer importer = {
-        .packs = packs_open(target->path, error),
-        .decompressor = decompressor,
-        .budget = (uint64_t)space.f_bavail * space.f_frsize / 2,
-    };
+        .packs = packs_open(directory, error), .decompressor = decompressor, .budget = budget};
     if (!importer.packs)
         return false;
     importer.packer = packer_create(importer.packs);
-    return take_tree(&importer, NULL, &roots.lower, error) &&
-           take_tree(&importer, &roots.lower, &roots.base, error) &&
-           roots_write(importer.packs, &roots, DURABILITY_PROCESS, error);
+    struct item trees[2];
+    if (!take_tree(&importer, NULL, &trees[0], error) ||
+        !take_tree(&importer, &trees[0], &trees[1], error))
+        return false;
+    wire_put_raw(report, trees, sizeof trees);
+    return true;
 }
