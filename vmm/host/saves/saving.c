@@ -250,7 +250,7 @@ static bool monitor_answers(const struct sandbox *sandbox, int control)
     scoped_writer struct wire_writer buffer = {0};
     struct frame answer;
     struct error silent;
-    return control >= 0 && frame_send(control, CONTROL_PING, NULL, &silent) &&
+    return frame_send(control, CONTROL_PING, NULL, &silent) &&
            frame_receive(control, instance_flush_milliseconds(sandbox), &buffer, &answer, &silent);
 }
 
@@ -273,9 +273,12 @@ void saving_put_away(struct sandbox *sandbox)
     struct error error;
     instance_await_expiry(sandbox);
     unlink(mark);
-    scoped_fd int control =
-        sandbox_state(sandbox) == SANDBOX_RUNNING ? instance_connect_control(sandbox, &error) : -1;
-    bool saved = monitor_answers(sandbox, control) && flush_and_hold(sandbox, control, &error);
+    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
+    scoped_fd int control = running ? instance_connect_control(sandbox, &error) : -1;
+
+    /* Its guest may still flush, though its monitor cannot be asked to save. */
+    bool saved = running && (control < 0 || monitor_answers(sandbox, control)) &&
+                 flush_and_hold(sandbox, control, &error);
     instance_stop(sandbox);
     if (saved)
         files_replace(mark, "", 0, DURABILITY_PROCESS, &error);
