@@ -95,6 +95,9 @@ int jail_read_as_program(const struct jail_reader *reader)
     struct error error;
     if (jail_read(reader, &error))
         return 0;
+    if (text_starts_with(error.message, reader->name))
+        error_append(&error,
+                     "; try again, and if that fails too, do not trust what it was reading");
     fputs(error.message, stderr);
     return 1;
 }
