@@ -10,11 +10,6 @@
 #include "devices/fs/server.h"
 #include "vmm/shared/paths/hash.h"
 
-static struct fs_identity host_identity(const struct stat *status)
-{
-    return (struct fs_identity){status->st_dev, status->st_ino};
-}
-
 /* Adds each directory above `path`, as far up as can be seen. */
 static void list_ancestors(const char *path, struct fs_identity_list *list)
 {
@@ -25,7 +20,7 @@ static void list_ancestors(const char *path, struct fs_identity_list *list)
         struct stat status;
         *slash = '\0';
         if (stat(*real ? real : "/", &status) == 0)
-            *array_append(list->items, list->count) = host_identity(&status);
+            fs_identity_add(list, &status);
     }
 }
 
@@ -34,8 +29,7 @@ static bool hide(struct fs_hidden *hidden, const struct text_list *paths, struct
     for (size_t i = 0; i < paths->count; i++) {
         struct stat status;
         if (stat(paths->items[i], &status) == 0) {
-            *array_append(hidden->directories.items, hidden->directories.count) =
-                host_identity(&status);
+            fs_identity_add(&hidden->directories, &status);
             list_ancestors(paths->items[i], &hidden->above);
         } else if (errno != ENOENT) {
             return failure_errno(error, "cannot examine %s", paths->items[i]);
@@ -86,7 +80,7 @@ static bool open_root(struct fs_tree *tree, const struct fs_share *share, struct
     if (tree->root_fd < 0 || fstat(tree->root_fd, &status) < 0)
         return failure_errno(error, "cannot share %s", path);
     tree->device = status.st_dev;
-    if (fs_is_procfs(tree->root_fd))
+    if (fs_host_is_procfs(tree->root_fd))
         return failure(error, "cannot share %s: it is part of /proc; choose another", path);
     if (fs_identity_listed(&tree->server->hidden.directories, &status) ||
         lies_in_hidden(tree->server, share->mounted_path ?: path))

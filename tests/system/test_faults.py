@@ -159,7 +159,7 @@ def test_a_pause_outranks_the_record_of_an_earlier_fork(machine, tmp_path):
         cordon("pause", sandbox)
         assert not record.exists()
 
-        # As a pause by a Cordon that knows nothing of the record would leave it.
+        # As a monitor that paused by itself leaves it, if the command that tidies up is killed.
         record.write_bytes(of_the_fork)
         after_restart(cordon, tmp_path)("resume", sandbox)
         assert sandbox.shell("cat /dev/shm/word") == "paused\n"

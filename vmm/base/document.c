@@ -110,7 +110,6 @@ void document_get_pairs(json_t *object, const char *key, struct text_list *list)
     json_t *pairs = json_object_get(object, key);
     for (void *at = json_object_iter(pairs); at; at = json_object_iter_next(pairs, at)) {
         scoped_free char *value = decode_text(json_object_iter_value(at));
-        scoped_free char *pair = text_format("%s=%s", json_object_iter_key(at), value ?: "");
-        text_list_add(list, pair);
+        text_list_take(list, text_format("%s=%s", json_object_iter_key(at), value ?: ""));
     }
 }

@@ -37,9 +37,22 @@ bool files_make_directories(const char *path, struct error *error)
     return failure_errno(error, "cannot create %s", path);
 }
 
-static bool is_dot_entry(const char *name)
+DIR *files_listing_of(int fd)
 {
-    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    if (!directory)
+        close_fd(&fd);
+    return directory;
+}
+
+const struct dirent *files_next_entry(DIR *directory)
+{
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (!entry || (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0))
+            return entry;
+    }
 }
 
 static bool remove_at(int parent, const char *name)
@@ -53,11 +66,11 @@ static bool remove_at(int parent, const char *name)
         fchmodat(parent, name, 0700, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT;
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    scoped_directory DIR *directory = files_listing_of(fd);
     if (!directory)
         return errno == ENOENT;
-    for (struct dirent *entry; (entry = readdir(directory));) {
-        if (!is_dot_entry(entry->d_name) && !remove_at(fd, entry->d_name))
+    for (const struct dirent *entry; (entry = files_next_entry(directory));) {
+        if (!remove_at(fd, entry->d_name))
             return false;
     }
     return unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT;
@@ -73,10 +86,8 @@ bool files_list(const char *path, struct text_list *names, struct error *error)
     scoped_directory DIR *directory = opendir(path);
     if (!directory)
         return errno == ENOENT || failure_errno(error, "cannot list %s", path);
-    for (struct dirent *entry; (entry = readdir(directory));) {
-        if (!is_dot_entry(entry->d_name))
-            text_list_add(names, entry->d_name);
-    }
+    for (const struct dirent *entry; (entry = files_next_entry(directory));)
+        text_list_add(names, entry->d_name);
     text_list_sort(names);
     return true;
 }

@@ -1,6 +1,8 @@
 /* Cordon's own files. Whatever is created here is private to the user. */
 #pragma once
 
+#include <dirent.h>
+
 #include "vmm/base/error.h"
 #include "vmm/base/text.h"
 #include "vmm/base/wire.h"
@@ -45,3 +47,9 @@ bool files_copy_contents(int input, int output);
 
 /* Opens `path` below the directory `root`, following no symbolic link. Sets errno on failure. */
 int files_open_beneath(int root, const char *path, int flags);
+
+/* Takes over `fd`, an open directory. NULL if it is negative, with errno as it was. */
+DIR *files_listing_of(int fd);
+
+/* The next entry but "." and "..". NULL at the end, where errno is 0, or after a failure. */
+const struct dirent *files_next_entry(DIR *directory);

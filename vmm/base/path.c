@@ -44,6 +44,20 @@ bool path_is_git_object(const char *path)
            (fnmatch(patterns[0], path, 0) == 0 || fnmatch(patterns[1], path, 0) == 0);
 }
 
+bool path_is_plain(const char *path)
+{
+    scoped_free char *framed = text_format("/%s/", path);
+    return !path[0] || !(strstr(framed, "//") || strstr(framed, "/./") || strstr(framed, "/../"));
+}
+
+int path_depth(const char *path)
+{
+    int depth = 0;
+    for (; *path; path++)
+        depth += *path == '/';
+    return depth;
+}
+
 const char *path_last_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

@@ -13,6 +13,10 @@ bool path_is_within(const char *path, const char *directory);
 bool path_is_in_git(const char *path);
 /* Whether it is among the objects of git, or of Git LFS, inside a `.git`. */
 bool path_is_git_object(const char *path);
+/* Whether it has no empty name and no dot entry. "" has none. */
+bool path_is_plain(const char *path);
+/* The number of its slashes. */
+int path_depth(const char *path);
 const char *path_last_name(const char *path);
 
 /* These three allocate. */

@@ -3,16 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/unix_socket.h"
 
 pid_t process_spawn(const struct process_options *options, struct error *error)
 {
@@ -76,13 +76,9 @@ static void reap_in_background(pid_t child)
 int process_spawn_peer(const char *const *arguments, const char *const *environment,
                        bool with_output, struct error *error)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_set_errno(error, "cannot create a socket");
+    scoped_fd int ours = -1, theirs = -1;
+    if (!unix_socket_pair(&ours, &theirs, error))
         return -1;
-    }
-    scoped_fd int ours = ends[0];
-    scoped_fd int theirs = ends[1];
     const struct process_options options = {
         .arguments = arguments,
         .environment = environment ?: (const char *const[]){NULL},
@@ -144,4 +140,23 @@ bool process_is_alive(const char *description)
 {
     scoped_free char *present = description ? describe(strtol(description, NULL, 10)) : NULL;
     return present && text_equal(present, description);
+}
+
+sigset_t process_block_signals(const int *numbers)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (; *numbers; numbers++)
+        sigaddset(&signals, *numbers);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signals;
+}
+
+uint64_t process_raise_descriptor_limit(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
 }

@@ -1,6 +1,8 @@
 /* Starting other programs on this machine. */
 #pragma once
 
+#include <signal.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "vmm/base/error.h"
@@ -35,3 +37,10 @@ char *process_describe_self(void);
 
 /* Whether the process so described is running. NULL describes none. */
 bool process_is_alive(const char *description);
+
+/* Blocks these signals in this thread, as for a signalfd, and returns them. A zero ends the list.
+ */
+sigset_t process_block_signals(const int *numbers);
+
+/* Raises the soft limit on descriptors to the hard one, which it returns. */
+uint64_t process_raise_descriptor_limit(void);

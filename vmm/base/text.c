@@ -16,15 +16,37 @@ char *text_copy(const char *text)
     return memcpy(allocate(size, 1), text, size);
 }
 
+static char *format_list(const char *format, va_list arguments)
+{
+    char *text = NULL;
+    if (vasprintf(&text, format, arguments) < 0)
+        abort();
+    return text;
+}
+
 char *text_format(const char *format, ...)
 {
     va_list arguments;
-    char *text = NULL;
     va_start(arguments, format);
-    if (vasprintf(&text, format, arguments) < 0)
-        abort();
+    char *text = format_list(format, arguments);
     va_end(arguments);
     return text;
+}
+
+void text_replace(char **text, const char *other)
+{
+    scoped_free char *before = *text;
+    *text = text_copy(other);
+}
+
+void text_append(char **text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    scoped_free char *more = format_list(format, arguments);
+    va_end(arguments);
+    scoped_free char *before = *text;
+    *text = text_format("%s%s", before ?: "", more);
 }
 
 bool text_equal(const char *first, const char *second)
@@ -74,13 +96,18 @@ char *text_printable(const void *bytes, size_t size, bool keep_layout)
     return text;
 }
 
-void text_list_add(struct text_list *list, const char *text)
+void text_list_take(struct text_list *list, char *text)
 {
     size_t slots = list->items ? list->count + 1 : 0;
     if (slots == 0)
         *array_append(list->items, slots) = NULL;
     *array_append(list->items, slots) = NULL;
-    list->items[list->count++] = text_copy(text);
+    list->items[list->count++] = text;
+}
+
+void text_list_add(struct text_list *list, const char *text)
+{
+    text_list_take(list, text_copy(text));
 }
 
 void text_list_extend(struct text_list *list, const struct text_list *more)
@@ -104,6 +131,15 @@ bool text_list_contains(const struct text_list *list, const char *text)
             return true;
     }
     return false;
+}
+
+bool text_list_contains_all(const struct text_list *list, const struct text_list *texts)
+{
+    for (size_t index = 0; index < texts->count; index++) {
+        if (!text_list_contains(list, texts->items[index]))
+            return false;
+    }
+    return true;
 }
 
 static int compare_items(const void *first, const void *second)

@@ -8,6 +8,9 @@
 /* Passes NULL through. */
 char *text_copy(const char *text);
 printf_like(1) __attribute__((returns_nonnull)) char *text_format(const char *format, ...);
+/* These two free `*text`, which may be NULL, and put the result there. */
+void text_replace(char **text, const char *other);
+printf_like(2) void text_append(char **text, const char *format, ...);
 
 /* Either may be NULL, which equals only NULL. */
 bool text_equal(const char *first, const char *second);
@@ -26,10 +29,13 @@ struct text_list {
 };
 
 void text_list_add(struct text_list *list, const char *text);
+/* Likewise, but takes over `text`, which is allocated. */
+void text_list_take(struct text_list *list, char *text);
 void text_list_extend(struct text_list *list, const struct text_list *more);
 /* Only those that it lacks. */
 void text_list_extend_missing(struct text_list *list, const struct text_list *more);
 bool text_list_contains(const struct text_list *list, const char *text);
+bool text_list_contains_all(const struct text_list *list, const struct text_list *texts);
 void text_list_sort(struct text_list *list);
 bool text_list_holds_sorted(const struct text_list *sorted, const char *text);
 void text_list_clear(struct text_list *list);

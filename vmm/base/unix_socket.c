@@ -55,3 +55,13 @@ int unix_socket_connect(const char *path, int flags, struct error *error)
     }
     return take_fd(&fd);
 }
+
+bool unix_socket_pair(int *first, int *second, struct error *error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return failure_errno(error, "cannot create a socket");
+    *first = ends[0];
+    *second = ends[1];
+    return true;
+}

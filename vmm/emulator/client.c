@@ -77,8 +77,7 @@ static bool start_host(const struct locations *locations, int lock, struct error
             text_list_add(&environment, *variable);
     }
     /* So that its processes can be told from those of another state directory's host. */
-    scoped_free char *home = text_format("CORDON_HOME=%s", locations->home);
-    text_list_add(&environment, home);
+    text_list_take(&environment, text_format("CORDON_HOME=%s", locations->home));
     struct process_options options = {
         .environment = (const char *const *)environment.items,
         .arguments = (const char *[]){supervisor, locations->resources, locations->home, NULL},

@@ -11,6 +11,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
+#include "vmm/base/process.h"
 #include "vmm/emulator/client.h"
 #include "vmm/emulator/copier.h"
 #include "vmm/emulator/emulator.h"
@@ -137,17 +138,6 @@ static int wait_for_exit(int session, const sigset_t *forwarded, struct error *e
     return -1;
 }
 
-static sigset_t block_forwarded_signals(void)
-{
-    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (size_t index = 0; index < ARRAY_LENGTH(numbers); index++)
-        sigaddset(&signals, numbers[index]);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    return signals;
-}
-
 /* A socket of ours must not take the number of a standard stream that the caller closed. */
 static void fill_closed_streams(void)
 {
@@ -169,7 +159,8 @@ int emulator_run(const struct locations *locations, char *const *arguments, stru
 
     /* We read stdin whether or not the command does, which must not stop a background job. */
     signal(SIGTTIN, SIG_IGN);
-    sigset_t forwarded = block_forwarded_signals();
+    sigset_t forwarded = process_block_signals(
+        (const int[]){SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, 0});
     scoped(terminal_restore) struct terminal terminal = {0};
     if (terminals)
         terminal_make_raw(&terminal);

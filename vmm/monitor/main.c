@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "vmm/base/frame.h"
+#include "vmm/base/process.h"
 #include "vmm/monitor/server.h"
 #include "vmm/monitor/warden.h"
 
@@ -19,11 +20,7 @@ static void prepare_process(void)
     signal(SIGXFSZ, SIG_IGN);
     /* An arena for each thread would cost every clone more than the lock does. */
     mallopt(M_ARENA_MAX, 1);
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    process_raise_descriptor_limit();
     /* A core dump would hold all of the guest's memory. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 }

@@ -11,12 +11,14 @@
 #include "devices/fs/server.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
+#include "vmm/base/process.h"
 #include "vmm/base/units.h"
 #include "vmm/base/unix_socket.h"
 #include "vmm/jail/survey.h"
 
 #define PLACE_SANDBOX "/sandbox"
 #define PLACE_INITRAMFS "/initramfs"
+#define STOP_SIGNALS SIGTERM, SIGHUP, SIGINT
 
 enum {
     /* Beyond the guest's own: for devices, the file servers' tables, and KVM's page tables. */
@@ -152,21 +154,10 @@ static bool record_report(const struct jail_report *report, struct error *error)
     return files_replace(FILE_JAIL, bytes.data, bytes.size, DURABILITY_PROCESS, error);
 }
 
-static sigset_t stop_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGHUP);
-    sigaddset(&signals, SIGINT);
-    return signals;
-}
-
 /* Blocked, they also reach the first process of a namespace, which otherwise ignores them. */
 static bool hold_signals(struct monitor *monitor, struct error *error)
 {
-    const sigset_t signals = stop_signals();
-    sigprocmask(SIG_BLOCK, &signals, NULL);
+    const sigset_t signals = process_block_signals((const int[]){STOP_SIGNALS, 0});
     monitor->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     return monitor->signals >= 0 || failure_errno(error, "cannot watch for signals");
 }
@@ -184,14 +175,13 @@ static void pass_signal_on(int number)
 /* The warden outlives these, or the monitor would die with it before it has saved the machine. */
 static void pass_signals_on(pid_t process)
 {
-    struct sigaction action = {
-        .sa_handler = pass_signal_on, .sa_mask = stop_signals(), .sa_flags = SA_RESTART};
-    sigaddset(&action.sa_mask, SIGALRM);
+    static const int numbers[] = {STOP_SIGNALS, SIGALRM, 0};
+    const struct sigaction action = {.sa_handler = pass_signal_on,
+                                     .sa_mask = process_block_signals(numbers),
+                                     .sa_flags = SA_RESTART};
     prisoner = process;
-    for (int number = 1; number < SIGRTMIN; number++) {
-        if (sigismember(&action.sa_mask, number))
-            sigaction(number, &action, NULL);
-    }
+    for (const int *number = numbers; *number; number++)
+        sigaction(*number, &action, NULL);
     sigprocmask(SIG_UNBLOCK, &action.sa_mask, NULL);
 }
 

@@ -135,8 +135,7 @@ int fs_guard_change(struct fs_node *node, const struct stat *status)
     char path[PATH_MAX] = "";
     /* A node has no name only if the guest was allowed to remove it, or it leads to no file. */
     int result = node->parent ? fs_node_path(node, path) : 0;
-    if (result == 0)
-        result = fs_guard_write(tree, path);
+    result = result ?: fs_guard_write(tree, path);
     if (result < 0 || (node->link_writable && links_were_checked(node, status)))
         return result;
     const char *rule = last_link_rule(node, path, status);

@@ -213,8 +213,7 @@ void fs_node_move(struct fs_node *node, struct fs_node *parent, const char *name
     if (parent)
         parent->children++;
     node->parent = parent;
-    free(node->name);
-    node->name = text_copy(name);
+    text_replace(&node->name, name);
 }
 
 bool fs_node_is_at(const struct fs_node *node, const struct fs_node *parent, const char *name)

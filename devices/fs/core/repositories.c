@@ -16,9 +16,7 @@ static void report(struct fs_tree *tree, const char *path)
         if (text_equal(tree->repositories[i], path))
             return;
     }
-    char **slot = &tree->repositories[tree->next_repository++ % FS_REPOSITORY_LIMIT];
-    free(*slot);
-    *slot = text_copy(path);
+    text_replace(&tree->repositories[tree->next_repository++ % FS_REPOSITORY_LIMIT], path);
 }
 
 /* In any case, which some filesystems ignore. */

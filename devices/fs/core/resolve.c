@@ -51,20 +51,17 @@ static int follow_path(struct fs_node *node, struct fs_object *object)
     struct fs_tree *tree = node->tree;
     char path[PATH_MAX];
     int result = fs_node_path(node, path);
-    if (result == 0)
-        result = fs_guard_read(tree, path);
-    if (result == 0)
-        result = fs_pinned_find(tree, path, &object->item);
+    result = result ?: fs_guard_read(tree, path);
+    result = result ?: fs_pinned_find(tree, path, &object->item);
     if (result > 0)
         return take_pinned(node, object);
     object->item = (struct item){0};
-    if (result == 0)
-        result = own(object, fs_host_open(tree->root_fd, path, O_PATH));
+    result = result ?: own(object, fs_host_open(tree->root_fd, path, O_PATH));
     if (result < 0)
         return fs_host_is_missing(result) ? -ESTALE : result;
     if (!fs_resolve_matches(node, &object->status))
         return -ESTALE;
-    if (object->status.st_dev != tree->device && fs_is_procfs(object->fd))
+    if (object->status.st_dev != tree->device && fs_host_is_procfs(object->fd))
         return -EACCES;
     if (node->unvetted || node->type == S_IFDIR)
         result = fs_tree_refuse(tree, path, fs_guard_concealing_rule(tree, node, &object->status));
@@ -125,7 +122,7 @@ static int open_unvetted(const struct fs_tree *tree, char *path, struct fs_objec
         result = own(object, fs_host_open(above.fd, name, O_PATH | O_DIRECTORY));
         if (result == 0 &&
             (fs_identity_listed(&tree->server->hidden.directories, &object->status) ||
-             fs_is_procfs(object->fd)))
+             fs_host_is_procfs(object->fd)))
             result = -EACCES;
     }
     return result;
@@ -162,12 +159,9 @@ int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *na
         return -ENOTDIR;
     char directory[PATH_MAX];
     int result = fs_host_check_name(name);
-    if (result == 0)
-        result = fs_node_path(parent, directory);
-    if (result == 0)
-        result = fs_host_join(place->path, directory, name);
-    if (result == 0)
-        result = fs_guard_read(parent->tree, place->path);
+    result = result ?: fs_node_path(parent, directory);
+    result = result ?: fs_host_join(place->path, directory, name);
+    result = result ?: fs_guard_read(parent->tree, place->path);
     if (result < 0)
         return result;
     place->parent = parent;

@@ -1,16 +1,7 @@
 #include "devices/fs/core/tree.h"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
-
 #include "vmm/base/clock.h"
 #include "vmm/shared/paths/hash.h"
-
-enum {
-    SECOND = 1000000000,
-    FINE_TIME_STEP = SECOND / 50, /* two ticks of the slowest kernel clock */
-    COARSE_TIME_STEP = 2 * SECOND,
-};
 
 struct fs_tree *fs_trees_find(struct fs_server *server, const char *name)
 {
@@ -67,13 +58,7 @@ uint64_t fs_version(const struct fs_tree *tree, const struct stat *status)
 
 uint64_t fs_settled_version(const struct fs_tree *tree, const struct stat *status)
 {
-    int64_t step = status->st_ctim.tv_nsec ? FINE_TIME_STEP : COARSE_TIME_STEP;
-    bool settled = fs_change_time(status) < clock_nanoseconds(CLOCK_REALTIME) - step;
+    int64_t changed = fs_change_time(status);
+    bool settled = changed < clock_nanoseconds(CLOCK_REALTIME) - fs_time_step(changed);
     return settled ? fs_version(tree, status) : 0;
-}
-
-bool fs_is_procfs(int fd)
-{
-    struct statfs filesystem;
-    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC;
 }

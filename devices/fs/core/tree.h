@@ -20,6 +20,3 @@ uint64_t fs_stamp(const struct stat *status);
 uint64_t fs_version(const struct fs_tree *tree, const struct stat *status);
 /* The same, or 0 if the file changed so lately that another change might get the same times. */
 uint64_t fs_settled_version(const struct fs_tree *tree, const struct stat *status);
-
-/* A mount of /proc would show the guest this process's memory. */
-bool fs_is_procfs(int fd);

@@ -95,10 +95,8 @@ int fs_setattr(struct fs_request *request)
     }
     fs_edits_expect(node->parent, node->name);
     int result = in->valid & FATTR_SIZE ? change_size(node, in->size) : 0;
-    if (result == 0)
-        result = fs_descriptor_object(node, &object);
-    if (result == 0)
-        result = fs_guard_change(node, &object.status);
+    result = result ?: fs_descriptor_object(node, &object);
+    result = result ?: fs_guard_change(node, &object.status);
     if (result == 0 && (in->valid & FATTR_MODE))
         result = change_mode(request->server, &object, in->mode);
     if (result == 0 && (in->valid & (FATTR_ATIME | FATTR_MTIME)))

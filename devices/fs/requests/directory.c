@@ -260,8 +260,7 @@ int fs_readdir(struct fs_request *request)
     }
     struct reading reading = {.request = request, .place.parent = node};
     int result = fs_node_path(node, reading.path);
-    if (result == 0)
-        result = fs_resolve(node, &reading.place.directory);
+    result = result ?: fs_resolve(node, &reading.place.directory);
     if (result == 0 && fs_is_root(node) && node->tree->pinned)
         result = MIN(fs_pinned_find(node->tree, "", &reading.place.directory.item), 0);
     bool pinned = reading.place.directory.item.mode != 0;

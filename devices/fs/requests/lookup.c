@@ -11,12 +11,6 @@
 #include "devices/fs/requests/request.h"
 #include "vmm/base/clock.h"
 
-static int reply_entry(struct fs_request *request, struct fs_node *node, const struct stat *status)
-{
-    struct fuse_entry_out entry = fs_entry_describe(node, status);
-    return fs_request_reply(request, &entry, sizeof entry);
-}
-
 /*
  * The guest asks for "." and ".." to turn a file handle back into a file. That file then has no
  * name but "/" and no parent but itself, which is what the overlay revalidates it by.
@@ -28,7 +22,7 @@ static int lookup_known(struct fs_request *request, struct fs_node *node)
     if (result < 0)
         return result;
     node->lookups++;
-    return reply_entry(request, node, &object.status);
+    return fs_request_reply_entry(request, node, &object.status);
 }
 
 /* Programs take a missing file in their stride, but git would take a tracked one for deleted. */
@@ -61,13 +55,12 @@ static int lookup_name(struct fs_request *request, const char *name)
         return fs_request_reply(request, &entry, sizeof entry);
     }
     struct fs_node *node = NULL;
-    if (result == 0)
-        result = fs_entry_node(&place, &status, &node);
+    result = result ?: fs_entry_node(&place, &status, &node);
     if (result < 0)
         return result;
     if (S_ISREG(status.st_mode))
         request->node->refreshed = clock_milliseconds();
-    return reply_entry(request, node, &status);
+    return fs_request_reply_entry(request, node, &status);
 }
 
 int fs_lookup(struct fs_request *request)

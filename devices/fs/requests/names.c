@@ -38,8 +38,7 @@ static int open_place(struct fs_request *request, struct fs_node *parent, struct
 static int open_new_place(struct fs_request *request, struct fs_place *place)
 {
     int result = open_place(request, request->node, place);
-    if (result == 0)
-        result = fs_screen_vacate(request->node->tree, place->path, NULL);
+    result = result ?: fs_screen_vacate(request->node->tree, place->path, NULL);
     return result < 0 ? result : fs_budget_take_entry(request->server, 0);
 }
 
@@ -60,10 +59,7 @@ static int reply_entry(struct fs_request *request, const struct fs_place *place,
                        const struct stat *status, struct fs_node **node)
 {
     int result = fs_entry_node(place, status, node);
-    if (result < 0)
-        return result;
-    struct fuse_entry_out entry = fs_entry_describe(*node, status);
-    return fs_request_reply(request, &entry, sizeof entry);
+    return result < 0 ? result : fs_request_reply_entry(request, *node, status);
 }
 
 static int reply_new(struct fs_request *request, const struct fs_place *place,
@@ -111,10 +107,8 @@ int fs_create(struct fs_request *request)
     scoped_object struct fs_object object = {.fd = fd, .owned = true};
     struct fs_node *node = NULL;
     result = fs_host_result(fstat(fd, &object.status));
-    if (result == 0)
-        result = correct_mode(request->server, &object, in->mode);
-    if (result == 0)
-        result = reply_new(request, &place, &object.status, &node);
+    result = result ?: correct_mode(request->server, &object, in->mode);
+    result = result ?: reply_new(request, &place, &object.status, &node);
     if (result < 0)
         return result;
     fs_screen_claim(node->tree, place.path, &object.status);
@@ -130,8 +124,7 @@ int fs_mknod(struct fs_request *request)
         return -EPERM;
     scoped_place struct fs_place place = {0};
     int result = open_new_place(request, &place);
-    if (result == 0)
-        result = fs_host_result(mknodat(place.directory.fd, place.name, mode, 0));
+    result = result ?: fs_host_result(mknodat(place.directory.fd, place.name, mode, 0));
     return result < 0 ? result : reply_made(request, &place, mode);
 }
 
@@ -140,8 +133,7 @@ int fs_mkdir(struct fs_request *request)
     mode_t mode = request->in.mkdir.mode & GUEST_MODE_BITS;
     scoped_place struct fs_place place = {0};
     int result = open_new_place(request, &place);
-    if (result == 0)
-        result = fs_host_result(mkdirat(place.directory.fd, place.name, mode));
+    result = result ?: fs_host_result(mkdirat(place.directory.fd, place.name, mode));
     return result < 0 ? result : reply_made(request, &place, S_IFDIR | mode);
 }
 
@@ -150,14 +142,10 @@ int fs_symlink(struct fs_request *request)
     scoped_place struct fs_place place = {0};
     char target[PATH_MAX];
     int result = open_new_place(request, &place);
-    if (result == 0)
-        result = fs_request_text(request, target, sizeof target);
-    if (result == 0)
-        result = fs_guard_type(request->node->tree, place.path, S_IFLNK);
-    if (result == 0)
-        result = fs_rebases_check_link(request->node->tree, place.path);
-    if (result == 0)
-        result = fs_host_result(symlinkat(target, place.directory.fd, place.name));
+    result = result ?: fs_request_text(request, target, sizeof target);
+    result = result ?: fs_guard_type(request->node->tree, place.path, S_IFLNK);
+    result = result ?: fs_rebases_check_link(request->node->tree, place.path);
+    result = result ?: fs_host_result(symlinkat(target, place.directory.fd, place.name));
     return result < 0 ? result : reply_made(request, &place, S_IFLNK);
 }
 
@@ -167,27 +155,20 @@ int fs_link(struct fs_request *request)
     scoped_place struct fs_place place = {0};
     scoped_object struct fs_object object = {0};
     int result = fs_request_other_node(request, request->in.link.oldnodeid, &node);
-    if (result == 0)
-        result = open_new_place(request, &place);
-    if (result == 0)
-        result = fs_resolve(node, &object);
-    if (result == 0)
-        result = fs_guard_change(node, &object.status);
-    if (result == 0)
-        result = fs_guard_type(node->tree, place.path, node->type);
+    result = result ?: open_new_place(request, &place);
+    result = result ?: fs_resolve(node, &object);
+    result = result ?: fs_guard_change(node, &object.status);
+    result = result ?: fs_guard_type(node->tree, place.path, node->type);
     char from[PATH_MAX];
-    if (result == 0)
-        result = fs_node_path(node, from);
+    result = result ?: fs_node_path(node, from);
     if (result == 0)
         result = fs_rebases_check_link(node->tree, from)
                      ?: fs_rebases_check_link(node->tree, place.path);
-    if (result == 0)
-        result = fs_screen_link(node->tree, from, place.path);
-    if (result == 0)
-        result = fs_host_result(linkat(request->server->proc_fd, fs_host_link(object.fd).name,
-                                       place.directory.fd, place.name, AT_SYMLINK_FOLLOW));
-    if (result == 0)
-        result = fs_host_result(fstat(object.fd, &object.status));
+    result = result ?: fs_screen_link(node->tree, from, place.path);
+    result = result
+                 ?: fs_host_result(linkat(request->server->proc_fd, fs_host_link(object.fd).name,
+                                          place.directory.fd, place.name, AT_SYMLINK_FOLLOW));
+    result = result ?: fs_host_result(fstat(object.fd, &object.status));
     if (result < 0)
         return result;
     node->link_writable = true;
@@ -210,11 +191,10 @@ static int prepare_departure(const struct fs_place *place, struct departure *dep
     struct fs_tree *tree = place->parent->tree;
     const struct stat *status = &departure->object.status;
     int result = fs_place_object(place, &departure->object);
-    if (result == 0)
-        result = fs_guard_type(tree, place->path, status->st_mode);
-    if (result == 0)
-        result =
-            fs_tree_refuse(tree, place->path, fs_entry_concealing_rule(tree, place->path, status));
+    result = result ?: fs_guard_type(tree, place->path, status->st_mode);
+    result = result
+                 ?: fs_tree_refuse(tree, place->path,
+                                   fs_entry_concealing_rule(tree, place->path, status));
     if (result < 0)
         return result;
     struct fs_node *node = fs_node_find_identity(tree, fs_identify(tree, status));
@@ -247,10 +227,8 @@ int fs_remove(struct fs_request *request)
     scoped_place struct fs_place place = {0};
     scoped(departure_close) struct departure removed = {0};
     int result = open_place(request, request->node, &place);
-    if (result == 0)
-        result = prepare_departure(&place, &removed);
-    if (result == 0)
-        result = fs_host_result(unlinkat(place.directory.fd, place.name, flags));
+    result = result ?: prepare_departure(&place, &removed);
+    result = result ?: fs_host_result(unlinkat(place.directory.fd, place.name, flags));
     if (result == 0)
         keep_nameless(&removed);
     return result;
@@ -286,16 +264,15 @@ static int rename_places(const struct fs_place *from, const struct fs_place *to,
     result = check_move(from, to, &source.object.status);
     if (result == 0 && flags == RENAME_EXCHANGE)
         result = check_move(to, from, &target.object.status);
-    if (result == 0)
-        result = fs_rebases_admit(tree, to->path, source.node, &source.object);
+    result = result ?: fs_rebases_admit(tree, to->path, source.node, &source.object);
     if (result == 0 && flags == RENAME_EXCHANGE)
         result = fs_rebases_admit(tree, from->path, target.node, &target.object);
     /* A directory seldom shrinks, so the same names could swell one directory after another. */
     if (result == 0 && from->parent != to->parent && !target.object.owned)
         result = fs_budget_take_entry(tree->server, 0);
-    if (result == 0)
-        result = fs_host_result(
-            renameat2(from->directory.fd, from->name, to->directory.fd, to->name, flags));
+    result = result
+                 ?: fs_host_result(renameat2(from->directory.fd, from->name, to->directory.fd,
+                                             to->name, flags));
     /* Renaming one name of a file to another of them does nothing. */
     if (result < 0 || fs_same_identity(fs_identify(tree, &source.object.status),
                                        fs_identify(tree, &target.object.status)))
@@ -318,9 +295,7 @@ int fs_rename(struct fs_request *request)
     scoped_place struct fs_place from = {0};
     scoped_place struct fs_place to = {0};
     int result = fs_request_other_node(request, request->in.rename.newdir, &new_parent);
-    if (result == 0)
-        result = open_place(request, request->node, &from);
-    if (result == 0)
-        result = open_place(request, new_parent, &to);
+    result = result ?: open_place(request, request->node, &from);
+    result = result ?: open_place(request, new_parent, &to);
     return result == 0 ? rename_places(&from, &to, flags) : result;
 }

@@ -1,5 +1,6 @@
 #include "devices/fs/requests/request.h"
 
+#include "devices/fs/core/entry.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/tree.h"
 #include "vmm/shared/protocol/touch.h"
@@ -18,6 +19,13 @@ int fs_request_text(struct fs_request *request, char *text, size_t capacity)
 int fs_request_reply(struct fs_request *request, const void *bytes, size_t size)
 {
     return vectors_write(request->output, bytes, size) ? 0 : -EINVAL;
+}
+
+int fs_request_reply_entry(struct fs_request *request, struct fs_node *node,
+                           const struct stat *status)
+{
+    struct fuse_entry_out entry = fs_entry_describe(node, status);
+    return fs_request_reply(request, &entry, sizeof entry);
 }
 
 int fs_request_other_node(const struct fs_request *request, uint64_t id, struct fs_node **node)

@@ -42,6 +42,9 @@ struct fs_request {
 int fs_request_text(struct fs_request *request, char *text, size_t capacity);
 /* Adds to the reply. */
 int fs_request_reply(struct fs_request *request, const void *bytes, size_t size);
+/* Adds fs_entry_describe's account of the node. */
+int fs_request_reply_entry(struct fs_request *request, struct fs_node *node,
+                           const struct stat *status);
 /* A second node that the request names, which must be in the same share as its first. */
 int fs_request_other_node(const struct fs_request *request, uint64_t id, struct fs_node **node);
 /*

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "vmm/base/clock.h"
+#include "vmm/base/process.h"
 #include "vmm/emulator/agent/boot.h"
 #include "vmm/emulator/agent/requests.h"
 #include "vmm/emulator/agent/shutdown.h"
@@ -101,10 +102,7 @@ static void children_ready(void *context, uint32_t events __attribute__((unused)
 
 static bool watch_children(struct agent *agent, struct error *error)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
+    const sigset_t signals = process_block_signals((const int[]){SIGCHLD, 0});
     agent->children = (struct loop_watch){
         .fd = signalfd(-1, &signals, SFD_CLOEXEC), .ready = children_ready, .context = agent};
     if (agent->children.fd < 0)

@@ -35,15 +35,13 @@ static pid_t spawn_program(const char *path, int stream, struct error *error)
 static bool start_process(struct requests *requests, uint32_t type, const char *path, int *stream,
                           struct error *error)
 {
-    int ends[2];
     if (requests->retired) {
         errno = ECONNRESET; /* as if we had already gone, so that the client starts another host */
         return failure_errno(error, "the emulated host is stopping");
     }
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return failure_errno(error, "cannot create a socket on the emulated host");
-    scoped_fd int ours = ends[0];
-    scoped_fd int theirs = ends[1];
+    scoped_fd int ours = -1, theirs = -1;
+    if (!unix_socket_pair(&ours, &theirs, error))
+        return failure_within(error, "the emulated host");
     pid_t child =
         type == EMULATOR_SPAWN ? spawn_program(path, theirs, error) : session_start(theirs, error);
     if (child < 0)

@@ -33,13 +33,7 @@ struct child {
 
 sigset_t hardware_block_signals(void)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    return signals;
+    return process_block_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0});
 }
 
 static bool become_child(const struct child *child, pid_t parent, struct error *error)
@@ -168,13 +162,9 @@ static bool start_qemu(struct hardware *hardware, const struct system *system,
 int hardware_start(struct hardware *hardware, const struct system *system, const char *home,
                    unsigned long mebibytes, struct error *error)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_set_errno(error, "cannot create a socket");
+    scoped_fd int ours = -1, port = -1;
+    if (!unix_socket_pair(&ours, &port, error))
         return -1;
-    }
-    scoped_fd int ours = ends[0];
-    scoped_fd int port = ends[1];
     scoped_fd int root = start_share(hardware, home, "auto", error);
     scoped_fd int cached = root >= 0 ? start_share(hardware, home, "always", error) : -1;
     const int sockets[] = {[ROOT_SHARE] = root, [CACHED_SHARE] = cached, [PORT] = port};

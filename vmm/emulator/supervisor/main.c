@@ -10,13 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/locations.h"
+#include "vmm/base/process.h"
 #include "vmm/base/unix_socket.h"
 #include "vmm/emulator/protocol.h"
 #include "vmm/emulator/supervisor/relay.h"
@@ -72,16 +72,6 @@ static bool open_log(const char *path, struct error *error)
            failure_errno(error, "cannot write %s", path);
 }
 
-/* For virtiofsd's sake: see agent/trimmer.h. Returns the limit. */
-static uint64_t raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return limit.rlim_cur;
-}
-
 /* In these folders files are replaced rather than edited, so their contents can stay cached. */
 static bool send_setup(const struct supervisor *supervisor, struct error *error)
 {
@@ -133,7 +123,8 @@ static bool boot(struct supervisor *supervisor, struct error *error)
         !system_find(&supervisor->system, supervisor->locations.resources, error) ||
         !open_log(supervisor->log_path, error))
         return false;
-    supervisor->descriptor_limit = raise_descriptor_limit();
+    /* For virtiofsd's sake: see agent/trimmer.h. */
+    supervisor->descriptor_limit = process_raise_descriptor_limit();
     supervisor->port = hardware_start(&supervisor->hardware, &supervisor->system,
                                       supervisor->locations.home, supervisor->mebibytes, error);
     if (supervisor->port < 0 || !await_agent(supervisor, error))

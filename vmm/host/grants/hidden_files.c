@@ -158,36 +158,25 @@ void hidden_search_destroy(struct hidden_search *search)
     free(search);
 }
 
-static void put_words(struct wire_writer *line, const char *words)
-{
-    wire_put_raw(line, words, strlen(words));
-}
-
-static void put_names(struct wire_writer *line, const char *introduction,
-                      const struct text_list *paths)
+static void put_names(char **line, const char *introduction, const struct text_list *paths)
 {
     for (size_t index = 0; index < paths->count && index < NAMED_LIMIT; index++) {
         scoped_free char *printable = path_printable(paths->items[index]);
-        put_words(line, index == 0 ? introduction : ", ");
-        put_words(line, printable);
+        text_append(line, "%s%s", index == 0 ? introduction : ", ", printable);
     }
 }
 
 static void say_hidden(const struct runtime *runtime, const struct hidden_files *files)
 {
-    scoped_writer struct wire_writer line = {0};
     if (files->hidden.count + files->masked.count == 0)
         return;
-    put_words(&line, "credentials hidden from the sandbox: ");
+    char *line = text_copy("credentials hidden from the sandbox: ");
     put_names(&line, "", &files->hidden);
     put_names(&line, files->hidden.count ? ", the tokens in " : "the tokens in ", &files->masked);
     if (files->is_partial || files->hidden.count > NAMED_LIMIT || files->masked.count > NAMED_LIMIT)
-        put_words(&line, ", and any others that `cordon policy` lists");
-    put_words(&line, "; to grant one, start it with --reveal GLOB");
-    wire_put_u8(&line, '\0');
-    runtime_notify(runtime, "%s", (const char *)line.data);
-    if (runtime->following_notices)
-        text_list_add(runtime->following_notices, (const char *)line.data);
+        text_append(&line, ", and any others that `cordon policy` lists");
+    text_append(&line, "; to grant one, start it with --reveal GLOB");
+    runtime_tell(runtime, line);
 }
 
 static void warn_of_exposed(const struct sandbox *model, const struct text_list *paths)

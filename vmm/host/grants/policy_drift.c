@@ -78,17 +78,14 @@ static void add_change(struct text_list *changes, const char *before,
                        const struct policy_rule *rule, const char *after)
 {
     scoped_free char *name = policy_rule_name(rule);
-    scoped_free char *change = text_format("%s%s%s", before, name, after);
-    text_list_add(changes, change);
+    text_list_take(changes, text_format("%s%s%s", before, name, after));
 }
 
 static bool has_lower_ceiling(const struct network_rules *today,
                               const struct network_rules *running)
 {
-    bool lower = today->has_ceiling && !running->has_ceiling;
-    for (size_t index = 0; today->has_ceiling && index < running->ceiling.count; index++)
-        lower |= !text_list_contains(&today->ceiling, running->ceiling.items[index]);
-    return lower;
+    return today->has_ceiling &&
+           !(running->has_ceiling && text_list_contains_all(&today->ceiling, &running->ceiling));
 }
 
 /* What its next start would take away. */
@@ -148,10 +145,8 @@ static char *compose_notice(const struct sandbox *sandbox, bool *denies_more)
     list_tightenings(&sandbox->specification, &next.specification, &changes);
     if (changes.count == 0)
         return NULL;
-    const struct text_list *denied = &next.specification.rules.deny;
-    for (size_t index = 0; index < denied->count; index++)
-        *denies_more |=
-            !text_list_contains(&sandbox->specification.rules.deny, denied->items[index]);
+    *denies_more =
+        !text_list_contains_all(&sandbox->specification.rules.deny, &next.specification.rules.deny);
     scoped_free char *first = text_printable(changes.items[0], strlen(changes.items[0]), false);
     scoped_free char *more =
         changes.count > 1 ? text_format(", and %zu more", changes.count - 1) : NULL;

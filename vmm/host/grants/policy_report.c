@@ -154,10 +154,8 @@ char *policy_report_narrowing(json_t *rule)
     for (size_t key = 0; key < ARRAY_LENGTH(keys); key++) {
         scoped_text_list struct text_list list = {0};
         document_get_text_list(rule, keys[key], &list);
-        for (size_t index = 0; index < list.count; index++) {
-            scoped_free char *before = text;
-            text = text_format("%s%s %s", before, index == 0 ? ", only" : "", list.items[index]);
-        }
+        for (size_t index = 0; index < list.count; index++)
+            text_append(&text, "%s %s", index == 0 ? ", only" : "", list.items[index]);
     }
     return text;
 }

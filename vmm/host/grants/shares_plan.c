@@ -116,13 +116,10 @@ static bool plan_mount(struct shares *shares, const struct specification *specif
 static void spare_worktree_records(struct text_list *files)
 {
     for (size_t index = 0; index < files->count; index += 2) {
-        if (!text_equal(files->items[index], "gitconfig"))
-            continue;
-        scoped_free char *before = files->items[index + 1];
-        files->items[index + 1] =
-            text_format("%s[gc]\n\treflogExpire = never\n\treflogExpireUnreachable = never\n"
-                        "\tworktreePruneExpire = never\n",
-                        before);
+        if (text_equal(files->items[index], "gitconfig"))
+            text_append(&files->items[index + 1],
+                        "[gc]\n\treflogExpire = never\n\treflogExpireUnreachable = never\n"
+                        "\tworktreePruneExpire = never\n");
     }
 }
 

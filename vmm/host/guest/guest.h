@@ -63,6 +63,9 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
  */
 bool guest_run(int stream, const struct guest_command *command, const struct guest_streams *streams,
                struct guest_result *result, struct error *error);
+/* Likewise, with no input, and with its output thrown away. */
+bool guest_run_quietly(int stream, const struct guest_command *command, struct guest_result *result,
+                       struct error *error);
 
 bool guest_measure(int stream, struct guest_usage *usage, struct error *error);
 

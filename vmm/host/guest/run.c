@@ -4,6 +4,7 @@
  * poll and the caller's `reconnect`.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <sys/param.h>
@@ -340,4 +341,13 @@ bool guest_run(int stream, const struct guest_command *command, const struct gue
     }
     errno = run.output_failure;
     return errno == 0 || failure_errno(error, "cannot write the command's output");
+}
+
+bool guest_run_quietly(int stream, const struct guest_command *command, struct guest_result *result,
+                       struct error *error)
+{
+    scoped_fd int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    const struct guest_streams streams = {.input = -1, .output = nowhere, .errors = nowhere};
+    return nowhere >= 0 ? guest_run(stream, command, &streams, result, error)
+                        : failure_errno(error, "cannot open /dev/null");
 }

@@ -1,7 +1,6 @@
 #include "vmm/host/launch/guest_update.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,9 +59,6 @@ static bool start_successor(struct sandbox *sandbox, struct error *error)
     scoped_free char *path = text_format(INIT_HIDDEN_PATH "/init-%s", identifier);
     if (!copy_program(sandbox, path, error))
         return false;
-    scoped_fd int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    if (nowhere < 0)
-        return failure_errno(error, "cannot open /dev/null");
     scoped_text_list struct text_list arguments = {0};
     text_list_add(&arguments, path);
     text_list_add(&arguments, INIT_SUCCESSOR_COMMAND);
@@ -70,10 +66,9 @@ static bool start_successor(struct sandbox *sandbox, struct error *error)
                                           .user = "0:0",
                                           .directory = "/",
                                           .timeout_milliseconds = START_MILLISECONDS};
-    const struct guest_streams streams = {.input = -1, .output = nowhere, .errors = nowhere};
     struct guest_result result;
     scoped_fd int stream = sandbox_connect(sandbox, error);
-    if (stream < 0 || !guest_run(stream, &command, &streams, &result, error))
+    if (stream < 0 || !guest_run_quietly(stream, &command, &result, error))
         return false;
     if (result.complaint[0])
         return failure(error, "%s", result.complaint);

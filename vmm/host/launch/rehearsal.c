@@ -1,7 +1,5 @@
 #include "vmm/host/launch/rehearsal.h"
 
-#include <fcntl.h>
-
 #include "vmm/base/files.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/sandbox/base.h"
@@ -11,31 +9,34 @@ enum {
     COMMAND_MILLISECONDS = 30 * 1000
 };
 
+struct sandbox rehearsal_machine(struct runtime *runtime, const struct specification *model)
+{
+    struct sandbox machine = SANDBOX_CLOSED;
+    machine.runtime = runtime;
+    machine.accelerator = runtime->accelerator;
+    machine.name = text_copy("template");
+    machine.transient = true;
+    machine.specification.shape = model->shape;
+    machine.specification.shape.image = text_copy(model->shape.image);
+    machine.specification.jail.required = model->jail.required;
+    return machine;
+}
+
 static bool run_nothing(struct sandbox *clone, struct error *error)
 {
     scoped_text_list struct text_list arguments = {0};
     text_list_add(&arguments, "true");
     const struct guest_command command = {.arguments = arguments,
                                           .timeout_milliseconds = COMMAND_MILLISECONDS};
-    scoped_fd int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (nothing < 0)
-        return failure_errno(error, "cannot open /dev/null");
-    const struct guest_streams streams = {.input = -1, .output = nothing, .errors = nothing};
     struct guest_result result;
-    return guest_run(clone->guest_stream, &command, &streams, &result, error);
+    return guest_run_quietly(clone->guest_stream, &command, &result, error);
 }
 
 static bool rehearse(const struct sandbox *booted, const struct entry *template,
                      enum launch_copies copies, struct wire_writer *record, struct error *error)
 {
-    scoped_sandbox struct sandbox clone = SANDBOX_CLOSED;
-    clone.runtime = booted->runtime;
-    clone.accelerator = booted->accelerator;
-    clone.name = text_copy(booted->name);
-    clone.transient = true;
-    clone.specification.shape = booted->specification.shape;
-    clone.specification.shape.image = text_copy(booted->specification.shape.image);
-    clone.specification.jail.required = booted->specification.jail.required;
+    scoped_sandbox struct sandbox clone =
+        rehearsal_machine(booted->runtime, &booted->specification);
     if (!entry_stage(&clone.entry, clone.runtime, error))
         return false;
     scoped_base struct base base = BASE_CLOSED;

@@ -12,3 +12,6 @@
  * failure just leaves the template without.
  */
 void rehearsal_record(const struct sandbox *booted, const struct entry *template);
+
+/* A sandbox with the model's machine and nothing else, for a template's boot or a rehearsal. */
+struct sandbox rehearsal_machine(struct runtime *runtime, const struct specification *model);

@@ -98,15 +98,7 @@ static bool build(struct runtime *runtime, const struct specification *specifica
                   const struct entry *setup, const char *shelf, const char *name,
                   struct error *error)
 {
-    const struct shape *shape = &specification->shape;
-    scoped_sandbox struct sandbox booted = SANDBOX_CLOSED;
-    booted.runtime = runtime;
-    booted.accelerator = runtime->accelerator;
-    booted.name = text_copy("template");
-    booted.transient = true;
-    booted.specification.shape = *shape;
-    booted.specification.shape.image = text_copy(shape->image);
-    booted.specification.jail.required = specification->jail.required;
+    scoped_sandbox struct sandbox booted = rehearsal_machine(runtime, specification);
     scoped_entry struct entry saved = ENTRY_EMPTY;
     if (!boot(&booted, setup, error) || !template_save(&booted, &saved, error))
         return false;

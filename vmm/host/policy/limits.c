@@ -37,11 +37,7 @@ static bool host_grant_covers(const char *outer, const char *inner)
 /* An empty list stands for anything. */
 static bool list_covers(const struct text_list *outer, const struct text_list *inner)
 {
-    for (size_t index = 0; outer->count && index < inner->count; index++) {
-        if (!text_list_contains(outer, inner->items[index]))
-            return false;
-    }
-    return outer->count == 0 || inner->count > 0;
+    return outer->count == 0 || (inner->count > 0 && text_list_contains_all(outer, inner));
 }
 
 static bool directory_covers(const char *outer, const char *inner)
@@ -171,8 +167,7 @@ static void make_read_only(struct policy *policy, const struct policy_rule *limi
         if (rule->key == POLICY_MODE)
             memcpy(rule->text, "ro", sizeof "ro");
         rule->layer = limit->layer;
-        free(rule->origin);
-        rule->origin = text_copy(limit->origin);
+        text_replace(&rule->origin, limit->origin);
     }
 }
 

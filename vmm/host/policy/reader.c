@@ -221,8 +221,7 @@ static void list_keys(const char *prefix, struct text_list *names)
         const char *name = policy_key_definition(key)->name;
         if (key != POLICY_READ_ONLY && text_starts_with(name, prefix)) {
             const char *rest = name + strlen(prefix);
-            scoped_free char *member = text_format("%.*s", (int)strcspn(rest, "."), rest);
-            text_list_add(names, member);
+            text_list_take(names, text_format("%.*s", (int)strcspn(rest, "."), rest));
         }
         if (strchr(name, '.'))
             text_list_add(&hints, name);

@@ -226,19 +226,10 @@ bool specification_decode(json_t *object, struct specification *specification, s
            network_rules_decode(json_object_get(object, "network"), &specification->network, error);
 }
 
-static bool has_more(const struct text_list *list, const struct text_list *other)
-{
-    for (size_t index = 0; index < list->count; index++) {
-        if (!text_list_contains(other, list->items[index]))
-            return true;
-    }
-    return false;
-}
-
 bool specification_denies_more(const struct specification *earlier,
                                const struct specification *today)
 {
     return specification_has_branch(earlier) &&
-           (has_more(&today->rules.deny, &earlier->rules.deny) ||
-            has_more(&earlier->reveal, &today->reveal));
+           (!text_list_contains_all(&earlier->rules.deny, &today->rules.deny) ||
+            !text_list_contains_all(&today->reveal, &earlier->reveal));
 }

@@ -1,5 +1,4 @@
 /* Warming a pool up, and keeping it filled. */
-#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -131,15 +130,11 @@ static bool rehearse(struct sandbox *sandbox, struct error *error)
     const struct guest_command command = {.arguments = arguments,
                                           .user = sandbox->specification.user,
                                           .timeout_milliseconds = REHEARSAL_MILLISECONDS};
-    scoped_fd int nothing = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    if (nothing < 0)
-        return failure_errno(error, "cannot open /dev/null");
-    const struct guest_streams streams = {.input = -1, .output = nothing, .errors = nothing};
     /* On a new connection, as that too has pages to fault in. */
     close_fd(&sandbox->guest_stream);
     scoped_fd int stream = sandbox_connect(sandbox, error);
     struct guest_result result;
-    return stream >= 0 && guest_run(stream, &command, &streams, &result, error);
+    return stream >= 0 && guest_run_quietly(stream, &command, &result, error);
 }
 
 /* Leaves `sandbox` closed if the policy is no longer that of the warm-up. */

@@ -59,10 +59,7 @@ static int stage_of(const char *path)
 
 static bool is_too_deep(const char *path)
 {
-    int depth = 0;
-    for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
-        depth++;
-    return depth >= ITEM_DEPTH_LIMIT || strlen(path) >= PATH_MAX - NAME_MAX - 2;
+    return path_depth(path) >= ITEM_DEPTH_LIMIT || strlen(path) >= PATH_MAX - NAME_MAX - 2;
 }
 
 static bool is_wanted(const struct walk *walk, const struct git_source *source,

@@ -45,43 +45,44 @@ void git_preferences_set(struct git_preferences *preferences, enum git_preferenc
 {
     /* A switch that is only named is on. */
     bool bare = !value[0] && (which == GIT_AUTOCRLF || which == GIT_SAFECRLF);
-    free(preferences->values[which]);
-    preferences->values[which] = text_copy(bare ? "true" : value);
+    text_replace(&preferences->values[which], bare ? "true" : value);
 }
 
-static char *locate(const char *value, const char *default_name)
+char *git_user_file(const char *name)
 {
     const char *home = locations_user_home();
     const char *configuration = getenv("XDG_CONFIG_HOME");
-    if (!value && configuration && configuration[0])
-        return text_format("%s/git/%s", configuration, default_name);
-    if (!value)
-        return home ? text_format("%s/.config/git/%s", home, default_name) : NULL;
-    return home && text_starts_with(value, "~/") ? paths_join(home, value + 2) : text_copy(value);
+    if (configuration && configuration[0])
+        return text_format("%s/git/%s", configuration, name);
+    return home ? text_format("%s/.config/git/%s", home, name) : NULL;
+}
+
+char *git_expand_home(const char *path)
+{
+    const char *home = locations_user_home();
+    return home && text_starts_with(path, "~/") ? paths_join(home, path + 2) : text_copy(path);
 }
 
 void git_preferences_locate(struct git_preferences *preferences)
 {
     for (size_t which = GIT_EXCLUDES_FILE; which < GIT_PREFERENCE_COUNT; which++) {
-        scoped_free char *path = locate(preferences->values[which], known[which].file);
-        free(preferences->values[which]);
+        scoped_free char *value = preferences->values[which];
+        scoped_free char *path = value ? git_expand_home(value) : git_user_file(known[which].file);
         preferences->values[which] = path && path[0] == '/' ? take_pointer(&path) : NULL;
     }
 }
 
-static void put_setting(struct wire_writer *file, const char *key, const char *value)
+static void put_setting(char **file, const char *key, const char *value)
 {
     int section = (int)strcspn(key, ".");
     scoped_free char *quoted = git_config_quote(value);
-    scoped_free char *lines =
-        text_format("[%.*s]\n\t%s = %s\n", section, key, key + section + 1, quoted);
-    wire_put_raw(file, lines, strlen(lines));
+    text_append(file, "[%.*s]\n\t%s = %s\n", section, key, key + section + 1, quoted);
 }
 
 void git_preferences_export(const struct git_preferences *preferences, const char *folder,
                             struct text_list *files)
 {
-    scoped_writer struct wire_writer settings = {0};
+    char *settings = text_copy("");
     for (size_t which = 0; which < GIT_PREFERENCE_COUNT; which++) {
         const char *value = preferences->values[which];
         if (!known[which].file) {
@@ -98,7 +99,6 @@ void git_preferences_export(const struct git_preferences *preferences, const cha
         text_list_add(files, name);
         text_list_add(files, usable ? contents : "");
     }
-    wire_put_u8(&settings, '\0');
     text_list_add(files, "gitconfig");
-    text_list_add(files, (const char *)settings.data);
+    text_list_take(files, settings);
 }

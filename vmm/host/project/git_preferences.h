@@ -36,6 +36,10 @@ void git_preferences_set(struct git_preferences *preferences, enum git_preferenc
 /* Makes the paths of the files absolute or NULL, and supplies git's defaults for them. */
 void git_preferences_locate(struct git_preferences *preferences);
 
+/* Both allocate. A file in the user's folder of git's, or NULL; and `path` with its ~/ expanded. */
+char *git_user_file(const char *name);
+char *git_expand_home(const char *path);
+
 /* Adds the names and contents, in turn, of "gitconfig" and what it finds beside it in `folder`. */
 void git_preferences_export(const struct git_preferences *preferences, const char *folder,
                             struct text_list *files);

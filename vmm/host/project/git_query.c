@@ -82,12 +82,6 @@ pid_t git_query_spawn(const char *directory, const char *const *arguments, const
     return process_spawn(&process, error);
 }
 
-pid_t git_query_start(const char *directory, const char *const *arguments, int input, int output)
-{
-    struct error error;
-    return git_query_spawn(directory, arguments, (int[]){input, output, -1}, false, &error);
-}
-
 static void read_records(int input, git_query_reader *reader, void *context)
 {
     scoped_free char *buffer = allocate(RECORD_LIMIT, 1);
@@ -116,7 +110,8 @@ static int start_piped(const char *directory, const char *const *arguments, pid_
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -1;
     scoped_fd int input = ends[0];
-    *child = git_query_start(directory, arguments, -1, ends[1]);
+    struct error error;
+    *child = git_query_spawn(directory, arguments, (int[]){-1, ends[1], -1}, false, &error);
     close(ends[1]);
     return *child < 0 ? -1 : take_fd(&input);
 }

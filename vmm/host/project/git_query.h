@@ -25,8 +25,6 @@ void git_query(const char *directory, const char *const *arguments, git_query_re
 bool git_query_whole(const char *directory, const char *const *arguments,
                      struct wire_writer *output);
 
-/* Only starts that git, on these descriptors, of which `input` may be -1. Returns -1 on failure. */
-pid_t git_query_start(const char *directory, const char *const *arguments, int input, int output);
-/* Likewise, with `streams` and `own_session` as in struct process_options. */
+/* Only starts that git, or returns -1. The last two options are as in struct process_options. */
 pid_t git_query_spawn(const char *directory, const char *const *arguments, const int streams[3],
                       bool own_session, struct error *error);

@@ -49,14 +49,10 @@ static bool put(struct conversion *conversion, const char *name, const void *byt
 /* The tables may be a guest's work. */
 static bool can_be_file(const char *reference)
 {
-    scoped_free char *names = text_copy(reference);
-    int depth = 0;
-    for (char *rest = names; rest; depth++) {
-        if (fs_host_check_name(strsep(&rest, "/")) < 0)
-            return false;
-    }
-    if (depth > 1)
-        return depth <= NAME_DEPTH_LIMIT && text_starts_with(reference, "refs/");
+    if (!fs_host_is_path(reference))
+        return false;
+    if (path_depth(reference) > 0)
+        return path_depth(reference) < NAME_DEPTH_LIMIT && text_starts_with(reference, "refs/");
     return git_reftable_replaces(reference) && !strstr(reference, "refs");
 }
 

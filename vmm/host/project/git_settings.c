@@ -22,12 +22,6 @@ struct reading {
     bool conditional;
 };
 
-static char *expand_home(const char *path)
-{
-    const char *home = locations_user_home();
-    return home && text_starts_with(path, "~/") ? paths_join(home, path + 2) : text_copy(path);
-}
-
 static bool add_value(struct git_settings *settings, struct text_list *list, const char *value)
 {
     if (list->count == VALUE_LIMIT) {
@@ -38,19 +32,13 @@ static bool add_value(struct git_settings *settings, struct text_list *list, con
     return true;
 }
 
-static void replace(char **text, const char *value)
-{
-    free(*text);
-    *text = text_copy(value);
-}
-
 static void read_file(struct reading reading, const char *path);
 
 static void take_setting(void *context, const char *key, bool qualified, const char *value)
 {
     struct reading reading = *(const struct reading *)context;
     struct git_settings *settings = reading.settings;
-    scoped_free char *path = expand_home(value);
+    scoped_free char *path = git_expand_home(value);
     if (text_equal(key, qualified ? "includeif.path" : "include.path") && path[0]) {
         scoped_free char *included = paths_join(reading.folder, path);
         reading.depth++;
@@ -63,7 +51,7 @@ static void take_setting(void *context, const char *key, bool qualified, const c
     } else if (text_equal(key, "core.fsmonitor") && strchr(path, '/')) {
         add_value(settings, &settings->programs, path);
     } else if (text_equal(key, "core.worktree")) {
-        replace(&settings->work_tree, value);
+        text_replace(&settings->work_tree, value);
     } else if (git_preference_named(key) != GIT_PREFERENCE_COUNT) {
         settings->conditional |= reading.conditional;
         if (!reading.conditional)
@@ -89,28 +77,21 @@ void git_settings_read(struct git_settings *settings, const char *path)
     read_file((struct reading){.settings = settings}, path);
 }
 
-static void read_under(struct git_settings *settings, const char *folder, const char *name)
-{
-    scoped_free char *path = folder && folder[0] == '/' ? paths_join(folder, name) : NULL;
-    if (path)
-        git_settings_read(settings, path);
-}
-
 void git_settings_read_global(struct git_settings *settings)
 {
     const char *chosen = getenv("GIT_CONFIG_GLOBAL");
-    const char *configuration = getenv("XDG_CONFIG_HOME");
     if (!getenv("GIT_CONFIG_NOSYSTEM"))
         git_settings_read(settings, getenv("GIT_CONFIG_SYSTEM") ?: "/etc/gitconfig");
     if (chosen) {
         git_settings_read(settings, chosen);
         return;
     }
-    if (configuration && configuration[0])
-        read_under(settings, configuration, "git/config");
-    else
-        read_under(settings, locations_user_home(), ".config/git/config");
-    read_under(settings, locations_user_home(), ".gitconfig");
+    scoped_free char *first = git_user_file("config");
+    scoped_free char *second = git_expand_home("~/.gitconfig");
+    if (first && first[0] == '/')
+        git_settings_read(settings, first);
+    if (second[0] == '/')
+        git_settings_read(settings, second);
 }
 
 void git_settings_clear(struct git_settings *settings)

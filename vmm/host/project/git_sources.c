@@ -90,8 +90,7 @@ void git_sources_add_alternates(struct git_sources *sources, const struct pinner
 {
     const char *workspace = pinner->request->directory;
     scoped_text_list struct text_list found = {0};
-    scoped_free char *first = paths_join(place->common, "objects");
-    text_list_add(&found, first);
+    text_list_take(&found, paths_join(place->common, "objects"));
     for (size_t index = 0; index < found.count; index++) {
         scoped_free char *list = paths_join(found.items[index], "info/alternates");
         scoped_free char *text = git_config_load(list);

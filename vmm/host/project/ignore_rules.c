@@ -9,6 +9,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
+#include "vmm/base/unix_socket.h"
 #include "vmm/host/project/git_query.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/shared/packs/git_config.h"
@@ -122,12 +123,11 @@ static char *excludes_setting(const struct ignore_rules *rules, const char *git_
 
 static bool start(struct ignore_rules *rules, struct checker *checker, const char *work_tree)
 {
-    int ends[2];
+    scoped_fd int ours = -1, theirs = -1;
+    struct error error;
     if ((!rules->git_directory && !make_temporary(rules)) ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        !unix_socket_pair(&ours, &theirs, &error))
         return false;
-    scoped_fd int ours = ends[0];
-    scoped_fd int theirs = ends[1];
     const char *git_directory = rules->git_directory ?: rules->temporary;
     scoped_free char *setting =
         checker == &rules->model ? excludes_setting(rules, git_directory) : NULL;
@@ -135,8 +135,8 @@ static bool start(struct ignore_rules *rules, struct checker *checker, const cha
                                      "--git-dir",    git_directory,    "--work-tree", ".",
                                      "check-ignore", "--stdin",        "-z",          "--no-index",
                                      "--verbose",    "--non-matching", NULL};
-    pid_t process =
-        git_query_start(rules->workspace, arguments + (setting ? 0 : 2), theirs, theirs);
+    pid_t process = git_query_spawn(rules->workspace, arguments + (setting ? 0 : 2),
+                                    (int[]){theirs, theirs, -1}, false, &error);
     if (process > 0)
         *checker = (struct checker){process, take_fd(&ours)};
     return process > 0;

@@ -4,6 +4,7 @@
  */
 #include "vmm/host/project/ignores.h"
 
+#include "vmm/base/path.h"
 #include "vmm/host/project/git_place.h"
 #include "vmm/host/project/git_tracked.h"
 #include "vmm/host/project/ignore_rules.h"
@@ -214,25 +215,13 @@ static const struct level *descend(struct ignores *ignores, char *path)
         level++;
         ignores->depth++;
     }
-    free(ignores->last);
-    ignores->last = text_copy(path);
+    text_replace(&ignores->last, path);
     return level;
-}
-
-static bool is_well_formed(const char *path)
-{
-    scoped_free char *names = text_copy(path);
-    int depth = 0;
-    for (char *rest = names; rest; depth++) {
-        if (depth > ITEM_DEPTH_LIMIT || fs_host_check_name(strsep(&rest, "/")) < 0)
-            return false;
-    }
-    return strlen(path) < PATH_MAX;
 }
 
 bool ignores_match(struct ignores *ignores, const char *path, bool is_directory)
 {
-    if (!is_well_formed(path))
+    if (strlen(path) >= PATH_MAX || path_depth(path) > ITEM_DEPTH_LIMIT || !fs_host_is_path(path))
         return false;
     scoped_free char *absolute = paths_join(ignores->directory, path);
     pthread_mutex_lock(&ignores->lock);

@@ -86,7 +86,8 @@ bool paths_check_visible(const char *root, const char *path, struct error *error
     return true;
 }
 
-char *paths_pattern(const char *relative)
+/* The pattern that matches this path, given from a share's root, and no other. */
+static char *pattern_of(const char *relative)
 {
     struct wire_writer pattern = {0};
     wire_put_u8(&pattern, '/');
@@ -105,7 +106,7 @@ static void add_pattern(const char *root, const char *path, const char *tail,
     const char *relative = paths_below(path, root);
     if (!relative || (!relative[0] && !tail))
         return;
-    scoped_free char *head = paths_pattern(relative);
+    scoped_free char *head = pattern_of(relative);
     scoped_free char *pattern =
         text_format("%s%s%s", head, tail && relative[0] ? "/" : "", tail ?: "");
     if (!text_list_contains(patterns, pattern))

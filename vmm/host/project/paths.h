@@ -19,9 +19,6 @@ char *paths_follow(const char *path, const char *root, struct text_list *links);
 /* The absolute `path` without its dot entries, going by its spelling alone. */
 char *paths_tidy(const char *path);
 
-/* The pattern that matches this path, given from a share's root, and no other. */
-char *paths_pattern(const char *relative);
-
 /*
  * Adds patterns for what the absolute `path` leads to, and for each link on the way, as far as
  * they are below `root`. `tail`, unless NULL, is a pattern that continues the path.

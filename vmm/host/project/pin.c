@@ -13,9 +13,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <string.h>
-#include <sys/vfs.h>
 
 enum {
     /* A project that never stands still, for logs that grow in it, is taken after both. */
@@ -86,9 +84,7 @@ static bool enter(struct walk *walk, const struct pinner_leaf *place, int depth,
     if (directory < 0)
         return path_failure("read", place->path, error) || give_up(walk, S_IFDIR, item, error);
 
-    struct statfs filesystem;
-    if (place->status.st_dev != walk->pinner.device && fstatfs(directory, &filesystem) == 0 &&
-        filesystem.f_type == PROC_SUPER_MAGIC)
+    if (place->status.st_dev != walk->pinner.device && fs_host_is_procfs(directory))
         return true;
     return pin_directory(walk, directory, place->path, depth + 1, previous, item, error);
 }
@@ -205,14 +201,12 @@ static bool walk_once(struct walk *walk, const char *path, struct item *item, st
     scoped_free char *above = path_parent(path);
     scoped_fd int parent = fs_host_open(pinner->root, above, O_RDONLY | O_DIRECTORY);
     struct pinner_leaf place = {.parent = parent, .name = path_last_name(path), .path = path};
-    int depth = 0;
-    for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
-        depth++;
     *item = (struct item){0};
     errno = -parent;
     if (parent < 0)
         return fs_host_is_missing(parent) || path_failure("read", above, error);
-    return is_hidden(pinner, above) || pin_entry(walk, &place, depth, &previous, item, error);
+    return is_hidden(pinner, above) ||
+           pin_entry(walk, &place, path_depth(path), &previous, item, error);
 }
 
 static bool count_file(void *count, const char *path, const struct item *before,

@@ -2,7 +2,6 @@
 
 #include "vmm/base/clock.h"
 #include "vmm/base/path.h"
-#include "vmm/shared/paths/host.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -12,18 +11,9 @@
 #include <unistd.h>
 
 enum {
-    SECOND = 1000000000,
-    FINE_TIME_STEP = SECOND / 50, /* two ticks of the slowest kernel clock */
-    COARSE_TIME_STEP = 2 * SECOND,
     SURVEY_ENTRY_LIMIT = 20000000,
     READ_ATTEMPTS = 8,
 };
-
-static void exclude(struct pinner *pinner, const struct stat *status)
-{
-    *array_append(pinner->excluded, pinner->excluded_count) =
-        (struct pinner_identity){status->st_dev, status->st_ino};
-}
 
 bool pinner_open(struct pinner *pinner, struct packer *packer, const struct pin_request *request,
                  struct error *error)
@@ -32,7 +22,7 @@ bool pinner_open(struct pinner *pinner, struct packer *packer, const struct pin_
     struct stat status;
     for (size_t index = 0; request->hidden_paths && index < request->hidden_paths->count; index++) {
         if (stat(request->hidden_paths->items[index], &status) == 0)
-            exclude(pinner, &status);
+            fs_identity_add(&pinner->excluded, &status);
     }
     pinner->root = open(request->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (pinner->root < 0 || fstat(pinner->root, &status) < 0)
@@ -44,7 +34,7 @@ bool pinner_open(struct pinner *pinner, struct packer *packer, const struct pin_
 void pinner_close(struct pinner *pinner)
 {
     close_fd(&pinner->root);
-    free_pointer(&pinner->excluded);
+    free_pointer(&pinner->excluded.items);
 }
 
 static enum fs_walk_step survey_entry(void *context, const char *path)
@@ -56,7 +46,7 @@ static enum fs_walk_step survey_entry(void *context, const char *path)
         return path_rules_reach_below(rules, PATH_RULE_DENY, path) ? FS_WALK_ENTER : FS_WALK_PASS;
     if (fs_host_status(pinner->root, path, &status) == 0 && !S_ISDIR(status.st_mode) &&
         status.st_nlink > 1)
-        exclude(pinner, &status);
+        fs_identity_add(&pinner->excluded, &status);
     return FS_WALK_ENTER;
 }
 
@@ -76,25 +66,20 @@ bool pinner_admits(struct pinner *pinner, const char *path, const struct stat *s
         pinner->survey = fs_host_walk(pinner->root, "", SURVEY_ENTRY_LIMIT, survey_entry, pinner)
                              ? PINNER_SURVEY_FAILED
                              : PINNER_SURVEYED;
-    for (size_t index = 0; index < pinner->excluded_count; index++) {
-        if (pinner->excluded[index].device == status->st_dev &&
-            pinner->excluded[index].inode == status->st_ino)
-            return false;
-    }
-    return is_directory || pinner->survey == PINNER_SURVEYED;
+    return !fs_identity_listed(&pinner->excluded, status) &&
+           (is_directory || pinner->survey == PINNER_SURVEYED);
 }
 
 /* A time well in the future is another machine's clock, and no change that is under way. */
 static bool changed_since(const struct item *item, int64_t time)
 {
     return item->changed >= time &&
-           item->changed < clock_nanoseconds(CLOCK_REALTIME) + COARSE_TIME_STEP;
+           item->changed < clock_nanoseconds(CLOCK_REALTIME) + FS_COARSE_TIME_STEP;
 }
 
 bool pinner_is_racy(const struct item *item)
 {
-    int64_t step = item->changed % SECOND ? FINE_TIME_STEP : COARSE_TIME_STEP;
-    return changed_since(item, clock_nanoseconds(CLOCK_REALTIME) - step);
+    return changed_since(item, clock_nanoseconds(CLOCK_REALTIME) - fs_time_step(item->changed));
 }
 
 static bool report(struct pinner *pinner, struct error *error)

@@ -2,11 +2,7 @@
 #pragma once
 
 #include "vmm/host/project/pin.h"
-
-struct pinner_identity {
-    dev_t device;
-    ino_t inode;
-};
+#include "vmm/shared/paths/host.h"
 
 struct pinner {
     struct packer *packer;
@@ -19,8 +15,7 @@ struct pinner {
     uint64_t files, bytes_read;
 
     /* Hidden directories and, once surveyed, denied files that have another name. */
-    struct pinner_identity *excluded;
-    size_t excluded_count;
+    struct fs_identity_list excluded;
     enum {
         PINNER_NOT_SURVEYED,
         PINNER_SURVEYED,

@@ -108,12 +108,6 @@ static void protect(struct inspection *inspection, const char *base, const char 
     paths_cover(inspection->root, joined, tail, &inspection->facts->protect);
 }
 
-static void list_directory(const char *path, struct text_list *names)
-{
-    struct error unreadable; /* to git as well */
-    files_list(path, names, &unreadable);
-}
-
 static void protect_hooks(struct inspection *inspection, const char *base, const char *path)
 {
     static const char *const hook_names[] = {
@@ -203,8 +197,9 @@ static void find_git_directories(struct inspection *inspection, const char *pare
         return;
     }
     scoped_text_list struct text_list names = {0};
+    struct error unreadable; /* to git as well */
     if (depth < MODULE_DEPTH_LIMIT)
-        list_directory(path, &names);
+        files_list(path, &names, &unreadable);
     for (size_t index = 0; index < names.count && take_step(inspection); index++)
         find_git_directories(inspection, path, names.items[index], depth + 1);
 }

@@ -56,8 +56,7 @@ static void name_ledgers(const struct tracking *tracking, const char *directory,
                                          checksum_bytes(identity, sizeof identity, 0)};
     /* Without a time of birth, roots of different filesystems would pass for one another. */
     for (size_t index = 0; index < (status.stx_btime.tv_sec ? LEDGER_NAMES : 1); index++) {
-        scoped_free char *name = text_format("%s/%016" PRIx64, tracking->ledgers, keys[index]);
-        text_list_add(names, name);
+        text_list_take(names, text_format("%s/%016" PRIx64, tracking->ledgers, keys[index]));
     }
 }
 
@@ -73,8 +72,7 @@ static bool read_ledger(const char *name, const char *directory, struct text_lis
     reader.failed |= wire_get_u32(&reader) != LEDGER_FORMAT;
     wire_get_text_list(&reader, &listed);
     for (size_t index = 0; wire_finished(&reader) && index < listed.count; index++) {
-        scoped_free char *path = paths_join(directory, listed.items[index]);
-        text_list_add(paths, path);
+        text_list_take(paths, paths_join(directory, listed.items[index]));
     }
     return true;
 }
@@ -255,8 +253,7 @@ static void list_repository(struct tracking *tracking, const struct repository *
         scoped_free char *joined = outer ? NULL : path_join(inner, name);
         const char *path = !outer ? joined : *outer ? paths_below(name, outer) : name;
         if (path && entry->mode == SUBMODULE_MODE) {
-            scoped_free char *submodule = paths_join(tracking->directory, path);
-            text_list_add(pending, submodule);
+            text_list_take(pending, paths_join(tracking->directory, path));
         } else if (path && S_ISREG(entry->mode) && classifier_kind(tracking->classifier, path)) {
             list_entry(tracking, repository, entry, path);
         }

@@ -173,7 +173,7 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
     if (!generation_newest(&names, KIND_MACHINE, &saved))
         return failure(error, "%s has never been saved; resume it without --last-saved",
                        sandbox->name);
-    /* A pause flushes everything, but an older Cordon's leaves the record of a fork behind. */
+    /* A monitor that pauses by itself flushes everything, but cannot remove a fork's record. */
     bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
     if ((paused ? unflushed_forget : unflushed_check)(&sandbox->entry, error))
         return (paused || base_return_to_saved(&sandbox->entry, error)) &&

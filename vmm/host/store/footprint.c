@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
 #include "vmm/shared/layers/generation.h"
 
 enum {
@@ -19,14 +20,11 @@ enum {
 static void add_directory(struct footprint *footprint, int parent, const char *name, int depth,
                           const size_t holders[2])
 {
-    scoped_fd int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    if (!directory)
-        return;
-    take_fd(&fd);
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    scoped_directory DIR *directory = files_listing_of(fd);
     struct dirent *entry;
     size_t limit = depth == DEPTH ? SIZE_MAX : FILES_PER_DIRECTORY;
-    for (size_t seen = 0; seen < limit && (entry = readdir(directory)); seen++) {
+    for (size_t seen = 0; directory && seen < limit && (entry = readdir(directory)); seen++) {
         struct stat status;
         uint32_t generation;
         if (entry->d_name[0] == '.' ||

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/process.h"
 #include "vmm/base/text.h"
+#include "vmm/base/unix_socket.h"
 
 /* Passes its notices on, and returns its result or puts its failure in `error`. Closes `fd`. */
 static char *follow(const struct runtime *runtime, int fd, struct error *error)
@@ -34,19 +34,17 @@ static char *follow(const struct runtime *runtime, int fd, struct error *error)
 
 bool puller_start(struct puller *puller, const struct runtime *runtime, struct error *error)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return failure_errno(error, "cannot create a socket");
-    scoped_fd int reports = ends[0];
+    scoped_fd int reports = -1, theirs = -1;
+    if (!unix_socket_pair(&reports, &theirs, error))
+        return false;
     scoped_free char *program = text_format("%s/cordon-image", runtime->locations.resources);
     const char *arguments[] = {program, puller->kind, "provide", "--", puller->reference, NULL};
     const struct process_options options = {
         .arguments = arguments,
         /* A terminal gets a progress bar. Anything else may be a log with a format of its own. */
-        .streams = {-1, ends[1], isatty(STDERR_FILENO) ? STDERR_FILENO : -1},
+        .streams = {-1, theirs, isatty(STDERR_FILENO) ? STDERR_FILENO : -1},
     };
     puller->process = process_spawn(&options, error);
-    close(ends[1]);
     puller->reports = puller->process < 0 ? -1 : take_fd(&reports);
     return puller->process >= 0;
 }

@@ -140,8 +140,7 @@ static bool move(struct entry *entry, const char *shelf_path, const char *path, 
         errno = errno == ENOTEMPTY ? EEXIST : errno;
         return failure_errno(error, "cannot create %s", path);
     }
-    free(entry->path);
-    entry->path = text_copy(path);
+    text_replace(&entry->path, path);
     return true;
 }
 

@@ -14,9 +14,7 @@ enum {
 };
 
 enum git_index_flag {
-    GIT_INDEX_ASSUMED_UNCHANGED = 1 << 15,
     GIT_INDEX_INTENDED = 1 << 29, /* by `git add -N` */
-    GIT_INDEX_NOT_CHECKED_OUT = 1 << 30,
 };
 
 /* It lasts until the cursor moves. */

@@ -7,6 +7,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
+#include "vmm/base/path.h"
 #include "vmm/shared/paths/host.h"
 #include "vmm/shared/paths/journal.h"
 
@@ -20,17 +21,11 @@ struct loading {
     size_t count;
 };
 
-/* Another spelling of a path would get past its rules, and could repeat it without end. */
-static bool is_plain(const char *path)
-{
-    scoped_free char *framed = text_format("/%s/", path);
-    return !path[0] || !(strstr(framed, "//") || strstr(framed, "/./") || strstr(framed, "/../"));
-}
-
 static void collect(void *context, const struct journal_entry *entry)
 {
     struct loading *loading = context;
-    if (!is_plain(entry->record.path))
+    /* Another spelling of a path would get past its rules, and could repeat it without end. */
+    if (!path_is_plain(entry->record.path))
         return;
     struct journal_entry *copy = array_append(loading->entries, loading->count);
     *copy = *entry;
@@ -115,11 +110,9 @@ bool baseline_observe(int root_fd, const char *path, struct baseline_record *now
 {
     struct stat status;
     int result = fs_host_status(root_fd, path, &status);
-    if (result < 0 && !fs_host_is_missing(result)) {
-        scoped_free char *printable = text_printable(path, strlen(path), false);
-        errno = -result;
-        return failure_errno(error, "cannot examine %s", printable);
-    }
+    errno = -result;
+    if (result < 0 && !fs_host_is_missing(result))
+        return path_failure("examine", path, error);
     *now = journal_describe(path, result < 0 ? NULL : &status);
     return true;
 }

@@ -128,18 +128,9 @@ static void add_stand_in(struct classifier *classifier, const char *directory, c
             (struct stand_in){path, kind, text_copy(link)};
 }
 
-static DIR *open_listing(const struct classifier *classifier, const char *path)
-{
-    scoped_fd int fd = fs_host_open(classifier->description.root, path, O_RDONLY | O_DIRECTORY);
-    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    if (directory)
-        take_fd(&fd);
-    return directory;
-}
-
 static void find_link_targets(struct classifier *classifier)
 {
-    scoped_directory DIR *directory = open_listing(classifier, "");
+    scoped_directory DIR *directory = fs_host_list(classifier->description.root, "");
     const struct dirent *entry;
     for (int seen = 0; directory && seen < TOP_ENTRY_LIMIT && (entry = readdir(directory));
          seen++) {
@@ -232,8 +223,7 @@ static void note_if_linked(void *context, const char *path, enum credential_verd
     struct stat status;
     if (verdict != CREDENTIAL_EXPOSED &&
         fs_host_status(classifier->description.root, path, &status) == 0 && status.st_nlink > 1)
-        *array_append(classifier->linked.items, classifier->linked.count) =
-            (struct fs_identity){status.st_dev, status.st_ino};
+        fs_identity_add(&classifier->linked, &status);
 }
 
 static bool is_within_survey(void *context, size_t entries)
@@ -344,7 +334,7 @@ static size_t search_directory(struct classifier *classifier,
                                const struct credential_search *search, const char *path,
                                struct text_list *pending)
 {
-    scoped_directory DIR *directory = open_listing(classifier, path);
+    scoped_directory DIR *directory = fs_host_list(classifier->description.root, path);
     size_t count = 0;
     for (const struct dirent *entry;
          directory && count < SURVEY_ENTRY_LIMIT && (entry = readdir(directory)); count++) {

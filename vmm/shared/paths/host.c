@@ -1,8 +1,10 @@
 #include "vmm/shared/paths/host.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
@@ -24,6 +26,11 @@ int fs_host_status(int root_fd, const char *path, struct stat *status)
     return fd < 0 ? fd : fs_host_result(fstat(fd, status));
 }
 
+DIR *fs_host_list(int root_fd, const char *path)
+{
+    return files_listing_of(fs_host_open(root_fd, path, O_RDONLY | O_DIRECTORY));
+}
+
 bool fs_host_is_missing(int result)
 {
     return result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -EXDEV;
@@ -34,6 +41,16 @@ int fs_host_check_name(const char *name)
     if (!*name || text_equal(name, ".") || text_equal(name, "..") || strchr(name, '/'))
         return -EINVAL;
     return strlen(name) > NAME_MAX ? -ENAMETOOLONG : 0;
+}
+
+bool fs_host_is_path(const char *path)
+{
+    scoped_free char *names = text_copy(path);
+    for (char *rest = names; rest;) {
+        if (fs_host_check_name(strsep(&rest, "/")) < 0)
+            return false;
+    }
+    return true;
 }
 
 int fs_host_join(char path[PATH_MAX], const char *directory, const char *name)
@@ -82,25 +99,18 @@ static bool belongs_to_another(int root_fd, const char *path)
 
 static int walk_directory(struct walk *walk, const char *path)
 {
-    scoped_fd int fd = fs_host_open(walk->root_fd, path, O_RDONLY | O_DIRECTORY);
+    int fd = fs_host_open(walk->root_fd, path, O_RDONLY | O_DIRECTORY);
     if (fs_host_is_missing(fd) || (fd == -EACCES && belongs_to_another(walk->root_fd, path)))
         return 0;
     if (fd < 0)
         return fd;
-    scoped_directory DIR *directory = fdopendir(fd);
-    if (!directory)
-        return -errno;
-    take_fd(&fd);
-    int result = 0;
-    while (result == 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(directory);
-        if (!entry)
-            return -errno;
-        if (fs_host_check_name(entry->d_name) != -EINVAL)
-            result = walk_entry(walk, path, entry);
+    scoped_directory DIR *directory = files_listing_of(fd);
+    for (const struct dirent *entry; directory && (entry = files_next_entry(directory));) {
+        int result = walk_entry(walk, path, entry);
+        if (result != 0)
+            return result;
     }
-    return result;
+    return -errno;
 }
 
 int fs_host_walk(int root_fd, const char *start, size_t limit, fs_walk_visitor *visit,
@@ -117,6 +127,17 @@ int fs_host_walk(int root_fd, const char *start, size_t limit, fs_walk_visitor *
     }
     text_list_clear(&walk.pending);
     return result;
+}
+
+bool fs_host_is_procfs(int fd)
+{
+    struct statfs filesystem;
+    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC;
+}
+
+void fs_identity_add(struct fs_identity_list *list, const struct stat *status)
+{
+    *array_append(list->items, list->count) = (struct fs_identity){status->st_dev, status->st_ino};
 }
 
 bool fs_identity_listed(const struct fs_identity_list *list, const struct stat *status)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
@@ -22,12 +23,19 @@ static inline int fs_host_result(ssize_t result)
 /* With O_PATH, a final symbolic link is itself opened. */
 int fs_host_open(int root_fd, const char *path, int flags);
 int fs_host_status(int root_fd, const char *path, struct stat *status);
+/* NULL on failure. */
+DIR *fs_host_list(int root_fd, const char *path);
 
-/* Whether a failure of those two means that nothing is at the path. */
+/* Whether a failure of the first two means that nothing is at the path. */
 bool fs_host_is_missing(int result);
+
+/* A mount of /proc would show the guest this process's memory. */
+bool fs_host_is_procfs(int fd);
 
 /* One name: not empty, not too long, no dot entry, no slash. */
 int fs_host_check_name(const char *name);
+/* Whether it is one or more such names. */
+bool fs_host_is_path(const char *path);
 int fs_host_join(char path[PATH_MAX], const char *directory, const char *name);
 
 /* The name of a descriptor in /proc/self/fd, through which an O_PATH one can be acted on. */
@@ -66,6 +74,18 @@ static inline bool fs_same_identity(struct fs_identity first, struct fs_identity
     return first.device == second.device && first.inode == second.inode;
 }
 
+void fs_identity_add(struct fs_identity_list *list, const struct stat *status);
 bool fs_identity_listed(const struct fs_identity_list *list, const struct stat *status);
 
 int64_t fs_change_time(const struct stat *status);
+
+enum {
+    FS_FINE_TIME_STEP = 20000000, /* in nanoseconds: two ticks of the slowest kernel clock */
+    FS_COARSE_TIME_STEP = 2000000000,
+};
+
+/* How long after a change at this time another might be given the same. */
+static inline int64_t fs_time_step(int64_t changed)
+{
+    return changed % 1000000000 ? FS_FINE_TIME_STEP : FS_COARSE_TIME_STEP;
+}

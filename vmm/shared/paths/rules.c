@@ -262,10 +262,8 @@ bool path_rules_reach_below(const struct path_rules *rules, enum path_rule_kind 
 static char *spell_from(const struct pattern *pattern, size_t first)
 {
     char *text = text_copy("");
-    for (size_t i = first; i < pattern->names.count; i++) {
-        scoped_free char *before = text;
-        text = text_format("%s/%s", before, pattern->names.items[i]);
-    }
+    for (size_t i = first; i < pattern->names.count; i++)
+        text_append(&text, "/%s", pattern->names.items[i]);
     return text;
 }
 

@@ -96,15 +96,6 @@ void spelling_fold(char *text)
     }
 }
 
-static DIR *open_listing(int root, const char *path)
-{
-    scoped_fd int fd = fs_host_open(root, path, O_RDONLY | O_DIRECTORY);
-    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    if (directory)
-        take_fd(&fd);
-    return directory;
-}
-
 /* The filesystem finds it, and yet no entry is spelled so. */
 static bool finds_unlisted(DIR *directory, const char *name)
 {
@@ -128,7 +119,7 @@ enum finding {
 
 static enum finding examine(int root, const char *path)
 {
-    scoped_directory DIR *directory = open_listing(root, path);
+    scoped_directory DIR *directory = fs_host_list(root, path);
     long flags = 0;
     if (directory && ioctl(dirfd(directory), FS_IOC_GETFLAGS, &flags) == 0 &&
         (flags & FS_CASEFOLD_FL))
@@ -164,7 +155,7 @@ bool spelling_is_short_name(int root, const char *path)
             continue;
         scoped_free char *above = text_format("%.*s", slash ? (int)(slash - path) : 0, path);
         scoped_free char *name = text_format("%.*s", (int)strcspn(start, "/"), start);
-        scoped_directory DIR *directory = open_listing(root, above);
+        scoped_directory DIR *directory = fs_host_list(root, above);
         if (directory && finds_unlisted(directory, name))
             return true;
     }

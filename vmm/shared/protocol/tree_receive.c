@@ -18,6 +18,7 @@
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
+#include "vmm/shared/packs/blocks.h"
 #include "vmm/shared/protocol/tree.h"
 
 enum {
@@ -124,12 +125,6 @@ static bool set_attributes(const struct receiver *receiver, int fd, const struct
            futimens(fd, entry->times) == 0;
 }
 
-static bool is_zeros(const struct wire_reader *data)
-{
-    return data->size == 0 ||
-           (data->data[0] == 0 && memcmp(data->data, data->data + 1, data->size - 1) == 0);
-}
-
 static bool make_file(struct receiver *receiver, int parent, const struct entry *entry,
                       const char *path, struct error *error)
 {
@@ -147,7 +142,7 @@ static bool make_file(struct receiver *receiver, int parent, const struct entry 
         if (receiver->frame.type != TREE_DATA || data->size == 0)
             return malformed(error);
         /* Skipping zeros keeps a sparse file sparse. They count as a block, so that they end. */
-        bool hole = is_zeros(data);
+        bool hole = blocks_are_zeros(data->data, data->size);
         if (!take_space(receiver, hole ? BLOCK_SIZE : size % BLOCK_SIZE + data->size, error))
             return false;
         if (!hole && !io_write_at(fd, data->data, data->size, size, error)) {

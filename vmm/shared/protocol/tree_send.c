@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
+#include "vmm/base/path.h"
 #include "vmm/shared/protocol/link.h"
 #include "vmm/shared/protocol/tree.h"
 
@@ -63,20 +65,12 @@ static bool put_entry(struct sender *sender, enum tree_message type, const struc
     return put(sender, type, payload.data, payload.size, error);
 }
 
-static bool cannot_read(const struct place *place, struct error *error)
-{
-    int code = errno;
-    scoped_free char *path = text_printable(place->path, strlen(place->path), false);
-    errno = code;
-    return failure_errno(error, "cannot read %s", path);
-}
-
 static bool send_symlink(struct sender *sender, const struct place *place,
                          const struct stat *status, struct error *error)
 {
     scoped_free char *target = allocate(PATH_MAX + 1, 1);
     if (readlinkat(place->directory, place->name, target, PATH_MAX) < 0)
-        return cannot_read(place, error);
+        return path_failure("read", place->path, error);
     return put_entry(sender, TREE_SYMLINK, place, status, target, error);
 }
 
@@ -87,28 +81,16 @@ static bool send_file(struct sender *sender, const struct place *place, const st
     scoped_fd int fd = openat(place->directory, place->name,
                               O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
-        return cannot_read(place, error);
+        return path_failure("read", place->path, error);
     if (!put_entry(sender, TREE_FILE, place, status, NULL, error))
         return false;
     for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(fd, sender->chunk, CHUNK_SIZE))) != 0;) {
         if (size < 0)
-            return cannot_read(place, error);
+            return path_failure("read", place->path, error);
         if (!put(sender, TREE_DATA, sender->chunk, size, error))
             return false;
     }
     return put(sender, TREE_CLOSE, NULL, 0, error);
-}
-
-static bool list_names(DIR *directory, struct text_list *names)
-{
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(directory);
-        if (!entry)
-            return errno == 0;
-        if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
-            text_list_add(names, entry->d_name);
-    }
 }
 
 static bool send_entry(struct sender *sender, const struct place *place, struct error *error);
@@ -120,10 +102,12 @@ static bool send_directory(struct sender *sender, const struct place *place,
         return failure(error, "directories are nested more than %d deep; copy a part of the tree",
                        TREE_DEPTH_LIMIT);
     int fd = openat(place->directory, place->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    scoped_directory DIR *directory = files_listing_of(fd);
     scoped_text_list struct text_list names = {0};
-    if (!directory || !list_names(directory, &names))
-        return cannot_read(place, error);
+    for (const struct dirent *entry; directory && (entry = files_next_entry(directory));)
+        text_list_add(&names, entry->d_name);
+    if (!directory || errno != 0)
+        return path_failure("read", place->path, error);
     text_list_sort(&names);
     if (!put_entry(sender, TREE_DIRECTORY, place, status, NULL, error))
         return false;
@@ -140,7 +124,7 @@ static bool send_entry(struct sender *sender, const struct place *place, struct 
 {
     struct stat status;
     if (fstatat(place->directory, place->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return (errno == ENOENT && place->depth > 0) || cannot_read(place, error);
+        return (errno == ENOENT && place->depth > 0) || path_failure("read", place->path, error);
     if (S_ISDIR(status.st_mode))
         return send_directory(sender, place, &status, error);
     if (S_ISREG(status.st_mode))

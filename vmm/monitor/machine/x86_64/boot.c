@@ -29,9 +29,8 @@ static bool write_command_line(struct machine *machine, const char *options)
     scoped_free char *line = text_format("console=ttyS0 reboot=t tsc=nowatchdog %s", options);
     for (uint32_t index = 0; index < machine->virtio_count; index++) {
         struct placement placement = architecture_place(MACHINE_SLOT_VIRTIO, index);
-        scoped_free char *shorter = line;
-        line = text_format("%s virtio_mmio.device=4K@%#" PRIx64 ":%u", shorter, placement.address,
-                           placement.interrupt);
+        text_append(&line, " virtio_mmio.device=4K@%#" PRIx64 ":%u", placement.address,
+                    placement.interrupt);
     }
     return guest_memory_write(machine->config.memory, COMMAND_LINE_ADDRESS, line, strlen(line) + 1);
 }

@@ -118,9 +118,8 @@ static char *name_of(const struct feature_word *word, unsigned bit)
 static void add_names(const struct feature_word *word, uint32_t bits, struct text_list *names)
 {
     for (unsigned bit = 0; bit < 32; bit++) {
-        scoped_free char *name = bits & BIT(bit) ? name_of(word, bit) : NULL;
-        if (name)
-            text_list_add(names, name);
+        if (bits & BIT(bit))
+            text_list_take(names, name_of(word, bit));
     }
 }
 
@@ -160,9 +159,7 @@ void features_keep_only(struct cpuid_table *table, const char *names, struct tex
 char *features_join(const struct text_list *names)
 {
     char *joined = text_copy("");
-    for (size_t index = 0; index < names->count; index++) {
-        scoped_free char *shorter = joined;
-        joined = text_format("%s%s%s", shorter, index ? ", " : "", names->items[index]);
-    }
+    for (size_t index = 0; index < names->count; index++)
+        text_append(&joined, "%s%s", index ? ", " : "", names->items[index]);
     return joined;
 }
