@@ -44,11 +44,8 @@ static bool read_before(int fd, uint8_t *bytes, size_t size, int64_t deadline, s
             return failure_errno(error, "no answer");
         }
         ssize_t result = read(fd, bytes, size);
-        if (result == 0 || (result < 0 && errno == ECONNRESET)) {
-            error_set(error, "the connection closed");
-            error->code = EPIPE;
-            return false;
-        }
+        if (result == 0 || (result < 0 && errno == ECONNRESET))
+            return refusal(error, EPIPE, "the connection closed");
         if (result < 0 && errno != EINTR && errno != EAGAIN)
             return failure_errno(error, "cannot read");
         bytes += MAX(result, 0);

@@ -13,9 +13,7 @@ static bool advance(int fd, short direction, ssize_t result, size_t *done, struc
     if (result > 0) {
         *done += result;
     } else if (result == 0) {
-        error_set(error, "the data ended early");
-        error->code = EPIPE;
-        return false;
+        return refusal(error, EPIPE, "the data ended early");
     } else if (errno == EAGAIN) {
         io_wait(fd, direction, -1);
     } else if (errno != EINTR) {

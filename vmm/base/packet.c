@@ -1,6 +1,5 @@
 #include "vmm/base/packet.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +11,12 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/threads.h"
 #include "vmm/base/unix_socket.h"
+
+enum {
+    REAPER_STACK_SIZE = 128 << 10
+};
 
 pid_t process_spawn(const struct process_options *options, struct error *error)
 {
@@ -55,24 +59,6 @@ static void *reap(void *child)
     return NULL;
 }
 
-/* If there is no thread to be had, the cost is one zombie until this process ends. */
-static void reap_in_background(pid_t child)
-{
-    enum {
-        STACK_SIZE = 128 << 10
-    };
-    scoped(pthread_attr_destroy) pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    sigset_t signals;
-    sigfillset(&signals);
-    pthread_attr_setsigmask_np(&attributes, &signals);
-    pthread_t thread;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is only carried */
-    pthread_create(&thread, &attributes, reap, (void *)(intptr_t)child);
-}
-
 int process_spawn_peer(const char *const *arguments, const char *const *environment,
                        bool with_output, struct error *error)
 {
@@ -89,7 +75,9 @@ int process_spawn_peer(const char *const *arguments, const char *const *environm
     pid_t child = process_spawn(&options, error);
     if (child < 0)
         return -1;
-    reap_in_background(child);
+    /* If there is no thread to be had, the cost is one zombie until this process ends. */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is only carried */
+    threads_start(NULL, REAPER_STACK_SIZE, reap, (void *)(intptr_t)child);
     return take_fd(&ours);
 }
 

@@ -1,5 +1,6 @@
 #include "vmm/base/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -59,6 +60,15 @@ bool text_starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+bool text_is_variable_name(const char *text)
+{
+    if (!text || !*text || isdigit((unsigned char)*text))
+        return false;
+    while (isalnum((unsigned char)*text) || *text == '_')
+        text++;
+    return *text == '\0';
+}
+
 /* The length of the well-formed, non-control UTF-8 character at `bytes`, or 0. */
 static size_t printable_length(const uint8_t *bytes, size_t size)
 {
@@ -110,6 +120,12 @@ void text_list_add(struct text_list *list, const char *text)
     text_list_take(list, text_copy(text));
 }
 
+void text_list_add_once(struct text_list *list, const char *text)
+{
+    if (!text_list_contains(list, text))
+        text_list_add(list, text);
+}
+
 void text_list_extend(struct text_list *list, const struct text_list *more)
 {
     for (size_t index = 0; index < more->count; index++)
@@ -118,10 +134,8 @@ void text_list_extend(struct text_list *list, const struct text_list *more)
 
 void text_list_extend_missing(struct text_list *list, const struct text_list *more)
 {
-    for (size_t index = 0; index < more->count; index++) {
-        if (!text_list_contains(list, more->items[index]))
-            text_list_add(list, more->items[index]);
-    }
+    for (size_t index = 0; index < more->count; index++)
+        text_list_add_once(list, more->items[index]);
 }
 
 bool text_list_contains(const struct text_list *list, const char *text)

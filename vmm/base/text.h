@@ -15,6 +15,8 @@ printf_like(2) void text_append(char **text, const char *format, ...);
 /* Either may be NULL, which equals only NULL. */
 bool text_equal(const char *first, const char *second);
 bool text_starts_with(const char *text, const char *prefix);
+/* As a shell has them. NULL is none. */
+bool text_is_variable_name(const char *text);
 
 /*
  * Makes untrusted bytes safe for a terminal: control characters and invalid UTF-8 become \xNN.
@@ -31,6 +33,8 @@ struct text_list {
 void text_list_add(struct text_list *list, const char *text);
 /* Likewise, but takes over `text`, which is allocated. */
 void text_list_take(struct text_list *list, char *text);
+/* Unless it has it. */
+void text_list_add_once(struct text_list *list, const char *text);
 void text_list_extend(struct text_list *list, const struct text_list *more);
 /* Only those that it lacks. */
 void text_list_extend_missing(struct text_list *list, const struct text_list *more);

@@ -41,9 +41,5 @@ bool protocol_receive_reply(int fd, int milliseconds, struct error *error)
     const char *message = wire_get_text(&reply);
     if (!wire_finished(&reply))
         return failure(error, "the emulated host sent a malformed reply");
-    if (!success) {
-        error_set(error, "%s", message);
-        error->code = code;
-    }
-    return success;
+    return success || refusal(error, code, "%s", message);
 }

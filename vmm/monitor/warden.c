@@ -81,10 +81,7 @@ static bool grant_shares(struct planner *planner, struct fs_server_config *files
         if (share->baseline_path && !grant_baseline(planner, share->baseline_path, error))
             return false;
     }
-    for (size_t index = 0; index < files->hidden_paths.count; index++) {
-        if (!text_list_contains(&planner->plan.masked, files->hidden_paths.items[index]))
-            text_list_add(&planner->plan.masked, files->hidden_paths.items[index]);
-    }
+    text_list_extend_missing(&planner->plan.masked, &files->hidden_paths);
     files->hidden_before = fs_hidden_find(&files->hidden_paths, error);
     return files->hidden_before != NULL;
 }

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "devices/fs/core/guard.h"
 #include "devices/fs/core/node.h"

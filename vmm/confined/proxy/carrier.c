@@ -5,7 +5,7 @@
 #include "vmm/base/io.h"
 #include "vmm/base/packet.h"
 #include "vmm/base/relay.h"
-#include "vmm/base/thread.h"
+#include "vmm/base/threads.h"
 #include "vmm/confined/proxy/opening.h"
 #include "vmm/shared/network/orders.h"
 #include "vmm/shared/protocol/outgoing.h"
@@ -154,7 +154,7 @@ void carrier_run(int channel, struct credentials *credentials)
         *load = (struct load){
             .credentials = credentials, .link = take_fd(&packet.descriptor), .guest = -1};
         struct error ignored;
-        if (!thread_start(carry, load, &ignored))
+        if (!threads_start_small(carry, load, &ignored))
             load_destroy(load);
     }
 }

@@ -61,14 +61,11 @@ static bool kill_process(const struct requests *requests, pid_t process, struct 
 static bool retire(struct requests *requests, struct error *error)
 {
     requests->retired = requests->process_count == 0;
-    if (!requests->retired) {
-        error_set(error,
-                  "the emulated host is running sandboxes or commands (%zu); end them, or add "
-                  "--force",
-                  requests->process_count);
-        error->code = EBUSY;
-    }
-    return requests->retired;
+    return requests->retired ||
+           refusal(error, EBUSY,
+                   "the emulated host is running sandboxes or commands (%zu); end them, or add "
+                   "--force",
+                   requests->process_count);
 }
 
 static bool carry_out(struct requests *requests, struct frame *request, int *stream,

@@ -2,7 +2,6 @@
  * cordon-emulator RESOURCES HOME: owns one emulated host, from boot to clean-up. Its stdin is the
  * locked folder of the host's files, and its stdout takes one reply: whether the host is up.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
@@ -17,6 +16,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/locations.h"
 #include "vmm/base/process.h"
+#include "vmm/base/units.h"
 #include "vmm/base/unix_socket.h"
 #include "vmm/emulator/protocol.h"
 #include "vmm/emulator/supervisor/relay.h"
@@ -47,9 +47,7 @@ static bool read_setting(const char *name, const char *unit, unsigned long least
     const char *text = getenv(name);
     if (!text || !text[0])
         return true;
-    char *end;
-    *value = strtoul(text, &end, 10);
-    return (!*end && *value >= least && *value <= most) ||
+    return units_parse_count(text, least, most, value, error) ||
            failure(error, "%s is not valid; set it to a number of %s from %lu to %lu", name, unit,
                    least, most);
 }

@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
 #include "vmm/emulator/multiplexer.h"
 #include "vmm/emulator/protocol.h"

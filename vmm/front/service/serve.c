@@ -233,7 +233,8 @@ bool serve(struct runtime *runtime, const char *configuration_path, const char *
          */
         pauses = server.configuration.lease_drain_milliseconds > 0;
         uintptr_t seconds = EXIT_SECONDS + (pauses ? PAUSE_SECONDS : 0);
-        threads_start(exit_in_time, (void *)seconds); /* NOLINT(performance-no-int-to-ptr) */
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        threads_start(NULL, 0, exit_in_time, (void *)seconds);
     }
     server_clear(&server, pauses);
     if (started)

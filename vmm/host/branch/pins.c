@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -13,6 +11,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
+#include "vmm/base/threads.h"
 #include "vmm/base/units.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/shares.h"
@@ -264,14 +263,7 @@ struct first_pin *first_pin_start(const struct sandbox *sandbox, struct error *e
         !(pin->packs = packs_open(sandbox->entry.path, error)))
         return NULL;
 
-    /* Signals are for the thread that passes them on to the command. */
-    scoped(pthread_attr_destroy) pthread_attr_t attributes;
-    sigset_t signals;
-    sigfillset(&signals);
-    pthread_attr_init(&attributes);
-    pthread_attr_setsigmask_np(&attributes, &signals);
-    errno = pthread_create(&pin->thread, &attributes, run_first_pin, pin);
-    pin->runs = errno == 0;
+    pin->runs = threads_start(&pin->thread, 0, run_first_pin, pin);
     if (!pin->runs)
         error_set_errno(error, "cannot start a thread");
     return pin->runs ? take_pointer(&pin) : NULL;

@@ -1,12 +1,10 @@
 #include "vmm/host/grants/hidden_files.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "vmm/base/path.h"
 #include "vmm/base/shell.h"
+#include "vmm/base/threads.h"
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/project/git_place.h"
 #include "vmm/host/project/paths.h"
@@ -131,13 +129,7 @@ struct hidden_search *hidden_search_start(const struct sandbox *model)
 {
     struct hidden_search *search = allocate(1, sizeof *search);
     *search = (struct hidden_search){.model = model, .limit = ENTRY_LIMIT};
-    /* Signals are for the thread that passes them on to the command. */
-    scoped(pthread_attr_destroy) pthread_attr_t attributes;
-    sigset_t signals;
-    sigfillset(&signals);
-    pthread_attr_init(&attributes);
-    pthread_attr_setsigmask_np(&attributes, &signals);
-    search->runs = pthread_create(&search->thread, &attributes, search_shares, search) == 0;
+    search->runs = threads_start(&search->thread, 0, search_shares, search);
     if (!search->runs)
         search_shares(search);
     return search;
@@ -234,9 +226,8 @@ void hidden_files_report_new(const struct sandbox *sandbox, const struct text_li
         text_list_sort(&named);
     }
     for (size_t index = 0; index < paths->count && news.hidden.count < FOUND_LIMIT; index++) {
-        if (!text_list_holds_sorted(&named, paths->items[index]) &&
-            !text_list_contains(&news.hidden, paths->items[index]))
-            text_list_add(&news.hidden, paths->items[index]);
+        if (!text_list_holds_sorted(&named, paths->items[index]))
+            text_list_add_once(&news.hidden, paths->items[index]);
     }
     if (news.hidden.count == 0)
         return;

@@ -1,16 +1,12 @@
 #include "vmm/host/grants/network.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
-#include "vmm/base/frame.h"
-#include "vmm/base/io.h"
 #include "vmm/base/process.h"
-#include "vmm/base/unix_socket.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/policy/origins.h"
 #include "vmm/host/sandbox/audit.h"

@@ -80,8 +80,7 @@ bool policy_for_new(struct sandbox *model, const struct sandbox_request *request
         specification->project = realpath(specification->workspace, NULL);
     /* A snapshot's own workspace was canonical already, and a link there now is not followed. */
     if (specification->project && (!saved || request->workspace || !saved->workspace)) {
-        free(specification->workspace);
-        specification->workspace = text_copy(specification->project);
+        text_replace(&specification->workspace, specification->project);
     }
     if (!translation_from_request(request, &specification->asked, error) ||
         !settle(model, &machine, &(struct policy){0}, resolution, error) ||
@@ -263,9 +262,7 @@ static char *list_keys(const struct policy *policy)
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++) {
         if (!policy_find(policy, key))
             continue;
-        scoped_free char *before = keys;
-        keys = text_format("%s%s%s", before ?: "", before ? ", " : "",
-                           policy_key_definition(key)->name);
+        text_append(&keys, "%s%s", keys ? ", " : "", policy_key_definition(key)->name);
     }
     return keys;
 }

@@ -1,7 +1,6 @@
 #include "vmm/host/grants/policy_report.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "vmm/base/document.h"
 #include "vmm/host/grants/hidden_files.h"

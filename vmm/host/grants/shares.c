@@ -8,9 +8,8 @@
 
 #include "vmm/base/checksum.h"
 #include "vmm/base/files.h"
+#include "vmm/base/path.h"
 #include "vmm/host/sandbox/share_rules.h"
-#include "vmm/host/store/file_names.h"
-#include "vmm/shared/protocol/protocol.h"
 
 /* By device and inode, so that a symbolic link or a bind mount disguises nothing. */
 static bool lies_within(const char *path, const char *directory)
@@ -65,8 +64,7 @@ static bool check_guest_path(const struct specification *specification, size_t p
     static const char *const reserved[] = {WORKSPACE_PATH "/", "/proc/", "/sys/", "/dev/"};
     const char *path = specification->mounts[position].guest_path;
     scoped_free char *directory = text_format("%s/", path);
-    if (path[0] != '/' || strstr(directory, "//") || strstr(directory, "/./") ||
-        strstr(directory, "/../"))
+    if (path[0] != '/' || !path[1] || !path_is_plain(path + 1))
         return failure(error, "cannot mount at '%s'; give a plain absolute path, like /data", path);
     for (size_t index = 0; index < ARRAY_LENGTH(reserved); index++) {
         if (text_starts_with(directory, reserved[index]))

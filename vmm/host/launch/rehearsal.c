@@ -3,7 +3,6 @@
 #include "vmm/base/files.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/sandbox/base.h"
-#include "vmm/host/sandbox/instance.h"
 
 enum {
     COMMAND_MILLISECONDS = 30 * 1000

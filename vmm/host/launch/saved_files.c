@@ -1,6 +1,5 @@
 #include "vmm/host/launch/saved_files.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 #include "vmm/host/launch/unflushed.h"

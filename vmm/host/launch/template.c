@@ -1,6 +1,5 @@
 #include "vmm/host/launch/template.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>

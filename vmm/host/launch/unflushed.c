@@ -122,7 +122,5 @@ bool unflushed_check(const struct entry *entry, struct error *error)
         record ? sum_layers(entry, document_get_integer(record, "flushed"), NULL, error) : NULL;
     if (have_same_checksums(json_object_get(record, "layers"), found))
         return unflushed_forget(entry, error);
-    error_set(error, "the host went down before its last save had reached the disk");
-    error->code = EBADMSG;
-    return false;
+    return refusal(error, EBADMSG, "the host went down before its last save had reached the disk");
 }

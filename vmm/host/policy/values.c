@@ -136,10 +136,7 @@ static bool check_image(const char *text, struct error *error)
 /* These two do not repeat the text, which may hold a value or a password. */
 static bool check_variable_name(const char *text, struct error *error)
 {
-    const char *end = text;
-    while (isalnum((unsigned char)*end) || *end == '_')
-        end++;
-    return (*end == '\0' && end > text && !isdigit((unsigned char)*text)) ||
+    return text_is_variable_name(text) ||
            failure(error, "that is no variable's name; use letters, digits and underscores");
 }
 

@@ -1,7 +1,6 @@
 /* One pool's lifetime, and the threads and waits of them all. */
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -52,16 +51,9 @@ void pools_wait(struct pools *pools, int64_t milliseconds)
 
 bool pools_start_thread(struct pools *pools, void *(*run)(void *), void *context)
 {
-    scoped(pthread_attr_destroy) pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    sigset_t signals;
-    sigfillset(&signals);
-    pthread_attr_setsigmask_np(&attributes, &signals);
-    pthread_t thread;
-    errno = pthread_create(&thread, &attributes, run, context);
-    pools->threads += errno == 0;
-    return errno == 0;
+    bool started = threads_start(NULL, 0, run, context);
+    pools->threads += started;
+    return started;
 }
 
 void pools_end_thread(struct pools *pools)
@@ -128,7 +120,7 @@ struct pool *pools_find(struct pools *pools, const char *name, struct error *err
 
 bool pool_expose_lifeline(struct pool *pool, int lifeline)
 {
-    pools_lock(pool->pools);
+    lock_for_scope(&pool->pools->mutex);
     close_fd(&pool->warming_lifeline);
     if (lifeline >= 0)
         pool->warming_lifeline = fcntl(lifeline, F_DUPFD_CLOEXEC, 0);

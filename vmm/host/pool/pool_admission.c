@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/param.h>
 
 #include "vmm/base/clock.h"
 #include "vmm/base/io.h"
@@ -175,7 +174,7 @@ bool admission_hold_spare(struct pool *pool)
 
 bool pools_have_room(struct pools *pools)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     for (size_t index = 0; index < pools->count && !pools->closed; index++) {
         const struct applicant claim = {.pool = pools->current[index], .count = 1};
         if (claim.pool->ready_count > 0 ||
@@ -252,33 +251,25 @@ static enum outcome try_to_admit(struct pools *pools, struct applicant *applican
     return obstacle ? TRY_AGAIN : MUST_WAIT;
 }
 
-static bool refuse(int code, struct error *error)
-{
-    error->code = code;
-    return false;
-}
-
 static bool check_may_apply(const struct pools *pools, const struct applicant *applicant,
                             struct error *error)
 {
     const struct pool *pool = applicant->pool;
-    if (pools->draining || (pool && pools->closed)) {
-        error_set(error, "the service is shutting down; try again when it is back");
-        return refuse(ESHUTDOWN, error);
-    }
+    if (pools->draining || (pool && pools->closed))
+        return refusal(error, ESHUTDOWN, "the service is shutting down; try again when it is back");
     if (pool && pool->retired)
-        return refuse(ESTALE, error);
+        return refusal(error, ESTALE, "the pool %s was replaced", pool->definition.name);
     if (pool && pool->state == POOL_FAILED)
         return failure(error, "the pool %s is out of order: %s", pool->definition.name,
                        pool->failure.message);
     if (applicant->count <= pools->limits.sandboxes && memory_of(applicant) <= pools->limits.memory)
         return true;
-    error_set(error,
-              "there can never be room for %u more with %s of memory, as the limits are %u and "
-              "%s; ask for less, or raise `limits` in the service's configuration",
-              applicant->count, units_format_size(memory_of(applicant)).text,
-              pools->limits.sandboxes, units_format_size(pools->limits.memory).text);
-    return refuse(EINVAL, error);
+    return refusal(
+        error, EINVAL,
+        "there can never be room for %u more with %s of memory, as the limits are %u and "
+        "%s; ask for less, or raise `limits` in the service's configuration",
+        applicant->count, units_format_size(memory_of(applicant)).text, pools->limits.sandboxes,
+        units_format_size(pools->limits.memory).text);
 }
 
 static bool refuse_for_room(struct pools *pools, const struct applicant *applicant,
@@ -297,7 +288,8 @@ static bool refuse_for_room(struct pools *pools, const struct applicant *applica
                   units_format_size(pools->limits.memory).text);
     error_append(error, "; try again later");
     pools->refused++;
-    return refuse(EBUSY, error);
+    error->code = EBUSY;
+    return false;
 }
 
 static bool wait_in_queue(struct pools *pools, struct applicant *applicant, struct error *error)
@@ -328,10 +320,8 @@ static bool wait_in_queue(struct pools *pools, struct applicant *applicant, stru
         if (deadline != 0 && now >= deadline)
             return refuse_for_room(pools, applicant, error);
         pools_wait(pools, POLL_MILLISECONDS);
-        if (applicant->has_gone && applicant->has_gone(applicant->context)) {
-            error_set(error, "the caller left while it was waiting for room");
-            return refuse(ECANCELED, error);
-        }
+        if (applicant->has_gone && applicant->has_gone(applicant->context))
+            return refusal(error, ECANCELED, "the caller left while it was waiting for room");
     }
     return false;
 }
@@ -349,7 +339,7 @@ bool admission_apply(struct pools *pools, struct applicant *applicant, struct er
 bool pools_reserve(struct pools *pools, uint32_t count, uint64_t memory,
                    struct reservation *reservation, struct error *error)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     struct applicant applicant = {.count = count, .memory = memory};
     if (!admission_apply(pools, &applicant, error))
         return false;
@@ -361,7 +351,7 @@ void reservation_release(struct reservation *reservation)
 {
     if (reservation->count == 0)
         return;
-    pools_lock(reservation->pools);
+    lock_for_scope(&reservation->pools->mutex);
     give_back(reservation->pools, reservation->count, reservation->memory);
     reservation->count = 0;
 }
@@ -369,7 +359,7 @@ void reservation_release(struct reservation *reservation)
 void pools_account(struct pools *pools, struct reservation *reservation,
                    const struct sandbox *sandbox)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     admission_add_tenant(pools, sandbox);
     if (reservation && reservation->count > 0) {
         reservation->count--;
@@ -379,6 +369,6 @@ void pools_account(struct pools *pools, struct reservation *reservation,
 
 void pools_release(struct pools *pools, const char *name)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     drop_tenant_named(pools, name);
 }

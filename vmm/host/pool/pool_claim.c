@@ -8,7 +8,6 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/host/commands/script.h"
-#include "vmm/host/grants/network.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/launch/amendments.h"
 #include "vmm/host/pool/pool_state.h"
@@ -21,11 +20,8 @@ static bool check_pairs(const struct text_list *pairs, const char *kind, struct 
     for (size_t index = 0; index < pairs->count; index++) {
         const char *pair = pairs->items[index];
         scoped_json json_t *text = json_string(pair);
-        if (!text || pair[0] == '=' || !strchr(pair, '=')) {
-            error_set(error, "%s needs a name and a value, in UTF-8", kind);
-            error->code = EINVAL;
-            return false;
-        }
+        if (!text || pair[0] == '=' || !strchr(pair, '='))
+            return refusal(error, EINVAL, "%s needs a name and a value, in UTF-8", kind);
     }
     return true;
 }
@@ -74,7 +70,7 @@ static bool check_policy_unchanged(struct pool *pool, struct error *error)
         return false;
     if (fingerprint == pool->source.fingerprint)
         return true;
-    pools_lock(pool->pools);
+    lock_for_scope(&pool->pools->mutex);
     pool_renew(pool);
     error->code = ESTALE;
     return false;
@@ -136,7 +132,7 @@ static bool deliver(const struct errand *errand, struct sandbox *sandbox, struct
 static bool admit(struct pools *pools, struct errand *errand, struct sandbox *sandbox,
                   struct error *error)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     struct pool *pool = pools_find(pools, errand->claim->pool, error);
     struct applicant applicant = {.pool = pool,
                                   .count = 1,
@@ -171,7 +167,7 @@ static bool attempt(struct pools *pools, struct errand *errand, struct sandbox *
         start_abandon(sandbox);
         error->code = replaced ? ESTALE : 0;
     }
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     if (delivered)
         admission_add_tenant(pools, sandbox);
     pool->counts.ready += delivered && was_ready;
@@ -198,16 +194,13 @@ bool pools_claim(struct pools *pools, const struct pool_claim *claim, struct san
             return false;
     }
     /* Last, so that it wins over a client's label of the same name. */
-    scoped_free char *label = text_format(POOL_LABEL "=%s", claim->pool);
     text_list_extend(&errand.labels, &claim->labels);
-    text_list_add(&errand.labels, label);
+    text_list_take(&errand.labels, text_format(POOL_LABEL "=%s", claim->pool));
     for (int count = 0; count < ATTEMPTS; count++) {
         if (attempt(pools, &errand, sandbox, error))
             return true;
         if (error->code != ESTALE)
             return false;
     }
-    error_set(error, "the pool %s keeps changing; try again later", claim->pool);
-    error->code = EBUSY;
-    return false;
+    return refusal(error, EBUSY, "the pool %s keeps changing; try again later", claim->pool);
 }

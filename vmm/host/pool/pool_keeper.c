@@ -254,7 +254,7 @@ static void *keeper_run(void *context)
 {
     struct pool *pool = context;
     struct pools *pools = pool->pools;
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     for (int64_t rest = FIRST_RETRY_MILLISECONDS; !pool->retired;) {
         struct error error;
         if (pool->state == POOL_READY ? keep(pool, &error) : warm_up(pool, &error)) {

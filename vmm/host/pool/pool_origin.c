@@ -44,7 +44,7 @@ bool origin_fetch(struct pool *pool, struct entry *machine, struct error *error)
     /* It has seen no workspace, so it may not say what a claim's held. */
     unlinkat(machine->lock, FILE_BASELINE, 0);
     unlinkat(machine->lock, FILE_MOVED, 0);
-    pools_lock(pool->pools);
+    lock_for_scope(&pool->pools->mutex);
     uint64_t limit = pool->pools->limits.memory;
     if (saved->shape.memory > limit)
         return failure(error, "one sandbox of %s is more than limits.memory, %s; raise that",

@@ -7,10 +7,10 @@
  */
 #pragma once
 
-#include <pthread.h>
 #include <semaphore.h>
 #include <sys/queue.h>
 
+#include "vmm/base/threads.h"
 #include "vmm/host/life/create.h"
 #include "vmm/host/pool/pool.h"
 
@@ -95,16 +95,6 @@ struct pools {
     sem_t starts;       /* monitors that claims may be starting at once; needs no mutex */
     uint64_t refused;
 };
-
-static inline void pools_unlock(struct pools **pools)
-{
-    pthread_mutex_unlock(&(*pools)->mutex);
-}
-
-/* Holds the mutex until the end of the scope. */
-#define pools_lock(locked)                                                                         \
-    scoped(pools_unlock) __attribute__((unused)) struct pools *held_mutex =                        \
-        (pthread_mutex_lock(&(locked)->mutex), (locked))
 
 /* All of these need the mutex, and those that wait let go of it meanwhile. */
 

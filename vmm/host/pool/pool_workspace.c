@@ -33,14 +33,14 @@ static bool may_hold_projects(const char *directory)
 
 static bool is_root(struct pools *pools, const char *directory)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     return text_list_contains(&pools->workspace_roots, directory);
 }
 
 /* Of any pool, since a snapshot can carry a sandbox from one workspace to another. */
 static bool may_have_path_rules(struct pools *pools)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     for (size_t index = 0; index < pools->count; index++) {
         scoped_plan struct plan plan = PLAN_EMPTY;
         const struct path_rule_lists *rules = &plan.model.specification.rules;

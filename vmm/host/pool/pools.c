@@ -6,7 +6,6 @@
 
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
-#include "vmm/host/life/collection.h"
 #include "vmm/host/pool/pool_state.h"
 
 enum {
@@ -41,7 +40,7 @@ static bool may_keep(const struct pool *pool, const struct pool_definition *defi
 
 void pools_reload(struct pools *pools, const struct pool_settings *settings)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     pools->limits = settings->limits;
     text_list_clear(&pools->workspace_roots);
     text_list_extend(&pools->workspace_roots, &settings->workspace_roots);
@@ -97,7 +96,7 @@ static void collect(struct pools *pools)
 static void *keep_house(void *context)
 {
     struct pools *pools = context;
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     for (int64_t next_collection = 0; !pools->draining;) {
         if (clock_milliseconds() >= next_collection) {
             collect(pools);
@@ -117,7 +116,7 @@ static void *keep_house(void *context)
 
 void pools_start(struct pools *pools)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     pools->started = true;
     if (!pools_start_thread(pools, keep_house, pools))
         runtime_notify(pools->runtime, "cannot start a thread: %s", strerror(errno));
@@ -127,7 +126,7 @@ void pools_start(struct pools *pools)
 
 bool pools_refresh(struct pools *pools, const char *name, struct error *error)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     if (!name) {
         for (size_t index = 0; index < pools->count; index++)
             pool_renew(pools->current[index]);
@@ -143,7 +142,7 @@ bool pools_refresh(struct pools *pools, const char *name, struct error *error)
 
 void pools_close(struct pools *pools)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     pools->closed = true;
     for (size_t index = 0; index < pools->count; index++)
         pool_retire(pools->current[index]);
@@ -152,7 +151,7 @@ void pools_close(struct pools *pools)
 void pools_drain(struct pools *pools)
 {
     pools_close(pools);
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     pools->draining = true;
     pthread_cond_broadcast(&pools->changed);
 }
@@ -180,13 +179,13 @@ void pools_destroy(struct pools *pools)
 
 bool pools_has(struct pools *pools, const char *name)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     return pools_find_slot(pools, name) != NULL;
 }
 
 bool pools_are_warm(struct pools *pools)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     for (size_t index = 0; index < pools->count; index++) {
         if (!pools->current[index]->warmed)
             return false;
@@ -213,7 +212,7 @@ static json_t *describe(const struct pool *pool)
 
 json_t *pools_describe(struct pools *pools)
 {
-    pools_lock(pools);
+    lock_for_scope(&pools->mutex);
     json_t *all = json_array();
     for (size_t index = 0; index < pools->count; index++)
         json_array_append_new(all, describe(pools->current[index]));

@@ -1,7 +1,6 @@
 /* gitrepository-layout(5) says what each of these names is. */
 #include "vmm/host/project/git_layout.h"
 
-#include "vmm/base/cleanup.h"
 #include "vmm/base/path.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/shared/packs/git_config.h"

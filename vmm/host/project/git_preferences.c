@@ -5,7 +5,6 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
-#include "vmm/base/wire.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/shared/packs/git_config.h"
 

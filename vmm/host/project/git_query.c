@@ -1,6 +1,5 @@
 #include "vmm/host/project/git_query.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/base/locations.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/shared/packs/git_config.h"
 

@@ -14,7 +14,6 @@
 #include "vmm/host/project/paths.h"
 #include "vmm/shared/packs/git_config.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>

@@ -5,6 +5,7 @@
 #include "vmm/host/project/ignores.h"
 
 #include "vmm/base/path.h"
+#include "vmm/base/threads.h"
 #include "vmm/host/project/git_place.h"
 #include "vmm/host/project/git_tracked.h"
 #include "vmm/host/project/ignore_rules.h"
@@ -12,7 +13,6 @@
 #include "vmm/shared/packs/item.h"
 #include "vmm/shared/paths/host.h"
 
-#include <pthread.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -224,20 +224,16 @@ bool ignores_match(struct ignores *ignores, const char *path, bool is_directory)
     if (strlen(path) >= PATH_MAX || path_depth(path) > ITEM_DEPTH_LIMIT || !fs_host_is_path(path))
         return false;
     scoped_free char *absolute = paths_join(ignores->directory, path);
-    pthread_mutex_lock(&ignores->lock);
+    lock_for_scope(&ignores->lock);
     begin(ignores);
     const struct level *parent = descend(ignores, absolute);
-    bool ignored = is_excluded(ignores, parent, absolute, is_directory) &&
-                   !may_be_tracked(ignores, parent->scope, absolute);
-    pthread_mutex_unlock(&ignores->lock);
-    return ignored;
+    return is_excluded(ignores, parent, absolute, is_directory) &&
+           !may_be_tracked(ignores, parent->scope, absolute);
 }
 
 bool ignores_is_in_repository(struct ignores *ignores)
 {
-    pthread_mutex_lock(&ignores->lock);
+    lock_for_scope(&ignores->lock);
     begin(ignores);
-    bool found = ignores->levels[0].scope->place.own;
-    pthread_mutex_unlock(&ignores->lock);
-    return found;
+    return ignores->levels[0].scope->place.own;
 }

@@ -109,8 +109,7 @@ static void add_pattern(const char *root, const char *path, const char *tail,
     scoped_free char *head = pattern_of(relative);
     scoped_free char *pattern =
         text_format("%s%s%s", head, tail && relative[0] ? "/" : "", tail ?: "");
-    if (!text_list_contains(patterns, pattern))
-        text_list_add(patterns, pattern);
+    text_list_add_once(patterns, pattern);
 }
 
 void paths_cover(const char *root, const char *path, const char *tail, struct text_list *patterns)

@@ -172,8 +172,8 @@ static void enqueue(struct inspection *inspection, struct text_list *queue, cons
                     const char *path)
 {
     scoped_free char *canonical = take_step(inspection) ? git_place_resolve(base, path) : NULL;
-    if (canonical && !text_list_contains(queue, canonical))
-        text_list_add(queue, canonical);
+    if (canonical)
+        text_list_add_once(queue, canonical);
 }
 
 static bool has_file(const char *directory, const char *name)

@@ -15,9 +15,8 @@ struct search {
 static bool take_path(void *context, const char *path)
 {
     const struct search *search = context;
-    if (path[0] && path_rules_match(search->rules, PATH_RULE_DENY, path) &&
-        !text_list_contains(search->paths, path))
-        text_list_add(search->paths, path);
+    if (path[0] && path_rules_match(search->rules, PATH_RULE_DENY, path))
+        text_list_add_once(search->paths, path);
     return search->paths->count < FOUND_LIMIT;
 }
 

@@ -17,7 +17,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/frame.h"
-#include "vmm/base/thread.h"
+#include "vmm/base/threads.h"
 #include "vmm/base/unix_socket.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/proxy_control.h"
@@ -136,7 +136,7 @@ static bool start(struct program *program, struct error *error)
     if (program->monitor_lock < 0 || !program->socket_path)
         return failure_errno(error, "cannot find the monitor in %s", sandbox->entry.path);
     program->listener = unix_socket_listen(program->socket_path, error);
-    return program->listener >= 0 && thread_start(await_monitor_exit, program, error) &&
+    return program->listener >= 0 && threads_start_small(await_monitor_exit, program, error) &&
            streams_start(&program->streams, proxy, program->jail.channel, directory, error);
 }
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "vmm/base/packet.h"
-#include "vmm/base/thread.h"
+#include "vmm/base/threads.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/shared/network/orders.h"
 #include "vmm/shared/protocol/protocol.h"
@@ -86,7 +86,7 @@ static bool park_one(struct streams *streams)
     *outgoing =
         (struct outgoing){.streams = streams, .stream = dial(streams, &ignored), .link = -1};
     if (outgoing->stream >= 0 && await_destination(outgoing) &&
-        thread_start(serve, outgoing, &ignored))
+        threads_start_small(serve, outgoing, &ignored))
         return true;
     outgoing_destroy(outgoing);
     return false;
@@ -109,7 +109,7 @@ bool streams_start(struct streams *streams, struct proxy *proxy, int carrier, in
     /* The guest keeps one parked for good, to tell that we are here. */
     sem_init(&streams->room, 0, STREAMS_LIMIT + 1);
     for (int index = 0; index < INIT_PARKED_STREAMS; index++) {
-        if (!thread_start(keep_parked, streams, error))
+        if (!threads_start_small(keep_parked, streams, error))
             return false;
     }
     return true;

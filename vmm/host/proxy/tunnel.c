@@ -7,8 +7,8 @@
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/threads.h"
 #include "vmm/host/proxy/route.h"
-#include "vmm/base/thread.h"
 
 struct lane {
     char bytes[16 << 10];
@@ -154,7 +154,8 @@ int tunnel_open(const char *proxy, const char *roots, const struct pattern *dest
     struct tunnel *tunnel = allocate(1, sizeof *tunnel);
     tunnel->local = ends[1];
     tunnel->handle = curl_easy_init();
-    if (negotiate(tunnel, proxy, roots, destination, error) && thread_start(pump, tunnel, error))
+    if (negotiate(tunnel, proxy, roots, destination, error) &&
+        threads_start_small(pump, tunnel, error))
         return take_fd(&ours);
     tunnel_destroy(tunnel);
     return -1;

@@ -5,14 +5,12 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <sys/file.h>
-#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
-#include "vmm/base/units.h"
 #include "vmm/shared/protocol/tree.h"
 
 #define FILES "files"

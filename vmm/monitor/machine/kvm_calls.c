@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 

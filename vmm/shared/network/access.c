@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/base/clock.h"
 
 static void clear_amendments(struct access *access)
 {

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/document.h"
 #include "vmm/shared/network/pattern.h"
 
 static const struct preset {
@@ -32,25 +33,19 @@ static const struct preset {
 
 static const char *const source_names[] = {"environment", "file", "command"};
 
-static void add_once(struct text_list *list, const char *text)
-{
-    if (!text_list_contains(list, text))
-        text_list_add(list, text);
-}
-
 bool network_patterns_add(struct text_list *patterns, const char *text, struct error *error)
 {
     for (size_t index = 0; index < ARRAY_LENGTH(presets); index++) {
         if (strcasecmp(text, presets[index].name) != 0)
             continue;
         for (const char *const *member = presets[index].patterns; *member; member++)
-            add_once(patterns, *member);
+            text_list_add_once(patterns, *member);
         return true;
     }
     struct pattern pattern;
     if (!pattern_parse(text, &pattern, error))
         return false;
-    add_once(patterns, pattern_format(&pattern).text);
+    text_list_add_once(patterns, pattern_format(&pattern).text);
     return true;
 }
 
@@ -91,15 +86,6 @@ void secret_rule_clear(struct secret_rule *secret)
     *secret = (struct secret_rule){0};
 }
 
-static bool is_variable_name(const char *text)
-{
-    if (!text || !*text || isdigit((unsigned char)*text))
-        return false;
-    while (isalnum((unsigned char)*text) || *text == '_')
-        text++;
-    return *text == '\0';
-}
-
 static bool check_requests(struct secret_rule *secret, struct error *error)
 {
     for (size_t index = 0; index < secret->methods.count; index++) {
@@ -121,7 +107,7 @@ static bool check_requests(struct secret_rule *secret, struct error *error)
 bool secret_rule_check(struct secret_rule *secret, struct error *error)
 {
     /* The text is not repeated, as a person may have put the value there. */
-    if (!is_variable_name(secret->variable))
+    if (!text_is_variable_name(secret->variable))
         return failure(error, "a secret is named by a variable, not by its value; write "
                               "API_KEY@api.example.com");
     struct pattern host;
@@ -130,11 +116,10 @@ bool secret_rule_check(struct secret_rule *secret, struct error *error)
     if (host.kind != PATTERN_NAME)
         return failure(error, "secret %s must go to one host; name it, as in %s@api.example.com",
                        secret->variable, secret->variable);
-    free(secret->host);
-    secret->host = text_copy(pattern_format(&host).text);
+    text_replace(&secret->host, pattern_format(&host).text);
 
     if (!secret->origin || !*secret->origin ||
-        (secret->source == SECRET_FROM_ENVIRONMENT && !is_variable_name(secret->origin)))
+        (secret->source == SECRET_FROM_ENVIRONMENT && !text_is_variable_name(secret->origin)))
         return failure(error, "secret %s has no source; name a variable, a file or a command",
                        secret->variable);
     if (secret->source == SECRET_FROM_FILE && secret->origin[0] != '/')
@@ -197,17 +182,6 @@ void network_rules_copy(struct network_rules *copy, const struct network_rules *
         network_rules_add_secret(copy, &original->secrets[index]);
 }
 
-static json_t *encode_list(const struct text_list *list)
-{
-    json_t *array = json_array();
-    for (size_t index = 0; index < list->count; index++) {
-        /* Text that JSON cannot hold must fail the decoding, not vanish from a list. */
-        json_t *item = json_string(list->items[index]);
-        json_array_append_new(array, item ? item : json_null());
-    }
-    return array;
-}
-
 json_t *network_rules_encode(const struct network_rules *rules)
 {
     json_t *secrets = json_array();
@@ -217,13 +191,13 @@ json_t *network_rules_encode(const struct network_rules *rules)
                                                  secret->variable, "host", secret->host, "source",
                                                  source_names[secret->source], "origin",
                                                  json_string(secret->origin), "methods",
-                                                 encode_list(&secret->methods), "paths",
-                                                 encode_list(&secret->paths)));
+                                                 document_text_list(&secret->methods), "paths",
+                                                 document_text_list(&secret->paths)));
     }
-    return json_pack("{so so so? so so? so?}", "allow", encode_list(&rules->allow), "deny",
-                     encode_list(&rules->deny), "ceiling",
-                     rules->has_ceiling ? encode_list(&rules->ceiling) : NULL, "secrets", secrets,
-                     "upstream_proxy", json_string(rules->upstream_proxy), "upstream_ca",
+    return json_pack("{so so so? so so? so?}", "allow", document_text_list(&rules->allow), "deny",
+                     document_text_list(&rules->deny), "ceiling",
+                     rules->has_ceiling ? document_text_list(&rules->ceiling) : NULL, "secrets",
+                     secrets, "upstream_proxy", json_string(rules->upstream_proxy), "upstream_ca",
                      json_string(rules->upstream_ca));
 }
 

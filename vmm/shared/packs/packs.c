@@ -76,11 +76,10 @@ int packs_directory(const struct packs *packs)
 
 bool pack_damaged(uint64_t pack, struct error *error)
 {
-    error_set(error,
-              "the pinned files in %s are damaged; run `cordon gc`, and create another sandbox",
-              pack_name_of(pack).text);
-    error->code = EIO;
-    return false;
+    return refusal(
+        error, EIO,
+        "the pinned files in %s are damaged; run `cordon gc`, and create another sandbox",
+        pack_name_of(pack).text);
 }
 
 int packs_descriptor(struct packs *packs, uint64_t pack, struct error *error)

@@ -2,7 +2,6 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "vmm/base/path.h"
 #include "vmm/shared/packs/holdings.h"

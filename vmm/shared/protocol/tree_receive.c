@@ -65,10 +65,8 @@ static bool take_space(struct receiver *receiver, uint64_t size, struct error *e
     receiver->space += roundup(size, BLOCK_SIZE);
     if (limit == 0 || receiver->space <= limit)
         return true;
-    error_set(error, "the copy was stopped, as it comes to more than %s",
-              units_format_size(limit).text);
-    error->code = EFBIG;
-    return false;
+    return refusal(error, EFBIG, "the copy was stopped, as it comes to more than %s",
+                   units_format_size(limit).text);
 }
 
 static bool next_frame(struct receiver *receiver, struct error *error)

@@ -268,7 +268,7 @@ static void end_request(void *context, struct MHD_Connection *connection, void *
     http_client_set_turn(request->client, request->tunnel ? HTTP_TURN_HANDLER : HTTP_TURN_STRANGER);
     if (!request->relay) {
         free_request(request);
-    } else if (!threads_start(run_relay, request)) {
+    } else if (!threads_start(NULL, 0, run_relay, request)) {
         request->tunnel_socket = -1;
         run_relay(request);
     }

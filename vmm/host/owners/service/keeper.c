@@ -136,7 +136,7 @@ static void dispatch(struct keeper *keeper, struct lease *lease, bool retires)
     *errand = (struct errand){keeper, lease_hold(lease), retires};
     keeper->workers++;
     keeper->retirements += retires;
-    if (!threads_start(run_errand, errand))
+    if (!threads_start(NULL, 0, run_errand, errand))
         run_errand(errand);
 }
 
