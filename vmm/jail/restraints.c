@@ -70,6 +70,7 @@ static bool limit_time(uint32_t seconds)
 static void notice_lack_of_memory(int number)
 {
     (void)number;
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): errno is only the thread's variable */
     if (errno == ENOMEM)
         _exit(JAIL_EXIT_OUT_OF_MEMORY);
 }

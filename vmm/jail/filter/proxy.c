@@ -24,6 +24,9 @@ const struct rule proxy_rules[] = {
     /* No files. libc and OpenSSL look for some, and do without. */
     FAILS(openat, EACCES),     /* the time zone; how the kernel commits memory */
     FAILS(newfstatat, EACCES), /* the time zone again */
+    FAILS(access, EACCES),     /* the resolver's settings, where libcurl uses c-ares */
+    FAILS(faccessat, EACCES),  /* the same on arm64 */
+    FAILS(uname, EPERM),       /* c-ares also asks for the host's name */
 
     CALL(prctl, IS(0, PR_SET_DUMPABLE), IS(1, 0)), /* keeping secrets out of core dumps */
     CALL(sched_getaffinity),                       /* malloc counts the processors */
