@@ -8,6 +8,7 @@
 #include "images/oci/documents/unpacking.h"
 #include "vmm/base/frame.h"
 #include "vmm/jail/reader.h"
+#include "vmm/jail/survey.h"
 
 static bool decompress(void *source, struct error *error)
 {
@@ -57,6 +58,7 @@ static bool build(void *byte_limit, struct error *error)
 
 int main(int count, char **arguments)
 {
+    jail_survey_if_asked(JAIL_READER, count, arguments);
     struct jail_reader reader = {
         .name = "the unpacker of the image",
         .descriptors = (int[]){STDIN_FILENO, STDOUT_FILENO},

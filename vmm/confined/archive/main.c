@@ -4,6 +4,7 @@
 #include "vmm/base/units.h"
 #include "vmm/confined/archive/records.h"
 #include "vmm/jail/reader.h"
+#include "vmm/jail/survey.h"
 #include "vmm/shared/protocol/archive_records.h"
 
 static bool unpack(void *context, struct error *error)
@@ -15,6 +16,7 @@ static bool unpack(void *context, struct error *error)
 
 int main(int count, char **arguments)
 {
+    jail_survey_if_asked(JAIL_READER, count, arguments);
     if (count != 3)
         return 2;
     return jail_read_as_program(&(struct jail_reader){

@@ -28,6 +28,10 @@ bool confinement_in_force(const struct sandbox *sandbox, struct jail_report *rep
 
 const struct confined_program confined_programs[] = {
     {"proxy", "cordon-proxy", "a guest's TLS and HTTP are read with no files, exec or new sockets"},
+    {"image", "cordon-unpack-image",
+     "an image's layers are unpacked with only the output in reach"},
+    {"snapshot", "cordon-unpack-snapshot",
+     "an imported snapshot is unpacked with only its own directory in reach"},
     {0},
 };
 
