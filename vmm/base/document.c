@@ -40,7 +40,9 @@ bool document_write(const char *path, json_t *document, enum durability durabili
 
 json_t *document_text(const char *text)
 {
-    json_t *value = text ? json_string(text) : json_null();
+    if (!text)
+        return json_null();
+    json_t *value = json_string(text);
     if (value)
         return value;
     value = json_array();

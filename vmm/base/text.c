@@ -106,6 +106,21 @@ char *text_printable(const void *bytes, size_t size, bool keep_layout)
     return text;
 }
 
+char *text_shell_quote(const char *text)
+{
+    const char *plain = text;
+    while (*plain && (isalnum((unsigned char)*plain) || strchr("/._-:=+@", *plain)))
+        plain++;
+    if (text[0] && !*plain)
+        return text_copy(text);
+    char *quoted = allocate(strlen(text) + 1, 4);
+    char *end = stpcpy(quoted, "'");
+    for (; *text; text++)
+        end = *text == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, text, 1);
+    *end = '\'';
+    return quoted;
+}
+
 void text_list_take(struct text_list *list, char *text)
 {
     size_t slots = list->items ? list->count + 1 : 0;

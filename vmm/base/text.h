@@ -24,6 +24,9 @@ bool text_is_variable_name(const char *text);
  */
 char *text_printable(const void *bytes, size_t size, bool keep_layout);
 
+/* `text` as one word of a command that a person can paste into a shell. */
+char *text_shell_quote(const char *text);
+
 /* A list that owns its strings. Zeroed, it is empty; otherwise `items` ends with a NULL. */
 struct text_list {
     char **items;

@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #include "devices/fs/transport/virtio_fs.h"
-#include "vmm/base/shell.h"
 #include "vmm/shared/protocol/protocol.h"
 
 enum {
@@ -48,7 +47,7 @@ static void record_denial(void *context, const char *share_name, const char *pat
     struct file_events *events = context;
     const struct fs_share *share = find_share(events, share_name);
     scoped_free char *subject = text_format("%s/%s", share->guest_path, path);
-    scoped_free char *quoted = shell_quote(pattern);
+    scoped_free char *quoted = text_shell_quote(pattern);
     scoped_free char *rule = NULL;
     scoped_free char *remedy = NULL;
     if (text_list_contains(&share->rules.deny, pattern)) {
@@ -59,7 +58,7 @@ static void record_denial(void *context, const char *share_name, const char *pat
         remedy = text_format("start the sandbox with --unprotect %s", quoted);
     } else if (text_equal(pattern, FS_CREDENTIAL_RULE)) {
         scoped_free char *from_root = text_format("/%s", path);
-        scoped_free char *grant = shell_quote(from_root);
+        scoped_free char *grant = text_shell_quote(from_root);
         remedy = text_format("start the sandbox with --reveal %s", grant);
     }
     denials_record(&events->monitor->denials, "path", subject, rule ?: pattern, remedy ?: "");

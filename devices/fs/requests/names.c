@@ -107,8 +107,10 @@ int fs_create(struct fs_request *request)
     scoped_object struct fs_object object = {.fd = fd, .owned = true};
     struct fs_node *node = NULL;
     result = fs_host_result(fstat(fd, &object.status));
-    result = result ?: correct_mode(request->server, &object, in->mode);
-    result = result ?: reply_new(request, &place, &object.status, &node);
+    if (result == 0)
+        result = correct_mode(request->server, &object, in->mode);
+    if (result == 0)
+        result = reply_new(request, &place, &object.status, &node);
     if (result < 0)
         return result;
     fs_screen_claim(node->tree, place.path, &object.status);
@@ -165,9 +167,9 @@ int fs_link(struct fs_request *request)
         result = fs_rebases_check_link(node->tree, from)
                      ?: fs_rebases_check_link(node->tree, place.path);
     result = result ?: fs_screen_link(node->tree, from, place.path);
-    result = result
-                 ?: fs_host_result(linkat(request->server->proc_fd, fs_host_link(object.fd).name,
-                                          place.directory.fd, place.name, AT_SYMLINK_FOLLOW));
+    if (result == 0)
+        result = fs_host_result(linkat(request->server->proc_fd, fs_host_link(object.fd).name,
+                                       place.directory.fd, place.name, AT_SYMLINK_FOLLOW));
     result = result ?: fs_host_result(fstat(object.fd, &object.status));
     if (result < 0)
         return result;
@@ -192,9 +194,9 @@ static int prepare_departure(const struct fs_place *place, struct departure *dep
     const struct stat *status = &departure->object.status;
     int result = fs_place_object(place, &departure->object);
     result = result ?: fs_guard_type(tree, place->path, status->st_mode);
-    result = result
-                 ?: fs_tree_refuse(tree, place->path,
-                                   fs_entry_concealing_rule(tree, place->path, status));
+    if (result == 0)
+        result =
+            fs_tree_refuse(tree, place->path, fs_entry_concealing_rule(tree, place->path, status));
     if (result < 0)
         return result;
     struct fs_node *node = fs_node_find_identity(tree, fs_identify(tree, status));
@@ -270,9 +272,9 @@ static int rename_places(const struct fs_place *from, const struct fs_place *to,
     /* A directory seldom shrinks, so the same names could swell one directory after another. */
     if (result == 0 && from->parent != to->parent && !target.object.owned)
         result = fs_budget_take_entry(tree->server, 0);
-    result = result
-                 ?: fs_host_result(renameat2(from->directory.fd, from->name, to->directory.fd,
-                                             to->name, flags));
+    if (result == 0)
+        result = fs_host_result(
+            renameat2(from->directory.fd, from->name, to->directory.fd, to->name, flags));
     /* Renaming one name of a file to another of them does nothing. */
     if (result < 0 || fs_same_identity(fs_identify(tree, &source.object.status),
                                        fs_identify(tree, &target.object.status)))

@@ -76,12 +76,23 @@ static void bytes_that_are_not_utf8_have_two_encodings_in_json(unused_state)
     assert_string_equal(text, "[\"\\u0007\",\"\\u0007\",[97,255],\"a\\\\xff\"]");
 }
 
+static void a_word_is_quoted_only_if_a_shell_needs_that(unused_state)
+{
+    static const char *const cases[][2] = {
+        {"a/b.c", "a/b.c"}, {"", "''"}, {"a *", "'a *'"}, {"''", "''\\'''\\'''"}};
+    for (size_t index = 0; index < ARRAY_LENGTH(cases); index++) {
+        scoped_free char *quoted = text_shell_quote(cases[index][0]);
+        assert_string_equal(quoted, cases[index][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_are_powers_of_1024_however_written),
         cmocka_unit_test(durations_add_up_and_counts_are_bounded),
         cmocka_unit_test(only_harmless_characters_reach_a_terminal),
+        cmocka_unit_test(a_word_is_quoted_only_if_a_shell_needs_that),
         cmocka_unit_test(bytes_that_are_not_utf8_have_two_encodings_in_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

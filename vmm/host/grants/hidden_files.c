@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "vmm/base/path.h"
-#include "vmm/base/shell.h"
 #include "vmm/base/threads.h"
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/project/git_place.h"
@@ -180,7 +179,7 @@ static void warn_of_exposed(const struct sandbox *model, const struct text_list 
     if (first == paths->count || model->specification.reveal.count > 0)
         return;
     scoped_free char *printable = path_printable(paths->items[first]);
-    scoped_free char *quoted = shell_quote(printable);
+    scoped_free char *quoted = text_shell_quote(printable);
     runtime_notify(model->runtime,
                    "warning: the sandbox can read %s%s; hide it with --deny-path %s, or see "
                    "`cordon policy`",

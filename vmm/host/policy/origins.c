@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "vmm/base/document.h"
-#include "vmm/base/shell.h"
 #include "vmm/host/policy/stored_rules.h"
 #include "vmm/host/project/paths.h"
 
@@ -48,7 +47,7 @@ static bool is_named(const struct policy_rule *rule, const char *said)
         scoped_free char *opening = text_format("the secret rule %s ", value);
         return text_starts_with(said, opening);
     }
-    scoped_free char *quoted = shell_quote(value);
+    scoped_free char *quoted = text_shell_quote(value);
     scoped_free char *name = is_path_rule(rule) ? text_format("%s %s", key->flag, quoted)
                                                 : text_format("%s %s", key->name, value);
     return text_equal(said, name);

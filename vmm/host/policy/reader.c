@@ -7,7 +7,6 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
-#include "vmm/base/shell.h"
 #include "vmm/host/policy/nodes.h"
 #include "vmm/host/policy/values.h"
 
@@ -89,7 +88,7 @@ static bool read_mount(struct reader *reader, const yaml_node_t *node, struct po
 /* The proxy runs it from anywhere, so it has to find its own way to the file's directory. */
 static char *command_in_directory(const char *directory, const char *command)
 {
-    scoped_free char *quoted = shell_quote(directory);
+    scoped_free char *quoted = text_shell_quote(directory);
     return text_format("cd %s || exit; %s", quoted, command);
 }
 

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "vmm/base/files.h"
-#include "vmm/base/shell.h"
 #include "vmm/host/project/git_place.h"
 #include "vmm/host/project/ignores.h"
 #include "vmm/host/project/paths.h"
@@ -198,7 +197,7 @@ static void warn_of_outside(const struct runtime *runtime,
     for (size_t index = 0; index < facts.outside.count; index++) {
         scoped_free char *place = expected_place(&facts, facts.outside.items[index]);
         scoped_free char *mount = text_format("%s:%s", facts.outside.items[index], place);
-        scoped_free char *quoted = shell_quote(mount);
+        scoped_free char *quoted = text_shell_quote(mount);
         scoped_free char *before = take_pointer(&flags);
         flags = is_mounted(specification, place) ? take_pointer(&before)
                                                  : text_format("%s --mount %s", before, quoted);
@@ -221,8 +220,8 @@ static void explain_subdirectory(const struct runtime *runtime, const char *work
     if (!ignores_is_in_repository(ignores))
         return;
     scoped_free char *place = paths_join(WORKSPACE_PATH, paths_below(workspace, top));
-    scoped_free char *quoted_top = shell_quote(top);
-    scoped_free char *quoted_place = shell_quote(place);
+    scoped_free char *quoted_top = text_shell_quote(top);
+    scoped_free char *quoted_place = text_shell_quote(place);
     scoped_free char *flags = text_format("--workspace %s --workdir %s", quoted_top, quoted_place);
     scoped_free char *printable = text_printable(flags, strlen(flags), false);
     runtime_notify(runtime,
