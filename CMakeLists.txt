@@ -121,6 +121,7 @@ cordon_folder(vmm/shared/layers base)
 cordon_folder(vmm/shared/paths base)
 cordon_folder(vmm/shared/network base)
 cordon_folder(vmm/shared/protocol shared_packs)
+cordon_folder(vmm/shared/review shared_packs)
 cordon_folder(vmm/shared/control base)
 cordon_folder(vmm/shared/kvm base)
 
@@ -160,12 +161,13 @@ cordon_program(cordon-emulator vmm/emulator/supervisor ${CORDON_RESOURCES}/emula
 
 cordon_folder(vmm/host/watch base)
 cordon_program(cordon-watch vmm/host/watch ${CORDON_RESOURCES} host_watch STATIC)
+cordon_folder(vmm/host/reader shared_review)
 cordon_folder(vmm/host/guest shared_protocol)
 cordon_folder(vmm/host/project shared_packs shared_paths)
 cordon_folder(vmm/host/store emulator shared_control shared_kvm shared_layers shared_protocol
     libzstd.a)
 cordon_folder(vmm/host/policy host_project shared_control shared_network libyaml.a)
-cordon_folder(vmm/host/sandbox host_store host_policy host_guest)
+cordon_folder(vmm/host/sandbox host_store host_policy host_guest host_reader)
 cordon_folder(vmm/host/grants host_sandbox)
 cordon_folder(vmm/host/launch host_grants)
 cordon_folder(vmm/host/branch host_launch host_watch)
@@ -174,7 +176,7 @@ cordon_folder(vmm/host/commands host_saves)
 cordon_folder(vmm/host/setup host_commands)
 cordon_folder(vmm/host/life host_setup)
 cordon_folder(vmm/host/pool host_life)
-cordon_folder(vmm/host/review/files host_life git2)
+cordon_folder(vmm/host/review/files host_life)
 cordon_folder(vmm/host/review/git host_review_files)
 cordon_folder(vmm/host/review host_review_git)
 
@@ -186,7 +188,7 @@ cordon_folder(vmm/front/arguments host_operations host_owners)
 cordon_folder(vmm/front/cli front_arguments)
 cordon_program(cordon vmm/front/cli ${PROJECT_BINARY_DIR} front_cli)
 
-# The rest are programs of their own, so that cordon never pays for loading libgit2, libcurl,
+# The rest are programs of their own, so that cordon never pays for loading libcurl,
 # libarchive or TLS.
 cordon_folder(vmm/front/review front_arguments host_review)
 cordon_program(cordon-review vmm/front/review ${CORDON_RESOURCES} front_review)
@@ -202,6 +204,12 @@ cordon_program(cordon-serve vmm/front/service ${CORDON_RESOURCES} front_service)
 set(openapi ${PROJECT_SOURCE_DIR}/docs/openapi.json)
 set_source_files_properties(vmm/front/service/api_additions.c PROPERTIES
     COMPILE_DEFINITIONS OPENAPI_PATH="${openapi}" OBJECT_DEPENDS ${openapi})
+
+cordon_folder(vmm/confined/review shared_review jail git2)
+cordon_program(cordon-reader vmm/confined/review ${CORDON_RESOURCES} confined_review)
+cordon_folder(vmm/confined/review/quarantine shared_review jail)
+cordon_program(cordon-quarantine vmm/confined/review/quarantine ${CORDON_RESOURCES}
+    confined_review_quarantine STATIC)
 
 cordon_folder(vmm/confined/proxy/credentials shared_network base_crypto curl ssl crypto http_parser)
 cordon_folder(vmm/confined/proxy confined_proxy_credentials shared_protocol)

@@ -16,7 +16,8 @@ install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install.cmake)
 
 install(TARGETS cordon DESTINATION bin)
 install(TARGETS cordon-vmm cordon-review cordon-proxy cordon-authority cordon-serve cordon-mcp
-    cordon-image cordon-unpack-image cordon-unpack-snapshot cordon-watch DESTINATION ${resources})
+    cordon-image cordon-unpack-image cordon-unpack-snapshot cordon-watch cordon-reader cordon-quarantine
+    DESTINATION ${resources})
 install(TARGETS cordon-emulator DESTINATION ${resources}/emulator)
 install(PROGRAMS complete.sh DESTINATION ${resources} RENAME cordon-complete)
 # The kernels, images and initramfs files.

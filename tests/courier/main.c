@@ -39,8 +39,16 @@ static bool list(int stream, char **words, struct error *error)
         else
             *array_append(known, count) = number(*words);
     }
-    const struct changes_wish wish = {known, count, paths.count > 0, paths, 0};
-    return guest_list_branch(stream, &wish, STDOUT_FILENO, UINT32_MAX, error);
+    const struct changes_wish wish = {known, count, paths.count > 0, paths};
+    scoped_writer struct wire_writer buffer = {0};
+    if (!guest_list_branch(stream, &wish, error))
+        return false;
+    for (struct frame frame = {0}; frame.type != CHANGES_END;) {
+        if (!frame_receive(stream, -1, &buffer, &frame, error) ||
+            !frame_send(STDOUT_FILENO, frame.type, &buffer, error))
+            return false;
+    }
+    return true;
 }
 
 static bool refresh(int stream, char **words, struct error *error)

@@ -88,7 +88,7 @@ SAMPLES = {
     "Rollback": [(KILL, r"rename state/undo/\S* #2")],
     "RemoveTree": [(KILL, r"rename state/undo/\S* #2")],
     "Collect": [(KILL, "rename state/staging/N #1")],
-    "UndoApply": [(KILL, "rename guest"), (FULL, "create .*/exported")],
+    "UndoApply": [(KILL, "rename guest"), (FULL, r"create \.cordon-")],
     "UndoSync": [(KILL, r"rename \S*/base #3")],
     "UndoDiscard": [(KILL, "unlink .*/step.json"), (FULL, r"write .*/old/base.new #2")],
     "UndoRollback": [(KILL, r"rename state/undo/N-N #2")],

@@ -17,7 +17,7 @@ const char *locations_user_home(void)
     return absolute_variable("HOME");
 }
 
-static bool find_resources(struct locations *locations, struct error *error)
+bool locations_find_resources(struct locations *locations, struct error *error)
 {
     scoped_free char *executable = realpath("/proc/self/exe", NULL);
     if (!executable)
@@ -56,7 +56,7 @@ static bool find_home(struct locations *locations, struct error *error)
 
 bool locations_find(struct locations *locations, struct error *error)
 {
-    return find_resources(locations, error) && find_home(locations, error);
+    return locations_find_resources(locations, error) && find_home(locations, error);
 }
 
 void locations_clear(struct locations *locations)

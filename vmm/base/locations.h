@@ -12,6 +12,8 @@ struct locations {
 
 /* Creates `home` if need be. */
 bool locations_find(struct locations *locations, struct error *error);
+/* Only the first member. */
+bool locations_find_resources(struct locations *locations, struct error *error);
 void locations_clear(struct locations *locations);
 #define scoped_locations __attribute__((cleanup(locations_clear)))
 

@@ -54,6 +54,8 @@ static char *describe_end(const struct jail_reading *reading, int status)
         return text_format("needed more than %s of memory", units_format_size(reader->memory).text);
     if (WIFEXITED(status))
         return text_format("exited with status %d", WEXITSTATUS(status));
+    if (WTERMSIG(status) == SIGXCPU)
+        return text_copy("used too much processor time");
     if (WTERMSIG(status) == SIGXFSZ && reader->file_size)
         return text_format("wrote a file of more than %s",
                            units_format_size(reader->file_size).text);

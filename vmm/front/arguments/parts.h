@@ -1,6 +1,6 @@
 /*
  * Commands that need a large library live in programs of their own, the parts of `cordon`, because
- * loading libgit2 or libcurl takes longer than starting a sandbox.
+ * loading libcurl or libarchive takes longer than starting a sandbox.
  */
 #pragma once
 

@@ -38,6 +38,5 @@ static const struct command commands[] = {
 
 int main(int count, char **arguments)
 {
-    library_start();
     return parts_main(commands, ARRAY_LENGTH(commands), count, arguments);
 }

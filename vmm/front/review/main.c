@@ -1,4 +1,4 @@
-/* cordon-review: the commands that need libgit2. Only `cordon` runs it. */
+/* cordon-review: diff, apply, sync and undo. Only `cordon` runs it. */
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -285,6 +285,5 @@ static const struct command commands[] = {
 
 int main(int count, char **arguments)
 {
-    library_start();
     return parts_main(commands, ARRAY_LENGTH(commands), count, arguments);
 }

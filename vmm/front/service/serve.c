@@ -80,7 +80,6 @@ static bool prepare_process(struct server *server, struct error *error)
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     json_object_seed(0);
-    library_start();
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);

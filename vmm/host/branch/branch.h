@@ -54,6 +54,10 @@ bool branch_note_crash(struct sandbox *sandbox, struct error *error);
 bool branch_deliver(struct sandbox *sandbox, struct base *base, const struct edits *steps,
                     const struct overlay_state *state, bool only_if_idle, struct error *error);
 
+/* Only the carrying out, after which `roots.guest` has the steps too. It records nothing. */
+bool branch_send_steps(struct sandbox *sandbox, struct base *base, const struct edits *steps,
+                       const struct overlay_state *state, bool only_if_idle, struct error *error);
+
 /* Has a running guest look at these paths of the lower tree again; with none, at everything. */
 bool branch_refresh(struct sandbox *sandbox, const struct text_list *paths, struct error *error);
 

@@ -6,9 +6,9 @@
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
 #include "vmm/host/branch/branch.h"
-#include "vmm/host/branch/branch_denials.h"
 #include "vmm/host/guest/delivery.h"
 #include "vmm/host/launch/guest_update.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/shared/packs/git_index.h"
 
@@ -57,13 +57,18 @@ static bool send_step(struct delivery *delivery, struct base *base, const struct
         return delivery_add(delivery, &step, NULL, error);
 
     scoped_blocks struct blocks contents = {0};
-    scoped_writer struct wire_writer index = {0};
+    scoped_writer struct wire_writer question = {0};
     if (!(item->flags & ITEM_GIT_INDEX) || item->size > GIT_INDEX_SIZE_LIMIT)
         return packs_blocks(base->packs, item, &contents, error) &&
                delivery_add(delivery, &step, &contents, error);
-    if (!packs_load(base->packs, item, &index, error))
-        return false;
-    git_index_give_away(index.data, index.size, state->user, state->group);
+    /* An imported snapshot may have brought it. */
+    wire_put_item(&question, item);
+    wire_put_u32(&question, state->user);
+    wire_put_u32(&question, state->group);
+    const struct wire_reader index =
+        reader_ask(base->packs, ASK_INDEX_FOR_OWNER, &question, item->size);
+    if (!reader_accept(base->packs, index.size == item->size))
+        return reader_check(base->packs, error);
     contents = blocks_of_bytes(index.data, index.size);
     return delivery_add(delivery, &step, &contents, error);
 }
@@ -83,7 +88,7 @@ static bool note_stamps(struct base *base, const struct edits *steps, const uint
     return edits_apply(&stamped, base->packer, &base->roots.guest, error);
 }
 
-static bool send_steps(struct sandbox *sandbox, struct base *base, const struct edits *steps,
+bool branch_send_steps(struct sandbox *sandbox, struct base *base, const struct edits *steps,
                        const struct overlay_state *state, bool only_if_idle, struct error *error)
 {
     const struct delivery_options options = {base->roots.delivery, only_if_idle};
@@ -106,8 +111,9 @@ bool branch_deliver(struct sandbox *sandbox, struct base *base, const struct edi
     struct roots *roots = &base->roots;
     io_random(&roots->delivery, sizeof roots->delivery);
     roots->delivery |= 1;
-    if (steps->count > 0 && !(base_write(base, DURABILITY_POWER, error) &&
-                              send_steps(sandbox, base, steps, state, only_if_idle, error))) {
+    if (steps->count > 0 &&
+        !(base_write(base, DURABILITY_POWER, error) &&
+          branch_send_steps(sandbox, base, steps, state, only_if_idle, error))) {
         struct error left_for_next_reading;
         if (error->code == EAGAIN || error->code == EBUSY || error->code == ENOTRECOVERABLE) {
             roots_conclude_delivery(roots, false);
@@ -123,69 +129,4 @@ bool branch_refresh(struct sandbox *sandbox, const struct text_list *paths, stru
 {
     scoped_fd int stream = guest_update_connect(sandbox, error);
     return stream >= 0 && guest_refresh_branch(stream, paths, error);
-}
-
-struct refill {
-    struct base *base;
-    struct edit_steps steps;
-};
-
-/* What the guest has written since the discard is newer, and stays. */
-static bool add_refill(void *context, const char *path, const struct item *lower,
-                       const struct item *wanted, struct error *error)
-{
-    struct refill *refill = context;
-    struct item present;
-    if (!packs_find(refill->base->packs, &refill->base->roots.guest, path, &present, error))
-        return false;
-    if (!item_is_through(wanted) && !((present.flags & ITEM_GUEST) && !S_ISDIR(present.mode)))
-        edit_steps_add(&refill->steps, path, lower->mode, wanted);
-    return true;
-}
-
-/* A new upper layer shows the lower tree, which lacks every sync and apply. */
-static bool refill(struct sandbox *sandbox, struct base *base, struct error *error)
-{
-    struct roots *roots = &base->roots;
-    struct overlay_state state;
-    struct refill refill = {.base = base};
-    scoped_edits struct edits steps = {0};
-    roots->guest = (struct item){0};
-    roots->flags &= ~ROOTS_CRASHED;
-    bool listed = item_same(&roots->lower, &roots->base) ||
-                  (branch_read(sandbox, base, &(struct text_list){0}, &state, error) &&
-                   packs_walk_differences(base->packs, &roots->lower, &roots->base, add_refill,
-                                          &refill, error));
-    edit_steps_finish(&refill.steps, &steps);
-    if (!listed || (steps.count > 0 && !send_steps(sandbox, base, &steps, &state, false, error)))
-        return failure_within(error, "cannot give %s its base again", sandbox->name);
-    roots_conclude_delivery(roots, false);
-    roots->shown = (struct item){0};
-    roots->filled = sandbox->specification.branch_number;
-    roots->flags &= ~ROOTS_BLOCKED;
-    /* What a sync had to leave out can come now. */
-    if (roots->host.mode && !item_same(&roots->base, &roots->host))
-        roots->flags |= ROOTS_BEHIND;
-    return true;
-}
-
-bool branch_catch_up(struct sandbox *sandbox, struct error *error)
-{
-    if (!specification_has_branch(&sandbox->specification) || sandbox->first_pin)
-        return true;
-    scoped_base struct base base = BASE_CLOSED;
-    struct roots *roots = &base.roots;
-    if (!base_open(&base, sandbox, error))
-        return false;
-    /* A guest that will not give the files back has them anyway, so it may as well run. */
-    if ((roots->flags & ROOTS_DENIES_MORE) && !branch_denials_withdraw(sandbox, &base, error))
-        runtime_notify(sandbox->runtime, "%s still has copies of files that are now denied: %s",
-                       sandbox->name, error->message);
-    bool stale = roots->flags & ROOTS_STALE;
-    bool emptied = roots->filled != sandbox->specification.branch_number;
-    roots->flags &= ~(ROOTS_STALE | ROOTS_DENIES_MORE);
-    return !(stale || emptied) ||
-           ((!stale || branch_refresh(sandbox, &(struct text_list){0}, error)) &&
-            (!emptied || refill(sandbox, &base, error)) &&
-            base_write(&base, DURABILITY_POWER, error));
 }

@@ -1,6 +1,5 @@
 /* Learning what the guest has. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,13 +21,34 @@ enum {
     GLANCE_MILLISECONDS = 120 * 1000
 };
 
+/* One reading, whichever machine answers. */
+struct reading {
+    struct base *base;
+    struct overlay_stock stock;
+    struct changes_wish wish;
+    int64_t deadline;
+
+    /* Results. */
+    struct item guest;
+    struct overlay_state *state;
+    struct doubts doubts;
+};
+
+static void reading_clear(struct reading *reading)
+{
+    overlay_stock_clear(&reading->stock);
+    doubts_clear(&reading->doubts);
+}
+
 /* No honest account is much larger than the disk that holds the changes. */
-static bool ask_guest(struct sandbox *sandbox, const struct changes_wish *wish, int spool,
-                      struct error *error)
+static bool ask_guest(struct sandbox *sandbox, struct reading *reading, struct error *error)
 {
     scoped_fd int stream = guest_update_connect(sandbox, error);
-    uint64_t limit = sandbox->specification.shape.disk + 256 * MEBIBYTE;
-    if (stream >= 0 && guest_list_branch(stream, wish, spool, limit, error))
+    const struct overlay_source source = {
+        stream, sandbox->specification.shape.disk + 256 * MEBIBYTE, reading->deadline};
+    if (stream >= 0 && guest_list_branch(stream, &reading->wish, error) &&
+        overlay_read(reading->base->packer, &source, &reading->base->roots.lower, &reading->stock,
+                     &reading->guest, reading->state, &reading->doubts, error))
         return true;
     instance_explain(sandbox, error);
     return false;
@@ -59,8 +79,7 @@ static bool equip_helper(const struct sandbox *sandbox, const struct entry *help
                                       error);
 }
 
-static bool ask_helper(struct sandbox *sandbox, const struct changes_wish *wish, int spool,
-                       struct error *error)
+static bool ask_helper(struct sandbox *sandbox, struct reading *reading, struct error *error)
 {
     scoped_sandbox struct sandbox helper = SANDBOX_CLOSED;
     helper.runtime = sandbox->runtime;
@@ -80,7 +99,7 @@ static bool ask_helper(struct sandbox *sandbox, const struct changes_wish *wish,
             entry_stage(&helper.entry, helper.runtime, error) &&
             equip_helper(sandbox, &helper.entry, error) &&
             launching_start(&helper, LAUNCHING_BOOT, GUEST_ARRIVES_FRESH, error) &&
-            ask_guest(&helper, wish, spool, error)) ||
+            ask_guest(&helper, reading, error)) ||
            failure_within(error, "cannot read the changes of %s from its disk", sandbox->name);
 }
 
@@ -89,27 +108,20 @@ static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
                   struct error *error)
 {
     struct roots *roots = &base->roots;
-    scoped_overlay_stock struct overlay_stock stock = {0};
-    if (!overlay_take_stock(&stock, base->packs, &roots->lower, &roots->guest, error))
-        return false;
-    struct changes_wish wish = {
-        .known = stock.stamps, .known_count = stock.count, .deadline = deadline};
-    if (wanted) {
-        wish.selective = true;
-        wish.paths = *wanted;
-    }
-
-    scoped_free char *path = entry_file(&sandbox->entry, FILE_SPOOL);
-    scoped_fd int spool = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (spool < 0 || unlink(path) < 0)
-        return failure_errno(error, "cannot create %s", path);
     if (!running && instance_has_crashed(sandbox))
         roots->flags |= ROOTS_CRASHED;
-    scoped_doubts struct doubts doubts = {.after_crash = roots->flags & ROOTS_CRASHED};
+    scoped(reading_clear) struct reading reading = {.base = base,
+                                                    .deadline = deadline,
+                                                    .guest = roots->guest,
+                                                    .state = state,
+                                                    .doubts.after_crash =
+                                                        roots->flags & ROOTS_CRASHED};
+    if (!overlay_take_stock(&reading.stock, base->packs, &roots->lower, &roots->guest, error))
+        return false;
+    reading.wish = (struct changes_wish){reading.stock.stamps, reading.stock.count, wanted != NULL,
+                                         wanted ? *wanted : (struct text_list){0}};
     struct doubts_trees trees = {roots->lower, roots->base, roots->guest};
-    struct item guest = roots->guest;
-    if (!(running ? ask_guest : ask_helper)(sandbox, &wish, spool, error) ||
-        !overlay_read(base->packer, spool, &roots->lower, &stock, &guest, state, &doubts, error))
+    if (!(running ? ask_guest : ask_helper)(sandbox, &reading, error))
         return false;
     if (roots->delivery) {
         bool delivered = state->delivery == roots->delivery;
@@ -118,9 +130,9 @@ static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
         trees.previous = delivered ? (struct item){0} : trees.previous;
         trees.base = roots->base;
     }
-    if (!doubts_set_aside(&doubts, base->packer, &trees, &guest, error))
+    if (!doubts_set_aside(&reading.doubts, base->packer, &trees, &reading.guest, error))
         return false;
-    roots->guest = guest;
+    roots->guest = reading.guest;
     return true;
 }
 

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "vmm/base/path.h"
-#include "vmm/host/branch/doubts_git.h"
+#include "vmm/host/reader/reader.h"
+#include "vmm/shared/review/git_names.h"
 
 static const struct item absent;
 
@@ -103,6 +104,36 @@ static bool keep(const struct edits *doubted, struct edits *edits, struct packer
     return edits_apply(edits, packer, guest, error);
 }
 
+/*
+ * A git reference that is in doubt would fall back to the base's, and take every earlier commit of
+ * the guest's with it. So `mended` becomes its newest value whose commit is whole, if it has one.
+ */
+static bool mend_ref(struct packer *packer, const struct item *written, const struct item *whole,
+                     const struct edit *doubt, struct item *mended, struct error *error)
+{
+    struct packs *packs = packer_packs(packer);
+    scoped_writer struct wire_writer question = {0};
+    *mended = absent;
+    if (!S_ISREG(doubt->item.mode) || !path_is_in_git(doubt->path))
+        return true;
+    wire_put_item(&question, written);
+    wire_put_item(&question, whole);
+    wire_put_item(&question, &doubt->item);
+    wire_put_text(&question, doubt->path);
+    struct wire_reader answer = reader_ask(packs, ASK_MENDED_REF, &question, PATH_MAX);
+    bool is_whole = wire_get_u8(&answer);
+    const char *commit = wire_get_text(&answer);
+    if (!reader_accept(packs, wire_finished(&answer) && (!*commit || git_is_name(commit))))
+        return reader_check(packs, error);
+    if (is_whole)
+        *mended = doubt->item;
+    if (is_whole || !*commit)
+        return true;
+    scoped_free char *line = text_format("%s\n", commit);
+    *mended = (struct item){.mode = doubt->item.mode, .modified = doubt->item.modified};
+    return packer_put_bytes(packer, line, strlen(line), mended, error);
+}
+
 bool doubts_set_aside(struct doubts *doubts, struct packer *packer,
                       const struct doubts_trees *trees, struct item *guest, struct error *error)
 {
@@ -117,22 +148,22 @@ bool doubts_set_aside(struct doubts *doubts, struct packer *packer,
     if (sorting.doubted.count == 0)
         return true;
 
-    struct doubts_git git = {.packer = packer, .written = *guest, .whole = *guest};
+    struct item whole = *guest;
     scoped_edits struct edits mended = {0};
     scoped_edits struct edits remaining = {0};
-    if (!edits_apply(&sorting.standing, packer, &git.whole, error))
+    if (!edits_apply(&sorting.standing, packer, &whole, error))
         return false;
     for (size_t index = 0; index < sorting.doubted.count; index++) {
         const struct edit *doubt = &sorting.doubted.items[index];
         struct item ref;
-        if (!doubts_git_mend_ref(&git, doubt->path, &doubt->item, &ref, error))
+        if (!mend_ref(packer, guest, &whole, doubt, &ref, error))
             return false;
         if (ref.mode)
             edits_add(&mended, doubt->path, &ref);
         if (!ref.mode || !item_same(&ref, &doubt->item))
             edits_add(&remaining, doubt->path, &doubt->item);
     }
-    *guest = git.whole;
+    *guest = whole;
     return keep(&remaining, &mended, packer, guest, error);
 }
 

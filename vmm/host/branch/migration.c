@@ -152,8 +152,8 @@ static void take_account(struct base *base, const struct sandbox *sandbox, const
     struct overlay_state state;
     struct error damage;
     if (account >= 0)
-        overlay_read(base->packer, account, &base->roots.lower, &(struct overlay_stock){0}, tree,
-                     &state, NULL, &damage);
+        overlay_read(base->packer, &(struct overlay_source){account, UINT64_MAX, 0},
+                     &base->roots.lower, &(struct overlay_stock){0}, tree, &state, NULL, &damage);
 }
 
 static void remove_old_files(const struct sandbox *sandbox)

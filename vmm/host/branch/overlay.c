@@ -1,14 +1,15 @@
 #include "vmm/host/branch/overlay.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/param.h>
 
-#include "vmm/base/frame.h"
+#include "vmm/base/clock.h"
 #include "vmm/base/path.h"
 #include "vmm/base/units.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/shared/packs/holdings.h"
 #include "vmm/shared/paths/host.h"
 #include "vmm/shared/protocol/changes.h"
@@ -20,8 +21,11 @@ enum {
     PATH_BYTES_LIMIT = 256 << 20, /* of all paths together */
     LARGE_FILE_LIMIT = 20000,     /* each takes a file of the host's, though it be all holes */
 
-    NANOSECONDS_PER_SECOND = 1000000000,
-    RELEASED_SIZE = 8 << 20,
+    /* For the whole list, so that a guest gains little by sending it drop by drop. */
+    PATIENCE_MILLISECONDS = 5 * 60 * 1000,
+    BYTES_THAT_EARN_A_MILLISECOND = 128,
+    MOST_EARNED_MILLISECONDS = 55 * 60 * 1000,
+    ENTRY_SIZE = 48, /* as a guest sends one, less its name */
 };
 
 /* Further names of a file in stock cost the guest nothing to send, but an apply writes each. */
@@ -89,25 +93,19 @@ struct parser {
     const struct item *lower; /* the root */
     const struct overlay_stock *stock;
     struct doubts *doubts;
-    uint8_t *mapping;
-    size_t size, released;
-    struct wire_reader input;
+    const struct overlay_source *source;
+    int64_t started;
+    uint64_t received;  /* bytes */
+    struct frame frame; /* the reader's last message */
+    bool is_unused;     /* it was only looked at */
     size_t entries, large_files, path_bytes;
     bool *taken; /* for each item in stock */
     uint64_t repeated_bytes;
 };
 
-static void parser_close(struct parser *parser)
-{
-    free(parser->taken);
-    if (parser->mapping)
-        munmap(parser->mapping, parser->size);
-}
-
 static bool malformed(struct error *error)
 {
-    return failure(error, "the sandbox's list of changes is malformed; fetch what you need with "
-                          "`cordon cp`, or drop it all with `cordon discard --purge`");
+    return failure(error, READER_MALFORMED);
 }
 
 static bool too_much(const char *what, const char *path, struct error *error)
@@ -117,35 +115,50 @@ static bool too_much(const char *what, const char *path, struct error *error)
                    printable);
 }
 
-/* Keeps a large account from being resident all at once. Names are simply read in again. */
-static void release_behind(struct parser *parser)
+static bool receive(struct parser *parser, struct error *error)
 {
-    while (parser->size - parser->input.size >= parser->released + RELEASED_SIZE) {
-        madvise(parser->mapping + parser->released, RELEASED_SIZE, MADV_DONTNEED);
-        parser->released += RELEASED_SIZE;
+    if (parser->is_unused) {
+        parser->is_unused = false;
+        return true;
     }
+    if (parser->received > parser->source->limit)
+        return failure(error,
+                       "the changes come to more than %s; delete some in the sandbox, or fetch "
+                       "what you need with `cordon cp`",
+                       units_format_size(parser->source->limit).text);
+    int64_t earned =
+        MIN(parser->received / BYTES_THAT_EARN_A_MILLISECOND, MOST_EARNED_MILLISECONDS);
+    int64_t deadline = parser->source->deadline ?: parser->started + PATIENCE_MILLISECONDS + earned;
+    if (reader_receive(packer_packs(parser->packer),
+                       MIN(deadline, clock_milliseconds() + PATIENCE_MILLISECONDS), &parser->frame,
+                       error))
+        return true;
+    if (error->code == ETIMEDOUT) {
+        error_set(error, "the sandbox takes too long to list its changes; pause it, and try again");
+        error->code = ETIMEDOUT;
+    }
+    return false;
 }
 
-/* Takes a file's data frames: whole blocks, in order, within its size. */
+/* Takes a file's data: whole blocks, in order, within its size. */
 static bool take_blocks(struct parser *parser, struct item *file, struct error *error)
 {
-    struct frame frame;
-    uint64_t end = 0;
+    struct wire_reader *block = &parser->frame.payload;
     if (!packer_begin(parser->packer, file, error))
         return false;
-    for (struct wire_reader rest = parser->input;
-         frame_parse(&rest, &frame) == FRAME_COMPLETE && frame.type == CHANGES_DATA;
-         parser->input = rest) {
-        uint64_t offset = wire_get_u64(&frame.payload);
-        if (frame.payload.failed || !blocks_may_follow(file->size, end, offset, frame.payload.size))
+    for (uint64_t end = 0; receive(parser, error);) {
+        parser->is_unused = parser->frame.type != READER_BLOCK;
+        if (parser->is_unused)
+            return packer_end(parser->packer, file, error);
+        uint64_t offset = wire_get_u64(block);
+        if (block->failed || !blocks_may_follow(file->size, end, offset, block->size))
             return malformed(error);
-        end = offset + frame.payload.size;
-        if (!packer_add(parser->packer, file, offset, frame.payload.data, frame.payload.size,
-                        error))
+        end = offset + block->size;
+        parser->received += block->size;
+        if (!packer_add(parser->packer, file, offset, block->data, block->size, error))
             return false;
-        release_behind(parser);
     }
-    return packer_end(parser->packer, file, error);
+    return false;
 }
 
 static bool take_from_stock(struct parser *parser, struct item *item)
@@ -165,42 +178,32 @@ static bool take_from_stock(struct parser *parser, struct item *item)
     return true;
 }
 
-/* Decodes what follows the name. */
-static bool decode(struct frame *frame, struct item *item, const char **target)
+static bool make_item(const struct reader_entry *entry, const struct wire_reader *target,
+                      struct item *item)
 {
-    struct wire_reader *payload = &frame->payload;
-    struct timespec modified;
-    *item = (struct item){.mode = wire_get_u16(payload) & ACCESSPERMS, .flags = ITEM_GUEST};
-    item->size = wire_get_u64(payload);
-    modified.tv_sec = (time_t)wire_get_u64(payload);
-    modified.tv_nsec = wire_get_u32(payload);
-    *target = wire_get_text(payload);
-    if (payload->size > 0) {
-        item->inode = wire_get_u64(payload);
-        item->flags |= wire_get_u8(payload) ? 0 : ITEM_RACY;
-    }
-    if (!wire_finished(payload) || modified.tv_nsec >= NANOSECONDS_PER_SECOND)
-        return false;
-    item->modified = item_time_of(modified);
-
-    switch (frame->type) {
+    *item = (struct item){.size = entry->size,
+                          .inode = entry->stamp,
+                          .modified = entry->modified,
+                          .mode = entry->permissions & ACCESSPERMS,
+                          .flags = ITEM_GUEST | (entry->is_racy ? ITEM_RACY : 0)};
+    switch (entry->type) {
     case CHANGES_FILE:
     case CHANGES_WITHHELD:
         item->mode |= S_IFREG;
         return true;
     case CHANGES_SYMLINK:
         item->mode = S_IFLNK | ACCESSPERMS;
-        item->size = strlen(*target);
-        return item->size > 0 && item->size < PATH_MAX;
+        item->size = target->size;
+        return item->size > 0 && item->size < PATH_MAX && !memchr(target->data, 0, target->size);
     case CHANGES_DIRECTORY:
     case CHANGES_WHOLE_DIRECTORY:
     case CHANGES_ANCHORED_DIRECTORY:
         *item = (struct item){.mode = S_IFDIR | item->mode, .flags = ITEM_GUEST};
-        item->flags |= frame->type == CHANGES_WHOLE_DIRECTORY ? ITEM_OPAQUE : 0;
+        item->flags |= entry->type == CHANGES_WHOLE_DIRECTORY ? ITEM_OPAQUE : 0;
         return true;
     default:
         *item = absent;
-        return frame->type == CHANGES_REMOVED;
+        return entry->type == CHANGES_REMOVED;
     }
 }
 
@@ -221,30 +224,32 @@ static bool check_limits(struct parser *parser, const char *path, const struct i
     return true;
 }
 
-static bool take_leaf(struct parser *parser, uint32_t type, const char *target, struct item *item,
-                      struct error *error)
+static bool take_leaf(struct parser *parser, uint32_t type, struct item *item, struct error *error)
 {
     if (type == CHANGES_FILE)
         return take_blocks(parser, item, error);
     if (type == CHANGES_REMOVED || take_from_stock(parser, item))
         return true;
     if (type == CHANGES_SYMLINK)
-        return packer_put_bytes(parser->packer, target, item->size, item, error);
+        return packer_put_bytes(parser->packer, parser->frame.payload.data, item->size, item,
+                                error);
     item->digest = item->size ? (struct digest){item->inode, 0} : digest_start(0);
     item->flags |= item->size ? ITEM_UNFETCHED : 0;
     return true;
 }
 
-static bool take_frame(struct parser *parser, struct frame *frame, uint8_t *doubt)
+/* Leaves the target of a link in the frame. */
+static bool receive_entry(struct parser *parser, struct reader_entry *entry, struct error *error)
 {
-    *doubt = CHANGES_SURE;
-    if (frame_parse(&parser->input, frame) != FRAME_COMPLETE)
+    struct wire_reader *payload = &parser->frame.payload;
+    if (!receive(parser, error))
         return false;
-    if (frame->type != CHANGES_DOUBT)
-        return true;
-    *doubt = wire_get_u8(&frame->payload);
-    return wire_finished(&frame->payload) && *doubt <= CHANGES_DOUBTED &&
-           frame_parse(&parser->input, frame) == FRAME_COMPLETE;
+    wire_get_raw(payload, entry, sizeof *entry);
+    if (parser->frame.type != READER_ENTRY || payload->failed || entry->name[NAME_MAX] ||
+        entry->doubt > CHANGES_DOUBTED)
+        return malformed(error);
+    parser->received += ENTRY_SIZE + strlen(entry->name) + payload->size;
+    return true;
 }
 
 static void note_doubt(struct parser *parser, uint8_t doubt, const char *path, struct item *item)
@@ -283,17 +288,16 @@ static bool take_anchored(struct parser *parser, struct level level, struct item
     return true;
 }
 
-static bool take_entry(struct parser *parser, struct frame *frame, struct level *level,
+static bool take_entry(struct parser *parser, const struct reader_entry *entry, struct level *level,
                        const struct item *parent, struct item *item, struct error *error)
 {
-    const char *target;
-    if (!decode(frame, item, &target))
+    if (!make_item(entry, &parser->frame.payload, item))
         return malformed(error);
     if (!check_limits(parser, level->path, item, error))
         return false;
     if (!S_ISDIR(item->mode))
-        return take_leaf(parser, frame->type, target, item, error);
-    if (frame->type == CHANGES_ANCHORED_DIRECTORY)
+        return take_leaf(parser, entry->type, item, error);
+    if (entry->type == CHANGES_ANCHORED_DIRECTORY)
         return take_anchored(parser, *level, item, error);
 
     item->flags |= parent->flags & ITEM_OPAQUE;
@@ -315,21 +319,19 @@ static bool take_directory(struct parser *parser, const struct level *level, str
         !packs_list(packs, level->previous, &previous, error))
         return false;
 
-    struct frame frame;
+    struct reader_entry entry;
     size_t next = 0;
-    uint8_t doubt;
-    for (const char *last = ""; take_frame(parser, &frame, &doubt);) {
-        bool ends = frame.type == (level->depth ? CHANGES_CLOSE : CHANGES_END);
-        const char *name = ends ? NULL : wire_get_text(&frame.payload);
-        if (ends ? frame.payload.size > 0
-                 : level->depth > CHANGES_DEPTH_LIMIT || fs_host_check_name(name) < 0 ||
-                       strcmp(name, last) <= 0)
-            break;
+    for (char last[sizeof entry.name] = ""; receive_entry(parser, &entry, error);) {
+        bool ends = entry.type == (level->depth ? CHANGES_CLOSE : CHANGES_END);
+        const char *name = entry.name;
+        if (!ends && (level->depth > CHANGES_DEPTH_LIMIT || fs_host_check_name(name) < 0 ||
+                      strcmp(name, last) <= 0))
+            return malformed(error);
         for (; next < lower.count && (ends || strcmp(listing_name(&lower, next), name) < 0); next++)
             draft_add(&draft, listing_name(&lower, next), &lower.children[next].item);
         if (ends) {
             bool put = packer_put_directory(parser->packer, &draft, level->previous, item, error);
-            note_doubt(parser, doubt, level->path, item);
+            note_doubt(parser, entry.doubt, level->path, item);
             return put;
         }
 
@@ -339,57 +341,48 @@ static bool take_directory(struct parser *parser, const struct level *level, str
                               covers ? &lower.children[next++].item : &absent,
                               listing_find(&previous, name) ?: &absent};
         struct item child;
-        if (!take_entry(parser, &frame, &below, item, &child, error))
+        if (!take_entry(parser, &entry, &below, item, &child, error))
             return false;
         if (!S_ISDIR(child.mode))
-            note_doubt(parser, doubt, path, &child);
+            note_doubt(parser, entry.doubt, path, &child);
         if (child.mode || item_is_through(item))
             draft_add(&draft, name, &child);
-        last = name;
+        memcpy(last, name, sizeof last);
     }
-    return malformed(error);
+    return false;
 }
 
-static bool take_state(struct parser *parser, struct overlay_state *state)
+static bool take_state(struct parser *parser, struct overlay_state *state, struct error *error)
 {
-    struct wire_reader rest = parser->input;
-    struct frame frame;
-    *state = (struct overlay_state){0};
-    if (frame_parse(&rest, &frame) != FRAME_COMPLETE || frame.type != CHANGES_STATE)
-        return true;
-    parser->input = rest;
-    state->delivery = wire_get_u64(&frame.payload);
-    state->user = wire_get_u32(&frame.payload);
-    state->group = wire_get_u32(&frame.payload);
-    return wire_finished(&frame.payload);
+    struct reader_state told;
+    if (!receive(parser, error))
+        return false;
+    wire_get_raw(&parser->frame.payload, &told, sizeof told);
+    *state = (struct overlay_state){told.delivery, told.user, told.group};
+    return (parser->frame.type == READER_ANSWER && wire_finished(&parser->frame.payload)) ||
+           malformed(error);
 }
 
-bool overlay_read(struct packer *packer, int spool, const struct item *lower,
-                  const struct overlay_stock *stock, struct item *guest,
+bool overlay_read(struct packer *packer, const struct overlay_source *source,
+                  const struct item *lower, const struct overlay_stock *stock, struct item *guest,
                   struct overlay_state *state, struct doubts *doubts, struct error *error)
 {
-    struct stat status;
-    if (fstat(spool, &status) < 0 || status.st_size == 0)
-        return malformed(error);
-    void *mapping = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, spool, 0);
-    if (mapping == MAP_FAILED)
-        return failure_errno(error, "cannot read the stored changes");
-
-    scoped(parser_close) struct parser parser = {.packer = packer,
-                                                 .lower = lower,
-                                                 .stock = stock,
-                                                 .doubts = doubts,
-                                                 .taken = allocate(stock->count + 1, sizeof(bool)),
-                                                 .mapping = mapping,
-                                                 .size = status.st_size,
-                                                 .input = wire_reader_of(mapping, status.st_size)};
+    scoped_free bool *taken = allocate(stock->count + 1, sizeof *taken);
+    struct parser parser = {.packer = packer,
+                            .lower = lower,
+                            .stock = stock,
+                            .doubts = doubts,
+                            .source = source,
+                            .started = clock_milliseconds(),
+                            .taken = taken};
     const struct level top = {"", 0, lower, guest->mode ? guest : lower};
     struct item root = {.mode = lower->mode};
-    if (!take_state(&parser, state))
-        return malformed(error);
-    if (!take_directory(&parser, &top, &root, error) ||
-        !(wire_finished(&parser.input) || malformed(error)) || !packer_flush(packer, error))
+    reader_begin_changes(packer_packs(packer), source->stream);
+    if (!take_state(&parser, state, error) || !take_directory(&parser, &top, &root, error) ||
+        !packer_flush(packer, error)) {
+        reader_dismiss(packer_packs(packer));
         return false;
+    }
     *guest = root;
     return true;
 }

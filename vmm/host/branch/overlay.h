@@ -23,11 +23,18 @@ struct overlay_state {
     uint32_t user, group;
 };
 
+/* Where an account comes from. */
+struct overlay_source {
+    int stream;       /* borrowed; only the jailed reader reads it */
+    uint64_t limit;   /* bytes */
+    int64_t deadline; /* when to give up early, by clock_milliseconds; or 0 */
+};
+
 /*
- * Reads the hostile account in the file `spool`, and checks it from end to end. Replaces `guest`,
- * with which the result shares whatever has not changed, and flushes the packer. Adds to
- * `doubts`, unless that is NULL.
+ * Has the hostile account decoded, and checks it from end to end. Replaces `guest`, with which the
+ * result shares whatever has not changed, and flushes the packer. Adds to `doubts`, unless that is
+ * NULL.
  */
-bool overlay_read(struct packer *packer, int spool, const struct item *lower,
-                  const struct overlay_stock *stock, struct item *guest,
+bool overlay_read(struct packer *packer, const struct overlay_source *source,
+                  const struct item *lower, const struct overlay_stock *stock, struct item *guest,
                   struct overlay_state *state, struct doubts *doubts, struct error *error);

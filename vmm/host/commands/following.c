@@ -149,7 +149,7 @@ static bool look_at_host(struct sandbox *sandbox, struct base *base, struct erro
     return true;
 }
 
-/* Merging needs libgit2, which `cordon` does not load. */
+/* Merging is in a folder above this one, so it runs as a program. */
 static int run_reviewer(const struct sandbox *sandbox, char reason[REASON_LIMIT],
                         struct error *error)
 {

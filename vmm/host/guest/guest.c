@@ -135,14 +135,12 @@ bool guest_outline_branch(int stream, struct text_list *paths, struct error *err
     }
 }
 
-bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
-                       struct error *error)
+bool guest_list_branch(int stream, const struct changes_wish *wish, struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();
     wire_put_u8(&payload, wish->selective);
     return request_exchange(stream, INIT_BRANCH_LIST, &payload, error) &&
-           changes_ask(stream, wish, error) &&
-           changes_receive(stream, spool, limit, wish->deadline, error);
+           changes_ask(stream, wish, error);
 }
 
 bool guest_greet(int stream, const char *share, uint32_t branch_number, struct error *error)

@@ -89,11 +89,10 @@ bool guest_flush_root(int stream, int milliseconds, struct error *error);
 bool guest_outline_branch(int stream, struct text_list *paths, struct error *error);
 
 /*
- * Stores the guest's account of its changes (changes.h), of at most `limit` bytes, with only the
- * contents that `wish` asks for.
+ * Has the guest send an account of its changes (changes.h), with only the contents that `wish` asks
+ * for. That comes on `stream`, which is for the jailed reader from then on.
  */
-bool guest_list_branch(int stream, const struct changes_wish *wish, int spool, uint64_t limit,
-                       struct error *error);
+bool guest_list_branch(int stream, const struct changes_wish *wish, struct error *error);
 
 /*
  * Succeeds if today's requests about this branch may follow on the stream. Otherwise the code is

@@ -6,9 +6,6 @@
 #include "vmm/base/wire.h"
 #include "vmm/host/interface/runtime.h"
 
-/* Once in a process, before anything else in vmm/review. */
-void library_start(void);
-
 struct hunk_question {
     const char *path;
     const char *hazard;  /* how the file could come to run on the host, or NULL */

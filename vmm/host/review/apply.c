@@ -6,6 +6,7 @@
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/life/undo_budget.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/files/patch.h"
 #include "vmm/host/review/files/text_merge.h"
 #include "vmm/host/review/git/git_import.h"
@@ -67,6 +68,8 @@ static bool select_changes(struct review *review, struct visit *visit,
         !selection_check_paths(&visit->selection, comparison, error))
         return false;
     review->has_commits = visit_finds_commits(visit);
+    if (!reader_check(visit->branch->base->packs, error))
+        return false;
     if (request->choose && !choose_hunks(review, visit, request, error))
         return false;
 
@@ -188,14 +191,15 @@ static bool check_commit_shown(const struct visit *visit, const char *git_branch
     const struct item *shown = roots->flags & ROOTS_SHOWN_IN_PART ? NULL : shown_find(visit);
     struct git_name now, then;
     if (!git_import_resolve(base->packs, &roots->base, &roots->guest, git_branch, &now))
-        return failure(error,
+        return reader_check(base->packs, error) &&
+               failure(error,
                        "%s has no repository in /workspace, or no commit in it; apply its files "
                        "without --git-branch",
                        visit->sandbox.name);
     return !shown ||
            (git_import_resolve(base->packs, &roots->base, shown, git_branch, &then) &&
             text_equal(now.text, then.text)) ||
-           shown_refuse(visit, "git's HEAD", error);
+           (reader_check(base->packs, error) && shown_refuse(visit, "git's HEAD", error));
 }
 
 static json_t *describe_import(const struct git_import *import)

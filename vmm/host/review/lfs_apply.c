@@ -5,11 +5,12 @@
 
 #include "vmm/base/files.h"
 #include "vmm/host/project/git_query.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/git/git_refs.h"
 #include "vmm/host/review/git/lfs.h"
 
-static bool read_pointer(const struct version *version, struct lfs_pointer *pointer,
-                         bool *is_pointer, struct error *error)
+static bool read_pointer(struct packs *packs, const struct version *version,
+                         struct lfs_pointer *pointer, bool *is_pointer, struct error *error)
 {
     scoped_writer struct wire_writer contents = {0};
     *is_pointer = false;
@@ -17,8 +18,8 @@ static bool read_pointer(const struct version *version, struct lfs_pointer *poin
         return true;
     if (!version_load(version, &contents, error))
         return false;
-    *is_pointer = lfs_parse(contents.data, contents.size, pointer);
-    return true;
+    *is_pointer = lfs_parse(packs, contents.data, contents.size, pointer);
+    return reader_check(packs, error);
 }
 
 /* Of the nearest repository above `path`: its work tree, allocated, and its git directory. */
@@ -64,8 +65,8 @@ bool lfs_replace_pointers(struct comparison *outcome, const struct destination *
         bool is_pointer = false, was_pointer = false;
         struct lfs_pointer pointer, old;
         struct item repository, object;
-        if (!read_pointer(&step->after, &pointer, &is_pointer, error) ||
-            (is_pointer && !read_pointer(&step->before, &old, &was_pointer, error)))
+        if (!read_pointer(packs, &step->after, &pointer, &is_pointer, error) ||
+            (is_pointer && !read_pointer(packs, &step->before, &old, &was_pointer, error)))
             return false;
         if (!is_pointer || was_pointer)
             continue;
@@ -85,5 +86,5 @@ bool lfs_replace_pointers(struct comparison *outcome, const struct destination *
                            path);
         }
     }
-    return true;
+    return reader_check(packs, error);
 }

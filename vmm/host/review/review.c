@@ -1,6 +1,7 @@
 /* Looking at a branch. Applying it is in apply.c, and syncing it in sync.c. */
 #include "vmm/host/review/review.h"
 
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/files/classes.h"
 #include "vmm/host/review/files/patch.h"
 #include "vmm/host/review/files/report.h"
@@ -25,7 +26,8 @@ static bool examine(struct review *review, struct visit *visit, struct error *er
         return false;
     review->has_commits = visit_finds_commits(visit);
     scoped_merge struct merge merge = visit_plan_merge(visit, &review->comparison);
-    return !branch->destination->path || merge_run(&merge, error);
+    return reader_check(branch->base->packs, error) &&
+           (!branch->destination->path || merge_run(&merge, error));
 }
 
 bool review_show(struct review *review, struct runtime *runtime,

@@ -1,8 +1,8 @@
 #include "vmm/host/review/tree_merge.h"
 
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/files/text_merge.h"
 #include "vmm/host/review/git/git_refs.h"
-#include "vmm/host/review/git/git_staged.h"
 
 struct merger {
     struct packer *packer;
@@ -97,7 +97,7 @@ static bool merge_texts(struct merger *merger, const char *path, struct sides *s
     const struct version present = version_of_item(merger->packs, path, &sides->present);
     struct text_merge texts = {&from,          &present,    &to,
                                MARKER_SANDBOX, MARKER_HOST, .favours_theirs = true};
-    bool merged = text_merge_run(&texts, error);
+    bool merged = text_merge_run(merger->packs, &texts, error);
     scoped_writer struct wire_writer contents = texts.contents;
     if (!merged || texts.impossible)
         return merged;
@@ -139,6 +139,7 @@ bool tree_merge_run(struct packer *packer, const struct item *from, const struct
     struct merger merger = {.packer = packer, .packs = packer_packs(packer)};
     bool merged = packer_flush(packer, error) &&
                   merge_children(&merger, "", 0, (struct sides){*from, *to, *target}, error) &&
+                  reader_check(merger.packs, error) &&
                   edits_apply(&merger.edits, packer, target, error);
     edits_clear(&merger.edits);
     *overruled |= merger.overruled;

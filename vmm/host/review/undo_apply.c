@@ -164,7 +164,7 @@ static bool note_path(void *context, const char *path, const struct item *applie
                                        version_of_item(base->packs, path, applied)};
     struct text_merge texts = {&versions[0],   &versions[1], &versions[2],
                                MARKER_SANDBOX, MARKER_HOST,  .favours_theirs = false};
-    bool merged = text_merge_run(&texts, error);
+    bool merged = text_merge_run(base->packs, &texts, error);
     wire_writer_clear(&texts.contents);
     reversal->hides_work = !texts.impossible && !texts.overlaps && !texts.adds_nothing;
     return merged;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "vmm/base/process.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/sandbox/share_rules.h"
 #include "vmm/shared/packs/edits.h"
 #include "vmm/shared/packs/holdings.h"
@@ -32,6 +33,9 @@ bool base_open(struct base *base, const struct sandbox *sandbox, struct error *e
 {
     if (!base_attach(base, &sandbox->entry, error))
         return false;
+    /* The layers of an emulated sandbox are those of another host. */
+    if (sandbox->accelerator == ACCELERATOR_KVM)
+        reader_require(base->packs, sandbox->specification.jail.required);
     while (!roots_read(base->packs, FILE_BASE, &base->roots, error)) {
         if (error->code != ENOENT || !sandbox->transient || !process_is_alive(sandbox->owner) ||
             sandbox_state(sandbox) != SANDBOX_RUNNING)

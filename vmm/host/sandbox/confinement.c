@@ -28,6 +28,10 @@ bool confinement_in_force(const struct sandbox *sandbox, struct jail_report *rep
 
 const struct confined_program confined_programs[] = {
     {"proxy", "cordon-proxy", "a guest's TLS and HTTP are read with no files, exec or new sockets"},
+    {"changes", "cordon-reader",
+     "a guest's changes are parsed with only its own sandbox in reach, read-only"},
+    {"commits", "cordon-quarantine",
+     "git reads a guest's objects with only a scratch repository to write"},
     {"image", "cordon-unpack-image",
      "an image's layers are unpacked with only the output in reach"},
     {"snapshot", "cordon-unpack-snapshot",

@@ -24,7 +24,7 @@ void leftovers_list_unfinished(const char *directory, struct text_list *paths)
 
 static void list_leftovers(const struct sandbox *sandbox, struct text_list *paths)
 {
-    static const char *const scratch[] = {FILE_MERGING, FILE_SPOOL, FILE_STEP, FILE_PUT_AWAY,
+    static const char *const scratch[] = {FILE_MERGING, FILE_STEP, FILE_PUT_AWAY,
                                           FILE_REVIEW "/" FILE_REVIEW_OBJECTS};
     for (size_t index = 0; index < ARRAY_LENGTH(scratch); index++) {
         scoped_free char *path = entry_file(&sandbox->entry, scratch[index]);

@@ -9,8 +9,7 @@
 #define FILE_EXPORT "export"
 /* A directory there that belongs to the review, and is dropped with the changes. */
 #define FILE_REVIEW "review"
-/* Only while a review runs: the changes as they arrive, and the guest's git objects. */
-#define FILE_SPOOL "exported"
+/* Only while a review runs: the guest's git objects. */
 #define FILE_REVIEW_OBJECTS "objects"
 #define FILE_REVIEW_PATHS "shown-paths"
 

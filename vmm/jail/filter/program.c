@@ -17,10 +17,14 @@ const struct rule program_rules[] = {
     CALL(set_robust_list), /* the same */
     CALL(rseq),            /* the same */
 
+    /* Its own descriptors. */
+    CALL(dup),                   /* setting stdout aside */
+    CALL(dup2),                  /* and back */
+    CALL(dup3),                  /* the same on arm64 */
+    CALL(fcntl, IS(1, F_DUPFD)), /* the same above some number */
+
     /* What it asks about itself. */
     CALL(getcwd),     /* to make paths absolute */
-    CALL(getuid),     /* whose files they are */
-    CALL(geteuid),    /* the same */
     CALL(readlink),   /* to make paths canonical */
     CALL(readlinkat), /* the same on arm64 */
     CALL(statx),      /* attributes, in later libcs */

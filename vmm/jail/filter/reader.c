@@ -19,7 +19,7 @@ const struct rule reader_rules[] = {
     FAILS(ioctl, ENOTTY),                 /* libraries ask whether a file is a device */
     CALL(sigaltstack),                    /* the sanitizers ask, in tests */
 
-    /* What libext2fs asks before it reads a variable or opens a file. */
+    /* What libext2fs and libgit2 ask before they read a variable or open a file. */
     CALL(getuid),
     CALL(geteuid),
     CALL(getgid),

@@ -1,6 +1,6 @@
 /*
  * Git's index: versions 2 to 4, with SHA-1 or SHA-256, sparse or split. The bytes may be a guest's.
- * As in git itself, the checksum is not verified. No name here is also one of libgit2's.
+ * As in git itself, the checksum is not verified.
  */
 #pragma once
 

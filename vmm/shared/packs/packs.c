@@ -29,6 +29,7 @@ struct packs {
     struct open_pack open[DESCRIPTOR_LIMIT]; /* most recently used first */
     struct mapped_pack *mapped;
     size_t mapped_count;
+    struct packs_companion *companion;
 };
 
 struct pack_name pack_name_of(uint64_t pack)
@@ -60,6 +61,8 @@ struct packs *packs_open(const char *directory, struct error *error)
 
 void packs_destroy(struct packs *packs)
 {
+    if (packs->companion)
+        packs->companion->release(packs->companion);
     for (size_t index = 0; index < DESCRIPTOR_LIMIT && packs->open[index].pack; index++)
         close_fd(&packs->open[index].fd);
     for (size_t index = 0; index < packs->mapped_count; index++)
@@ -72,6 +75,11 @@ void packs_destroy(struct packs *packs)
 int packs_directory(const struct packs *packs)
 {
     return packs->directory;
+}
+
+struct packs_companion **packs_companion(struct packs *packs)
+{
+    return &packs->companion;
 }
 
 bool pack_damaged(uint64_t pack, struct error *error)

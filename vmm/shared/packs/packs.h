@@ -39,6 +39,14 @@ DEFINE_CLEANUP(packs)
 /* Borrowed. */
 int packs_directory(const struct packs *packs);
 
+/* Something that lasts as long as the packs, and is released with them. */
+struct packs_companion {
+    void (*release)(struct packs_companion *companion);
+};
+
+/* The place for one, which holds NULL at first. */
+struct packs_companion **packs_companion(struct packs *packs);
+
 /* Borrowed; of the descriptors that this returns, the last few stay open. */
 int packs_descriptor(struct packs *packs, uint64_t pack, struct error *error);
 /* The bytes of a file or link, for as long as that descriptor lasts. */

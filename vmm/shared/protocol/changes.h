@@ -1,6 +1,6 @@
 /*
- * A branch's changes, as frames (vmm/base/frame.h) on a socket. The host calls the last two
- * functions. guest-init calls the others, with descriptors of the overlay's upper directory and of
+ * A branch's changes, as frames (vmm/base/frame.h) on a socket. The host calls the last
+ * function. guest-init calls the others, with descriptors of the overlay's upper directory and of
  * the merged view.
  *
  *   wish    = (CHANGES_KNOWN | CHANGES_WANTED)* CHANGES_END
@@ -76,7 +76,6 @@ struct changes_wish {
     /* With `selective`, only those at or below these paths, or inside any `.git`. */
     bool selective;
     struct text_list paths;
-    int64_t deadline; /* for the host's side: when to give up early, by clock_milliseconds; or 0 */
 };
 
 enum {
@@ -139,7 +138,3 @@ bool changes_list(int socket, int upper, int merged, bool selective,
 
 /* Sends all of the wish but `selective`, which goes with the request. */
 bool changes_ask(int socket, const struct changes_wish *wish, struct error *error);
-
-/* Stores the hostile stream in `spool` up to its end, refusing more than `limit` bytes. */
-bool changes_receive(int socket, int spool, uint64_t limit, int64_t early_deadline,
-                     struct error *error);

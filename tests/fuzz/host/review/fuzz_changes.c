@@ -3,7 +3,7 @@
  * applied, and then the next on top of them. An apply must write what was shown or nothing, and
  * must leave alone what is outside the workspace, denied, protected or Cordon's own.
  *
- * Covers: vmm/host/guest/changes_receive.c vmm/host/branch/overlay.c
+ * Covers: vmm/confined/review/changes.c vmm/confined/review/texts.c vmm/host/branch/overlay.c
  * vmm/host/review/files/classes.c vmm/host/review/files/comparison.c
  * vmm/host/review/files/destination.c vmm/host/review/files/hazard.c vmm/host/review/files/patch.c
  * vmm/host/review/files/merge.c vmm/host/review/files/text_merge.c vmm/host/review/files/report.c
@@ -15,11 +15,11 @@
 #include <unistd.h>
 
 #include "tests/fuzz/tools.h"
+#include "tests/unit/host/review/local_programs.h"
 #include "vmm/base/files.h"
 #include "vmm/host/branch/overlay.h"
 #include "vmm/host/project/pin.h"
 #include "vmm/host/review/files/classes.h"
-#include "vmm/host/review/files/library.h"
 #include "vmm/host/review/files/merge.h"
 #include "vmm/host/review/files/patch.h"
 #include "vmm/host/review/files/report.h"
@@ -39,7 +39,7 @@ enum {
     OPTION_GIT_DIRECTORY = 4,
     OPTION_READ_THROUGH = 8, /* the directory `d` */
     OPTION_MARKERS = 16,
-    SPOOL_LIMIT = 150 << 10,
+    ACCOUNT_LIMIT = 150 << 10,
     ROUND_LIMIT = 2,
 };
 
@@ -182,15 +182,14 @@ static bool receive(struct rig *rig, struct wire_reader stream, bool *unfetched,
 {
     scoped_fd int peer = -1;
     scoped_fd int socket = tools_stream_of(stream, &peer);
-    scoped_fd int spool = tools_file_of((struct wire_reader){0});
     scoped_overlay_stock struct overlay_stock stock = {0};
     struct overlay_state state;
     struct item *guest = &rig->guest.root;
     scoped_doubts struct doubts doubts = {0};
     const struct doubts_trees trees = {rig->lower, rig->lower, *guest};
     fuzz_require(overlay_take_stock(&stock, rig->packs, &rig->lower, guest, error));
-    if (!changes_receive(socket, spool, SPOOL_LIMIT, 0, error) ||
-        !overlay_read(rig->packer, spool, &rig->lower, &stock, guest, &state, &doubts, error) ||
+    if (!overlay_read(rig->packer, &(struct overlay_source){socket, ACCOUNT_LIMIT, 0}, &rig->lower,
+                      &stock, guest, &state, &doubts, error) ||
         !doubts_set_aside(&doubts, rig->packer, &trees, guest, error))
         return false;
     fuzz_require(packs_walk(rig->packs, guest, check_item, unfetched, error));
@@ -364,7 +363,7 @@ void fuzz_seed(struct fuzz_seeds *seeds)
     setenv("HOME", "/nonexistent", true);
     unsetenv("XDG_CONFIG_HOME");
     umask(022);
-    library_start();
+    local_programs_prepare();
     tools_make_outside();
     notation_add_seeds(seeds, "host/review/fuzz_changes", review_rounds);
 }

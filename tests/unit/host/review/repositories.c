@@ -1,16 +1,17 @@
 #include "tests/unit/host/review/repositories.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/unit/host/review/local_programs.h"
 #include "vmm/base/files.h"
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
 #include "vmm/host/project/pin.h"
 #include "vmm/host/review/git/git_command.h"
+#include "vmm/shared/review/git_names.h"
 
 int repositories_prepare_process(unused_state)
 {
@@ -20,7 +21,7 @@ int repositories_prepare_process(unused_state)
         {"GIT_EDITOR", "true"},
     };
     umask(022);
-    signal(SIGPIPE, SIG_IGN);
+    local_programs_prepare();
     unsetenv("XDG_CONFIG_HOME");
     for (size_t index = 0; index < ARRAY_LENGTH(settings); index++)
         setenv(settings[index][0], settings[index][1], true);
@@ -163,4 +164,13 @@ bool repositories_import(struct repositories *repositories, struct git_import *i
     bool imported = git_import_run(import, error);
     assert_false(files_exist(repositories->scratch));
     return imported;
+}
+
+char *read_in_tree(struct packs *packs, const struct item *tree, const char *path)
+{
+    const struct item file = git_file_find(packs, tree, path);
+    struct wire_writer text = {0};
+    struct error error;
+    bool loaded = S_ISREG(file.mode) && packs_load(packs, &file, &text, &error);
+    return loaded ? (char *)text.data : NULL;
 }

@@ -39,3 +39,6 @@ struct sync_outcome repositories_sync(struct repositories *repositories, bool is
 /* Fills in all of `import` but `branch` and `force`, and runs it. */
 bool repositories_import(struct repositories *repositories, struct git_import *import,
                          struct error *error);
+
+/* The text of a file, or NULL. Allocated. */
+char *read_in_tree(struct packs *packs, const struct item *tree, const char *path);

@@ -8,13 +8,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "tests/unit/host/review/local_programs.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
 #include "vmm/host/project/pin.h"
 #include "vmm/host/review/files/classes.h"
-#include "vmm/host/review/files/library.h"
 #include "vmm/host/review/files/transaction.h"
 #include "vmm/shared/paths/host.h"
 
@@ -47,7 +47,7 @@ int scene_prepare_process(unused_state)
     setenv("GIT_AUTHOR_NAME", "A", true);
     setenv("GIT_COMMITTER_NAME", "A", true);
     setenv("EMAIL", "a@example.com", true);
-    library_start();
+    local_programs_prepare();
     return 0;
 }
 
@@ -182,7 +182,6 @@ void scene_send_whole(struct scene *scene)
 {
     struct error error;
     scoped_fd int upper = open("upper", O_RDONLY | O_CLOEXEC);
-    scoped_fd int spool = open("spool", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
     scoped_fd int socket = ends[0];
@@ -191,9 +190,13 @@ void scene_send_whole(struct scene *scene)
         _exit(!changes_list(ends[1], upper, upper, false, &(struct changes_state){0}, &error));
     close(ends[1]);
     assert_succeeds(changes_ask(socket, &(struct changes_wish){0}, &error));
-    assert_succeeds(changes_receive(socket, spool, 64 << 20, 0, &error));
+    scoped_writer struct wire_writer buffer = {0};
+    scene->stream.size = 0;
+    for (struct frame frame = {0}; frame.type != CHANGES_END;) {
+        assert_succeeds(frame_receive(socket, -1, &buffer, &frame, &error));
+        frame_put(&scene->stream, frame.type, buffer.data, buffer.size);
+    }
     assert_int_equal(process_wait(guest), 0);
-    assert_succeeds(files_read("spool", 64 << 20, &scene->stream, &error));
 
     struct wire_reader rest = wire_reader_of(scene->stream.data, scene->stream.size);
     struct frame state;
@@ -215,10 +218,10 @@ bool scene_load(struct scene *scene, struct error *error)
     scoped_overlay_stock struct overlay_stock stock = {0};
     scoped_doubts struct doubts doubts = {.after_crash = scene->after_crash};
     const struct doubts_trees trees = {roots->lower, roots->base, roots->guest};
-    return io_write(fd, scene->stream.data, scene->stream.size, error) &&
+    return io_write_at(fd, scene->stream.data, scene->stream.size, 0, error) &&
            overlay_take_stock(&stock, scene->packs, &roots->lower, &roots->guest, error) &&
-           overlay_read(scene->packer, fd, &roots->lower, &stock, &roots->guest, &scene->state,
-                        &doubts, error) &&
+           overlay_read(scene->packer, &(struct overlay_source){fd, scene->limit ?: UINT64_MAX, 0},
+                        &roots->lower, &stock, &roots->guest, &scene->state, &doubts, error) &&
            doubts_set_aside(&doubts, scene->packer, &trees, &roots->guest, error);
 }
 

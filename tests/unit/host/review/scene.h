@@ -18,6 +18,7 @@ struct scene {
     uint64_t stamp;           /* likewise; with 0 they have none, as in release 0.1.0 */
     bool settled;
     bool after_crash;
+    uint64_t limit; /* bytes of an account; 0: none */
 
     struct destination *destination;
     struct packs *packs;

@@ -243,11 +243,11 @@ static void lfs_objects_come_too(unused_state)
     run_in("host", "cmp ../guest/real .git/lfs/objects/*/*/*");
 
     struct packs *packs = trial.repositories.packs;
-    scoped_free char *pointer = git_file_read(packs, &trial.repositories.guest, "large", 1024);
+    scoped_free char *pointer = read_in_tree(packs, &trial.repositories.guest, "large");
     struct item object;
     struct lfs_pointer parsed;
-    assert_false(lfs_parse(pointer, 60, &parsed));
-    assert_true(lfs_parse(pointer, strlen(pointer), &parsed));
+    assert_false(lfs_parse(packs, pointer, 60, &parsed));
+    assert_true(lfs_parse(packs, pointer, strlen(pointer), &parsed));
     const struct item given = git_file_find(packs, &trial.repositories.base, ".git");
     const struct item worked_in = git_file_find(packs, &trial.repositories.guest, ".git");
     assert_false(lfs_find_in(packs, &given, &parsed, &object));
@@ -261,8 +261,8 @@ static void git_is_limited_before_it_reads(unused_state)
     run_in(".", "git init -q; git config alias.limits '!f() { cat; cat /proc/$PPID/limits; }; f'");
     scoped_free char *workspace = realpath(".", NULL);
     scoped_writer struct wire_writer limits = {0};
-    assert_succeeds(git_ask(&(struct git_site){workspace, "", NULL}, GIT_ARGUMENTS("limits"), NULL,
-                            &limits, &error));
+    assert_succeeds(git_ask(&(struct git_site){.workspace = workspace, .work_tree = ""},
+                            GIT_ARGUMENTS("limits"), NULL, &limits, &error));
     const char *names[] = {"Max cpu time", "Max file size", "Max data size"};
     for (size_t index = 0; index < ARRAY_LENGTH(names); index++) {
         const char *line = strstr((char *)limits.data, names[index]);

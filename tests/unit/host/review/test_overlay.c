@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "tests/unit/host/review/scene.h"
-#include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 
 static void assert_rejected(struct scene *scene, const char *reason)
@@ -92,8 +91,6 @@ static void structure_and_sizes_are_bounded(unused_state)
     put_directory(&scene, "unclosed");
     assert_rejected(&scene, "malformed");
     put_close(&scene);
-    assert_rejected(&scene, "malformed");
-    put_end(&scene);
     assert_rejected(&scene, "malformed");
 }
 
@@ -195,11 +192,8 @@ static void the_state_comes_first_and_whole(unused_state)
 static void assert_not_received(struct scene *scene, uint64_t limit, const char *reason)
 {
     struct error error;
-    assert_succeeds(
-        files_replace("sent", scene->stream.data, scene->stream.size, DURABILITY_PROCESS, &error));
-    scoped_fd int sent = open("sent", O_RDONLY | O_CLOEXEC);
-    scoped_fd int spool = open("spool", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    assert_false(changes_receive(sent, spool, limit, 0, &error));
+    scene->limit = limit;
+    assert_false(scene_load(scene, &error));
     assert_non_null(strstr(error.message, reason));
 }
 
@@ -208,7 +202,7 @@ static void receiving_stops_at_a_limit_or_a_failure(unused_state)
     scoped_scene struct scene scene = {0};
     put_file(&scene, "a", 0644, "text");
     assert_not_received(&scene, 1000, "cut short");
-    assert_not_received(&scene, scene.stream.size - 1, "more than");
+    assert_not_received(&scene, 50, "more than");
     scoped_writer struct wire_writer text = {0};
     wire_put_text(&text, "bad\033[2J");
     frame_put(&scene.stream, CHANGES_FAILED, text.data, text.size);

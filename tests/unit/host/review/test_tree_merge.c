@@ -1,4 +1,5 @@
 /* The merge of an undo, and the reduction of trees to kept work. */
+#include "tests/unit/host/review/repositories.h"
 #include "tests/unit/host/review/scene.h"
 #include "vmm/host/review/git/git_refs.h"
 #include "vmm/host/review/tree_merge.h"
@@ -81,7 +82,7 @@ static void kept_work_has_only_the_bytes_that_differ(unused_state)
                  {&guest, ".git/HEAD", "head\n"}, {&guest, OBJECT "0", "fresh\n"},
                  {&guest, OBJECT, NULL},          {&guest, "d/same", NULL}};
     for (size_t index = 0; index < ARRAY_LENGTH(files); index++) {
-        scoped_free char *text = git_file_read(packs, files[index].tree, files[index].path, 99);
+        scoped_free char *text = read_in_tree(packs, files[index].tree, files[index].path);
         assert_true(text_equal(text, files[index].text));
     }
     const struct item same = git_file_find(packs, &guest, "d/same");

@@ -224,6 +224,7 @@ bool comparison_make(struct comparison *comparison, enum comparison_kind kind,
 {
     struct walk walk = {comparison, kind, destination, first->packs, second->packs};
     const struct side one = {.item = first->root}, other = {.item = second->root};
+    comparison->packs = second->packs;
     if (!compare_children(&walk, "", &one, &other, error))
         return false;
     comparison_arrange(comparison);

@@ -45,6 +45,7 @@ struct change {
 struct comparison {
     struct change *changes; /* in path_compare's order */
     size_t count;
+    struct packs *packs;       /* whose jailed reader compares and merges the contents */
     size_t withheld;           /* entries at denied paths, or among Cordon's own files */
     struct text_list doubtful; /* paths whose latest state is left out (vmm/host/branch/doubts.h) */
     bool crashed;              /* the guest stopped without flushing; for the caller to set */

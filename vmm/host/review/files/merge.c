@@ -127,7 +127,7 @@ static bool merge_texts(struct run *run, struct change *change, const struct tri
         .their_label = merge->guest ? MARKER_HOST : MARKER_SANDBOX,
         .favours_theirs = merge->manner == MERGE_BY_FORCE,
     };
-    bool merged = text_merge_run(&texts, error);
+    bool merged = text_merge_run(merge->changes->packs, &texts, error);
     scoped_writer struct wire_writer contents = texts.contents;
     if (!merged || texts.impossible)
         return merged && conflict(run, change, trio->present, error);
@@ -379,7 +379,7 @@ static bool find_common_renaming(struct run *run, const struct change *change, s
     const struct version *added = NULL, *related = NULL;
     struct version at_new_name;
     if (!gather_clashing_additions(run, error) ||
-        !rename_candidates_take(&run->clashing, &change->before, &added, error))
+        !rename_candidates_take(changes->packs, &run->clashing, &change->before, &added, error))
         return false;
     if (!added)
         return true;
@@ -387,7 +387,7 @@ static bool find_common_renaming(struct run *run, const struct change *change, s
     if (!observe(run, added->path, &at_new_name, error))
         return false;
     rename_candidates_add(&own, &at_new_name);
-    if (!rename_candidates_take(&own, &change->before, &related, error))
+    if (!rename_candidates_take(changes->packs, &own, &change->before, &related, error))
         return false;
     if (related)
         run->renamings[comparison_find(changes, added->path) - changes->changes].ancestor =
@@ -408,12 +408,14 @@ static bool find_renaming(struct run *run, const struct change *change, struct e
         return find_common_renaming(run, change, error);
     if (!present.mode && S_ISREG(change->after.mode) && !is_live(&present))
         return gather_own_additions(run, error) &&
-               rename_candidates_take(&run->own_added, &change->before, &renaming->moved_to, error);
+               rename_candidates_take(changes->packs, &run->own_added, &change->before,
+                                      &renaming->moved_to, error);
     if (change->after.mode || !S_ISREG(present.mode) || is_live(&present))
         return true;
 
     if (!version_compare(&present, &change->before, &untouched, error) ||
-        (!untouched && !rename_candidates_take(&run->added, &change->before, &added, error)) ||
+        (!untouched &&
+         !rename_candidates_take(changes->packs, &run->added, &change->before, &added, error)) ||
         (added && !observe(run, added->path, &at_new_name, error)))
         return false;
     if (added && !at_new_name.mode) {

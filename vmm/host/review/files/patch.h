@@ -8,10 +8,22 @@
 #define PATCH_FILE_LIMIT (128 * MEBIBYTE)
 #define PATCH_TOTAL_LIMIT (4 * GIBIBYTE)
 
-/* Zeroed, it is ready for the first change. */
+struct patch_range {
+    size_t start, end; /* bytes */
+};
+
+struct patch_hunk {
+    struct patch_range text, before, after;
+};
+
+/* With only its first member set, it is ready for the first change. */
 struct patch {
-    struct wire_writer text; /* empty for a directory, which a patch cannot express */
-    size_t added, removed;   /* lines */
+    struct packs *packs;              /* the comparison's */
+    struct wire_writer text;          /* empty for a directory, which a patch cannot express */
+    struct wire_writer before, after; /* the contents, where there are hunks */
+    struct patch_hunk *hunks;
+    size_t hunk_count;
+    size_t added, removed; /* lines */
     bool binary;
     bool abridged;  /* over a limit: the text only says that the file differs */
     uint64_t total; /* bytes compared so far */

@@ -65,7 +65,7 @@ void report_text(const struct report *report, const struct wire_writer *text)
 
 bool report_patch(const struct report *report, struct error *error)
 {
-    scoped(patch_clear) struct patch patch = {0};
+    scoped(patch_clear) struct patch patch = {.packs = report->comparison->packs};
     for (size_t index = 0; index < report->comparison->count && !ferror(report->stream); index++) {
         const struct change *change = &report->comparison->changes[index];
         if (!is_listed(change))
@@ -314,7 +314,7 @@ static json_t *describe_spared(const struct comparison *comparison)
 json_t *report_describe(const struct comparison *comparison, bool with_patches, struct error *error)
 {
     json_auto_t *changes = json_array();
-    scoped(patch_clear) struct patch patch = {0};
+    scoped(patch_clear) struct patch patch = {.packs = comparison->packs};
     for (size_t index = 0; index < comparison->count; index++) {
         const struct change *change = &comparison->changes[index];
         if (!is_listed(change))

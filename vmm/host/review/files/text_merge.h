@@ -1,4 +1,6 @@
-/* Merging the contents of three versions of a regular file, and telling what a file was renamed to.
+/*
+ * Merging the contents of three versions of a regular file, and telling what a file was renamed to.
+ * The jailed reader of `packs` does both.
  */
 #pragma once
 
@@ -22,7 +24,8 @@ struct text_merge {
     struct wire_writer contents;
 };
 
-bool text_merge_run(struct text_merge *merge, struct error *error);
+/* Whatever the reader answers, each line of the result is ours, theirs or a marker. */
+bool text_merge_run(struct packs *packs, struct text_merge *merge, struct error *error);
 
 /* Whether `after` holds more of the markers that a sync leaves than `before` does. */
 bool text_merge_is_unresolved(const struct version *before, const struct version *after,
@@ -38,6 +41,7 @@ struct rename_candidates {
 /* `version` is borrowed. */
 void rename_candidates_add(struct rename_candidates *candidates, const struct version *version);
 /* Takes out the one most like `original`, if any is at least half like it, as git has it. */
-bool rename_candidates_take(struct rename_candidates *candidates, const struct version *original,
-                            const struct version **found, struct error *error);
+bool rename_candidates_take(struct packs *packs, struct rename_candidates *candidates,
+                            const struct version *original, const struct version **found,
+                            struct error *error);
 void rename_candidates_clear(struct rename_candidates *candidates);

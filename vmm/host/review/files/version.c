@@ -11,10 +11,6 @@
 #include "vmm/base/io.h"
 #include "vmm/shared/paths/host.h"
 
-enum {
-    SNIFFED_SIZE = 8000 /* git's */
-};
-
 struct source {
     struct blocks blocks;
     int fd;
@@ -150,8 +146,9 @@ bool version_load_text(const struct version *version, struct wire_writer *conten
     for (contents->size = 0; *is_text && contents->size < version->size;) {
         if (!blocks_next(&source.blocks))
             return path_failure("read", version->path, error);
-        *is_text = block->size > 0 && source.blocks.offset == contents->size &&
-                   (contents->size > 0 || !memchr(block->data, 0, MIN(block->size, SNIFFED_SIZE)));
+        *is_text =
+            block->size > 0 && source.blocks.offset == contents->size &&
+            (contents->size > 0 || !memchr(block->data, 0, MIN(block->size, VERSION_SNIFFED_SIZE)));
         wire_put_raw(contents, block->data, block->size);
     }
     wire_put_u8(contents, 0);

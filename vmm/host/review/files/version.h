@@ -6,6 +6,10 @@
 #include "vmm/base/path.h"
 #include "vmm/shared/packs/packer.h"
 
+enum {
+    VERSION_SNIFFED_SIZE = 8000 /* as in git, a NUL within these bytes makes a file binary */
+};
+
 struct version {
     const char *path; /* borrowed; relative to the workspace */
     mode_t mode;      /* type and permissions; 0 if nothing is there */

@@ -37,7 +37,7 @@ static bool compare(const struct git_site *place, const struct wire_writer *comm
                  commits, &records->text, error))
         return git_quarantine_failure(error);
     const char *next = (char *)records->text.data, *end = next + records->text.size;
-    for (; next < end && path_of(next) < end; next = path_of(path_of(next)))
+    for (; next < end && *next && path_of(next) < end; next = path_of(path_of(next)))
         *array_append(records->items, records->count) = next;
     return true;
 }
@@ -63,6 +63,13 @@ struct visit {
     void *context;
 };
 
+/* Git's own checks see to this, but their verdict comes from the jail. */
+static bool is_plain_path(const char *path)
+{
+    scoped_free char *enclosed = text_format("/%s/", path);
+    return !strstr(enclosed, "//") && !strstr(enclosed, "/./") && !strstr(enclosed, "/../");
+}
+
 static bool visit_record(const struct visit *visit, const char *record, struct error *error)
 {
     struct git_change change = {.path = path_of(record)};
@@ -70,7 +77,8 @@ static bool visit_record(const struct visit *visit, const char *record, struct e
     change.old_mode = strtoul(record + 1, &rest, 8);
     change.new_mode = strtoul(rest, &rest, 8);
     size_t length = *rest ? git_name_length(rest + 1) : 0;
-    if (length == 0 || strlen(rest) < 2 * length + 2)
+    if (length == 0 || rest[1 + length] != ' ' || git_name_length(rest + 2 + length) != length ||
+        !is_plain_path(change.path))
         return failure(error, "git diff-tree gave an answer that Cordon cannot read");
     memcpy(change.old.text, rest + 1, length);
     memcpy(change.new.text, rest + 2 + length, length);

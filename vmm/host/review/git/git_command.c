@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -14,49 +14,64 @@
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
-#include "vmm/base/units.h"
 #include "vmm/host/project/git_query.h"
-
-/* Room for the base and the result of a delta, and the delta, all of the largest size. */
-#define MEMORY_LIMIT (4 * GIBIBYTE)
+#include "vmm/host/reader/programs.h"
 
 enum {
     ANSWER_LIMIT = 256 << 20,
-    PROCESSOR_SECONDS = 1800,
     COMPLAINT_LIMIT = 600,
 };
 
-static pid_t start(const struct git_site *place, const char *const *arguments, const int streams[3],
-                   struct error *error)
+static void add_words(struct text_list *command, const char *const *words)
+{
+    for (; *words; words++)
+        text_list_add(command, *words);
+}
+
+static pid_t start_jailed(const struct git_site *place, const char *const *arguments,
+                          const int streams[3], uint64_t file_limit, struct error *error)
 {
     scoped_text_list struct text_list command = {0};
-    if (!place->scratch && *place->work_tree) {
+    scoped_free char *layers = text_format("%u", place->jail->required_layers);
+    scoped_free char *size = text_format("%" PRIu64, file_limit);
+    const char *access = text_equal(arguments[0], "index-pack") ? "write" : "read";
+    add_words(&command, GIT_ARGUMENTS("cordon-quarantine", layers, size, access, place->scratch));
+    text_list_extend(&command, &place->jail->objects);
+    add_words(&command, GIT_ARGUMENTS("--", place->jail->program, "--git-dir", place->scratch,
+                                      "--no-replace-objects"));
+    add_words(&command, arguments);
+    return programs_start_quarantine((const char **)command.items, streams, error);
+}
+
+static pid_t start(const struct git_site *place, const char *const *arguments, const int streams[3],
+                   uint64_t file_limit, struct error *error)
+{
+    scoped_text_list struct text_list command = {0};
+    if (place->scratch)
+        return start_jailed(place, arguments, streams, file_limit, error);
+    if (*place->work_tree) {
         scoped_fd int root = open(place->workspace, O_PATH | O_CLOEXEC);
         scoped_fd int below = files_open_beneath(root, place->work_tree, O_PATH | O_DIRECTORY);
         if (below < 0) {
             path_failure("open", place->work_tree, error);
             return -1;
         }
-        text_list_add(&command, "-C");
-        text_list_add(&command, place->work_tree);
+        add_words(&command, GIT_ARGUMENTS("-C", place->work_tree));
     }
     /* Naming it keeps git from looking further up. */
-    text_list_add(&command, "--git-dir");
-    text_list_add(&command, place->scratch ?: ".git");
-    text_list_add(&command, "--no-replace-objects");
+    add_words(&command, GIT_ARGUMENTS("--git-dir", ".git", "--no-replace-objects"));
+    add_words(&command, arguments);
     /* It holds a lock, and so must be left to finish if our process group is killed. */
     bool own_session = text_equal(arguments[0], "update-ref");
-    for (; *arguments; arguments++)
-        text_list_add(&command, *arguments);
-    return git_query_spawn(place->workspace, (const char *const *)command.items, streams,
-                           own_session, error);
-}
-
-static void limit(pid_t child, int resource, uint64_t most)
-{
-    struct rlimit usual = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(resource, &usual);
-    prlimit(child, resource, &(struct rlimit){MIN(usual.rlim_cur, most), usual.rlim_max}, NULL);
+    pid_t child = git_query_spawn(place->workspace, (const char *const *)command.items, streams,
+                                  own_session, error);
+    if (child < 0)
+        return -1;
+    bounds_limit(child, RLIMIT_DATA, bounds_memory());
+    bounds_limit(child, RLIMIT_FSIZE, file_limit);
+    bounds_limit(child, RLIMIT_CPU, BOUNDS_PROCESS_SECONDS);
+    bounds_limit(child, RLIMIT_CORE, 0);
+    return child;
 }
 
 static bool feed(int fd, struct blocks *input, struct error *error)
@@ -96,10 +111,13 @@ static bool explain(const struct git_site *place, const char *command, int statu
     error_set(error, "git %s: %s", command, *text ? printable : "it was stopped");
     /* In these two cases git lacks the usual words for it, which error_advise goes by. */
     if (strstr(text, "Out of diskspace") ||
-        (strstr(text, "unable to create directory") && is_full(place->workspace)))
+        (strstr(text, "unable to create directory") && is_full(place->scratch ?: place->workspace)))
         error_append(error, ": %s", strerror(ENOSPC));
-    if (status == 128 + SIGXFSZ || status == 128 + SIGXCPU || strcasestr(text, "out of memory"))
+    if (status == 128 + SIGXFSZ || status == 128 + SIGXCPU || status == 128 + SIGALRM ||
+        strcasestr(text, "out of memory") || strstr(text, "Cannot allocate memory"))
         error->code = EFBIG;
+    else if (place->scratch && status == GIT_NOT_JAILED)
+        error->code = ENOEXEC;
     else if (strstr(error->message, "No space left"))
         error->code = ENOSPC;
     return false;
@@ -116,16 +134,10 @@ static bool run(const struct git_site *place, const char *const *arguments, stru
         return failure_errno(error, "cannot start git");
     scoped_fd int theirs = ends[0];
     scoped_fd int ours = ends[1];
-    pid_t child = start(place, arguments, (int[]){theirs, output, complaints}, error);
+    pid_t child = start(place, arguments, (int[]){theirs, output, complaints}, file_limit, error);
     if (child < 0)
         return false;
     close_fd(&theirs);
-
-    uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    limit(child, RLIMIT_DATA, MIN(MEMORY_LIMIT, installed / 2));
-    limit(child, RLIMIT_FSIZE, file_limit);
-    limit(child, RLIMIT_CPU, PROCESSOR_SECONDS);
-    limit(child, RLIMIT_CORE, 0);
     bool fed = !input || feed(ours, input, error);
     close_fd(&ours);
     int status = process_wait(child);
@@ -169,18 +181,6 @@ bool git_contains(const struct git_site *place, const char *tip, const char *com
            (text_equal(tip, commit) ||
             git_ask(place, GIT_ARGUMENTS("merge-base", "--is-ancestor", commit, tip), NULL, NULL,
                     &unknown));
-}
-
-void git_put_line(struct wire_writer *input, const char *prefix, const char *text)
-{
-    wire_put_raw(input, prefix, strlen(prefix));
-    wire_put_raw(input, text, strlen(text));
-    wire_put_u8(input, '\n');
-}
-
-char *git_next_line(char **rest)
-{
-    return *rest && **rest ? strsep(rest, "\n") : NULL;
 }
 
 bool git_lay_file(struct packs *packs, const struct item *file, const char *path,

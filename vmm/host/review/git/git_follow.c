@@ -8,12 +8,8 @@
 #include <string.h>
 
 #include "vmm/base/path.h"
-#include "vmm/host/review/git/git_staged.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/git/git_supply.h"
-
-enum {
-    LIST_SIZE_LIMIT = 64 << 20
-};
 
 static const struct item absent;
 
@@ -88,21 +84,15 @@ static bool rewrite_packed(const struct follower *follower, struct revision *rev
     if (names->count == 0)
         return true;
     text_list_sort(names);
-    scoped_free char *text = git_file_read(follower->sides->packs, &revision->side->directory,
-                                           "packed-refs", LIST_SIZE_LIMIT);
-    scoped_writer struct wire_writer kept = {0};
-    bool dropping = false;
-    for (char *rest = text, *line; (line = git_next_line(&rest));) {
-        size_t length = git_name_length(line);
-        /* Such a line says what the tag before it names. */
-        if (line[0] != '^')
-            dropping = length > 0 && line[length] == ' ' &&
-                       text_list_holds_sorted(names, line + length + 1);
-        if (!dropping)
-            git_put_line(&kept, "", line);
-    }
-    return put_text(follower, revision, "packed-refs", kept.data ?: (uint8_t *)"", kept.size,
-                    error);
+    struct packs *packs = follower->sides->packs;
+    scoped_writer struct wire_writer question = {0};
+    wire_put_item(&question, &revision->side->directory);
+    wire_put_text_list(&question, names);
+    const struct wire_reader kept =
+        reader_ask(packs, ASK_PACKED_REFS_WITHOUT, &question,
+                   find(follower, revision->side, "packed-refs").size + 1);
+    return reader_check(packs, error) &&
+           put_text(follower, revision, "packed-refs", kept.data, kept.size, error);
 }
 
 static bool set_in_both(struct follower *follower, const char *name, const char *value,
@@ -233,22 +223,14 @@ static bool follow_shallow(struct follower *follower, struct revision *revision,
     if (!host.mode || item_same(&host, &base))
         return true;
 
-    scoped_free char *old = git_file_read(sides->packs, &own, "", LIST_SIZE_LIMIT);
-    scoped_free char *new = git_file_read(sides->packs, &host, "", LIST_SIZE_LIMIT);
-    scoped_free char *both = text_format("%s%s", old ?: "", new ?: "");
-    scoped_text_list struct text_list commits = {0};
-    for (char *rest = both, *line; (line = git_next_line(&rest));) {
-        if (git_name_length(line))
-            text_list_add(&commits, line);
-    }
-    text_list_sort(&commits);
-    scoped_writer struct wire_writer merged = {0};
-    for (size_t index = 0; index < commits.count; index++) {
-        if (index == 0 || !text_equal(commits.items[index - 1], commits.items[index]))
-            git_put_line(&merged, "", commits.items[index]);
-    }
-    return merged.size == 0 || (own.size == merged.size && old) ||
-           put_text(follower, revision, "shallow", merged.data, merged.size, error);
+    scoped_writer struct wire_writer question = {0};
+    wire_put_item(&question, &own);
+    wire_put_item(&question, &host);
+    const struct wire_reader merged = reader_ask(sides->packs, ASK_SHALLOW_UNION, &question,
+                                                 2 * (size_t)READER_GIT_LIST_LIMIT + 1);
+    return reader_check(sides->packs, error) &&
+           (merged.size == 0 || (own.size == merged.size && S_ISREG(own.mode)) ||
+            put_text(follower, revision, "shallow", merged.data, merged.size, error));
 }
 
 /* The base must be a whole repository too, whatever the guest holds: a discard returns to it. */

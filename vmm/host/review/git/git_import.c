@@ -16,6 +16,7 @@
 #include "vmm/base/path.h"
 #include "vmm/host/project/git_place.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/git/git_audit.h"
 #include "vmm/host/review/git/lfs_import.h"
 
@@ -96,7 +97,7 @@ static struct repository *add_repository(struct importer *importer, const char *
         .base = find_git_directory(import->packs, &import->base, work_tree),
         .is_base_imported = import->is_base_imported,
         .guest = find_git_directory(import->packs, &import->guest, work_tree),
-        .host = {import->workspace, repository->work_tree, NULL},
+        .host = {.workspace = import->workspace, .work_tree = repository->work_tree},
     };
     return repository;
 }
@@ -212,7 +213,7 @@ static bool check_not_checked_out(const struct git_quarantine *top, const char *
 
 static bool check_name(const struct git_import *import, const char *name, struct error *error)
 {
-    const struct git_site host = {import->workspace, "", NULL};
+    const struct git_site host = {.workspace = import->workspace, .work_tree = ""};
     if (!host_has_repository(import->workspace, ""))
         return failure(error, "--git-branch needs a workspace at the top of a repository; apply "
                               "the sandbox's files without it");
@@ -269,7 +270,7 @@ static bool keep_commits(const struct git_quarantine *quarantine, struct error *
                  &quarantine->range, &commits, error))
         return false;
     for (char *rest = (char *)commits.data, *line; (line = git_next_line(&rest));) {
-        scoped_free char *update = strchr(line, ' ') ? NULL : text_format("%s %s", line, line);
+        scoped_free char *update = git_is_name(line) ? text_format("%s %s", line, line) : NULL;
         if (update)
             git_put_line(&updates, "update " KEPT, update);
     }
@@ -348,7 +349,8 @@ bool git_import_run(struct git_import *import, struct error *error)
             return false;
     }
     if (!check_meant(import, &importer.repositories[0].quarantine, name, error) ||
-        !check_branch(import, &importer.repositories[0].quarantine, name, &present, error))
+        !check_branch(import, &importer.repositories[0].quarantine, name, &present, error) ||
+        !reader_check(import->packs, error))
         return false;
     if (present)
         memcpy(import->previous.text, present, git_name_length(present));
@@ -358,7 +360,8 @@ bool git_import_run(struct git_import *import, struct error *error)
 bool git_import_undo(const char *workspace, const char *branch, const char *tip,
                      const char *previous, bool *moved, struct error *error)
 {
-    scoped(git_quarantine_clear) struct git_quarantine top = {.host = {workspace, "", NULL}};
+    scoped(git_quarantine_clear) struct git_quarantine top = {
+        .host = {.workspace = workspace, .work_tree = ""}};
     scoped_free char *name = text_format(GIT_BRANCHES "%s", branch);
     scoped_free char *common =
         git_ask_line(&top.host, GIT_ARGUMENTS("rev-parse", "--git-common-dir"), error);

@@ -3,12 +3,15 @@
  * objects. The guest's loose objects and packs are laid out in the raw one, where a name proves
  * nothing. What the commits need is packed from there and indexed into the clean one, which
  * computes every hash and checks every object. All that is decided, is decided in the clean one.
+ * Git runs in a jail on both, and never writes to the host's repository: the finished pack is
+ * copied there.
  */
 #include "vmm/host/review/git/git_quarantine.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,13 +20,16 @@
 #include "vmm/base/path.h"
 #include "vmm/base/units.h"
 #include "vmm/host/project/paths.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/git/git_refs.h"
+#include "vmm/shared/packs/git_config.h"
 
 #define OBJECT_SIZE_LIMIT GIBIBYTE
 
 enum {
     SHALLOW_SIZE_LIMIT = 64 << 20,
     GUEST_PACK_LIMIT = 4096,
+    ALTERNATE_LIMIT = 64,
 };
 
 bool git_quarantine_failure(struct error *error)
@@ -63,9 +69,13 @@ static bool make_repository(const struct git_quarantine *quarantine, const char 
     scoped_free char *config =
         text_format("[core]\nbare = true\nrepositoryformatversion = %d\nfsync = none\n"
                     "bigFileThreshold = 32m\ncommitGraph = false\n"
+                    "packedGitWindowSize = 32m\npackedGitLimit = 256m\n"
                     "[pack]\nthreads = 1\nuseBitmaps = false\n%s",
                     sha256, sha256 ? "[extensions]\nobjectformat = sha256\n" : "");
-    scoped_free char *alternates = text_format("%s/objects\n", quarantine->common_directory);
+    scoped_writer struct wire_writer alternates = {0};
+    for (size_t index = 0; index < quarantine->jail->objects.count; index++)
+        git_put_line(&alternates, "", quarantine->jail->objects.items[index]);
+    wire_put_u8(&alternates, '\0');
     scoped_free char *shallow_path = path_join(quarantine->common_directory, "shallow");
     scoped_free char *refs = path_join(directory, "refs");
     scoped_free char *packs = path_join(directory, "objects/pack");
@@ -73,7 +83,7 @@ static bool make_repository(const struct git_quarantine *quarantine, const char 
     return files_make_directories(refs, error) && files_make_directories(packs, error) &&
            write_text(directory, "HEAD", "ref: refs/heads/none\n", error) &&
            write_text(directory, "config", config, error) &&
-           write_text(directory, "objects/info/alternates", alternates, error) &&
+           write_text(directory, "objects/info/alternates", (char *)alternates.data, error) &&
            (!files_exist(shallow_path) ||
             (files_read(shallow_path, SHALLOW_SIZE_LIMIT, &shallow, error) &&
              write_text(directory, "shallow", (char *)shallow.data, error)));
@@ -104,6 +114,33 @@ static bool ask_host(struct git_quarantine *quarantine, struct error *error)
     for (const char *commit; (commit = git_next_line(&rest));)
         git_put_line(&quarantine->range, "^", commit);
     return true;
+}
+
+static void add_objects(struct text_list *objects, const char *base, const char *path)
+{
+    scoped_free char *joined = paths_join(base, path);
+    scoped_free char *real = realpath(joined, NULL);
+    if (real && objects->count < ALTERNATE_LIMIT && !text_list_contains(objects, real))
+        text_list_add(objects, real);
+}
+
+/* The jail gets the host's objects, and those that it borrows in turn. */
+static bool plan_jail(struct git_quarantine *quarantine, struct error *error)
+{
+    struct git_jail *jail = quarantine->jail = allocate(1, sizeof *jail);
+    jail->required_layers = reader_required(quarantine->packs);
+    add_objects(&jail->objects, quarantine->common_directory, "objects");
+    for (size_t index = 0; index < jail->objects.count; index++) {
+        scoped_free char *list = path_join(jail->objects.items[index], "info/alternates");
+        scoped_free char *text = git_config_load(list);
+        for (char *rest = text, *line; (line = git_next_line(&rest));) {
+            if (*line && *line != '#')
+                add_objects(&jail->objects, jail->objects.items[index], line);
+        }
+    }
+    scoped_free char *folder = git_ask_line(&quarantine->host, GIT_ARGUMENTS("--exec-path"), error);
+    jail->program = folder ? path_join(folder, "git") : NULL;
+    return folder;
 }
 
 struct layout {
@@ -165,7 +202,8 @@ static bool lay_base_file(void *layout, const char *path, const struct item *fil
 static int pack_range(const struct git_quarantine *quarantine, const struct git_site *place,
                       struct error *error)
 {
-    scoped_free char *path = path_join(place->scratch, "range.pack");
+    /* Beside the repository, where git cannot have left anything in its way. */
+    scoped_free char *path = text_format("%s.pack", place->scratch);
     scoped_fd int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     scoped_blocks struct blocks range =
         blocks_of_bytes(quarantine->range.data, quarantine->range.size);
@@ -177,14 +215,17 @@ static int pack_range(const struct git_quarantine *quarantine, const struct git_
     return packed ? take_fd(&fd) : -1;
 }
 
-static bool index_pack(const struct git_site *place, int pack, const char *check,
-                       struct error *error)
+static bool is_empty(int pack)
 {
     uint32_t count = 0;
-    if (pread(pack, &count, sizeof count, 8) == sizeof count && count == 0)
-        return true;
+    return pread(pack, &count, sizeof count, 8) == sizeof count && count == 0;
+}
+
+static bool index_pack(const struct git_site *place, int pack, const char *check, int output,
+                       struct error *error)
+{
     scoped_blocks struct blocks blocks = blocks_of_file(pack, 0, lseek(pack, 0, SEEK_END));
-    return git_stream(place, GIT_ARGUMENTS("index-pack", "--stdin", check), &blocks, -1, error);
+    return git_stream(place, GIT_ARGUMENTS("index-pack", "--stdin", check), &blocks, output, error);
 }
 
 /* Lays out no more than it turns out to need. The host may have pruned what the base has. */
@@ -249,11 +290,14 @@ static bool list_objects(struct git_quarantine *quarantine, struct error *error)
                    &names, &quarantine->objects, error);
 }
 
+/* Also makes sure of the form of each line, for all who read them later. */
 static bool measure(struct git_quarantine *quarantine, uint64_t *total_size, struct error *error)
 {
-    for (const char *line = (char *)quarantine->objects.data; *line;
-         line = strchr(line, '\n') + 1) {
+    for (const char *line = (char *)quarantine->objects.data, *end; *line; line = end + 1) {
         const char *type = line + git_name_length(line) + 1;
+        end = strchr(line, '\n');
+        if (!end || type == line + 1 || type[-1] != ' ')
+            return failure(error, "git cat-file gave an answer that Cordon cannot read");
         quarantine->commit_count += text_starts_with(type, "commit ");
         if (!count_size(total_size, strtoull(type + strcspn(type, " \n"), NULL, 10), error))
             return false;
@@ -264,34 +308,84 @@ static bool measure(struct git_quarantine *quarantine, uint64_t *total_size, str
 bool git_quarantine_fill(struct git_quarantine *quarantine, const char *directory,
                          uint64_t *total_size, struct error *error)
 {
-    scoped_free char *raw = path_join(directory, "raw");
-    quarantine->directory = path_join(directory, "clean");
-    quarantine->clean = (struct git_site){quarantine->host.workspace, NULL, quarantine->directory};
+    if (!ask_host(quarantine, error) || !plan_jail(quarantine, error) ||
+        !files_make_directories(directory, error))
+        return false;
+    scoped_free char *real = realpath(directory, NULL);
+    if (!real)
+        return path_failure("use", directory, error);
+    scoped_free char *raw = path_join(real, "raw");
+    quarantine->directory = path_join(real, "clean");
+    quarantine->clean =
+        (struct git_site){.scratch = quarantine->directory, .jail = quarantine->jail};
     struct layout layout = {
         .quarantine = quarantine,
-        .raw = {quarantine->host.workspace, NULL, raw},
+        .raw = {.scratch = raw, .jail = quarantine->jail},
         .base_objects = git_file_find(quarantine->packs, &quarantine->base, "objects"),
         .total_size = total_size,
     };
-    if (!ask_host(quarantine, error) || !make_repository(quarantine, raw, error) ||
+    if (!make_repository(quarantine, raw, error) ||
         !make_repository(quarantine, quarantine->directory, error))
         return false;
     scoped_fd int pack = pack_from_guest(quarantine, &layout, error);
     if (pack < 0 || !files_remove_tree(raw, error))
         return false;
-    if (!index_pack(&quarantine->clean, pack, choose_check(quarantine), error) ||
+    if (!(is_empty(pack) ||
+          index_pack(&quarantine->clean, pack, choose_check(quarantine), -1, error)) ||
         !check_tips(quarantine, error) || !list_objects(quarantine, error))
         return git_quarantine_failure(error);
     return measure(quarantine, total_size, error);
 }
 
-bool git_quarantine_release(const struct git_quarantine *quarantine, struct error *error)
+/* As git does it: under a name that `git prune` clears away, and never over an existing pack. */
+static bool copy_out(const struct git_quarantine *quarantine, const char *name,
+                     const char *extension, struct error *error)
 {
-    if (quarantine->commit_count == 0)
+    scoped_free char *below = text_format("objects/pack/pack-%s.%s", name, extension);
+    scoped_free char *target = path_join(quarantine->common_directory, below);
+    scoped_free char *folder = path_parent(target);
+    scoped_free char *unfinished = text_format("%s/tmp_%s_XXXXXX", folder, extension);
+    scoped_fd int root = open(quarantine->directory, O_PATH | O_CLOEXEC);
+    scoped_fd int input = files_open_beneath(root, below, O_RDONLY | O_NONBLOCK);
+    struct stat status;
+    if (input < 0 || fstat(input, &status) < 0 || !S_ISREG(status.st_mode))
+        return failure(error, "git index-pack has left no pack");
+    if (mkdir(folder, ACCESSPERMS) < 0 && errno != EEXIST)
+        return path_failure("write", folder, error);
+    scoped_fd int output = mkostemp(unfinished, O_CLOEXEC);
+    /* Whoever may read the folder may read the pack, as in a shared repository. */
+    if (output >= 0 && files_copy_contents(input, output) && stat(folder, &status) == 0 &&
+        fchmod(output, status.st_mode & 0444) == 0 && fsync(output) == 0 &&
+        (files_exist(target) ? unlink(unfinished) : rename(unfinished, target)) == 0)
         return true;
+    path_failure("write", target, error);
+    unlink(unfinished);
+    return false;
+}
+
+static bool release(const struct git_quarantine *quarantine, struct error *error)
+{
     /* Packed again, as a false object in the raw repository may have brought others along. */
     scoped_fd int pack = pack_range(quarantine, &quarantine->clean, error);
-    return (pack >= 0 && index_pack(&quarantine->host, pack, NULL, error)) ||
+    if (pack < 0 || is_empty(pack))
+        return pack >= 0;
+    scoped_free char *path = text_format("%s.name", quarantine->directory);
+    scoped_fd int answer = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (answer < 0)
+        return path_failure("write", path, error);
+    char line[sizeof "pack\t" + 64] = "", *name = line + strlen("pack\t");
+    if (!index_pack(&quarantine->clean, pack, NULL, answer, error))
+        return false;
+    if (pread(answer, line, sizeof line - 1, 0) < 0 || git_name_length(name) == 0)
+        return failure(error, "git index-pack gave an answer that Cordon cannot read");
+    name[git_name_length(name)] = '\0';
+    /* Git takes no notice of a pack until it has an index. */
+    return copy_out(quarantine, name, "pack", error) && copy_out(quarantine, name, "idx", error);
+}
+
+bool git_quarantine_release(const struct git_quarantine *quarantine, struct error *error)
+{
+    return quarantine->commit_count == 0 || release(quarantine, error) ||
            failure_within(error, "cannot write to the repository");
 }
 
@@ -300,6 +394,11 @@ void git_quarantine_clear(struct git_quarantine *quarantine)
     text_list_clear(&quarantine->tips);
     free_pointer(&quarantine->common_directory);
     free_pointer(&quarantine->directory);
+    if (quarantine->jail) {
+        free(quarantine->jail->program);
+        text_list_clear(&quarantine->jail->objects);
+    }
+    free_pointer(&quarantine->jail);
     wire_writer_clear(&quarantine->range);
     wire_writer_clear(&quarantine->objects);
 }

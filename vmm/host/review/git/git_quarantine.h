@@ -11,7 +11,8 @@ struct git_quarantine {
     struct text_list tips; /* the commits; owned */
 
     /* Results. */
-    char *common_directory;     /* the host's, which its worktrees share; absolute */
+    char *common_directory; /* the host's, which its worktrees share; absolute */
+    struct git_jail *jail;
     char *directory;            /* of `clean` */
     struct git_site clean;      /* a repository with those objects and the host's */
     struct wire_writer range;   /* for --stdin: the tips, less all that the host refers to */
@@ -26,7 +27,7 @@ struct git_quarantine {
 bool git_quarantine_fill(struct git_quarantine *quarantine, const char *directory,
                          uint64_t *total_size, struct error *error);
 
-/* Adds the objects to the host's repository, in one pack, so all at once or not at all. */
+/* Copies the objects to the host's repository, in one pack, so all at once or not at all. */
 bool git_quarantine_release(const struct git_quarantine *quarantine, struct error *error);
 
 void git_quarantine_clear(struct git_quarantine *quarantine);

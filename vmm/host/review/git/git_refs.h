@@ -1,7 +1,10 @@
-/* Reading a git directory in a tree, which may be a guest's. Git itself is never shown it. */
+/*
+ * A git directory in a tree, which may be a guest's. The jailed reader parses its files, and git
+ * itself is never shown it. If the reader fails, they count as unreadable: see reader_check.
+ */
 #pragma once
 
-#include "vmm/shared/packs/packs.h"
+#include "vmm/shared/review/git_names.h"
 
 #define GIT_BRANCHES "refs/heads/"
 /* Where a guest has the host's branches. */
@@ -12,16 +15,8 @@ struct git_name {
     char text[64 + 1];
 };
 
-/* The length of the object name that `text` starts with, or 0. */
-size_t git_name_length(const char *text);
-
-/* What is at `path` below `directory`. What cannot be read is absent. */
-struct item git_file_find(struct packs *packs, const struct item *directory, const char *path);
 /* Whether something other than a directory is on the way to `path`. */
 bool git_file_is_blocked(struct packs *packs, const struct item *directory, const char *path);
-/* The text of a regular file there of at most `limit` bytes, or NULL. Allocated. */
-char *git_file_read(struct packs *packs, const struct item *directory, const char *path,
-                    size_t limit);
 
 /*
  * The path in `root` of a work tree's git directory: its `.git`, or where that file points. NULL
@@ -31,6 +26,9 @@ char *git_directory_locate(struct packs *packs, const struct item *root, const c
 
 /* In bytes, as the git directory's configuration says. */
 size_t git_directory_hash_size(struct packs *packs, const struct item *directory);
+
+/* Whether their indexes stage the same. One that cannot be read is like no other. */
+bool git_staged_same(struct packs *packs, const struct item *first, const struct item *second);
 
 struct git_ref {
     char *name;
@@ -42,7 +40,6 @@ struct git_ref {
 struct git_refs {
     struct git_ref *items; /* by name; HEAD is one */
     size_t count;
-    size_t size;     /* of the names and values */
     bool is_partial; /* some could not be read */
 };
 
@@ -54,6 +51,3 @@ void git_refs_clear(struct git_refs *refs);
 const struct git_ref *git_refs_find(const struct git_refs *refs, const char *name);
 const char *git_refs_value(const struct git_refs *refs, const char *name);
 const char *git_refs_resolve(const struct git_refs *refs, const char *name);
-
-/* The reference that a value names, or NULL if it is not symbolic or is NULL. */
-const char *git_ref_target(const char *value);

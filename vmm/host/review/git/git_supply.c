@@ -1,243 +1,31 @@
-/*
- * This goes by the names of objects alone, from the names of loose files and from the indexes of
- * packs, so it holds whatever either side has repacked or pruned, and for shallow and partial
- * clones. A guest that lies in an index only deprives itself. Names are taken one first byte at a
- * time, which bounds memory.
- */
 #include "vmm/host/review/git/git_supply.h"
 
+#include <ctype.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
-#include "vmm/base/hex.h"
 #include "vmm/base/path.h"
-
-enum {
-    BUCKETS = 256,
-    NAMES_OFFSET = 8 + 4 * BUCKETS,
-    BUCKET_LIMIT = 1 << 20,
-    GUEST_PACK_LIMIT = 4096,
-    LIST_LIMIT = 128 << 20, /* bytes of names for pack-objects, from one pack */
-};
-
-struct hash {
-    uint8_t bytes[32];
-};
-
-struct object_pack {
-    char *stem; /* its path, less the extension */
-    struct item index;
-    uint32_t ends[BUCKETS];
-    bool is_opaque; /* its objects could not be listed */
-    size_t lacking_count;
-    struct wire_writer lacking; /* as lines */
-};
-
-struct object_packs {
-    struct object_pack *items;
-    size_t count;
-};
+#include "vmm/host/reader/reader.h"
 
 struct supply {
     const struct git_sides *sides;
     struct edits *files;
-    size_t hash_size;
-    struct object_packs guest, host; /* of the host's, those that the guest has not */
-    struct hash *held;               /* what the guest has, of one bucket */
-    size_t held_count;
 };
 
-static void object_packs_clear(struct object_packs *list)
+/* Whatever the reader names, only a file of the host's pinned objects can be given. */
+static struct item find_given(const struct supply *supply, const char *path)
 {
-    for (size_t index = 0; index < list->count; index++) {
-        free(list->items[index].stem);
-        wire_writer_clear(&list->items[index].lacking);
-    }
-    free(list->items);
+    const struct item file =
+        git_file_find(supply->sides->packs, &supply->sides->host.directory, path);
+    return S_ISREG(file.mode) && text_starts_with(path, "objects/") ? file : (struct item){0};
 }
 
-static void supply_clear(struct supply *supply)
-{
-    object_packs_clear(&supply->guest);
-    object_packs_clear(&supply->host);
-    free(supply->held);
-}
-
-static struct listing list(const struct supply *supply, const struct git_side *side,
-                           const char *path)
-{
-    const struct item directory = git_file_find(supply->sides->packs, &side->directory, path);
-    struct listing listing;
-    struct error unreadable;
-    return packs_list(supply->sides->packs, &directory, &listing, &unreadable)
-               ? listing
-               : (struct listing){0};
-}
-
-static bool read_part(const struct supply *supply, const struct item *file, uint64_t offset,
-                      uint64_t size, struct wire_writer *part)
-{
-    struct item range = *file;
-    struct error unreadable;
-    range.offset += offset;
-    range.size = size;
-    return offset + size <= file->size &&
-           packs_load(supply->sides->packs, &range, part, &unreadable);
-}
-
-static bool read_ends(const struct supply *supply, struct object_pack *pack)
-{
-    scoped_writer struct wire_writer header = {0};
-    if (!read_part(supply, &pack->index, 0, NAMES_OFFSET, &header) ||
-        memcmp(header.data, "\377tOc\0\0\0\2", 8) != 0)
-        return false;
-    memcpy(pack->ends, header.data + 8, sizeof pack->ends);
-    for (size_t bucket = 0; bucket < BUCKETS; bucket++)
-        pack->ends[bucket] = be32toh(pack->ends[bucket]);
-    return true;
-}
-
-static bool read_bucket(const struct supply *supply, const struct object_pack *pack, size_t bucket,
-                        struct wire_writer *names)
-{
-    uint64_t first = bucket ? pack->ends[bucket - 1] : 0, count = pack->ends[bucket] - first;
-    return !pack->is_opaque && count <= BUCKET_LIMIT &&
-           read_part(supply, &pack->index, NAMES_OFFSET + first * supply->hash_size,
-                     count * supply->hash_size, names);
-}
-
-static struct item find_part(const struct supply *supply, const struct git_side *side,
-                             const char *stem, const char *extension)
+static struct item find_part(const struct supply *supply, const char *stem, const char *extension)
 {
     scoped_free char *path = text_format("%s.%s", stem, extension);
-    return git_file_find(supply->sides->packs, &side->directory, path);
-}
-
-static bool has_pack(const struct supply *supply, const struct git_side *side, const char *stem)
-{
-    return S_ISREG(find_part(supply, side, stem, "pack").mode) &&
-           S_ISREG(find_part(supply, side, stem, "idx").mode);
-}
-
-static void find_packs(const struct supply *supply, const struct git_side *side,
-                       struct object_packs *found)
-{
-    const struct git_side *guest = &supply->sides->guest;
-    const struct listing listing = list(supply, side, "objects/pack");
-    for (size_t index = 0; index < listing.count; index++) {
-        const char *name = listing_name(&listing, index), *dot = strrchr(name, '.');
-        if (!text_equal(dot, ".idx"))
-            continue;
-        scoped_free char *stem = text_format("objects/pack/%.*s", (int)(dot - name), name);
-        if (!has_pack(supply, side, stem) ||
-            (side == guest ? found->count == GUEST_PACK_LIMIT : has_pack(supply, guest, stem)))
-            continue;
-        struct object_pack *pack = array_append(found->items, found->count);
-        *pack = (struct object_pack){.stem = take_pointer(&stem),
-                                     .index = listing.children[index].item};
-        pack->is_opaque = !read_ends(supply, pack);
-    }
-}
-
-static bool parse_loose(const struct supply *supply, size_t bucket, const char *name,
-                        struct hash *hash)
-{
-    size_t length = 2 * (supply->hash_size - 1);
-    *hash = (struct hash){{bucket}};
-    if (strspn(name, "0123456789abcdef") != length || name[length])
-        return false;
-    for (size_t index = 0; index < length; index++) {
-        int digit = name[index] <= '9' ? name[index] - '0' : name[index] - 'a' + 10;
-        hash->bytes[1 + index / 2] |= index % 2 ? digit : digit << 4;
-    }
-    return true;
-}
-
-static struct hash hash_at(const struct supply *supply, const uint8_t *bytes)
-{
-    struct hash hash = {0};
-    memcpy(hash.bytes, bytes, supply->hash_size);
-    return hash;
-}
-
-static int by_bytes(const void *first, const void *second)
-{
-    return memcmp(first, second, sizeof(struct hash));
-}
-
-static void hold(struct supply *supply, struct hash hash)
-{
-    if (supply->held_count < BUCKET_LIMIT)
-        *array_append(supply->held, supply->held_count) = hash;
-}
-
-static bool is_held(const struct supply *supply, const struct hash *hash)
-{
-    return supply->held_count > 0 &&
-           bsearch(hash, supply->held, supply->held_count, sizeof *hash, by_bytes);
-}
-
-static void load_held(struct supply *supply, size_t bucket, const struct listing *loose)
-{
-    scoped_writer struct wire_writer names = {0};
-    struct hash hash;
-    supply->held_count = 0;
-    for (size_t index = 0; index < loose->count; index++) {
-        if (parse_loose(supply, bucket, listing_name(loose, index), &hash))
-            hold(supply, hash);
-    }
-    for (size_t index = 0; index < supply->guest.count && supply->held_count < BUCKET_LIMIT;
-         index++) {
-        if (!read_bucket(supply, &supply->guest.items[index], bucket, &names))
-            continue;
-        for (size_t at = 0; at < names.size; at += supply->hash_size)
-            hold(supply, hash_at(supply, names.data + at));
-    }
-    if (supply->held_count > 0)
-        qsort(supply->held, supply->held_count, sizeof hash, by_bytes);
-}
-
-static void subtract_from_pack(const struct supply *supply, struct object_pack *pack, size_t bucket,
-                               const struct listing *given_loose)
-{
-    scoped_writer struct wire_writer names = {0};
-    pack->is_opaque = pack->lacking.size > LIST_LIMIT || !read_bucket(supply, pack, bucket, &names);
-    for (size_t at = 0; !pack->is_opaque && at < names.size; at += supply->hash_size) {
-        const struct hash hash = hash_at(supply, names.data + at);
-        scoped_free char *name =
-            is_held(supply, &hash) ? NULL : hex_encode(hash.bytes, supply->hash_size);
-        if (name && !listing_find(given_loose, name + 2)) {
-            git_put_line(&pack->lacking, "", name);
-            pack->lacking_count++;
-        }
-    }
-}
-
-static void subtract(struct supply *supply, size_t bucket)
-{
-    scoped_free char *folder = text_format("objects/%02zx", bucket);
-    const struct listing host = list(supply, &supply->sides->host, folder);
-    const struct listing guest = list(supply, &supply->sides->guest, folder);
-    bool loaded = supply->host.count > 0;
-    if (loaded)
-        load_held(supply, bucket, &guest);
-    for (size_t index = 0; index < host.count; index++) {
-        const char *name = listing_name(&host, index);
-        struct hash hash;
-        if (listing_find(&guest, name) || !parse_loose(supply, bucket, name, &hash))
-            continue;
-        if (!loaded)
-            load_held(supply, bucket, &guest);
-        loaded = true;
-        scoped_free char *path = path_join(folder, name);
-        if (!is_held(supply, &hash))
-            edits_add(supply->files, path, &host.children[index].item);
-    }
-    for (size_t index = 0; index < supply->host.count; index++)
-        subtract_from_pack(supply, &supply->host.items[index], bucket, &host);
+    return find_given(supply, path);
 }
 
 static void give_part(const struct supply *supply, const char *stem, const char *extension,
@@ -248,13 +36,12 @@ static void give_part(const struct supply *supply, const char *stem, const char 
         edits_add(supply->files, path, item);
 }
 
-static void give_whole(const struct supply *supply, const struct object_pack *pack)
+static void give_whole(const struct supply *supply, const char *stem)
 {
     static const char *const extensions[] = {"pack", "idx", "promisor", "mtimes"};
     for (size_t index = 0; index < ARRAY_LENGTH(extensions); index++) {
-        const struct item part =
-            find_part(supply, &supply->sides->host, pack->stem, extensions[index]);
-        give_part(supply, pack->stem, extensions[index], &part);
+        const struct item part = find_part(supply, stem, extensions[index]);
+        give_part(supply, stem, extensions[index], &part);
     }
 }
 
@@ -271,13 +58,14 @@ static bool take_file(struct packer *packer, const char *path, struct item *item
 }
 
 /* The repository is live, and may have lost some of the objects since it was pinned. */
-static bool give_lacking(const struct supply *supply, const struct object_pack *pack,
-                         struct packer *packer, const char *scratch, struct error *error)
+static bool give_lacking(const struct supply *supply, const char *original,
+                         struct wire_reader lacking, struct packer *packer, const char *scratch,
+                         struct error *error)
 {
     const struct git_site *place = &supply->sides->place;
     scoped_free char *pack_path = path_join(scratch, "new.pack");
     scoped_free char *index_path = path_join(scratch, "new.idx");
-    scoped_blocks struct blocks names = blocks_of_bytes(pack->lacking.data, pack->lacking.size);
+    scoped_blocks struct blocks names = blocks_of_bytes(lacking.data, lacking.size);
     if (!files_remove_tree(scratch, error) || !files_make_directories(scratch, error))
         return false;
     scoped_fd int fd = open(pack_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -291,34 +79,53 @@ static bool give_lacking(const struct supply *supply, const struct object_pack *
         !take_file(packer, index_path, &index, error))
         return false;
     scoped_free char *stem = text_format("objects/pack/pack-%s", hash);
-    const struct item promisor = find_part(supply, &supply->sides->host, pack->stem, "promisor");
+    const struct item promisor = find_part(supply, original, "promisor");
     give_part(supply, stem, "pack", &objects);
     give_part(supply, stem, "promisor", &promisor);
     give_part(supply, stem, "idx", &index);
     return true;
 }
 
+static bool are_names(struct wire_reader lines, size_t length)
+{
+    for (size_t at = 0; at < lines.size; at++) {
+        if (at % (length + 1) == length ? lines.data[at] != '\n' : !isxdigit(lines.data[at]))
+            return false;
+    }
+    return lines.size % (length + 1) == 0;
+}
+
 bool git_supply_objects(const struct git_sides *sides, struct packer *packer, const char *scratch,
                         struct edits *files, struct error *error)
 {
-    scoped(supply_clear) struct supply supply = {
-        .sides = sides,
-        .files = files,
-        .hash_size = git_directory_hash_size(sides->packs, &sides->host.directory),
-    };
-    find_packs(&supply, &sides->guest, &supply.guest);
-    find_packs(&supply, &sides->host, &supply.host);
-    for (size_t bucket = 0; bucket < BUCKETS; bucket++)
-        subtract(&supply, bucket);
+    const struct supply supply = {sides, files};
+    size_t hash_size = git_directory_hash_size(sides->packs, &sides->host.directory);
+    scoped_writer struct wire_writer question = {0};
+    wire_put_item(&question, &sides->host.directory);
+    wire_put_item(&question, &sides->guest.directory);
+    wire_put_u8(&question, hash_size);
+    struct wire_reader answer =
+        reader_ask(sides->packs, ASK_LACKING_OBJECTS, &question, READER_MESSAGE_LIMIT);
 
-    for (size_t index = 0; index < supply.host.count; index++) {
-        const struct object_pack *pack = &supply.host.items[index];
-        struct error passed_over;
-        if (!pack->is_opaque && pack->lacking_count == 0)
-            continue;
-        if (pack->is_opaque || pack->lacking_count == pack->ends[BUCKETS - 1] || !scratch ||
-            !give_lacking(&supply, pack, packer, scratch, &passed_over))
-            give_whole(&supply, pack);
+    for (const char *last = "", *path; *(path = wire_get_text(&answer)); last = path) {
+        const struct item file = find_given(&supply, path);
+        answer.failed |= strcmp(last, path) >= 0;
+        if (file.mode)
+            edits_add(files, path, &file);
     }
-    return !scratch || files_remove_tree(scratch, error);
+    scoped_text_list struct text_list given = {0};
+    while (answer.size > 0 && !answer.failed) {
+        const char *stem = wire_get_text(&answer);
+        const struct wire_reader lacking = wire_get_bytes(&answer);
+        struct error passed_over;
+        answer.failed |= !find_part(&supply, stem, "pack").mode ||
+                         text_list_contains(&given, stem) || !are_names(lacking, 2 * hash_size);
+        text_list_add(&given, stem);
+        if (!answer.failed &&
+            (lacking.size == 0 || !scratch ||
+             !give_lacking(&supply, stem, lacking, packer, scratch, &passed_over)))
+            give_whole(&supply, stem);
+    }
+    reader_accept(sides->packs, !answer.failed);
+    return (!scratch || files_remove_tree(scratch, error)) && reader_check(sides->packs, error);
 }

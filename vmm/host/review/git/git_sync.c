@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/base/path.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/git/git_follow.h"
 
 static const struct item absent;
@@ -224,7 +225,7 @@ bool git_sync_plan(struct git_sync *sync, struct error *error)
 {
     return packer_flush(sync->packer, error) &&
            plan_below(sync, "", &sync->base, &sync->guest, &sync->host, 0, error) &&
-           packer_flush(sync->packer, error);
+           reader_check(packer_packs(sync->packer), error) && packer_flush(sync->packer, error);
 }
 
 void git_sync_clear(struct git_sync *sync)

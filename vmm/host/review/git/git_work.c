@@ -1,11 +1,10 @@
 #include "vmm/host/review/git/git_work.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/path.h"
-#include "vmm/host/review/git/git_staged.h"
+#include "vmm/host/reader/reader.h"
 
 enum {
     /* Git directories to look into, and references to ask the host about one by one. */
@@ -122,7 +121,7 @@ static bool is_ahead_at(const struct survey *survey, const char *path, const cha
     scoped_writer struct wire_writer answer = {0};
     struct error unknown;
     return !work_tree ||
-           !git_ask(&(struct git_site){workspace, work_tree, NULL},
+           !git_ask(&(struct git_site){.workspace = workspace, .work_tree = work_tree},
                     GIT_ARGUMENTS("cat-file", "--batch-check"), &commits, &answer, &unknown) ||
            strstr((char *)answer.data, " missing\n");
 }
@@ -201,16 +200,28 @@ static bool would_disturb_worktree(const struct git_sides *sides)
     if (!packs_list(sides->packs, &all, &listing, &unreadable) || listing.count > QUESTION_LIMIT)
         return true;
     for (size_t index = 0; index < listing.count; index++) {
-        scoped_free char *head =
-            git_file_read(sides->packs, &listing.children[index].item, "HEAD", PATH_MAX);
-        if (head)
-            *strchrnul(head, '\n') = '\0';
-        const char *branch = git_ref_target(head);
+        scoped_git_refs struct git_refs own = {0};
+        git_refs_load(&own, sides->packs, &listing.children[index].item);
+        const char *branch = git_ref_target(git_refs_value(&own, "HEAD"));
         if (branch && !text_equal(git_refs_value(&sides->guest.refs, branch),
                                   git_refs_value(&sides->host.refs, branch)))
             return true;
     }
     return false;
+}
+
+/* Whether the guest stages just what `commit`, in the host's repository, holds. */
+static bool stages_commit(const struct git_sides *sides, const char *commit)
+{
+    scoped_writer struct wire_writer listing = {0};
+    scoped_writer struct wire_writer question = {0};
+    struct error unknown;
+    if (!git_ask(&sides->place, GIT_ARGUMENTS("ls-tree", "-r", "-t", "-z", "--full-tree", commit),
+                 NULL, &listing, &unknown))
+        return false;
+    wire_put_item(&question, &sides->guest.directory);
+    wire_put_raw(&question, listing.data, listing.size + 1);
+    return reader_ask_whether(sides->packs, ASK_STAGED_AS_LISTED, &question);
 }
 
 static bool has_staged_changes(const struct git_sides *sides)
@@ -220,7 +231,7 @@ static bool has_staged_changes(const struct git_sides *sides)
     bool moved = head && !text_equal(head, git_refs_resolve(&sides->base.refs, "HEAD"));
     return !(!moved && git_staged_same(sides->packs, guest, &sides->base.directory)) &&
            !git_staged_same(sides->packs, guest, &sides->host.directory) &&
-           !(moved && git_staged_is_commit(sides->packs, guest, &sides->place, head));
+           !(moved && stages_commit(sides, head));
 }
 
 bool git_work_is_own(const struct git_sides *sides)
@@ -252,7 +263,7 @@ void git_work_list_committed(struct packs *packs, const struct item *before,
     struct error unknown;
     if (!new || text_equal(old, new) ||
         !git_ask(
-            &(struct git_site){workspace, "", NULL},
+            &(struct git_site){.workspace = workspace, .work_tree = ""},
             old ? GIT_ARGUMENTS("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
                 : GIT_ARGUMENTS("ls-tree", "-r", "-z", "--name-only", "--full-tree", new),
             NULL, &names, &unknown))

@@ -1,32 +1,31 @@
 #include "vmm/host/review/git/lfs.h"
 
 #include <sha2.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "vmm/base/hex.h"
 #include "vmm/base/path.h"
+#include "vmm/host/reader/reader.h"
 #include "vmm/host/review/git/git_refs.h"
 
-bool lfs_parse(const void *bytes, size_t size, struct lfs_pointer *pointer)
+bool lfs_parse(struct packs *packs, const void *bytes, size_t size, struct lfs_pointer *pointer)
 {
-    if (size == 0 || size >= LFS_POINTER_LIMIT || memchr(bytes, '\0', size))
+    static const char start[] = "version https://";
+    if (size < strlen(start) || size >= LFS_POINTER_LIMIT ||
+        memcmp(bytes, start, strlen(start)) != 0)
         return false;
-    char text[LFS_POINTER_LIMIT];
-    *(char *)mempcpy(text, bytes, size) = '\0';
-    if (!text_starts_with(text, "version https://git-lfs.github.com/spec/v1") &&
-        !text_starts_with(text, "version https://hawser.github.com/spec/v1"))
+    scoped_writer struct wire_writer question = {0};
+    wire_put_raw(&question, bytes, size);
+    struct wire_reader answer = reader_ask(packs, ASK_LFS_POINTER, &question, LFS_POINTER_LIMIT);
+    if (!wire_get_u8(&answer))
         return false;
-    const char *hash = strstr(text, "\noid sha256:"), *count = strstr(text, "\nsize ");
-    if (!hash || !count)
+    const char *hash = wire_get_text(&answer);
+    *pointer = (struct lfs_pointer){.size = wire_get_u64(&answer)};
+    if (!reader_accept(packs, wire_finished(&answer) && git_is_name(hash) &&
+                                  strlen(hash) == sizeof pointer->hash - 1))
         return false;
-    hash += strlen("\noid sha256:");
-    count += strlen("\nsize ");
-    if (git_name_length(hash) != sizeof pointer->hash - 1 || strspn(count, "0123456789") == 0)
-        return false;
-    *pointer = (struct lfs_pointer){.size = strtoull(count, NULL, 10)};
-    memcpy(pointer->hash, hash, sizeof pointer->hash - 1);
+    memcpy(pointer->hash, hash, sizeof pointer->hash);
     return true;
 }
 

@@ -15,7 +15,8 @@ struct lfs_pointer {
     uint64_t size;
 };
 
-bool lfs_parse(const void *bytes, size_t size, struct lfs_pointer *pointer);
+/* By the jailed reader of `packs`. False too if that fails: see reader_check. */
+bool lfs_parse(struct packs *packs, const void *bytes, size_t size, struct lfs_pointer *pointer);
 
 /* Where the object is, from the directory `lfs`. Allocated. */
 char *lfs_object_path(const struct lfs_pointer *pointer);

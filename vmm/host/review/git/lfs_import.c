@@ -70,7 +70,7 @@ static bool examine(struct lfs_import *import, const struct git_quarantine *quar
         struct lfs_pointer pointer;
         if (!rest || size >= (size_t)(end - rest))
             return failure(error, "git cat-file gave an answer that Cordon cannot read");
-        if (lfs_parse(rest, size, &pointer) &&
+        if (lfs_parse(quarantine->packs, rest, size, &pointer) &&
             !want(import, quarantine, &pointer, path + (*path == ' '), error))
             return false;
         rest += size + 1;

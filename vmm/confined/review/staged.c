@@ -1,9 +1,8 @@
-#include "vmm/host/review/git/git_staged.h"
-
+/* What the index of a git directory stages. One that cannot be read is like no other. */
 #include <string.h>
 
 #include "vmm/base/hex.h"
-#include "vmm/host/review/git/git_refs.h"
+#include "vmm/confined/review/answers.h"
 #include "vmm/shared/packs/git_index.h"
 
 struct staged {
@@ -46,18 +45,17 @@ static bool load(struct staged *staged, struct packs *packs, const struct item *
            git_index_flatten(&split.cursor, &shared.cursor, &staged->bytes) && start(staged);
 }
 
-bool git_staged_same(struct packs *packs, const struct item *first, const struct item *second)
+void answer_staged_same(struct answering *answering)
 {
-    const struct item one_file = git_file_find(packs, first, "index");
-    const struct item other_file = git_file_find(packs, second, "index");
-    if (item_same(&one_file, &other_file))
-        return true;
+    const struct item first = wire_get_item(&answering->question);
+    const struct item second = wire_get_item(&answering->question);
     scoped(staged_clear) struct staged one = {0};
     scoped(staged_clear) struct staged other = {0};
-    return load(&one, packs, first) && load(&other, packs, second) &&
-           ((one.cursor.count == 0 && other.cursor.count == 0) ||
-            git_index_same_staged(one.bytes.data, one.bytes.size, other.bytes.data,
-                                  other.bytes.size));
+    bool same =
+        load(&one, answering->packs, &first) && load(&other, answering->packs, &second) &&
+        ((one.cursor.count == 0 && other.cursor.count == 0) ||
+         git_index_same_staged(one.bytes.data, one.bytes.size, other.bytes.data, other.bytes.size));
+    wire_put_u8(&answering->answer, same);
 }
 
 /* The entry as ls-tree prints it. Allocated. */
@@ -72,18 +70,11 @@ static char *describe(const struct git_index_record *record, size_t hash_size)
                        hash, (int)strlen(record->path) - sparse, record->path);
 }
 
-bool git_staged_is_commit(struct packs *packs, const struct item *directory,
-                          const struct git_site *place, const char *commit)
+static bool is_as_listed(struct packs *packs, const struct item *directory, const char *line)
 {
     scoped(staged_clear) struct staged staged = {0};
-    scoped_writer struct wire_writer listing = {0};
-    struct error unknown;
-    if (!load(&staged, packs, directory) ||
-        !git_ask(place, GIT_ARGUMENTS("ls-tree", "-r", "-t", "-z", "--full-tree", commit), NULL,
-                 &listing, &unknown))
+    if (!load(&staged, packs, directory))
         return false;
-
-    const char *line = (char *)listing.data;
     struct git_index_record record;
     while (staged.cursor.count > 0 && git_index_next(&staged.cursor, &record)) {
         scoped_free char *expected = describe(&record, staged.cursor.hash_size);
@@ -99,4 +90,22 @@ bool git_staged_is_commit(struct packs *packs, const struct item *directory,
     while (text_starts_with(line, "040000"))
         line += strlen(line) + 1;
     return !*line;
+}
+
+void answer_staged_as_listed(struct answering *answering)
+{
+    const struct item directory = wire_get_item(&answering->question);
+    wire_put_u8(&answering->answer,
+                is_as_listed(answering->packs, &directory, (const char *)answering->question.data));
+}
+
+void answer_index_for_owner(struct answering *answering)
+{
+    const struct item file = wire_get_item(&answering->question);
+    uint32_t user = wire_get_u32(&answering->question);
+    uint32_t group = wire_get_u32(&answering->question);
+    struct wire_writer *index = &answering->answer;
+    answering->failed = !packs_load(answering->packs, &file, index, &answering->error);
+    if (!answering->failed)
+        git_index_give_away(index->data, index->size, user, group);
 }

@@ -1,15 +1,22 @@
-#include "vmm/host/branch/doubts_git.h"
-
+/* Finding the newest value of a git reference whose commit was written whole, from its log. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "vmm/base/path.h"
+#include "vmm/confined/review/answers.h"
 
 enum {
     LOADED_LIMIT = 256 << 20,
     PACK_FILE_LIMIT = 1024,
     ENTRY_LIMIT = 100, /* of a log, from its end; only the last seconds can be in doubt */
+};
+
+struct doubts_git {
+    struct packs *packs;
+    struct item written; /* the guest's tree, doubts and all */
+    struct item whole;   /* and without them */
+    uint64_t *loaded;    /* bytes of logs so far */
 };
 
 /* The length of the path of its git directory, with the slash; or 0 if it is no reference. */
@@ -29,10 +36,10 @@ static bool load(struct doubts_git *git, const struct item *file, struct wire_wr
                  struct error *error)
 {
     if (!S_ISREG(file->mode) || (file->flags & (ITEM_THROUGH | ITEM_UNFETCHED)) ||
-        file->size > LOADED_LIMIT - git->loaded)
+        file->size > LOADED_LIMIT - *git->loaded)
         return true;
-    git->loaded += file->size;
-    return packs_load(packer_packs(git->packer), file, text, error);
+    *git->loaded += file->size;
+    return packs_load(git->packs, file, text, error);
 }
 
 static size_t measure_name(const char *text, char terminator)
@@ -48,7 +55,7 @@ static bool is_free_of_doubt(const struct doubts_git *git, const char *path, boo
 {
     struct item written, whole;
     struct error unreadable;
-    struct packs *packs = packer_packs(git->packer);
+    struct packs *packs = git->packs;
     if (!packs_find(packs, &git->written, path, &written, &unreadable) ||
         !packs_find(packs, &git->whole, path, &whole, &unreadable))
         return false;
@@ -60,7 +67,7 @@ static bool is_free_of_doubt(const struct doubts_git *git, const char *path, boo
 static bool is_packed(struct doubts_git *git, const char *directory, const char *name,
                       size_t length)
 {
-    struct packs *packs = packer_packs(git->packer);
+    struct packs *packs = git->packs;
     scoped_free char *path = text_format("%sobjects/pack", directory);
     uint8_t hash[32];
     struct item found;
@@ -105,18 +112,17 @@ static char *search_log(struct doubts_git *git, const char *directory,
         const char *space = memchr(line, ' ', end - line);
         size_t length = space ? measure_name(space + 1, ' ') : 0;
         if (length > 0 && is_whole_commit(git, directory, space + 1, length))
-            return text_format("%.*s\n", (int)length, space + 1);
+            return text_format("%.*s", (int)length, space + 1);
         end = line;
     }
     return NULL;
 }
 
-bool doubts_git_mend_ref(struct doubts_git *git, const char *path, const struct item *doubted,
-                         struct item *mended, struct error *error)
+static bool mend(struct doubts_git *git, const char *path, const struct item *doubted,
+                 bool *is_whole, char **commit, struct error *error)
 {
     size_t length = find_git_directory(path);
-    *mended = (struct item){0};
-    if (length == 0 || !S_ISREG(doubted->mode))
+    if (length == 0)
         return true;
     scoped_free char *directory = text_format("%.*s", (int)length, path);
     scoped_writer struct wire_writer value = {0};
@@ -124,21 +130,31 @@ bool doubts_git_mend_ref(struct doubts_git *git, const char *path, const struct 
         return false;
     const char *text = value.size ? (const char *)value.data : "";
     size_t name_length = measure_name(text, '\n');
-    if ((text_starts_with(text, "ref: refs/") && strchr(text, '\n')) ||
-        (name_length > 0 && is_whole_commit(git, directory, text, name_length))) {
-        *mended = *doubted;
+    *is_whole = (text_starts_with(text, "ref: refs/") && strchr(text, '\n')) ||
+                (name_length > 0 && is_whole_commit(git, directory, text, name_length));
+    if (*is_whole)
         return true;
-    }
 
     scoped_free char *log_path = text_format("%slogs/%s", directory, path + length);
     scoped_writer struct wire_writer log = {0};
     struct item log_file;
-    if (!packs_find(packer_packs(git->packer), &git->written, log_path, &log_file, error) ||
+    if (!packs_find(git->packs, &git->written, log_path, &log_file, error) ||
         !load(git, &log_file, &log, error))
         return false;
-    scoped_free char *found = log.size ? search_log(git, directory, &log) : NULL;
-    if (!found)
-        return true;
-    *mended = (struct item){.mode = doubted->mode, .modified = doubted->modified};
-    return packer_put_bytes(git->packer, found, strlen(found), mended, error);
+    *commit = log.size ? search_log(git, directory, &log) : NULL;
+    return true;
+}
+
+void answer_mended_ref(struct answering *answering)
+{
+    struct doubts_git git = {.packs = answering->packs, .loaded = &answering->loaded_log_bytes};
+    git.written = wire_get_item(&answering->question);
+    git.whole = wire_get_item(&answering->question);
+    const struct item doubted = wire_get_item(&answering->question);
+    bool is_whole = false;
+    scoped_free char *commit = NULL;
+    answering->failed = !mend(&git, wire_get_text(&answering->question), &doubted, &is_whole,
+                              &commit, &answering->error);
+    wire_put_u8(&answering->answer, is_whole);
+    wire_put_text(&answering->answer, commit);
 }

@@ -1,0 +1,59 @@
+"""The jail around what reads a guest's changes. tests/unit/confined/review tries it from inside."""
+
+import os
+import re
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import BINARY, TINY, Result, read_until
+from projects import populate
+
+MEBIBYTE = 1 << 20
+
+
+def child_of(process, name):
+    children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+    [found] = (int(c) for c in children if Path(f"/proc/{c}/comm").read_text() == f"{name}\n")
+    return found
+
+
+def test_only_the_reader_loads_libgit2():
+    programs = BINARY, *(BINARY.parent / "lib/cordon").glob("cordon-*")
+    loads = {p.name: subprocess.run(["ldd", p], capture_output=True).stdout for p in programs}
+    assert [name for name, listed in loads.items() if b"libgit2" in listed] == ["cordon-reader"]
+
+
+def test_reader_is_jailed_and_its_limits_lose_nothing(cordon, workspace):
+    populate(workspace, "small")
+    sandbox = cordon.create(*TINY, "--workspace", workspace)
+    sandbox.shell("seq 100000 >long; echo more >>small")
+
+    # The first patch fills the pipe, so the reader waits for its next question.
+    with cordon.start("diff", sandbox, env={"TOKEN": "secret"}) as diff:
+        read_until(diff.stdout)
+        reader = child_of(child_of(diff.pid, "cordon-reader"), "cordon-reader")
+        process = Path(f"/proc/{reader}")
+        status, limits = (process / "status").read_text(), (process / "limits").read_text()
+        assert re.search(r"CapEff:\t0+\n.*NoNewPrivs:\t1\nSeccomp:\t2\n", status, re.DOTALL)
+        assert re.search(r"Max cpu time +1800 .*Max address space +\d+ ", limits, re.DOTALL)
+        assert b"secret" not in (process / "environ").read_bytes()
+        os.kill(reader, signal.SIGXCPU)
+        result = Result.of(diff)
+    assert result.status == 1
+    assert "small: the jailed reader used too much processor time; nothing is lost" in result.err
+
+    def with_less_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (200 * MEBIBYTE, 200 * MEBIBYTE))
+
+    # Each line costs libgit2 tens of bytes.
+    sandbox.shell("head -c 8000000 /dev/zero | tr '\\0' '\\n' >lines")
+    cordon("diff", sandbox, "--", "small")
+    for command in ("diff", "apply"):
+        refusal = cordon.refusal(command, sandbox, "--", "lines", preexec_fn=with_less_memory)
+        assert re.search("lines: the jailed reader needed more than .* nothing is lost", refusal)
+    assert sorted(os.listdir(workspace)) == ["small"]
+    cordon("apply", sandbox, "--", "small", "long", preexec_fn=with_less_memory)
+    assert (workspace / "small").read_text() == "small\nmore\n"
+    assert sandbox.shell("wc -c <lines") == "8000000\n"
