@@ -84,9 +84,7 @@ static bool check_idle(const struct arrival *arrival, struct error *error)
 {
     if (!arrival->options.only_if_idle || !freezer_finds_commands(arrival->by_successor))
         return true;
-    error_set(error, "a command is running in the sandbox; wait for it to end");
-    error->code = EBUSY;
-    return false;
+    return refusal(error, EBUSY, "a command is running in the sandbox; wait for it to end");
 }
 
 static bool cannot_stage(const struct arrival *arrival, struct error *error)

@@ -78,9 +78,7 @@ static bool examine(int root, const char *path, struct stat *status, struct erro
 static bool interfered(const char *path, const char *how, struct error *error)
 {
     scoped_free char *printable = path_printable(path);
-    error_set(error, "%s %s", printable, how);
-    error->code = EAGAIN;
-    return false;
+    return refusal(error, EAGAIN, "%s %s", printable, how);
 }
 
 static bool in_the_way(const char *path, struct error *error)

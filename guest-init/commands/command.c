@@ -31,10 +31,8 @@ static bool has_room(const struct commands *all, struct error *error)
         count += !command->finished || command->audience != COMMAND_FOR_ANYONE;
     if (count < INIT_COMMAND_LIMIT)
         return true;
-    error_set(error, "the sandbox is already running %d commands; wait for one to end",
-              INIT_COMMAND_LIMIT);
-    error->code = EMFILE;
-    return false;
+    return refusal(error, EMFILE, "the sandbox is already running %d commands; wait for one to end",
+                   INIT_COMMAND_LIMIT);
 }
 
 struct command *command_start(struct commands *all, const struct command_request *request,

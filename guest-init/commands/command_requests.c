@@ -86,8 +86,7 @@ static bool start(struct commands *all, struct connection *connection, bool as_j
         return failure(error, "there is no command to run; name one");
     char **program = &spawn->arguments.items[0];
     if (*substitute && access(*program, F_OK) < 0) {
-        free(*program);
-        *program = text_copy(substitute);
+        text_replace(program, substitute);
     }
     identity_correct_clock(time);
     if (!as_job)

@@ -74,12 +74,10 @@ static bool list_names(struct listing *listing, const char *directory,
         /* Files come and go meanwhile. */
         if (!place_describe(&listing->describer, path, &payload))
             continue;
-        if (++listing->count > INIT_LISTING_LIMIT) {
-            error_set(error, "there are more than %d files to list; ask for less depth",
-                      INIT_LISTING_LIMIT);
-            error->code = EMFILE;
-            return false;
-        }
+        if (++listing->count > INIT_LISTING_LIMIT)
+            return refusal(error, EMFILE,
+                           "there are more than %d files to list; ask for less depth",
+                           INIT_LISTING_LIMIT);
         frame_put(&listing->frames, INIT_FILE, payload.data, payload.size);
         if (listing->frames.size >= INIT_PIECE_SIZE && !flush_listing(listing, error))
             return false;
@@ -129,11 +127,8 @@ static bool move(int socket, const char *source, const char *destination, struct
 static bool remove_tree(int socket, const char *given, const char *path, struct error *error)
 {
     /* These are what a caller's unset variable comes to. */
-    if (!*given || text_equal(path, "/")) {
-        error_set(error, "refusing to remove %s; name what is to go", path);
-        error->code = EINVAL;
-        return false;
-    }
+    if (!*given || text_equal(path, "/"))
+        return refusal(error, EINVAL, "refusing to remove %s; name what is to go", path);
     return files_remove_tree(path, error) && frame_send(socket, INIT_DONE, NULL, error);
 }
 

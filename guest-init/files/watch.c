@@ -71,8 +71,7 @@ static bool add_directory(struct watch *watch, const char *prefix, bool fresh, s
         return (*prefix && errno != ENOSPC) || failure_errno(error, "cannot watch %s", path);
     while (watch->prefix_count <= (size_t)descriptor)
         *array_append(watch->prefixes, watch->prefix_count) = NULL;
-    free(watch->prefixes[descriptor]);
-    watch->prefixes[descriptor] = text_copy(prefix);
+    text_replace(&watch->prefixes[descriptor], prefix);
 
     scoped_text_list struct text_list names = {0};
     if (!watch->recursive || !files_list(path, &names, error))
@@ -251,11 +250,8 @@ bool watch_collect(int socket, uint64_t watcher, bool last, struct error *error)
 {
     scoped_free char *address = socket_path(watcher);
     scoped_fd int keeper = unix_socket_connect(address, 0, error);
-    if (keeper < 0) {
-        error_set(error, "the sandbox has no such watcher");
-        error->code = ENOENT;
-        return false;
-    }
+    if (keeper < 0)
+        return refusal(error, ENOENT, "the sandbox has no such watcher");
     if (last)
         unlink(address);
     if (!io_write(keeper, &(uint8_t){last}, sizeof(uint8_t), error))

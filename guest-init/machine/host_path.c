@@ -183,8 +183,7 @@ enum init_obstacle host_path_provide(struct host_path *place, const struct mount
                                      const char *path, const char *owner)
 {
     bool repeated = text_equal(place->wanted, path);
-    free(place->wanted);
-    place->wanted = text_copy(path);
+    text_replace(&place->wanted, path);
     if (place->attached || path[0] != '/' || !mounts_have_workspace(mounts))
         return INIT_OBSTACLE_NONE;
     enum init_obstacle obstacle = attach(place, mounts, owner);

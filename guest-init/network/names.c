@@ -36,8 +36,7 @@ static uint32_t stand_in_for(struct names *names, const char *name)
         index++;
     if (index == NAMES_LIMIT) {
         index = names->next_reused++ % NAMES_LIMIT;
-        free(names->known[index]);
-        names->known[index] = text_copy(name);
+        text_replace(&names->known[index], name);
     } else if (index == names->known_count) {
         *array_append(names->known, names->known_count) = text_copy(name);
     }
@@ -61,8 +60,7 @@ static void remember_refusal(struct names *names, const char *name)
         if (names->refused_at[index] < names->refused_at[slot])
             slot = index;
     }
-    free(names->refused[slot]);
-    names->refused[slot] = text_copy(name);
+    text_replace(&names->refused[slot], name);
     names->refused_at[slot] = ++names->refused_total;
 }
 

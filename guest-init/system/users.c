@@ -107,10 +107,9 @@ bool user_find(const char *wanted, struct user *user, struct error *error)
     user->has_one_group = group != NULL;
     if (found && (!group || find_group(group, &user->gid)))
         return true;
-    error_set(error, "the sandbox has no %s '%s'; name one from its /etc/%s, or give a number",
-              found ? "group" : "user", found ? group : name, found ? "group" : "passwd");
-    error->code = EUSERS;
-    return false;
+    return refusal(error, EUSERS,
+                   "the sandbox has no %s '%s'; name one from its /etc/%s, or give a number",
+                   found ? "group" : "user", found ? group : name, found ? "group" : "passwd");
 }
 
 static bool has_member(const struct group *group, const char *name)

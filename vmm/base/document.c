@@ -92,6 +92,16 @@ char *document_get_text(json_t *object, const char *key)
     return decode_text(json_object_get(object, key));
 }
 
+const char *document_get_string(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+bool document_get_flag(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
 int64_t document_get_integer(json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));

@@ -33,6 +33,16 @@ json_t *document_pairs(const struct text_list *list, json_t *(*encode)(const cha
 
 /* Allocated. */
 char *document_get_text(json_t *object, const char *key);
+/* Borrowed. For a member that is known to be UTF-8. */
+const char *document_get_string(const json_t *object, const char *key);
+bool document_get_flag(const json_t *object, const char *key);
 int64_t document_get_integer(json_t *object, const char *key);
 void document_get_text_list(json_t *object, const char *key, struct text_list *list);
 void document_get_pairs(json_t *object, const char *key, struct text_list *list);
+
+/* Lends each element as `item`. The outer loop runs once, only to declare the index. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared */
+#define document_each(item, array)                                                                 \
+    for (size_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0)                   \
+        for (json_t * item; (item = json_array_get(array, item##_index)); item##_index++)
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -33,6 +33,11 @@ struct text_list {
     size_t count;
 };
 
+/* A list that borrows these texts until the end of the block. Never change or clear it. */
+#define TEXT_LIST(...)                                                                             \
+    ((struct text_list){(char **)(const char *[]){__VA_ARGS__, NULL},                              \
+                        sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *)})
+
 void text_list_add(struct text_list *list, const char *text);
 /* Likewise, but takes over `text`, which is allocated. */
 void text_list_take(struct text_list *list, char *text);

@@ -68,6 +68,9 @@ struct invocation {
     bool revoke, no_workspace, terminal, no_terminal, no_input;
 };
 
+/* Returns the exit status, or -1 with `error` set. */
+typedef int command_function(struct invocation *invocation, struct error *error);
+
 struct command {
     const char *name; /* one word or two */
     const char *operands;
@@ -77,10 +80,10 @@ struct command {
     size_t most_operands;
     /* After its operands comes a command for the guest, whose exit status becomes ours. */
     bool runs_command;
-    /* Returns the exit status, or -1 with `error` set. */
-    int (*run)(struct invocation *invocation, struct error *error);
+    command_function *run;
     /* Instead of `run`, for a command that parses its own arguments, the first being its name. */
     int (*main)(int count, char **arguments);
+    const char *part; /* or the program that has the command (parts.h) */
 };
 
 /* The command that `words` start with, or NULL. `*used` counts the words of its name. */

@@ -1,16 +1,26 @@
 #include "vmm/front/arguments/output.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <time.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/document.h"
+#include "vmm/base/units.h"
 
 void output_notice(const char *message)
 {
     /* Messages quote names and paths, and a guest may have chosen those. */
     scoped_free char *printable = text_printable(message, strlen(message), true);
     fprintf(stderr, "cordon: %s\n", printable);
+}
+
+int output_misuse(const char *message)
+{
+    output_notice(message);
+    return EXIT_MISUSED;
 }
 
 void output_json(const json_t *value)
@@ -35,4 +45,30 @@ void output_table(const struct text_list *cells, size_t columns)
         else
             printf("%-*s  ", widths[index % columns], printable.items[index]);
     }
+}
+
+static char *format_cell(json_t *row, const struct column *column)
+{
+    int64_t number = document_get_integer(row, column->member);
+    if (column->kind == COLUMN_TEXT)
+        return document_get_text(row, column->member) ?: text_copy("-");
+    if (number == 0 && column->for_zero)
+        return text_copy(column->for_zero);
+    if (column->kind == COLUMN_COUNT)
+        return text_format("%" PRId64, number);
+    return text_copy(column->kind == COLUMN_SIZE ? units_format_size(number).text
+                                                 : units_format_age(time(NULL) - number).text);
+}
+
+void output_rows(json_t *rows, const struct column *columns)
+{
+    scoped_text_list struct text_list cells = {0};
+    size_t count = 0;
+    while (columns[count].heading)
+        text_list_add(&cells, columns[count++].heading);
+    document_each (row, rows) {
+        for (size_t index = 0; index < count; index++)
+            text_list_take(&cells, format_cell(row, &columns[index]));
+    }
+    output_table(&cells, count);
 }

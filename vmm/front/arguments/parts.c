@@ -29,6 +29,5 @@ int parts_main(const struct command *commands, size_t command_count, int count, 
         count > 1 ? invocation_find(commands, command_count, arguments + 1, &used) : NULL;
     if (command)
         return invocation_run(command, arguments + 1 + used);
-    output_notice("this program is a part of `cordon`; see `cordon --help`");
-    return EXIT_MISUSED;
+    return output_misuse("this program is a part of `cordon`; see `cordon --help`");
 }

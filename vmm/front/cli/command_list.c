@@ -26,57 +26,46 @@ static bool passes(json_t *description, const struct text_list *filters)
         scoped_free char *key = text_copy(filters->items[index]);
         char *value = strchr(key, '=');
         *value++ = '\0';
-        if (!text_equal(json_string_value(json_object_get(labels, key)), value) &&
-            !text_equal(json_string_value(json_object_get(description, key)), value))
+        if (!text_equal(document_get_string(labels, key), value) &&
+            !text_equal(document_get_string(description, key), value))
             return false;
     }
     return true;
 }
 
-static void add_text(struct text_list *cells, json_t *description, const char *member)
+static void print_sandboxes(json_t *descriptions)
 {
-    scoped_free char *text = document_get_text(description, member);
-    text_list_add(cells, text ?: "-");
-}
-
-static void add_row(struct text_list *cells, json_t *description)
-{
-    scoped_free char *cpus = text_format("%d", (int)document_get_integer(description, "cpus"));
-    const char *state = json_string_value(json_object_get(description, "state"));
-    add_text(cells, description, "name");
-    text_list_add(cells, has_expired(description) ? "expired" : state);
-    add_text(cells, description, "image");
-    text_list_add(cells, cpus);
-    text_list_add(cells, units_format_size(document_get_integer(description, "memory")).text);
-    text_list_add(cells,
-                  units_format_age(time(NULL) - document_get_integer(description, "created")).text);
-    add_text(cells, description, "parent");
-    add_text(cells, description, "mode");
-    add_text(cells, description, "workspace");
+    static const struct column columns[] = {{"NAME", .member = "name"},
+                                            {"STATE", .member = "state"},
+                                            {"IMAGE", .member = "image"},
+                                            {"CPUS", "cpus", .kind = COLUMN_COUNT},
+                                            {"MEMORY", "memory", .kind = COLUMN_SIZE},
+                                            {"AGE", "created", .kind = COLUMN_AGE},
+                                            {"PARENT", .member = "parent"},
+                                            {"MODE", .member = "mode"},
+                                            {"WORKSPACE", .member = "workspace"},
+                                            {0}};
+    document_each (description, descriptions) {
+        if (has_expired(description))
+            json_object_set_new(description, "state", json_string("expired"));
+    }
+    output_rows(descriptions, columns);
 }
 
 int command_list(struct invocation *invocation, struct error *error)
 {
-    static const char *const headings[] = {"NAME", "STATE",  "IMAGE", "CPUS",     "MEMORY",
-                                           "AGE",  "PARENT", "MODE",  "WORKSPACE"};
     scoped_json json_t *all = cordon_list(&invocation->runtime, error);
-    scoped_text_list struct text_list cells = {0};
     scoped_json json_t *descriptions = json_array();
     if (!all)
         return -1;
-    for (size_t index = 0; index < ARRAY_LENGTH(headings); index++)
-        text_list_add(&cells, headings[index]);
-    for (size_t index = 0; index < json_array_size(all); index++) {
-        json_t *description = json_array_get(all, index);
-        if (passes(description, &invocation->filters)) {
+    document_each (description, all) {
+        if (passes(description, &invocation->filters))
             json_array_append(descriptions, description);
-            add_row(&cells, description);
-        }
     }
     if (invocation->json)
         output_json(descriptions);
     else
-        output_table(&cells, ARRAY_LENGTH(headings));
+        print_sandboxes(descriptions);
     return 0;
 }
 

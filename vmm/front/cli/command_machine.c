@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "vmm/base/document.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
 
@@ -55,13 +56,13 @@ int command_emulate(int count, char **arguments)
 
 static void print_row(const json_t *row)
 {
-    const char *remedy = json_string_value(json_object_get(row, "remedy"));
-    const char *name = json_string_value(json_object_get(row, "name"));
+    const char *remedy = document_get_string(row, "remedy");
+    const char *name = document_get_string(row, "name");
     const char *unneeded = strstr(name, "jail") ? "missing" : "unused";
     const char *status = "ok";
     if (json_is_false(json_object_get(row, "ok")))
-        status = json_is_true(json_object_get(row, "required")) ? "FAILED" : unneeded;
-    printf("%-7s %-19s %s\n", status, name, json_string_value(json_object_get(row, "detail")));
+        status = document_get_flag(row, "required") ? "FAILED" : unneeded;
+    printf("%-7s %-19s %s\n", status, name, document_get_string(row, "detail"));
     if (remedy)
         printf("%-27s remedy: %s\n", "", remedy);
 }

@@ -12,17 +12,11 @@ enum {
     COLUMNS = 4
 };
 
-static void append(char **text, const char *separator, const char *more)
-{
-    scoped_free char *before = *text;
-    *text = text_format("%s%s%s", before, separator, more);
-}
-
 static void append_member(char **text, json_t *row, const char *separator, const char *key)
 {
     scoped_free char *member = document_get_text(row, key);
     if (member)
-        append(text, separator, member);
+        text_append(text, "%s%s", separator, member);
 }
 
 static char *value_of(json_t *row)
@@ -32,12 +26,12 @@ static char *value_of(json_t *row)
     append_member(&text, row, " from ", "source");
     append_member(&text, row, " ", "from");
     scoped_free char *narrowing = policy_report_narrowing(row);
-    append(&text, "", narrowing);
+    text_append(&text, "%s", narrowing);
     append_member(&text, row, ", overruled: ", "overruled_by");
     int64_t expires = document_get_integer(row, "expires_ms");
     if (expires)
-        append(&text, ", for another ",
-               units_format_age((expires - clock_epoch_milliseconds()) / 1000).text);
+        text_append(&text, ", for another %s",
+                    units_format_age((expires - clock_epoch_milliseconds()) / 1000).text);
     return text;
 }
 
@@ -49,21 +43,16 @@ static void add_cells(struct text_list *cells, json_t *row)
     scoped_free char *layer = document_get_text(row, "layer");
     append_member(&key, row, "  ", "key");
     append_member(&layer, row, " ", "origin");
-    const char *const row_cells[COLUMNS] = {key, value, mechanism, layer};
-    for (size_t column = 0; column < COLUMNS; column++)
-        text_list_add(cells, row_cells[column]);
+    text_list_extend(cells, &TEXT_LIST(key, value, mechanism, layer));
 }
 
 /* The rows of one topic, or with NULL all of them. */
 static void add_section(struct text_list *cells, const char *heading, json_t *rows,
                         const char *topic)
 {
-    const char *const headings[COLUMNS] = {heading, "VALUE", "ENFORCED BY", "LAYER"};
-    for (size_t column = 0; column < COLUMNS; column++)
-        text_list_add(cells, headings[column]);
-    for (size_t index = 0; index < json_array_size(rows); index++) {
-        json_t *row = json_array_get(rows, index);
-        if (!topic || text_equal(json_string_value(json_object_get(row, "topic")), topic))
+    text_list_extend(cells, &TEXT_LIST(heading, "VALUE", "ENFORCED BY", "LAYER"));
+    document_each (row, rows) {
+        if (!topic || text_equal(document_get_string(row, "topic"), topic))
             add_cells(cells, row);
     }
 }
@@ -87,8 +76,7 @@ static void print_line(const char *introduction, const char *text)
 
 static void print_gaps(json_t *rows)
 {
-    for (size_t index = 0; index < json_array_size(rows); index++) {
-        json_t *row = json_array_get(rows, index);
+    document_each (row, rows) {
         if (!json_object_get(row, "reason"))
             continue;
         scoped_free char *line = document_get_text(row, "key");
@@ -147,11 +135,10 @@ static void print_report(json_t *report)
 int command_policy(struct invocation *invocation, struct error *error)
 {
     bool named = invocation->operands.count > 0;
-    if (named && (invocation->groups_used & ~(OPTIONS_JSON | OPTIONS_EVERYWHERE))) {
-        output_notice("a sandbox has its policy already; give either its name or the options of "
-                      "`run`");
-        return EXIT_MISUSED;
-    }
+    if (named && (invocation->groups_used & ~(OPTIONS_JSON | OPTIONS_EVERYWHERE)))
+        return output_misuse(
+            "a sandbox has its policy already; give either its name or the options of "
+            "`run`");
     scoped_json json_t *report =
         named ? cordon_report_policy(&invocation->runtime, invocation->operands.items[0], error)
               : policy_report_request(&invocation->runtime, &invocation->request, error);

@@ -22,32 +22,32 @@ int command_snapshot_create(struct invocation *invocation, struct error *error)
     return 0;
 }
 
-static void add_rows(struct text_list *cells, json_t *snapshots, const char *parent, int depth)
+static void add_rows(json_t *rows, json_t *snapshots, const char *parent, int depth)
 {
     enum {
         DEEPEST_INDENT = 16
     };
-    for (size_t index = 0; index < json_array_size(snapshots); index++) {
-        json_t *item = json_array_get(snapshots, index);
-        const char *name = json_string_value(json_object_get(item, "name"));
-        if (!text_equal(json_string_value(json_object_get(item, "parent")), parent))
+    document_each (item, snapshots) {
+        const char *name = document_get_string(item, "name");
+        if (!text_equal(document_get_string(item, "parent"), parent))
             continue;
         int indent = depth < DEEPEST_INDENT ? depth : DEEPEST_INDENT;
-        scoped_free char *branch = text_format("%*s%s", 2 * indent, depth ? "- " : "", name);
-        text_list_add(cells, branch);
-        text_list_add(cells, units_format_size(document_get_integer(item, "added_bytes")).text);
-        text_list_add(cells, units_format_size(document_get_integer(item, "total_bytes")).text);
-        text_list_add(cells,
-                      units_format_age(time(NULL) - document_get_integer(item, "created")).text);
-        text_list_add(cells, json_string_value(json_object_get(item, "image")));
-        text_list_add(cells, json_string_value(json_object_get(item, "sandbox")));
-        add_rows(cells, snapshots, name, depth + 1);
+        json_object_set_new(item, "indented",
+                            json_sprintf("%*s%s", 2 * indent, depth ? "- " : "", name));
+        json_array_append(rows, item);
+        add_rows(rows, snapshots, name, depth + 1);
     }
 }
 
 int command_snapshot_list(struct invocation *invocation, struct error *error)
 {
-    static const char *const headings[] = {"NAME", "ADDED", "TOTAL", "AGE", "IMAGE", "SANDBOX"};
+    static const struct column columns[] = {{"NAME", .member = "indented"},
+                                            {"ADDED", "added_bytes", .kind = COLUMN_SIZE},
+                                            {"TOTAL", "total_bytes", .kind = COLUMN_SIZE},
+                                            {"AGE", "created", .kind = COLUMN_AGE},
+                                            {"IMAGE", .member = "image"},
+                                            {"SANDBOX", .member = "sandbox"},
+                                            {0}};
     scoped_json json_t *snapshots = snapshot_describe_all(&invocation->runtime, error);
     if (!snapshots)
         return -1;
@@ -55,11 +55,9 @@ int command_snapshot_list(struct invocation *invocation, struct error *error)
         output_json(snapshots);
         return 0;
     }
-    scoped_text_list struct text_list cells = {0};
-    for (size_t index = 0; index < ARRAY_LENGTH(headings); index++)
-        text_list_add(&cells, headings[index]);
-    add_rows(&cells, snapshots, NULL, 0);
-    output_table(&cells, ARRAY_LENGTH(headings));
+    scoped_json json_t *rows = json_array();
+    add_rows(rows, snapshots, NULL, 0);
+    output_rows(rows, columns);
     return 0;
 }
 

@@ -22,10 +22,9 @@ int command_copy(struct invocation *invocation, struct error *error)
     char *target = invocation->operands.items[1];
     const char *guest_source = split_guest_path(source);
     const char *guest_target = split_guest_path(target);
-    if (!guest_source == !guest_target) {
-        output_notice("exactly one side must be in a sandbox, as in `cordon cp FILE NAME:/tmp`");
-        return EXIT_MISUSED;
-    }
+    if (!guest_source == !guest_target)
+        return output_misuse(
+            "exactly one side must be in a sandbox, as in `cordon cp FILE NAME:/tmp`");
     struct runtime *runtime = &invocation->runtime;
     bool copied = guest_source ? cordon_copy_out(runtime, source, guest_source, target,
                                                  invocation->most_bytes, error)
@@ -49,8 +48,7 @@ int command_forward(struct invocation *invocation, struct error *error)
     if (!units_parse_count(host, 0, UINT16_MAX, &host_port, error) ||
         !units_parse_count(colon ? colon + 1 : host, 1, UINT16_MAX, &guest_port, error)) {
         error_prefix(error, "ports are written like 8080:80, or 0:80 for any free one");
-        output_notice(error->message);
-        return EXIT_MISUSED;
+        return output_misuse(error->message);
     }
     cordon_forward(&invocation->runtime, invocation->operands.items[0], (uint16_t)host_port,
                    (uint16_t)guest_port, print_address, error);

@@ -73,8 +73,7 @@ static void list_next_words(const struct command *commands, size_t count, const 
         if (!text_starts_with(commands[index].name, group))
             continue;
         const char *rest = commands[index].name + strlen(group);
-        scoped_free char *word = text_format("%.*s", (int)strcspn(rest, " "), rest);
-        text_list_add(words, word);
+        text_list_take(words, text_format("%.*s", (int)strcspn(rest, " "), rest));
     }
 }
 
@@ -115,6 +114,5 @@ int guidance_answer(const struct command *commands, size_t count, char *const *w
     if (!group[0])
         list_next_words(commands, count, "", &valid);
     scoped_free char *message = explain_unknown(group, word, &valid);
-    output_notice(message);
-    return EXIT_MISUSED;
+    return output_misuse(message);
 }

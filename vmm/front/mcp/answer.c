@@ -32,8 +32,7 @@ void answer_note(struct answer *answer, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(note, sizeof note, format, arguments);
     va_end(arguments);
-    scoped_free char *printable = text_printable(note, strlen(note), true);
-    text_list_add(&answer->notes, printable);
+    text_list_take(&answer->notes, text_printable(note, strlen(note), true));
 }
 
 void answer_note_denials(struct answer *answer, const struct outcome *outcome)
@@ -96,14 +95,11 @@ json_t *answer_encode(const struct answer *answer)
     json_t *content = json_array();
     if (json_string_length(answer->body) > 0)
         json_array_append_new(content, text_block(json_incref(answer->body)));
-    scoped_writer struct wire_writer lines = {0};
-    for (size_t index = 0; index < answer->notes.count; index++) {
-        scoped_free char *line =
-            text_format("%s[%s]", index ? "\n" : "", answer->notes.items[index]);
-        wire_put_raw(&lines, line, strlen(line));
-    }
-    if (lines.size > 0)
-        json_array_append_new(content, text_block(json_stringn((char *)lines.data, lines.size)));
+    scoped_free char *lines = NULL;
+    for (size_t index = 0; index < answer->notes.count; index++)
+        text_append(&lines, "%s[%s]", index ? "\n" : "", answer->notes.items[index]);
+    if (lines)
+        json_array_append_new(content, text_block(json_string(lines)));
 
     json_t *structured = json_copy(answer->facts) ?: json_object();
     json_object_set_new(structured, "notes", document_text_list(&answer->notes));

@@ -53,13 +53,9 @@ static bool start_worker(struct call *call, struct error *error)
     scoped_fd int output = ends[1];
 
     /* Blocked from its first instruction on, as are those that a terminal sends to us all. */
-    sigset_t endings;
     sigset_t previous;
-    sigemptyset(&endings);
-    const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
-    for (size_t index = 0; index < ARRAY_LENGTH(numbers); index++)
-        sigaddset(&endings, numbers[index]);
-    sigprocmask(SIG_BLOCK, &endings, &previous);
+    sigprocmask(SIG_BLOCK, NULL, &previous);
+    process_block_signals((const int[]){SIGTERM, SIGINT, SIGHUP, SIGQUIT, 0});
     pid_t server = getpid();
     pid_t worker = fork();
     if (worker == 0)

@@ -32,7 +32,7 @@ static const struct command commands[] = {
     {"mcp", "", "Serve sandbox tools to an agent, by MCP on stdio",
      OPTIONS_MACHINE | OPTIONS_SHARES | OPTIONS_RULES | OPTIONS_IDENTITY | OPTIONS_ENVIRONMENT |
      OPTIONS_USER | OPTIONS_CLONING | OPTIONS_KEEPING | OPTIONS_SETUP | OPTIONS_SESSION,
-     0, 0, false, command_mcp, NULL},
+     0, 0, false, .run = command_mcp},
 };
 // clang-format on
 

@@ -179,13 +179,13 @@ json_t *messages_receive(struct calls *calls, const char *line, size_t size)
     scoped_json json_t *message = json_loadb(line, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     if (!message)
         return refuse(NULL, CODE_PARSE_ERROR, fault.text, NULL);
-    const char *method = json_string_value(json_object_get(message, "method"));
+    const char *method = document_get_string(message, "method");
     json_t *identifier = json_object_get(message, "id");
     /* We ask nothing, and answering a stray response could go on for ever. */
     if (!method && (json_object_get(message, "result") || json_object_get(message, "error")))
         return NULL;
     if (!method || (identifier && !is_identifier(identifier)) ||
-        !text_equal(json_string_value(json_object_get(message, "jsonrpc")), "2.0"))
+        !text_equal(document_get_string(message, "jsonrpc"), "2.0"))
         return refuse(message, CODE_INVALID_REQUEST,
                       "a line must be one JSON-RPC 2.0 request or notification, and no batch",
                       NULL);

@@ -12,9 +12,8 @@ enum {
 
 static void append(char **text, const char *separator, const char *more)
 {
-    scoped_free char *before = *text;
     scoped_free char *printable = text_printable(more, strlen(more), false);
-    *text = text_format("%s%s%s", before ?: "", before ? separator : "", printable);
+    text_append(text, "%s%s", *text ? separator : "", printable);
 }
 
 static void append_member(char **text, const char *separator, json_t *row, const char *key)
@@ -29,9 +28,8 @@ static char *values_of(json_t *rules, const char *key)
 {
     char *text = NULL;
     size_t unlisted = 0;
-    for (size_t index = 0; index < json_array_size(rules); index++) {
-        json_t *row = json_array_get(rules, index);
-        if (!text_equal(json_string_value(json_object_get(row, "key")), key) ||
+    document_each (row, rules) {
+        if (!text_equal(document_get_string(row, "key"), key) ||
             json_object_get(row, "overruled_by"))
             continue;
         if (text && strlen(text) > LIST_LENGTH_LIMIT)
@@ -39,9 +37,8 @@ static char *values_of(json_t *rules, const char *key)
         else
             append_member(&text, ", ", row, "value");
     }
-    scoped_free char *rest = text_format("and %zu more (see the policy tool)", unlisted);
     if (unlisted > 0)
-        append(&text, " ", rest);
+        text_append(&text, " and %zu more (see the policy tool)", unlisted);
     return text;
 }
 
@@ -49,10 +46,9 @@ static char *values_of(json_t *rules, const char *key)
 static bool add_sentence(char **text, const char *opening, json_t *rules, const char *key)
 {
     scoped_free char *values = values_of(rules, key);
-    scoped_free char *sentence = values ? text_format("%s %s.", opening, values) : NULL;
-    if (sentence)
-        append(text, " ", sentence);
-    return sentence != NULL;
+    if (values)
+        text_append(text, "%s%s %s.", *text ? " " : "", opening, values);
+    return values != NULL;
 }
 
 static const char *describe_workspace(const char *mode)
@@ -110,8 +106,7 @@ char *restrictions_on_resources(json_t *rules)
 char *restrictions_in_full(json_t *rules)
 {
     char *text = NULL;
-    for (size_t index = 0; index < json_array_size(rules); index++) {
-        json_t *row = json_array_get(rules, index);
+    document_each (row, rules) {
         append_member(&text, "\n", row, "key");
         append_member(&text, ": ", row, "value");
         append_member(&text, " in ", row, "share");

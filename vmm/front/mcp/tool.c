@@ -1,10 +1,11 @@
 #include "vmm/front/mcp/tool.h"
+#include "vmm/base/document.h"
 
 #include <signal.h>
 
 const char *use_text(const struct use *use, const char *name)
 {
-    return json_string_value(json_object_get(use->arguments, name));
+    return document_get_string(use->arguments, name);
 }
 
 int64_t use_integer(const struct use *use, const char *name, int64_t otherwise)
@@ -15,7 +16,7 @@ int64_t use_integer(const struct use *use, const char *name, int64_t otherwise)
 
 bool use_boolean(const struct use *use, const char *name)
 {
-    return json_is_true(json_object_get(use->arguments, name));
+    return document_get_flag(use->arguments, name);
 }
 
 struct sandbox *use_open_sandbox(struct use *use, struct error *error)

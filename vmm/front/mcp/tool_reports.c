@@ -48,11 +48,10 @@ static void note_obstacles(struct answer *answer, json_t *description)
 {
     json_t *changes = json_object_get(description, "changes");
     size_t obstacles = 0;
-    for (size_t index = 0; index < json_array_size(changes); index++) {
-        json_t *change = json_array_get(changes, index);
-        const char *path = json_string_value(json_object_get(change, "path"));
-        bool is_protected = json_is_true(json_object_get(change, "protected"));
-        if ((is_protected || json_is_true(json_object_get(change, "conflict"))) &&
+    document_each (change, changes) {
+        const char *path = document_get_string(change, "path");
+        bool is_protected = document_get_flag(change, "protected");
+        if ((is_protected || document_get_flag(change, "conflict")) &&
             obstacles++ < OBSTACLES_SHOWN)
             answer_note(answer, "%s %s", path,
                         is_protected
@@ -64,7 +63,7 @@ static void note_obstacles(struct answer *answer, json_t *description)
     note_left_out(answer, document_get_integer(json_object_get(description, "git_dir"), "count"),
                   "inside .git");
     note_left_out(answer, document_get_integer(description, "denied"), "at denied paths");
-    if (json_is_true(json_object_get(description, "crashed")))
+    if (document_get_flag(description, "crashed"))
         answer_note(answer, REPORT_CRASHED);
     json_t *doubtful = json_object_get(json_object_get(description, "doubtful"), "paths");
     for (size_t index = 0; index < json_array_size(doubtful) && index < OBSTACLES_SHOWN; index++)

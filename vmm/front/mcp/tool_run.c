@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "vmm/base/io.h"
+#include "vmm/base/threads.h"
 #include "vmm/front/mcp/excerpt.h"
 #include "vmm/front/mcp/tool.h"
 
@@ -122,14 +123,11 @@ static bool run(struct use *use, struct error *error)
         return false;
     use_allow_cancelling();
 
-    scoped_text_list struct text_list arguments = {0};
-    const char *const words[] = {"sh", "-c", CHOOSE_SHELL, use_text(use, "command")};
-    for (size_t index = 0; index < ARRAY_LENGTH(words); index++)
-        text_list_add(&arguments, words[index]);
     int64_t seconds = use_integer(use, "timeout_seconds", DEFAULT_TIMEOUT_SECONDS);
-    const struct guest_command command = {.arguments = arguments,
-                                          .directory = use_text(use, "directory"),
-                                          .timeout_milliseconds = seconds * 1000};
+    const struct guest_command command = {
+        .arguments = TEXT_LIST("sh", "-c", CHOOSE_SHELL, use_text(use, "command")),
+        .directory = use_text(use, "directory"),
+        .timeout_milliseconds = seconds * 1000};
     const struct guest_streams streams = {
         .input = input, .output = output.sink, .errors = errors.sink};
     scoped_outcome struct outcome outcome = {0};

@@ -9,19 +9,13 @@ enum {
     CHANGES_SHOWN = 200
 };
 
-static bool has(json_t *object, const char *flag)
-{
-    return json_is_true(json_object_get(object, flag));
-}
-
 /* Conflicts first, so that a long list loses none of them. */
 static json_t *pick_changes(json_t *changes, size_t *conflicts)
 {
     json_t *picked = json_array();
     for (int conflicting = 1; conflicting >= 0; conflicting--) {
-        for (size_t index = 0; index < json_array_size(changes); index++) {
-            json_t *change = json_array_get(changes, index);
-            if (has(change, "conflict") != conflicting)
+        document_each (change, changes) {
+            if (document_get_flag(change, "conflict") != conflicting)
                 continue;
             *conflicts += conflicting;
             if (json_array_size(picked) < CHANGES_SHOWN)
@@ -33,18 +27,16 @@ static json_t *pick_changes(json_t *changes, size_t *conflicts)
 
 static json_t *print_changes(json_t *changes)
 {
-    scoped_writer struct wire_writer lines = {0};
-    for (size_t index = 0; index < json_array_size(changes); index++) {
-        json_t *change = json_array_get(changes, index);
-        scoped_free char *path = path_printable(json_string_value(json_object_get(change, "path")));
-        scoped_free char *line =
-            text_format("%s | %s%s\n", path, json_string_value(json_object_get(change, "status")),
-                        has(change, "markers")    ? ", conflict: resolve the markers in it"
-                        : has(change, "conflict") ? ", conflict: the sandbox keeps its own version"
-                                                  : "");
-        wire_put_raw(&lines, line, strlen(line));
+    scoped_free char *lines = NULL;
+    document_each (change, changes) {
+        scoped_free char *path = path_printable(document_get_string(change, "path"));
+        text_append(&lines, "%s | %s%s\n", path, document_get_string(change, "status"),
+                    document_get_flag(change, "markers") ? ", conflict: resolve the markers in it"
+                    : document_get_flag(change, "conflict")
+                        ? ", conflict: the sandbox keeps its own version"
+                        : "");
     }
-    return json_stringn(lines.size ? (char *)lines.data : "", lines.size);
+    return json_string(lines ?: "");
 }
 
 static void report(struct answer *answer, json_t *result)
@@ -61,7 +53,7 @@ static void report(struct answer *answer, json_t *result)
         answer_note(answer, "and %zu more changes", count - CHANGES_SHOWN);
     if (conflicts > 0)
         answer_note(answer, "the user cannot apply a file until its conflict is resolved");
-    if (has(result, "own_git_work"))
+    if (document_get_flag(result, "own_git_work"))
         answer_note(answer, "the sandbox has commits or staged changes, so its git stays where it "
                             "is; the user's branches are there as host/NAME");
 }

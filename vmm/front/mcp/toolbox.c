@@ -53,9 +53,8 @@ static json_t *describe_input(const struct tool *tool)
 /* Takes `more` over. */
 static void add_sentences(char **text, char *more)
 {
-    scoped_free char *before = *text;
     scoped_free char *added = more;
-    *text = text_format("%s %s", before, added);
+    text_append(text, " %s", added);
 }
 
 static json_t *describe_tool(const struct tool *tool, const struct session *session, json_t *rules)
@@ -68,9 +67,8 @@ static json_t *describe_tool(const struct tool *tool, const struct session *sess
     if (tool->states & STATES_RESOURCES)
         add_sentences(&description, restrictions_on_resources(rules));
     if (tool->states & STATES_COUNTS)
-        add_sentences(&description,
-                      text_format("The session may have %u sandboxes and %d snapshots at a time.",
-                                  session_most_sandboxes(session), SESSION_SNAPSHOT_LIMIT));
+        text_append(&description, " The session may have %u sandboxes and %d snapshots at a time.",
+                    session_most_sandboxes(session), SESSION_SNAPSHOT_LIMIT);
     return json_pack("{ss ss so s{sb sb}}", "name", tool->name, "description", description,
                      "inputSchema", describe_input(tool), "annotations", "readOnlyHint",
                      tool->read_only, "destructiveHint", tool->destructive);

@@ -50,20 +50,15 @@ static struct report report_of(const struct invocation *invocation, const struct
                                              : "resolve the markers in it"};
 }
 
-static bool print_json(const struct review *review, bool with_patches, struct error *error)
-{
-    json_auto_t *description = review_describe(review, with_patches, error);
-    if (!description)
-        return false;
-    output_json(description);
-    return true;
-}
-
 static bool print_review(const struct invocation *invocation, const struct review *review,
                          bool with_patches, struct error *error)
 {
-    if (invocation->json)
-        return print_json(review, with_patches, error);
+    if (invocation->json) {
+        scoped_json json_t *description = review_describe(review, with_patches, error);
+        if (description)
+            output_json(description);
+        return description != NULL;
+    }
     struct report report = report_of(invocation, review, stdout);
     if (!with_patches)
         report_summary(&report);
@@ -87,10 +82,8 @@ static int command_diff(struct invocation *invocation, struct error *error)
     const char *other = names > 1 ? invocation->operands.items[1] : NULL;
     request.paths =
         (struct text_list){invocation->operands.items + names, invocation->operands.count - names};
-    if (names > 2 || (other && !store_check_name(other, error))) {
-        output_notice("paths come after `--`, as in `cordon diff SANDBOX -- PATH...`");
-        return EXIT_MISUSED;
-    }
+    if (names > 2 || (other && !store_check_name(other, error)))
+        return output_misuse("paths come after `--`, as in `cordon diff SANDBOX -- PATH...`");
     scoped(review_cleanup) struct review *review = review_create();
     bool made = other ? review_compare(review, &invocation->runtime, &request, other, error)
                       : review_show(review, &invocation->runtime, &request, error);
@@ -103,19 +96,12 @@ static int command_diff(struct invocation *invocation, struct error *error)
     return print_review(invocation, review, !invocation->stat, error) ? 0 : -1;
 }
 
-static const char *text_of(json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static int apply_commits(struct invocation *invocation, struct error *error)
 {
     if (invocation->operands.count > 1 || invocation->ignored || invocation->git_directory ||
-        invocation->patch || invocation->conflict_markers || invocation->doubtful) {
-        output_notice("--git-branch takes commits, not files; leave out paths, -p, "
-                      "--conflict-markers, --doubtful, --ignored and --git-dir");
-        return EXIT_MISUSED;
-    }
+        invocation->patch || invocation->conflict_markers || invocation->doubtful)
+        return output_misuse("--git-branch takes commits, not files; leave out paths, -p, "
+                             "--conflict-markers, --doubtful, --ignored and --git-dir");
     struct review_request request = request_of(invocation);
     json_auto_t *result =
         review_apply_commits(&invocation->runtime, &request, invocation->git_branch, error);
@@ -126,17 +112,17 @@ static int apply_commits(struct invocation *invocation, struct error *error)
         return 0;
     }
 
-    if (json_is_true(json_object_get(result, "crashed")))
+    if (document_get_flag(result, "crashed"))
         output_notice(REPORT_CRASHED);
     json_t *cautions = json_object_get(result, "cautions");
-    for (size_t index = 0; index < json_array_size(cautions); index++) {
-        json_t *caution = json_array_get(cautions, index);
-        runtime_notify(&invocation->runtime, "caution: %s (%s)", text_of(caution, "path"),
-                       text_of(caution, "caution"));
+    document_each (caution, cautions) {
+        runtime_notify(&invocation->runtime, "caution: %s (%s)",
+                       document_get_string(caution, "path"),
+                       document_get_string(caution, "caution"));
     }
     int64_t count = document_get_integer(result, "commits");
     printf("brought %" PRId64 " commit%s to the branch %s", count, count == 1 ? "" : "s",
-           text_of(result, "branch"));
+           document_get_string(result, "branch"));
     if ((count = document_get_integer(result, "submodule_commits")))
         printf(", with %" PRId64 " in submodules", count);
     if ((count = document_get_integer(result, "lfs_objects")))
@@ -147,10 +133,8 @@ static int apply_commits(struct invocation *invocation, struct error *error)
 
 static int command_apply(struct invocation *invocation, struct error *error)
 {
-    if (invocation->force && invocation->conflict_markers) {
-        output_notice("--force and --conflict-markers contradict each other; leave one out");
-        return EXIT_MISUSED;
-    }
+    if (invocation->force && invocation->conflict_markers)
+        return output_misuse("--force and --conflict-markers contradict each other; leave one out");
     if (invocation->git_branch)
         return apply_commits(invocation, error);
 
@@ -188,42 +172,29 @@ static int command_sync(struct invocation *invocation, struct error *error)
     }
 
     json_t *changes = json_object_get(result, "changes");
-    for (size_t index = 0; index < json_array_size(changes); index++) {
-        json_t *change = json_array_get(changes, index);
-        scoped_free char *path = path_printable(text_of(change, "path"));
-        printf(" %s | %s%s\n", path, text_of(change, "status"),
-               json_is_true(json_object_get(change, "markers"))
+    document_each (change, changes) {
+        scoped_free char *path = path_printable(document_get_string(change, "path"));
+        printf(" %s | %s%s\n", path, document_get_string(change, "status"),
+               document_get_flag(change, "markers")
                    ? ", conflict: resolve the markers in the sandbox"
-               : json_is_true(json_object_get(change, "conflict"))
+               : document_get_flag(change, "conflict")
                    ? ", conflict: the sandbox keeps its own version"
                    : "");
     }
     if (json_array_size(changes) == 0)
         output_notice("the host has no changes to files that the sandbox lacks");
-    if (json_is_true(json_object_get(result, "own_git_work")))
+    if (document_get_flag(result, "own_git_work"))
         notify_in_order("it has commits or staged changes, so its git stays where it is; the "
                         "host's branches are there as host/NAME");
     return 0;
 }
 
-static void print_undoable(json_t *steps)
-{
-    static const char *const headings[] = {"AGE", "COMMAND", "SANDBOX"};
-    scoped_text_list struct text_list cells = {0};
-    for (size_t index = 0; index < ARRAY_LENGTH(headings); index++)
-        text_list_add(&cells, headings[index]);
-    for (size_t index = 0; index < json_array_size(steps); index++) {
-        json_t *step = json_array_get(steps, index);
-        text_list_add(&cells,
-                      units_format_age(time(NULL) - document_get_integer(step, "time")).text);
-        text_list_add(&cells, text_of(step, "command"));
-        text_list_add(&cells, text_of(step, "sandbox"));
-    }
-    output_table(&cells, ARRAY_LENGTH(headings));
-}
-
 static int command_undo(struct invocation *invocation, struct error *error)
 {
+    static const struct column columns[] = {{"AGE", "time", .kind = COLUMN_AGE},
+                                            {"COMMAND", .member = "command"},
+                                            {"SANDBOX", .member = "sandbox"},
+                                            {0}};
     const struct undo_request request = {
         .name = invocation->operands.count ? invocation->operands.items[0] : NULL};
     json_auto_t *result = (invocation->list ? review_list_undoable
@@ -233,9 +204,9 @@ static int command_undo(struct invocation *invocation, struct error *error)
     if (invocation->json)
         output_json(result);
     else if (invocation->list)
-        print_undoable(result);
+        output_rows(result, columns);
     else
-        puts(text_of(result, "summary"));
+        puts(document_get_string(result, "summary"));
     return 0;
 }
 
@@ -267,19 +238,19 @@ static int command_recover(struct invocation *invocation, struct error *error)
 // clang-format off
 static const struct command commands[] = {
     {"diff", "SANDBOX [OTHER] [-- PATH...]", "Show a branch's changes as a patch, or compare two branches",
-     OPTIONS_DIFF | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, command_diff, NULL},
+     OPTIONS_DIFF | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, .run = command_diff},
     {"apply", "SANDBOX [PATH...]", "Merge the changes that were last shown into the workspace",
-     OPTIONS_APPLY | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, command_apply, NULL},
+     OPTIONS_APPLY | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, .run = command_apply},
     {"sync", "SANDBOX", "Merge the host's changes into a branch",
-     OPTIONS_MOVED | OPTIONS_JSON, 1, 1, false, command_sync, NULL},
+     OPTIONS_MOVED | OPTIONS_JSON, 1, 1, false, .run = command_sync},
     {"undo", "[SANDBOX]", "Take back the last apply, sync, rollback, discard or rm: a sandbox's, or this project's",
-     OPTIONS_UNDO | OPTIONS_JSON, 0, 1, false, command_undo, NULL},
+     OPTIONS_UNDO | OPTIONS_JSON, 0, 1, false, .run = command_undo},
     {"follow", "SANDBOX", "Sync with what was last pinned if that is safe, or print why not",
-     0, 1, 1, false, command_follow, NULL},
+     0, 1, 1, false, .run = command_follow},
     {"unapplied", "SANDBOX", "Exit with 3 if removing a sandbox would lose work",
-     0, 1, 1, false, command_unapplied, NULL},
+     0, 1, 1, false, .run = command_unapplied},
     {"recover", "", "Finish or undo an interrupted apply",
-     0, 0, 0, false, command_recover, NULL},
+     0, 0, 0, false, .run = command_recover},
 };
 // clang-format on
 

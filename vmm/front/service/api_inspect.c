@@ -234,8 +234,7 @@ static bool reply_page(struct call *call, const struct filter *filter, uint64_t 
             break;
         }
         json_array_append(page, item);
-        free(last);
-        last = take_pointer(&place);
+        text_replace(&last, place);
     }
     return api_reply(call, 200, page);
 }

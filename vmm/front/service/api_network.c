@@ -41,8 +41,8 @@ bool api_read_narrowing(struct call *call, json_t *network, struct narrowing *na
         !read_patterns(network, "allowOut", &narrowing->exempt, error) ||
         !read_patterns(network, "denyOut", &narrowing->blocked, error))
         return false;
-    if (!open && !text_list_contains(&narrowing->blocked, "*"))
-        text_list_add(&narrowing->blocked, "*");
+    if (!open)
+        text_list_add_once(&narrowing->blocked, "*");
     return true;
 }
 

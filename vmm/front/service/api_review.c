@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "vmm/base/document.h"
 #include "vmm/front/service/core/log.h"
 #include "vmm/front/service/fields.h"
 
@@ -92,8 +93,7 @@ static bool check_hunks(void *context, struct error *error)
 
 static bool is_list_of_indexes(json_t *value)
 {
-    for (size_t index = 0; index < json_array_size(value); index++) {
-        json_t *item = json_array_get(value, index);
+    document_each (item, value) {
         if (!json_is_integer(item) || json_integer_value(item) < 0)
             return false;
     }

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "vmm/base/clock.h"
+#include "vmm/base/process.h"
 #include "vmm/base/threads.h"
 #include "vmm/front/service/api.h"
 #include "vmm/front/service/core/http_server.h"
@@ -41,10 +42,8 @@ static bool read_configuration(const struct server *server, struct configuration
 {
     if (!configuration_read(configuration, server->configuration_path, error))
         return false;
-    if (server->listen_address) {
-        free(configuration->listen);
-        configuration->listen = text_copy(server->listen_address);
-    }
+    if (server->listen_address)
+        text_replace(&configuration->listen, server->listen_address);
     return true;
 }
 
@@ -76,16 +75,9 @@ static bool prepare_process(struct server *server, struct error *error)
 {
     /* By default there would be eight for each core, and each keeps what it once needed. */
     mallopt(M_ARENA_MAX, MALLOC_ARENAS);
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    process_raise_descriptor_limit();
     json_object_seed(0);
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
+    const sigset_t signals = process_block_signals((const int[]){SIGTERM, SIGINT, SIGHUP, 0});
     server->signals = signalfd(-1, &signals, SFD_CLOEXEC);
     return server->signals >= 0 || failure_errno(error, "cannot receive signals");
 }

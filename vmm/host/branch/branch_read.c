@@ -98,7 +98,7 @@ static bool ask_helper(struct sandbox *sandbox, struct reading *reading, struct 
     return (launching_check(&helper, &helper.accelerator, error) &&
             entry_stage(&helper.entry, helper.runtime, error) &&
             equip_helper(sandbox, &helper.entry, error) &&
-            launching_start(&helper, LAUNCHING_BOOT, GUEST_ARRIVES_FRESH, error) &&
+            launching_start(&helper, LAUNCHING_BOOT, INIT_ARRIVES_FRESH, error) &&
             ask_guest(&helper, reading, error)) ||
            failure_within(error, "cannot read the changes of %s from its disk", sandbox->name);
 }

@@ -9,6 +9,7 @@
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/policy_drift.h"
 #include "vmm/host/grants/secrets.h"
+#include "vmm/host/guest/files.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 
@@ -42,6 +43,7 @@ static bool catch_up(struct sandbox *sandbox, struct error *error)
     return policy_drift_report(sandbox) || following_catch_up(sandbox, error);
 }
 
+/* For a request that looks at files, the sandbox first follows the host. */
 static int reach(struct sandbox *sandbox, bool for_files, struct error *error)
 {
     if (sandbox->entry.lock < 0 && !sandbox_relock(sandbox, SANDBOX_USE, error)) {
@@ -60,9 +62,35 @@ int sandbox_reach(struct sandbox *sandbox, struct error *error)
     return reach(sandbox, false, error);
 }
 
-int sandbox_reach_files(struct sandbox *sandbox, struct error *error)
+int sandbox_reach_place(struct sandbox *sandbox, struct guest_place *place, const char *change,
+                        struct error *error)
 {
-    return reach(sandbox, true, error);
+    int stream = reach(sandbox, true, error);
+    place->user = place->user ?: sandbox->specification.user;
+    /* What changes files is on record, as the commands that could do the same are. */
+    if (stream >= 0 && change)
+        audit_record(sandbox, "file",
+                     json_pack("{ss so so}", "operation", change, "path",
+                               document_text(place->path), "user", document_text(place->user)));
+    return stream;
+}
+
+int sandbox_file_open_reading(struct sandbox *sandbox, struct guest_place place, uint64_t offset,
+                              struct guest_file *file, struct error *error)
+{
+    scoped_fd int stream = sandbox_reach_place(sandbox, &place, NULL, error);
+    return stream >= 0 && guest_file_open_reading(stream, &place, offset, file, error)
+               ? take_fd(&stream)
+               : -1;
+}
+
+int sandbox_file_open_writing(struct sandbox *sandbox, struct guest_place place,
+                              const struct text_list *metadata, struct error *error)
+{
+    scoped_fd int stream = sandbox_reach_place(sandbox, &place, "write", error);
+    return stream >= 0 && guest_file_open_writing(stream, &place, metadata, error)
+               ? take_fd(&stream)
+               : -1;
 }
 
 static void list_default_environment(const struct sandbox *sandbox, struct text_list *environment)
@@ -143,7 +171,7 @@ void sandbox_job_close(struct sandbox_job *followed)
 bool sandbox_job_start(struct sandbox *sandbox, const struct guest_job *job,
                        struct sandbox_job *followed, struct error *error)
 {
-    followed->stream = sandbox_reach_files(sandbox, error);
+    followed->stream = reach(sandbox, true, error);
     if (followed->stream < 0)
         return false;
     scoped_text_list struct text_list defaults = {0};

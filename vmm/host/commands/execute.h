@@ -4,9 +4,6 @@
 #include "vmm/host/guest/jobs.h"
 #include "vmm/host/sandbox/sandbox.h"
 
-/* As sandbox_reach, for a request that looks at files: the sandbox first follows the host. */
-int sandbox_reach_files(struct sandbox *sandbox, struct error *error);
-
 /* Runs a command, unlocked, with the sandbox's defaults, and follows it through any pause. */
 bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *command,
                      const struct guest_streams *streams, struct guest_result *result,

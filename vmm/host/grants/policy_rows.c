@@ -102,16 +102,14 @@ static bool add_shares(json_t *rows, const struct specification *specification,
 /* A grant that a deny rule or a revocation leaves without effect says so. */
 static void mark_overruled(json_t *rows, const struct access *access)
 {
-    for (size_t index = 0; index < json_array_size(rows); index++) {
-        json_t *row = json_array_get(rows, index);
-        const char *key = json_string_value(json_object_get(row, "key"));
+    document_each (row, rows) {
+        const char *key = document_get_string(row, "key");
         const char *member = text_equal(key, "network.allow") ? "value"
                              : text_equal(key, "secrets")     ? "host"
                                                               : NULL;
         struct pattern hosts;
         struct error invalid;
-        if (!member ||
-            !pattern_parse(json_string_value(json_object_get(row, member)), &hosts, &invalid))
+        if (!member || !pattern_parse(document_get_string(row, member), &hosts, &invalid))
             continue;
         struct verdict verdict = access_judge(access, &hosts);
         if (verdict.kind == VERDICT_DENIED || verdict.kind == VERDICT_REVOKED)
@@ -184,8 +182,7 @@ static json_t *effects_of(const struct policy *policy)
 static json_t *difference(json_t *rows, json_t *others)
 {
     json_t *only = json_array();
-    for (size_t index = 0; index < json_array_size(rows); index++) {
-        json_t *row = json_array_get(rows, index);
+    document_each (row, rows) {
         bool common = false;
         for (size_t other = 0; !common && other < json_array_size(others); other++)
             common = json_equal(row, json_array_get(others, other));

@@ -62,8 +62,7 @@ bool translation_from_fork(const struct sandbox_request *request, struct policy 
         added->limits = rule->key != POLICY_SET_VARIABLE;
         if (rule->key == POLICY_MODE && text_equal(rule->text, "ro")) {
             added->key = POLICY_READ_ONLY;
-            free(added->text);
-            added->text = text_copy("true");
+            text_replace(&added->text, "true");
         }
     }
     return true;

@@ -13,12 +13,12 @@ static const char *keep(struct shares *shares, const char *text)
 
 static struct fs_share *add_share(struct shares *shares, const struct specification *specification,
                                   const char *host_path, const char *guest_path,
-                                  enum guest_mount_mode mode)
+                                  enum init_mount_mode mode)
 {
     static const enum fs_share_mode served_modes[] = {
-        [GUEST_MOUNT_READ_WRITE] = FS_SHARE_READ_WRITE,
-        [GUEST_MOUNT_READ_ONLY] = FS_SHARE_READ_ONLY,
-        [GUEST_MOUNT_BRANCH] = FS_SHARE_BRANCH,
+        [INIT_MOUNT_READ_WRITE] = FS_SHARE_READ_WRITE,
+        [INIT_MOUNT_READ_ONLY] = FS_SHARE_READ_ONLY,
+        [INIT_MOUNT_BRANCH] = FS_SHARE_BRANCH,
     };
     scoped_free char *name = shares_name(guest_path);
     struct fs_share *share = &shares->served[shares->mount_count];
@@ -30,26 +30,26 @@ static struct fs_share *add_share(struct shares *shares, const struct specificat
     };
     shares->mounts[shares->mount_count++] =
         (struct guest_mount){share->name, guest_path, mode,
-                             mode == GUEST_MOUNT_BRANCH ? specification->branch_number : 0};
+                             mode == INIT_MOUNT_BRANCH ? specification->branch_number : 0};
     return share;
 }
 
 static void add_workspace(struct shares *shares, const struct sandbox *sandbox)
 {
     const struct specification *specification = &sandbox->specification;
-    enum guest_mount_mode mode = specification_has_branch(specification) ? GUEST_MOUNT_BRANCH
-                                 : specification->mode == WORKSPACE_READ_WRITE
-                                     ? GUEST_MOUNT_READ_WRITE
-                                     : GUEST_MOUNT_READ_ONLY;
+    enum init_mount_mode mode = specification_has_branch(specification) ? INIT_MOUNT_BRANCH
+                                : specification->mode == WORKSPACE_READ_WRITE
+                                    ? INIT_MOUNT_READ_WRITE
+                                    : INIT_MOUNT_READ_ONLY;
     bool reads_through =
         specification->mode == WORKSPACE_BRANCH && shares_has_workspace(specification);
-    bool is_live = mode != GUEST_MOUNT_BRANCH;
+    bool is_live = mode != INIT_MOUNT_BRANCH;
     struct fs_share *share =
         add_share(shares, specification, is_live || reads_through ? specification->workspace : NULL,
                   WORKSPACE_PATH, mode);
     share->pinned_path = is_live ? NULL : ".";
     share->baseline_path = reads_through ? FILE_BASELINE : NULL;
-    shares->base.share_count = mode == GUEST_MOUNT_BRANCH;
+    shares->base.share_count = mode == INIT_MOUNT_BRANCH;
 }
 
 /* Each is sent even if empty, to replace the one that a snapshot brings along. */
@@ -104,7 +104,7 @@ static bool plan_mount(struct shares *shares, const struct specification *specif
 {
     struct fs_share *share =
         add_share(shares, specification, mount->host_path, mount->guest_path,
-                  mount->writable ? GUEST_MOUNT_READ_WRITE : GUEST_MOUNT_READ_ONLY);
+                  mount->writable ? INIT_MOUNT_READ_WRITE : INIT_MOUNT_READ_ONLY);
     if (!mount->writable)
         return share_rules_for_reading(specification, mount->host_path, &share->rules, error);
     scoped_repository_facts struct repository_facts facts = {0};
@@ -150,7 +150,7 @@ bool shares_plan(const struct sandbox *sandbox, struct shares *shares, struct er
 
 void shares_plan_stand_in(struct shares *shares)
 {
-    add_share(shares, &(struct specification){0}, NULL, WORKSPACE_PATH, GUEST_MOUNT_BRANCH)
+    add_share(shares, &(struct specification){0}, NULL, WORKSPACE_PATH, INIT_MOUNT_BRANCH)
         ->pinned_path = ".";
     add_guest_files(shares, &(struct repository_facts){0}, "/home/somebody/project");
     shares->base = (struct fs_server_config){.shares = shares->served, .share_count = 1};

@@ -112,12 +112,10 @@ bool guest_file_open_writing(int stream, const struct guest_place *place,
     size_t total = 0;
     for (size_t index = 0; metadata && index < metadata->count; index++)
         total += strlen(metadata->items[index]);
-    if (total > INIT_METADATA_LIMIT) {
-        error_set(error, "a file's metadata may take %d bytes; keep the rest in a file",
-                  INIT_METADATA_LIMIT);
-        error->code = EINVAL;
-        return false;
-    }
+    if (total > INIT_METADATA_LIMIT)
+        return refusal(error, EINVAL,
+                       "a file's metadata may take %d bytes; keep the rest in a file",
+                       INIT_METADATA_LIMIT);
     scoped_writer struct wire_writer payload = begin(place);
     wire_put_text_list(&payload, metadata ?: &(struct text_list){0});
     return request_exchange(stream, INIT_FILE_WRITE, &payload, error);

@@ -25,21 +25,11 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
         [INIT_OBSTACLE_PERMISSION] = "the sandbox's user may not enter a directory on the way",
         [INIT_OBSTACLE_FAILURE] = "the sandbox cannot create that directory",
     };
-    static const uint8_t arrivals[] = {
-        [GUEST_ARRIVES_FRESH] = INIT_ARRIVES_FRESH,
-        [GUEST_ARRIVES_CLONED] = INIT_ARRIVES_CLONED,
-        [GUEST_ARRIVES_RESUMED] = INIT_ARRIVES_RESUMED,
-    };
-    static const uint8_t modes[] = {
-        [GUEST_MOUNT_READ_WRITE] = INIT_MOUNT_READ_WRITE,
-        [GUEST_MOUNT_READ_ONLY] = INIT_MOUNT_READ_ONLY,
-        [GUEST_MOUNT_BRANCH] = INIT_MOUNT_BRANCH,
-    };
     scoped_writer struct wire_writer payload = request_begin();
     request_put_time(&payload);
     size_t random_size = INIT_ENTROPY_SIZE + INIT_MACHINE_ID_SIZE;
     io_random(wire_extend(&payload, random_size), random_size);
-    wire_put_u8(&payload, arrivals[configuration->arrival]);
+    wire_put_u8(&payload, configuration->arrival);
     wire_put_u8(&payload, configuration->network_open);
     wire_put_text(&payload, configuration->hostname);
     wire_put_text(&payload, configuration->share_owner);
@@ -48,7 +38,7 @@ bool guest_configure(int stream, const struct guest_configuration *configuration
         const struct guest_mount *mount = &configuration->mounts[index];
         wire_put_text(&payload, mount->share);
         wire_put_text(&payload, mount->path);
-        wire_put_u8(&payload, modes[mount->mode]);
+        wire_put_u8(&payload, mount->mode);
         wire_put_u32(&payload, mount->branch_number);
     }
     wire_put_text_list(&payload, &configuration->files);

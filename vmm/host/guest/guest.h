@@ -12,28 +12,17 @@
 #include "vmm/base/text.h"
 #include "vmm/host/interface/commands.h"
 #include "vmm/shared/protocol/changes.h"
-
-enum guest_mount_mode {
-    GUEST_MOUNT_READ_WRITE,
-    GUEST_MOUNT_READ_ONLY,
-    GUEST_MOUNT_BRANCH
-};
+#include "vmm/shared/protocol/protocol.h"
 
 struct guest_mount {
     const char *share; /* its name in the file server's root */
     const char *path;
-    enum guest_mount_mode mode;
+    enum init_mount_mode mode;
     uint32_t branch_number; /* another number drops the changes made under this one */
 };
 
-enum guest_arrival {
-    GUEST_ARRIVES_FRESH,   /* just booted, or restored from a template */
-    GUEST_ARRIVES_CLONED,  /* a fork or a rollback: attached commands have lost their callers */
-    GUEST_ARRIVES_RESUMED, /* after a pause: their callers may attach again */
-};
-
 struct guest_configuration {
-    enum guest_arrival arrival;
+    enum init_arrival arrival;
     bool network_open; /* whether it gets a default route, and its names resolve */
     const char *hostname;
     /* Whom shared files appear to belong to. NULL: the default user. */

@@ -41,10 +41,9 @@ static int admissible_code(uint32_t code)
 
 static bool connection_broke(struct error *error)
 {
-    error_set(error, "the connection to the sandbox broke; it was probably paused, rolled back or "
-                     "removed");
-    error->code = EPIPE;
-    return false;
+    return refusal(error, EPIPE,
+                   "the connection to the sandbox broke; it was probably paused, rolled back or "
+                   "removed");
 }
 
 int64_t request_deadline(void)
@@ -75,11 +74,8 @@ bool request_receive_by(int stream, int64_t deadline, struct wire_writer *buffer
 bool request_send(int stream, enum init_message type, const struct wire_writer *payload,
                   struct error *error)
 {
-    if (payload && payload->size > FRAME_PAYLOAD_LIMIT) {
-        error_set(error, "the request is too long; pass data in a file");
-        error->code = EINVAL;
-        return false;
-    }
+    if (payload && payload->size > FRAME_PAYLOAD_LIMIT)
+        return refusal(error, EINVAL, "the request is too long; pass data in a file");
     scoped_writer struct wire_writer output = {0};
     frame_put(&output, type, payload ? payload->data : NULL, payload ? payload->size : 0);
     return request_flush(stream, &output, error);

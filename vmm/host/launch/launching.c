@@ -60,7 +60,7 @@ bool launching_boot_bare(struct sandbox *sandbox, struct error *error)
     return launch(sandbox, LAUNCHING_BOOT, &(struct shares){0}, LAUNCH_COPIES_NOTHING, error);
 }
 
-static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
+static bool configure(struct sandbox *sandbox, enum init_arrival arrival,
                       const struct shares *shares, struct error *error)
 {
     const struct guest_configuration configuration = {
@@ -88,12 +88,12 @@ static bool configure(struct sandbox *sandbox, enum guest_arrival arrival,
     return true;
 }
 
-bool launching_start(struct sandbox *sandbox, enum launching_way start, enum guest_arrival arrival,
+bool launching_start(struct sandbox *sandbox, enum launching_way start, enum init_arrival arrival,
                      struct error *error)
 {
     /* A fresh guest is about to run a command. A clone may stay idle, among hundreds. */
     enum launch_copies copies =
-        arrival == GUEST_ARRIVES_FRESH ? LAUNCH_COPIES_WORKING_SET : LAUNCH_COPIES_NOTHING;
+        arrival == INIT_ARRIVES_FRESH ? LAUNCH_COPIES_WORKING_SET : LAUNCH_COPIES_NOTHING;
     scoped(shares_clear) struct shares shares = {0};
     if (shares_plan(sandbox, &shares, error) &&
         secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
@@ -101,7 +101,7 @@ bool launching_start(struct sandbox *sandbox, enum launching_way start, enum gue
         policy_report_to_guest(sandbox, &shares, error) &&
         launch(sandbox, start, &shares, copies, error) &&
         configure(sandbox, arrival, &shares, error) && network_start(sandbox, error)) {
-        if (arrival != GUEST_ARRIVES_FRESH && shares.base.share_count > 0)
+        if (arrival != INIT_ARRIVES_FRESH && shares.base.share_count > 0)
             guest_update_catch_up(sandbox);
         return true;
     }
@@ -113,7 +113,7 @@ bool launching_start_rehearsal(struct sandbox *sandbox, const struct shares *sha
                                enum launch_copies copies, struct error *error)
 {
     return launch(sandbox, LAUNCHING_RESTORE, shares, copies, error) &&
-           configure(sandbox, GUEST_ARRIVES_FRESH, shares, error);
+           configure(sandbox, INIT_ARRIVES_FRESH, shares, error);
 }
 
 bool launching_reconfigure(struct sandbox *sandbox, struct error *error)
@@ -121,7 +121,7 @@ bool launching_reconfigure(struct sandbox *sandbox, struct error *error)
     scoped(shares_clear) struct shares shares = {0};
     return shares_plan(sandbox, &shares, error) &&
            policy_report_to_guest(sandbox, &shares, error) &&
-           configure(sandbox, GUEST_ARRIVES_RESUMED, &shares, error);
+           configure(sandbox, INIT_ARRIVES_RESUMED, &shares, error);
 }
 
 /* Unless told otherwise, a sandbox starts again where it ran before. */

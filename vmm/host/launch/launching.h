@@ -16,7 +16,7 @@ enum launching_way {
 bool launching_boot_bare(struct sandbox *sandbox, struct error *error);
 
 /* Launches, then gives the guest its clock, identity and shares. After a failure it is gone. */
-bool launching_start(struct sandbox *sandbox, enum launching_way start, enum guest_arrival arrival,
+bool launching_start(struct sandbox *sandbox, enum launching_way start, enum init_arrival arrival,
                      struct error *error);
 
 /* Restores and configures a fresh guest that has no record, policy or network.

@@ -234,8 +234,7 @@ static bool specify_from_snapshot(struct specification *specification,
     if (saved->mode == WORKSPACE_NONE && request->workspace)
         return failure(error, "%s has no workspace; leave out --workspace, or use --mount",
                        snapshot->name);
-    free(specification->workspace);
-    specification->workspace = text_copy(request->workspace ?: saved->workspace);
+    text_replace(&specification->workspace, request->workspace ?: saved->workspace);
     specification->user = specification->user ?: text_copy(saved->user);
     /* A whole pin needs no directory, except to apply to. */
     if (saved->mode == WORKSPACE_COPY && !specification->workspace)

@@ -47,7 +47,7 @@ static bool start_replacement(struct sandbox *replacement, const struct sandbox 
            branch_keep_awaiting_review(sandbox, replacement, error) &&
            base_mark_saved(&replacement->entry, error) &&
            record_write(replacement, DURABILITY_POWER, error) &&
-           launching_start(replacement, LAUNCHING_RESTORE, GUEST_ARRIVES_CLONED, error) &&
+           launching_start(replacement, LAUNCHING_RESTORE, INIT_ARRIVES_CLONED, error) &&
            branch_catch_up(replacement, error);
 }
 

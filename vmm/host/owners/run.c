@@ -43,10 +43,10 @@ bool cordon_read_file(struct sandbox *sandbox, const char *path, uint64_t offset
 {
     scoped_incidents struct incidents incidents = {0};
     incidents_begin(&incidents, sandbox);
-    scoped_fd int stream = sandbox_file_open_reading(sandbox, &(struct guest_place){.path = path},
-                                                     offset, file, error);
+    scoped_fd int stream =
+        sandbox_file_open_reading(sandbox, (struct guest_place){.path = path}, offset, file, error);
     scoped_writer struct wire_writer piece = {0};
-    while (stream >= 0 && sandbox_file_read(stream, &piece, error)) {
+    while (stream >= 0 && guest_file_read(stream, &piece, error)) {
         wire_put_raw(bytes, piece.data, piece.size);
         if (piece.size == 0 || bytes->size > enough)
             return true;
@@ -61,9 +61,9 @@ bool cordon_write_file(struct sandbox *sandbox, const char *path, const void *by
     scoped_incidents struct incidents incidents = {0};
     incidents_begin(&incidents, sandbox);
     scoped_fd int stream =
-        sandbox_file_open_writing(sandbox, &(struct guest_place){.path = path}, NULL, error);
-    bool written = stream >= 0 && sandbox_file_write(stream, bytes, size, error) &&
-                   sandbox_file_finish(stream, file, error);
+        sandbox_file_open_writing(sandbox, (struct guest_place){.path = path}, NULL, error);
+    bool written = stream >= 0 && guest_file_write(stream, bytes, size, error) &&
+                   guest_file_finish(stream, file, error);
     conclude(outcome, &incidents, sandbox);
     return written;
 }

@@ -74,10 +74,9 @@ static void hold(struct holding *slot, const char *name, const char *identifier)
 
 static bool not_held(const char *kind, const char *name, struct error *error)
 {
-    error_set(error, "this session has no %s named '%.100s'; the list tool shows what it has", kind,
-              name);
-    error->code = ENOENT;
-    return false;
+    return refusal(error, ENOENT,
+                   "this session has no %s named '%.100s'; the list tool shows what it has", kind,
+                   name);
 }
 
 /* If the session has no such sandbox the error's code is ENOENT. So too for a snapshot. */

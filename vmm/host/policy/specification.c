@@ -169,12 +169,11 @@ static bool decode_mounts(json_t *mounts, struct specification *specification)
 {
     if (json_array_size(mounts) > MOUNT_LIMIT)
         return false;
-    for (size_t index = 0; index < json_array_size(mounts); index++) {
-        json_t *item = json_array_get(mounts, index);
+    document_each (item, mounts) {
         struct mount_specification *mount = &specification->mounts[specification->mount_count++];
         mount->host_path = document_get_text(item, "host");
         mount->guest_path = document_get_text(item, "guest");
-        mount->writable = json_is_true(json_object_get(item, "writable"));
+        mount->writable = document_get_flag(item, "writable");
         if (!mount->host_path || !mount->guest_path)
             return false;
     }
@@ -191,11 +190,11 @@ bool specification_decode(json_t *object, struct specification *specification, s
     };
     specification->workspace = document_get_text(object, "workspace");
     specification->user = document_get_text(object, "user");
-    specification->pinned = json_is_true(json_object_get(object, "pinned"));
+    specification->pinned = document_get_flag(object, "pinned");
     specification->frozen = document_get_text(object, "frozen");
     specification->branch_number = (uint32_t)document_get_integer(object, "discards");
     /* An older record does not say whether a client of the service gave that path. */
-    specification->hides_host_path = !json_is_true(json_object_get(object, "at_host_path"));
+    specification->hides_host_path = !document_get_flag(object, "at_host_path");
     document_get_text_list(object, "deny", &specification->rules.deny);
     document_get_text_list(object, "protect", &specification->rules.protect);
     document_get_text_list(object, "unprotect", &specification->rules.unprotect);
@@ -210,13 +209,13 @@ bool specification_decode(json_t *object, struct specification *specification, s
     json_t *policy = json_object_get(object, "policy");
     specification->project = document_get_text(policy, "project");
     specification->ceiling_origin = document_get_text(policy, "ceiling");
-    const char *mode = json_string_value(json_object_get(object, "mode"));
+    const char *mode = document_get_string(object, "mode");
     if (!specification->shape.image || !mode ||
         !workspace_mode_parse(mode, &specification->mode, error) ||
         !decode_mounts(json_object_get(object, "mounts"), specification))
         return failure(error, "its image, mode or mounts are invalid");
     specification->pinned &= specification_has_branch(specification);
-    const char *baseline = json_string_value(json_object_get(object, "cpu_baseline")) ?: "host";
+    const char *baseline = document_get_string(object, "cpu_baseline") ?: "host";
     if (!cpu_baseline_parse(baseline, &specification->shape.cpu_baseline, error))
         return failure(error, "its CPU baseline is unknown; upgrade Cordon");
     return shape_check(&specification->shape, error) &&

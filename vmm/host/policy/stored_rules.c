@@ -45,14 +45,14 @@ static bool decode_secret(json_t *object, struct policy_rule *rule, struct error
 
 static bool decode_rule(json_t *object, struct policy_rule *rule, struct error *error)
 {
-    const char *key = json_string_value(json_object_get(object, "key"));
-    const char *layer = json_string_value(json_object_get(object, "layer"));
+    const char *key = document_get_string(object, "key");
+    const char *layer = document_get_string(object, "layer");
     *rule = (struct policy_rule){
         .origin = document_get_text(object, "origin"),
         .text = document_get_text(object, "text"),
         .detail = document_get_text(object, "detail"),
         .number = document_get_integer(object, "number"),
-        .limits = json_is_true(json_object_get(object, "limits")),
+        .limits = document_get_flag(object, "limits"),
     };
     while (rule->key < POLICY_KEY_COUNT && !text_equal(key, policy_key_definition(rule->key)->name))
         rule->key++;

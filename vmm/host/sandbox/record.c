@@ -79,9 +79,9 @@ bool record_read(struct sandbox *sandbox, struct error *error)
     sandbox->created = document_get_integer(object, "created");
     sandbox->renewed = document_get_integer(object, "renewed");
     sandbox->deadline = document_get_integer(object, "expires");
-    sandbox->transient = json_is_true(json_object_get(object, "transient"));
-    sandbox->drops_changes = json_is_true(json_object_get(object, "drops_changes"));
-    sandbox->kept = json_is_true(json_object_get(object, "kept"));
+    sandbox->transient = document_get_flag(object, "transient");
+    sandbox->drops_changes = document_get_flag(object, "drops_changes");
+    sandbox->kept = document_get_flag(object, "kept");
     document_get_text_list(object, "ancestors", &sandbox->ancestors);
     document_get_text_list(object, "lineage", &sandbox->lineage);
     scoped_free char *accelerator = document_get_text(object, "accel");
@@ -89,8 +89,7 @@ bool record_read(struct sandbox *sandbox, struct error *error)
         !accelerator_parse(accelerator, &sandbox->accelerator, error) ||
         !specification_decode(object, &sandbox->specification, error))
         return failure(error, "%s is damaged", path);
-    sandbox->following =
-        decode_following(sandbox, json_string_value(json_object_get(object, "follows")));
+    sandbox->following = decode_following(sandbox, document_get_string(object, "follows"));
     return true;
 }
 

@@ -27,9 +27,7 @@ void sandbox_take_over(void *context, struct sandbox *sandbox)
 
 static bool no_such_sandbox(const char *name, struct error *error)
 {
-    error_set(error, "there is no sandbox named '%s'; `cordon ls` lists them", name);
-    error->code = ENOENT;
-    return false;
+    return refusal(error, ENOENT, "there is no sandbox named '%s'; `cordon ls` lists them", name);
 }
 
 bool sandbox_open(struct sandbox *sandbox, struct runtime *runtime, const char *name,

@@ -53,12 +53,11 @@ bool sandbox_require_machine(const struct sandbox *sandbox, struct error *error)
 {
     if (!sandbox->kept)
         return true;
-    error_set(error,
-              "the machine of %s has gone, and only its changes were kept; see them with `cordon "
-              "diff %s`, and take them with `cordon apply %s`",
-              sandbox->name, sandbox->name, sandbox->name);
-    error->code = ENODEV;
-    return false;
+    return refusal(
+        error, ENODEV,
+        "the machine of %s has gone, and only its changes were kept; see them with `cordon "
+        "diff %s`, and take them with `cordon apply %s`",
+        sandbox->name, sandbox->name, sandbox->name);
 }
 
 void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log)

@@ -183,10 +183,10 @@ bool undo_step_open(struct undo_step *step, const struct runtime *runtime, const
     step->workspace = document_get_text(object, "workspace");
     step->typed_in = document_get_text(object, "typed_in");
     step->group = document_get_text(object, "group");
-    step->has_work = json_is_true(json_object_get(object, "has_work"));
-    step->was_running = json_is_true(json_object_get(object, "was_running"));
+    step->has_work = document_get_flag(object, "has_work");
+    step->was_running = document_get_flag(object, "was_running");
     step->details = json_incref(json_object_get(object, "details"));
-    const char *kind = json_string_value(json_object_get(object, "kind"));
+    const char *kind = document_get_string(object, "kind");
     for (step->kind = 0; step->kind < ARRAY_LENGTH(kind_names); step->kind++) {
         if (text_equal(kind, kind_names[step->kind]) && step->name && step->identifier)
             return true;

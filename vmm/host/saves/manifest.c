@@ -49,7 +49,7 @@ bool manifest_read(struct snapshot *snapshot, struct error *error)
         !specification_decode(object, &snapshot->specification, error) ||
         !image_name_check(snapshot->specification.shape.image, error))
         return failure_within(error, "%s is damaged", path);
-    return platform_check_saved(json_string_value(json_object_get(object, "architecture")), error);
+    return platform_check_saved(document_get_string(object, "architecture"), error);
 }
 
 json_t *manifest_encode(const struct snapshot *snapshot)

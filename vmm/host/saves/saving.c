@@ -222,9 +222,9 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
         runtime_notify(sandbox->runtime,
                        "%s had stopped, so it boots again on its disk, without its processes",
                        sandbox->name);
-    enum guest_arrival arrival = reboots                   ? GUEST_ARRIVES_FRESH
-                                 : state == SANDBOX_PAUSED ? GUEST_ARRIVES_RESUMED
-                                                           : GUEST_ARRIVES_CLONED;
+    enum init_arrival arrival = reboots                   ? INIT_ARRIVES_FRESH
+                                : state == SANDBOX_PAUSED ? INIT_ARRIVES_RESUMED
+                                                          : INIT_ARRIVES_CLONED;
     bool second_try = live_has(&sandbox->entry, FILE_RESUMING);
     bool started =
         (!reboots || branch_note_crash(sandbox, error)) &&

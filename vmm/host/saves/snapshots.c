@@ -66,8 +66,7 @@ static void inherit_history(struct sandbox *sandbox, const struct snapshot *snap
             text_list_add(&sandbox->lineage, lineage->items[index]);
     }
     text_list_add(&sandbox->lineage, snapshot->identifier);
-    free(sandbox->snapshot);
-    sandbox->snapshot = text_copy(snapshot->name);
+    text_replace(&sandbox->snapshot, snapshot->name);
 }
 
 void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
@@ -75,8 +74,7 @@ void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
     free(sandbox->specification.shape.image);
     sandbox->specification.shape = snapshot->specification.shape;
     sandbox->specification.shape.image = text_copy(snapshot->specification.shape.image);
-    free(sandbox->specification.frozen);
-    sandbox->specification.frozen = text_copy(snapshot->specification.frozen);
+    text_replace(&sandbox->specification.frozen, snapshot->specification.frozen);
     sandbox->specification.pinned = snapshot->specification.pinned;
     sandbox->specification.branch_number = snapshot->specification.branch_number;
     inherit_history(sandbox, snapshot);

@@ -61,7 +61,7 @@ static bool complete_base(struct sandbox *sandbox, struct error *error)
     return first_pin_await(pin, error) && base_mark_saved(&sandbox->entry, error);
 }
 
-static bool launch(struct sandbox *sandbox, enum launching_way start, enum guest_arrival arrival,
+static bool launch(struct sandbox *sandbox, enum launching_way start, enum init_arrival arrival,
                    struct error *error)
 {
     enum durability durability = sandbox->transient ? DURABILITY_PROCESS : DURABILITY_POWER;
@@ -71,7 +71,7 @@ static bool launch(struct sandbox *sandbox, enum launching_way start, enum guest
 }
 
 static bool restore(struct sandbox *sandbox, const struct sandbox *model, const char *name,
-                    const struct entry *source, enum guest_arrival arrival, struct error *error)
+                    const struct entry *source, enum init_arrival arrival, struct error *error)
 {
     if (stage(sandbox, model, name, error) &&
         entry_link_machine(&sandbox->entry, source->path, error) &&
@@ -84,7 +84,7 @@ static bool restore(struct sandbox *sandbox, const struct sandbox *model, const 
 bool start_clone(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                  const struct entry *source, struct error *error)
 {
-    return restore(sandbox, model, name, source, GUEST_ARRIVES_CLONED, error);
+    return restore(sandbox, model, name, source, INIT_ARRIVES_CLONED, error);
 }
 
 bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const char *name,
@@ -96,7 +96,7 @@ bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const cha
         bool built;
         if (!template_open(&template, model->runtime, &model->specification, setup, &built, error))
             return false;
-        if (restore(sandbox, model, name, &template, GUEST_ARRIVES_FRESH, error))
+        if (restore(sandbox, model, name, &template, INIT_ARRIVES_FRESH, error))
             return true;
         if (built || attempt > 0 || error->code != EBADMSG)
             return false;
@@ -110,7 +110,7 @@ bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char
     if (stage(sandbox, model, name, error) &&
         template_provide(model->runtime, &model->specification.shape, setup, &sandbox->entry,
                          error) &&
-        launch(sandbox, LAUNCHING_BOOT, GUEST_ARRIVES_FRESH, error))
+        launch(sandbox, LAUNCHING_BOOT, INIT_ARRIVES_FRESH, error))
         return true;
     start_abandon(sandbox);
     return false;

@@ -27,8 +27,7 @@ static void report_incidents(struct incidents *incidents, const struct sandbox *
     for (size_t index = 0; index < incidents->denials.count; index++) {
         struct denial *denial = &incidents->denials.items[index];
         if (text_equal(denial->kind, "network") && strstr(denial->remedy, "--allow")) {
-            free(denial->remedy);
-            denial->remedy = text_copy("add it to setup.allow");
+            text_replace(&denial->remedy, "add it to setup.allow");
         }
     }
     incidents_report(incidents, sandbox->runtime);

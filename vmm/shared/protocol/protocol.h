@@ -272,9 +272,9 @@ enum init_job_output {
 };
 
 enum init_arrival {
-    INIT_ARRIVES_FRESH = 0,
-    INIT_ARRIVES_CLONED = 1,
-    INIT_ARRIVES_RESUMED = 2,
+    INIT_ARRIVES_FRESH = 0,   /* just booted, or restored from a template */
+    INIT_ARRIVES_CLONED = 1,  /* a fork or a rollback: attached commands have lost their callers */
+    INIT_ARRIVES_RESUMED = 2, /* after a pause: their callers may attach again */
 };
 
 enum init_obstacle {

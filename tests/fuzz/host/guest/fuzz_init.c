@@ -74,7 +74,7 @@ static bool ask_simply(struct guest *guest, struct error *error)
     if (guest->variant & 2)
         return deliver(guest, error);
     scoped_text_list struct text_list paths = {0};
-    const struct guest_mount mount = {"share", "/workspace", GUEST_MOUNT_BRANCH, 0};
+    const struct guest_mount mount = {"share", "/workspace", INIT_MOUNT_BRANCH, 0};
     const struct guest_configuration configuration = {.mounts = &mount, .mount_count = 1};
     bool changed;
     return guest_ping(guest->stream, error) &&

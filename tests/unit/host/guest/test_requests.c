@@ -46,7 +46,7 @@ static void every_configuration_has_fresh_entropy(unused_state)
     script_add_empty(&script, INIT_DONE);
     script_add_empty(&script, INIT_DONE);
     int stream = script_play(&script);
-    struct guest_configuration configuration = {.arrival = GUEST_ARRIVES_CLONED, .hostname = "box"};
+    struct guest_configuration configuration = {.arrival = INIT_ARRIVES_CLONED, .hostname = "box"};
     uint8_t random[2][INIT_ENTROPY_SIZE + INIT_MACHINE_ID_SIZE];
     for (int round = 0; round < 2; round++) {
         const char *obstacle;

@@ -84,7 +84,7 @@ ssize_t http_read(struct http_request *request, void *buffer, size_t size)
     return (ssize_t)size;
 }
 
-bool http_read_all(struct http_request *request, size_t limit, struct wire_writer *body)
+static bool http_read_all(struct http_request *request, size_t limit, struct wire_writer *body)
 {
     bool too_large = http_declared_length(request) > limit;
     while (!too_large) {
@@ -226,11 +226,6 @@ int http_client_socket(const struct http_request *request)
 bool http_client_has_gone(const struct http_request *request)
 {
     return request->broken || io_wait(http_client_socket(request), POLLRDHUP, 0);
-}
-
-bool http_take_share(struct http_request *request, const char *party, unsigned divisor)
-{
-    return http_client_join(request->client, party, divisor);
 }
 
 void http_note(struct http_request *request, const char *name, const char *value)

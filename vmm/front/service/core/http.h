@@ -36,8 +36,7 @@ void http_visit_query(const struct http_request *request, http_visitor *visit, v
 /* Waits for more of the body, less any chunking. 0 at its end; -1 if the client has gone. */
 ssize_t http_read(struct http_request *request, void *buffer, size_t size);
 
-/* Each of these has replied with the error if it fails. No body at all is an empty object. */
-bool http_read_all(struct http_request *request, size_t limit, struct wire_writer *body);
+/* It has replied with the error if it fails. No body at all is an empty object. */
 json_t *http_read_object(struct http_request *request);
 
 /* For the reply that is still to come. Content-Length and Transfer-Encoding are not yours. */
@@ -82,17 +81,12 @@ void http_upgrade(struct http_request *request, http_relay *relay, void *context
 int http_client_socket(const struct http_request *request);
 bool http_client_has_gone(const struct http_request *request);
 
-/*
- * Counts the request, until it ends, as one of `party`'s. False if that would give the party more
- * than one in `divisor` of all the connections that there may be.
- */
-bool http_take_share(struct http_request *request, const char *party, unsigned divisor);
-
 /* Adds a member to the line that is logged for this request. No secrets. */
 void http_note(struct http_request *request, const char *name, const char *value);
 
 /*
- * Counts a request against the share of the connections that this key may have. What goes to
- * guests' ports may come from anybody, so it has a smaller share of its own. Code: EBUSY.
+ * Counts a request, until it ends, against the share of the connections that this key may have.
+ * What goes to guests' ports may come from anybody, so it has a smaller share of its own. Code:
+ * EBUSY.
  */
 bool http_admit(const char *key, struct http_request *request, bool for_port, struct error *error);

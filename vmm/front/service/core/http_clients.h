@@ -46,7 +46,10 @@ void http_client_set_turn(struct http_client *client, enum http_turn turn);
  */
 void http_client_set_tunnel(struct http_client *client, int tunnel);
 
-/* For http_take_share. It leaves the party when it may next be displaced. */
+/*
+ * Counts it as one of `party`'s, until it may next be displaced. False if that would give the party
+ * more than one in `divisor` of all the connections that there may be.
+ */
 bool http_client_join(struct http_client *client, const char *party, unsigned divisor);
 
 /* Whether it found every place taken by a request under way, and so is only to be refused. */

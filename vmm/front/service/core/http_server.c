@@ -394,7 +394,7 @@ size_t http_server_count_requests(struct http_server *server)
 bool http_admit(const char *key, struct http_request *request, bool for_port, struct error *error)
 {
     scoped_free char *party = text_format("%s%s", key, for_port ? " ports" : "");
-    return http_take_share(request, party, for_port ? 4 : 2) ||
+    return http_client_join(request->client, party, for_port ? 4 : 2) ||
            refusal(error, EBUSY, "%s as many requests under way as one key may; end some first",
                    for_port ? "this key's ports have" : "this key has");
 }

@@ -108,10 +108,9 @@ static void put_pools(FILE *stream, struct endpoint *endpoint)
     json_t *pools = json_object_get(description, "pools");
     for (const struct series *series = each; series < each + ARRAY_LENGTH(each); series++) {
         introduce(stream, series->name, series->type, series->help);
-        for (size_t index = 0; index < json_array_size(pools); index++) {
-            json_t *pool = json_array_get(pools, index);
+        document_each (pool, pools) {
             fprintf(stream, "%s{pool=\"%s\"} %lld\n", series->name,
-                    json_string_value(json_object_get(pool, "name")),
+                    document_get_string(pool, "name"),
                     (long long)document_get_integer(pool, series->member));
         }
     }

@@ -67,7 +67,7 @@ static bool read_ahead(struct download *download, struct error *error)
     while (!download->ended && download->piece.size < READ_AHEAD) {
         if (http_client_has_gone(download->request))
             return refusal(error, EPIPE, "the client left");
-        if (!sandbox_file_read(download->stream, &more, error))
+        if (!guest_file_read(download->stream, &more, error))
             return false;
         wire_put_raw(&download->piece, more.data, more.size);
         download->ended = more.size == 0;
@@ -104,7 +104,7 @@ static void send_body(struct download *download, unsigned status, uint64_t lengt
         if (!written || download->ended || left == 0)
             return;
         struct error error;
-        if (!sandbox_file_read(download->stream, &download->piece, &error)) {
+        if (!guest_file_read(download->stream, &download->piece, &error)) {
             http_note(download->request, "error", error.message);
             http_abort(download->request);
             return;
@@ -136,7 +136,7 @@ bool contents_download(struct http_request *request, struct sandbox *sandbox,
     scoped_guest_file struct guest_file file = {0};
     scoped(download_clear) struct download download = {
         .request = request,
-        .stream = sandbox_file_open_reading(sandbox, place, range.first, &file, error),
+        .stream = sandbox_file_open_reading(sandbox, *place, range.first, &file, error),
     };
     if (download.stream < 0 || !read_ahead(&download, error))
         return false;

@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/io.h"
 #include "vmm/front/service/envd/services.h"
 
 enum {
@@ -58,20 +59,22 @@ static bool send_entry(struct rpc *rpc, const struct guest_file *file)
     return rpc_send(rpc, json_pack("{so}", "entry", describe(file)));
 }
 
-static bool read_place(struct rpc *rpc, const char *member, struct guest_place *place,
-                       struct error *error)
+/* Reads which path the message is about, and returns a stream for a request about it. */
+static int address(struct rpc *rpc, const char *change, struct guest_place *place,
+                   struct error *error)
 {
     *place = services_place("", rpc->user);
-    return rpc_unpack(rpc->message, error, "{s?s}", member, &place->path);
+    return rpc_unpack(rpc->message, error, "{s?s}", "path", &place->path)
+               ? sandbox_reach_place(rpc->sandbox, place, change, error)
+               : -1;
 }
 
 static bool stat_file(struct rpc *rpc, struct error *error)
 {
     struct guest_place place;
     scoped_guest_file struct guest_file file = {0};
-    if (!read_place(rpc, "path", &place, error))
-        return false;
-    if (sandbox_file_stat(rpc->sandbox, &place, &file, error))
+    scoped_fd int stream = address(rpc, NULL, &place, error);
+    if (stream >= 0 && guest_file_stat(stream, &place, &file, error))
         return send_entry(rpc, &file);
     /* Clients ask this to learn whether a file exists, and one below another file does not. */
     if (error->code == ENOTDIR)
@@ -83,8 +86,8 @@ static bool make_directory(struct rpc *rpc, struct error *error)
 {
     struct guest_place place;
     scoped_guest_file struct guest_file made = {0};
-    return read_place(rpc, "path", &place, error) &&
-           sandbox_file_make_directory(rpc->sandbox, &place, &made, error) &&
+    scoped_fd int stream = address(rpc, "mkdir", &place, error);
+    return stream >= 0 && guest_file_make_directory(stream, &place, &made, error) &&
            send_entry(rpc, &made);
 }
 
@@ -93,17 +96,19 @@ static bool move(struct rpc *rpc, struct error *error)
     struct guest_place source = services_place(NULL, rpc->user);
     const char *destination;
     scoped_guest_file struct guest_file moved = {0};
-    return rpc_unpack(rpc->message, error, "{ss ss}", "source", &source.path, "destination",
-                      &destination) &&
-           sandbox_file_move(rpc->sandbox, &source, destination, &moved, error) &&
+    if (!rpc_unpack(rpc->message, error, "{ss ss}", "source", &source.path, "destination",
+                    &destination))
+        return false;
+    scoped_fd int stream = sandbox_reach_place(rpc->sandbox, &source, "move", error);
+    return stream >= 0 && guest_file_move(stream, &source, destination, &moved, error) &&
            send_entry(rpc, &moved);
 }
 
 static bool remove_tree(struct rpc *rpc, struct error *error)
 {
     struct guest_place place;
-    return read_place(rpc, "path", &place, error) &&
-           sandbox_file_remove(rpc->sandbox, &place, error) && rpc_send(rpc, json_object());
+    scoped_fd int stream = address(rpc, "remove", &place, error);
+    return stream >= 0 && guest_file_remove(stream, &place, error) && rpc_send(rpc, json_object());
 }
 
 static bool add_entry(void *list, const struct guest_file *file)
@@ -116,10 +121,12 @@ static bool list(struct rpc *rpc, struct error *error)
     struct guest_place place;
     json_int_t depth = 1;
     scoped_rpc_list struct rpc_list entries = {0};
-    return read_place(rpc, "path", &place, error) &&
-           rpc_unpack(rpc->message, error, "{s?I}", "depth", &depth) &&
-           sandbox_file_list(rpc->sandbox, &place, MIN(MAX(depth, 1), UINT32_MAX), add_entry,
-                             &entries, error) &&
+    if (!rpc_unpack(rpc->message, error, "{s?I}", "depth", &depth))
+        return false;
+    scoped_fd int stream = address(rpc, NULL, &place, error);
+    return stream >= 0 &&
+           guest_file_list(stream, &place, MIN(MAX(depth, 1), UINT32_MAX), add_entry, &entries,
+                           error) &&
            rpc_send_list(rpc, "entries", &entries, error);
 }
 
@@ -135,93 +142,84 @@ static json_t *describe_change(const struct guest_change *change, bool with_entr
                      with_entry && change->file.path ? describe(&change->file) : NULL);
 }
 
-struct watch_request {
-    struct guest_place place;
-    int recursive;
-    bool with_entries;
-};
-
-static bool read_watch(struct rpc *rpc, struct watch_request *watch, struct error *error)
+/* Returns the stream on which the watch has begun. `watcher` is as for guest_watch_open. */
+static int begin_watch(struct rpc *rpc, uint64_t watcher, bool *with_entries, struct error *error)
 {
-    *watch = (struct watch_request){
-        .with_entries = json_is_true(rpc_member(rpc->message, "includeEntry", "include_entry"))};
-    return read_place(rpc, "path", &watch->place, error) &&
-           rpc_unpack(rpc->message, error, "{s?b}", "recursive", &watch->recursive);
+    struct guest_place place;
+    int recursive = false;
+    *with_entries = json_is_true(rpc_member(rpc->message, "includeEntry", "include_entry"));
+    if (!rpc_unpack(rpc->message, error, "{s?b}", "recursive", &recursive))
+        return -1;
+    scoped_fd int stream = address(rpc, NULL, &place, error);
+    return stream >= 0 && guest_watch_open(stream, &place, recursive, watcher, error)
+               ? take_fd(&stream)
+               : -1;
 }
 
 static bool watch_directory(struct rpc *rpc, struct error *error)
 {
-    struct watch_request watch;
-    if (!read_watch(rpc, &watch, error))
-        return false;
-    scoped_fd int stream = sandbox_watch_open(rpc->sandbox, &watch.place, watch.recursive, error);
+    bool with_entries;
+    scoped_fd int stream = begin_watch(rpc, 0, &with_entries, error);
     if (stream < 0)
         return false;
     scoped_json json_t *keepalive = json_pack("{s{}}", "keepalive");
     rpc_send(rpc, json_pack("{s{}}", "start"));
     while (rpc_wait(rpc, stream, keepalive, error)) {
         scoped_guest_change struct guest_change change = {0};
-        if (!sandbox_watch_next(stream, &change, error))
+        if (!guest_watch_next(stream, &change, error))
             return false;
-        rpc_send(rpc,
-                 json_pack("{so}", "filesystem", describe_change(&change, watch.with_entries)));
+        rpc_send(rpc, json_pack("{so}", "filesystem", describe_change(&change, with_entries)));
     }
     return false;
 }
 
 static bool create_watcher(struct rpc *rpc, struct error *error)
 {
-    struct watch_request watch;
+    bool with_entries;
     uint64_t watcher;
-    return read_watch(rpc, &watch, error) &&
-           sandbox_watcher_create(rpc->sandbox, &watch.place, watch.recursive, &watcher, error) &&
+    io_random(&watcher, sizeof watcher);
+    watcher |= 1;
+    scoped_fd int stream = begin_watch(rpc, watcher, &with_entries, error);
+    return stream >= 0 &&
            rpc_send(rpc, json_pack("{so}", "watcherId",
                                    json_sprintf("%0*" PRIx64 "%s", WATCHER_DIGITS, watcher,
-                                                watch.with_entries ? with_entries_suffix : "")));
+                                                with_entries ? with_entries_suffix : "")));
 }
 
 struct collection {
-    uint64_t watcher;
     bool with_entries;
-    struct rpc_list changes;
+    struct rpc_list *changes;
 };
-
-static void collection_clear(struct collection *collection)
-{
-    rpc_list_clear(&collection->changes);
-}
-
-static bool read_watcher(struct rpc *rpc, struct collection *collection, struct error *error)
-{
-    const char *text = json_string_value(rpc_member(rpc->message, "watcherId", "watcher_id")) ?: "";
-    char *end;
-    collection->watcher = strtoull(text, &end, 16);
-    collection->with_entries = text_equal(end, with_entries_suffix);
-    return (end - text == WATCHER_DIGITS && (!*end || collection->with_entries)) ||
-           refusal(error, ENOENT, "the sandbox has no such watcher");
-}
 
 static void add_change(void *context, const struct guest_change *change)
 {
     struct collection *collection = context;
-    rpc_list_add(&collection->changes, describe_change(change, collection->with_entries));
+    rpc_list_add(collection->changes, describe_change(change, collection->with_entries));
+}
+
+/* Takes the changes of the watcher that the message names, or with NULL removes it. */
+static bool call_watcher(struct rpc *rpc, struct rpc_list *changes, struct error *error)
+{
+    const char *text = json_string_value(rpc_member(rpc->message, "watcherId", "watcher_id")) ?: "";
+    char *end;
+    uint64_t watcher = strtoull(text, &end, 16);
+    struct collection collection = {text_equal(end, with_entries_suffix), changes};
+    if (end - text != WATCHER_DIGITS || (*end && !collection.with_entries))
+        return refusal(error, ENOENT, "the sandbox has no such watcher");
+    scoped_fd int stream = sandbox_reach(rpc->sandbox, error);
+    return stream >= 0 && guest_watcher_collect(stream, watcher, !changes,
+                                                changes ? add_change : NULL, &collection, error);
 }
 
 static bool collect(struct rpc *rpc, struct error *error)
 {
-    scoped(collection_clear) struct collection collection = {0};
-    return read_watcher(rpc, &collection, error) &&
-           sandbox_watcher_collect(rpc->sandbox, collection.watcher, add_change, &collection,
-                                   error) &&
-           rpc_send_list(rpc, "events", &collection.changes, error);
+    scoped_rpc_list struct rpc_list changes = {0};
+    return call_watcher(rpc, &changes, error) && rpc_send_list(rpc, "events", &changes, error);
 }
 
 static bool remove_watcher(struct rpc *rpc, struct error *error)
 {
-    struct collection collection = {0};
-    return read_watcher(rpc, &collection, error) &&
-           sandbox_watcher_remove(rpc->sandbox, collection.watcher, error) &&
-           rpc_send(rpc, json_object());
+    return call_watcher(rpc, NULL, error) && rpc_send(rpc, json_object());
 }
 
 const struct rpc_method filesystem_methods[] = {

@@ -57,8 +57,7 @@ static bool read_environment(json_t *variables, struct text_list *list, struct e
         if (!*name || strchr(name, '=') || !value)
             return refusal(error, EINVAL,
                            "each of envs needs a name without '=', and a string as its value");
-        scoped_free char *pair = text_format("%s=%s", name, value);
-        text_list_add(list, pair);
+        text_list_take(list, text_format("%s=%s", name, value));
     }
     return true;
 }

@@ -46,7 +46,7 @@ static void note_metadata(void *metadata, const char *name, const char *value)
 static bool finish(struct upload *upload, int stream, struct error *error)
 {
     scoped_guest_file struct guest_file file = {0};
-    if (!sandbox_file_finish(stream, &file, error))
+    if (!guest_file_finish(stream, &file, error))
         return false;
     json_t *entry = json_pack(
         "{so so ss sO*}", "name", document_escaped_text(guest_file_name(&file)), "path",
@@ -61,13 +61,13 @@ static bool write_body(struct upload *upload, const struct guest_place *place, s
     if (!*place->path)
         return refusal(error, EINVAL, "there is no file to write; name one in the query's path");
     scoped_fd int stream =
-        sandbox_file_open_writing(upload->sandbox, place, &upload->metadata, error);
+        sandbox_file_open_writing(upload->sandbox, *place, &upload->metadata, error);
     scoped_free void *piece = reallocate(NULL, PIECE_SIZE, 1);
     for (ssize_t size;
          stream >= 0 && (size = body_read(&upload->body, piece, PIECE_SIZE, error)) >= 0;) {
         if (size == 0)
             return finish(upload, stream, error);
-        if (!sandbox_file_write(stream, piece, size, error))
+        if (!guest_file_write(stream, piece, size, error))
             break;
     }
     return false;
@@ -90,11 +90,11 @@ static bool write_part(struct upload *upload, struct multipart *form,
     if (!place.path || !*place.path)
         return refusal(error, EINVAL, "a part has no filename; give one, or a path in the query");
     scoped_fd int stream =
-        sandbox_file_open_writing(upload->sandbox, &place, &upload->metadata, error);
+        sandbox_file_open_writing(upload->sandbox, place, &upload->metadata, error);
     for (struct wire_reader piece; stream >= 0 && multipart_read(form, &piece, error);) {
         if (piece.size == 0)
             return finish(upload, stream, error);
-        if (!sandbox_file_write(stream, piece.data, piece.size, error))
+        if (!guest_file_write(stream, piece.data, piece.size, error))
             break;
     }
     return false;

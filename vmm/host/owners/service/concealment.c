@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "vmm/base/document.h"
 #include "vmm/base/wire.h"
 
 /* What can come before a path in a message, and what after. */
@@ -59,7 +60,7 @@ char *concealment_apply(const struct concealment *concealment, const char *messa
 /* Whether a member of a report holds the guest's paths, or patterns, and none of the host's. */
 static bool is_of_guest(json_t *object, const char *name)
 {
-    const char *topic = json_string_value(json_object_get(object, "topic"));
+    const char *topic = document_get_string(object, "topic");
     if (text_equal(name, "value"))
         return text_equal(topic, "environment") ||
                (text_equal(topic, "filesystem") && !json_object_get(object, "host"));

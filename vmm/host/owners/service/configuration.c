@@ -176,8 +176,7 @@ static bool read_node(struct pool_settings *settings, struct error *error)
     const char *name = getenv("CORDON_NODE");
     if (!name || !name[0])
         return true;
-    free(settings->node);
-    settings->node = text_copy(name);
+    text_replace(&settings->node, name);
     return node_check_name(name, error) || failure_within(error, "CORDON_NODE");
 }
 

@@ -18,8 +18,7 @@ enum {
 
 static bool replace(char **value, const char *text)
 {
-    free(*value);
-    *value = text_copy(text);
+    text_replace(value, text);
     return true;
 }
 

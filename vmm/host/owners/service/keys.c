@@ -43,7 +43,7 @@ static char *hash_of(const char *secret)
 
 static const char *member(json_t *entry, const char *name)
 {
-    return json_string_value(json_object_get(entry, name)) ?: "";
+    return document_get_string(entry, name) ?: "";
 }
 
 bool keys_were_ever_made(const struct runtime *runtime)
@@ -54,8 +54,7 @@ bool keys_were_ever_made(const struct runtime *runtime)
 
 static bool is_well_formed(json_t *entries)
 {
-    for (size_t index = 0; index < json_array_size(entries); index++) {
-        json_t *entry = json_array_get(entries, index);
+    document_each (entry, entries) {
         if (strlen(member(entry, "id")) != KEY_IDENTIFIER_LENGTH ||
             strlen(member(entry, "sha256")) != HASH_LENGTH)
             return false;
@@ -212,8 +211,7 @@ bool keyring_check(struct keyring *keyring, const char *secret, struct key *key)
     lock_for_scope(&keyring->mutex);
     refresh(keyring);
     json_t *found = NULL;
-    for (size_t index = 0; index < json_array_size(keyring->entries); index++) {
-        json_t *entry = json_array_get(keyring->entries, index);
+    document_each (entry, keyring->entries) {
         if (memeql_sec(member(entry, "sha256"), hash, HASH_LENGTH))
             found = entry;
     }

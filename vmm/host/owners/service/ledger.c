@@ -100,14 +100,14 @@ static struct account *decode(struct leases *leases, json_t *object)
         .cpus = document_get_integer(object, "cpus"),
         .memory = document_get_integer(object, "memory"),
         .disk = document_get_integer(object, "disk"),
-        .pauses_at_timeout = json_is_true(json_object_get(object, "pauses_at_timeout")),
-        .resumes_on_traffic = json_is_true(json_object_get(object, "resumes_on_traffic")),
+        .pauses_at_timeout = document_get_flag(object, "pauses_at_timeout"),
+        .resumes_on_traffic = document_get_flag(object, "resumes_on_traffic"),
     };
     pthread_mutex_init(&account->file_mutex, NULL);
     account->leases = leases;
     account->deadline = document_get_integer(object, "deadline_ms");
     account->last_used = clock_milliseconds();
-    const char *phase = json_string_value(json_object_get(object, "phase"));
+    const char *phase = document_get_string(object, "phase");
     while (account->phase < LEASE_PHASE_COUNT &&
            !text_equal(lease_phase_name(account->phase), phase))
         account->phase++;

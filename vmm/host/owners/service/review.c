@@ -201,8 +201,7 @@ json_t *tenant_undo(const struct tenant *tenant, struct lease *lease, struct err
     lease_touch(lease);
     scoped_json json_t *result = review_undo(tenant->service->runtime, &request, error);
     if (result)
-        runtime_notify(tenant->service->runtime, "%s",
-                       json_string_value(json_object_get(result, "summary")));
+        runtime_notify(tenant->service->runtime, "%s", document_get_string(result, "summary"));
     if (reversal.kind == UNDO_ROLLBACK && result)
         run_on(&reversal);
 
