@@ -13,6 +13,7 @@
 #include "guest-init/system/vsock.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
+#include "vmm/base/process.h"
 
 static void connection_ready(void *context, uint32_t events)
 {
@@ -82,10 +83,7 @@ static void advance_connection(struct connection *connection)
 
 bool server_open(struct server *server, int listener, int hidden, struct error *error)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
+    const sigset_t signals = process_block_signals((const int[]){SIGCHLD, 0});
     int children = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (children < 0)
         return failure_errno(error, "cannot watch for children");

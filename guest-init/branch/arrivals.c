@@ -82,9 +82,8 @@ void arrivals_sweep(const char *work, const char *upper, const char *through)
 
 static bool check_idle(const struct arrival *arrival, struct error *error)
 {
-    if (!arrival->options.only_if_idle || !freezer_finds_commands(arrival->by_successor))
-        return true;
-    return refusal(error, EBUSY, "a command is running in the sandbox; wait for it to end");
+    return !arrival->options.only_if_idle || !freezer_finds_commands(arrival->by_successor) ||
+           refusal(error, EBUSY, "a command is running in the sandbox; wait for it to end");
 }
 
 static bool cannot_stage(const struct arrival *arrival, struct error *error)
@@ -107,12 +106,6 @@ static struct timespec time_of(int64_t nanoseconds)
     };
 }
 
-static bool is_plain(const char *path)
-{
-    scoped_free char *enclosed = text_format("/%s/", path);
-    return !strstr(enclosed, "//") && !strstr(enclosed, "/./") && !strstr(enclosed, "/../");
-}
-
 static bool stage_step(struct arrival *arrival, struct wire_reader *payload, struct error *error)
 {
     struct steps *steps = &arrival->steps;
@@ -125,7 +118,8 @@ static bool stage_step(struct arrival *arrival, struct wire_reader *payload, str
     step->expected = wire_get_u64(payload);
     off_t size = (off_t)wire_get_u64(payload);
     const char *target = wire_get_text(payload);
-    if (!wire_finished(payload) || step->kind > DELIVERY_ANCHOR || !is_plain(step->path))
+    if (!wire_finished(payload) || step->kind > DELIVERY_ANCHOR || !step->path[0] ||
+        !path_is_plain(step->path))
         return replies_malformed(error);
     int staging = arrival->staging;
     bool staged = true;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "guest-init/branch/arrivals.h"
+#include "guest-init/branch/changes_overlay.h"
 #include "guest-init/branch/flush.h"
 #include "guest-init/branch/outline.h"
 #include "guest-init/branch/recovery.h"
@@ -55,11 +56,9 @@ void branch_close_layers(struct branch_layers *layers)
 bool branch_open_newest(int hidden, struct branch_layers *layers)
 {
     scoped_fd int disk = openat(hidden, BRANCH_DISK, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    scoped_free char *path = text_format("/proc/self/fd/%d", disk);
     scoped_text_list struct text_list names = {0};
-    struct error ignored;
     uint32_t newest = 0;
-    files_list(path, &names, &ignored);
+    overlay_list(disk, &names);
     for (size_t index = 0; index < names.count; index++) {
         uint32_t number = strtoul(names.items[index], NULL, 10);
         newest = number == BRANCH_OF_SETUP ? newest : MAX(newest, number);

@@ -9,6 +9,7 @@
 #include <sys/xattr.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
 #include "vmm/base/path.h"
 #include "vmm/shared/protocol/changes.h"
 
@@ -21,15 +22,11 @@ int overlay_open_directory(int parent, const char *name)
 
 bool overlay_list(int directory, struct text_list *names)
 {
-    int fd = overlay_open_directory(directory, ".");
-    scoped_directory DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+    scoped_directory DIR *stream = files_listing_of(overlay_open_directory(directory, "."));
     if (!stream)
         return false;
-    errno = 0;
-    for (const struct dirent *entry; (entry = readdir(stream)); errno = 0) {
-        if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
-            text_list_add(names, entry->d_name);
-    }
+    for (const struct dirent *entry; (entry = files_next_entry(stream));)
+        text_list_add(names, entry->d_name);
     if (errno)
         return false;
     text_list_sort(names);

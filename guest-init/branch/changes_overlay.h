@@ -1,4 +1,4 @@
-/* Reading overlayfs's own bookkeeping. Only for changes_*.c. */
+/* Reading overlayfs's own bookkeeping. Only for this folder. */
 #pragma once
 
 #include "vmm/base/text.h"

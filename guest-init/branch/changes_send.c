@@ -61,18 +61,13 @@ static bool is_known(const struct sender *sender, uint64_t stamp)
            bsearch(&stamp, sender->known, sender->known_count, sizeof stamp, compare_stamps);
 }
 
-static int compare_path(const void *path, const void *item)
-{
-    return strcmp(path, *(char *const *)item);
-}
-
 static bool is_wanted(const struct sender *sender, const struct place *place, const char *name)
 {
     if (place->wanted || text_equal(name, ".git"))
         return true;
     const struct text_list *wanted = &sender->wanted;
     scoped_free char *path = wanted->count > 0 ? text_format("%s%s", place->path, name) : NULL;
-    return path && bsearch(path, wanted->items, wanted->count, sizeof *wanted->items, compare_path);
+    return path && text_list_holds_sorted(wanted, path);
 }
 
 static bool is_settled(const struct entry *entry)

@@ -26,12 +26,9 @@ uint64_t changes_stamp(const struct stat *status)
 bool changes_outlast(struct timespec changed)
 {
     for (int poll = 0; poll < POLL_LIMIT; poll++) {
-        /* The clock that dates files. */
-        struct timespec now;
-        clock_gettime(CLOCK_REALTIME_COARSE, &now);
-        if (now.tv_sec != changed.tv_sec || now.tv_nsec != changed.tv_nsec)
-            return now.tv_sec > changed.tv_sec ||
-                   (now.tv_sec == changed.tv_sec && now.tv_nsec > changed.tv_nsec);
+        int64_t now = changes_now();
+        if (now != changes_nanoseconds(changed))
+            return now > changes_nanoseconds(changed);
         usleep(POLL_MICROSECONDS);
     }
     return false;

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <sys/xattr.h>
 
+#include "guest-init/branch/changes_overlay.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
@@ -18,9 +19,7 @@ enum {
 static bool is_transparent(int upper, const char *path)
 {
     scoped_fd int ours = files_open_beneath(upper, path, O_RDONLY | O_DIRECTORY);
-    char opaque;
-    return ours >= 0 &&
-           !(fgetxattr(ours, "trusted.overlay.opaque", &opaque, 1) == 1 && opaque == 'y');
+    return ours >= 0 && !overlay_is_opaque(ours);
 }
 
 static bool add(const char *path, struct text_list *paths, size_t *bytes, struct error *error)
@@ -36,12 +35,10 @@ static bool add_entries(int upper, const char *path, struct text_list *paths, si
                         struct error *error)
 {
     int fd = files_open_beneath(upper, path[0] ? path : ".", O_RDONLY | O_DIRECTORY);
-    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    scoped_directory DIR *directory = files_listing_of(fd);
     if (!directory)
         return path_failure("list", path, error);
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-            continue;
+    for (const struct dirent *entry; (entry = files_next_entry(directory));) {
         scoped_free char *child = path_join(path, entry->d_name);
         if (!add(child, paths, bytes, error))
             return false;

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "guest-init/branch/changes_overlay.h"
 #include "guest-init/branch/flush.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
@@ -39,10 +40,8 @@ static void walk(struct recovery *recovery, struct entry *entry, int depth, visi
         return;
     if (S_ISDIR(entry->status.st_mode) && depth <= CHANGES_DEPTH_LIMIT) {
         scoped_fd int fd = openat(entry->directory, entry->name, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        scoped_free char *opened = text_format("/proc/self/fd/%d", fd);
         scoped_text_list struct text_list names = {0};
-        struct error unreadable;
-        files_list(opened, &names, &unreadable);
+        overlay_list(fd, &names);
         for (size_t index = 0; index < names.count; index++) {
             scoped_free char *path = text_format("%s/%s", entry->path, names.items[index]);
             struct entry child = {fd, names.items[index], path, .above = &entry->status};

@@ -91,12 +91,10 @@ static bool check_emptied(const struct index *index, const struct step *step, co
                           struct error *error)
 {
     int fd = files_open_beneath(index->steps->merged, path, O_RDONLY | O_DIRECTORY);
-    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    scoped_directory DIR *directory = files_listing_of(fd);
     if (!directory)
         return is_absent() || path_failure("examine", path, error);
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-            continue;
+    for (const struct dirent *entry; (entry = files_next_entry(directory));) {
         scoped_free char *child = path_join(path, entry->d_name);
         const struct step *earlier = find_earlier(index, child, step);
         if (!earlier || earlier->kind != DELIVERY_REMOVAL)

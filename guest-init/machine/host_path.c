@@ -72,11 +72,7 @@ static char *resolve(const char *path, size_t *existing)
 static bool is_empty_directory(const char *path)
 {
     scoped_directory DIR *directory = opendir(path);
-    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-        if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
-            return false;
-    }
-    return directory != NULL;
+    return directory && !files_next_entry(directory);
 }
 
 /* Of the directories above `path`, as far as they exist. */

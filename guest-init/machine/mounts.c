@@ -10,6 +10,7 @@
 #include "guest-init/system/system.h"
 #include "guest-init/system/users.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/base/path.h"
 
 static int compare_paths(const void *first, const void *second)
 {
@@ -85,10 +86,7 @@ static bool agrees_above(const struct mount_list *first, const struct mount_list
 {
     for (size_t index = 0; index < first->count; index++) {
         const struct mount_entry *entry = &first->entries[index];
-        size_t length = strlen(entry->path);
-        bool above =
-            text_starts_with(path, entry->path) && (path[length] == '\0' || path[length] == '/');
-        if (above && !contains(second, entry))
+        if (path_is_within(path, entry->path) && !contains(second, entry))
             return false;
     }
     return true;

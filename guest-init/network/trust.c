@@ -31,8 +31,10 @@ static const char *find_bundle(void)
 }
 
 /* Changing the bundle itself also serves what runs without our variables, as under sudo. */
-static bool install(const char *certificate)
+void trust_install(const char *certificate)
 {
+    if (!certificate[0])
+        return;
     const char *bundle = find_bundle();
     for (size_t index = 0; index < ARRAY_LENGTH(anchors); index++) {
         scoped_free char *path = text_format("%s/cordon.crt", anchors[index]);
@@ -40,12 +42,6 @@ static bool install(const char *certificate)
         system_append_once(path, certificate);
     }
     const char *target = system_append_once(bundle, certificate) ? bundle : TRUST_AUTHORITY_PATH;
-    return symlink(target, TRUST_BUNDLE_PATH ".new") == 0 &&
-           rename(TRUST_BUNDLE_PATH ".new", TRUST_BUNDLE_PATH) == 0;
-}
-
-void trust_install(const char *certificate)
-{
-    if (certificate[0])
-        install(certificate);
+    if (symlink(target, TRUST_BUNDLE_PATH ".new") == 0)
+        rename(TRUST_BUNDLE_PATH ".new", TRUST_BUNDLE_PATH);
 }

@@ -10,6 +10,7 @@
 
 #include "guest-init/system/system.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
 #include "vmm/base/text.h"
 
 enum {
@@ -47,10 +48,9 @@ int cgroups_create(struct cgroups *cgroups, uint64_t *number, struct error *erro
 static void remove_nested(int parent, const char *name, int depth)
 {
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    scoped_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-        if (entry->d_type == DT_DIR && depth < NESTING_LIMIT && !text_equal(entry->d_name, ".") &&
-            !text_equal(entry->d_name, ".."))
+    scoped_directory DIR *directory = files_listing_of(fd);
+    for (const struct dirent *entry; directory && (entry = files_next_entry(directory));) {
+        if (entry->d_type == DT_DIR && depth < NESTING_LIMIT)
             remove_nested(fd, entry->d_name, depth + 1);
     }
     unlinkat(parent, name, AT_REMOVEDIR);

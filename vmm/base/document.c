@@ -1,6 +1,7 @@
 #include "vmm/base/document.h"
 
 #include <string.h>
+#include <time.h>
 
 #include "vmm/base/cleanup.h"
 
@@ -66,6 +67,15 @@ static char *decode_text(json_t *value)
     for (size_t index = 0; index < json_array_size(value); index++)
         text[index] = (char)json_integer_value(json_array_get(value, index));
     return text;
+}
+
+json_t *document_time(int64_t milliseconds)
+{
+    const time_t seconds = milliseconds / 1000;
+    struct tm parts;
+    char text[32];
+    strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &parts));
+    return json_sprintf("%s.%03dZ", text, (int)(milliseconds % 1000));
 }
 
 json_t *document_text_list(const struct text_list *list)

@@ -27,6 +27,8 @@ static inline json_t *document_escaped_text(const char *text)
     return document_escaped(text, strlen(text));
 }
 
+/* Milliseconds since the epoch, as RFC 3339 writes them. */
+json_t *document_time(int64_t milliseconds);
 json_t *document_text_list(const struct text_list *list);
 /* K=V as an object in which the last of each key wins. A bare K has an empty value. */
 json_t *document_pairs(const struct text_list *list, json_t *(*encode)(const char *text));

@@ -1,4 +1,4 @@
-/* A briefing (vmm/host/grants/policy_briefing.h) in words that a model can act on. All allocated.
+/* A briefing (see session_brief) in words that a model can act on. All allocated.
  */
 #pragma once
 

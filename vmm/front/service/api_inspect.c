@@ -43,8 +43,8 @@ static json_t *describe(const struct lease *lease, const struct lease_view *view
     json_t *object = describe_identity(lease);
     json_object_update_new(object,
                            json_pack("{ss so so sI sI sI so s[]}", "state", state_of(view),
-                                     "startedAt", log_time(lease->started), "endAt",
-                                     log_time(view->end), "cpuCount", (json_int_t)lease->cpus,
+                                     "startedAt", document_time(lease->started), "endAt",
+                                     document_time(view->end), "cpuCount", (json_int_t)lease->cpus,
                                      "memoryMB", (json_int_t)(lease->memory / MEBIBYTE),
                                      "diskSizeMB", (json_int_t)(lease->disk / MEBIBYTE), "metadata",
                                      json_incref(lease->metadata), "volumeMounts"));
@@ -173,9 +173,9 @@ static json_t *describe_work(struct lease *lease, const struct lease_view *view)
         return NULL;
     return json_pack("{ss ss ss so so sO so}", "sandboxID", lease->name, "templateID",
                      lease->template, "state", view->kept ? "kept" : "ending", "startedAt",
-                     log_time(lease->started), "endAt", log_time(lease_standing(lease).deadline),
-                     "metadata", lease->metadata, "storage",
-                     view->kept ? json_integer((json_int_t)view->stored) : json_null());
+                     document_time(lease->started), "endAt",
+                     document_time(lease_standing(lease).deadline), "metadata", lease->metadata,
+                     "storage", view->kept ? json_integer((json_int_t)view->stored) : json_null());
 }
 
 /* NULL unless it passes the filter. */
@@ -276,7 +276,7 @@ static bool take_sample(struct lease *lease, json_t **sample, struct error *erro
             "{sf sI sI sI sI sI so sI sI}", "cpuUsedPct", usage.cpu_thousandths / 10.0, "memTotal",
             (json_int_t)usage.memory_total, "memUsed", (json_int_t)usage.memory_used, "memCache",
             (json_int_t)usage.memory_cached, "diskTotal", (json_int_t)usage.disk_total, "diskUsed",
-            (json_int_t)usage.disk_used, "timestamp", log_time(now), "timestampUnix",
+            (json_int_t)usage.disk_used, "timestamp", document_time(now), "timestampUnix",
             (json_int_t)(now / 1000), "cpuCount", (json_int_t)lease->cpus);
     return true;
 }

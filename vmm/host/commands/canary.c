@@ -7,6 +7,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/path.h"
 
 char *canary_sample(const char *pattern, const char *word)
 {
@@ -36,19 +37,16 @@ bool canary_look(int root, const char *path, struct stat *status)
     return fd >= 0 && fstat(fd, status) == 0;
 }
 
-/* Sets `*name` to the last component of `path`. */
-static int open_parent(int root, const char *path, const char **name)
+static int open_parent(int root, const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    scoped_free char *parent = slash ? text_format("%.*s", (int)(slash - path), path) : NULL;
-    *name = slash ? slash + 1 : path;
-    return files_open_beneath(root, parent ?: ".", O_PATH | O_DIRECTORY);
+    scoped_free char *parent = path_parent(path);
+    return files_open_beneath(root, strchr(path, '/') ? parent : ".", O_PATH | O_DIRECTORY);
 }
 
 static bool create(struct canary *canary, const char *path, mode_t type)
 {
-    const char *name;
-    scoped_fd int parent = open_parent(canary->root, path, &name);
+    const char *name = path_last_name(path);
+    scoped_fd int parent = open_parent(canary->root, path);
     if (parent < 0 ||
         (type == S_IFDIR ? mkdirat(parent, name, 0700) : mknodat(parent, name, type | 0600, 0)) < 0)
         return errno == EEXIST;
@@ -70,8 +68,8 @@ bool canary_plant(struct canary *canary, const char *path, struct stat *status)
 void canary_remove(struct canary *canary)
 {
     for (size_t index = canary->created.count; index-- > 0;) {
-        const char *name;
-        scoped_fd int parent = open_parent(canary->root, canary->created.items[index], &name);
+        const char *name = path_last_name(canary->created.items[index]);
+        scoped_fd int parent = open_parent(canary->root, canary->created.items[index]);
         if (parent >= 0 && unlinkat(parent, name, 0) < 0)
             unlinkat(parent, name, AT_REMOVEDIR);
     }

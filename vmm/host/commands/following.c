@@ -88,7 +88,7 @@ static char *name_taken(const struct sandbox *sandbox, struct base *base,
                         const struct text_list *news)
 {
     scoped_text_list struct text_list left = {0};
-    scoped_writer struct wire_writer names = {0};
+    char *names = NULL;
     size_t count = 0;
     list_news(base, &left);
     /* A file that has come to be denied leaves the base, but has not changed on the host. */
@@ -101,12 +101,11 @@ static char *name_taken(const struct sandbox *sandbox, struct base *base,
             count++ >= NAMED_LIMIT)
             continue;
         scoped_free char *printable = path_printable(news->items[index]);
-        wire_put_raw(&names, ", ", count > 1 ? 2 : 0);
-        wire_put_raw(&names, printable, strlen(printable));
+        text_append(&names, "%s%s", names ? ", " : "", printable);
     }
-    scoped_free char *more =
-        count > NAMED_LIMIT ? text_format(" and %zu more", count - NAMED_LIMIT) : NULL;
-    return count ? text_format("%.*s%s", (int)names.size, (char *)names.data, more ?: "") : NULL;
+    if (count > NAMED_LIMIT)
+        text_append(&names, " and %zu more", count - NAMED_LIMIT);
+    return names;
 }
 
 static bool say_once(const struct sandbox *sandbox, struct base *base, const char *reason,

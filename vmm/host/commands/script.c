@@ -75,11 +75,7 @@ static void append_tail(const struct listener *listener, struct error *error)
 static bool execute(struct sandbox *sandbox, const struct script *script, int output,
                     struct guest_result *result, struct error *error)
 {
-    scoped_text_list struct text_list arguments = {0};
-    text_list_add(&arguments, "/bin/sh");
-    text_list_add(&arguments, "-ec");
-    text_list_add(&arguments, script->text);
-    const struct guest_command command = {.arguments = arguments,
+    const struct guest_command command = {.arguments = TEXT_LIST("/bin/sh", "-ec", script->text),
                                           .timeout_milliseconds = script->milliseconds};
     const struct guest_streams streams = {.input = -1, .output = output, .errors = output};
     /* sandbox_execute closes its lock, and whatever is unlocked in staging may be collected. */

@@ -49,16 +49,13 @@ static void report(struct verification *verification, const char *check, const c
                                     "passed", passed));
 }
 
-/* `words` ends with NULL. */
-static bool gets_through(struct verification *verification, const char *const *words)
+static bool gets_through(struct verification *verification, struct text_list words)
 {
     if (verification->broken)
         return false;
     scoped_text_list struct text_list arguments = {0};
-    text_list_add(&arguments, PROBE_PROGRAM);
-    text_list_add(&arguments, PROBE_COMMAND);
-    for (const char *const *word = words; *word; word++)
-        text_list_add(&arguments, *word);
+    text_list_extend(&arguments, &TEXT_LIST(PROBE_PROGRAM, PROBE_COMMAND));
+    text_list_extend(&arguments, &words);
     const struct guest_command command = {.arguments = arguments,
                                           .user = "0:0",
                                           .directory = "/",
@@ -74,14 +71,13 @@ static bool gets_through(struct verification *verification, const char *const *w
         result.status != PROBE_WAS_STOPPED) {
         error_set(verification->error,
                   "the probe '%s' could not run in the sandbox (status %d); verify a new one",
-                  words[0], result.status);
+                  words.items[0], result.status);
         verification->broken = true;
     }
     return !verification->broken && result.status == PROBE_GOT_THROUGH;
 }
 
-#define GETS_THROUGH(verification, ...)                                                            \
-    gets_through(verification, (const char *[]){__VA_ARGS__, NULL})
+#define GETS_THROUGH(verification, ...) gets_through(verification, TEXT_LIST(__VA_ARGS__))
 
 static bool can_read(struct verification *verification, const char *guest_path,
                      const struct stat *status)
@@ -126,38 +122,36 @@ static char *sample_of(const struct target *target, enum path_rule_kind kind, co
 {
     scoped_free char *path = canary_sample(pattern, target->verification->word);
     struct stat status;
-    if (canary_look(target->root, path, &status) && S_ISDIR(status.st_mode)) {
-        scoped_free char *directory = path;
-        path = text_format("%s/%s", directory, target->verification->word);
-    }
+    if (canary_look(target->root, path, &status) && S_ISDIR(status.st_mode))
+        text_append(&path, "/%s", target->verification->word);
     return path_rules_match(target->rules, kind, path) ? take_pointer(&path) : NULL;
+}
+
+static void check_unreadable(const struct target *target, const char *check, const char *path)
+{
+    scoped(canary_remove) struct canary canary = {.root = target->root};
+    struct stat status;
+    if (!canary_plant(&canary, path, &status))
+        return;
+    scoped_free char *guest_path = inside(target, path);
+    report(target->verification, check, guest_path,
+           !can_read(target->verification, guest_path, &status));
 }
 
 static void check_denied(const struct target *target, const char *pattern)
 {
     scoped_free char *path = sample_of(target, PATH_RULE_DENY, pattern);
-    scoped(canary_remove) struct canary canary = {.root = target->root};
-    struct stat status;
-    if (!path || !canary_plant(&canary, path, &status))
-        return;
-    scoped_free char *guest_path = inside(target, path);
-    report(target->verification, "a denied path cannot be read", guest_path,
-           !can_read(target->verification, guest_path, &status));
+    if (path)
+        check_unreadable(target, "a denied path cannot be read", path);
 }
 
 static void check_credential(const struct target *target)
 {
     scoped_free char *path = text_format(".env.%s", target->verification->word);
-    scoped(canary_remove) struct canary canary = {.root = target->root};
     scoped(path_rules_cleanup) struct path_rules *revealed = path_rules_create(
         &(struct path_rule_lists){.deny = target->share->reveal}, target->verification->error);
-    struct stat status;
-    if (!revealed || path_rules_match(revealed, PATH_RULE_DENY, path) ||
-        !canary_plant(&canary, path, &status))
-        return;
-    scoped_free char *guest_path = inside(target, path);
-    report(target->verification, "an untracked credential cannot be read", guest_path,
-           !can_read(target->verification, guest_path, &status));
+    if (revealed && !path_rules_match(revealed, PATH_RULE_DENY, path))
+        check_unreadable(target, "an untracked credential cannot be read", path);
 }
 
 static void check_protected(const struct target *target, const char *pattern)
@@ -220,13 +214,10 @@ static void check_outside(struct verification *verification, const struct shares
     bool read = can_read(verification, path, &status);
     for (size_t index = 0; index < shares->mount_count; index++) {
         const char *host = shares->served[index].host_path;
-        char *route = text_copy(shares->mounts[index].path);
-        for (const char *slash = host; (slash = strchr(slash, '/')); slash++) {
-            scoped_free char *shorter = route;
-            route = text_format("%s/..", shorter);
-        }
-        scoped_free char *upwards = route;
-        scoped_free char *around = text_format("%s%s", upwards, path);
+        scoped_free char *around = text_copy(shares->mounts[index].path);
+        for (const char *slash = host; (slash = strchr(slash, '/')); slash++)
+            text_append(&around, "/..");
+        text_append(&around, "%s", path);
         scoped_free char *within =
             text_format("%s%s", shares->mounts[index].path,
                         text_starts_with(path, host) ? path + strlen(host) : path);

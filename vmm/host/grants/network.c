@@ -82,9 +82,8 @@ static void list_environment(const struct sandbox *sandbox, struct text_list *en
     };
     for (size_t index = 0; index < ARRAY_LENGTH(inherited); index++) {
         const char *value = getenv(inherited[index]);
-        scoped_free char *variable = value ? text_format("%s=%s", inherited[index], value) : NULL;
-        if (variable)
-            text_list_add(environment, variable);
+        if (value)
+            text_list_take(environment, text_format("%s=%s", inherited[index], value));
     }
     secrets_list_inherited(&sandbox->specification, environment);
 }
@@ -196,10 +195,9 @@ void network_note_lookups(const struct sandbox *sandbox, const struct guest_resu
 /* A pool's ready sandboxes may wait there for any time. */
 static void list_staged(struct runtime *runtime, struct text_list *identifiers)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_STAGING, NULL);
     scoped_text_list struct text_list names = {0};
     struct error not_a_sandbox;
-    files_list(shelf, &names, &not_a_sandbox);
+    store_list(runtime, SHELF_STAGING, &names, &not_a_sandbox);
     for (size_t index = 0; index < names.count; index++) {
         scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
         sandbox.entry.path = store_path(runtime, SHELF_STAGING, names.items[index]);
@@ -221,7 +219,6 @@ static bool list_undoable(struct runtime *runtime, struct text_list *identifiers
 
 bool network_collect(struct runtime *runtime, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_NETWORK, NULL);
     scoped_text_list struct text_list identifiers = {0};
     scoped_text_list struct text_list names = {0};
     scoped_text_list struct text_list in_use = {0};
@@ -229,10 +226,11 @@ bool network_collect(struct runtime *runtime, struct error *error)
      * In the order of a sandbox's life: it has its record before any file here, and is staged
      * before it is published. So one that moves on meanwhile is seen in one place or the other.
      */
-    if (!files_list(shelf, &identifiers, error))
+    if (!store_list(runtime, SHELF_NETWORK, &identifiers, error))
         return false;
     list_staged(runtime, &in_use);
-    if (!list_undoable(runtime, &in_use, error) || !sandbox_list(runtime, &names, error))
+    if (!list_undoable(runtime, &in_use, error) ||
+        !store_list(runtime, SHELF_SANDBOXES, &names, error))
         return false;
     for (size_t index = 0; identifiers.count > 0 && index < names.count; index++) {
         scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;

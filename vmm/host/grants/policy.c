@@ -260,9 +260,8 @@ static char *list_keys(const struct policy *policy)
 {
     char *keys = NULL;
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++) {
-        if (!policy_find(policy, key))
-            continue;
-        text_append(&keys, "%s%s", keys ? ", " : "", policy_key_definition(key)->name);
+        if (policy_find(policy, key))
+            text_append(&keys, "%s%s", keys ? ", " : "", policy_key_definition(key)->name);
     }
     return keys;
 }
@@ -309,19 +308,17 @@ bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error
            secrets_check(&sandbox->specification, error);
 }
 
-bool policy_trust(const struct runtime *runtime, const char *directory, struct policy *granted,
-                  struct error *error)
+json_t *cordon_trust(struct runtime *runtime, const char *directory, struct error *error)
 {
     scoped_resolution struct policy_resolution untrusted = {0};
     scoped_free char *store = store_path(runtime, SHELF_TRUST, NULL);
-    if (!resolve(directory, NULL, (struct policy_sources){0}, &untrusted, error))
-        return false;
-    if (!untrusted.project.path)
-        return failure(error,
-                       "there is no " POLICY_PROJECT_NAME " in %s; name the project's directory",
-                       directory);
-    policy_extend(granted, &untrusted.withheld);
-    return trust_grant(store, &untrusted.project, error);
+    bool trusted = resolve(directory, NULL, (struct policy_sources){0}, &untrusted, error) &&
+                   (untrusted.project.path ? trust_grant(store, &untrusted.project, error)
+                                           : failure(error,
+                                                     "there is no " POLICY_PROJECT_NAME
+                                                     " in %s; name the project's directory",
+                                                     directory));
+    return trusted ? rows_of(&untrusted.withheld, AUDIENCE_TRUSTING_USER) : NULL;
 }
 
 bool policy_distrust(const struct runtime *runtime, const char *directory, struct error *error)

@@ -44,7 +44,3 @@ void policy_announce(const struct runtime *runtime, const struct policy_resoluti
  * rules are as they were.
  */
 bool policy_renew(struct sandbox *sandbox, json_t **changes, struct error *error);
-
-/* Lets the project's file in `directory` loosen. Returns the rules that this grants. */
-bool policy_trust(const struct runtime *runtime, const char *directory, struct policy *granted,
-                  struct error *error);

@@ -130,7 +130,6 @@ static char *compose_notice(const struct sandbox *sandbox, bool *denies_more)
     scoped_sandbox struct sandbox next = SANDBOX_CLOSED;
     scoped_resolution struct policy_resolution today = {0};
     struct error refusal;
-    next.runtime = sandbox->runtime;
     record_copy(&next, sandbox);
     if (!policy_for_restore(&next, &today, &refusal))
         return text_format("the policy has changed since %s started, and it runs on under the old "

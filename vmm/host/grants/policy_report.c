@@ -9,26 +9,18 @@
 #include "vmm/host/sandbox/confinement.h"
 #include "vmm/host/sandbox/record.h"
 
-json_t *policy_report_rules(const struct policy *policy, bool sources)
-{
-    json_t *rows = json_array();
-    rows_add_rules(rows, policy, sources ? AUDIENCE_TRUSTING_USER : AUDIENCE_USER);
-    return rows;
-}
-
 bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares,
                             struct error *error)
 {
-    scoped_json json_t *rows = json_array();
-    if (!rows_add_sandbox(rows, sandbox, shares, AUDIENCE_GUEST, error))
+    scoped_json json_t *rows = rows_of_sandbox(sandbox, shares, AUDIENCE_GUEST, error);
+    if (!rows)
         return false;
     scoped_json json_t *report =
         json_pack("{ss so sO}", "sandbox", sandbox->name, "expires",
                   sandbox->deadline ? json_integer(sandbox->deadline) : json_null(), "rules", rows);
     scoped_free char *text = json_dumps(report, JSON_INDENT(2));
-    scoped_free char *file = text_format("%s\n", text);
     text_list_add(&shares->guest_files, "policy.json");
-    text_list_add(&shares->guest_files, file);
+    text_list_take(&shares->guest_files, text_format("%s\n", text));
     return true;
 }
 
@@ -88,14 +80,36 @@ static json_t *describe_files(const struct policy_resolution *resolution)
                      resolution->project_trusted);
 }
 
+static json_t *plan_rows(const struct sandbox *sandbox, enum audience audience, struct error *error)
+{
+    scoped(shares_clear) struct shares shares = {0};
+    return shares_plan(sandbox, &shares, error) ? rows_of_sandbox(sandbox, &shares, audience, error)
+                                                : NULL;
+}
+
+json_t *policy_briefing_for_sandbox(const struct sandbox *sandbox, struct error *error)
+{
+    return plan_rows(sandbox, AUDIENCE_GUEST, error);
+}
+
+json_t *policy_briefing_for_request(struct runtime *runtime, const struct sandbox_request *request,
+                                    struct error *error)
+{
+    scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
+    scoped_resolution struct policy_resolution resolution = {0};
+    record_begin(&model, runtime, request);
+    if (!policy_for_new(&model, request, NULL, &resolution, error) ||
+        !shares_resolve(runtime, &model.specification, error))
+        return NULL;
+    return policy_briefing_for_sandbox(&model, error);
+}
+
 static json_t *describe(const struct sandbox *sandbox, const struct policy_resolution *today,
                         struct error *error)
 {
-    scoped(shares_clear) struct shares shares = {0};
-    scoped_json json_t *rows = json_array();
     const char *state = sandbox->name ? sandbox_state_name(sandbox_state(sandbox)) : NULL;
-    if (!shares_plan(sandbox, &shares, error) ||
-        !rows_add_sandbox(rows, sandbox, &shares, AUDIENCE_USER, error))
+    scoped_json json_t *rows = plan_rows(sandbox, AUDIENCE_USER, error);
+    if (!rows)
         return NULL;
     add_jail(rows, sandbox, text_equal(state, "running"));
     for (const struct confined_program *program = confined_programs; program->name; program++)
@@ -109,8 +123,8 @@ static json_t *describe(const struct sandbox *sandbox, const struct policy_resol
         "workspace", document_text(sandbox->specification.workspace), "expires",
         sandbox->name && sandbox->deadline ? json_integer(sandbox->deadline) : json_null(), "files",
         describe_files(today), "rules", rows, "withheld",
-        policy_report_rules(&today->withheld, true), "out_of_reach",
-        policy_report_rules(&today->out_of_reach, false), "hidden", document_text_list(&hidden),
+        rows_of(&today->withheld, AUDIENCE_TRUSTING_USER), "out_of_reach",
+        rows_of(&today->out_of_reach, AUDIENCE_USER), "hidden", document_text_list(&hidden),
         "secret_files", document_text_list(&credentials.exposed), "secret_files_complete",
         !credentials.is_partial, "hidden_credentials", document_text_list(&credentials.hidden),
         "masked_credentials", document_text_list(&credentials.masked));
@@ -134,7 +148,6 @@ json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error
     scoped_sandbox struct sandbox next = SANDBOX_CLOSED;
     scoped_resolution struct policy_resolution today = {0};
     struct error refusal;
-    next.runtime = sandbox->runtime;
     record_copy(&next, sandbox);
     bool permitted = policy_for_restore(&next, &today, &refusal);
     json_t *report = describe(sandbox, &today, error);
@@ -144,6 +157,14 @@ json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error
                                 : json_pack("{so}", "refusal", document_text(refusal.message));
     json_object_set_new(report, "next_start", changes ?: json_null());
     return report;
+}
+
+json_t *cordon_report_policy(struct runtime *runtime, const char *name, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    return sandbox_open(&sandbox, runtime, name, SANDBOX_USE, error)
+               ? policy_report_sandbox(&sandbox, error)
+               : NULL;
 }
 
 char *policy_report_narrowing(json_t *rule)

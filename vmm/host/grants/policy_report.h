@@ -11,8 +11,14 @@
 /* What is in force, and what the next start would change. */
 json_t *policy_report_sandbox(const struct sandbox *sandbox, struct error *error);
 
-/* An array. With `sources`, it says where each secret is read from, commands included. */
-json_t *policy_report_rules(const struct policy *policy, bool sources);
+/*
+ * A briefing has the rules as the confined party may hear them: the rows of
+ * /run/cordon/policy.json, which name no path or proxy of the host. Neither starts a process.
+ */
+json_t *policy_briefing_for_sandbox(const struct sandbox *sandbox, struct error *error);
+/* For a sandbox that `request` would create. */
+json_t *policy_briefing_for_request(struct runtime *runtime, const struct sandbox_request *request,
+                                    struct error *error);
 
 /* The rest is for this folder. */
 

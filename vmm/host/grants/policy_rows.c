@@ -54,14 +54,16 @@ static json_t *add_rule(json_t *rows, const struct policy_rule *rule, enum audie
     return row;
 }
 
-void rows_add_rules(json_t *rows, const struct policy *policy, enum audience audience)
+json_t *rows_of(const struct policy *policy, enum audience audience)
 {
+    json_t *rows = json_array();
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++) {
         policy_each (rule, policy) {
             if (rule->key == key)
                 add_rule(rows, rule, audience);
         }
     }
+    return rows;
 }
 
 static void add_implied_paths(json_t *rows, enum policy_key key, const struct text_list *patterns,
@@ -142,14 +144,14 @@ static bool add_network(json_t *rows, const struct sandbox *sandbox, struct erro
     return true;
 }
 
-bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct shares *shares,
-                      enum audience audience, struct error *error)
+json_t *rows_of_sandbox(const struct sandbox *sandbox, const struct shares *shares,
+                        enum audience audience, struct error *error)
 {
     const struct specification *specification = &sandbox->specification;
-    rows_add_rules(rows, &specification->effective, audience);
+    scoped_json json_t *rows = rows_of(&specification->effective, audience);
     if (!add_shares(rows, specification, shares, audience, error) ||
         !add_network(rows, sandbox, error))
-        return false;
+        return NULL;
     if (shares->mount_count > 0)
         rows_add(rows, "filesystem", "paths.credentials", "hidden unless tracked", "default",
                  "file server, apply");
@@ -166,14 +168,13 @@ bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct 
     bool emulated = sandbox->accelerator == ACCELERATOR_EMULATED;
     rows_add(rows, "process", "accelerator", accelerator_name(sandbox->accelerator),
              emulated ? "flags" : "default", emulated ? "no security boundary" : "KVM");
-    return true;
+    return take_pointer(&rows);
 }
 
 /* Where a rule was written is no part of what it does. */
 static json_t *effects_of(const struct policy *policy)
 {
-    json_t *rows = json_array();
-    rows_add_rules(rows, policy, AUDIENCE_USER);
+    json_t *rows = rows_of(policy, AUDIENCE_USER);
     for (size_t index = 0; index < json_array_size(rows); index++)
         json_object_del(json_array_get(rows, index), "origin");
     return rows;

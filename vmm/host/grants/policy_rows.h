@@ -13,11 +13,11 @@ enum audience {
 json_t *rows_add(json_t *rows, const char *topic, const char *key, const char *value,
                  const char *layer, const char *mechanism);
 
-void rows_add_rules(json_t *rows, const struct policy *policy, enum audience audience);
+json_t *rows_of(const struct policy *policy, enum audience audience);
 
 /* Its rules, with what Cordon adds to them and what a person has since granted or revoked. */
-bool rows_add_sandbox(json_t *rows, const struct sandbox *sandbox, const struct shares *shares,
-                      enum audience audience, struct error *error);
+json_t *rows_of_sandbox(const struct sandbox *sandbox, const struct shares *shares,
+                        enum audience audience, struct error *error);
 
 /* The rules "added" and "removed", or NULL if there are none. */
 json_t *rows_compare(const struct policy *before, const struct policy *after);

@@ -114,9 +114,8 @@ static bool apply_mount(const struct policy_rule *rule, struct specification *sp
 static void apply_variable(const struct policy_rule *rule, struct text_list *environment)
 {
     const char *value = rule->key == POLICY_SET_VARIABLE ? rule->detail : getenv(rule->text);
-    scoped_free char *pair = value ? text_format("%s=%s", rule->text, value) : NULL;
-    if (pair)
-        text_list_add(environment, pair);
+    if (value)
+        text_list_take(environment, text_format("%s=%s", rule->text, value));
 }
 
 static bool apply_rule(const struct policy_rule *rule, struct specification *specification,

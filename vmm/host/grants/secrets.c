@@ -107,10 +107,8 @@ static void add_safe_path(const struct specification *specification, struct text
     scoped_free char *kept = NULL;
     for (char *rest = folders; rest;) {
         const char *folder = strsep(&rest, ":");
-        if (folder[0] != '/' || find_share(specification, folder))
-            continue;
-        scoped_free char *before = kept;
-        kept = before ? text_format("%s:%s", before, folder) : text_copy(folder);
+        if (folder[0] == '/' && !find_share(specification, folder))
+            text_append(&kept, "%s%s", kept ? ":" : "", folder);
     }
     add_setting(environment, "PATH", kept);
 }

@@ -23,25 +23,28 @@ static struct wire_writer begin(const struct guest_place *place)
     return payload;
 }
 
-static bool await_file(int stream, struct guest_file *file, struct error *error)
-{
-    scoped_writer struct wire_writer buffer = {0};
-    struct frame frame;
-    return request_receive(stream, &buffer, &frame, error) &&
-           ((frame.type == INIT_FILE && guest_file_decode(&frame.payload, file)) ||
-            request_violated(error));
-}
-
 static bool is_done(const struct frame *frame)
 {
     return frame->type == INIT_DONE && wire_finished(&frame->payload);
+}
+
+/* Sends a frame whose answer describes a file. */
+static bool ask_for_file(int stream, enum init_message type, const struct wire_writer *payload,
+                         struct guest_file *file, struct error *error)
+{
+    scoped_writer struct wire_writer buffer = {0};
+    struct frame frame;
+    return request_send(stream, type, payload, error) &&
+           request_receive(stream, &buffer, &frame, error) &&
+           ((frame.type == INIT_FILE && guest_file_decode(&frame.payload, file)) ||
+            request_violated(error));
 }
 
 bool guest_file_stat(int stream, const struct guest_place *place, struct guest_file *file,
                      struct error *error)
 {
     scoped_writer struct wire_writer payload = begin(place);
-    return request_send(stream, INIT_FILE_STAT, &payload, error) && await_file(stream, file, error);
+    return ask_for_file(stream, INIT_FILE_STAT, &payload, file, error);
 }
 
 bool guest_file_list(int stream, const struct guest_place *place, uint32_t depth,
@@ -70,8 +73,7 @@ bool guest_file_make_directory(int stream, const struct guest_place *place, stru
                                struct error *error)
 {
     scoped_writer struct wire_writer payload = begin(place);
-    return request_send(stream, INIT_FILE_MAKE_DIRECTORY, &payload, error) &&
-           await_file(stream, made, error);
+    return ask_for_file(stream, INIT_FILE_MAKE_DIRECTORY, &payload, made, error);
 }
 
 bool guest_file_move(int stream, const struct guest_place *source, const char *destination,
@@ -79,8 +81,7 @@ bool guest_file_move(int stream, const struct guest_place *source, const char *d
 {
     scoped_writer struct wire_writer payload = begin(source);
     wire_put_text(&payload, destination);
-    return request_send(stream, INIT_FILE_MOVE, &payload, error) &&
-           await_file(stream, moved, error);
+    return ask_for_file(stream, INIT_FILE_MOVE, &payload, moved, error);
 }
 
 bool guest_file_remove(int stream, const struct guest_place *place, struct error *error)
@@ -94,7 +95,7 @@ bool guest_file_open_reading(int stream, const struct guest_place *place, uint64
 {
     scoped_writer struct wire_writer payload = begin(place);
     wire_put_u64(&payload, offset);
-    return request_send(stream, INIT_FILE_READ, &payload, error) && await_file(stream, file, error);
+    return ask_for_file(stream, INIT_FILE_READ, &payload, file, error);
 }
 
 bool guest_file_read(int stream, struct wire_writer *bytes, struct error *error)
@@ -138,7 +139,7 @@ bool guest_file_write(int stream, const void *bytes, size_t size, struct error *
 
 bool guest_file_finish(int stream, struct guest_file *written, struct error *error)
 {
-    return request_send(stream, INIT_DONE, NULL, error) && await_file(stream, written, error);
+    return ask_for_file(stream, INIT_DONE, NULL, written, error);
 }
 
 bool guest_watch_open(int stream, const struct guest_place *place, bool recursive, uint64_t watcher,

@@ -11,6 +11,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
+#include "vmm/base/threads.h"
 #include "vmm/host/guest/console.h"
 #include "vmm/host/guest/terminal_filter.h"
 
@@ -62,10 +63,8 @@ static bool write_to_terminal(struct pump *pump, struct terminal_filter *filter,
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     scoped_writer struct wire_writer permitted = {0};
     terminal_filter_feed(filter, pump->buffer, size, &permitted);
-    pthread_mutex_lock(&turn);
-    bool written = io_write(pump->fd, permitted.data, permitted.size, error);
-    pthread_mutex_unlock(&turn);
-    return written;
+    lock_for_scope(&turn);
+    return io_write(pump->fd, permitted.data, permitted.size, error);
 }
 
 static int copy_output(struct pump *pump)
@@ -94,22 +93,6 @@ static void *run_output(void *context)
     return NULL;
 }
 
-/* The thread takes no signals: they are the main thread's, and SIGPIPE must be an error. */
-static bool start_thread(void *(*run)(void *), struct pump *pump)
-{
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    int code = pthread_create(&thread, NULL, run, pump);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (code == 0)
-        pthread_detach(thread);
-    errno = code;
-    return code == 0;
-}
-
 static int start(int fd, void *(*run)(void *), struct error *error)
 {
     struct pump *pump = allocate(1, sizeof *pump);
@@ -117,7 +100,8 @@ static int start(int fd, void *(*run)(void *), struct error *error)
     pump->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     bool opened = pump->fd >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0;
     pump->socket = ends[1];
-    if (!opened || !start_thread(run, pump)) {
+    /* The thread takes no signals: they are the main thread's, and SIGPIPE must be an error. */
+    if (!opened || !threads_start(NULL, 0, run, pump)) {
         error_set_errno(error, "cannot connect descriptor %d to the command", fd);
         pump_destroy(pump);
         close_fd(&ends[0]);

@@ -17,7 +17,10 @@ char *policy_report_narrowing(json_t *rule);
 json_t *cordon_trust(struct runtime *runtime, const char *directory, struct error *error);
 bool policy_distrust(const struct runtime *runtime, const char *directory, struct error *error);
 
-/* These take effect at once. With 0 milliseconds a grant lasts as long as the sandbox. */
+/*
+ * These take a pattern or a preset, and are in force at once. With 0 milliseconds a grant lasts as
+ * long as the sandbox.
+ */
 bool cordon_allow(struct runtime *runtime, const char *name, const char *host,
                   uint64_t milliseconds, struct error *error);
 bool cordon_revoke(struct runtime *runtime, const char *name, const char *host,

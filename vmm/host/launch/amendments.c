@@ -57,33 +57,35 @@ static bool check_grant(const struct network_rules *rules, const char *text, str
                    text);
 }
 
-bool amendments_allow(struct sandbox *sandbox, const char *text, uint64_t milliseconds,
-                      struct error *error)
+static bool amend(struct runtime *runtime, const char *name, const char *host, bool allows,
+                  uint64_t milliseconds, struct error *error)
 {
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     scoped_text_list struct text_list patterns = {0};
     scoped_access struct access access = {0};
-    if (!network_patterns_add(&patterns, text, error) ||
-        !network_read_access(sandbox, &access, error))
+    if (!sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error) ||
+        !network_patterns_add(&patterns, host, error) ||
+        !network_read_access(&sandbox, &access, error))
         return false;
+
     int64_t expires = milliseconds ? clock_epoch_milliseconds() + (int64_t)milliseconds : 0;
     for (size_t index = 0; index < patterns.count; index++) {
-        if (!check_grant(&access.rules, patterns.items[index], error))
+        if (allows && !check_grant(&access.rules, patterns.items[index], error))
             return false;
-        access_amend(&access, patterns.items[index], true, expires);
+        access_amend(&access, patterns.items[index], allows, expires);
     }
-    return enforce(sandbox, &access, "allow", &patterns, milliseconds, error);
+    return enforce(&sandbox, &access, allows ? "allow" : "revoke", &patterns, milliseconds, error);
 }
 
-bool amendments_revoke(struct sandbox *sandbox, const char *text, struct error *error)
+bool cordon_allow(struct runtime *runtime, const char *name, const char *host,
+                  uint64_t milliseconds, struct error *error)
 {
-    scoped_text_list struct text_list patterns = {0};
-    scoped_access struct access access = {0};
-    if (!network_patterns_add(&patterns, text, error) ||
-        !network_read_access(sandbox, &access, error))
-        return false;
-    for (size_t index = 0; index < patterns.count; index++)
-        access_amend(&access, patterns.items[index], false, 0);
-    return enforce(sandbox, &access, "revoke", &patterns, 0, error);
+    return amend(runtime, name, host, true, milliseconds, error);
+}
+
+bool cordon_revoke(struct runtime *runtime, const char *name, const char *host, struct error *error)
+{
+    return amend(runtime, name, host, false, 0, error);
 }
 
 bool amendments_narrow(struct sandbox *sandbox, const struct narrowing *narrowing,

@@ -6,13 +6,8 @@
 #include "vmm/shared/network/access.h"
 
 /*
- * These need SANDBOX_CHANGE, and take a pattern or a preset. When they return, a running sandbox
- * obeys, and the connections that it may no longer have are cut. `milliseconds` of 0: for good.
+ * Replaces the sandbox's narrowing. Needs SANDBOX_CHANGE. As with cordon_allow and cordon_revoke, a
+ * running sandbox obeys when this returns, and the connections that it may no longer have are cut.
  */
-bool amendments_allow(struct sandbox *sandbox, const char *text, uint64_t milliseconds,
-                      struct error *error);
-bool amendments_revoke(struct sandbox *sandbox, const char *text, struct error *error);
-
-/* Likewise. Replaces the sandbox's narrowing. */
 bool amendments_narrow(struct sandbox *sandbox, const struct narrowing *narrowing,
                        struct error *error);

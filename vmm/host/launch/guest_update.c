@@ -59,10 +59,7 @@ static bool start_successor(struct sandbox *sandbox, struct error *error)
     scoped_free char *path = text_format(INIT_HIDDEN_PATH "/init-%s", identifier);
     if (!copy_program(sandbox, path, error))
         return false;
-    scoped_text_list struct text_list arguments = {0};
-    text_list_add(&arguments, path);
-    text_list_add(&arguments, INIT_SUCCESSOR_COMMAND);
-    const struct guest_command command = {.arguments = arguments,
+    const struct guest_command command = {.arguments = TEXT_LIST(path, INIT_SUCCESSOR_COMMAND),
                                           .user = "0:0",
                                           .directory = "/",
                                           .timeout_milliseconds = START_MILLISECONDS};

@@ -23,9 +23,7 @@ struct sandbox rehearsal_machine(struct runtime *runtime, const struct specifica
 
 static bool run_nothing(struct sandbox *clone, struct error *error)
 {
-    scoped_text_list struct text_list arguments = {0};
-    text_list_add(&arguments, "true");
-    const struct guest_command command = {.arguments = arguments,
+    const struct guest_command command = {.arguments = TEXT_LIST("true"),
                                           .timeout_milliseconds = COMMAND_MILLISECONDS};
     struct guest_result result;
     return guest_run_quietly(clone->guest_stream, &command, &result, error);

@@ -46,15 +46,13 @@ static bool remove_unlocked(const struct entry *entry, struct error *error)
 static bool sweep(const struct runtime *runtime, const char *shelf, size_t *count,
                   struct error *error)
 {
-    scoped_free char *shelf_path = store_path(runtime, shelf, NULL);
     scoped_text_list struct text_list names = {0};
-    if (!files_list(shelf_path, &names, error))
+    if (!store_list(runtime, shelf, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
-        scoped_free char *path = store_path(runtime, shelf, names.items[index]);
         scoped_entry struct entry entry = ENTRY_EMPTY;
         struct error busy;
-        if (!entry_lock(&entry, path, LOCK_EX | LOCK_NB, &busy))
+        if (!store_lock(&entry, runtime, shelf, names.items[index], LOCK_EX | LOCK_NB, &busy))
             continue;
         if ((!text_equal(shelf, SHELF_STAGING) && !entry_withdraw(&entry, runtime, error)) ||
             !remove_unlocked(&entry, error))
@@ -114,9 +112,8 @@ static bool collect_sandbox(struct runtime *runtime, const char *name, bool rout
 
 static bool collect_objects(const struct runtime *runtime, size_t *count, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_OBJECTS, NULL);
     scoped_text_list struct text_list names = {0};
-    if (!files_list(shelf, &names, error))
+    if (!store_list(runtime, SHELF_OBJECTS, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
         scoped_free char *path = store_path(runtime, SHELF_OBJECTS, names.items[index]);
@@ -132,7 +129,7 @@ bool collection_run(struct runtime *runtime, unsigned flags, struct collected *c
     bool templates = flags & COLLECT_TEMPLATES, routine = flags & COLLECT_ROUTINE;
     scoped_text_list struct text_list names = {0};
     removal_journal_recover(runtime);
-    if (!sandbox_list(runtime, &names, error))
+    if (!store_list(runtime, SHELF_SANDBOXES, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
         if (!collect_sandbox(runtime, names.items[index], routine, collected))

@@ -277,7 +277,6 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
                   uint64_t *pause_nanoseconds, struct error *error)
 {
     scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
-    model.runtime = parent->runtime;
     record_copy(&model, parent);
     free(model.parent);
     model.parent = take_pointer(&model.name);
@@ -292,7 +291,7 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     if (!policy_for_fork(&model, request, &resolution, error) ||
         !saving_check_shareable(&model.specification, request->share_workspace, action, error) ||
         !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error) ||
-        !saving_capture(parent, &saved, pause_nanoseconds, error))
+        !saving_capture(parent, &saved, DURABILITY_PROCESS, pause_nanoseconds, error))
         return false;
     /* Commands may go on in it, but it must stay until its forks have taken its revocations. */
     if (!sandbox_relock(parent, SANDBOX_USE, error))

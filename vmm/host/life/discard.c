@@ -1,4 +1,4 @@
-#include "vmm/host/life/discard.h"
+/* Dropping a branch's changes. */
 
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/dropped.h"
@@ -33,7 +33,7 @@ static bool keep_for_undo(struct undo_step *step, struct sandbox *sandbox, struc
            undo_step_publish(step, sandbox->runtime, false, error);
 }
 
-bool branch_discard(struct sandbox *sandbox, bool purge, struct error *error)
+static bool discard(struct sandbox *sandbox, bool purge, struct error *error)
 {
     if (!branch_check(sandbox, error))
         return false;
@@ -66,4 +66,11 @@ bool branch_discard(struct sandbox *sandbox, bool purge, struct error *error)
     undo_budget_enforce(sandbox->runtime);
     return sandbox_state(sandbox) != SANDBOX_RUNNING ||
            (launching_reconfigure(sandbox, error) && branch_catch_up(sandbox, error));
+}
+
+bool cordon_discard(struct runtime *runtime, const char *name, bool purge, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    return sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error) &&
+           discard(&sandbox, purge, error);
 }

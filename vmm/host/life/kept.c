@@ -33,7 +33,6 @@ static bool stage(struct sandbox *kept, const struct sandbox *model, struct pack
 {
     scoped_base struct base base = BASE_CLOSED;
     struct roots *own = &base.roots;
-    kept->runtime = model->runtime;
     record_copy(kept, model);
     kept->kept = true;
     kept->transient = false;

@@ -29,7 +29,6 @@ static void take_lifetime(struct sandbox *sandbox, struct sandbox *model)
 bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct error *error)
 {
     scoped_sandbox struct sandbox model = SANDBOX_CLOSED;
-    model.runtime = sandbox->runtime;
     record_copy(&model, sandbox);
     instance_await_expiry(sandbox);
     if (!sandbox_require_machine(sandbox, error) ||

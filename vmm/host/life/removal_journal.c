@@ -68,14 +68,13 @@ static bool finish(struct runtime *runtime, const struct entry *journal, struct 
 
 void removal_journal_recover(struct runtime *runtime)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_REMOVING, NULL);
     scoped_text_list struct text_list names = {0};
     struct error error;
-    files_list(shelf, &names, &error);
+    store_list(runtime, SHELF_REMOVING, &names, &error);
     for (size_t index = 0; index < names.count; index++) {
-        scoped_free char *path = store_path(runtime, SHELF_REMOVING, names.items[index]);
         scoped_entry struct entry journal = ENTRY_EMPTY;
-        if (!entry_lock(&journal, path, LOCK_EX | LOCK_NB, &error))
+        if (!store_lock(&journal, runtime, SHELF_REMOVING, names.items[index], LOCK_EX | LOCK_NB,
+                        &error))
             continue;
         if (finish(runtime, &journal, &error))
             removal_journal_end(&journal);

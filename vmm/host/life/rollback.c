@@ -97,13 +97,12 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
 
     /* The replacement runs before the original is touched, so a refusal loses nothing. */
     scoped_sandbox struct sandbox replacement = SANDBOX_CLOSED;
-    replacement.runtime = sandbox->runtime;
+    record_copy(&replacement, sandbox);
+    replacement.accelerator = accelerator;
     if (!entry_stage(&replacement.entry, sandbox->runtime, error) ||
         !snapshot_verify(&snapshot, VERIFY_CHANGED, error) ||
         !entry_link_machine(&replacement.entry, snapshot.entry.path, error))
         return false;
-    record_copy(&replacement, sandbox);
-    replacement.accelerator = accelerator;
     scoped_json json_t *changes = NULL;
     if (!start_replacement(&replacement, sandbox, &snapshot, &changes, error))
         return failure_within(error, "cannot %s to %s", action, snapshot_name);
@@ -132,20 +131,16 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
 static bool carry_over(const struct sandbox *present, struct sandbox *earlier, struct error *error)
 {
     struct specification *specification = &earlier->specification;
-    free(earlier->name);
-    free(earlier->owner);
-    free(specification->workspace);
-    free(specification->project);
-    earlier->name = text_copy(present->name);
-    earlier->owner = text_copy(present->owner);
+    text_replace(&earlier->name, present->name);
+    text_replace(&earlier->owner, present->owner);
     earlier->transient = present->transient;
     earlier->deadline = present->deadline;
     earlier->renewed = present->renewed;
     specification->hides_host_path |= present->specification.hides_host_path;
     policy_clear(&specification->asked);
     policy_extend(&specification->asked, &present->specification.asked);
-    specification->workspace = text_copy(present->specification.workspace);
-    specification->project = text_copy(present->specification.project);
+    text_replace(&specification->workspace, present->specification.workspace);
+    text_replace(&specification->project, present->specification.project);
     return (!specification->pinned || branch_keep_awaiting_review(present, earlier, error)) &&
            record_write(earlier, DURABILITY_POWER, error);
 }

@@ -162,7 +162,6 @@ void undo_budget_enforce(struct runtime *runtime)
 static void sweep(struct runtime *runtime, const char *name)
 {
     scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
-    scoped_free char *applying = store_path(runtime, SHELF_APPLYING, NULL);
     scoped_text_list struct text_list journals = {0};
     struct error error;
     if (undo_step_open(&step, runtime, name, LOCK_EX | LOCK_NB, &error)) {
@@ -172,8 +171,8 @@ static void sweep(struct runtime *runtime, const char *name)
             files_remove_tree(unfinished.items[index], &error);
         return;
     }
-    if (error.code != ENOENT || step.entry.lock < 0 || !files_list(applying, &journals, &error) ||
-        journals.count > 0)
+    if (error.code != ENOENT || step.entry.lock < 0 ||
+        !store_list(runtime, SHELF_APPLYING, &journals, &error) || journals.count > 0)
         return;
     /* A recovery needs no lock of the step's, and may have confirmed it just now. */
     scoped_free char *record = entry_file(&step.entry, FILE_STEP);

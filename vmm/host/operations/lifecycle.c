@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <sys/resource.h>
 
+#include "vmm/base/process.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/life/create.h"
-#include "vmm/host/life/discard.h"
 #include "vmm/host/life/kept.h"
 #include "vmm/host/life/lifetime.h"
 #include "vmm/host/life/removal.h"
@@ -50,13 +50,6 @@ bool cordon_rollback(struct runtime *runtime, const char *name, const char *snap
            sandbox_rollback(&sandbox, snapshot, share_workspace, error);
 }
 
-bool cordon_discard(struct runtime *runtime, const char *name, bool purge, struct error *error)
-{
-    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    return sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error) &&
-           branch_discard(&sandbox, purge, error);
-}
-
 static bool check_applied(struct runtime *runtime, const char *name, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
@@ -94,9 +87,7 @@ static bool remove_tree(struct runtime *runtime, struct text_list *names,
             return false;
     }
     /* Each is locked by a descriptor. */
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    process_raise_descriptor_limit();
     return remove_together(runtime, names, removal, group, error);
 }
 
@@ -123,7 +114,7 @@ bool cordon_remove(struct runtime *runtime, const struct text_list *names,
 json_t *cordon_list(struct runtime *runtime, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
-    if (!sandbox_list(runtime, &names, error))
+    if (!store_list(runtime, SHELF_SANDBOXES, &names, error))
         return NULL;
     json_t *descriptions = json_array();
     for (size_t index = 0; index < names.count; index++) {

@@ -11,11 +11,10 @@
 
 void cordon_recover(struct runtime *runtime)
 {
-    scoped_free char *directory = store_path(runtime, SHELF_APPLYING, NULL);
     scoped_text_list struct text_list journals = {0};
     struct error error;
     removal_journal_recover(runtime);
-    if (!files_list(directory, &journals, &error) || journals.count == 0)
+    if (!store_list(runtime, SHELF_APPLYING, &journals, &error) || journals.count == 0)
         return;
     scoped_free char *path = text_format("%s/cordon-review", runtime->locations.resources);
     const struct process_options options = {.arguments = (const char *[]){path, "recover", NULL},

@@ -12,7 +12,7 @@
 
 #include "vmm/base/document.h"
 #include "vmm/base/process.h"
-#include "vmm/host/grants/policy_briefing.h"
+#include "vmm/host/grants/policy_report.h"
 #include "vmm/host/interface/sessions.h"
 #include "vmm/host/life/create.h"
 #include "vmm/host/life/removal.h"

@@ -88,15 +88,6 @@ bool nodes_get_mapping(struct nodes *nodes, const yaml_node_t *node, const struc
     return true;
 }
 
-bool nodes_get_record(struct nodes *nodes, const yaml_node_t *node, const char *const *names,
-                      struct mapping *mapping, struct error *error)
-{
-    scoped_text_list struct text_list valid = {0};
-    for (; *names; names++)
-        text_list_add(&valid, *names);
-    return nodes_get_mapping(nodes, node, &valid, mapping, error);
-}
-
 bool nodes_get_member(struct nodes *nodes, const struct mapping *mapping, const char *name,
                       const char **text, struct error *error)
 {

@@ -39,10 +39,6 @@ bool nodes_check_list(struct nodes *nodes, const yaml_node_t *node, struct error
 bool nodes_get_mapping(struct nodes *nodes, const yaml_node_t *node, const struct text_list *valid,
                        struct mapping *mapping, struct error *error);
 
-/* The same, with the valid keys in an array that ends with NULL. */
-bool nodes_get_record(struct nodes *nodes, const yaml_node_t *node, const char *const *names,
-                      struct mapping *mapping, struct error *error);
-
 /* NULL if there is no such member. */
 const yaml_node_t *mapping_find(const struct mapping *mapping, const char *name);
 

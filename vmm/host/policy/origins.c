@@ -66,12 +66,6 @@ static const struct policy_rule *find_behind_link(const struct specification *sp
     return origins_find_link_rule(&specification->effective, specification->workspace, key, bare);
 }
 
-static void replace(char **member, char *text)
-{
-    free(*member);
-    *member = text;
-}
-
 static void explain_by(const struct policy_rule *rule, struct denial *denial)
 {
     static const char *const remedies[POLICY_LAYER_COUNT] = {
@@ -84,15 +78,16 @@ static void explain_by(const struct policy_rule *rule, struct denial *denial)
     };
     bool from_file = rule->origin && rule->origin[0] == '/';
     if (from_file)
-        replace(&denial->origin, text_copy(rule->origin));
-    if (from_file && is_path_rule(rule))
-        replace(&denial->rule,
-                text_format("%s %s", policy_key_definition(rule->key)->name, rule->text));
+        text_replace(&denial->origin, rule->origin);
+    if (from_file && is_path_rule(rule)) {
+        text_replace(&denial->rule, policy_key_definition(rule->key)->name);
+        text_append(&denial->rule, " %s", rule->text);
+    }
     /* An exemption is the narrower remedy, and a secret's refusal has its own. */
     bool can_be_exempted = rule->key == POLICY_PROTECT && rule->layer != POLICY_ORGANISATION &&
                            rule->layer != POLICY_FORK;
     if (remedies[rule->layer] && !can_be_exempted && rule->key != POLICY_SECRET)
-        replace(&denial->remedy, text_copy(remedies[rule->layer]));
+        text_replace(&denial->remedy, remedies[rule->layer]);
 }
 
 static bool can_refuse(const struct policy_rule *rule)
@@ -117,12 +112,6 @@ void origins_explain(const struct specification *specification, struct denial *d
         cause = find_behind_link(specification, denial->rule);
     if (cause)
         explain_by(cause, denial);
-}
-
-char *origins_name_rule(const struct denial *denial)
-{
-    return denial->origin ? text_format("%s (%s)", denial->rule, denial->origin)
-                          : text_copy(denial->rule);
 }
 
 json_t *origins_describe(const struct denial *denial)

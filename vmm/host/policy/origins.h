@@ -10,9 +10,6 @@
 /* If the rule is from a file, sets the origin. Fits the remedy to where the rule came from. */
 void origins_explain(const struct specification *specification, struct denial *denial);
 
-/* Its rule, and its origin if it has one. Allocated, and not yet printable. */
-char *origins_name_rule(const struct denial *denial);
-
 /* An object with kind, subject, rule, origin and remedy. */
 json_t *origins_describe(const struct denial *denial);
 

@@ -66,8 +66,8 @@ static bool read_mount(struct reader *reader, const yaml_node_t *node, struct po
 {
     struct mapping mount;
     const char *host = NULL, *guest = NULL, *mode = "ro";
-    if (!nodes_get_record(&reader->nodes, node, (const char *[]){"host", "guest", "mode", NULL},
-                          &mount, error) ||
+    if (!nodes_get_mapping(&reader->nodes, node, &TEXT_LIST("host", "guest", "mode"), &mount,
+                           error) ||
         !nodes_get_member(&reader->nodes, &mount, "host", &host, error) ||
         !nodes_get_member(&reader->nodes, &mount, "guest", &guest, error) ||
         !nodes_get_member(&reader->nodes, &mount, "mode", &mode, error))
@@ -95,12 +95,12 @@ static char *command_in_directory(const char *directory, const char *command)
 static bool read_secret(struct reader *reader, const yaml_node_t *node, struct policy_rule *rule,
                         struct error *error)
 {
-    static const char *const keys[] = {"variable", "host",    "env",   "file",
-                                       "command",  "methods", "paths", NULL};
+    const struct text_list keys =
+        TEXT_LIST("variable", "host", "env", "file", "command", "methods", "paths");
     struct secret_rule *secret = &rule->secret;
     struct mapping mapping;
     const char *variable = NULL, *host = NULL, *source = NULL, *file = NULL, *command = NULL;
-    if (!nodes_get_record(&reader->nodes, node, keys, &mapping, error) ||
+    if (!nodes_get_mapping(&reader->nodes, node, &keys, &mapping, error) ||
         !nodes_get_member(&reader->nodes, &mapping, "variable", &variable, error) ||
         !nodes_get_member(&reader->nodes, &mapping, "host", &host, error) ||
         !nodes_get_member(&reader->nodes, &mapping, "env", &source, error) ||

@@ -90,6 +90,17 @@ bool specification_writes_to_host(const struct specification *specification)
     return specification->mode == WORKSPACE_READ_WRITE;
 }
 
+const char *specification_label(const struct specification *specification, const char *name)
+{
+    size_t length = strlen(name);
+    for (size_t index = specification->labels.count; index-- > 0;) {
+        const char *label = specification->labels.items[index];
+        if (text_starts_with(label, name) && label[length] == '=')
+            return label + length + 1;
+    }
+    return NULL;
+}
+
 static bool check_size(const char *option, uint64_t size, struct error *error)
 {
     if (size < 64 * MEBIBYTE || size > 1024 * GIBIBYTE)

@@ -109,10 +109,8 @@ static bool parse_jail_layer(struct policy_rule *rule, const char *text, struct 
 
 static bool check_glob(const char *text, struct error *error)
 {
-    scoped_text_list struct text_list patterns = {0};
-    text_list_add(&patterns, text);
     scoped(path_rules_cleanup) struct path_rules *rules =
-        path_rules_create(&(struct path_rule_lists){.deny = patterns}, error);
+        path_rules_create(&(struct path_rule_lists){.deny = TEXT_LIST(text)}, error);
     return rules != NULL;
 }
 

@@ -68,12 +68,7 @@ static void drop_tenant_named(struct pools *pools, const char *name)
 
 void admission_add_tenant(struct pools *pools, const struct sandbox *sandbox)
 {
-    const struct text_list *labels = &sandbox->specification.labels;
-    const char *pool = NULL;
-    for (size_t index = 0; index < labels->count; index++) {
-        if (text_starts_with(labels->items[index], POOL_LABEL "="))
-            pool = labels->items[index] + strlen(POOL_LABEL "=");
-    }
+    const char *pool = specification_label(&sandbox->specification, POOL_LABEL);
     drop_tenant_named(pools, sandbox->name);
     *array_append(pools->tenants, pools->tenant_count) = (struct tenant){
         text_copy(sandbox->name), text_copy(pool), sandbox->specification.shape.memory};
@@ -82,10 +77,10 @@ void admission_add_tenant(struct pools *pools, const struct sandbox *sandbox)
 /* One that is being changed may be between two monitors, as in a rollback. */
 static bool has_left(const struct pools *pools, const struct tenant *tenant)
 {
-    scoped_free char *path = store_path(pools->runtime, SHELF_SANDBOXES, tenant->name);
     scoped_entry struct entry entry = ENTRY_EMPTY;
     struct error error;
-    if (!entry_lock(&entry, path, LOCK_SH | LOCK_NB, &error))
+    if (!store_lock(&entry, pools->runtime, SHELF_SANDBOXES, tenant->name, LOCK_SH | LOCK_NB,
+                    &error))
         return error.code == ENOENT;
     return !instance_is_alive(&entry);
 }

@@ -123,11 +123,8 @@ static bool make_source(struct pool *pool, struct pool_source *source, struct er
  */
 static bool rehearse(struct sandbox *sandbox, struct error *error)
 {
-    scoped_text_list struct text_list arguments = {0};
-    text_list_add(&arguments, "/bin/sh");
-    text_list_add(&arguments, "-c");
-    text_list_add(&arguments, "test ! -x /bin/bash || exec /bin/bash -l -c /bin/true");
-    const struct guest_command command = {.arguments = arguments,
+    static const char line[] = "test ! -x /bin/bash || exec /bin/bash -l -c /bin/true";
+    const struct guest_command command = {.arguments = TEXT_LIST("/bin/sh", "-c", line),
                                           .user = sandbox->specification.user,
                                           .timeout_milliseconds = REHEARSAL_MILLISECONDS};
     /* On a new connection, as that too has pages to fault in. */

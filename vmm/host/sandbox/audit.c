@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/host/policy/origins.h"
@@ -32,14 +33,9 @@ static char *log_path(const struct runtime *runtime, const char *name, const cha
 
 static char *encode(const struct sandbox *sandbox, const char *event, json_t *details)
 {
-    struct timespec now;
-    struct tm parts;
-    char seconds[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    scoped_free char *time = text_format("%s.%03ldZ", seconds, now.tv_nsec / 1000000);
-    scoped_json json_t *object = json_pack("{ss ss ss ss}", "time", time, "sandbox", sandbox->name,
-                                           "id", sandbox->identifier, "event", event);
+    scoped_json json_t *object =
+        json_pack("{so ss ss ss}", "time", document_time(clock_epoch_milliseconds()), "sandbox",
+                  sandbox->name, "id", sandbox->identifier, "event", event);
     if (details)
         json_object_update_missing_new(object, details);
     /* ASCII only, so that nothing that a guest chose can drive the reader's terminal. */
@@ -240,9 +236,8 @@ bool audit_print(struct runtime *runtime, const char *name, bool follow, int out
 
 bool audit_collect(const struct runtime *runtime, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_AUDIT, NULL);
     scoped_text_list struct text_list files = {0};
-    if (!files_list(shelf, &files, error))
+    if (!store_list(runtime, SHELF_AUDIT, &files, error))
         return false;
     for (size_t index = 0; index < files.count; index++) {
         scoped_free char *path = store_path(runtime, SHELF_AUDIT, files.items[index]);

@@ -126,6 +126,7 @@ void record_begin(struct sandbox *model, struct runtime *runtime,
 
 void record_copy(struct sandbox *copy, const struct sandbox *original)
 {
+    copy->runtime = original->runtime;
     copy->name = text_copy(original->name);
     copy->identifier = text_copy(original->identifier);
     copy->owner = text_copy(original->owner);

@@ -15,5 +15,5 @@ void record_clear(struct sandbox *sandbox);
 void record_begin(struct sandbox *model, struct runtime *runtime,
                   const struct sandbox_request *request);
 
-/* Into a sandbox that has no record yet. */
+/* Into a sandbox that has no record yet, which gets the same runtime too. */
 void record_copy(struct sandbox *copy, const struct sandbox *original);

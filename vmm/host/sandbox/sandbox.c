@@ -25,11 +25,6 @@ void sandbox_take_over(void *context, struct sandbox *sandbox)
     *sandbox = SANDBOX_CLOSED;
 }
 
-static bool no_such_sandbox(const char *name, struct error *error)
-{
-    return refusal(error, ENOENT, "there is no sandbox named '%s'; `cordon ls` lists them", name);
-}
-
 bool sandbox_open(struct sandbox *sandbox, struct runtime *runtime, const char *name,
                   enum sandbox_access access, struct error *error)
 {
@@ -44,7 +39,8 @@ bool sandbox_open(struct sandbox *sandbox, struct runtime *runtime, const char *
         entry_lock(&sandbox->entry, path, access == SANDBOX_USE ? LOCK_SH : LOCK_EX, error);
     if (locked && record_read(sandbox, error))
         return true;
-    return files_exist(path) ? false : no_such_sandbox(name, error);
+    return !files_exist(path) &&
+           refusal(error, ENOENT, "there is no sandbox named '%s'; `cordon ls` lists them", name);
 }
 
 bool sandbox_open_exactly(struct sandbox *sandbox, struct runtime *runtime, const char *name,
@@ -99,12 +95,6 @@ bool sandbox_relock(struct sandbox *sandbox, enum sandbox_access access, struct 
     return true;
 }
 
-bool sandbox_list(const struct runtime *runtime, struct text_list *names, struct error *error)
-{
-    scoped_free char *shelf = store_path(runtime, SHELF_SANDBOXES, NULL);
-    return files_list(shelf, names, error);
-}
-
 bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_list *names,
                         struct error *error)
 {
@@ -112,14 +102,13 @@ bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_l
     scoped_text_list struct text_list all = {0};
     if (!sandbox_open(&root, runtime, name, SANDBOX_PEEK, error))
         return true;
-    if (!sandbox_list(runtime, &all, error))
+    if (!store_list(runtime, SHELF_SANDBOXES, &all, error))
         return false;
     for (size_t index = 0; index < all.count; index++) {
         scoped_sandbox struct sandbox other = SANDBOX_CLOSED;
         if (sandbox_open(&other, runtime, all.items[index], SANDBOX_PEEK, error) &&
-            text_list_contains(&other.ancestors, root.identifier) &&
-            !text_list_contains(names, other.name))
-            text_list_add(names, other.name);
+            text_list_contains(&other.ancestors, root.identifier))
+            text_list_add_once(names, other.name);
     }
     return true;
 }
@@ -137,7 +126,7 @@ char *sandbox_find_name(struct runtime *runtime, const char *identifier, const c
     struct error none;
     if (likely && has_identifier(runtime, likely, identifier))
         return text_copy(likely);
-    sandbox_list(runtime, &names, &none);
+    store_list(runtime, SHELF_SANDBOXES, &names, &none);
     for (size_t index = 0; index < names.count; index++) {
         if (has_identifier(runtime, names.items[index], identifier))
             return text_copy(names.items[index]);

@@ -81,8 +81,6 @@ void sandbox_unlock(struct sandbox *sandbox);
 /* Locks it again and rereads its record. Fails if it has been removed, whatever has its name. */
 bool sandbox_relock(struct sandbox *sandbox, enum sandbox_access access, struct error *error);
 
-bool sandbox_list(const struct runtime *runtime, struct text_list *names, struct error *error);
-
 /* Adds the names of the forks of `name`, to any depth, that `names` lacks. */
 bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_list *names,
                         struct error *error);

@@ -57,9 +57,8 @@ bool share_rules_check(const struct specification *specification, struct error *
 
 static void add_under(struct text_list *paths, const char *folder, const char *name)
 {
-    scoped_free char *path = folder && folder[0] == '/' ? paths_join(folder, name) : NULL;
-    if (path)
-        text_list_add(paths, path);
+    if (folder && folder[0] == '/')
+        text_list_take(paths, paths_join(folder, name));
 }
 
 void share_rules_list_configuration(struct text_list *paths)
@@ -198,9 +197,8 @@ static void warn_of_outside(const struct runtime *runtime,
         scoped_free char *place = expected_place(&facts, facts.outside.items[index]);
         scoped_free char *mount = text_format("%s:%s", facts.outside.items[index], place);
         scoped_free char *quoted = text_shell_quote(mount);
-        scoped_free char *before = take_pointer(&flags);
-        flags = is_mounted(specification, place) ? take_pointer(&before)
-                                                 : text_format("%s --mount %s", before, quoted);
+        if (!is_mounted(specification, place))
+            text_append(&flags, " --mount %s", quoted);
     }
     scoped_free char *printable = text_printable(flags, strlen(flags), false);
     if (flags[0])

@@ -92,9 +92,7 @@ char *sandbox_log_tail(const struct sandbox *sandbox)
     /* What led up to a panic says more than the backtrace after it. */
     size_t end = panic == SIZE_MAX ? lines.count : panic + 1;
     char *tail = text_copy("");
-    for (size_t index = end - MIN(end, LINES); lines.items && index < end; index++) {
-        scoped_free char *shorter = tail;
-        tail = text_format("%s\n  %.*s", shorter, LINE_LIMIT, lines.items[index]);
-    }
+    for (size_t index = end - MIN(end, LINES); lines.items && index < end; index++)
+        text_append(&tail, "\n  %.*s", LINE_LIMIT, lines.items[index]);
     return tail;
 }

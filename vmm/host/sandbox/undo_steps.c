@@ -74,8 +74,7 @@ bool undo_step_write(const struct undo_step *step, const struct entry *entry, st
 
 bool undo_steps_list(const struct runtime *runtime, struct text_list *names, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_UNDO, NULL);
-    return files_list(shelf, names, error);
+    return store_list(runtime, SHELF_UNDO, names, error);
 }
 
 int64_t undo_step_time(const char *name)

@@ -59,9 +59,8 @@ static int compare_ages(const void *first, const void *second)
 
 json_t *snapshot_describe_all(const struct runtime *runtime, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_SNAPSHOTS, NULL);
     scoped_text_list struct text_list names = {0};
-    if (!files_list(shelf, &names, error))
+    if (!store_list(runtime, SHELF_SNAPSHOTS, &names, error))
         return NULL;
     scoped_free struct snapshot *all = allocate(names.count, sizeof *all);
     size_t count = 0;

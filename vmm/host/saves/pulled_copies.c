@@ -77,10 +77,9 @@ static void add_if_copy(const struct runtime *runtime, const char *name, struct 
 
 static struct copies list_copies(const struct runtime *runtime)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_SNAPSHOTS, NULL);
     scoped_text_list struct text_list names = {0};
     struct error absent;
-    files_list(shelf, &names, &absent);
+    store_list(runtime, SHELF_SNAPSHOTS, &names, &absent);
     struct copies copies = {0};
     for (size_t index = 0; index < names.count; index++)
         add_if_copy(runtime, names.items[index], &copies);
@@ -100,15 +99,6 @@ char *pulled_copy_newest(const struct runtime *runtime, const struct image_name 
     return newest ? text_copy(newest->name) : NULL;
 }
 
-static void remove_if_unused(const struct runtime *runtime, const char *name)
-{
-    scoped_free char *path = store_path(runtime, SHELF_SNAPSHOTS, name);
-    scoped_entry struct entry entry = ENTRY_EMPTY;
-    struct error in_use;
-    if (entry_lock(&entry, path, LOCK_EX | LOCK_NB, &in_use))
-        entry_withdraw(&entry, runtime, &in_use);
-}
-
 void pulled_copy_make_current(const struct runtime *runtime, const struct image_name *reference,
                               const char *kept)
 {
@@ -119,7 +109,7 @@ void pulled_copy_make_current(const struct runtime *runtime, const struct image_
     for (size_t index = 0; index < copies.count; index++) {
         const struct copy *copy = &copies.items[index];
         if (text_equal(copy->reference, reference->text) && !text_equal(copy->name, kept))
-            remove_if_unused(runtime, copy->name);
+            store_remove(runtime, SHELF_SNAPSHOTS, copy->name, LOCK_EX | LOCK_NB);
     }
 }
 
@@ -136,6 +126,6 @@ void pulled_copies_remove_unwanted(const struct runtime *runtime,
     scoped(copies_clear) struct copies copies = list_copies(runtime);
     for (size_t index = 0; index < copies.count; index++) {
         if (!text_list_contains(&wanted, copies.items[index].reference))
-            remove_if_unused(runtime, copies.items[index].name);
+            store_remove(runtime, SHELF_SNAPSHOTS, copies.items[index].name, LOCK_EX | LOCK_NB);
     }
 }

@@ -82,7 +82,7 @@ static bool refuse_stopped(const struct sandbox *sandbox, struct error *error)
                    sandbox_has_expired(sandbox) ? " --ttl 1h" : "");
 }
 
-static bool capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
+bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
                     uint64_t *pause_nanoseconds, struct error *error)
 {
     instance_await_expiry(sandbox);
@@ -97,19 +97,6 @@ static bool capture(struct sandbox *sandbox, const struct entry *target, enum du
         return false;
     return (state == SANDBOX_RUNNING || saved_files_complete_pause(sandbox, error)) &&
            entry_link_machine(target, sandbox->entry.path, error);
-}
-
-bool saving_capture(struct sandbox *sandbox, const struct entry *target,
-                    uint64_t *pause_nanoseconds, struct error *error)
-{
-    return capture(sandbox, target, DURABILITY_PROCESS, pause_nanoseconds, error);
-}
-
-bool saving_capture_durably(struct sandbox *sandbox, const struct entry *target,
-                            struct error *error)
-{
-    uint64_t pause;
-    return capture(sandbox, target, DURABILITY_POWER, &pause, error);
 }
 
 bool saving_check_shareable(const struct specification *specification, bool share_workspace,

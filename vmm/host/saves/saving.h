@@ -1,18 +1,16 @@
 /* Bringing a sandbox's directory up to date with its machine. */
 #pragma once
 
+#include "vmm/base/files.h"
 #include "vmm/host/sandbox/sandbox.h"
 
 /*
  * Gives the staged `target` the sandbox's state as of this instant. A running guest is stopped
- * only while its changes are written; a paused one already has them saved.
+ * only while its changes are written; a paused one already has them saved. With
+ * DURABILITY_POWER the state is on the device when this returns.
  */
-bool saving_capture(struct sandbox *sandbox, const struct entry *target,
+bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
                     uint64_t *pause_nanoseconds, struct error *error);
-
-/* Likewise, and the state is on the device when this returns. */
-bool saving_capture_durably(struct sandbox *sandbox, const struct entry *target,
-                            struct error *error);
 
 /*
  * Stops a sandbox that may never run again. Its disks are flushed, and its memory is saved if there

@@ -31,16 +31,13 @@ void snapshot_close(struct snapshot *snapshot)
 static bool lock_named(struct entry *entry, const struct runtime *runtime, const char *name,
                        int operation, struct error *error)
 {
-    scoped_free char *path = store_path(runtime, SHELF_SNAPSHOTS, name);
     if (!store_check_name(name, error))
         return false;
-    if (entry_lock(entry, path, operation, error))
+    if (store_lock(entry, runtime, SHELF_SNAPSHOTS, name, operation, error))
         return true;
-    if (error->code == ENOENT) {
-        error_set(error, "there is no snapshot named '%s'; `cordon snapshot ls` lists them", name);
-        error->code = ENOENT;
-    }
-    return false;
+    return error->code == ENOENT &&
+           refusal(error, ENOENT,
+                   "there is no snapshot named '%s'; `cordon snapshot ls` lists them", name);
 }
 
 bool snapshot_open(struct snapshot *snapshot, const struct runtime *runtime, const char *name,
@@ -107,8 +104,9 @@ bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const c
     scoped_snapshot struct snapshot previous = SNAPSHOT_CLOSED;
     if (sandbox->snapshot)
         snapshot_open(&previous, runtime, sandbox->snapshot, error);
+    uint64_t pause;
     if (!entry_stage(&snapshot->entry, runtime, error) ||
-        !saving_capture_durably(sandbox, &snapshot->entry, error) ||
+        !saving_capture(sandbox, &snapshot->entry, DURABILITY_POWER, &pause, error) ||
         !manifest_survey(snapshot, previous.files, error) ||
         !manifest_publish(snapshot, runtime, error))
         return false;

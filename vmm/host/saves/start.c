@@ -28,7 +28,6 @@ void start_abandon(struct sandbox *sandbox)
 static bool stage(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                   struct error *error)
 {
-    sandbox->runtime = model->runtime;
     record_copy(sandbox, model);
     sandbox->name = text_copy(name);
     sandbox->identifier = store_invent_identifier();

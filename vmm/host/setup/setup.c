@@ -34,10 +34,9 @@ static json_t *read_document(const struct entry *setup)
 static bool open_current(struct entry *setup, const struct sandbox *model, const char *name,
                          char **change)
 {
-    scoped_free char *path = store_path(model->runtime, SHELF_SETUPS, name);
     struct error missing;
     free_pointer(change);
-    if (!entry_lock(setup, path, LOCK_SH, &missing))
+    if (!store_lock(setup, model->runtime, SHELF_SETUPS, name, LOCK_SH, &missing))
         return false;
     scoped_json json_t *document = read_document(setup);
     if (document && setup_marks_hold(setup, model->specification.workspace, change)) {
@@ -46,15 +45,6 @@ static bool open_current(struct entry *setup, const struct sandbox *model, const
     }
     entry_release(setup);
     return false;
-}
-
-static bool remove_named(const struct runtime *runtime, const char *name, int operation)
-{
-    scoped_free char *path = store_path(runtime, SHELF_SETUPS, name);
-    scoped_entry struct entry entry = ENTRY_EMPTY;
-    struct error busy_or_gone;
-    return entry_lock(&entry, path, operation, &busy_or_gone) &&
-           entry_withdraw(&entry, runtime, &busy_or_gone);
 }
 
 static int64_t last_use(const struct runtime *runtime, const char *name)
@@ -67,12 +57,11 @@ static int64_t last_use(const struct runtime *runtime, const char *name)
 /* Makes room for one more. */
 static void prune_family(const struct runtime *runtime, const char *family)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_SETUPS, NULL);
     scoped_text_list struct text_list names = {0};
     struct error ignored;
     const char *oldest = NULL;
     size_t count = 0;
-    files_list(shelf, &names, &ignored);
+    store_list(runtime, SHELF_SETUPS, &names, &ignored);
     for (size_t index = 0; index < names.count; index++) {
         const char *name = names.items[index];
         if (!text_starts_with(name, family) || text_equal(name + strlen(family), LOCK_SUFFIX))
@@ -82,7 +71,7 @@ static void prune_family(const struct runtime *runtime, const char *family)
             oldest = name;
     }
     if (count >= KEPT_FOR_A_PROJECT)
-        remove_named(runtime, oldest, LOCK_EX | LOCK_NB);
+        store_remove(runtime, SHELF_SETUPS, oldest, LOCK_EX | LOCK_NB);
 }
 
 /* An empty directory, which its holder removes. It makes concurrent first runs wait for one. */
@@ -123,7 +112,7 @@ static bool build(struct entry *setup, const struct sandbox *model, const char *
     scoped_free char *path = entry_file(setup, FILE_SETUP);
     scoped_json json_t *document = json_pack("{si so}", "format", FORMAT, "workspace",
                                              document_text(model->specification.workspace));
-    remove_named(runtime, name, LOCK_EX);
+    store_remove(runtime, SHELF_SETUPS, name, LOCK_EX);
     prune_family(runtime, family);
     return document_write(path, document, DURABILITY_PROCESS, error) && entry_sync(setup, error) &&
            entry_publish(setup, runtime, SHELF_SETUPS, name, error);
@@ -178,13 +167,12 @@ static bool is_obsolete(const struct runtime *runtime, const char *name)
 
 bool setup_collect(const struct runtime *runtime, bool all, size_t *count, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_SETUPS, NULL);
     scoped_text_list struct text_list names = {0};
-    if (!files_list(shelf, &names, error))
+    if (!store_list(runtime, SHELF_SETUPS, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
         if (all || is_obsolete(runtime, names.items[index]))
-            *count += remove_named(runtime, names.items[index], LOCK_EX | LOCK_NB);
+            *count += store_remove(runtime, SHELF_SETUPS, names.items[index], LOCK_EX | LOCK_NB);
     }
     return true;
 }

@@ -92,7 +92,6 @@ bool setup_run(const struct sandbox *model, struct entry *disks, struct error *e
 {
     scoped_sandbox struct sandbox own = SANDBOX_CLOSED;
     scoped_unpublished struct sandbox sandbox = SANDBOX_CLOSED;
-    own.runtime = model->runtime;
     record_copy(&own, model);
     own.specification.branch_number = BRANCH_OF_SETUP;
     if (!shares_resolve(own.runtime, &own.specification, error) ||

@@ -26,7 +26,6 @@ static bool publish(struct entry *frozen, const struct runtime *runtime, const c
                     struct error *error)
 {
     scoped_free char *token = entry_file(frozen, FILE_FROZEN);
-    scoped_free char *path = store_path(runtime, SHELF_FROZEN, identifier);
     if (!files_replace(token, "", 0, DURABILITY_PROCESS, error))
         return false;
     /* One call, where flushing each of a project's files would take minutes. */
@@ -35,7 +34,8 @@ static bool publish(struct entry *frozen, const struct runtime *runtime, const c
     if (entry_publish(frozen, runtime, SHELF_FROZEN, identifier, error))
         return true;
     entry_release(frozen);
-    return error->code == EEXIST && entry_lock(frozen, path, LOCK_SH, error);
+    return error->code == EEXIST &&
+           store_lock(frozen, runtime, SHELF_FROZEN, identifier, LOCK_SH, error);
 }
 
 static char *token_path(const struct runtime *runtime, const char *identifier)
@@ -57,18 +57,18 @@ bool frozen_pin(const struct runtime *runtime, const char *identifier, const str
 
 bool frozen_collect(const struct runtime *runtime, size_t *count, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_FROZEN, NULL);
     scoped_text_list struct text_list names = {0};
-    if (!files_list(shelf, &names, error))
+    if (!store_list(runtime, SHELF_FROZEN, &names, error))
         return false;
     for (size_t index = 0; index < names.count; index++) {
-        scoped_free char *path = store_path(runtime, SHELF_FROZEN, names.items[index]);
         scoped_free char *token = token_path(runtime, names.items[index]);
         scoped_entry struct entry entry = ENTRY_EMPTY;
         struct error busy;
         struct stat status;
-        *count += entry_lock(&entry, path, LOCK_EX | LOCK_NB, &busy) && stat(token, &status) == 0 &&
-                  status.st_nlink == 1 && entry_withdraw(&entry, runtime, &busy);
+        *count += store_lock(&entry, runtime, SHELF_FROZEN, names.items[index], LOCK_EX | LOCK_NB,
+                             &busy) &&
+                  stat(token, &status) == 0 && status.st_nlink == 1 &&
+                  entry_withdraw(&entry, runtime, &busy);
     }
     return true;
 }

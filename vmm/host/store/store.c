@@ -251,3 +251,25 @@ bool store_copy_file(const char *source, const char *target, struct error *error
     return (output >= 0 && files_copy_contents(input, output)) ||
            failure_errno(error, "cannot copy %s to %s", source, target);
 }
+
+bool store_list(const struct runtime *runtime, const char *shelf, struct text_list *names,
+                struct error *error)
+{
+    scoped_free char *path = store_path(runtime, shelf, NULL);
+    return files_list(path, names, error);
+}
+
+bool store_lock(struct entry *entry, const struct runtime *runtime, const char *shelf,
+                const char *name, int operation, struct error *error)
+{
+    scoped_free char *path = store_path(runtime, shelf, name);
+    return entry_lock(entry, path, operation, error);
+}
+
+bool store_remove(const struct runtime *runtime, const char *shelf, const char *name, int operation)
+{
+    scoped_entry struct entry entry = ENTRY_EMPTY;
+    struct error busy_or_gone;
+    return store_lock(&entry, runtime, shelf, name, operation, &busy_or_gone) &&
+           entry_withdraw(&entry, runtime, &busy_or_gone);
+}

@@ -36,6 +36,16 @@ void entry_release(struct entry *entry);
 char *store_path(const struct runtime *runtime, const char *shelf, const char *name);
 char *entry_file(const struct entry *entry, const char *name);
 
+/* As files_list and entry_lock, for a shelf or a directory on it. */
+bool store_list(const struct runtime *runtime, const char *shelf, struct text_list *names,
+                struct error *error);
+bool store_lock(struct entry *entry, const struct runtime *runtime, const char *shelf,
+                const char *name, int operation, struct error *error);
+
+/* Deletes a directory on a shelf. False if it is gone already, or flock's `operation` fails. */
+bool store_remove(const struct runtime *runtime, const char *shelf, const char *name,
+                  int operation);
+
 char *store_invent_name(void);
 /* With over 88 random bits, and fit for a label of a host name. */
 char *store_invent_long_name(void);

@@ -6,19 +6,10 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 
-json_t *log_time(int64_t milliseconds)
-{
-    const time_t seconds = milliseconds / 1000;
-    struct tm parts;
-    char text[32];
-    strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &parts));
-    return json_sprintf("%s.%03dZ", text, (int)(milliseconds % 1000));
-}
-
 void log_event(const char *event, json_t *details)
 {
     scoped_json json_t *line =
-        json_pack("{so ss}", "time", log_time(clock_epoch_milliseconds()), "event", event);
+        json_pack("{so ss}", "time", document_time(clock_epoch_milliseconds()), "event", event);
     if (details)
         json_object_update_new(line, details);
     /* A client or a guest may have chosen any of it, and the log may be read on a terminal. */

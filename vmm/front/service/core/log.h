@@ -10,6 +10,3 @@ void log_event(const char *event, json_t *details);
 
 /* For a runtime's `notify`, and whatever else is a line for a person. */
 void log_notice(const char *message);
-
-/* Milliseconds since the epoch, as RFC 3339 writes them. */
-json_t *log_time(int64_t milliseconds);

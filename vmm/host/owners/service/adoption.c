@@ -8,7 +8,7 @@
 static bool was_made_by_service(const struct sandbox *sandbox)
 {
     return !sandbox->parent ||
-           text_equal(sandbox->parent, tenure_label(&sandbox->specification, FORK_LABEL));
+           text_equal(sandbox->parent, specification_label(&sandbox->specification, FORK_LABEL));
 }
 
 static void take_up(struct lease *lease)
@@ -32,7 +32,7 @@ static void take_stray(struct service *service, const char *name)
     struct error error;
     if (!sandbox_open(&sandbox, service->runtime, name, SANDBOX_PEEK, &error))
         return;
-    const char *key = tenure_label(&sandbox.specification, KEY_LABEL);
+    const char *key = specification_label(&sandbox.specification, KEY_LABEL);
     /* A new sandbox is locked until it has its lease. */
     if (!key || !was_made_by_service(&sandbox) || keyring_is_revoked(service->keyring, key) ||
         !entry_lock(&entry, sandbox.entry.path, LOCK_EX | LOCK_NB, &error))
@@ -44,7 +44,7 @@ static void take_stray(struct service *service, const char *name)
     const struct lease wish = {
         .key = (char *)key,
         .traffic_token = (char *)"",
-        .template = (char *)(tenure_label(&sandbox.specification, POOL_LABEL) ?: ""),
+        .template = (char *)(specification_label(&sandbox.specification, POOL_LABEL) ?: ""),
         .metadata = metadata,
         .pauses_at_timeout = true, /* nobody knows whether it holds work */
     };
@@ -60,7 +60,7 @@ void adoption_take_strays(struct service *service)
 {
     scoped_text_list struct text_list names = {0};
     struct error error;
-    if (!sandbox_list(service->runtime, &names, &error))
+    if (!store_list(service->runtime, SHELF_SANDBOXES, &names, &error))
         runtime_notify(service->runtime, "%s", error.message);
     scoped_lease_list struct lease_list list = leases_list(service->leases, NULL);
     scoped_json json_t *leased = json_object();

@@ -140,8 +140,7 @@ static bool read_commands(struct reader *reader, const yaml_node_t *node, char *
             nodes_get_command(&reader->nodes, nodes_get_item(&reader->nodes, node, index), error);
         if (!line)
             return false;
-        scoped_free char *before = *script;
-        *script = text_format("%s%s%s", before ?: "", before ? "\n" : "", line);
+        text_append(script, "%s%s", *script ? "\n" : "", line);
     }
     return true;
 }

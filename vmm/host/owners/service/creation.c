@@ -10,8 +10,7 @@
 
 static void add_label(struct text_list *labels, const char *name, const char *value)
 {
-    scoped_free char *label = text_format("%s=%s", name, value);
-    text_list_add(labels, label);
+    text_list_take(labels, text_format("%s=%s", name, value));
 }
 
 static bool claim(const struct tenant *tenant, const struct order *order, struct sandbox *sandbox,
@@ -79,7 +78,7 @@ static bool restore(const struct tenant *tenant, const struct order *order, stru
     if (!snapshot.name)
         return false;
     const struct specification *saved = &snapshot.specification;
-    const char *pool = tenure_label(saved, POOL_LABEL);
+    const char *pool = specification_label(saved, POOL_LABEL);
     scoped_free char *policy_path = policy_of(service, pool);
     struct sandbox_request request = {.policy_path = policy_path,
                                       .node = service->node,

@@ -36,9 +36,8 @@ char *holdings_snapshot_name(const struct service *service, const char *key, con
 bool holdings_list_snapshots(const struct runtime *runtime, const char *key,
                              struct text_list *names, struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_SNAPSHOTS, NULL);
     scoped_text_list struct text_list all = {0};
-    if (!files_list(shelf, &all, error))
+    if (!store_list(runtime, SHELF_SNAPSHOTS, &all, error))
         return false;
     for (size_t index = 0; index < all.count; index++) {
         if (holdings_own_name(key, all.items[index]))

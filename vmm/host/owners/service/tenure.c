@@ -13,17 +13,6 @@
 #include "vmm/host/saves/saving.h"
 #include "vmm/shared/network/pattern.h"
 
-const char *tenure_label(const struct specification *specification, const char *name)
-{
-    size_t length = strlen(name);
-    for (size_t index = specification->labels.count; index-- > 0;) {
-        const char *label = specification->labels.items[index];
-        if (text_starts_with(label, name) && label[length] == '=')
-            return label + length + 1;
-    }
-    return NULL;
-}
-
 /* The command line may have paused or resumed it. One that has crashed keeps its phase. */
 static enum lease_phase true_phase(enum lease_phase phase, const struct sandbox *sandbox)
 {

@@ -45,6 +45,3 @@ void tenure_abandon(struct service *service, struct sandbox *sandbox);
 /* Refuses an exemption that the sandbox's policy would leave without any effect. */
 bool tenure_check_narrowing(const struct sandbox *sandbox, const struct narrowing *narrowing,
                             struct error *error);
-
-/* The value of a label, or NULL. Borrowed. */
-const char *tenure_label(const struct specification *specification, const char *name);
