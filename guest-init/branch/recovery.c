@@ -9,8 +9,6 @@
 #include "guest-init/branch/changes_overlay.h"
 #include "guest-init/branch/flush.h"
 #include "vmm/base/cleanup.h"
-#include "vmm/base/files.h"
-#include "vmm/base/path.h"
 
 #define SPARE_WHITEOUT "whiteout"
 

@@ -1,7 +1,6 @@
 #include "guest-init/commands/command_requests.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 

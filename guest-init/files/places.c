@@ -1,6 +1,5 @@
 #include "guest-init/files/places.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/securebits.h>

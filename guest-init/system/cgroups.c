@@ -11,7 +11,6 @@
 #include "guest-init/system/system.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
-#include "vmm/base/text.h"
 
 enum {
     NESTING_LIMIT = 16

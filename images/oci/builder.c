@@ -1,6 +1,5 @@
 #include "images/oci/builder.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>

@@ -10,7 +10,7 @@ import pytest
 from harness import BINARY, OWN_HOST, TINY, wait_until
 
 BARE = (*TINY, "--no-workspace")
-CONFINED = ("proxy", "image", "snapshot")
+CONFINED = ("proxy", "changes", "commits", "image", "snapshot")
 CGROUPS = "/sys/fs/cgroup"
 CONTROLLERS = "+cpu +memory +pids"
 

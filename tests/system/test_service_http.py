@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import ssl
+from pathlib import Path
 
 import pytest
 from harness import PATIENCE, Cordon, wait_until
@@ -85,6 +86,11 @@ def test_the_first_start_makes_a_key_and_keeps_only_its_hash(cordon):
         service.start()
         assert "E2B_API_KEY" not in service.printed()
         service.request("GET", "/v2/sandboxes", key=key, status=200)
+
+
+def test_it_loads_one_tls_library(service):
+    mapped = Path(f"/proc/{service.process.pid}/maps").read_text()
+    assert set(re.findall(r"/lib(ssl|gnutls|mbedtls)\.so", mapped)) == {"gnutls"}
 
 
 def test_keys_are_added_listed_and_revoked_while_it_runs(cordon, service):

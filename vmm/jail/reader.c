@@ -1,6 +1,5 @@
 #include "vmm/jail/reader.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>

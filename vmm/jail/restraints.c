@@ -9,7 +9,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 
 /* The lowest descriptor from `first` on that is kept, or INT_MAX. */

@@ -183,8 +183,9 @@ static bool get(struct registry *registry, const char *kind, const char *referen
             explain_status(registry, reference, response, error));
 }
 
-bool registry_read(struct registry *registry, const char *reference, bool manifest,
-                   struct wire_writer *bytes, struct error *error)
+/* A manifest by tag or digest, or a small blob. The caller checks what it gets. */
+static bool read_document(void *registry, const char *reference, bool manifest,
+                          struct wire_writer *bytes, struct error *error)
 {
     const struct fetch_request request = {.accept = manifest ? MANIFEST_TYPES : NULL,
                                           .size_limit = RECIPE_DOCUMENT_LIMIT};
@@ -193,12 +194,6 @@ bool registry_read(struct registry *registry, const char *reference, bool manife
         return false;
     wire_put_raw(bytes, response.body.data, response.body.size);
     return true;
-}
-
-static bool read_document(void *registry, const char *digest, bool manifest,
-                          struct wire_writer *bytes, struct error *error)
-{
-    return registry_read(registry, digest, manifest, bytes, error);
 }
 
 struct recipe_source registry_source(struct registry *registry)
@@ -210,7 +205,7 @@ json_t *registry_resolve(struct registry *registry, const struct image_name *nam
                          struct error *error)
 {
     scoped_writer struct wire_writer bytes = {0};
-    if (!registry_read(registry, name->version, true, &bytes, error))
+    if (!read_document(registry, name->version, true, &bytes, error))
         return NULL;
     if (name->pinned && !digest_check_bytes(name->version, bytes.data, bytes.size, error))
         return NULL;

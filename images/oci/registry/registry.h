@@ -35,10 +35,6 @@ struct registry *registry_create(const struct runtime *runtime, const struct ima
 void registry_destroy(struct registry *registry);
 DEFINE_CLEANUP(registry)
 
-/* A manifest by tag or digest, or a small blob. The caller checks what it gets. */
-bool registry_read(struct registry *registry, const char *reference, bool manifest,
-                   struct wire_writer *bytes, struct error *error);
-
 /* Reads the documents that others refer to, for this machine's architecture. */
 struct recipe_source registry_source(struct registry *registry);
 
@@ -48,8 +44,8 @@ json_t *registry_resolve(struct registry *registry, const struct image_name *nam
 
 /*
  * Fetches what `file` lacks of the blob. The caller checks what it gets. If the registry will
- * not resume there the error's code is EBADMSG. After a first registry_read, several threads may do
- * this at once, if they give no `activity` to label a progress bar with.
+ * not resume there the error's code is EBADMSG. After a first document has been read, several
+ * threads may do this at once, if they give no `activity` to label a progress bar with.
  */
 bool registry_download(struct registry *registry, const struct blob *blob, struct fetch_file *file,
                        const char *activity, struct error *error);

@@ -1,6 +1,5 @@
 #include "vmm/confined/archive/decompressor.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 void decompressor_open(struct decompressor *decompressor, int fd)

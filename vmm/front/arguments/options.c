@@ -1,6 +1,5 @@
 #include "vmm/front/arguments/options.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/document.h"

@@ -7,7 +7,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "vmm/base/document.h"
 #include "vmm/base/io.h"
 #include "vmm/base/process.h"
 

@@ -10,7 +10,6 @@
 
 #include "vmm/base/document.h"
 #include "vmm/base/path.h"
-#include "vmm/base/units.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/arguments/parts.h"
 #include "vmm/front/review/dialogue.h"

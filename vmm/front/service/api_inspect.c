@@ -8,7 +8,6 @@
 
 #include "vmm/base/clock.h"
 #include "vmm/base/units.h"
-#include "vmm/front/service/core/log.h"
 #include "vmm/front/service/envd/envd.h"
 
 /* It once named one of E2B's nodes. The Python SDK still requires it. */

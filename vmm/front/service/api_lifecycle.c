@@ -1,10 +1,6 @@
 /* Connecting, pausing, resuming, killing, and the length of a lease. */
 #include "vmm/front/service/api.h"
 
-#include <sys/param.h>
-
-#include "vmm/base/clock.h"
-#include "vmm/front/service/core/log.h"
 #include "vmm/front/service/fields.h"
 
 static bool connect_or_resume(struct call *call, bool must_be_paused, struct error *error)

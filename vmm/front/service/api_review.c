@@ -2,10 +2,8 @@
 #include "vmm/front/service/api.h"
 
 #include <string.h>
-#include <sys/param.h>
 
 #include "vmm/base/document.h"
-#include "vmm/front/service/core/log.h"
 #include "vmm/front/service/fields.h"
 
 /* A review_request, and what it borrows. */

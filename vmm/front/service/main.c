@@ -3,7 +3,6 @@
 #include <time.h>
 
 #include "vmm/base/document.h"
-#include "vmm/base/units.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/arguments/parts.h"
 #include "vmm/front/service/operator.h"

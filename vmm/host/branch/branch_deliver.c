@@ -1,6 +1,5 @@
 /* Changing what the guest has. */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/io.h"

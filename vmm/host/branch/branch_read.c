@@ -1,5 +1,4 @@
 /* Learning what the guest has. */
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

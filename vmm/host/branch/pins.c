@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "vmm/base/clock.h"
-#include "vmm/base/path.h"
 #include "vmm/base/process.h"
 #include "vmm/base/threads.h"
 #include "vmm/base/units.h"

@@ -1,7 +1,5 @@
 #include "vmm/host/grants/policy_report.h"
 
-#include <stdlib.h>
-
 #include "vmm/base/document.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/policy.h"

@@ -1,6 +1,5 @@
 #include "vmm/host/guest/jobs.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/param.h>
 #include <unistd.h>

@@ -1,7 +1,6 @@
 #include "vmm/host/life/collection.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>

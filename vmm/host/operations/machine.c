@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "vmm/base/files.h"
 #include "vmm/base/process.h"
 #include "vmm/emulator/emulator.h"
 #include "vmm/host/life/removal_journal.h"

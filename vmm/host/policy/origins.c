@@ -1,6 +1,5 @@
 #include "vmm/host/policy/origins.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/document.h"

@@ -1,7 +1,6 @@
 #include "vmm/host/policy/reader.h"
 
 #include <pwd.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -1,6 +1,5 @@
 /* Warming a pool up, and keeping it filled. */
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/sysinfo.h>

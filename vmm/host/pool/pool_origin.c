@@ -1,5 +1,4 @@
 /* A pool that starts from a snapshot in a registry, which was warmed up once for many nodes. */
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

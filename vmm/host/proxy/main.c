@@ -3,7 +3,6 @@
  * folder is its trusted process, the warden. vmm/confined/proxy is its jailed one, the carrier.
  */
 #include <curl/curl.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>

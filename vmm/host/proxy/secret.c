@@ -1,7 +1,6 @@
 #include "vmm/host/proxy/secret.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>

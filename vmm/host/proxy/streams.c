@@ -1,6 +1,5 @@
 #include "vmm/host/proxy/streams.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/param.h>

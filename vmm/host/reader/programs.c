@@ -1,7 +1,6 @@
 #include "vmm/host/reader/programs.h"
 
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

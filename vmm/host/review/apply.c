@@ -1,5 +1,4 @@
 /* Bringing a branch's files or commits to the host. */
-#include <errno.h>
 #include <string.h>
 
 #include "vmm/host/branch/dropped.h"

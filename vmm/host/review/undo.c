@@ -6,7 +6,6 @@
 #include <time.h>
 
 #include "vmm/base/document.h"
-#include "vmm/host/life/kept.h"
 #include "vmm/host/life/removal.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"

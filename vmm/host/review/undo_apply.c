@@ -1,7 +1,6 @@
 /* Taking an apply back is an apply too: from what it wrote, to what it replaced. */
 #include <fcntl.h>
 
-#include "vmm/base/document.h"
 #include "vmm/host/branch/dropped.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/grants/shares.h"

@@ -3,7 +3,6 @@
  * base goes back exactly, so whatever it has followed since is taken out too. What it has done
  * itself since stays; if some of that cannot, all of it is first published as kept work.
  */
-#include <errno.h>
 
 #include "vmm/host/branch/doubts.h"
 #include "vmm/host/life/kept.h"

@@ -1,9 +1,7 @@
 #include "vmm/host/sandbox/instance.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/param.h>
 #include <unistd.h>
 

@@ -1,11 +1,8 @@
 #include "vmm/host/saves/manifest.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <sys/stat.h>
 
-#include "vmm/base/checksum.h"
 #include "vmm/base/document.h"
 #include "vmm/base/platform.h"
 #include "vmm/host/store/file_names.h"

@@ -2,7 +2,6 @@
 #include "vmm/host/setup/setup.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>

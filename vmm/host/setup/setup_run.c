@@ -1,7 +1,6 @@
 #include "vmm/host/setup/setup_run.h"
 #include "vmm/shared/protocol/protocol.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 

@@ -1,8 +1,6 @@
 #include "vmm/host/store/frozen.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/socket.h>

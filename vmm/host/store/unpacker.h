@@ -24,7 +24,6 @@ bool unpacker_explain(struct unpacker *unpacker, struct error *error);
 
 /* Kills it, unless it has finished. */
 void unpacker_abandon(struct unpacker *unpacker);
-#define scoped_unpacker scoped(unpacker_abandon)
 
 /* A pair of connected streams. */
 bool unpacker_connect(int *ours, int *theirs, struct error *error);

@@ -1,6 +1,5 @@
 #include "vmm/host/watch/keeper.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>

@@ -1,7 +1,6 @@
 #include "vmm/shared/paths/baseline.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,6 +1,5 @@
 #include "vmm/confined/proxy/credentials/grant.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/cleanup.h"

@@ -12,7 +12,6 @@
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
 #include "vmm/front/service/core/http_exchange.h"
-#include "vmm/front/service/core/log.h"
 
 const char *http_method(const struct http_request *request)
 {

@@ -1,14 +1,11 @@
 #include "vmm/front/service/core/listener.h"
 
-#include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
-#include "vmm/base/text.h"
-#include "vmm/base/units.h"
 #include "vmm/host/cordon.h"
 
 union socket_address {

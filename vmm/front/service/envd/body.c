@@ -1,7 +1,6 @@
 #include "vmm/front/service/envd/body.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 

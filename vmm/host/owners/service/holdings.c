@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "vmm/base/files.h"
 #include "vmm/base/units.h"
 #include "vmm/host/owners/service/ledger.h"
 #include "vmm/host/sandbox/undo_steps.h"

@@ -6,7 +6,6 @@
 
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
-#include "vmm/host/commands/execute.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/grants/policy_report.h"
 #include "vmm/host/launch/amendments.h"

@@ -1,11 +1,9 @@
 #include "vmm/host/review/files/destination.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "vmm/base/files.h"
 #include "vmm/host/review/files/comparison.h"
 
 static bool is_private(const struct destination *destination, dev_t device, ino_t inode)

@@ -4,7 +4,6 @@
  */
 #include "vmm/host/review/git/git_follow.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/path.h"

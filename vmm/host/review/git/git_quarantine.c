@@ -21,7 +21,6 @@
 #include "vmm/base/units.h"
 #include "vmm/host/project/paths.h"
 #include "vmm/host/reader/reader.h"
-#include "vmm/host/review/git/git_refs.h"
 #include "vmm/shared/packs/git_config.h"
 
 #define OBJECT_SIZE_LIMIT GIBIBYTE

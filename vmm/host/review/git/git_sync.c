@@ -1,6 +1,5 @@
 #include "vmm/host/review/git/git_sync.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/path.h"

@@ -9,7 +9,6 @@
 #include "vmm/base/io.h"
 #include "vmm/base/path.h"
 #include "vmm/host/project/paths.h"
-#include "vmm/host/review/git/git_refs.h"
 
 enum {
     SHORTEST_POINTER = 120,

@@ -1,7 +1,6 @@
 #include "vmm/monitor/machine/x86_64/features.h"
 
 #include <asm/kvm_para.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
