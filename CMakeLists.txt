@@ -4,6 +4,7 @@ project(cordon VERSION 0.2.0 LANGUAGES C)
 option(CORDON_SANITIZE "Build the unit tests, with ASan and UBSan, instead of the product" OFF)
 option(CORDON_RACES "With CORDON_SANITIZE: use ThreadSanitizer instead" OFF)
 option(CORDON_FUZZ "With CORDON_SANITIZE and clang: link the fuzz targets with libFuzzer" OFF)
+option(CORDON_WERROR "Make warnings errors" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo)
@@ -15,8 +16,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_definitions(_GNU_SOURCE CORDON_VERSION="${PROJECT_VERSION}")
 add_compile_options(
-    -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wundef -Wvla -Wimplicit-fallthrough
-    -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
+    -Wall -Wextra $<$<BOOL:${CORDON_WERROR}>:-Werror> -Wshadow -Wformat=2 -Wundef -Wvla
+    -Wimplicit-fallthrough -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
     -fPIE -fstack-protector-strong -fstack-clash-protection -fno-strict-aliasing
     -ftrivial-auto-var-init=zero -ffunction-sections -fdata-sections)
 add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed)
@@ -110,11 +111,12 @@ function(cordon_program name folder destination library)
     set_target_properties(${name} PROPERTIES LINK_SEARCH_END_STATIC ${program_STATIC})
 endfunction()
 
+include(images/package/libraries.cmake)
+
 # Each folder uses only those above it. docs/internals/architecture.md says what they are.
 # Most outside libraries are static, because loading a shared one costs a good part of a restore.
 cordon_folder(vmm/base libjansson.a)
-# Nettle is what GnuTLS is built on, so the service loads it in any case.
-cordon_folder(vmm/base/crypto base nettle)
+cordon_folder(vmm/base/crypto base ${CORDON_NETTLE})
 
 cordon_folder(vmm/shared/packs base libmd.a)
 cordon_folder(vmm/shared/layers base)
@@ -197,7 +199,7 @@ cordon_folder(vmm/front/mcp front_arguments host_review)
 cordon_program(cordon-mcp vmm/front/mcp ${CORDON_RESOURCES} front_mcp)
 
 cordon_folder(vmm/front/service/core host_owners_service microhttpd)
-cordon_folder(vmm/front/service/envd front_service_core http_parser z)
+cordon_folder(vmm/front/service/envd front_service_core ${CORDON_HTTP_PARSER} z)
 cordon_folder(vmm/front/service front_service_envd front_arguments host_review)
 cordon_program(cordon-serve vmm/front/service ${CORDON_RESOURCES} front_service)
 # The service answers with this file, which the assembler includes.
@@ -205,13 +207,14 @@ set(openapi ${PROJECT_SOURCE_DIR}/docs/openapi.json)
 set_source_files_properties(vmm/front/service/api_additions.c PROPERTIES
     COMPILE_DEFINITIONS OPENAPI_PATH="${openapi}" OBJECT_DEPENDS ${openapi})
 
-cordon_folder(vmm/confined/review shared_review jail git2)
+cordon_folder(vmm/confined/review shared_review jail ${git2_libraries})
 cordon_program(cordon-reader vmm/confined/review ${CORDON_RESOURCES} confined_review)
 cordon_folder(vmm/confined/review/quarantine shared_review jail)
 cordon_program(cordon-quarantine vmm/confined/review/quarantine ${CORDON_RESOURCES}
     confined_review_quarantine STATIC)
 
-cordon_folder(vmm/confined/proxy/credentials shared_network base_crypto curl ssl crypto http_parser)
+cordon_folder(vmm/confined/proxy/credentials shared_network base_crypto curl_names ssl crypto
+    ${CORDON_HTTP_PARSER})
 cordon_folder(vmm/confined/proxy confined_proxy_credentials shared_protocol)
 cordon_folder(vmm/host/proxy/authority host_store crypto)
 cordon_program(cordon-authority vmm/host/proxy/authority ${CORDON_RESOURCES} host_proxy_authority)
@@ -224,7 +227,7 @@ cordon_program(cordon-unpack-snapshot vmm/confined/archive ${CORDON_RESOURCES} c
 cordon_folder(images/oci/documents host_store base_crypto crypto)
 cordon_folder(images/oci/confined jail archive ext2fs com_err)
 cordon_program(cordon-unpack-image images/oci/confined ${CORDON_RESOURCES} images_oci_confined)
-cordon_folder(images/oci/registry images_oci_documents curl)
+cordon_folder(images/oci/registry images_oci_documents curl_names)
 cordon_folder(images/oci images_oci_registry front_arguments archive)
 cordon_program(cordon-image images/oci ${CORDON_RESOURCES} images_oci)
 

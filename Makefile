@@ -8,7 +8,7 @@
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
 # make test-arm64  the system tests on arm64, emulated unless this is one; TESTS='...' for pytest
 # make test-arm64-short   the few of those that CI runs
-# make package     build/cordon_VERSION_ARCH.deb
+# make package     build/cordon_VERSION_ARCH.deb, and build/cordon-VERSION-linux-ARCH.tar.gz
 # make install     what `make` built, into PREFIX (/usr/local), under DESTDIR
 # make bench | bench-page | lint | format | clean
 #
@@ -137,6 +137,7 @@ endif
 package: all
 	$(call need,package)
 	umask 022 && cd build && cpack >&2
+	images/package/tarball.sh build build
 
 # It has no prerequisite, so that `sudo make install` builds nothing as root.
 install:

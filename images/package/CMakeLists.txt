@@ -33,6 +33,8 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/kernel-config
     DESTINATION ${documents} FILE_PERMISSIONS ${readable} DIRECTORY_PERMISSIONS ${executable})
 
 set(CPACK_GENERATOR DEB)
+# The name of the tarball.
+set(CPACK_PACKAGE_FILE_NAME cordon-${PROJECT_VERSION}-linux-${CORDON_PLATFORM})
 set(CPACK_SOURCE_GENERATOR "")
 set(CPACK_STRIP_FILES ON)
 # dpkg wants a maintainer. That is whoever builds the package, by Debian's own variables.
@@ -47,6 +49,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${CORDON_PLATFORM})
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)
+# Later releases rename most of these libraries, as libssl3 to libssl3t64, but provide the old names.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "e2fsprogs, git")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates")

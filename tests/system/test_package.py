@@ -1,4 +1,4 @@
-"""The Debian package and `make install`, as an ordinary user gets them."""
+"""The Debian package, the tarball and `make install`, as an ordinary user gets them."""
 
 import contextlib
 import gzip
@@ -106,12 +106,45 @@ def test_package_holds_all_that_was_built(package, prefix):
 
     assert field("Maintainer") == "A Builder <builder@example.com>"
     assert field("Architecture") == tool("dpkg", "--print-architecture").stdout.strip()
-    assert all(name in field("Depends") for name in ("libc6", "libgit2", "libcurl", "e2fsprogs"))
+    assert all(name in field("Depends") for name in ("libc6", "libcurl", "e2fsprogs"))
+    assert not re.search("git2|http-parser|nettle", field("Depends"))
+    licenses = set(os.listdir(prefix / "share/doc/cordon/licenses"))
+    assert {"libgit2-dev", "libhttp-parser-dev", "nettle-dev", "libc6-dev", "GPL-2"} <= licenses
     notice = (prefix / "share/doc/cordon/copyright").read_text()
     assert re.search(r"Linux 6\.12\.\d+, under the GNU General Public License", notice)
     assert (prefix / "share/doc/cordon/kernel-config/base.config").exists()
     unit = (prefix / "lib/systemd/user/cordon.service").read_text().splitlines()
     assert {'ExecStart="/usr/bin/cordon" serve $OPTIONS', "KillMode=process"} <= set(unit)
+
+
+def test_programs_need_only_libraries_that_distributions_name_alike(prefix):
+    needed, versions = set(), set()
+    for program in (prefix / "bin/cordon", *(prefix / "lib/cordon").rglob("cordon-*")):
+        if program.read_bytes().startswith(b"\x7fELF"):
+            headers = tool("objdump", "--private-headers", program).stdout
+            assert not re.search("RPATH|RUNPATH", headers), program
+            needed |= set(re.findall(r"NEEDED +(lib\S+)", headers))
+            versions |= set(re.findall(r"required from (lib\S+):", headers))
+    assert needed == {
+        *("libc.so.6", "libz.so.1", "libssl.so.3", "libcrypto.so.3", "libcurl.so.4"),
+        *("libmicrohttpd.so.12", "libarchive.so.13", "libext2fs.so.2", "libcom_err.so.2"),
+        "libgssapi_krb5.so.2",
+    }
+    # Fedora's libcurl has no symbol versions.
+    assert "libc.so.6" in versions and "libcurl.so.4" not in versions
+
+
+def test_tarball_runs_wherever_it_is_unpacked():
+    with public_directory() as directory:
+        tool(CHECKOUT / "images/package/tarball.sh", BINARY.parent, directory, timeout=600)
+        [tarball] = directory.iterdir()
+        listing = tool("tar", "-xvvf", tarball, "-C", directory, umask=0o022).stdout
+        assert {line.split()[1] for line in listing.splitlines()} == {"0/0"}
+        prefix = (directory / tarball.name.removesuffix(".tar.gz")).rename(directory / "moved")
+        units = prefix / "share/systemd/user"
+        [command] = re.findall('ExecStart="(.*)"', (units / "cordon.service").read_text())
+        assert Path(command.replace("%Y", str(units))).samefile(prefix / "bin/cordon")
+        check_runs_for_a_stranger(prefix)
 
 
 def test_man_page_has_every_command_and_option(installed, prefix):

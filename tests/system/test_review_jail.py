@@ -19,10 +19,9 @@ def child_of(process, name):
     return found
 
 
-def test_only_the_reader_loads_libgit2():
-    programs = BINARY, *(BINARY.parent / "lib/cordon").glob("cordon-*")
-    loads = {p.name: subprocess.run(["ldd", p], capture_output=True).stdout for p in programs}
-    assert [name for name, listed in loads.items() if b"libgit2" in listed] == ["cordon-reader"]
+def test_only_the_reader_holds_libgit2():
+    maps = (BINARY.parent / "maps").glob("cordon*.map")
+    assert [path.stem for path in maps if "/libgit2." in path.read_text()] == ["cordon-reader"]
 
 
 def test_reader_is_jailed_and_its_limits_lose_nothing(cordon, workspace):

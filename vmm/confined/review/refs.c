@@ -51,7 +51,7 @@ void answer_hash_format(struct answering *answering)
 {
     bool is_sha256 = false;
     scoped_free char *text = read_asked(answering, "config", CONFIG_SIZE_LIMIT);
-    git_config_parse(text ?: "", note_format, &is_sha256);
+    git_config_visit(text ?: "", note_format, &is_sha256);
     wire_put_u8(&answering->answer, is_sha256);
 }
 

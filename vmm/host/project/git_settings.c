@@ -68,7 +68,7 @@ static void read_file(struct reading reading, const char *path)
     scoped_free char *copy = text_copy(path);
     reading.folder = dirname(copy);
     if (text)
-        git_config_parse(text, take_setting, &reading);
+        git_config_visit(text, take_setting, &reading);
 }
 
 void git_settings_read(struct git_settings *settings, const char *path)

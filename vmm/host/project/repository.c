@@ -275,7 +275,7 @@ static void inspect_work_tree(struct inspection *inspection, const char *work_tr
     scoped_free char *modules_path = paths_join(work_tree, ".gitmodules");
     scoped_free char *modules = git_config_load(modules_path);
     if (modules)
-        git_config_parse(modules, take_submodule, &(struct superproject){inspection, work_tree});
+        git_config_visit(modules, take_submodule, &(struct superproject){inspection, work_tree});
 }
 
 /* Queues each repository at or above the root. Returns the git directory of the nearest. */

@@ -148,7 +148,7 @@ static bool next_setting(struct parser *parser)
     return true;
 }
 
-void git_config_parse(const char *text, git_config_visitor *visit, void *context)
+void git_config_visit(const char *text, git_config_visitor *visit, void *context)
 {
     scoped(parser_clear) struct parser parser = {.at = text};
     while (next_setting(&parser))

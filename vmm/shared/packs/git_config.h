@@ -21,7 +21,7 @@ char *git_config_load(const char *path);
 
 /* Visits each setting in order. Includes are not followed, and lines that git rejects are passed.
  */
-void git_config_parse(const char *text, git_config_visitor *visit, void *context);
+void git_config_visit(const char *text, git_config_visitor *visit, void *context);
 
 /* Given what a visitor is, returns whether the setting stays. */
 typedef bool git_config_judge(void *context, const char *key, bool qualified, const char *value);

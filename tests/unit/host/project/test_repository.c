@@ -140,7 +140,7 @@ static void a_quoted_value_stays_one_value(unused_state)
     scoped_free char *quoted = git_config_quote(name);
     scoped_free char *text = text_format("[user]\nname = %s\n", quoted);
     scoped_text_list struct text_list values = {0};
-    git_config_parse(text, remember_value, &values);
+    git_config_visit(text, remember_value, &values);
     assert_int_equal(values.count, 1);
     assert_string_equal(values.items[0], name);
 }
