@@ -1,9 +1,10 @@
-"""Other hosts than the usual: Cordon beside its monitors, a full disk, and an ordinary user.
+"""Other hosts than the usual: Cordon beside its monitors, overlayfs, a full disk, an ordinary user.
 
 Where KVM is emulated, `native` runs the front end on the emulated host too. That is the only way
 to reach the code that a machine with KVM runs.
 """
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -18,22 +19,100 @@ BARE = (*TINY, "--no-workspace")
 NOBODY = 65534
 
 
-@pytest.fixture(scope="module")
-def native(module_cordon, tmp_path_factory):
-    """A Cordon on KVM, whose state directory is a small filesystem in a namespace of its own."""
-    home = tmp_path_factory.mktemp("native")
-    hold = f"unshare -Urm sh -ec 'mount -t tmpfs -o size=192M,mode=700 state {home}; echo $$; cat'"
-    with module_cordon.start_on_host(hold, stdin=PIPE) as holder:
+@contextlib.contextmanager
+def natively(cordon, home, mounting):
+    """A Cordon on KVM, whose state directory the script `mounting` makes in a namespace."""
+    hold = f"unshare -Urm sh -ec '{mounting}; echo $$; cat'"
+    with cordon.start_on_host(hold, stdin=PIPE) as holder:
         process = read_until(holder.stdout).decode().strip()
         enter = ["nsenter", "-t", process, "-U", "-m", "--preserve-credentials"]
         settings = ["env", f"CORDON_HOME={home}", "CORDON_ACCEL=kvm"]
-        prefix = [*module_cordon.host_prefix(), *enter, *settings]
-        inside = module_cordon.variant(command=[*prefix, BINARY], home=home)
-        shell = module_cordon.variant(command=[*prefix, "sh", "-ec"])
+        prefix = [*cordon.host_prefix(), *enter, *settings]
+        inside = cordon.variant(command=[*prefix, BINARY], home=home)
+        shell = cordon.variant(command=[*prefix, "sh", "-ec"])
         inside.shell = lambda script: shell(f"cd {home}; {script}").out
         with inside.tidying():
             yield inside
         holder.stdin.close()
+
+
+@pytest.fixture(scope="module")
+def native(module_cordon, tmp_path_factory):
+    """Its state directory is a small filesystem."""
+    home = tmp_path_factory.mktemp("native")
+    mounting = f"mount -t tmpfs -o size=192M,mode=700 state {home}"
+    with natively(module_cordon, home, mounting) as inside:
+        yield inside
+
+
+@pytest.fixture(scope="module")
+def overlaid(module_cordon, tmp_path_factory):
+    """Its state directory is on overlayfs, as in a container."""
+    root = tmp_path_factory.mktemp("overlaid")
+    mounting = f"""mount -t tmpfs layers {root}; cd {root}; mkdir lower upper work state
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,userxattr state state"""
+    with natively(module_cordon, root / "state", mounting) as inside:
+        assert inside.shell("stat -f -c %T .") == "overlayfs\n"
+        yield inside
+
+
+def test_state_on_overlayfs(overlaid):
+    sandbox = overlaid.create(*BARE)
+    assert sandbox.state() == "running"
+    assert overlaid.shell(f"flock -ns sandboxes/{sandbox}/monitor.lock true || echo held")
+    sandbox.shell("echo old >/dev/shm/word")
+    sandbox.snapshot("old")
+    sandbox.shell("echo new >/dev/shm/word")
+    overlaid("rollback", sandbox, "old")
+    overlaid("pause", sandbox)
+    assert sandbox.state() == "paused"
+    overlaid("resume", sandbox)
+    assert sandbox.shell("cat /dev/shm/word; echo kept >/var/tmp/file; sync") == "old\n"
+
+    overlaid.shell(f"kill -KILL $(cat sandboxes/{sandbox}/monitor.lock)")
+    wait_until(lambda: sandbox.state() == "stopped")
+    overlaid("resume", sandbox)
+    assert sandbox.shell("cat /var/tmp/file") == "kept\n"
+
+
+def test_snapshot_in_a_containers_image(overlaid):
+    sandbox = overlaid.create(*BARE)
+    sandbox.shell("echo kept >/dev/shm/word")
+    sandbox.snapshot("baked")
+    overlaid.shell("""cd ..; mkdir image top scratch container; cp -a state/snapshots image
+        mount -t overlay -o lowerdir=image,upperdir=top,workdir=scratch,userxattr x container""")
+    home = overlaid.home.parent / "container"
+    container = overlaid.variant(command=[*overlaid.command[:-1], f"CORDON_HOME={home}", BINARY])
+    with container.tidying():
+        assert container.create("--from", "baked").shell("cat /dev/shm/word") == "kept\n"
+        assert "container's image" in container.refusal("snapshot", "rm", "baked")
+
+
+def test_monitor_without_its_locks_still_counts(overlaid):
+    sandbox = overlaid.create(*BARE)
+    sandbox.shell("echo kept >/dev/shm/word")
+    warden = int(
+        overlaid.shell(f"cd sandboxes/{sandbox}; cat monitor.lock; rm *.lock live/running")
+    )
+    assert sandbox.state() == "running"
+    overlaid("resume", sandbox)
+    assert sandbox.shell("cat /dev/shm/word") == "kept\n"
+    overlaid("rm", "--purge", sandbox)
+    wait_until(lambda: not overlaid.shell(f"cat /proc/{warden}/cmdline || :"))
+
+
+def test_deleting_the_lock_file_starts_no_second_monitor(cordon):
+    sandbox = cordon.create(*BARE)
+    sandbox.shell("echo kept >/dev/shm/word")
+    jailed = sandbox.jailed()
+    held = cordon.on_host(f"readlink /proc/{jailed}/fd/*")
+    assert "live/running" in held and "monitor.lock" not in held
+    (sandbox.directory / "monitor.lock").unlink()
+    assert sandbox.state() == "running"
+    cordon("resume", sandbox)
+    assert not (sandbox.directory / "monitor.lock").exists()
+    sandbox.cycle()
+    assert sandbox.jailed() != jailed and sandbox.shell("cat /dev/shm/word") == "kept\n"
 
 
 def test_life_of_a_sandbox(native):

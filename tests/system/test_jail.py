@@ -58,7 +58,9 @@ def test_monitor_has_no_privilege_and_sees_only_its_own(cordon, workspace):
     assert root == "dev live mask proc sandbox shares proc/self/fd dev/kvm\n"
     assert [line.split()[0] for line in mounts.splitlines() if " ro," not in line] == ["/live"]
     granted = ("/sandbox/", "/live/", "/shares/", "/dev/kvm", "/proc/self/fd")
-    assert all(path.startswith(granted) for path in descriptors.split() if path.startswith("/"))
+    paths = [path for path in descriptors.split() if path.startswith("/")]
+    [lock] = [path for path in paths if not path.startswith(granted)]
+    assert lock.endswith("/live/running")
 
 
 def test_saved_layers_are_out_of_reach_and_live_is_distrusted(cordon, tmp_path):

@@ -17,11 +17,11 @@ platform=${CORDON_PLATFORM:-$(dpkg --print-architecture)}
 if [ "$platform" = arm64 ]; then
     flavour=${EMULATOR_KERNEL:-cloud-arm64}
     modules=(fuse virtiofs virtio_console virtio_balloon virtio_blk crc32c_generic libcrc32c erofs)
-    modules+=(overlay) # for the file server's tests, which run there
 else
     flavour=${EMULATOR_KERNEL:-amd64}
     modules=(fuse virtiofs virtio_console virtio_balloon irqbypass kvm ccp kvm-amd)
 fi
+modules+=(overlay) # for the tests that run there
 
 fail() {
     echo "emulated host: $*" >&2

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -35,19 +34,25 @@ struct planner {
 };
 
 /*
- * The lock is held until both processes are gone, so whoever gets it next knows that they are.
- * A mapping holds it, since a descriptor would give the jailed process a way to the file.
+ * Each lock is held by a descriptor, since on overlayfs a mapping does not keep one. The jailed
+ * process may go on writing for a moment after its warden is killed, so it needs a lock too. It
+ * cannot share the warden's, whose descriptor would let it change the identifier that gets killed.
  */
-static bool claim_directory(const char *directory, struct error *error)
+struct claim {
+    int warden, both;
+};
+
+static bool claim_directory(struct claim *claim, const char *directory, struct error *error)
 {
     if (chdir(directory) < 0)
         return failure_errno(error, "cannot enter %s", directory);
-    scoped_fd int lock = files_lock(FILE_MONITOR_LOCK, O_RDWR | O_CREAT, LOCK_EX, error);
+    claim->warden = files_lock(FILE_MONITOR_LOCK, O_RDWR | O_CREAT, LOCK_EX, error);
     scoped_free char *identifier = text_format("%10d\n", getpid());
-    if (lock < 0 || !io_write(lock, identifier, strlen(identifier), error))
+    if (claim->warden < 0 || !io_write(claim->warden, identifier, strlen(identifier), error) ||
+        !files_make_directories(DIRECTORY_LIVE, error))
         return false;
-    return mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, lock, 0) != MAP_FAILED ||
-           failure_errno(error, "cannot hold %s", FILE_MONITOR_LOCK);
+    claim->both = files_lock(FILE_RUNNING, O_RDWR | O_CREAT | O_NOFOLLOW, LOCK_EX, error);
+    return claim->both >= 0;
 }
 
 static void grant(struct planner *planner, const char *source, const char *place,
@@ -109,8 +114,7 @@ static bool make_plan(struct planner *planner, struct launch *launch, struct err
     grant(planner, "/proc/self/fd", "/proc/self/fd", JAIL_READ, true);
     if (launch->initramfs[0])
         grant(planner, launch->initramfs, PLACE_INITRAMFS, JAIL_READ, true);
-    return files_make_directories(DIRECTORY_LIVE, error) &&
-           grant_shares(planner, &launch->live_files, error) &&
+    return grant_shares(planner, &launch->live_files, error) &&
            grant_shares(planner, &launch->base_files, error);
 }
 
@@ -203,11 +207,13 @@ bool warden_imprison(struct monitor *monitor, struct launch *launch, struct erro
 {
     struct planner planner = {0};
     struct jail *jail = &monitor->jail;
-    if (!claim_directory(launch->directory, error) || !make_plan(&planner, launch, error) ||
+    struct claim claim;
+    if (!claim_directory(&claim, launch->directory, error) || !make_plan(&planner, launch, error) ||
         !listen_for(monitor, error) || !hold_signals(monitor, error) ||
         !jail_start(jail, &planner.plan, error))
         return false;
     if (jail->prisoner == 0) {
+        close(claim.warden);
         launch->directory = ".";
         if (jail_report_has(&jail->report, JAIL_NAMESPACES))
             move_to_places(launch);

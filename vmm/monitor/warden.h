@@ -1,5 +1,5 @@
 /*
- * The part of cordon-vmm that stays outside the jail. It holds the sandbox's lock, makes its
+ * The part of cordon-vmm that stays outside the jail. It holds the sandbox's locks, makes its
  * sockets, decides what the jail holds, passes signals on, and records what killed the monitor. It
  * reads nothing that a guest or a snapshot wrote.
  */

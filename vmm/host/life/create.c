@@ -20,6 +20,7 @@
 #include "vmm/host/saves/snapshots.h"
 #include "vmm/host/saves/start.h"
 #include "vmm/host/setup/setup.h"
+#include "vmm/host/store/filesystem.h"
 #include "vmm/host/store/images.h"
 #include "vmm/host/store/node.h"
 
@@ -63,7 +64,7 @@ static bool complete_model(struct sandbox *model, const struct sandbox_request *
     free(model->owner);
     model->owner = request->transient ? process_describe_self() : NULL;
     return shares_resolve(model->runtime, specification, error) &&
-           secrets_check(specification, error) &&
+           secrets_check(specification, error) && filesystem_check(model->runtime, error) &&
            runtime_check_host(model->runtime, model->accelerator, error);
 }
 

@@ -66,17 +66,6 @@ bool instance_await_exit(const struct entry *entry, int milliseconds)
     return true;
 }
 
-pid_t instance_warden(const struct sandbox *sandbox)
-{
-    scoped_free char *path = entry_file(&sandbox->entry, FILE_MONITOR_LOCK);
-    scoped_writer struct wire_writer contents = {0};
-    struct error ignored;
-    /* It holds the lock, so the identifier is still its own. */
-    if (!files_read(path, 64, &contents, &ignored) || !instance_is_alive(&sandbox->entry))
-        return 0;
-    return (pid_t)strtol((char *)contents.data, NULL, 10);
-}
-
 static void kill_monitor(struct sandbox *sandbox)
 {
     pid_t monitor = instance_warden(sandbox);

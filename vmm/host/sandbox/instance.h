@@ -13,6 +13,7 @@ int instance_connect_control(struct sandbox *sandbox, struct error *error);
 int instance_connect_guest(struct sandbox *sandbox, struct error *error);
 int instance_connect_port(struct sandbox *sandbox, uint32_t port, struct error *error); /* vsock */
 
+/* Whether a monitor may still be writing in the directory. */
 bool instance_is_alive(const struct entry *entry);
 
 /* True if there is no monitor in the directory within the time. */

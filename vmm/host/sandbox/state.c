@@ -1,22 +1,57 @@
 /* The state of a sandbox, and its log: what its directory tells without a word to its monitor. */
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
+#include "vmm/base/unix_socket.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/store/live.h"
 
+static bool is_locked(const struct entry *entry, const char *name)
+{
+    scoped_free char *path = entry_file(entry, name);
+    struct error error;
+    scoped_fd int lock =
+        files_lock(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, LOCK_SH | LOCK_NB, &error);
+    return lock < 0 && error.code == EWOULDBLOCK;
+}
+
+/* This cannot see a monitor on the other side of the emulated host, as a lock can. */
+static bool is_listening(const struct entry *entry)
+{
+    scoped_free char *path = entry_file(entry, FILE_CONTROL_SOCKET);
+    struct error error;
+    scoped_fd int stream = unix_socket_connect(path, SOCK_NONBLOCK, &error);
+    return stream >= 0 || error.code == EAGAIN;
+}
+
+/*
+ * To take a live monitor for dead would put two writers on its disks, so any one sign is enough.
+ * Files can be deleted, a warden can be killed, and on overlayfs a monitor of 0.1.0 holds no lock.
+ */
 bool instance_is_alive(const struct entry *entry)
 {
-    scoped_free char *path = entry_file(entry, FILE_MONITOR_LOCK);
-    struct error error;
-    scoped_fd int lock = files_lock(path, O_RDONLY, LOCK_SH | LOCK_NB, &error);
-    return lock < 0 && error.code == EWOULDBLOCK;
+    return is_locked(entry, FILE_MONITOR_LOCK) || is_locked(entry, FILE_RUNNING) ||
+           is_listening(entry);
+}
+
+pid_t instance_warden(const struct sandbox *sandbox)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_MONITOR_LOCK);
+    scoped_writer struct wire_writer contents = {0};
+    struct error ignored;
+    /* It holds the lock, so the identifier is still its own. */
+    if (!files_read(path, 64, &contents, &ignored) ||
+        !is_locked(&sandbox->entry, FILE_MONITOR_LOCK))
+        return 0;
+    return (pid_t)strtol((char *)contents.data, NULL, 10);
 }
 
 enum sandbox_state sandbox_state(const struct sandbox *sandbox)

@@ -138,6 +138,12 @@ static bool move(struct entry *entry, const char *shelf_path, const char *path, 
     /* An entry is never empty, so this cannot replace one. */
     if (rename(entry->path, path) < 0) {
         errno = errno == ENOTEMPTY ? EEXIST : errno;
+        if (errno == EXDEV)
+            return refusal(error, EXDEV,
+                           "cannot move %s, which is a mount of its own or part of a container's "
+                           "image; copy the state directory to one writable filesystem, and set "
+                           "CORDON_HOME to the copy",
+                           entry->path);
         return failure_errno(error, "cannot create %s", path);
     }
     text_replace(&entry->path, path);

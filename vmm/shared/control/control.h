@@ -24,14 +24,14 @@
 #define FILE_WORKING_SET "working-set" /* optional; see vmm/monitor/machine/working_set.h */
 #define FILE_CONTROL_SOCKET "control.sock"
 #define FILE_VSOCK_SOCKET "vsock.sock"
-#define FILE_MONITOR_LOCK                                                                          \
-    "monitor.lock"             /* locked while it lives; holds the warden's identifier             \
-                                */
+/* Its warden locks this for as long as it lives, and writes its own identifier there. */
+#define FILE_MONITOR_LOCK "monitor.lock"
 #define FILE_JAIL "jail"       /* the report of its jail */
 #define FILE_VERDICT "verdict" /* why it ended, as seen from outside the jail */
 
 /* What it writes, with its new generations. Front ends distrust it all: see sandbox/live.h. */
 #define DIRECTORY_LIVE "live"
+#define FILE_RUNNING "live/running" /* locked until the monitor and its warden are both gone */
 #define FILE_LOG "live/log"
 #define FILE_OLDER_LOG "live/log.1"
 #define FILE_STOP_REASON "live/stopped" /* why the guest ended, if it was not asked to */
