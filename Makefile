@@ -4,6 +4,8 @@
 # make test-system   only the last; TESTS='...' for pytest
 # make test-soak   the long system tests, which `make test` leaves out
 # make test-fleet  two nodes under Nomad and HAProxy, and the Kubernetes manifests; TESTS='...'
+# make test-hosts  a short set on other CPUs, kernels and systems, emulated; TESTS='-k intel'
+# make test-hosts-short   the two of those hosts that CI runs
 # make fuzz        every fuzz target for ten minutes of CPU; or TARGETS='blk fs' DURATION=seconds
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
 # make test-arm64  the system tests on arm64, emulated unless this is one; TESTS='...' for pytest
@@ -29,6 +31,7 @@ MAKEOVERRIDES :=
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench bench-page lint format clean build-packages test-packages
 .PHONY: released test-races test-fleet fuzz arm64 arm64-tree test-arm64 test-arm64-short
+.PHONY: test-hosts test-hosts-short
 .NOTPARALLEL:
 .SILENT:
 
@@ -102,6 +105,13 @@ test-fleet: clients all
 	$(call need,fleet)
 	tests/fleet/programs.sh build/tests </dev/null >&2
 	tests/fleet/isolate.sh $(PYTHON) -m pytest -o pythonpath=system $(or $(TESTS),tests/fleet)
+
+HOSTS_PYTEST := $(PYTHON) -m pytest -o pythonpath=system tests/hosts
+test-hosts: test-packages all
+	$(HOSTS_PYTEST) -n 2 --dist loadgroup -m "not soak" $(TESTS)
+
+test-hosts-short:
+	[ "$$(uname -m)" != x86_64 ] || $(MAKE) --no-print-directory test-hosts TESTS='-k "intel or avx"'
 
 ifeq ($(shell uname -m),aarch64)
 arm64: all

@@ -52,16 +52,20 @@ def assert_confined(program, start, acts=ACTS):
         socket.create_server(("127.0.0.1", 0)) as tcp,
     ):
         directory = Path(name)
-        (directory / "private").write_text("private\n")
         unix.bind(str(directory / "socket"))
         unix.listen()
-        targets = {
-            "read": directory / "private",
-            "write": directory / "made",
-            "execute": directory / "made",
-            "unix": directory / "socket",
-            "tcp": tcp.getsockname()[1],
-        }
-        for act in acts:
-            assert attempt("control", act, targets[act], directory, unconfined) == "allowed"
-            assert attempt(program, act, targets[act], directory, start) != "allowed", act
+        listeners = {"unix": directory / "socket", "tcp": tcp.getsockname()[1]}
+        assert_confined_from(directory, listeners, program, start, unconfined, acts)
+
+
+def assert_confined_from(directory, listeners, program, start, control, acts=ACTS):
+    """The same on any machine, where `control` starts a program that has no jail."""
+    (directory / "private").write_text("private\n")
+    targets = listeners | {
+        "read": directory / "private",
+        "write": directory / "made",
+        "execute": directory / "made",
+    }
+    for act in acts:
+        assert attempt("control", act, targets[act], directory, control) == "allowed"
+        assert attempt(program, act, targets[act], directory, start) != "allowed", act
