@@ -156,6 +156,8 @@ target_sources(jail PRIVATE ${PROJECT_BINARY_DIR}/filter.c)
 cordon_folder(vmm/emulator base)
 cordon_folder(vmm/emulator/agent emulator)
 cordon_folder(vmm/emulator/supervisor emulator)
+cordon_folder(vmm/emulator/rootfs devices_virtio)
+cordon_program(cordon-rootfs vmm/emulator/rootfs ${CORDON_RESOURCES}/emulator emulator_rootfs)
 cordon_program(cordon-emulator-agent vmm/emulator/agent ${CORDON_RESOURCES}/emulator
     emulator_agent STATIC)
 cordon_program(cordon-emulator vmm/emulator/supervisor ${CORDON_RESOURCES}/emulator

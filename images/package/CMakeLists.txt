@@ -18,7 +18,7 @@ install(TARGETS cordon DESTINATION bin)
 install(TARGETS cordon-vmm cordon-review cordon-proxy cordon-authority cordon-serve cordon-mcp
     cordon-image cordon-unpack-image cordon-unpack-snapshot cordon-watch cordon-reader cordon-quarantine
     DESTINATION ${resources})
-install(TARGETS cordon-emulator DESTINATION ${resources}/emulator)
+install(TARGETS cordon-emulator cordon-rootfs DESTINATION ${resources}/emulator)
 install(PROGRAMS complete.sh DESTINATION ${resources} RENAME cordon-complete)
 # The kernels, images and initramfs files.
 install(DIRECTORY ${CORDON_RESOURCES}/ DESTINATION ${resources}
@@ -55,8 +55,8 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS "e2fsprogs, git")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates")
 # For emulation.
 if(CORDON_PLATFORM STREQUAL amd64)
-    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "qemu-system-x86, uidmap")
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "qemu-system-x86")
 else()
-    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "qemu-system-arm, uidmap")
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "qemu-system-arm")
 endif()
 include(CPack)

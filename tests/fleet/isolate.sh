@@ -7,11 +7,8 @@ set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
 if [ "${1:?usage: isolate.sh COMMAND...}" != --inside ]; then
-    # Under emulation, virtiofsd must drop its groups, and cannot in the namespaces made here.
-    groups=()
-    [ "$(id -u)" != 0 ] || groups=(setpriv --clear-groups)
-    exec "${groups[@]}" unshare --map-root-user --net --mount --cgroup --pid --mount-proc \
-        --kill-child "$0" --inside "$@"
+    exec unshare --map-root-user --net --mount --cgroup --pid --mount-proc --kill-child \
+        "$0" --inside "$@"
 fi
 shift
 

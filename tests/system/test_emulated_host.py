@@ -80,7 +80,7 @@ class Host:
                 process.kill()
 
     def processes(self):
-        """The supervisor, QEMU and virtiofsd all inherit the variable."""
+        """The supervisor, QEMU and the file servers all inherit the variable."""
         mark = f"CORDON_HOME={self.home}".encode()
         return [
             process
@@ -212,6 +212,71 @@ def test_both_sides_see_changes_at_once(host, tmp_path, cached):
     assert (folder / "copy").stat().st_uid == os.getuid()
 
 
+# Prints what each kind of call on a file has done.
+FILE_CALLS = """
+import ctypes, errno, mmap, os, socket
+os.umask(0o027)
+os.makedirs("many/inner")
+for number in range(300):
+    os.symlink("x" * (number + 1), f"many/{'n' * (number % 200)}{number}")
+print(sorted((name, os.readlink(f"many/{name}")) for name in os.listdir("many") if name != "inner"))
+file = os.open("file", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+data = bytes(range(251)) * 12000
+print(os.pwrite(file, data, 1 << 20), os.lseek(file, 0, os.SEEK_DATA), os.fdatasync(file))
+with open("copy", "wb") as copy, open("file", "rb") as reopened:
+    print(os.copy_file_range(file, copy.fileno(), 5000, 1 << 20), reopened.read().endswith(data))
+    os.posix_fallocate(copy.fileno(), 0, 9000)
+with mmap.mmap(file, 4096) as mapped:
+    mapped[:6] = b"mapped"
+os.link("file", "link")
+os.truncate("link", 6)
+os.setxattr("file", "user.kept", b"a\\0b")
+os.setxattr("file", "user.gone", b"")
+os.removexattr("file", "user.gone")
+print(os.listxattr("link"), os.getxattr("link", "user.kept"))
+os.chown("file", os.getuid(), os.getgid())
+os.chmod("file", 0o604)
+os.utime("file", ns=(1, 2_000_000_003))
+print(os.stat("link").st_mtime_ns, os.statvfs(".").f_namemax)
+os.mkfifo("fifo")
+socket.socket(socket.AF_UNIX).bind("socket")
+print([ctypes.CDLL(None).renameat2(-100, b"copy", -100, b"link", flags) for flags in (1, 2)])
+os.rename("many/inner", "moved")
+for call, name in (os.rmdir, "many"), (os.mkdir, "moved"), (os.unlink, "missing"):
+    try:
+        call(name)
+    except OSError as error:
+        print(errno.errorcode[error.errno])
+os.unlink("file")
+print(os.fstat(file).st_nlink, os.pread(file, 9, 0))
+"""
+
+
+def test_shared_files_behave_as_local_ones(host, tmp_path):
+    def outcome(folder, *prefix):
+        folder.mkdir()
+        command = [*prefix, "/usr/bin/python3", "-c", FILE_CALLS]
+        printed = subprocess.check_output(
+            command, cwd=folder, env=host.environment, stdin=DEVNULL, timeout=PATIENCE
+        )
+        return printed, {
+            path.name: (path.stat().st_mode, path.owner(), path.is_file() and path.read_bytes())
+            for path in folder.iterdir()
+        }
+
+    assert outcome(tmp_path / "shared", CORDON, "emulate", "--") == outcome(tmp_path / "local")
+
+
+def test_both_sides_append_to_one_file(host, tmp_path):
+    script = "exec 3>>log; echo first >&3; echo ready; read line; echo third >&3"
+    with host.start(script, cwd=tmp_path, stdin=PIPE) as client:
+        assert client.stdout.readline() == b"ready\n"
+        with open(tmp_path / "log", "a") as log:
+            log.write("second\n")
+        client.communicate(b"\n", timeout=PATIENCE)
+    assert (tmp_path / "log").read_text() == "first\nsecond\nthird\n"
+
+
 def test_clock_follows_ours(host):
     before = time.time()
     inside = float(host.shell("date +%s.%N").stdout)
@@ -312,11 +377,6 @@ def test_failed_boot_gives_the_cause(tmp_path):
     write_program(tmp_path / QEMU, "echo out of order >&2; exit 1")
     line = failure_to_start(Host(tmp_path, PATH=f"{tmp_path}:/usr/bin:/bin"))
     assert "did not boot (out of order)" in line
-
-
-def test_virtiofsd_without_flock_is_refused(tmp_path):
-    write_program(tmp_path / "virtiofsd", "echo --shared-dir")
-    assert "flock" in failure_to_start(Host(tmp_path, PATH=f"{tmp_path}:/usr/bin:/bin"))
 
 
 def test_doctor_passes_for_emulation(tmp_path):

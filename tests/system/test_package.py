@@ -43,8 +43,7 @@ def as_stranger():
     hide = "".join(f"mount -t tmpfs none {path}; " for path in hidden)
     script = ["sh", "-ec", hide + 'exec "$@"', "sh"]
     if os.getuid() != 0:
-        groups = ["--map-groups=auto"] if os.getgroups() else []
-        return ["unshare", "--map-root-user", *groups, "--mount", *script]
+        return ["unshare", "--map-root-user", "--mount", *script]
     groups = (
         f"--groups={os.stat('/dev/kvm').st_gid}" if accelerator() == "kvm" else "--clear-groups"
     )

@@ -6,19 +6,13 @@
 #include "vmm/emulator/model.h"
 
 char *requirements_find_qemu(const struct model *model, struct error *error);
-char *requirements_find_virtiofsd(struct error *error);
 
 /* A file that the build leaves in the emulator's folder of `resources`. */
 char *requirements_find_resource(const char *resources, const char *name, struct error *error);
 #define EMULATOR_SUPERVISOR "cordon-emulator"
+#define EMULATOR_FILE_SERVER "cordon-rootfs"
 #define EMULATOR_KERNEL "vmlinuz"
 #define EMULATOR_INITRAMFS "initramfs.cpio"
 
 /* Looks on PATH, and then in the colon-separated `folders`. */
 char *requirements_find_program(const char *name, const char *folders);
-
-/*
- * virtiofsd runs only as root. For an ordinary user, this adds to `command` the words that make the
- * rest of it the root of a new user namespace, after checking that they work.
- */
-bool requirements_add_root_prefix(struct text_list *command, struct error *error);

@@ -1,5 +1,5 @@
 /*
- * virtiofsd holds a descriptor for every shared file that this kernel remembers, and the kernel
+ * cordon-rootfs holds a descriptor for every shared file that this kernel remembers, and the kernel
  * forgets only when memory is short. After one walk of a large tree no file could be opened.
  */
 #pragma once

@@ -16,7 +16,7 @@
 #include "vmm/emulator/requirements.h"
 
 /*
- * The mitigations only slow down a machine that is no security boundary. virtiofsd fills pages
+ * The mitigations only slow down a machine that is no security boundary. File servers fill pages
  * behind QEMU's back, and QEMU would go on running its translation of the code that they held
  * before. Clearing each page as it is allocated discards that. A translation holds for one address
  * only, so a program at a random one would be translated again each time that it starts.
@@ -65,36 +65,18 @@ static bool start_child(struct hardware *hardware, const struct child *child, st
     return true;
 }
 
-/*
- * Returns a connection for QEMU. Names and attributes are never cached, so a change made outside
- * shows at once. File contents are dropped at each open with a `cache` of "auto", and only when the
- * size or the modification time changes with "always".
+/* Returns a connection for QEMU. `contents` says what becomes of a file's cached ones at an open.
  */
-static int start_share(struct hardware *hardware, const char *home, const char *cache,
+static int start_share(struct hardware *hardware, const struct system *system, const char *contents,
                        struct error *error)
 {
-    scoped_text_list struct text_list command = {0};
-    scoped_free char *virtiofsd = requirements_find_virtiofsd(error);
-    if (!virtiofsd || !requirements_add_root_prefix(&command, error))
+    scoped_fd int served = -1, connection = -1;
+    if (!unix_socket_pair(&served, &connection, error))
         return -1;
-    scoped_free char *path = text_format("%s/" EMULATOR_FOLDER "/share", home);
-    scoped_fd int listener = unix_socket_listen(path, error);
-    scoped_fd int connection = listener >= 0 ? unix_socket_connect(path, 0, error) : -1;
-    unlink(path);
-    if (connection < 0)
-        return -1;
-    scoped_free char *socket_option = text_format("--fd=%d", listener);
-    scoped_free char *options = text_format(
-        "-osource=/"
-        ",sandbox=chroot,cache=%s,timeout=0,flock,xattr,announce_submounts,log_level=warn",
-        cache);
-    text_list_add(&command, virtiofsd);
-    text_list_add(&command, socket_option);
-    text_list_add(&command, options);
-    text_list_add(&command, "--rlimit-nofile=0");
+    scoped_free char *number = text_format("%d", served);
     struct child child = {
-        .arguments = (const char *const *)command.items,
-        .descriptors = &listener,
+        .arguments = (const char *[]){system->file_server, number, contents, NULL},
+        .descriptors = &served,
         .descriptor_count = 1,
     };
     return start_child(hardware, &child, error) ? take_fd(&connection) : -1;
@@ -158,14 +140,14 @@ static bool start_qemu(struct hardware *hardware, const struct system *system,
     return start_child(hardware, &child, error);
 }
 
-int hardware_start(struct hardware *hardware, const struct system *system, const char *home,
-                   unsigned long mebibytes, struct error *error)
+int hardware_start(struct hardware *hardware, const struct system *system, unsigned long mebibytes,
+                   struct error *error)
 {
     scoped_fd int ours = -1, port = -1;
     if (!unix_socket_pair(&ours, &port, error))
         return -1;
-    scoped_fd int root = start_share(hardware, home, "auto", error);
-    scoped_fd int cached = root >= 0 ? start_share(hardware, home, "always", error) : -1;
+    scoped_fd int root = start_share(hardware, system, "drop", error);
+    scoped_fd int cached = root >= 0 ? start_share(hardware, system, "keep", error) : -1;
     const int sockets[] = {[ROOT_SHARE] = root, [CACHED_SHARE] = cached, [PORT] = port};
     if (cached < 0 || !start_qemu(hardware, system, mebibytes, sockets, error))
         return -1;
@@ -177,7 +159,7 @@ bool hardware_check(const struct hardware *hardware, struct error *error)
     siginfo_t ended = {0};
     waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
     bool qemu = ended.si_pid == hardware->processes[hardware->process_count - 1];
-    return ended.si_pid == 0 || failure(error, "%s ended", qemu ? "QEMU" : "virtiofsd");
+    return ended.si_pid == 0 || failure(error, "%s ended", qemu ? "QEMU" : EMULATOR_FILE_SERVER);
 }
 
 void hardware_stop(struct hardware *hardware)

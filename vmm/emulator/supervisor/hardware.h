@@ -1,4 +1,4 @@
-/* The processes that stand in for a machine: QEMU, and a virtiofsd for each view of the root. */
+/* The processes that stand in for a machine: QEMU, and a file server for each view of the root. */
 #pragma once
 
 #include <signal.h>
@@ -16,8 +16,8 @@ struct hardware {
  * The result is the serial port to the agent, which closes if QEMU ends. The processes write to
  * our stderr, as does the kernel, and they die with us. Stop them even after a failure.
  */
-int hardware_start(struct hardware *hardware, const struct system *system, const char *home,
-                   unsigned long mebibytes, struct error *error);
+int hardware_start(struct hardware *hardware, const struct system *system, unsigned long mebibytes,
+                   struct error *error);
 
 /* False once any of the processes has ended. */
 bool hardware_check(const struct hardware *hardware, struct error *error);

@@ -121,10 +121,10 @@ static bool boot(struct supervisor *supervisor, struct error *error)
         !system_find(&supervisor->system, supervisor->locations.resources, error) ||
         !open_log(supervisor->log_path, error))
         return false;
-    /* For virtiofsd's sake: see agent/trimmer.h. */
+    /* For the file servers' sake: see agent/trimmer.h. */
     supervisor->descriptor_limit = process_raise_descriptor_limit();
-    supervisor->port = hardware_start(&supervisor->hardware, &supervisor->system,
-                                      supervisor->locations.home, supervisor->mebibytes, error);
+    supervisor->port =
+        hardware_start(&supervisor->hardware, &supervisor->system, supervisor->mebibytes, error);
     if (supervisor->port < 0 || !await_agent(supervisor, error))
         return false;
     supervisor->listener = unix_socket_listen(supervisor->socket_path, error);

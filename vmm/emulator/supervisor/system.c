@@ -37,6 +37,9 @@ bool system_find(struct system *system, const char *resources, struct error *err
 {
     const char *foreign = getenv(VARIABLE);
     *system = (struct system){0};
+    system->file_server = requirements_find_resource(resources, EMULATOR_FILE_SERVER, error);
+    if (!system->file_server)
+        return false;
     if (foreign && foreign[0])
         return find_foreign(system, foreign, error);
     system->model = model_find(platform_architecture());

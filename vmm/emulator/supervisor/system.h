@@ -8,7 +8,8 @@
 struct system {
     const struct model *model;
     char *kernel, *initramfs;
-    char *programs; /* an image to mount on /usr, where this machine's would not run; or NULL */
+    char *file_server; /* which runs on this machine */
+    char *programs;    /* an image to mount on /usr, where this machine's would not run; or NULL */
 };
 
 /* The system in `resources`, or that of the cross build which CORDON_EMULATOR_SYSTEM names. */

@@ -107,21 +107,6 @@ static char *check_qemu(maybe_unused const struct doctor *doctor, maybe_unused c
     return requirements_find_qemu(model_find(platform_architecture()), error);
 }
 
-static char *check_virtiofsd(maybe_unused const struct doctor *doctor,
-                             maybe_unused const char *subject, struct error *error)
-{
-    return requirements_find_virtiofsd(error);
-}
-
-static char *check_namespace(maybe_unused const struct doctor *doctor,
-                             maybe_unused const char *subject, struct error *error)
-{
-    scoped_text_list struct text_list prefix = {0};
-    if (!requirements_add_root_prefix(&prefix, error))
-        return NULL;
-    return text_copy(prefix.count > 0 ? "available" : "not needed by root");
-}
-
 static const struct requirement requirements[] = {
     {"kvm", KVM, check_kvm, "/dev/kvm"},
     {"linux", EITHER, check_linux, "5.15"},
@@ -133,8 +118,6 @@ static const struct requirement requirements[] = {
     {"mke2fs", EITHER, check_mke2fs, "mke2fs"},
     {"state-directory", EITHER, check_state, NULL},
     {"qemu", EMULATED, check_qemu, NULL},
-    {"virtiofsd", EMULATED, check_virtiofsd, NULL},
-    {"user-namespace", EMULATED, check_namespace, NULL},
     {"emulator", EMULATED, check_resource, "emulator/" EMULATOR_SUPERVISOR},
     {"emulator-kernel", EMULATED, check_resource, "emulator/" EMULATOR_KERNEL},
     {"emulator-initramfs", EMULATED, check_resource, "emulator/" EMULATOR_INITRAMFS},
