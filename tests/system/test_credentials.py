@@ -7,6 +7,8 @@ import hashlib
 import json
 import os
 import secrets
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 from harness import TINY, read_until
 from mock_servers import FileHandler, Resolver, UpstreamProxy, make_tls, serve
-from test_egress import node_mounts, publish_repository
+from test_egress import node_mounts, proxies, proxy_processes, publish_repository
 
 VALUE = f"dummy-{secrets.token_hex(16)}"
 BEARER = '-H "Authorization: Bearer $TOKEN"'
@@ -229,6 +231,26 @@ def test_a_secret_goes_through_the_hosts_upstream_proxy(cordon, world):
         echo = cordon("run", *flags, "--", "sh", "-c", script, env=proxy).out
         assert upstream.seen == [f"api.test:{world.https.port}"]
     assert world.https.seen[-1] == f"Bearer {VALUE}" and VALUE not in echo
+
+
+def test_the_carrier_never_holds_the_upstream_proxys_password(cordon, tmp_path):
+    network = {"allow": ["listed.test"], "upstream_proxy": "http://user:dummy-word@127.0.0.1:1"}
+    (tmp_path / "policy.yaml").write_text(json.dumps({"network": network}))
+    sandbox = cordon.create(*TINY, "--no-workspace", "--policy", tmp_path / "policy.yaml")
+    [carrier] = proxy_processes(sandbox, "--parent", *proxies(sandbox))
+    search = (sys.executable, "-c", SEARCH_MEMORY, carrier)
+    assert subprocess.check_output(search, input=b"listed.test dummy-word") == b"listed.test"
+
+
+def test_a_users_tls_key_log_is_not_written_to_a_connection(cordon, world, tmp_path):
+    # With a secret's command, the proxy inherits every variable.
+    rule = {"variable": "TOKEN", "host": "api.test", "command": "echo dummy-value"}
+    (tmp_path / "policy.yaml").write_text(json.dumps({"secrets": [rule]}))
+    flags = ("--no-workspace", "--memory", "256M", "--policy", tmp_path / "policy.yaml")
+    sandbox = cordon.create(*flags, *world.reach, env={"SSLKEYLOGFILE": str(tmp_path / "keys")})
+    request = f"curl -fsS --cacert /run/cordon/authority.pem {BEARER} {world.url}/echo"
+    assert sandbox.shell(request) == "Bearer ***********"
+    assert not (tmp_path / "keys").exists()
 
 
 def test_a_large_upload_arrives_whole(box, world):

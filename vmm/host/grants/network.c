@@ -7,6 +7,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/process.h"
+#include "vmm/host/grants/proxy_control.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/policy/origins.h"
 #include "vmm/host/sandbox/audit.h"
@@ -85,6 +86,8 @@ static void list_environment(const struct sandbox *sandbox, struct text_list *en
         if (value)
             text_list_take(environment, text_format("%s=%s", inherited[index], value));
     }
+    text_list_take(environment, text_format(PROXY_UPSTREAM_VARIABLE "=%s",
+                                            sandbox->specification.network.upstream_proxy ?: ""));
     secrets_list_inherited(&sandbox->specification, environment);
 }
 
@@ -107,6 +110,7 @@ bool network_launch_proxy(const struct sandbox *sandbox, struct error *error)
         accelerator_name(sandbox->accelerator), "directory", document_text(sandbox->entry.path),
         "home", document_text(locations->home), "resources", document_text(locations->resources),
         "network", network_rules_encode(&sandbox->specification.network));
+    json_object_del(json_object_get(launch, "network"), "upstream_proxy");
     json_object_set_new(launch, "origins", origins_encode(&sandbox->specification));
     json_object_set_new(launch, "required", json_integer(sandbox->specification.jail.required));
     scoped_free char *text = json_dumps(launch, JSON_COMPACT);

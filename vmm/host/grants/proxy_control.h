@@ -12,5 +12,11 @@
 #include "vmm/host/sandbox/sandbox.h"
 #include "vmm/shared/control/control.h"
 
+/*
+ * The network's `upstream_proxy` may hold a password, and the carrier starts with a copy of the
+ * launch message. So it comes in this variable instead, which the carrier erases. Empty for none.
+ */
+#define PROXY_UPSTREAM_VARIABLE "CORDON_UPSTREAM_PROXY"
+
 /* Reread the amendments. Answered once the connections that they forbid are cut. */
 #define PROXY_RELOAD ((enum control_message)64)

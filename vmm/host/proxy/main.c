@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/param.h>
 #include <sys/resource.h>
@@ -118,16 +119,29 @@ static bool open_secrets(struct proxy *proxy, struct error *error)
            (proxy->authority = authority_open(proxy->runtime.locations.home, error));
 }
 
+/* A secret's command need not inherit it. */
+static void take_upstream_proxy(struct network_rules *rules)
+{
+    const char *url = getenv(PROXY_UPSTREAM_VARIABLE);
+    if (url && *url)
+        text_replace(&rules->upstream_proxy, url);
+    unsetenv(PROXY_UPSTREAM_VARIABLE);
+}
+
 static bool start(struct program *program, struct error *error)
 {
     struct proxy *proxy = &program->proxy;
     const struct sandbox *sandbox = &proxy->sandbox;
     if (!receive_launch(proxy, error) || !network_read_access(sandbox, &proxy->gate.access, error))
         return false;
+    /* The jail would close that file, and libcurl write keys to whatever got its descriptor next.
+     */
+    unsetenv("SSLKEYLOGFILE");
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return failure(error, "libcurl does not start");
     if (!jailing_start(&program->jail, sandbox, error) || !open_secrets(proxy, error))
         return false;
+    take_upstream_proxy(&proxy->sandbox.specification.network);
     ledger_open(&proxy->ledger, sandbox);
     int directory = open(sandbox->entry.path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     program->monitor_lock = openat(directory, FILE_MONITOR_LOCK, O_RDONLY | O_CLOEXEC);
