@@ -4,10 +4,9 @@ import os
 import re
 import resource
 import signal
-import subprocess
 from pathlib import Path
 
-from harness import BINARY, TINY, Result, read_until
+from harness import BINARY, TINY, Result, read_until, wait_until
 from projects import populate
 
 MEBIBYTE = 1 << 20
@@ -47,7 +46,7 @@ def test_reader_is_jailed_and_its_limits_lose_nothing(cordon, workspace):
         resource.setrlimit(resource.RLIMIT_AS, (200 * MEBIBYTE, 200 * MEBIBYTE))
 
     # Each line costs libgit2 tens of bytes.
-    sandbox.shell("head -c 8000000 /dev/zero | tr '\\0' '\\n' >lines")
+    sandbox.shell("head -c 3000000 /dev/zero | tr '\\0' '\\n' >lines")
     cordon("diff", sandbox, "--", "small")
     for command in ("diff", "apply"):
         refusal = cordon.refusal(command, sandbox, "--", "lines", preexec_fn=with_less_memory)
@@ -55,4 +54,25 @@ def test_reader_is_jailed_and_its_limits_lose_nothing(cordon, workspace):
     assert sorted(os.listdir(workspace)) == ["small"]
     cordon("apply", sandbox, "--", "small", "long", preexec_fn=with_less_memory)
     assert (workspace / "small").read_text() == "small\nmore\n"
-    assert sandbox.shell("wc -c <lines") == "8000000\n"
+    assert sandbox.shell("wc -c <lines") == "3000000\n"
+
+
+def test_a_file_of_too_many_lines_to_compare_is_still_applied(cordon, workspace):
+    sandbox = cordon.create(*TINY, "--workspace", workspace)
+    sandbox.shell("head -c 14000000 /dev/zero | tr '\\0' '\\n' >lines")
+    assert "too large; `cordon apply` writes it" in cordon("diff", sandbox).err
+    cordon("apply", sandbox)
+    assert (workspace / "lines").read_bytes() == b"\n" * 14000000
+
+
+def test_diff_says_so_if_its_reader_has_gone_between_two_questions(cordon, workspace):
+    sandbox = cordon.create(*TINY, "--workspace", workspace)
+    sandbox.shell("seq 100000 >long; echo text >small")
+    with cordon.start("diff", sandbox) as diff:
+        read_until(diff.stdout)
+        warden = child_of(diff.pid, "cordon-reader")
+        os.kill(child_of(warden, "cordon-reader"), signal.SIGKILL)
+        wait_until(lambda: ") Z " in Path(f"/proc/{warden}/stat").read_text())
+        result = Result.of(diff)
+    assert result.status == 1
+    assert "small: the jailed reader was killed" in result.err

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <sys/param.h>
-#include <sys/uio.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "vmm/base/clock.h"
@@ -28,23 +28,27 @@ static bool await(int fd, short events, int64_t deadline, struct error *error)
     return failure_errno(error, "no answer");
 }
 
+/* Without SIGPIPE, which `cordon diff` takes to mean that its pager has seen enough. */
+static bool send_all(int fd, const void *bytes, size_t size, int64_t deadline, struct error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t sent =
+            TEMP_FAILURE_RETRY(send(fd, (const char *)bytes + done, size - done, MSG_NOSIGNAL));
+        if (sent < 0 && errno != EAGAIN)
+            return failure_errno(error, "cannot write");
+        if (sent < 0 && !await(fd, POLLOUT, deadline, error))
+            return false;
+        done += MAX(sent, 0);
+    }
+    return true;
+}
+
 bool conduit_send(const struct conduit *conduit, uint32_t type, const struct wire_writer *payload,
                   int64_t deadline, struct error *error)
 {
-    uint32_t header[] = {type, payload->size};
-    for (size_t done = 0; done < sizeof header + payload->size;) {
-        size_t of_header = MIN(done, sizeof header), of_payload = done - of_header;
-        const struct iovec parts[] = {
-            {(char *)header + of_header, sizeof header - of_header},
-            {payload->size ? payload->data + of_payload : NULL, payload->size - of_payload}};
-        ssize_t size = TEMP_FAILURE_RETRY(writev(conduit->fd, parts, 2));
-        if (size < 0 && errno != EAGAIN)
-            return failure_errno(error, "cannot write");
-        if (size < 0 && !await(conduit->fd, POLLOUT, deadline, error))
-            return false;
-        done += MAX(size, 0);
-    }
-    return true;
+    const uint32_t header[] = {type, payload->size};
+    return send_all(conduit->fd, header, sizeof header, deadline, error) &&
+           send_all(conduit->fd, payload->data, payload->size, deadline, error);
 }
 
 static struct wire_reader unread(const struct conduit *conduit)

@@ -16,6 +16,7 @@ void conduit_clear(struct conduit *conduit);
  * it passes the error's code is ETIMEDOUT. The end of the stream has the code EPIPE.
  */
 
+/* Only on a socket. */
 bool conduit_send(const struct conduit *conduit, uint32_t type, const struct wire_writer *payload,
                   int64_t deadline, struct error *error);
 

@@ -13,9 +13,13 @@
 
 #include "vmm/base/hex.h"
 #include "vmm/host/reader/reader.h"
+#include "vmm/shared/review/bounds.h"
 
 enum {
-    HEADING_LIMIT = 128
+    HEADING_LIMIT = 128,
+    /* What a comparison costs the reader in memory, with room for arrays that have just grown. */
+    COST_OF_A_LINE = 320,
+    COST_OF_A_BYTE = 4,
 };
 
 struct side {
@@ -239,6 +243,30 @@ static bool put_body(struct patch *patch, struct side *old, struct side *new, bo
            reader_check(patch->packs, error);
 }
 
+static uint64_t cost_of(const struct wire_writer *contents)
+{
+    uint64_t lines = 0;
+    for (size_t index = 0; index < contents->size; index++)
+        lines += contents->data[index] == '\n';
+    return COST_OF_A_LINE * lines + COST_OF_A_BYTE * contents->size;
+}
+
+/* Asking all the same would end the reader, and with it an apply that only wants to count lines. */
+static bool has_too_many_lines(const struct side *old, const struct side *new)
+{
+    return !is_binary(old) && !is_binary(new) &&
+           cost_of(old->contents) + cost_of(new->contents) > bounds_memory();
+}
+
+static bool abridge(struct patch *patch, const struct side *old, const struct side *new)
+{
+    patch->abridged = true;
+    /* With an index line, git refuses the patch instead of making the file empty. */
+    put(&patch->text, "index 0000000..0000000\n");
+    put_differs(patch, old, new);
+    return true;
+}
+
 static bool put_file(struct patch *patch, const struct version *before, const struct version *after,
                      bool binary_data, struct error *error)
 {
@@ -253,19 +281,16 @@ static bool put_file(struct patch *patch, const struct version *before, const st
     put_modes(&patch->text, &old, &new);
     uint64_t total = patch->total + before->size + after->size;
     if (before->size > PATCH_FILE_LIMIT || after->size > PATCH_FILE_LIMIT ||
-        total > PATCH_TOTAL_LIMIT) {
-        patch->abridged = true;
-        /* With an index line, git refuses the patch instead of making the file empty. */
-        put(&patch->text, "index 0000000..0000000\n");
-        put_differs(patch, &old, &new);
-        return true;
-    }
+        total > PATCH_TOTAL_LIMIT)
+        return abridge(patch, &old, &new);
     patch->total = total;
     if (!version_load(before, old.contents, error) || !version_load(after, new.contents, error))
         return false;
     bool alike = rests_are_alike(&old, &new);
     if (alike && old.mode && new.mode)
         return true;
+    if (has_too_many_lines(&old, &new))
+        return abridge(patch, &old, &new);
     put(&patch->text, "index ");
     put_hash(&patch->text, &old);
     put(&patch->text, "..");
