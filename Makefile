@@ -12,7 +12,7 @@
 # make test-arm64-short   the few of those that CI runs
 # make package     build/cordon_VERSION_ARCH.deb, and build/cordon-VERSION-linux-ARCH.tar.gz
 # make install     what `make` built, into PREFIX (/usr/local), under DESTDIR
-# make bench | bench-page | lint | format | clean
+# make bench | bench-page | lint | lint-workflow | format | clean
 #
 # Each target first installs the Debian packages that it lacks (.ci/packages); PACKAGES=manual
 # leaves that to you. Progress goes to standard error, so `make run` prints only CMD's output.
@@ -31,7 +31,7 @@ MAKEOVERRIDES :=
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench bench-page lint format clean build-packages test-packages
 .PHONY: released test-races test-fleet fuzz arm64 arm64-tree test-arm64 test-arm64-short
-.PHONY: test-hosts test-hosts-short
+.PHONY: test-hosts test-hosts-short lint-workflow
 .NOTPARALLEL:
 .SILENT:
 
@@ -172,6 +172,14 @@ lint: arm64-tree programs
 	$(call need,build lint)
 	cmake -S . -B build/sanitized -G Ninja -DCORDON_SANITIZE=ON >/dev/null
 	.ci/lint
+
+# Debian has no actionlint, so `make lint` cannot count on it.
+lint-workflow:
+	$(call need,lint)
+	export PATH="$$PATH:$$PWD/build/actionlint/bin"; command -v actionlint >/dev/null || \
+	    micromamba create -q -y -p "$$PWD/build/actionlint" --override-channels -c conda-forge actionlint || \
+	    { echo "lint: put actionlint on PATH, or micromamba to fetch it with" >&2; exit 1; }; \
+	actionlint
 
 format:
 	$(call need,lint)
