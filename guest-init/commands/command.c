@@ -23,12 +23,15 @@ static void take_report(void *context, uint32_t events)
 }
 
 /* A job that has finished is only a result that waits to be fetched. */
-static bool has_room(const struct commands *all, struct error *error)
+/* Jobs are counted apart, so that a service's client cannot shut the sandbox's owner out. */
+static bool has_room(const struct commands *all, bool for_job, struct error *error)
 {
     size_t count = 0;
     const struct command *command;
-    LIST_FOREACH (command, &all->list, siblings)
-        count += !command->finished || command->audience != COMMAND_FOR_ANYONE;
+    LIST_FOREACH (command, &all->list, siblings) {
+        bool is_job = command->audience == COMMAND_FOR_ANYONE;
+        count += for_job ? is_job && !command->finished : !is_job;
+    }
     if (count < INIT_COMMAND_LIMIT)
         return true;
     return refusal(error, EMFILE, "the sandbox is already running %d commands; wait for one to end",
@@ -40,7 +43,7 @@ struct command *command_start(struct commands *all, const struct command_request
 {
     uint64_t cgroup;
     struct spawned spawned;
-    if (!has_room(all, error) ||
+    if (!has_room(all, !request->identifier, error) ||
         !spawn_process(&request->spawn, &all->cgroups, &cgroup, &spawned, error))
         return NULL;
     struct command *command = allocate(1, sizeof *command);

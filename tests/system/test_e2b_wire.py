@@ -188,6 +188,16 @@ def test_input_that_is_not_read_holds_nothing_once_its_client_leaves(service, en
     envd.call("SendSignal", process=process, signal=signal.SIGKILL)
 
 
+def test_a_client_at_its_limit_of_commands_does_not_shut_exec_out(service):
+    envd = Envd(service)
+    for _ in range(256):
+        envd.start("exec sleep 7779")
+    error = envd.refusal(START, start_message("true"))
+    assert error["code"] == "resource_exhausted" and "256 commands" in error["message"]
+    assert Sandbox(service.cordon, envd.name).shell("echo in") == "in\n"
+    service.request("DELETE", f"/sandboxes/{envd.name}", status=204)
+
+
 def test_a_command_lasts_through_the_death_of_the_service(service, envd):
     envd.shell("mkfifo go")
     process = envd.start("read -r _ < go; head -c 2000000 /dev/zero; echo end; touch over; exit 5")

@@ -38,7 +38,7 @@ enum {
     INIT_VERSION = 1,
     /* Raise it when saved guests need a request that a successor serves, or a fix to one. */
     INIT_REVISION = 2,
-    INIT_COMMAND_LIMIT = 256, /* running at once, jobs included, background processes not */
+    INIT_COMMAND_LIMIT = 256, /* jobs at once, and as many other commands besides */
     INIT_MOUNT_LIMIT = 64,
     INIT_OUTLINE_PATH_LIMIT = 2000000,
     INIT_OUTLINE_BYTE_LIMIT = 128 << 20, /* of those paths together */
