@@ -266,7 +266,8 @@ def test_a_tree_is_removed_whole_or_not_at_all(here, sandbox):
 
     here("rm", "-f", "--tree", sandbox)
     assert not here.sandboxes().keys() & {sandbox.name, first.name, second.name}
-    here("undo", sandbox)
+    said = here("undo", sandbox)
+    assert all(each.name in said.out + said.err for each in (sandbox, first, second))
     assert {name: described["state"] for name, described in here.sandboxes().items()} == states
     assert second.shell("cat b") == "work\n"
 

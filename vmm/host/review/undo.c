@@ -10,6 +10,10 @@
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"
 
+enum {
+    NAMED_LIMIT = 8,
+};
+
 static bool is_asked_for(const struct undo_step *step, const struct undo_request *request,
                          const struct sandbox *named, const char *directory)
 {
@@ -108,9 +112,13 @@ static bool undo_removal(struct undo_step *step, struct runtime *runtime, bool n
             !bring_back(&other, runtime, undone, error))
             return false;
     }
-    size_t others = undone->sandboxes.count - 1;
-    scoped_free char *more = others ? text_format(" and %zu more", others) : NULL;
-    undone->summary = text_format("brought %s%s back", undone->sandboxes.items[0], more ?: "");
+    const struct text_list *returned = &undone->sandboxes;
+    undone->summary = text_copy("brought");
+    for (size_t index = 0; index < returned->count && index < NAMED_LIMIT; index++)
+        text_append(&undone->summary, "%s %s", index ? "," : "", returned->items[index]);
+    if (returned->count > NAMED_LIMIT)
+        text_append(&undone->summary, " and %zu more", returned->count - NAMED_LIMIT);
+    text_append(&undone->summary, " back");
     return true;
 }
 

@@ -243,14 +243,14 @@ static bool hear_guest(const struct exchange *exchange, bool *more)
 static bool explain(struct upstream *upstream, CURLcode code, struct refusal *refusal)
 {
     const struct credentials_connection *connection = upstream->connection;
-    const char *cause =
-        upstream->unreachable.message[0] ? upstream->unreachable.message : curl_easy_strerror(code);
-    return refuse(refusal, HTTP_STATUS_BAD_GATEWAY, "the request to %s:%u failed: %s%s",
-                  connection->host, connection->port, cause,
-                  code == CURLE_PEER_FAILED_VERIFICATION
-                      ? "; if its certificate is from a private authority, a person can name that "
-                        "as network.upstream_ca in the policy file"
-                      : "");
+    const char *cause = curl_easy_strerror(code);
+    if (upstream->unreachable.message[0])
+        cause = upstream->unreachable.message;
+    else if (code == CURLE_PEER_FAILED_VERIFICATION)
+        cause = "its certificate is not trusted; if that is from a private authority, a person can "
+                "name the authority as network.upstream_ca in the policy file";
+    return refuse(refusal, HTTP_STATUS_BAD_GATEWAY, "the request to %s:%u failed: %s",
+                  connection->host, connection->port, cause);
 }
 
 static bool conclude(struct upstream *upstream, const struct progress *progress)
