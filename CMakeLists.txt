@@ -127,7 +127,7 @@ cordon_folder(vmm/shared/review shared_packs)
 cordon_folder(vmm/shared/control base)
 cordon_folder(vmm/shared/kvm base)
 
-cordon_folder(vmm/jail shared_control)
+cordon_folder(vmm/jail shared_control shared_paths)
 
 cordon_folder(devices base)
 cordon_folder(devices/virtio devices)
@@ -168,9 +168,9 @@ cordon_program(cordon-watch vmm/host/watch ${CORDON_RESOURCES} host_watch STATIC
 cordon_folder(vmm/host/reader shared_review)
 cordon_folder(vmm/host/guest shared_protocol)
 cordon_folder(vmm/host/project shared_packs shared_paths)
-cordon_folder(vmm/host/store emulator shared_control shared_kvm shared_layers shared_protocol
-    libzstd.a)
 cordon_folder(vmm/host/policy host_project shared_control shared_network libyaml.a)
+cordon_folder(vmm/host/store emulator shared_control shared_kvm shared_layers shared_protocol
+    host_policy libzstd.a)
 cordon_folder(vmm/host/sandbox host_store host_policy host_guest host_reader)
 cordon_folder(vmm/host/grants host_sandbox)
 cordon_folder(vmm/host/launch host_grants)

@@ -149,16 +149,18 @@ static bool restore_contents(struct restoring *restoring, struct fs_node *node,
                              struct wire_reader *tail)
 {
     mode_t mode = wire_get_u32(tail) & ACCESSPERMS;
-    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = (time_t)wire_get_u64(tail)}};
-    times[1].tv_nsec = wire_get_u32(tail);
+    struct fs_change dating = {FS_CHANGE_TIMES, .times[0].tv_nsec = UTIME_OMIT};
+    dating.times[1].tv_sec = (time_t)wire_get_u64(tail);
+    dating.times[1].tv_nsec = wire_get_u32(tail);
     struct wire_reader contents = wire_get_bytes(tail);
     restoring->contents_size += contents.size;
     if (tail->failed || restoring->contents_size > CONTENTS_LIMIT)
         return false;
     struct error error;
     scoped_fd int fd = make_nameless_file(node->tree);
-    if (fd >= 0 && io_write(fd, contents.data, contents.size, &error) && fchmod(fd, mode) == 0 &&
-        futimens(fd, times) == 0)
+    if (fd >= 0 && io_write(fd, contents.data, contents.size, &error) &&
+        fs_resolve_chmod(node->tree->server, fd, mode) == 0 &&
+        fs_resolve_change(node->tree->server, fd, &dating) == 0)
         fs_descriptor_adopt(node, take_fd(&fd), FS_ACCESS_READ);
     return true;
 }

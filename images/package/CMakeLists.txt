@@ -10,6 +10,7 @@ set(readable OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
 set(executable ${readable} OWNER_EXECUTE GROUP_EXECUTE WORLD_EXECUTE)
 
 configure_file(complete.sh ${CORDON_RESOURCES}/cordon-complete COPYONLY)
+configure_file(apparmor/cordon-apparmor.sh ${CORDON_RESOURCES}/cordon-apparmor COPYONLY)
 
 configure_file(install.cmake.in install.cmake @ONLY)
 install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install.cmake)
@@ -20,6 +21,7 @@ install(TARGETS cordon-vmm cordon-review cordon-proxy cordon-authority cordon-se
     DESTINATION ${resources})
 install(TARGETS cordon-emulator cordon-rootfs DESTINATION ${resources}/emulator)
 install(PROGRAMS complete.sh DESTINATION ${resources} RENAME cordon-complete)
+install(PROGRAMS apparmor/cordon-apparmor.sh DESTINATION ${resources} RENAME cordon-apparmor)
 # The kernels, images and initramfs files.
 install(DIRECTORY ${CORDON_RESOURCES}/ DESTINATION ${resources}
     FILE_PERMISSIONS ${readable} DIRECTORY_PERMISSIONS ${executable}
@@ -53,6 +55,9 @@ set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "e2fsprogs, git")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA
+    ${CMAKE_CURRENT_SOURCE_DIR}/apparmor/postinst ${CMAKE_CURRENT_SOURCE_DIR}/apparmor/prerm)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 # For emulation.
 if(CORDON_PLATFORM STREQUAL amd64)
     set(CPACK_DEBIAN_PACKAGE_SUGGESTS "qemu-system-x86")

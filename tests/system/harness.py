@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import platform
+import re
 import select
 import socket
 import subprocess
@@ -25,6 +26,7 @@ OWN_HOST = "CORDON_TESTS_OWN_THE_HOST" in os.environ
 # In seconds. It only turns a hang into a failure, so it allows for a busy emulated host.
 PATIENCE = 240
 EMULATION_NOTICE = "cordon: using an emulated host, which is slow and is no security boundary\n"
+LIMITS_NOTICE = re.compile(r"cordon: sandboxes start without the jail's cgroup layer.*\n")
 # Each image and shape costs a boot, for its template. Most tests need no more than this one.
 TINY = ("--image", "tiny", "--memory", "128M")
 
@@ -59,12 +61,13 @@ def read_until(stream, ending=b"\n"):
 
 
 class Result:
-    """`data` is stdout as bytes, `out` as text. `err` is stderr less the notice of emulation."""
+    """`data` is stdout as bytes, `out` as text. `err` is stderr less the notices about the host."""
 
     def __init__(self, status, data, errors):
         self.status = status
         self.data = data
-        self.err = errors.decode(errors="replace").replace(EMULATION_NOTICE, "")
+        self.all_err = errors.decode(errors="replace")
+        self.err = LIMITS_NOTICE.sub("", self.all_err.replace(EMULATION_NOTICE, ""))
 
     @property
     def out(self):

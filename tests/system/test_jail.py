@@ -5,6 +5,7 @@ These change the host's cgroups and limits, so they run on an emulated host even
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from harness import BINARY, OWN_HOST, TINY, wait_until
@@ -147,9 +148,20 @@ def test_host_without_user_namespaces_keeps_the_other_layers(cordon, workspace, 
         assert found["namespaces"]["remedy"] in cordon.refusal("create", *BARE, *required)
         assert templates <= {path.stat().st_ino for path in cordon.home.glob("templates/*/*")}
         sandbox = cordon.create(*TINY, "--mode", "rw", "--workspace", workspace)
-        sandbox.shell("mkdir a; echo text >a/file")
+        sandbox.shell("mkdir a; echo text >a/file; chmod 741 a/file; touch -d @1000 a/file")
+        status = (workspace / "a/file").stat()
+        assert (status.st_mode & 0o777, status.st_mtime) == (0o741, 1000)
         sandbox.cycle()
         assert sandbox.shell("mv a/file .; cat file") == "text\n"
+
+        # Landlock cannot hide a directory inside a share. Cordon's programs need no hiding.
+        cordon("run", *BARE, "--mount", f"{BINARY.parent}:/installed", "--", "true")
+        settings = Path(cordon.environment["HOME"], ".config/cordon")
+        settings.mkdir(parents=True, exist_ok=True)
+        exposing = ("run", *BARE, "--mount", f"{settings.parent}:/settings")
+        refusal = cordon.refusal(*exposing, "--", "true")
+        assert f"could reach {settings}" in refusal and "accept_weak" in refusal
+        cordon(*exposing, *policy(tmp_path, "jail: {accept_weak: true}"), "--", "true")
     finally:
         cordon.on_host(f"echo {usual} >{setting}")
 
@@ -159,7 +171,6 @@ def test_ordinary_user_is_limited_in_a_delegated_cgroup(cordon, tmp_path):
     parent, top = f"{CGROUPS}/delegated", "/dev/shm/ordinary"
     cordon.on_host(f"""set -e
         echo {CONTROLLERS} >{CGROUPS}/cgroup.subtree_control; mkdir -p {parent}/shell
-        echo {CONTROLLERS} >{parent}/cgroup.subtree_control
         mkdir -p {top}/lib/cordon/images {top}/work; cp {BINARY} {top}; cd {BINARY.parent}
         for file in cordon-vmm cordon-proxy vmlinux initramfs.cpio images/tiny.erofs; do
             cp lib/cordon/$file {top}/lib/cordon/$file
@@ -173,6 +184,8 @@ def test_ordinary_user_is_limited_in_a_delegated_cgroup(cordon, tmp_path):
         with user.tidying():
             required = "jail: {require: [namespaces, landlock, seccomp, cgroup]}"
             cordon.on_host(f"echo '{required}' >{top}/work/cordon.yaml")
+            # Some kernels then kill whatever is started from there into another cgroup.
+            cordon.on_host(f"echo 1 >{parent}/shell/cgroup.kill")
             sandbox = user.create(*TINY, "--mode", "rw", "--cold")
             sandbox.shell("touch made")
             group = f"{parent}/cordon-vmm-*"
@@ -181,13 +194,13 @@ def test_ordinary_user_is_limited_in_a_delegated_cgroup(cordon, tmp_path):
             )
             assert found.splitlines() == ["1234", "200000 100000", str(904 << 20), "33"]
             user("allow", sandbox, "unused.test")
-            found = cordon.on_host(
-                f"cd {group}; cat pids.max; xargs -I _ cat /proc/_/comm <cgroup.procs"
-            )
-            assert sorted(found.split()) == ["353", "cordon-proxy", "cordon-vmm"]
+            members = "xargs -I _ cat /proc/_/comm <cgroup.procs"
+            found = cordon.on_host(f"cd {parent}/cordon-proxy-*; cat pids.max; {members}")
+            assert found.split() == ["320", "cordon-proxy"]
             cordon.on_host(f"cd {group}; echo 0 >memory.max")
             wait_until(lambda: sandbox.state() == "stopped")
             assert "lack of memory" in user.refusal("exec", sandbox, "--", "true")
+            wait_until(lambda: "proxy" not in cordon.on_host(f"ls {parent}"))
     finally:
         left = cordon.on_host(f"""rm -r {top}; cd {parent}; ls -d */; rmdir */ {parent}
             echo {CONTROLLERS.replace("+", "-")} >{CGROUPS}/cgroup.subtree_control""")

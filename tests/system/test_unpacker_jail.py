@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from harness import BINARY, Cordon
@@ -70,6 +71,27 @@ def test_snapshot(cordon, tmp_path, how):
         source = tmp_path / "archive" if how == "import" else registry.name
         remove = ("snapshot", "rm", "got")
         assert_jailed(cordon, SNAPSHOT, "snapshot", how, source, "got", afterwards=remove)
+
+
+def test_imports_have_the_layers_that_the_policy_requires(cordon, tmp_path):
+    root = write_out(tmp_path / "root", [file("motd", b"hello")])
+    cordon("snapshot", "export", make(cordon, "sent"), tmp_path / "archive")
+    settings = Path(cordon.environment["HOME"], ".config/cordon")
+    settings.mkdir(parents=True)
+    (settings / "policy.yaml").write_text("jail: {require: [namespaces]}")
+    # The limit is that of a new user namespace, and binds nothing outside it.
+    script = 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"'
+    prefix = ["unshare", "--map-root-user", "sh", "-ec", script, "sh"]
+    limited = cordon.variant(command=[*prefix, *cordon.command])
+    imports = [
+        ("image", "import", root, "app"),
+        ("snapshot", "import", tmp_path / "archive", "got"),
+    ]
+    for command in imports:
+        assert "requires the jail's namespaces" in limited(*command, status=1).err
+    (settings / "policy.yaml").write_text("jail: {accept_weak: true}")
+    for command in imports:
+        limited(*command)
 
 
 def test_unpacker_is_given_no_variable(cordon):

@@ -1,12 +1,20 @@
 /*
- * Connections that the warden makes for the jailed process. A request is one packet with a path,
- * and its answer is an empty one, with a descriptor if the path is listed and something listens
- * there.
+ * What the warden does for the jailed process, because no layer could confine it. Each request is
+ * one packet, and so is its answer. Requests are hostile.
  */
 #pragma once
 
-/* Until the other end of `channel` is closed. `sockets` ends with a NULL, or is NULL. */
-void jail_broker_serve(int channel, const char *const *sockets);
+#include "vmm/jail/plan.h"
+#include "vmm/shared/paths/change.h"
 
-/* A non-blocking stream, or -1. */
-int jail_broker_request(int channel, const char *path);
+/*
+ * Until the other end of `channel` is closed. Changes are made only with `changes_files`, and with
+ * this process's rights, so it must have no more than the jailed one.
+ */
+void jail_broker_serve(int channel, const struct jail_plan *plan, bool changes_files);
+
+/* A non-blocking stream to one of the plan's sockets, or -1. */
+int jail_broker_connect(int channel, const char *path);
+
+/* As fs_change_make, for a file in a JAIL_WRITE grant or one that has no name. Else -EPERM. */
+int jail_broker_change(int channel, int fd, const struct fs_change *change);

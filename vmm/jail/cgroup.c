@@ -11,70 +11,19 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
-
-#define HIERARCHY "/sys/fs/cgroup"
-#define NAME_PREFIX "cordon-vmm-" /* and the warden's process identifier */
-#define REMEDY                                                                                     \
-    "; run Cordon under `systemd-run --user --scope`, with Delegate=cpu memory pids set for "      \
-    "user@.service"
+#include "vmm/base/path.h"
+#include "vmm/jail/delegation.h"
+#include "vmm/jail/hierarchy.h"
+#include "vmm/jail/scope.h"
 
 enum {
     PERIOD_MICROSECONDS = 100000
 };
 
-/* Allocated. Empty if it cannot be read. */
-static char *read_setting(const char *directory, const char *name)
+/* The rest of a cgroup's name is the warden's process identifier. */
+static const char *prefix_for(enum jail_profile profile)
 {
-    scoped_free char *path = text_format("%s/%s", directory, name);
-    scoped_writer struct wire_writer contents = {0};
-    struct error absent;
-    return text_copy(files_read(path, 16384, &contents, &absent) ? (char *)contents.data : "");
-}
-
-static char *find_own(const char *process)
-{
-    scoped_free char *lines = read_setting(process, "cgroup");
-    for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
-        /* A cgroup outside our cgroup namespace starts with dots. */
-        if (text_starts_with(line, "0::/") && !text_starts_with(line, "0::/.."))
-            return text_format(HIERARCHY "%s", text_equal(line, "0::/") ? "" : line + 3);
-    }
-    return NULL;
-}
-
-static bool is_delegated(const char *directory)
-{
-    scoped_free char *controllers = read_setting(directory, "cgroup.subtree_control");
-    int found = 0;
-    for (char *rest = controllers, *name; (name = strsep(&rest, " \n"));)
-        found += text_equal(name, "cpu") || text_equal(name, "memory") || text_equal(name, "pids");
-    scoped_free char *members = text_format("%s/cgroup.procs", directory);
-    return found == 3 && access(directory, W_OK) == 0 && access(members, W_OK) == 0;
-}
-
-static bool has_limit(const char *directory, const char *name)
-{
-    scoped_free char *value = read_setting(directory, name);
-    return value[0] && !text_starts_with(value, "max");
-}
-
-/* Cuts `directory` back to the parent. A monitor must not escape limits that its caller is under.
- */
-static bool find_parent(char *directory, struct error *error)
-{
-    while (!is_delegated(directory)) {
-        if (text_equal(directory, HIERARCHY))
-            return failure(error, "no cgroup v2 with the cpu, memory and pids controllers is "
-                                  "delegated to this process" REMEDY);
-        if (has_limit(directory, "memory.max") || has_limit(directory, "cpu.max"))
-            return failure(
-                error,
-                "monitors stay within the limits of %s, which delegates nothing; run "
-                "Cordon in a child of it, and enable cpu, memory and pids for its children",
-                directory);
-        *strrchr(directory, '/') = '\0';
-    }
-    return true;
+    return profile == JAIL_PROXY ? "cordon-proxy-" : "cordon-vmm-";
 }
 
 /* A warden that was killed leaves its cgroup behind. One that is in use cannot be removed. */
@@ -84,98 +33,134 @@ static void remove_abandoned(const char *parent)
     struct error ignored;
     files_list(parent, &names, &ignored);
     for (size_t index = 0; index < names.count; index++) {
-        if (!text_starts_with(names.items[index], NAME_PREFIX))
+        const char *name = names.items[index];
+        if (!text_starts_with(name, prefix_for(JAIL_MONITOR)) &&
+            !text_starts_with(name, prefix_for(JAIL_PROXY)))
             continue;
-        pid_t warden = (pid_t)strtol(names.items[index] + strlen(NAME_PREFIX), NULL, 10);
-        scoped_free char *path = text_format("%s/%s", parent, names.items[index]);
+        pid_t warden = (pid_t)strtol(strrchr(name, '-') + 1, NULL, 10);
+        scoped_free char *path = text_format("%s/%s", parent, name);
         if (warden == getpid() || (kill(warden, 0) < 0 && errno == ESRCH))
             rmdir(path);
     }
 }
 
-static bool set_limit(const struct jail_cgroup *cgroup, const char *name, uint64_t limit,
-                      const char *suffix)
+static bool set_number(const struct jail_cgroup *cgroup, const char *name, uint64_t number,
+                       const char *suffix)
 {
-    scoped_free char *value = text_format("%" PRIu64 "%s", limit, suffix);
-    scoped_fd int fd = openat(cgroup->fd, name, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && write(fd, value, strlen(value)) >= 0;
+    scoped_free char *value = text_format("%" PRIu64 "%s", number, suffix);
+    return hierarchy_write(cgroup->path, name, value);
 }
 
-bool jail_cgroup_create(struct jail_cgroup *cgroup, const struct jail_limits *limits,
+static bool explain_refusal(const struct jail_cgroup *cgroup, struct error *error)
+{
+    error_set_errno(error, "this host does not let Cordon use the cgroup %s", cgroup->path);
+    error_append(error, "; delegate a cgroup as docs/security.md shows");
+    return false;
+}
+
+static bool make_directory(struct jail_cgroup *cgroup, struct error *error)
+{
+    const struct jail_limits *limits = &cgroup->limits;
+    scoped_free char *period = text_format(" %d", PERIOD_MICROSECONDS);
+    if (mkdir(cgroup->path, 0755) == 0)
+        cgroup->fd = open(cgroup->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (cgroup->fd >= 0 &&
+            set_number(cgroup, "cpu.max", (uint64_t)limits->cpus * PERIOD_MICROSECONDS, period) &&
+            set_number(cgroup, "memory.max", limits->memory, "") &&
+            set_number(cgroup, "pids.max", limits->threads, "")) ||
+           explain_refusal(cgroup, error);
+}
+
+/* Those in its descendants count too. False if the cgroup is not there. */
+static bool count_kills(const char *cgroup, uint64_t *count)
+{
+    static const char key[] = "\noom_kill ";
+    scoped_free char *events = hierarchy_read(cgroup, "memory.events");
+    const char *found = strstr(events, key);
+    *count = found ? strtoull(found + strlen(key), NULL, 10) : 0;
+    return found != NULL;
+}
+
+bool jail_cgroup_create(struct jail_cgroup *cgroup, const struct jail_plan *plan,
                         struct error *error)
 {
-    *cgroup = (struct jail_cgroup){.fd = -1};
-    scoped_free char *parent = find_own("/proc/self");
-    if (!parent || !files_exist(HIERARCHY "/cgroup.controllers"))
-        return failure(error, "this host does not use cgroup v2; boot it with "
-                              "systemd.unified_cgroup_hierarchy=1");
-    if (!find_parent(parent, error))
+    *cgroup = JAIL_NO_CGROUP;
+    scoped(delegation_clear) struct delegation delegation;
+    bool has_every_limit = delegation_find(&delegation, error);
+    if (!delegation.parent)
         return false;
-    remove_abandoned(parent);
-    cgroup->path = text_format("%s/" NAME_PREFIX "%d", parent, getpid());
-    if (mkdir(cgroup->path, 0755) < 0) {
-        jail_cgroup_explain_refusal(cgroup, error);
-        jail_cgroup_forget(cgroup);
-        return false;
+    cgroup->limits = plan->limits;
+    cgroup->is_scope = cgroup->awaits_process = delegation.manager != NULL;
+    cgroup->path = text_format("%s/%s%d%s", delegation.parent, prefix_for(plan->profile), getpid(),
+                               cgroup->is_scope ? ".scope" : "");
+    if (cgroup->is_scope) {
+        count_kills(delegation.parent, &cgroup->earlier_kills);
+        cgroup->manager = scope_connect(delegation.manager, error);
+    } else {
+        remove_abandoned(delegation.parent);
     }
-    scoped_free char *period = text_format(" %d", PERIOD_MICROSECONDS);
-    cgroup->fd = open(cgroup->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (cgroup->fd >= 0 &&
-        set_limit(cgroup, "cpu.max", (uint64_t)limits->cpus * PERIOD_MICROSECONDS, period) &&
-        set_limit(cgroup, "memory.max", limits->memory, "") &&
-        set_limit(cgroup, "pids.max", limits->threads, ""))
-        return true;
-    jail_cgroup_explain_refusal(cgroup, error);
+    if (cgroup->is_scope ? cgroup->manager >= 0 : make_directory(cgroup, error))
+        return has_every_limit;
     jail_cgroup_remove(cgroup);
     return false;
 }
 
-bool jail_cgroup_join(struct jail_cgroup *cgroup, pid_t warden, uint32_t threads,
-                      struct error *error)
+void jail_cgroup_admit_later(struct jail_cgroup *cgroup)
 {
-    *cgroup = (struct jail_cgroup){.fd = -1};
-    if (warden <= 0)
-        return failure(error, "the monitor runs on another machine; use --accel kvm");
-    scoped_free char *process = text_format("/proc/%d", warden);
-    scoped_free char *parent = find_own(process);
-    for (; cgroup->fd < 0; *strrchr(parent, '/') = '\0') {
-        free_pointer(&cgroup->path);
-        if (!parent || !text_starts_with(parent, HIERARCHY))
-            return failure(error, "the monitor has no cgroup" REMEDY);
-        cgroup->path = text_format("%s/" NAME_PREFIX "%d", parent, warden);
-        cgroup->fd = open(cgroup->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    close_fd(&cgroup->fd);
+    cgroup->awaits_process = true;
+}
+
+/* The kernel is asked how it went, since systemd passes over a limit that it cannot set. */
+static bool start_scope(struct jail_cgroup *cgroup, pid_t process, int lifeline,
+                        struct error *error)
+{
+    scoped_fd int manager = take_fd(&cgroup->manager);
+    scoped_free char *slice = path_parent(cgroup->path);
+    const struct scope scope = {path_last_name(cgroup->path), path_last_name(slice), process,
+                                cgroup->limits};
+    if (scope_start(manager, &scope, lifeline, error)) {
+        scoped_free char *found = hierarchy_find_process(process);
+        if (text_equal(found, cgroup->path) && hierarchy_has_limit(found, "cpu.max") &&
+            hierarchy_has_limit(found, "memory.max") && hierarchy_has_limit(found, "pids.max"))
+            return true;
+        error_set(error, "systemd did not set the limits of %s", scope.name);
     }
-    /* A monitor alone is allowed far fewer, so a higher limit was raised for an earlier proxy. */
-    scoped_free char *setting = read_setting(cgroup->path, "pids.max");
-    uint64_t limit = strtoull(setting, NULL, 10);
-    if (limit > threads || set_limit(cgroup, "pids.max", limit + threads, ""))
-        return true;
-    jail_cgroup_explain_refusal(cgroup, error);
-    jail_cgroup_forget(cgroup);
+    error_append(error, "; see `journalctl%s` for the cause", geteuid() == 0 ? "" : " --user");
     return false;
 }
 
-void jail_cgroup_explain_refusal(const struct jail_cgroup *cgroup, struct error *error)
+bool jail_cgroup_admit(struct jail_cgroup *cgroup, pid_t process, int lifeline, struct error *error)
 {
-    error_set_errno(error, "this host does not let Cordon use the cgroup %s", cgroup->path);
-    error_append(error, REMEDY);
+    if (!cgroup->awaits_process)
+        return true;
+    cgroup->awaits_process = false;
+    if (cgroup->is_scope)
+        return start_scope(cgroup, process, lifeline, error);
+    return set_number(cgroup, "cgroup.procs", process, "") || explain_refusal(cgroup, error);
 }
 
 bool jail_cgroup_ran_out_of_memory(const struct jail_cgroup *cgroup)
 {
-    scoped_free char *events = cgroup->path ? read_setting(cgroup->path, "memory.events") : NULL;
-    return events && strstr(events, "\noom_kill ") && !strstr(events, "\noom_kill 0\n");
+    uint64_t kills = 0;
+    if (!cgroup->path || count_kills(cgroup->path, &kills) || !cgroup->is_scope)
+        return kills > 0;
+    /* systemd has removed the scope already, which leaves only its slice to go by. */
+    scoped_free char *slice = path_parent(cgroup->path);
+    return count_kills(slice, &kills) && kills > cgroup->earlier_kills;
 }
 
 void jail_cgroup_forget(struct jail_cgroup *cgroup)
 {
     close_fd(&cgroup->fd);
+    close_fd(&cgroup->manager);
     free_pointer(&cgroup->path);
+    *cgroup = JAIL_NO_CGROUP;
 }
 
 void jail_cgroup_remove(struct jail_cgroup *cgroup)
 {
-    if (cgroup->path)
+    if (cgroup->path && !cgroup->is_scope)
         rmdir(cgroup->path);
     jail_cgroup_forget(cgroup);
 }

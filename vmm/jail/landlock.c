@@ -44,7 +44,8 @@ bool jail_landlock_check(int version, struct error *error)
 static struct restrictions all_restrictions(int version)
 {
     return (struct restrictions){
-        .files = RIGHTS_OF_VERSION_2 | (version >= 3 ? RIGHT_TRUNCATE : 0) |
+        .files = RIGHTS_OF_VERSION_2 |
+                 (version >= JAIL_LANDLOCK_WITH_TRUNCATION ? RIGHT_TRUNCATE : 0) |
                  (version >= 5 ? RIGHT_DEVICE_IOCTL : 0),
         .network = version >= 4 ? TCP_BIND_AND_CONNECT : 0,
         .scopes = version >= 6 ? SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS : 0,

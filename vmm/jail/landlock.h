@@ -3,6 +3,10 @@
 
 #include "vmm/jail/plan.h"
 
+enum {
+    JAIL_LANDLOCK_WITH_TRUNCATION = 3 /* the first version that confines it */
+};
+
 /* The host's ABI version. Less than 1 if it has no Landlock. */
 int jail_landlock_version(void);
 

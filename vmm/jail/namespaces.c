@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -16,6 +17,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/path.h"
 
 /* The first process of a PID namespace would ignore the timer that ends a reader. */
 uint64_t jail_namespaces_flags(enum jail_profile profile)
@@ -148,6 +150,16 @@ bool jail_namespaces_enter(const struct jail_plan *plan, struct jail_owner owner
            (switch_root(root) || refuse("change the root in a user namespace", refused, error));
 }
 
+/* Every jailed program is in the same directory as that script. */
+static void advise_profile(struct error *error)
+{
+    scoped_free char *program = realpath("/proc/self/exe", NULL);
+    scoped_free char *directory = path_parent(program ?: "");
+    scoped_free char *script = path_join(directory, "cordon-apparmor");
+    scoped_free char *quoted = text_shell_quote(script);
+    error_append(error, "; run `sudo %s install`, so that AppArmor allows it", quoted);
+}
+
 void jail_namespaces_explain_refusal(const char *action, struct error *error)
 {
     error_set_errno(error, "this host does not let Cordon %s", action);
@@ -156,9 +168,7 @@ void jail_namespaces_explain_refusal(const char *action, struct error *error)
     if (files_read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 16, &setting,
                    &absent) &&
         setting.data[0] == '1')
-        error_append(error,
-                     "; give %s an AppArmor profile that allows userns, as docs/security.md shows",
-                     program_invocation_short_name);
+        advise_profile(error);
     else
         error_append(error, "; raise the sysctl user.max_user_namespaces, and in a container allow "
                             "user namespaces and mounts");

@@ -12,7 +12,8 @@ enum jail_profile {
     JAIL_MONITOR,
     JAIL_PROXY,
     JAIL_READER,
-    JAIL_PROGRAM, /* a reader that executes a program */
+    JAIL_PROGRAM,          /* a reader that executes a program */
+    JAIL_UNPLACED_MONITOR, /* not for a plan: the filter of a monitor that has no namespaces */
     JAIL_PROFILE_COUNT
 };
 
@@ -43,8 +44,8 @@ int jail_grant_open(const struct jail_grant *grant);
 #define JAIL_MASK "/mask"
 
 struct jail_limits {
-    uint32_t cpus;    /* a monitor's */
-    uint32_t threads; /* a monitor's; or a proxy's, on top of its monitor's */
+    uint32_t cpus;    /* a cgroup's */
+    uint32_t threads; /* a cgroup's; 0: there is to be no cgroup */
     uint64_t memory;
     uint32_t seconds;   /* a reader's; 0: no limit */
     uint64_t file_size; /* a reader's; 0: no limit */
@@ -59,6 +60,5 @@ struct jail_plan {
     struct text_list masked;    /* directories that stay out of sight even within a grant */
     const char *const *sockets; /* that jail_connect reaches; the list ends with a NULL */
     struct jail_limits limits;
-    pid_t monitor;     /* for a proxy: the warden whose cgroup it joins; 0 if that is elsewhere */
-    uint32_t required; /* layers */
+    uint32_t required; /* layers, and perhaps JAIL_ACCEPT_WEAK */
 };

@@ -34,7 +34,7 @@ struct jail_reader {
     uint64_t memory;    /* bytes that it may add to its address space, mapped files included */
     uint32_t seconds;   /* by the clock, waits included; 0: no limit */
     uint64_t file_size; /* of each file that it writes; 0: no limit */
-    uint32_t required;  /* layers without which it must not start */
+    uint32_t required;  /* layers without which it must not start, and JAIL_ACCEPT_WEAK */
 };
 
 /*

@@ -9,8 +9,11 @@
 bool jail_survey(const struct jail_plan *plan, struct jail_report *report, struct error *error)
 {
     struct jail jail;
-    if (!jail_start(&jail, plan, error))
+    struct jail_plan lenient = *plan;
+    lenient.required = JAIL_ACCEPT_WEAK;
+    if (!jail_start(&jail, &lenient, error))
         return false;
+    jail_await_limits(&jail);
     *report = jail.report;
     jail_cancel(&jail);
     return true;

@@ -7,7 +7,7 @@
 #include "vmm/jail/plan.h"
 #include "vmm/shared/control/report.h"
 
-/* The caller must have one thread. */
+/* The caller must have one thread. It succeeds for a weak jail too. */
 bool jail_survey(const struct jail_plan *plan, struct jail_report *report, struct error *error);
 
 /* For the start of main. If the one argument is JAIL_SURVEY_ARGUMENT, answers that and exits. */

@@ -192,6 +192,11 @@ static bool follow_edits(struct file_events *events, struct error *error)
     return true;
 }
 
+static int change_by_warden(void *context, int fd, const struct fs_change *change)
+{
+    return jail_change_file(&((struct file_events *)context)->monitor->jail, fd, change);
+}
+
 struct device *file_events_create_device(struct monitor *monitor,
                                          const struct device_wiring *wiring, const char *tag,
                                          const struct fs_server_config *files, struct error *error)
@@ -206,6 +211,7 @@ struct device *file_events_create_device(struct monitor *monitor,
         .stale = reads_through(files) ? found_stale : NULL,
         .edited = edited,
         .note = note,
+        .change = jail_report_has(&monitor->jail.report, JAIL_NAMESPACES) ? NULL : change_by_warden,
         .context = events,
     };
     events->server = fs_server_create(&config, error);

@@ -194,10 +194,13 @@ static _Noreturn void keep_watch(struct monitor *monitor, const struct jail_plan
     close_fd(&monitor->vsock_listener);
     close_fd(&monitor->signals);
     pass_signals_on(monitor->jail.prisoner);
+    struct error ignored;
+    jail_release(&monitor->jail);
+    if (!jail_await_limits(&monitor->jail))
+        record_report(&monitor->jail.report, &ignored);
     const char *death = jail_watch(&monitor->jail, plan);
     if (death) {
         const char *reason = text_format("its monitor %s", death);
-        struct error ignored;
         files_replace(FILE_VERDICT, reason, strlen(reason), DURABILITY_PROCESS, &ignored);
     }
     _exit(death ? 1 : 0);

@@ -146,7 +146,7 @@ static int reopen(struct fs_node *node, const struct fs_object *object, enum fs_
     }
     /* The host's kernel would leave these bits on if we ran as root. */
     if (writing && (object->status.st_mode & (S_ISUID | S_ISGID)))
-        result = fs_host_result(fchmod(fd, object->status.st_mode & ACCESSPERMS));
+        result = fs_resolve_chmod(node->tree->server, fd, object->status.st_mode & ACCESSPERMS);
     return result < 0 ? result : take_fd(&fd);
 }
 

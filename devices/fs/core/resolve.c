@@ -101,9 +101,16 @@ int fs_resolve_reopen(const struct fs_server *server, int fd, int flags)
         openat(server->proc_fd, fs_host_link(fd).name, flags | O_NONBLOCK | O_CLOEXEC));
 }
 
+int fs_resolve_change(const struct fs_server *server, int fd, const struct fs_change *change)
+{
+    const struct fs_listener *listener = &server->listener;
+    return listener->change ? listener->change(listener->context, fd, change)
+                            : fs_change_make(server->proc_fd, fd, change);
+}
+
 int fs_resolve_chmod(const struct fs_server *server, int fd, mode_t mode)
 {
-    return fs_host_result(fchmodat(server->proc_fd, fs_host_link(fd).name, mode, 0));
+    return fs_resolve_change(server, fd, &(struct fs_change){FS_CHANGE_MODE, .mode = mode});
 }
 
 void fs_place_close(struct fs_place *place)

@@ -3,6 +3,7 @@
 
 #include "devices/fs/core/session.h"
 #include "vmm/shared/packs/item.h"
+#include "vmm/shared/paths/change.h"
 
 /* A file, by a descriptor that may be O_PATH, or else a pinned one. Zeroed, it is empty. */
 struct fs_object {
@@ -24,6 +25,7 @@ bool fs_resolve_matches(const struct fs_node *node, const struct stat *status);
 /* Opens the very file that `fd` refers to. The caller must have checked its type. */
 int fs_resolve_reopen(const struct fs_server *server, int fd, int flags);
 /* Likewise, it must not be a symbolic link. */
+int fs_resolve_change(const struct fs_server *server, int fd, const struct fs_change *change);
 int fs_resolve_chmod(const struct fs_server *server, int fd, mode_t mode);
 
 /* A name in a directory, which no rule denies. It need not exist. */

@@ -57,15 +57,14 @@ static struct timespec requested_time(bool given, bool now, uint64_t seconds, ui
     return (struct timespec){.tv_sec = (time_t)seconds, .tv_nsec = nanoseconds};
 }
 
-static int change_times(int fd, const struct fuse_setattr_in *in)
+static int change_times(const struct fs_server *server, int fd, const struct fuse_setattr_in *in)
 {
-    struct timespec times[] = {
-        requested_time(in->valid & FATTR_ATIME, in->valid & FATTR_ATIME_NOW, in->atime,
-                       in->atimensec),
-        requested_time(in->valid & FATTR_MTIME, in->valid & FATTR_MTIME_NOW, in->mtime,
-                       in->mtimensec),
-    };
-    return fs_host_result(utimensat(fd, "", times, AT_EMPTY_PATH));
+    struct fs_change change = {.kind = FS_CHANGE_TIMES};
+    change.times[0] = requested_time(in->valid & FATTR_ATIME, in->valid & FATTR_ATIME_NOW,
+                                     in->atime, in->atimensec);
+    change.times[1] = requested_time(in->valid & FATTR_MTIME, in->valid & FATTR_MTIME_NOW,
+                                     in->mtime, in->mtimensec);
+    return fs_resolve_change(server, fd, &change);
 }
 
 static int change_size(struct fs_node *node, uint64_t size)
@@ -100,7 +99,7 @@ int fs_setattr(struct fs_request *request)
     if (result == 0 && (in->valid & FATTR_MODE))
         result = change_mode(request->server, &object, in->mode);
     if (result == 0 && (in->valid & (FATTR_ATIME | FATTR_MTIME)))
-        result = change_times(object.fd, in);
+        result = change_times(request->server, object.fd, in);
     if (result == 0 && (in->valid & (FATTR_MODE | FATTR_ATIME | FATTR_MTIME)))
         result = fs_host_result(fstat(object.fd, &object.status));
     return result < 0 ? result : reply_attributes(request, &object.status);

@@ -114,14 +114,21 @@ int fs_setxattr(struct fs_request *request)
     scoped_free char *value = allocate(in->size + 1, 1);
     if (!vectors_read(request->input, value, in->size))
         return -EINVAL;
-    int flags = (int)(in->flags & (XATTR_CREATE | XATTR_REPLACE));
+    const struct fs_change change = {
+        .kind = FS_CHANGE_SET_ATTRIBUTE,
+        .name = name,
+        .value = value,
+        .size = in->size,
+        .flags = (int)(in->flags & (XATTR_CREATE | XATTR_REPLACE)),
+    };
     int result = fs_budget_take_entry(request->server, in->size);
-    return result < 0 ? result : fs_host_result(fsetxattr(fd, name, value, in->size, flags));
+    return result < 0 ? result : fs_resolve_change(request->server, fd, &change);
 }
 
 int fs_removexattr(struct fs_request *request)
 {
     char name[XATTR_NAME_MAX + 1];
     scoped_fd int fd = open_to_change(request, name);
-    return fd < 0 ? fd : fs_host_result(fremovexattr(fd, name));
+    const struct fs_change change = {FS_CHANGE_REMOVE_ATTRIBUTE, .name = name};
+    return fd < 0 ? fd : fs_resolve_change(request->server, fd, &change);
 }

@@ -66,13 +66,14 @@ int main(int count, char **arguments)
         /* A tree at the limits of rootfs.h, or the largest dictionary that xz makes. */
         .memory = 2 * GIBIBYTE,
         .seconds = 4 * 60 * 60,
+        .required = strtoul(arguments[count - 1], NULL, 10),
     };
     uint64_t number = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
     struct slice source = {STDIN_FILENO, number, count > 3 ? strtoull(arguments[3], NULL, 10) : 0};
-    if (count == 4 && text_equal(arguments[1], "decompress")) {
+    if (count == 5 && text_equal(arguments[1], "decompress")) {
         reader.work = decompress;
         reader.context = &source;
-    } else if (count == 3 && text_equal(arguments[1], "build")) {
+    } else if (count == 4 && text_equal(arguments[1], "build")) {
         reader.work = build;
         reader.context = &number;
         /* Each entry may take a block for its last bytes, and have room for one of attributes. */

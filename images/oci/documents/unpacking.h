@@ -5,6 +5,8 @@
  *   build BYTE_LIMIT        Makes an ext4 filesystem in stdout, an empty file, as the frames on
  *                           stdin ask. If one fails it exits.
  *
+ * A last argument is what the policy requires of the jail, as vmm/host/store/unpacker.h says.
+ *
  * The caller passes a layer from the one to the other, and takes its digest on the way. So a
  * filesystem is stored under an image's ID only if its builder saw that image's layers and no more.
  */

@@ -15,6 +15,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "tests/unit/unit.h"
@@ -38,14 +39,15 @@ struct host {
     int call;       /* 0: it lacks nothing */
     uint32_t flags; /* if any, only when the first argument has one of these */
     int error;
+    const struct host *also;
 };
 
 static const struct host whole_host;
-static const struct host no_user_namespaces = {SYS_clone, CLONE_NEWUSER, ENOSPC};
-static const struct host no_mounts = {SYS_fsopen, 0, EPERM};
-static const struct host no_pivot = {SYS_pivot_root, 0, EINVAL};
-static const struct host no_landlock = {SYS_landlock_create_ruleset, 0, EOPNOTSUPP};
-static const struct host no_seccomp = {SYS_seccomp, 0, ENOSYS};
+static const struct host no_user_namespaces = {SYS_clone, CLONE_NEWUSER, .error = ENOSPC};
+static const struct host no_mounts = {SYS_fsopen, .error = EPERM};
+static const struct host no_pivot = {SYS_pivot_root, .error = EINVAL};
+static const struct host no_landlock = {SYS_landlock_create_ruleset, .error = EOPNOTSUPP};
+static const struct host no_seccomp = {SYS_seccomp, .error = ENOSYS};
 
 /* Shared between the test, the warden and the jailed process. */
 struct trial {
@@ -102,12 +104,12 @@ static void be_warden(struct trial *trial, act_function *act)
         .required = trial->required,
     };
     /* Tests leave this machine's cgroups alone. */
-    fail_call((struct host){SYS_faccessat, 0, EACCES});
+    fail_call((struct host){SYS_faccessat, .error = EACCES});
 #ifdef SYS_access
-    fail_call((struct host){SYS_access, 0, EACCES});
+    fail_call((struct host){SYS_access, .error = EACCES});
 #endif
-    if (trial->host->call)
-        fail_call(*trial->host);
+    for (const struct host *host = trial->host; host && host->call; host = host->also)
+        fail_call(*host);
     struct jail jail;
     if (!jail_start(&jail, &plan, &trial->error)) {
         trial->verdict = NOT_STARTED;
@@ -116,6 +118,7 @@ static void be_warden(struct trial *trial, act_function *act)
         perform(trial, act);
     } else {
         trial->report = jail.report;
+        jail_release(&jail);
         const char *death = jail_watch(&jail, &plan);
         if (death)
             trial->verdict = strstr(death, "seccomp") ? KILLED : NO_VERDICT;
@@ -137,6 +140,7 @@ static struct trial run_trial(const struct host *host, uint32_t required, act_fu
     write_file("sandbox", "layer");
     write_file("sandbox/live", "log");
     write_file("ro", "file");
+    write_file("rw-other", "file");
     write_file("rw/directory", "file");
     write_file("rw/state", "key");
     write_file("rw/state/frozen", "file");
@@ -221,6 +225,73 @@ ACT(change_layer_mode)
     return fchmodat(AT_FDCWD, "sandbox/layer", 0400, 0) == 0;
 }
 
+ACT(change_mode_outside)
+{
+    return fchmodat(AT_FDCWD, "secret", 0600, 0) == 0;
+}
+
+ACT(change_times_outside)
+{
+    return utimensat(AT_FDCWD, "secret", NULL, 0) == 0;
+}
+
+ACT(change_mode_by_descriptor)
+{
+    return fchmod(open("ro/file", O_RDONLY | O_CLOEXEC), 0600) == 0;
+}
+
+/* Not every filesystem has these. */
+ACT(set_attribute)
+{
+    return fsetxattr(open("ro/file", O_RDONLY | O_CLOEXEC), "user.a", "", 0, 0) == 0 ||
+           errno == ENOTSUP;
+}
+
+static int ask_for_mode(struct trial *trial, const char *path)
+{
+    scoped_fd int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    return jail_change_file(&trial->jail, fd, &(struct fs_change){FS_CHANGE_MODE, .mode = 0750});
+}
+
+ACT(ask_for_changes_in_share)
+{
+    const struct fs_change dating = {FS_CHANGE_TIMES, .times = {{.tv_sec = 1}, {.tv_sec = 2}}};
+    scoped_fd int fd = open("rw/directory/file", O_RDONLY | O_CLOEXEC);
+    scoped_fd int nameless = memfd_create("nameless", MFD_CLOEXEC);
+    struct stat status;
+    return ask_for_mode(trial, "rw") == 0 && ask_for_mode(trial, "rw/directory/file") == 0 &&
+           jail_change_file(&trial->jail, fd, &dating) == 0 &&
+           jail_change_file(&trial->jail, nameless, &dating) == 0 && fstat(fd, &status) == 0 &&
+           status.st_mode == (S_IFREG | 0750) && status.st_mtime == 2;
+}
+
+ACT(ask_for_changes_elsewhere)
+{
+    static const char *const paths[] = {
+        "secret", ".", "rw/..", "rw-other/file", "ro/file", "sandbox/live", "sandbox/layer"};
+    for (size_t index = 0; index < ARRAY_LENGTH(paths); index++) {
+        if (ask_for_mode(trial, paths[index]) != -EPERM)
+            return true;
+    }
+    const struct fs_change privilege = {FS_CHANGE_REMOVE_ATTRIBUTE,
+                                        .name = "system.posix_acl_access"};
+    scoped_fd int fd = open("rw/directory/file", O_RDONLY | O_CLOEXEC);
+    if (jail_change_file(&trial->jail, fd, &privilege) != -EPERM ||
+        symlinkat("../secret", AT_FDCWD, "rw/link") < 0)
+        return true;
+    ask_for_mode(trial, "rw/link");
+    struct stat status;
+    return stat("secret", &status) < 0 || status.st_mode == (S_IFREG | 0750);
+}
+
+/* perror tries to copy a stream that can be read too, and that has not been used yet. */
+ACT(report_an_error)
+{
+    stderr = fdopen(memfd_create("errors", MFD_CLOEXEC), "w+");
+    perror("it failed");
+    return ftell(stderr) > 0;
+}
+
 ACT(plant_link)
 {
     return symlinkat("log", AT_FDCWD, is_placed(trial) ? "live/link" : "sandbox/live/link") == 0;
@@ -295,7 +366,9 @@ ACT(ask_for_unlisted_socket)
     return jail_connect(&trial->jail, "rw/unlisted.sock") >= 0;
 }
 
-#define expect(host, act, expected) assert_int_equal(run_trial(host, 0, act).verdict, expected)
+/* Without namespaces these jails are weak, as the masked directory lies in a share. */
+#define expect(host, act, expected)                                                                \
+    assert_int_equal(run_trial(host, JAIL_ACCEPT_WEAK, act).verdict, expected)
 #define expect_only_in_jail(act, expected)                                                         \
     do {                                                                                           \
         expect(NULL, act, ALLOWED);                                                                \
@@ -325,6 +398,7 @@ static void unlisted_calls_kill(unused_state)
     expect_only_in_jail(use_unlisted_ioctl, KILLED);
     expect_only_in_jail(map_code, KILLED);
     expect_only_in_jail(address_another_process, KILLED);
+    expect(&whole_host, report_an_error, ALLOWED);
 }
 
 static void warden_connects_only_to_listed_sockets(unused_state)
@@ -335,7 +409,7 @@ static void warden_connects_only_to_listed_sockets(unused_state)
 
 static void check_fallback(const struct host *host, enum jail_layer layer)
 {
-    struct trial trial = run_trial(host, 0, use_grants);
+    struct trial trial = run_trial(host, JAIL_ACCEPT_WEAK, use_grants);
     assert_int_equal(trial.verdict, ALLOWED);
     assert_int_equal(trial.report.layers, ((1U << JAIL_CGROUP) - 1) & ~(1U << layer));
     const struct jail_gap gap = trial.report.gaps[layer];
@@ -359,6 +433,41 @@ static void other_layers_hold_without_namespaces(unused_state)
     expect(&no_user_namespaces, connect_in_share, KILLED);
 }
 
+static void only_the_warden_changes_attributes_without_namespaces(unused_state)
+{
+    act_function *const acts[] = {change_mode_outside, change_times_outside,
+                                  change_mode_by_descriptor, set_attribute};
+    for (size_t index = 0; index < ARRAY_LENGTH(acts); index++) {
+        expect(NULL, acts[index], ALLOWED);
+        expect(&no_user_namespaces, acts[index], KILLED);
+    }
+    expect(&no_user_namespaces, ask_for_changes_in_share, ALLOWED);
+    expect(&no_user_namespaces, ask_for_changes_elsewhere, REFUSED);
+    expect(&whole_host, ask_for_changes_in_share, REFUSED);
+}
+
+static void check_weak(const struct host *host, const char *weakness)
+{
+    const struct trial trial = run_trial(host, 0, use_grants);
+    assert_int_equal(trial.verdict, NOT_STARTED);
+    assert_non_null(strstr(trial.error.message, weakness));
+    assert_non_null(strstr(trial.error.message, "max_user_namespaces"));
+    assert_non_null(strstr(trial.error.message, "accept_weak"));
+    expect(host, use_grants, ALLOWED);
+}
+
+static void weak_jail_starts_only_if_accepted(unused_state)
+{
+    struct host host = no_user_namespaces;
+    check_weak(&host,
+               jail_landlock_version() < JAIL_LANDLOCK_WITH_TRUNCATION ? "empty any" : "rw/state");
+    host.also = &no_landlock;
+    check_weak(&host, "no Landlock");
+    host.also = &no_seccomp;
+    check_weak(&host, "no seccomp");
+    assert_int_equal(run_trial(&no_landlock, 0, use_grants).verdict, ALLOWED);
+}
+
 static void other_layers_hold_without_landlock(unused_state)
 {
     check_fallback(&no_landlock, JAIL_LANDLOCK);
@@ -377,7 +486,7 @@ static void other_layers_hold_without_seccomp(unused_state)
 static void required_cgroup_or_passing_shortage_refuses_the_start(unused_state)
 {
     assert_int_equal(run_trial(&whole_host, 1U << JAIL_CGROUP, use_grants).verdict, NOT_STARTED);
-    const struct host short_of_memory = {SYS_clone, CLONE_NEWUSER, ENOMEM};
+    const struct host short_of_memory = {SYS_clone, CLONE_NEWUSER, .error = ENOMEM};
     expect(&short_of_memory, use_grants, NOT_STARTED);
 }
 
@@ -387,7 +496,7 @@ static void share_that_has_become_a_link_refuses_the_start(unused_state)
     const struct host *const hosts[] = {&no_landlock, &no_user_namespaces};
     for (size_t index = 0; index < ARRAY_LENGTH(hosts); index++) {
         assert_int_equal(symlink("elsewhere", "ro"), 0);
-        const struct trial trial = run_trial(hosts[index], 0, use_grants);
+        const struct trial trial = run_trial(hosts[index], JAIL_ACCEPT_WEAK, use_grants);
         assert_int_equal(trial.verdict, NOT_STARTED);
         assert_non_null(strstr(trial.error.message, "cannot bring ro into the jail"));
     }
@@ -400,6 +509,8 @@ int main(void)
         scratch_test(unlisted_calls_kill),
         scratch_test(warden_connects_only_to_listed_sockets),
         scratch_test(other_layers_hold_without_namespaces),
+        scratch_test(only_the_warden_changes_attributes_without_namespaces),
+        scratch_test(weak_jail_starts_only_if_accepted),
         scratch_test(other_layers_hold_without_landlock),
         scratch_test(other_layers_hold_without_seccomp),
         scratch_test(required_cgroup_or_passing_shortage_refuses_the_start),

@@ -1,4 +1,5 @@
-/* cordon-unpack-snapshot DIRECTORY whole|part: see vmm/shared/protocol/archive_records.h. */
+/* cordon-unpack-snapshot DIRECTORY whole|part LAYERS: see vmm/shared/protocol/archive_records.h. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "vmm/base/units.h"
@@ -17,7 +18,7 @@ static bool unpack(void *context, struct error *error)
 int main(int count, char **arguments)
 {
     jail_survey_if_asked(JAIL_READER, count, arguments);
-    if (count != 3)
+    if (count != 4)
         return 2;
     return jail_read_as_program(&(struct jail_reader){
         .name = "the unpacker of the snapshot",
@@ -31,5 +32,6 @@ int main(int count, char **arguments)
         .memory = 4 * GIBIBYTE,
         .seconds = 4 * 60 * 60,
         .file_size = ARCHIVE_FILE_SIZE_LIMIT,
+        .required = strtoul(arguments[3], NULL, 10),
     });
 }

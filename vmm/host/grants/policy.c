@@ -19,8 +19,7 @@
 static bool resolve(const char *project, const char *trust_store, struct policy_sources sources,
                     struct policy_resolution *resolution, struct error *error)
 {
-    scoped_free char *directory = policy_user_directory();
-    scoped_free char *user_path = directory ? text_format("%s/" POLICY_FILE_NAME, directory) : NULL;
+    scoped_free char *user_path = policy_user_path();
     scoped_free char *project_path =
         project ? text_format("%s/" POLICY_PROJECT_NAME, project) : NULL;
     sources.organisation_path = POLICY_ORGANISATION_PATH;

@@ -161,9 +161,6 @@ static bool apply_rule(const struct policy_rule *rule, struct specification *spe
     case POLICY_IMAGE:
         specification->shape.image = text_copy(rule->text);
         break;
-    case POLICY_REQUIRE:
-        specification->jail.required |= 1U << rule->number;
-        break;
     case POLICY_CPUS:
         specification->shape.cpus = (uint32_t)rule->number;
         break;
@@ -210,7 +207,8 @@ bool translation_apply(const struct policy_resolution *resolution,
     text_list_clear(&specification->reveal);
     network_rules_clear(&specification->network);
     text_list_clear(&specification->environment);
-    specification->jail = (struct jail_demands){0};
+    specification->jail =
+        (struct jail_demands){.required = policy_jail_demands(&resolution->effective)};
     policy_each (rule, &resolution->effective) {
         if (!apply_rule(rule, specification, error))
             return false;

@@ -9,6 +9,7 @@
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/launch/guest_update.h"
 #include "vmm/host/policy/resolve.h"
+#include "vmm/host/sandbox/confinement.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/objects.h"
 #include "vmm/host/store/file_names.h"
@@ -103,6 +104,7 @@ bool launching_start(struct sandbox *sandbox, enum launching_way start, enum ini
         configure(sandbox, arrival, &shares, error) && network_start(sandbox, error)) {
         if (arrival != INIT_ARRIVES_FRESH && shares.base.share_count > 0)
             guest_update_catch_up(sandbox);
+        confinement_mention_limits(sandbox);
         return true;
     }
     instance_stop(sandbox);

@@ -7,6 +7,7 @@
 #include "vmm/host/interface/running.h"
 #include "vmm/host/life/collection.h"
 #include "vmm/host/owners/ownership.h"
+#include "vmm/host/sandbox/confinement.h"
 #include "vmm/host/store/images.h"
 
 void outcome_clear(struct outcome *outcome)
@@ -32,6 +33,8 @@ bool cordon_execute(struct sandbox *sandbox, const struct guest_command *command
         return false;
     incidents_begin(&incidents, sandbox);
     bool ran = sandbox_execute(sandbox, command, streams, &outcome->result, error);
+    /* systemd may have failed to set them after the sandbox started. */
+    confinement_mention_limits(sandbox);
     sandbox_unlock(sandbox);
     conclude(outcome, &incidents, sandbox);
     return ran;

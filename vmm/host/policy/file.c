@@ -24,6 +24,12 @@ char *policy_user_directory(void)
     return locations_user_home() ? text_format("%s/.config/cordon", locations_user_home()) : NULL;
 }
 
+char *policy_user_path(void)
+{
+    scoped_free char *directory = policy_user_directory();
+    return directory ? text_format("%s/" POLICY_FILE_NAME, directory) : NULL;
+}
+
 void policy_file_clear(struct policy_file *file)
 {
     free_pointer(&file->directory);

@@ -32,3 +32,5 @@ bool policy_file_load(struct policy_file *file, const char *path, struct error *
 
 /* The directory of the user's policy.yaml, or NULL if there is no home. Allocated. */
 char *policy_user_directory(void);
+/* Likewise the file itself. */
+char *policy_user_path(void);

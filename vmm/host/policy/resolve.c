@@ -7,6 +7,7 @@
 #include "vmm/host/policy/misnamed.h"
 #include "vmm/host/policy/trust.h"
 #include "vmm/host/policy/values.h"
+#include "vmm/shared/control/layers.h"
 
 static void add_defaults(struct policy *policy)
 {
@@ -149,6 +150,31 @@ void policy_remember_fork(struct policy *asked, const struct policy *fork)
             policy_add(&kept, rule);
     }
     policy_replace(asked, &kept);
+}
+
+uint32_t policy_jail_demands(const struct policy *policy)
+{
+    uint32_t demands = 0;
+    policy_each (rule, policy) {
+        if (rule->key == POLICY_REQUIRE)
+            demands |= 1U << rule->number;
+        if (rule->key == POLICY_ACCEPT_WEAK && rule->number)
+            demands |= JAIL_ACCEPT_WEAK;
+    }
+    return demands;
+}
+
+bool policy_read_jail_demands(uint32_t *demands, struct error *error)
+{
+    scoped_free char *path = policy_user_path();
+    scoped_policy_file struct policy_file user = {0}, ceiling = {0};
+    *demands = 0;
+    if (!policy_file_read(&user, path, POLICY_USER, error) ||
+        !policy_file_read(&ceiling, POLICY_ORGANISATION_PATH, POLICY_ORGANISATION, error))
+        return false;
+    merge(&user.policy, &ceiling.policy);
+    *demands = policy_jail_demands(&user.policy);
+    return true;
 }
 
 bool policy_check_emulation(const struct policy *policy, struct error *error)

@@ -34,6 +34,12 @@ void policy_resolution_clear(struct policy_resolution *resolution);
 /* Adds a fork's rules to those that its parent was asked for, to be remembered. */
 void policy_remember_fork(struct policy *asked, const struct policy *fork);
 
+/* The layers that `policy` requires of a jail, and JAIL_ACCEPT_WEAK if it says so. */
+uint32_t policy_jail_demands(const struct policy *policy);
+
+/* The same for the user's and the organisation's files alone, where there is no sandbox. */
+bool policy_read_jail_demands(uint32_t *demands, struct error *error);
+
 /* Fails if `policy` has a rule against emulation. */
 bool policy_check_emulation(const struct policy *policy, struct error *error);
 

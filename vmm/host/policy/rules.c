@@ -27,6 +27,7 @@ const struct policy_key_definition *policy_key_definition(enum policy_key key)
         [POLICY_CPU_BASELINE] = {"cpu_baseline", "--cpu-baseline", POLICY_CHOICE, "process", "virtual machine"},
         [POLICY_EMULATION] = {"emulation", NULL, POLICY_AMOUNT, "process", "checked at each start"},
         [POLICY_REQUIRE] = {"jail.require", NULL, POLICY_RESTRICTION, "process", "checked at each start"},
+        [POLICY_ACCEPT_WEAK] = {"jail.accept_weak", NULL, POLICY_CHOICE, "process", "checked at each start"},
         [POLICY_CPUS] = {"resources.cpus", "--cpus", POLICY_AMOUNT, "resources", "virtual machine"},
         [POLICY_MEMORY] = {"resources.memory", "--memory", POLICY_AMOUNT, "resources", "virtual machine"},
         [POLICY_DISK] = {"resources.disk", "--disk", POLICY_AMOUNT, "resources", "block device"},

@@ -6,13 +6,15 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "vmm/base/units.h"
 #include "vmm/confined/proxy/carrier.h"
 #include "vmm/host/proxy/streams.h"
-#include "vmm/host/sandbox/instance.h"
 
 enum {
     /* Beyond one for each stream: the first, and those that are on their way out. */
-    EXTRA_THREADS = 64
+    EXTRA_THREADS = 64,
+    CARRIER_CPUS = 2,
+    CARRIER_MEBIBYTES = 768,
 };
 
 /* It has the secrets' values, and for a secret's command all of the user's variables. */
@@ -32,8 +34,9 @@ bool jailing_start(struct jail *jail, const struct sandbox *sandbox, struct erro
     bool is_local = sandbox->accelerator == ACCELERATOR_KVM;
     const struct jail_plan plan = {
         .profile = JAIL_PROXY,
-        .limits.threads = STREAMS_LIMIT + EXTRA_THREADS,
-        .monitor = is_local ? instance_warden(sandbox) : 0,
+        .limits = {.cpus = CARRIER_CPUS,
+                   .threads = is_local ? STREAMS_LIMIT + EXTRA_THREADS : 0,
+                   .memory = CARRIER_MEBIBYTES * MEBIBYTE},
         .required = sandbox->specification.jail.required & ~(is_local ? 0 : 1U << JAIL_CGROUP),
     };
     if (!jail_start(jail, &plan, error))

@@ -6,6 +6,6 @@
 
 /*
  * Returns only in the warden, which must still have one thread and must have read no secret and no
- * key. The carrier is put in the cgroup of the sandbox's monitor, if that has one.
+ * key. jail_await_limits is left to the caller. An emulated sandbox's carrier gets no cgroup.
  */
 bool jailing_start(struct jail *jail, const struct sandbox *sandbox, struct error *error);

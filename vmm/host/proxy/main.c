@@ -76,11 +76,13 @@ static bool receive_launch(struct proxy *proxy, struct error *error)
                                 error);
 }
 
+/* Held for good by the thread that leaves. */
+static pthread_mutex_t jail_lock = PTHREAD_MUTEX_INITIALIZER;
+
 /* Any thread. With `bereaved`, the carrier has died by itself. */
 static _Noreturn void leave(struct program *program, bool bereaved)
 {
-    static pthread_mutex_t once = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&once);
+    pthread_mutex_lock(&jail_lock);
     kill(program->jail.prisoner, SIGKILL);
     const char *death = jail_reap(&program->jail);
     if (bereaved)
@@ -224,6 +226,9 @@ int main(int count, char **arguments)
     if (!started)
         _exit(1);
     dup2(STDOUT_FILENO, STDIN_FILENO);
+    pthread_mutex_lock(&jail_lock);
+    jail_await_limits(&program.jail);
+    pthread_mutex_unlock(&jail_lock);
     for (;;) {
         /* Never long, because the timeout does not count while the host is suspended. */
         int64_t wait =

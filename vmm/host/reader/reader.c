@@ -61,7 +61,7 @@ static struct reader *reader_of(struct packs *packs)
 
 void reader_require(struct packs *packs, uint32_t layers)
 {
-    reader_of(packs)->required = layers;
+    reader_of(packs)->required |= layers;
 }
 
 uint32_t reader_required(struct packs *packs)

@@ -12,7 +12,7 @@
 #include "vmm/shared/packs/packs.h"
 #include "vmm/shared/review/questions.h"
 
-/* The layers of the jail without which nothing of these packs is read. */
+/* Adds to what is required of the jail in which these packs are read (jail_demands). */
 void reader_require(struct packs *packs, uint32_t layers);
 uint32_t reader_required(struct packs *packs);
 

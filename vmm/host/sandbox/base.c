@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "vmm/base/process.h"
+#include "vmm/host/policy/resolve.h"
 #include "vmm/host/reader/reader.h"
 #include "vmm/host/sandbox/share_rules.h"
 #include "vmm/shared/packs/edits.h"
@@ -25,6 +26,10 @@ bool base_attach(struct base *base, const struct entry *entry, struct error *err
     if (!base->packs)
         return false;
     base->packer = packer_create(base->packs);
+    /* Today's files count, so that whoever is refused a diff can accept the risk and try again. */
+    uint32_t demands;
+    policy_read_jail_demands(&demands, &(struct error){0});
+    reader_require(base->packs, demands & JAIL_ACCEPT_WEAK);
     base->readers = files_lock(readers, O_RDONLY | O_CREAT, LOCK_SH, error);
     return base->readers >= 0;
 }
@@ -34,8 +39,8 @@ bool base_open(struct base *base, const struct sandbox *sandbox, struct error *e
     if (!base_attach(base, &sandbox->entry, error))
         return false;
     /* The layers of an emulated sandbox are those of another host. */
-    if (sandbox->accelerator == ACCELERATOR_KVM)
-        reader_require(base->packs, sandbox->specification.jail.required);
+    uint32_t binding = sandbox->accelerator == ACCELERATOR_KVM ? UINT32_MAX : JAIL_ACCEPT_WEAK;
+    reader_require(base->packs, sandbox->specification.jail.required & binding);
     while (!roots_read(base->packs, FILE_BASE, &base->roots, error)) {
         if (error->code != ENOENT || !sandbox->transient || !process_is_alive(sandbox->owner) ||
             sandbox_state(sandbox) != SANDBOX_RUNNING)

@@ -16,6 +16,10 @@ bool confinement_survey(struct runtime *runtime, enum accelerator accelerator,
 bool confinement_in_force(const struct sandbox *sandbox, struct jail_report *report,
                           struct error *error);
 
+/* If a running sandbox has no limits, tells the user why: once for each state directory and cause.
+ */
+void confinement_mention_limits(const struct sandbox *sandbox);
+
 /* Another program that parses hostile bytes in a jail. It runs here, whatever the accelerator. */
 struct confined_program {
     const char *name; /* for a person */
@@ -37,6 +41,7 @@ struct confinement {
     enum confinement_state state;
     uint32_t layers;
     struct jail_gap gap; /* why it is unknown, or the first layer that is missing */
+    bool is_weak;
 };
 
 /* Of the running proxy of `sandbox`, if that is the program and there is one. It may be NULL. */

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "vmm/base/process.h"
+#include "vmm/host/policy/resolve.h"
 
 bool unpacker_start(struct unpacker *unpacker, const struct runtime *runtime,
                     const char *const *command, int input, int output, struct error *error)
@@ -16,9 +17,15 @@ bool unpacker_start(struct unpacker *unpacker, const struct runtime *runtime,
     if (complaint < 0)
         return failure_errno(error, "cannot create a file in memory");
     scoped_free char *program = text_format("%s/%s", runtime->locations.resources, command[0]);
+    uint32_t demands;
+    if (!policy_read_jail_demands(&demands, error))
+        return false;
+    scoped_free char *required = text_format("%u", demands);
     const char *arguments[8] = {program};
-    for (size_t index = 1; command[index]; index++)
-        arguments[index] = command[index];
+    size_t count = 1;
+    for (; command[count]; count++)
+        arguments[count] = command[count];
+    arguments[count] = required;
     const char *libraries = getenv("LD_LIBRARY_PATH");
     scoped_free char *variable = libraries ? text_format("LD_LIBRARY_PATH=%s", libraries) : NULL;
     const struct process_options options = {.arguments = arguments,

@@ -12,7 +12,10 @@ struct unpacker {
     int complaint; /* its stderr */
 };
 
-/* `command` is the program's name and up to six arguments, and ends with a NULL. */
+/*
+ * `command` is the program's name and up to five arguments, and ends with a NULL. One more is
+ * added: the number that says what the user's and the organisation's policies require of a jail.
+ */
 bool unpacker_start(struct unpacker *unpacker, const struct runtime *runtime,
                     const char *const *command, int input, int output, struct error *error);
 

@@ -15,8 +15,9 @@
 #include "vmm/jail/seccomp.h"
 #include "vmm/monitor/machine/architecture.h"
 
-static const struct rule *const profiles[JAIL_PROFILE_COUNT][4] = {
-    [JAIL_MONITOR] = {common_rules, thread_rules, monitor_rules},
+static const struct rule *const profiles[JAIL_PROFILE_COUNT][5] = {
+    [JAIL_MONITOR] = {common_rules, thread_rules, monitor_rules, change_rules},
+    [JAIL_UNPLACED_MONITOR] = {common_rules, thread_rules, monitor_rules},
     [JAIL_PROXY] = {common_rules, thread_rules, proxy_rules},
     [JAIL_READER] = {common_rules, reader_rules},
     [JAIL_PROGRAM] = {program_rules, common_rules, reader_rules},
@@ -41,7 +42,10 @@ static bool add_rules(scmp_filter_ctx filter, enum jail_profile profile)
                 return false;
         }
     }
-    if (profile != JAIL_MONITOR)
+    /* perror wants a copy of stderr, and does without. A report must not become a kill. */
+    if (profile != JAIL_PROGRAM && !add_rule(filter, &(struct rule)FAILS(dup, EMFILE)))
+        return false;
+    if (profile != JAIL_MONITOR && profile != JAIL_UNPLACED_MONITOR)
         return true;
     for (const unsigned long *request = architecture_requests; *request; request++) {
         if (!add_rule(filter, &(struct rule)IOCTL(*request)))

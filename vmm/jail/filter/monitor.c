@@ -24,7 +24,7 @@ const struct rule monitor_rules[] = {
     CALL(accept4),  /* front ends, on the control and vsock sockets */
     CALL(sendto),   /* vsock streams */
     CALL(sendmsg),  /* vsock streams, straight from guest memory */
-    CALL(recvmsg),  /* a connection from the warden */
+    CALL(recvmsg),  /* the warden's answers */
     CALL(shutdown), /* a vsock stream's half-close */
     CALL(socketpair, IS(0, AF_UNIX), BITS(1, SOCKET_TYPE_BITS, SOCK_STREAM)), /* the guest's log */
 
@@ -60,13 +60,8 @@ const struct rule monitor_rules[] = {
     CALL(unlinkat),           /* its unlink and rmdir */
     CALL(renameat),           /* its rename */
     CALL(renameat2),          /* its rename with flags */
-    CALL(fchmod),             /* the mode of a restored deleted file */
-    CALL(fchmodat),           /* its chmod */
-    CALL(utimensat),          /* its utimes */
     CALL(fgetxattr),          /* its user.* attributes */
     CALL(flistxattr),         /* listing those */
-    CALL(fsetxattr),          /* setting one */
-    CALL(fremovexattr),       /* removing one */
     CALL(rename),             /* finishing a save; rotating the log */
     CALL(unlink),             /* a failed save; the paused marker */
     IOCTL(FS_IOC_GETVERSION), /* telling a file from a later one with its inode number */
@@ -91,5 +86,14 @@ const struct rule monitor_rules[] = {
     IOCTL(KVM_SET_MP_STATE), /* halted or running */
     IOCTL(KVM_GET_VCPU_EVENTS),
     IOCTL(KVM_SET_VCPU_EVENTS), /* pending exceptions */
+    END_OF_RULES,
+};
+
+/* Only the namespaces confine these. A monitor that has none asks its warden instead. */
+const struct rule change_rules[] = {
+    CALL(fchmodat),     /* the guest's chmod */
+    CALL(utimensat),    /* its utimes */
+    CALL(fsetxattr),    /* setting one of its user.* attributes */
+    CALL(fremovexattr), /* removing one */
     END_OF_RULES,
 };

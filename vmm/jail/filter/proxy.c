@@ -26,6 +26,7 @@ const struct rule proxy_rules[] = {
     FAILS(newfstatat, EACCES), /* the time zone again */
     FAILS(access, EACCES),     /* the resolver's settings, where libcurl uses c-ares */
     FAILS(faccessat, EACCES),  /* the same on arm64 */
+    FAILS(ioctl, ENOTTY),      /* stdio asks whether a stream is a terminal */
     FAILS(uname, EPERM),       /* c-ares also asks for the host's name */
 
     CALL(prctl, IS(0, PR_SET_DUMPABLE), IS(1, 0)), /* keeping secrets out of core dumps */

@@ -36,5 +36,5 @@ enum {
     SOCKET_TYPE_BITS = 0xf
 };
 
-extern const struct rule common_rules[], thread_rules[], monitor_rules[], proxy_rules[],
-    reader_rules[], program_rules[];
+extern const struct rule common_rules[], thread_rules[], monitor_rules[], change_rules[],
+    proxy_rules[], reader_rules[], program_rules[];

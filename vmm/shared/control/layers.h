@@ -14,6 +14,11 @@ enum jail_layer {
     JAIL_LAYER_COUNT
 };
 
+enum {
+    /* In a mask of required layers: a jail may start although it is weak, as report.h has it. */
+    JAIL_ACCEPT_WEAK = 1 << 16
+};
+
 static inline const char *jail_layer_name(enum jail_layer layer)
 {
     return (const char *[]){"namespaces", "landlock", "seccomp", "cgroup"}[layer];
@@ -21,6 +26,6 @@ static inline const char *jail_layer_name(enum jail_layer layer)
 
 /* Every layer that the host offers is used. */
 struct jail_demands {
-    uint32_t required;              /* layers without which the sandbox must not start */
+    uint32_t required; /* layers without which it must not start, and JAIL_ACCEPT_WEAK */
     uint64_t workspace_write_limit; /* bytes that one monitor may write to shares; 0: the default */
 };

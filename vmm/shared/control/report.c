@@ -25,7 +25,12 @@ bool jail_report_check(const struct jail_report *report, uint32_t required, stru
                            jail_layer_name(layer), report->gaps[layer].reason,
                            report->gaps[layer].remedy);
     }
-    return true;
+    const struct jail_gap *gap = &report->gaps[JAIL_NAMESPACES];
+    return !report->weakness[0] || (required & JAIL_ACCEPT_WEAK) ||
+           failure(error,
+                   "%s, so a jailed process that is taken over could %s; %s, or accept that risk "
+                   "with `jail: {accept_weak: true}` in ~/.config/cordon/policy.yaml",
+                   gap->reason, report->weakness, gap->remedy);
 }
 
 void jail_report_encode(const struct jail_report *report, struct wire_writer *bytes)
@@ -35,6 +40,8 @@ void jail_report_encode(const struct jail_report *report, struct wire_writer *by
         wire_put_text(bytes, report->gaps[layer].reason);
         wire_put_text(bytes, report->gaps[layer].remedy);
     }
+    if (report->weakness[0])
+        wire_put_text(bytes, report->weakness);
 }
 
 bool jail_report_decode(const struct wire_writer *bytes, struct jail_report *report,
@@ -47,6 +54,8 @@ bool jail_report_decode(const struct wire_writer *bytes, struct jail_report *rep
         snprintf(gap->reason, sizeof gap->reason, "%s", wire_get_text(&reader));
         snprintf(gap->remedy, sizeof gap->remedy, "%s", wire_get_text(&reader));
     }
+    snprintf(report->weakness, sizeof report->weakness, "%s",
+             wire_finished(&reader) ? "" : wire_get_text(&reader));
     return wire_finished(&reader) || failure(error, "the jail's report is malformed");
 }
 

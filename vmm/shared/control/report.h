@@ -10,12 +10,14 @@
 /* Each is one printable line. */
 struct jail_gap {
     char reason[256];
-    char remedy[256];
+    char remedy[512];
 };
 
 struct jail_report {
     uint32_t layers;
     struct jail_gap gaps[JAIL_LAYER_COUNT]; /* empty for the layers that it has */
+    /* Empty, or for a weak jail, what its process could do to the user for lack of namespaces. */
+    char weakness[256];
 };
 
 static inline bool jail_report_has(const struct jail_report *report, enum jail_layer layer)
@@ -26,7 +28,7 @@ static inline bool jail_report_has(const struct jail_report *report, enum jail_l
 /* Takes a layer away. `cause` is the reason and then, after a semicolon, the remedy. */
 void jail_report_drop(struct jail_report *report, enum jail_layer layer, const char *cause);
 
-/* Fails, with the reason and the remedy, if one of the `required` layers is missing. */
+/* Fails, with the reason and the remedy, if the jail is less than `required` asks for. */
 bool jail_report_check(const struct jail_report *report, uint32_t required, struct error *error);
 
 void jail_report_encode(const struct jail_report *report, struct wire_writer *bytes);

@@ -5,6 +5,7 @@
 
 #include "vmm/shared/paths/rules.h"
 
+struct fs_change;
 struct fs_hidden;
 
 enum fs_share_mode {
@@ -51,6 +52,8 @@ struct fs_listener {
     void (*edited)(void *context);
     /* Needed with `edited`. A line for the sandbox's log. */
     void (*note)(void *context, const char *message);
+    /* Optional. Does what fs_change_make does, for a server that may not. */
+    int (*change)(void *context, int fd, const struct fs_change *change);
     void *context;
 };
 

@@ -51,8 +51,9 @@ enum archive_bytes {
 };
 
 /*
- * cordon-unpack-snapshot DIRECTORY whole|part reads an archive or one part from stdin, and writes
- * its files and packs into that empty directory. Its stdout is a socket, which carries frames:
+ * cordon-unpack-snapshot DIRECTORY whole|part LAYERS reads an archive or one part from stdin, and
+ * writes its files and packs into that empty directory. Its stdout is a socket, which carries
+ * frames:
  *
  *   ARCHIVE_START  out, of a whole archive: text snapshot.json
  *   ARCHIVE_PLAN   in: u64 bytes that the files may take, u64 bytes that a base may take, u8
