@@ -43,6 +43,7 @@ enum option_group {
 /* These are too large for an enumeration. */
 #define OPTIONS_DISCARD (UINT64_C(1) << 31)
 #define OPTIONS_UNDO (UINT64_C(1) << 32)
+#define OPTIONS_DOCTOR (UINT64_C(1) << 33)
 
 struct invocation {
     struct runtime runtime;
@@ -65,7 +66,7 @@ struct invocation {
     uint64_t expiry_milliseconds; /* 0: none */
     bool follow, stat, ignored, git_directory, doubtful, patch, conflict_markers;
     uint64_t groups_used; /* by the options that were given */
-    bool revoke, no_workspace, terminal, no_terminal, no_input;
+    bool revoke, no_workspace, terminal, no_terminal, no_input, self_test;
 };
 
 /* Returns the exit status, or -1 with `error` set. */

@@ -179,6 +179,7 @@ const struct option_definition *options_all(void)
         {"doubtful", 0, OPTIONS_HIDDEN, NULL, "include what may have been half written when it stopped", MEMBER(doubtful)},
         {"follow", 'f', OPTIONS_FOLLOW, NULL, "go on until the sandbox is removed", MEMBER(follow)},
         {"for", 0, OPTIONS_EXPIRY, "10m", "take it back after this long", set_expiry, 0},
+        {"self-test", 0, OPTIONS_DOCTOR, NULL, "also try real sandboxes, and print facts and timings to paste", MEMBER(self_test)},
         {"revoke", 0, OPTIONS_TRUST, NULL, "stop trusting it", MEMBER(revoke)},
         {"config", 0, OPTIONS_SERVICE, "FILE", "take pools, limits and TLS from this file", MEMBER(configuration_path)},
         {"listen", 0, OPTIONS_SERVICE, "ADDRESS:PORT", "listen there; port 0 takes a free one", MEMBER(listen_address)},

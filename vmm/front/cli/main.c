@@ -106,7 +106,7 @@ static const struct command commands[] = {
     {"gc", "", "Delete what has expired and what a crash left, but no unapplied work",
      OPTIONS_COLLECTION | OPTIONS_JSON, 0, 0, false, .run = command_collect},
     {"doctor", "", "Check this machine, and say how to mend what is missing",
-     OPTIONS_JSON, 0, 0, false, .run = command_doctor},
+     OPTIONS_DOCTOR | OPTIONS_JSON, 0, 0, false, .run = command_doctor},
     {.name = "emulate", .summary = "Run any command on an emulated host that has KVM",
      .main = command_emulate},
     {.name = "complete", .summary = "Print what could come next on a command line, for shells",
@@ -146,7 +146,9 @@ int main(int count, char **arguments)
         count > 1 ? invocation_find(commands, ARRAY_LENGTH(commands), arguments + 1, &used) : NULL;
     if (!command)
         return guidance_answer(commands, ARRAY_LENGTH(commands), arguments + (count > 0));
-    recover();
+    /* A self-test leaves the user's state alone. */
+    if (command->run != command_doctor)
+        recover();
     if (command->part)
         return parts_execute(command->part, count - 1, arguments + 1);
     if (command->main)

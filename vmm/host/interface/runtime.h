@@ -75,6 +75,9 @@ bool collection_run(struct runtime *runtime, unsigned flags, struct collected *c
  */
 json_t *cordon_examine(struct runtime *runtime, bool usable[static 2]);
 
+/* The "host" of `doctor --self-test --json`. Nothing in it names the user or the machine. */
+json_t *cordon_describe_host(void);
+
 /* Runs a command on the emulated host, if the policy permits that. Returns its status, or -1. */
 int cordon_emulate(struct runtime *runtime, char *const *arguments, struct error *error);
 

@@ -10,6 +10,8 @@
 #include "vmm/base/locations.h"
 #include "vmm/base/platform.h"
 #include "vmm/emulator/requirements.h"
+#include "vmm/host/operations/host_facts.h"
+#include "vmm/host/policy/resolve.h"
 #include "vmm/host/sandbox/confinement.h"
 #include "vmm/host/store/runtime.h"
 
@@ -152,35 +154,83 @@ static unsigned examine(const struct doctor *doctor, json_t *rows)
     return usable;
 }
 
-/* A missing layer only weakens the jail, but a jail that cannot be built stops every sandbox. */
+static json_t *advise(const char *name, bool met, const char *text)
+{
+    json_t *row = describe(name, met, false, text);
+    json_object_set_new(row, "advisory", json_true());
+    return row;
+}
+
+static void examine_hardware(json_t *rows)
+{
+    static const struct {
+        const char *name;
+        char *(*check)(struct error *error);
+    } checks[] = {
+        {"kvm-creation", host_check_kvm_creation},
+        {"smt", host_check_smt},
+        {"cpu-vulnerabilities", host_check_vulnerabilities},
+    };
+    for (size_t index = 0; index < ARRAY_LENGTH(checks); index++) {
+        struct error error;
+        scoped_free char *found = checks[index].check(&error);
+        json_array_append_new(rows,
+                              advise(checks[index].name, found != NULL, found ?: error.message));
+    }
+}
+
+static void describe_layers(const struct jail_report *report, json_t *rows)
+{
+    for (enum jail_layer layer = 0; layer < JAIL_LAYER_COUNT; layer++) {
+        const struct jail_gap *gap = &report->gaps[layer];
+        bool has = jail_report_has(report, layer);
+        scoped_free char *name = text_format("jail-%s", jail_layer_name(layer));
+        scoped_free char *lack = text_format("%s; %s", gap->reason, gap->remedy);
+        json_array_append_new(rows,
+                              describe(name, has, false, has ? jail_layer_purpose(layer) : lack));
+    }
+}
+
+/* Returns whether any of their jails is weak. */
+static bool examine_programs(const struct runtime *runtime, uint32_t demands, json_t *rows)
+{
+    bool weak = false;
+    for (const struct confined_program *program = confined_programs; program->name; program++) {
+        const struct confinement found = confinement_of(program, runtime, NULL);
+        bool whole = found.state == CONFINEMENT_AVAILABLE;
+        bool refused = found.is_weak && !(demands & JAIL_ACCEPT_WEAK);
+        scoped_free char *name = text_format("%s-jail", program->name);
+        scoped_free char *lack = text_format(
+            "%s%s; %s", found.gap.reason, refused ? ", so Cordon refuses to run it" : "",
+            found.gap.remedy[0] ? found.gap.remedy : "install Cordon again");
+        json_array_append_new(rows, describe(name, whole, false, whole ? program->purpose : lack));
+        weak |= found.is_weak;
+    }
+    return weak;
+}
+
+/* Sandboxes start without a layer, unless the policy requires it or the jail would be weak. */
 static bool examine_jail(struct runtime *runtime, const struct doctor *doctor, json_t *rows)
 {
     struct runtime surveyor = *runtime;
     surveyor.locations = doctor->locations;
     struct jail_report report;
     struct error error;
-    if (!confinement_survey(&surveyor, doctor->accelerator, &report, &error)) {
+    uint32_t demands;
+    bool usable = confinement_survey(&surveyor, doctor->accelerator, &report, &error) &&
+                  policy_read_jail_demands(&demands, &error);
+    if (usable) {
+        describe_layers(&report, rows);
+        bool weak = examine_programs(&surveyor, demands, rows) || report.weakness[0];
+        if (weak && (demands & JAIL_ACCEPT_WEAK))
+            json_array_append_new(rows, advise("accept-weak", false,
+                                               "the policy accepts a jail that cannot protect your "
+                                               "files; get the namespaces layer"));
+        usable = jail_report_check(&report, demands, &error);
+    }
+    if (!usable)
         json_array_append_new(rows, describe("jail", false, true, error.message));
-        return false;
-    }
-    for (enum jail_layer layer = 0; layer < JAIL_LAYER_COUNT; layer++) {
-        const struct jail_gap *gap = &report.gaps[layer];
-        bool has = jail_report_has(&report, layer);
-        scoped_free char *name = text_format("jail-%s", jail_layer_name(layer));
-        scoped_free char *lack = text_format("%s; %s", gap->reason, gap->remedy);
-        json_array_append_new(rows,
-                              describe(name, has, false, has ? jail_layer_purpose(layer) : lack));
-    }
-    for (const struct confined_program *program = confined_programs; program->name; program++) {
-        const struct confinement found = confinement_of(program, &surveyor, NULL);
-        bool whole = found.state == CONFINEMENT_AVAILABLE;
-        scoped_free char *name = text_format("%s-jail", program->name);
-        scoped_free char *lack =
-            text_format("%s; %s", found.gap.reason,
-                        found.gap.remedy[0] ? found.gap.remedy : "install Cordon again");
-        json_array_append_new(rows, describe(name, whole, false, whole ? program->purpose : lack));
-    }
-    return true;
+    return usable;
 }
 
 json_t *cordon_examine(struct runtime *runtime, bool usable[static 2])
@@ -191,6 +241,7 @@ json_t *cordon_examine(struct runtime *runtime, bool usable[static 2])
     unsigned set = examine(&doctor, rows);
     if ((set & 1U << doctor.accelerator) && !examine_jail(runtime, &doctor, rows))
         set &= ~(1U << doctor.accelerator);
+    examine_hardware(rows);
     locations_clear(&doctor.locations);
     usable[ACCELERATOR_KVM] = set & KVM;
     usable[ACCELERATOR_EMULATED] = set & EMULATED;
