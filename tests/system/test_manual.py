@@ -19,7 +19,7 @@ from manual import CHECKOUT, DOCS
 from manual_reader import first_missing
 
 # No test can run these, and their pages say so.
-NOT_RUN = {("e2b.md", "Python"), ("installing.md", "systemd"), ("security.md", "AppArmor")}
+NOT_RUN = {("e2b.md", "Python")}
 COMMAND = re.compile(r"^(\$ |(cordon|make|sudo|curl) [a-z]+( |$))", re.MULTILINE)
 
 
