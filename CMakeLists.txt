@@ -35,8 +35,13 @@ if(CORDON_FUZZ)
     # Warnings are gcc's business.
     add_compile_options(-w -fsanitize=fuzzer-no-link -fprofile-instr-generate -fcoverage-mapping)
     add_link_options(-fprofile-instr-generate)
+endif()
+if(CMAKE_C_COMPILER_ID STREQUAL Clang)
+    # It objects to KVM's arrays after a header, and to passing on a format with its va_list.
+    add_compile_options(-Wno-gnu-variable-sized-type-not-at-end -Wno-format-nonliteral)
     if(CMAKE_C_COMPILER_VERSION VERSION_LESS 16)
-        add_compile_options(
+        # These take a variable that is there only for its cleanup to be unused.
+        add_compile_options(-Wno-unused-variable
             -enable-trivial-auto-var-init-zero-knowing-it-will-be-removed-from-clang)
     endif()
 endif()

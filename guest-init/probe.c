@@ -6,7 +6,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
 #include "vmm/base/io.h"
+#include "vmm/base/mount_calls.h"
 
 enum {
     PATIENCE_MILLISECONDS = 10000,

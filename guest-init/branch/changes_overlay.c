@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/mount_calls.h"
 #include "vmm/base/path.h"
 #include "vmm/shared/protocol/changes.h"
 

@@ -6,13 +6,13 @@
 #include "guest-init/branch/refresh.h"
 
 #include <fcntl.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "guest-init/system/replies.h"
 #include "guest-init/system/system.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/mount_calls.h"
 #include "vmm/base/path.h"
 
 static int open_read_only(const char *path)

@@ -3,13 +3,13 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 #include "guest-init/branch/branch.h"
 #include "guest-init/system/system.h"
 #include "guest-init/system/users.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/base/mount_calls.h"
 #include "vmm/base/path.h"
 
 static int compare_paths(const void *first, const void *second)

@@ -24,7 +24,8 @@ compile() {
     mkdir -p "$work/source" "$work/result/lib/cordon"
     trap 'rm -rf "$work"' EXIT
     git -C "$repository" archive "$commit" | tar -x -C "$work/source"
-    cmake -S "$work/source" -B "$work/build" -G Ninja >/dev/null
+    # That release makes warnings errors, and later compilers have more of them.
+    cmake -S "$work/source" -B "$work/build" -G Ninja -DCMAKE_C_FLAGS=-w >/dev/null
     ninja -C "$work/build" cordon initramfs "${programs[@]}" >&2
     cp "$work/build/cordon" "$work/result/"
     (cd "$work/build/lib/cordon" && cp initramfs.cpio "${programs[@]}" "$work/result/lib/cordon/")

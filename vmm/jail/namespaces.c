@@ -10,13 +10,13 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/mount_calls.h"
 #include "vmm/base/path.h"
 
 /* The first process of a PID namespace would ignore the timer that ends a reader. */

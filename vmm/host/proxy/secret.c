@@ -99,7 +99,7 @@ static bool read_variable(const char *name, struct wire_writer *bytes, struct er
 
 static char *tidy(const struct wire_writer *bytes, struct error *error)
 {
-    static const char byte_order_mark[3] = "\xef\xbb\xbf";
+    static const uint8_t byte_order_mark[] = {0xef, 0xbb, 0xbf};
     size_t start = 0;
     size_t end = bytes->size;
     if (end >= sizeof byte_order_mark &&

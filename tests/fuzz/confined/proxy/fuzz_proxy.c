@@ -274,7 +274,9 @@ static bool try_exchange(struct wire_reader input, bool both_secrets, bool broke
 {
     scoped(exchange_clear) struct exchange exchange = {
         .spelling_count = both_secrets ? ARRAY_LENGTH(spellings) : OPEN_SPELLINGS,
-        .response = {&exchange.channel, &exchange.request, &exchange.grant.mask},
+        .response = {.channel = &exchange.channel,
+                     .request = &exchange.request,
+                     .mask = &exchange.grant.mask},
     };
     open_secrets(&exchange);
     request_open(&exchange.request);

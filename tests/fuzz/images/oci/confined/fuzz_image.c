@@ -69,7 +69,9 @@ static void put_pax_records(struct wire_reader *entry, struct wire_writer *data)
 
 static void put_entry(struct wire_writer *archive, char type, struct wire_reader entry)
 {
-    struct tar_header header = {.type = type, .magic = "ustar\00000", .checksum = "        "};
+    struct tar_header header = {.type = type};
+    memcpy(header.magic, "ustar\00000", sizeof header.magic);
+    memset(header.checksum, ' ', sizeof header.checksum);
     scoped_writer struct wire_writer data = {0};
     if (type == 'x' || type == 'g') {
         put_pax_records(&entry, &data);
