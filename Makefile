@@ -6,6 +6,8 @@
 # make test-fleet  two nodes under Nomad and HAProxy, and the Kubernetes manifests; TESTS='...'
 # make test-hosts  a short set on other CPUs, kernels and systems, emulated; TESTS='-k intel'
 # make test-hosts-short   the two of those hosts that CI runs
+# make test-install    the package, the tarball and the README, in fresh roots of Debian 13 and 12
+# make test-compilers  compile every file with gcc 13 to 15, clang and an older glibc
 # make fuzz        every fuzz target for ten minutes of CPU; or TARGETS='blk fs' DURATION=seconds
 # make arm64       on x86-64: cross-build all of that for arm64, in build/arm64
 # make test-arm64  the system tests on arm64, emulated unless this is one; TESTS='...' for pytest
@@ -15,13 +17,15 @@
 # make bench | bench-page | lint | lint-workflow | format | clean
 #
 # Each target first installs the Debian packages that it lacks (.ci/packages); PACKAGES=manual
-# leaves that to you. Progress goes to standard error, so `make run` prints only CMD's output.
+# leaves that to you. GUEST_FROM=TARBALL takes the kernels and images from what `make package` made.
+# Progress goes to standard error, so `make run` prints only CMD's output.
 
 PREFIX := /usr/local
 RESOURCES := build/lib/cordon
 # Debian's pytest is installed for Debian's interpreter, which may not be the first on PATH.
 PYTHON := /usr/bin/python3
 PYTEST := $(PYTHON) -m pytest -n 2 --dist loadfile
+WITH_APT := images/debian/with-apt.sh
 need = $(if $(filter manual,$(PACKAGES)),:,.ci/install-packages $(1))
 
 # CMD is for the guest's shell, so make must not expand it, not even to export it.
@@ -32,10 +36,25 @@ MAKEOVERRIDES :=
 .PHONY: package install clients bench bench-page lint format clean build-packages test-packages
 .PHONY: released test-races test-fleet fuzz arm64 arm64-tree test-arm64 test-arm64-short
 .PHONY: test-hosts test-hosts-short lint-workflow
+.PHONY: can-make-guest test-install test-compilers
 .NOTPARALLEL:
 .SILENT:
 
-all: programs kernel images emulator
+ifdef GUEST_FROM
+all: programs build/guest-taken
+else
+all: can-make-guest programs kernel images emulator
+endif
+
+can-make-guest:
+	command -v apt-get >/dev/null || { echo "make: the guest kernel and images are made from" \
+	    "Debian's packages, and this system has no apt. Run 'make package' on Debian or Ubuntu," \
+	    "or in a container of one. Then unpack its tarball here, or build with" \
+	    "'make PACKAGES=manual GUEST_FROM=TARBALL'. See docs/installing.md" >&2; exit 1; }
+
+build/guest-taken: $(GUEST_FROM) | programs
+	images/package/take-guest.sh "$(GUEST_FROM)" build
+	touch $@
 
 build-packages:
 	$(call need,build)
@@ -53,14 +72,14 @@ programs: build/build.ninja
 	ninja -C build >&2
 
 kernel: build-packages
-	kernel-config/build.sh $(RESOURCES)/vmlinux </dev/null >&2
+	$(WITH_APT) kernel-config/build.sh $(RESOURCES)/vmlinux </dev/null >&2
 
 images: build-packages
-	images/builtin/build.sh tiny $(RESOURCES)/images/tiny.erofs </dev/null >&2
-	images/builtin/build.sh base $(RESOURCES)/images/base.erofs </dev/null >&2
+	$(WITH_APT) images/builtin/build.sh tiny $(RESOURCES)/images/tiny.erofs </dev/null >&2
+	$(WITH_APT) images/builtin/build.sh base $(RESOURCES)/images/base.erofs </dev/null >&2
 
 emulator: programs
-	vmm/emulator/build-host.sh $(RESOURCES)/emulator </dev/null >&2
+	$(WITH_APT) vmm/emulator/build-host.sh $(RESOURCES)/emulator </dev/null >&2
 
 run: export GUEST_COMMAND := $(value CMD)
 run: all
@@ -120,7 +139,7 @@ arm64-tree test-arm64-short:
 else
 CROSS := build/arm64/lib/cordon
 FOR_ARM64 := CORDON_PLATFORM=arm64 CROSS_RUNNER=qemu-aarch64 STRIP=aarch64-linux-gnu-strip \
-    images/cross/with-apt.sh
+    $(WITH_APT)
 listed = $$(grep '^[-a-z]' tests/arm64/$(1).txt)
 
 arm64-tree:
@@ -130,7 +149,7 @@ arm64-tree:
 
 arm64: arm64-tree
 	ninja -C build/arm64 >&2
-	CORDON_PLATFORM=arm64 kernel-config/build.sh $(CROSS)/vmlinux </dev/null >&2
+	$(WITH_APT) env CORDON_PLATFORM=arm64 kernel-config/build.sh $(CROSS)/vmlinux </dev/null >&2
 	$(FOR_ARM64) images/builtin/build.sh tiny $(CROSS)/images/tiny.erofs </dev/null >&2
 	$(FOR_ARM64) images/builtin/build.sh base-unpacked $(CROSS)/images/base.erofs </dev/null >&2
 	$(FOR_ARM64) vmm/emulator/build-host.sh $(CROSS)/emulator </dev/null >&2
@@ -148,6 +167,15 @@ package: all
 	$(call need,package)
 	umask 022 && cd build && cpack >&2
 	images/package/tarball.sh build build
+
+test-install: package
+	tests/install/run.sh "$$(ls -t build/cordon_*.deb | head -n 1)" \
+	    "$$(ls -t build/cordon-*.tar.gz | head -n 1)"
+
+test-compilers: programs build/sanitized/build.ninja
+	$(call need,compilers)
+	cmake -S . -B build/sanitized >/dev/null
+	.ci/compilers
 
 # It has no prerequisite, so that `sudo make install` builds nothing as root.
 install:

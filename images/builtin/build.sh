@@ -10,6 +10,8 @@ name=${1:?usage: build.sh NAME OUTPUT}
 output=${2:?usage: build.sh NAME OUTPUT}
 here=$(cd "$(dirname "$0")" && pwd)
 cache=$(realpath -m "${CORDON_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cordon-build}")
+# shellcheck source=/dev/null
+. "$here/../debian/archive.sh"
 
 fail() {
     echo "$name: $*" >&2
@@ -17,7 +19,7 @@ fail() {
 }
 
 recipe_identity() {
-    grep '^VERSION_CODENAME=' /etc/os-release
+    echo "VERSION_CODENAME=$(debian_release)"
     uname -m
     (cd "$here" && find pack.sh common "$name" -type f -exec sha256sum {} + | LC_ALL=C sort)
     [ -z "${CROSS_RUNNER:-}" ] || (cd "$here" && echo "$CROSS_RUNNER" &&
@@ -26,7 +28,7 @@ recipe_identity() {
 
 build() {
     command -v apt-get >/dev/null ||
-        fail "the image is made from Debian's packages; build it on Debian (see docs/images.md)"
+        fail "making the image takes apt; see \"Other distributions\" in docs/installing.md"
     work=$cache/image-$name.work
     rm -rf "$work"
     mkdir "$work"

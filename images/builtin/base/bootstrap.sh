@@ -3,16 +3,9 @@
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
-release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-
-# This release's archive, updates and security fixes, wherever this machine gets them from.
-debian_sources() {
-    # shellcheck disable=SC2016 # apt expands these fields itself
-    apt-get indextargets --format '$(REPO_URI) $(RELEASE) $(CODENAME)' \
-        'Identifier: Packages' 'Origin: Debian' 'Component: main' |
-        awk -v wanted="^$release(-updates|-security)?\$" \
-            '$3 ~ wanted && $1 !~ /^cdrom:/ { print "deb", $1, $2, "main" }' | sort -u
-}
+# shellcheck source=/dev/null
+. "$here/../../debian/archive.sh"
+release=$(debian_release)
 
 # mmdebstrap ignores the machine's apt configuration. Unlike an apt option, the environment is not
 # recorded in the image.

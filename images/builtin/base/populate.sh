@@ -4,7 +4,9 @@ set -euo pipefail
 
 root=${1:?usage: populate.sh ROOT}
 here=$(cd "$(dirname "$0")" && pwd)
-release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+# shellcheck source=/dev/null
+. "$here/../../debian/archive.sh"
+release=$(debian_release)
 
 # mmdebstrap picks its own way of acting as root, so it must start outside fakeroot.
 env -u LD_PRELOAD -u LD_LIBRARY_PATH -u FAKEROOTKEY -u FAKED_MODE "$here/bootstrap.sh" |
