@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -75,6 +76,14 @@ def package():
 
 
 @pytest.fixture(scope="module")
+def tarball():
+    with tempfile.TemporaryDirectory() as directory:
+        tool(CHECKOUT / "images/package/tarball.sh", BINARY.parent, directory, timeout=600)
+        [packed] = Path(directory).iterdir()
+        yield packed
+
+
+@pytest.fixture(scope="module")
 def prefix(package):
     tool("dpkg-deb", "--extract", package, package.parent / "root", umask=0o022)
     return package.parent / "root/usr"
@@ -133,10 +142,8 @@ def test_programs_need_only_libraries_that_distributions_name_alike(prefix):
     assert "libc.so.6" in versions and "libcurl.so.4" not in versions
 
 
-def test_tarball_runs_wherever_it_is_unpacked():
+def test_tarball_runs_wherever_it_is_unpacked(tarball):
     with public_directory() as directory:
-        tool(CHECKOUT / "images/package/tarball.sh", BINARY.parent, directory, timeout=600)
-        [tarball] = directory.iterdir()
         listing = tool("tar", "-xvvf", tarball, "-C", directory, umask=0o022).stdout
         assert {line.split()[1] for line in listing.splitlines()} == {"0/0"}
         prefix = (directory / tarball.name.removesuffix(".tar.gz")).rename(directory / "moved")
@@ -212,6 +219,17 @@ def test_zsh_completes(installed, prefix):
         assert read_until(terminal, b"42>").endswith(b"<cordon><snapshot><import><42>")
 
 
+def test_without_apt_make_says_so_before_it_does_anything(tmp_path):
+    make = [shutil.which("make"), "-f", CHECKOUT / "Makefile", "run"]
+    (tmp_path / "uname").symlink_to(shutil.which("uname"))
+    done = subprocess.run(
+        make, cwd=tmp_path, env={"PATH": tmp_path}, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert done.returncode == 2
+    assert re.match(r"make: .* this system has no apt.*GUEST_FROM=TARBALL", done.stderr)
+    assert os.listdir(tmp_path) == ["uname"]
+
+
 @pytest.mark.soak
 @pytest.mark.timeout(3600)
 def test_installation_from_a_clone_outlives_it():
@@ -228,14 +246,10 @@ def test_installation_from_a_clone_outlives_it():
 
 @pytest.mark.soak
 @pytest.mark.timeout(3600)
-def test_build_that_takes_its_guest_from_the_package(package, tmp_path):
+def test_build_that_takes_its_guest_from_the_tarball(tarball, tmp_path):
     tool("git", "clone", "--quiet", CHECKOUT.as_uri(), tmp_path)
-    (tmp_path / package.name).symlink_to(package)
+    (tmp_path / tarball.name).symlink_to(tarball)
     with public_directory() as root:
         script = example("installing.md", "Other distributions").replace("sudo", f"DESTDIR={root}")
         tool("bash", "-eo", "pipefail", "-c", script, cwd=tmp_path, timeout=3000, umask=0o022)
-        # That build has no emulated host.
-        if accelerator() == "emulated":
-            host = (BINARY.parent / "lib/cordon/emulator").glob("[iv]*")
-            tool("install", "-m", "644", *host, root / "usr/local/lib/cordon/emulator")
         check_runs_for_a_stranger(root / "usr/local")
