@@ -70,7 +70,7 @@ const struct rule monitor_rules[] = {
     /* Building the machine. */
     IOCTL(KVM_CHECK_EXTENSION),        /* what the host's KVM can do */
     IOCTL(KVM_CREATE_VM),              /* the machine */
-    IOCTL(KVM_ENABLE_CAP),             /* clearing the dirty log by hand */
+    IOCTL(KVM_ENABLE_CAP),             /* clearing the dirty log by hand; local APICs */
     IOCTL(KVM_SET_USER_MEMORY_REGION), /* its RAM */
     IOCTL(KVM_CREATE_VCPU),            /* its processors */
     IOCTL(KVM_GET_VCPU_MMAP_SIZE),     /* their run structures */

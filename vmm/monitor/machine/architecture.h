@@ -20,6 +20,7 @@ struct machine {
     int vm_fd;
     struct vcpu vcpus[MACHINE_VCPU_LIMIT];
     int controller_fd; /* of the interrupt controller, where it has a descriptor of its own */
+    void *controller;  /* or its state, where KVM does not keep that */
     void *processor;   /* the architecture's description of the processor that the guest is shown */
 
     struct machine_slot slots[MACHINE_VIRTIO_LIMIT + 1];
@@ -65,6 +66,10 @@ bool architecture_choose_type(int kvm, uint64_t memory_size, unsigned long *type
 bool architecture_create_processors(struct machine *machine, struct error *error);
 
 struct placement architecture_place(enum machine_slot_kind kind, uint32_t virtio_index);
+
+/* An access where no slot is, from any vCPU's thread. False if nothing is there at all. */
+bool architecture_access(struct machine *machine, bool port_space, uint64_t address, void *data,
+                         uint32_t size, bool write);
 
 bool architecture_save(struct machine *machine, struct wire_writer *state, struct error *error);
 bool architecture_restore(struct machine *machine, struct wire_reader *state, struct error *error);

@@ -36,7 +36,7 @@ static void access_device(struct machine *machine, bool port_space, uint64_t add
             return;
         }
     }
-    if (!write)
+    if (!architecture_access(machine, port_space, address, data, size, write) && !write)
         memset(data, 0xff, size); /* an empty bus */
 }
 

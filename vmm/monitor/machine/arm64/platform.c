@@ -69,3 +69,16 @@ bool architecture_try_kvm(int kvm, struct error *error)
         architecture_choose_type(kvm, 0, &type, error) ? kvm_create_vm(kvm, type, error) : -1;
     return vm >= 0 && gic_check(vm, error);
 }
+
+/* KVM answers for the whole GIC. */
+bool architecture_access(struct machine *machine, bool port_space, uint64_t address, void *data,
+                         uint32_t size, bool write)
+{
+    (void)machine;
+    (void)port_space;
+    (void)address;
+    (void)data;
+    (void)size;
+    (void)write;
+    return false;
+}

@@ -155,16 +155,18 @@ static bool prepare_vcpus(struct machine *machine, struct error *error)
                     {.index = MSR_TIME_STAMP_COUNTER, .data = UINT64_C(1) << 36}},
     };
     scoped_free struct cpuid_table *cpuid = allocate(1, sizeof *cpuid);
-    if (!cpuid_for_guest(machine, cpuid, error) ||
-        !baseline_impose(cpuid, machine->config.cpu_baseline, machine->config.memory->size,
+    if (!cpuid_for_guest(machine, cpuid, error))
+        return false;
+    features_withhold(cpuid);
+    if (!baseline_impose(cpuid, machine->config.cpu_baseline, machine->config.memory->size,
                          error) ||
         !cpuid_apply(machine, cpuid, error))
         return false;
+    machine->processor = take_pointer(&cpuid);
     for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {
         if (!msr_write(&machine->vcpus[index], &registers, error))
             return false;
     }
-    machine->processor = take_pointer(&cpuid);
     return true;
 }
 

@@ -101,13 +101,32 @@ bool cpuid_for_guest(const struct machine *machine, struct cpuid_table *table, s
     return true;
 }
 
-static void place_in_package(struct kvm_cpuid_entry2 *entry, uint32_t vcpu, uint32_t vcpu_count)
+static uint32_t cache_level(const struct kvm_cpuid_entry2 *entry)
+{
+    return entry->function == 4 && (entry->eax & 0x1f) != 0 ? entry->eax >> 5 & 7 : 0;
+}
+
+/*
+ * Linux looks for an idle CPU only among those that share a cache of level 3, or else of level 2.
+ * On AMD, without the topology extensions, it takes the whole package for those.
+ */
+static uint32_t first_shared_level(const struct cpuid_table *table)
+{
+    for (uint32_t index = 0; index < table->header.nent; index++) {
+        if (cache_level(&table->entries[index]) == 3)
+            return 3;
+    }
+    return 2;
+}
+
+static void place_in_package(struct kvm_cpuid_entry2 *entry, uint32_t shared_level, uint32_t vcpu,
+                             uint32_t vcpu_count)
 {
     const uint32_t last_core = MACHINE_VCPU_LIMIT - 1;
     if (entry->function == 1) {
         entry->ebx = (entry->ebx & 0xffff) | MACHINE_VCPU_LIMIT << 16 | vcpu << 24;
-    } else if (entry->function == 4 && (entry->eax & 0x1f) != 0) {
-        bool shared = (entry->eax >> 5 & 7) >= 3;
+    } else if (cache_level(entry) > 0) {
+        bool shared = cache_level(entry) >= shared_level;
         entry->eax = (entry->eax & 0x3fff) | (shared ? last_core << 14 : 0) | last_core << 26;
     } else if (entry->function == LEAF_TOPOLOGY) {
         bool cores = entry->index == 1;
@@ -122,9 +141,11 @@ static void place_in_package(struct kvm_cpuid_entry2 *entry, uint32_t vcpu, uint
 
 bool cpuid_apply(const struct machine *machine, struct cpuid_table *table, struct error *error)
 {
+    uint32_t shared_level = first_shared_level(table);
     for (uint32_t vcpu = 0; vcpu < machine->config.vcpu_count; vcpu++) {
         for (uint32_t index = 0; index < table->header.nent; index++)
-            place_in_package(&table->entries[index], vcpu, machine->config.vcpu_count);
+            place_in_package(&table->entries[index], shared_level, vcpu,
+                             machine->config.vcpu_count);
         if (!kvm_call(machine->vcpus[vcpu].fd, KVM_SET_CPUID2, table, error))
             return false;
     }

@@ -4,7 +4,10 @@
 #include "vmm/monitor/machine/architecture.h"
 #include "vmm/monitor/machine/x86_64/features.h"
 
-/* What KVM supports here, less whatever has state that a snapshot does not carry. */
+/*
+ * The most that a saved guest may have: what KVM supports here, less what would turn on state that
+ * a snapshot does not carry. One that boots is shown less, by features_withhold.
+ */
 bool cpuid_for_guest(const struct machine *machine, struct cpuid_table *table, struct error *error);
 
 /* Gives each vCPU the table, with its own place in one package of single-threaded cores. */

@@ -8,6 +8,7 @@
 
 #define BIT(position) (UINT32_C(1) << (position))
 #define EXTENDED(leaf) (UINT32_C(0x80000000) + (leaf))
+#define FEATURE_TRANSACTIONS BIT(11) /* RTM, in EBX of leaf 7 */
 
 enum {
     CPUID_ENTRY_LIMIT = 256,
@@ -32,6 +33,12 @@ uint32_t *cpuid_find(struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
                      enum cpuid_register which);
 uint32_t cpuid_lookup(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
                       enum cpuid_register which);
+
+/* For a guest that boots: leaves only the features that are known to survive a save. */
+void features_withhold(struct cpuid_table *table);
+
+/* For a guest that is restored: clears those that `offered` lacks and that it can do without. */
+void features_drop_dispensable(struct cpuid_table *saved, const struct cpuid_table *offered);
 
 /* Adds the names of those that `wanted` has and `offered` lacks, mostly as in /proc/cpuinfo. */
 void features_list_missing(const struct cpuid_table *wanted, const struct cpuid_table *offered,

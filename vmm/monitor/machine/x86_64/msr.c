@@ -4,8 +4,11 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "vmm/monitor/machine/x86_64/features.h"
+
 enum {
-    MSR_TIMER_DEADLINE = 0x6e0
+    MSR_TRANSACTION_CONTROL = 0x122, /* TSX_CTRL */
+    MSR_TIMER_DEADLINE = 0x6e0,
 };
 
 /* All that the features in cpuid.c give a guest. KVM_GET_SREGS carries a few more. */
@@ -21,10 +24,10 @@ static const uint32_t state_registers[] = {
     0xc0000103, /* TSC_AUX */
     0x277,      /* PAT */
     0x48,       /* SPEC_CTRL */
-    0x122,      /* TSX_CTRL */
     0x140,      /* MISC_FEATURES_ENABLES */
     0xda0,      /* XSS */
     0xc001011f, /* VIRT_SPEC_CTRL */
+    MSR_TRANSACTION_CONTROL,
     MSR_MISCELLANEOUS_ENABLE,
     MSR_KVM_SYSTEM_TIME_NEW,
     MSR_KVM_STEAL_TIME,
@@ -49,6 +52,21 @@ static void rearm_timer(struct msr_list *list)
     }
 }
 
+/*
+ * For a guest that is shown no RTM, KVM sets TSX_CTRL by itself on the hosts that have one. That
+ * value is the host's business: another may refuse it, or need its own to keep TSX off.
+ */
+static void drop_host_settings(const struct vcpu *vcpu, struct msr_list *list)
+{
+    uint32_t kept = 0;
+    for (uint32_t index = 0; index < list->header.nmsrs; index++) {
+        if (list->entries[index].index != MSR_TRANSACTION_CONTROL ||
+            (cpuid_lookup(vcpu->machine->processor, 7, 0, EBX) & FEATURE_TRANSACTIONS))
+            list->entries[kept++] = list->entries[index];
+    }
+    list->header.nmsrs = kept;
+}
+
 bool msr_read_state(const struct vcpu *vcpu, struct msr_list *list, struct error *error)
 {
     list->header.nmsrs = 0;
@@ -66,6 +84,7 @@ bool msr_read_state(const struct vcpu *vcpu, struct msr_list *list, struct error
         list->header.nmsrs += count;
         next += count;
     }
+    drop_host_settings(vcpu, list);
     rearm_timer(list);
     return true;
 }
@@ -79,22 +98,32 @@ static bool holds_state(uint32_t number)
     return false;
 }
 
-bool msr_write(const struct vcpu *vcpu, const struct msr_list *list, struct error *error)
+/*
+ * Hosts read as zero some registers that they lack and so will not write. TSX_CTRL can only turn
+ * off what the guest is then not using.
+ */
+static bool may_be_refused(const struct kvm_msr_entry *entry)
 {
-    for (uint32_t index = 0; index < list->header.nmsrs; index++) {
-        if (!holds_state(list->entries[index].index))
-            return failure(error, "MSR %#x is not guest state", list->entries[index].index);
+    return entry->data == 0 || entry->index == MSR_TRANSACTION_CONTROL;
+}
+
+bool msr_write(const struct vcpu *vcpu, const struct msr_list *given, struct error *error)
+{
+    for (uint32_t index = 0; index < given->header.nmsrs; index++) {
+        if (!holds_state(given->entries[index].index))
+            return failure(error, "MSR %#x is not guest state", given->entries[index].index);
     }
-    for (uint32_t next = 0; next < list->header.nmsrs; next++) {
-        struct msr_list batch = {.header.nmsrs = list->header.nmsrs - next};
-        memcpy(batch.entries, &list->entries[next], batch.header.nmsrs * sizeof batch.entries[0]);
+    struct msr_list list = *given;
+    drop_host_settings(vcpu, &list);
+    for (uint32_t next = 0; next < list.header.nmsrs; next++) {
+        struct msr_list batch = {.header.nmsrs = list.header.nmsrs - next};
+        memcpy(batch.entries, &list.entries[next], batch.header.nmsrs * sizeof batch.entries[0]);
         int count = ioctl(vcpu->fd, KVM_SET_MSRS, &batch);
         if (count < 0)
             return failure_errno(error, "KVM refused KVM_SET_MSRS");
         next += count;
-        /* Hosts read as zero some registers that they lack and so will not write. */
-        if (next < list->header.nmsrs && list->entries[next].data != 0)
-            return failure(error, "KVM refused the value of MSR %#x", list->entries[next].index);
+        if (next < list.header.nmsrs && !may_be_refused(&list.entries[next]))
+            return failure(error, "KVM refused the value of MSR %#x", list.entries[next].index);
     }
     return true;
 }

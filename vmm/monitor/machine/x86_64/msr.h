@@ -17,5 +17,5 @@ struct msr_list {
 /* Reads those that hold guest state and exist here, in the order in which they must be written. */
 bool msr_read_state(const struct vcpu *vcpu, struct msr_list *list, struct error *error);
 
-/* Refuses any register that msr_read_state would not have read. */
-bool msr_write(const struct vcpu *vcpu, const struct msr_list *list, struct error *error);
+/* Refuses any register that msr_read_state never reads. Both need the machine's `processor`. */
+bool msr_write(const struct vcpu *vcpu, const struct msr_list *given, struct error *error);

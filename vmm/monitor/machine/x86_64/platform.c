@@ -1,5 +1,6 @@
 #include "vmm/monitor/machine/architecture.h"
 
+#include "vmm/monitor/machine/x86_64/interrupts.h"
 #include "vmm/monitor/machine/x86_64/layout.h"
 
 bool machine_create_memory(struct guest_memory *memory, uint64_t size, struct error *error)
@@ -21,12 +22,12 @@ bool architecture_create_processors(struct machine *machine, struct error *error
 {
     /*
      * Intel needs the first two to run real mode, in which secondary vCPUs start; AMD ignores
-     * them. The identity map and the interrupt controller must both precede any vCPU.
+     * them. The identity map and the interrupt controllers must both precede any vCPU.
      */
     const uint64_t identity_map = IDENTITY_MAP_ADDRESS;
     if (!kvm_call(machine->vm_fd, KVM_SET_IDENTITY_MAP_ADDR, &identity_map, error) ||
         !kvm_call(machine->vm_fd, KVM_SET_TSS_ADDR, (void *)TASK_STATE_ADDRESS, error) ||
-        !kvm_call(machine->vm_fd, KVM_CREATE_IRQCHIP, NULL, error))
+        !interrupts_create(machine, error))
         return false;
     for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {
         if (!vcpu_create(machine, index, error))

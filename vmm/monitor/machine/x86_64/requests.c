@@ -3,9 +3,8 @@
 /* clang-format off */
 const unsigned long architecture_requests[] = {
     KVM_SET_TSS_ADDR, KVM_SET_IDENTITY_MAP_ADDR, /* what VT-x needs to start */
-    KVM_CREATE_IRQCHIP,                          /* interrupt controllers */
-    KVM_GET_IRQCHIP, KVM_SET_IRQCHIP,            /* their state */
-    KVM_GET_LAPIC, KVM_SET_LAPIC,                /* each vCPU's own */
+    KVM_SET_GSI_ROUTING,                         /* where each interrupt line leads */
+    KVM_GET_LAPIC, KVM_SET_LAPIC,                /* each vCPU's interrupt controller */
     KVM_GET_SUPPORTED_CPUID, KVM_SET_CPUID2,     /* features */
     KVM_GET_REGS, KVM_SET_REGS,                  /* general registers */
     KVM_GET_SREGS, KVM_SET_SREGS,                /* segments and paging */

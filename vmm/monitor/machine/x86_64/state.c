@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 
 #include "vmm/monitor/machine/x86_64/cpuid.h"
+#include "vmm/monitor/machine/x86_64/interrupts.h"
 #include "vmm/monitor/machine/x86_64/msr.h"
 
 union any_part {
@@ -19,7 +20,6 @@ union any_part {
     struct kvm_debugregs debug_registers;
     struct kvm_lapic_state local_apic;
     struct kvm_vcpu_events events;
-    struct kvm_irqchip controller;
 };
 
 struct part {
@@ -42,7 +42,6 @@ static const struct part vcpu_parts[] = {
     PART(MP_STATE), PART(REGS), PART(SREGS), PART(XSAVE), PART(XCRS), PART(DEBUGREGS), PART(LAPIC),
 };
 static const struct part events_part = PART(VCPU_EVENTS);
-static const struct part controller_part = PART(IRQCHIP);
 
 static bool save_part(int fd, const struct part *part, union any_part *buffer,
                       struct wire_writer *state, struct error *error)
@@ -129,11 +128,7 @@ bool architecture_save(struct machine *machine, struct wire_writer *state, struc
     if (!kvm_call(machine->vm_fd, KVM_GET_CLOCK, &clock, error))
         return false;
     wire_put_u64(state, clock.clock);
-    for (uint32_t chip = 0; chip < KVM_NR_IRQCHIPS; chip++) {
-        union any_part buffer = {.controller.chip_id = chip};
-        if (!save_part(machine->vm_fd, &controller_part, &buffer, state, error))
-            return false;
-    }
+    interrupts_save(machine, state);
     return true;
 }
 
@@ -146,8 +141,10 @@ static bool restore_cpuid(struct machine *machine, struct wire_reader *state, st
         return failure(error, "the saved CPUID is invalid");
     saved->header.nent = entries.size / sizeof saved->entries[0];
     wire_get_raw(&entries, saved->entries, entries.size);
-    if (!cpuid_for_guest(machine, offered, error) ||
-        !cpuid_check_compatible(saved, offered, error) || !cpuid_apply(machine, saved, error))
+    if (!cpuid_for_guest(machine, offered, error))
+        return false;
+    features_drop_dispensable(saved, offered);
+    if (!cpuid_check_compatible(saved, offered, error) || !cpuid_apply(machine, saved, error))
         return false;
     machine->processor = take_pointer(&saved);
     return true;
@@ -191,11 +188,6 @@ bool architecture_restore(struct machine *machine, struct wire_reader *state, st
     }
     /* No flags: monotonic time carries on from the save, and guest-init sets the wall clock. */
     const struct kvm_clock_data clock = {.clock = wire_get_u64(state)};
-    if (!kvm_call(machine->vm_fd, KVM_SET_CLOCK, &clock, error))
-        return false;
-    for (uint32_t chip = 0; chip < KVM_NR_IRQCHIPS; chip++) {
-        if (!restore_part(machine, machine->vm_fd, &controller_part, state, error))
-            return false;
-    }
-    return true;
+    return kvm_call(machine->vm_fd, KVM_SET_CLOCK, &clock, error) &&
+           interrupts_restore(machine, state, error);
 }

@@ -7,6 +7,7 @@
 const struct capability architecture_capabilities[] = {
     CAPABILITY(KVM_CAP_TSC_DEADLINE_TIMER),
     CAPABILITY(KVM_CAP_XSAVE),
+    CAPABILITY(KVM_CAP_SPLIT_IRQCHIP),
     {0},
 };
 

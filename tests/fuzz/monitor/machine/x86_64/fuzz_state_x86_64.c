@@ -3,7 +3,7 @@
  * the kernel would, and fails if it is asked to give a guest more than a guest is ever shown.
  *
  * Covers: vmm/monitor/machine/x86_64/state.c vmm/monitor/machine/x86_64/msr.c
- * vmm/monitor/machine/x86_64/cpuid.c
+ * vmm/monitor/machine/x86_64/cpuid.c vmm/monitor/machine/x86_64/interrupts.c
  */
 #include <asm/kvm_para.h>
 #include <errno.h>
@@ -14,6 +14,7 @@
 
 #include "tests/fuzz/tools.h"
 #include "vmm/monitor/machine/x86_64/cpuid.h"
+#include "vmm/monitor/machine/x86_64/interrupts.h"
 #include "vmm/monitor/machine/x86_64/msr.h"
 
 enum {
@@ -64,6 +65,16 @@ static int carry_registers(const struct msr_list *list)
     return (int)count;
 }
 
+/* A level-triggered message would make KVM report its end, for which the monitor has no answer. */
+static int take_routes(const struct kvm_irq_routing *table)
+{
+    fuzz_require(table->nr <= KVM_IOAPIC_NUM_PINS);
+    for (uint32_t index = 0; index < table->nr; index++)
+        fuzz_require(table->entries[index].type == KVM_IRQ_ROUTING_MSI &&
+                     !(table->entries[index].u.msi.data & BIT(15)));
+    return 0;
+}
+
 REPLACE(ioctl, play_kvm);
 int play_kvm(int fd, unsigned long request, ...)
 {
@@ -84,6 +95,8 @@ int play_kvm(int fd, unsigned long request, ...)
     case KVM_GET_MSRS:
     case KVM_SET_MSRS:
         return carry_registers(argument);
+    case KVM_SET_GSI_ROUTING:
+        return take_routes(argument);
     case KVM_GET_TSC_KHZ:
         return NATIVE_KILOHERTZ;
     case KVM_SET_TSC_KHZ:
@@ -103,6 +116,7 @@ static bool restore(struct wire_reader input)
     for (size_t index = 0; index < VCPU_LIMIT; index++)
         machine.vcpus[index].machine = &machine;
     struct error error = {0};
+    fuzz_succeeds(interrupts_create(&machine, &error));
     bool restored = architecture_restore(&machine, &input, &error);
     fuzz_require(restored || error.message[0]);
     tools_require_harmless(error.message, strlen(error.message));
@@ -115,6 +129,7 @@ static bool restore(struct wire_reader input)
         fuzz_succeeds(architecture_restore(&machine, &again, &error) && wire_finished(&again));
     }
     free(machine.processor);
+    free(machine.controller);
     return restored;
 }
 

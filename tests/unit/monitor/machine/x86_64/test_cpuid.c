@@ -54,7 +54,7 @@ static void whatever_this_host_would_not_offer_is_refused(unused_state)
         {{.function = 1, .ecx = VMX}, "lacks: vmx;"},
         {{.function = 7, .index = 1, .flags = INDEXED, .eax = 9},
          "lacks: sha512, bit 3 of eax in CPUID 0x7.1;"},
-        {{.function = 0x80000008, .ebx = 1 << 24}, "lacks: amd_ssbd;"},
+        {{.function = 0x80000008, .ebx = 1}, "lacks: clzero;"},
         {{.function = 0xd, .index = 2, .flags = INDEXED, .ebx = 832}, "XSAVE layout"},
         {{.function = 0xa, .eax = 0x0802}, "leaf 0xa"},
         {{.function = 0x40000100}, "leaf 0x40000100"},
@@ -147,12 +147,33 @@ static void a_host_of_a_lower_level_is_refused(unused_state)
     assert_non_null(strstr(error.message, "lacks avx512f, avx512dq, avx512cd, avx512bw, avx512vl"));
 }
 
+static void a_new_guest_is_shown_nothing_that_needs_a_hidden_leaf(unused_state)
+{
+    const uint32_t amx_complex = 1 << 8, avx10 = 1 << 19, apx = 1 << 21, unassigned = 1U << 31;
+    const uint32_t apx_state = 1 << 19, speculation = 0x3fU << 26 | 1 << 10;
+    scoped_free struct cpuid_table *table = richest_host();
+    *cpuid_find(table, 0xd, 0, EAX) |= apx_state;
+    *cpuid_find(table, 7, 1, ECX) = UINT32_MAX;
+    features_withhold(table);
+    assert_int_equal(cpuid_lookup(table, 7, 1, EDX) & (amx_complex | avx10 | apx | unassigned), 0);
+    assert_int_equal(cpuid_lookup(table, 7, 1, ECX), 0);
+    assert_int_equal(cpuid_lookup(table, 7, 0, EBX) & (bit_HLE | bit_RTM | bit_SGX), 0);
+    assert_int_equal(cpuid_lookup(table, 7, 0, ECX) & (bit_ENQCMD | bit_KL | bit_SHSTK), 0);
+    assert_int_equal(cpuid_lookup(table, 7, 0, EDX) & (speculation | bit_PCONFIG), 0);
+    assert_int_equal(cpuid_lookup(table, 0x80000008, 0, EBX), bit_CLZERO | 1 << 2 | bit_WBNOINVD);
+    assert_int_equal(cpuid_lookup(table, 0xd, 0, EAX), 0x2e7);
+    assert_true(cpuid_lookup(table, 7, 0, ECX) & bit_VAES);
+    struct error error;
+    assert_succeeds(baseline_impose(table, CPU_BASELINE_X86_64_V4, GIBIBYTE, &error));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(another_model_with_fewer_features_is_accepted),
         cmocka_unit_test(whatever_this_host_would_not_offer_is_refused),
         cmocka_unit_test(each_level_leaves_exactly_its_features),
+        cmocka_unit_test(a_new_guest_is_shown_nothing_that_needs_a_hidden_leaf),
         cmocka_unit_test(address_bits_reach_all_memory),
         cmocka_unit_test(a_host_of_a_lower_level_is_refused),
     };
