@@ -48,7 +48,9 @@ def test_the_kernel_found_all_that_the_tree_describes(sandbox):
 
 def test_the_vcpus_share_one_scheduling_domain(sandbox):
     """The tree describes no cache, so Linux takes a package's cores to share the last one."""
-    assert sandbox.shell("cat /sys/devices/system/cpu/cpu?/topology/package_cpus_list") == "0-1\n" * 2
+    assert (
+        sandbox.shell("cat /sys/devices/system/cpu/cpu?/topology/package_cpus_list") == "0-1\n" * 2
+    )
 
 
 def test_a_clone_keeps_its_interrupt_routing_timers_and_clock(sandbox):

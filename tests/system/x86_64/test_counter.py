@@ -4,25 +4,17 @@ import struct
 import time
 
 import pytest
-import xxhash
 from harness import TINY
-from test_snapshot_files import MACHINE_HEADER, text
+from saved_machines import editing_machine
 
 SLEEP = 3
 CLOCKS = f"cut -d' ' -f1 /proc/uptime; sleep {SLEEP}; cut -d' ' -f1 /proc/uptime; date +%s"
 
 
 def scale_saved_rate(sandbox, factor):
-    """The rate follows the architecture's name and the CPUID, in the first section."""
-    path = max(sandbox.directory.rglob("machine.*"), key=lambda path: path.name)
-    contents = path.read_bytes()
-    magic, version, _, size = MACHINE_HEADER.unpack_from(contents)
-    state = bytearray(contents[MACHINE_HEADER.size :])
-    at = 4 + len(text("amd64"))
-    at += 4 + struct.unpack_from("<I", state, at)[0]
-    struct.pack_into("<I", state, at, int(struct.unpack_from("<I", state, at)[0] * factor))
-    checksum = xxhash.xxh3_64_intdigest(bytes(state))
-    path.write_bytes(MACHINE_HEADER.pack(magic, version, checksum, size) + state)
+    with editing_machine(sandbox) as (state, cpuid):
+        rate = struct.unpack_from("<I", state, cpuid.stop)[0]
+        struct.pack_into("<I", state, cpuid.stop, int(rate * factor))
 
 
 @pytest.mark.parametrize("factor", [0.5, 1.5], ids=["on a faster host", "on a slower host"])

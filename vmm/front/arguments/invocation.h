@@ -44,6 +44,7 @@ enum option_group {
 #define OPTIONS_DISCARD (UINT64_C(1) << 31)
 #define OPTIONS_UNDO (UINT64_C(1) << 32)
 #define OPTIONS_DOCTOR (UINT64_C(1) << 33)
+#define OPTIONS_BOOTING (UINT64_C(1) << 34) /* a saved sandbox, from its disks */
 
 struct invocation {
     struct runtime runtime;

@@ -57,7 +57,8 @@ int command_pause(struct invocation *invocation, struct error *error)
 int command_resume(struct invocation *invocation, struct error *error)
 {
     const struct resumption resumption = {invocation->request.workspace,
-                                          invocation->expiry_milliseconds, invocation->last_saved};
+                                          invocation->expiry_milliseconds, invocation->last_saved,
+                                          invocation->request.cold};
     return cordon_resume(&invocation->runtime, invocation->operands.items[0], &resumption, error)
                ? 0
                : -1;
@@ -66,8 +67,9 @@ int command_resume(struct invocation *invocation, struct error *error)
 int command_rollback(struct invocation *invocation, struct error *error)
 {
     char *const *operands = invocation->operands.items;
-    bool done = cordon_rollback(&invocation->runtime, operands[0], operands[1],
-                                invocation->request.share_workspace, error);
+    bool done =
+        cordon_rollback(&invocation->runtime, operands[0], operands[1],
+                        invocation->request.share_workspace, invocation->request.cold, error);
     return done ? 0 : -1;
 }
 

@@ -8,6 +8,7 @@
 
 /* Metadata is all that an unmodified client can add to a request. */
 #define METADATA_WORKSPACE "cordon.workspace"
+#define METADATA_MEMORY "cordon.memory"
 /* From a proxy that has other nodes to try, and does so on a 503. */
 #define HEADER_ELSEWHERE "Cordon-Try-Elsewhere"
 
@@ -43,6 +44,12 @@ static bool read_metadata(json_t *body, struct order *order, struct error *error
     if (!field_pairs(body, "metadata", &metadata, error))
         return false;
     order->wish.metadata = json_incref(metadata) ?: json_object();
+    const char *memory = "true";
+    if (!field_text(metadata, METADATA_MEMORY, &memory, error))
+        return false;
+    order->cold = text_equal(memory, "false");
+    if (!order->cold && !text_equal(memory, "true"))
+        return refusal(error, EINVAL, "the metadata " METADATA_MEMORY " must be true or false");
     return field_text(metadata, METADATA_WORKSPACE, &order->workspace, error);
 }
 

@@ -7,10 +7,11 @@ static bool connect_or_resume(struct call *call, bool must_be_paused, struct err
 {
     const struct terms *terms = &call->tenant.terms;
     int64_t milliseconds = terms->lease_default;
-    bool was_paused;
+    bool was_paused, keeps_memory = true;
     return field_duration(call->body, "timeout", terms->lease_maximum, &milliseconds, error) &&
-           field_refuse_dropping_memory(call->body, "memory", error) &&
-           lease_connect(call->lease, milliseconds, must_be_paused, &was_paused, error) &&
+           field_flag(call->body, "memory", &keeps_memory, error) &&
+           lease_connect(call->lease, milliseconds, must_be_paused, !keeps_memory, &was_paused,
+                         error) &&
            api_reply(call, was_paused ? 201 : 200, api_describe_connection(call, call->lease));
 }
 

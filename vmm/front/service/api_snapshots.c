@@ -54,9 +54,12 @@ bool api_delete_snapshot(struct call *call, struct error *error)
 bool api_rollback(struct call *call, struct error *error)
 {
     const char *name = NULL;
-    if (!field_text(call->body, "snapshotID", &name, error))
+    bool keeps_memory = true;
+    if (!field_text(call->body, "snapshotID", &name, error) ||
+        !field_flag(call->body, "memory", &keeps_memory, error))
         return false;
     if (!name)
         return refusal(error, EINVAL, "snapshotID is missing; GET /snapshots lists them");
-    return tenant_rollback(&call->tenant, call->lease, name, error) && api_reply_done(call);
+    return tenant_rollback(&call->tenant, call->lease, name, !keeps_memory, error) &&
+           api_reply_done(call);
 }

@@ -105,7 +105,7 @@ bool field_refuse_dropping_memory(json_t *object, const char *name, struct error
     bool keeps = true;
     return field_flag(object, name, &keeps, error) &&
            (keeps || refusal(error, ENOSYS,
-                             "%s: false is not implemented by Cordon, which saves and restores "
+                             "%s: false is not implemented by Cordon, which always saves "
                              "memory with the disk; leave it out",
                              name));
 }

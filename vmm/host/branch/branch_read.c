@@ -86,6 +86,7 @@ static bool ask_helper(struct sandbox *sandbox, struct reading *reading, struct 
     helper.transient = true;
     helper.deadline = 0;
     helper.specification.shape.cpus = 1;
+    helper.specification.shape.cpu_baseline = CPU_BASELINE_HOST; /* which every host meets */
     helper.specification.shape.memory = 512 * MEBIBYTE;
     specification_drop_mounts(&helper.specification);
     network_rules_clear(&helper.specification.network);
@@ -189,15 +190,21 @@ bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *err
                    clock_milliseconds() + GLANCE_MILLISECONDS, &state, error);
 }
 
-bool branch_note_crash(struct sandbox *sandbox, struct error *error)
+bool branch_mark_crashed(struct sandbox *sandbox, struct error *error)
 {
     scoped_base struct base base = BASE_CLOSED;
-    scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
-    /* A reading since the crash has noted it. */
-    if (!sandbox->specification.pinned || !instance_has_crashed(sandbox) || files_exist(marker))
+    if (!sandbox->specification.pinned)
         return true;
     if (!base_open(&base, sandbox, error))
         return false;
     base.roots.flags |= ROOTS_CRASHED;
     return base_write(&base, DURABILITY_POWER, error);
+}
+
+bool branch_note_crash(struct sandbox *sandbox, struct error *error)
+{
+    scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
+    /* A reading since the crash has noted it. */
+    return !instance_has_crashed(sandbox) || files_exist(marker) ||
+           branch_mark_crashed(sandbox, error);
 }

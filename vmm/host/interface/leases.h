@@ -91,9 +91,10 @@ bool lease_narrow(struct lease *lease, const struct narrowing *narrowing, struct
 
 /*
  * Sets it running, for at least this long from now. Code: EAGAIN if it `must_be_paused` and is not.
+ * With `cold`, one that is not running boots from its disks.
  */
-bool lease_connect(struct lease *lease, int64_t milliseconds, bool must_be_paused, bool *was_paused,
-                   struct error *error);
+bool lease_connect(struct lease *lease, int64_t milliseconds, bool must_be_paused, bool cold,
+                   bool *was_paused, struct error *error);
 
 /* Has it end this long from now. Code: EAGAIN if it is paused. */
 bool lease_move_deadline(struct lease *lease, int64_t milliseconds, bool may_shorten,

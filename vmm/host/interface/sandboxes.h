@@ -36,7 +36,7 @@ struct sandbox_request {
     const char *node;      /* of a fleet, with whose name an unguessable name ends */
     bool unguessable_name; /* if there is no `name`: invent one that can serve as a password */
     bool pull_image;       /* if it is missing; only where a person chose the image */
-    bool cold;
+    bool cold;             /* boot, instead of restoring the memory of a template or a snapshot */
     bool skip_setup;
     bool transient; /* it ends with this process */
     bool drops_changes;
@@ -82,6 +82,7 @@ struct resumption {
     const char *workspace;          /* the project's new place, or NULL */
     uint64_t lifetime_milliseconds; /* from now, within the ceiling; 0: as it was */
     bool last_saved; /* if it has stopped, go back to its last pause, fork or snapshot */
+    bool cold;       /* if it is paused, boot it from its disks, without its processes */
 };
 
 /* A paused sandbox carries on. A stopped one boots again on its disks as they were last flushed. */
@@ -90,8 +91,9 @@ bool cordon_resume(struct runtime *runtime, const char *name, const struct resum
 
 /* The next three say what they dropped, and can be undone unless they `purge`. */
 
+/* With `cold` it boots from the snapshot's disks, without its processes. */
 bool cordon_rollback(struct runtime *runtime, const char *name, const char *snapshot,
-                     bool share_workspace, struct error *error);
+                     bool share_workspace, bool cold, struct error *error);
 
 /* Drops a branch's changes. What a `run` left, and kept work, is removed altogether. */
 bool cordon_discard(struct runtime *runtime, const char *name, bool purge, struct error *error);

@@ -86,6 +86,7 @@ struct order {
     struct text_list environment; /* K=V */
     struct narrowing narrowing;
     const char *workspace;           /* under one of the service's roots, or NULL */
+    bool cold;                       /* if the template is a snapshot, boot from its disks */
     bool impatient;                  /* it would rather be refused than wait for room */
     bool (*has_gone)(void *context); /* must not block */
     void *context;
@@ -125,7 +126,8 @@ bool tenant_list_snapshots(const struct tenant *tenant, const char *sandbox, con
 /* The stored name, and on a node of a fleet @NODE. Allocated. */
 char *tenant_snapshot_identifier(const struct tenant *tenant, const char *stored_name);
 bool tenant_remove_snapshot(const struct tenant *tenant, const char *name, struct error *error);
-bool tenant_rollback(const struct tenant *tenant, struct lease *lease, const char *name,
+/* With `cold` it boots from the snapshot's disks. */
+bool tenant_rollback(const struct tenant *tenant, struct lease *lease, const char *name, bool cold,
                      struct error *error);
 
 /*

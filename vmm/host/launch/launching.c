@@ -1,6 +1,9 @@
 #include "vmm/host/launch/launching.h"
 
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
@@ -109,6 +112,21 @@ bool launching_start(struct sandbox *sandbox, enum launching_way start, enum ini
     }
     instance_stop(sandbox);
     return false;
+}
+
+void launching_offer_boot(struct error *error, const char *format, ...)
+{
+    if (error->code != EBADMSG)
+        return;
+    char command[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(command, sizeof command, format, arguments);
+    va_end(arguments);
+    /* The message may end with lines of the guest's log. */
+    error_append(error, "%sto boot it from its disks instead, without its processes, run %s",
+                 strchr(error->message, '\n') ? "\n" : "; ", command);
+    error->code = ENOEXEC;
 }
 
 bool launching_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,

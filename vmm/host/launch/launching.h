@@ -19,6 +19,12 @@ bool launching_boot_bare(struct sandbox *sandbox, struct error *error);
 bool launching_start(struct sandbox *sandbox, enum launching_way start, enum init_arrival arrival,
                      struct error *error);
 
+/*
+ * After a restore has failed: if the saved machine is to blame, adds that the command which
+ * `format` gives boots from its disks instead, and makes the code ENOEXEC.
+ */
+printf_like(2) void launching_offer_boot(struct error *error, const char *format, ...);
+
 /* Restores and configures a fresh guest that has no record, policy or network.
  */
 bool launching_start_rehearsal(struct sandbox *sandbox, const struct shares *shares,

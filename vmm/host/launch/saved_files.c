@@ -76,6 +76,13 @@ bool saved_files_recover_disks(const struct sandbox *sandbox, struct error *erro
     return true;
 }
 
+bool saved_files_drop_memory(const struct entry *entry, struct error *error)
+{
+    return saved_files_drop(entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
+           saved_files_drop(entry, KIND_MEMORY, 0, UINT32_MAX, error) &&
+           unflushed_forget(entry, error);
+}
+
 bool saved_files_keep_disks_only(struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *paused = entry_file(&sandbox->entry, FILE_PAUSED);
@@ -84,7 +91,5 @@ bool saved_files_keep_disks_only(struct sandbox *sandbox, struct error *error)
     unlink(put_away);
     unlink(paused);
     return saved_files_recover_disks(sandbox, error) &&
-           saved_files_drop(&sandbox->entry, KIND_MACHINE, 0, UINT32_MAX, error) &&
-           saved_files_drop(&sandbox->entry, KIND_MEMORY, 0, UINT32_MAX, error) &&
-           unflushed_forget(&sandbox->entry, error);
+           saved_files_drop_memory(&sandbox->entry, error);
 }

@@ -20,5 +20,8 @@ bool saved_files_complete_pause(const struct sandbox *sandbox, struct error *err
 /* Adopts what a dead monitor left, and seals the disks' layers that were open. */
 bool saved_files_recover_disks(const struct sandbox *sandbox, struct error *error);
 
+/* Drops every saved machine and its memory, on which a guest that has booted must not build. */
+bool saved_files_drop_memory(const struct entry *entry, struct error *error);
+
 /* Leaves a sandbox that is not running with its disks, as they were last flushed, and no more. */
 bool saved_files_keep_disks_only(struct sandbox *sandbox, struct error *error);

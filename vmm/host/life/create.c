@@ -13,6 +13,7 @@
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/grants/shares.h"
+#include "vmm/host/launch/launching.h"
 #include "vmm/host/policy/flags.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/sandbox/share_rules.h"
@@ -89,6 +90,7 @@ struct clone_start {
     char *name;
     struct sandbox sandbox;
     pthread_t thread;
+    bool cold;
     bool has_thread;
     bool started;
     struct error error;
@@ -97,8 +99,8 @@ struct clone_start {
 static void *run_clone_start(void *context)
 {
     struct clone_start *start = context;
-    start->started =
-        start_clone(&start->sandbox, start->model, start->name, start->source, &start->error);
+    start->started = (start->cold ? start_cold_clone : start_clone)(
+        &start->sandbox, start->model, start->name, start->source, &start->error);
     return NULL;
 }
 
@@ -112,6 +114,7 @@ static bool start_wave(const struct sandbox *model, const struct sandbox_request
         struct clone_start *start = &starts[index];
         *start = (struct clone_start){.model = model,
                                       .source = source,
+                                      .cold = request->cold,
                                       .name = choose_name(request, first + index),
                                       .sandbox = SANDBOX_CLOSED};
         start->has_thread =
@@ -207,19 +210,23 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
     return true;
 }
 
-static bool check_shape_kept(const struct sandbox_request *request, const struct shape *shape,
-                             struct error *error)
+/* A guest that boots has not yet relied on any of the CPU's features. */
+static bool settle_shape(const struct sandbox_request *request, struct shape *shape,
+                         struct error *error)
 {
+    const char *baseline = request_find_flag(request, "--cpu-baseline");
+    if (request->cold && baseline && !cpu_baseline_parse(baseline, &shape->cpu_baseline, error))
+        return false;
     scoped_policy struct policy kept = {0};
-    bool differs = request->cold;
+    bool differs = false;
     flags_add_shape(&kept, POLICY_SNAPSHOT, shape);
     policy_each (rule, &kept) {
         const struct policy_rule *asked = flags_find(request, rule->key);
         differs |= asked && !text_equal(asked->text, rule->text);
     }
     return !differs ||
-           failure(error, "a clone keeps the machine that was saved; leave out --image, "
-                          "--cpus, --cpu-baseline, --memory, --disk and --cold");
+           failure(error, "a clone keeps the machine that was saved; leave out --image, --cpus, "
+                          "--memory and --disk, and --cpu-baseline unless you pass --cold");
 }
 
 /* Shares come from the caller. Only a workspace that was granted on this machine is remembered. */
@@ -255,7 +262,7 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
     scoped_resolution struct policy_resolution resolution = {0};
     record_begin(&model, runtime, request);
     if (!snapshot_open(&snapshot, runtime, snapshot_name, error) ||
-        !check_shape_kept(request, &snapshot.specification.shape, error) ||
+        !settle_shape(request, &snapshot.specification.shape, error) ||
         !specify_from_snapshot(&model.specification, &snapshot, request, error))
         return false;
     snapshot_adopt(&snapshot, &model);
@@ -268,8 +275,12 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
     warn(&model, &resolution);
     model.denies_more = specification_denies_more(&snapshot.specification, &model.specification);
     scoped(hidden_search_cleanup) struct hidden_search *search = hidden_search_start(&model);
-    if (!start_clones(&model, request, &snapshot.entry, error))
-        return failure_within(error, "cannot restore %s", snapshot_name);
+    if (!start_clones(&model, request, &snapshot.entry, error)) {
+        if (!request->cold)
+            launching_offer_boot(error, "`cordon create --from %s --cold`", snapshot_name);
+        return failure_within(error, "cannot %s %s", request->cold ? "boot" : "restore",
+                              snapshot_name);
+    }
     hidden_search_report(search, NULL);
     return true;
 }
@@ -299,5 +310,9 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
         return false;
     policy_announce(parent->runtime, &resolution);
     model.denies_more = specification_denies_more(&parent->specification, &model.specification);
-    return start_clones(&model, request, &saved, error);
+    if (start_clones(&model, request, &saved, error))
+        return true;
+    if (sandbox_state(parent) == SANDBOX_PAUSED)
+        launching_offer_boot(error, "`cordon resume %s --cold`", parent->name);
+    return false;
 }

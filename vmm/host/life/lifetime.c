@@ -40,5 +40,5 @@ bool sandbox_set_lifetime(struct sandbox *sandbox, uint64_t milliseconds, struct
     audit_record(sandbox, "lifetime", json_pack("{sI}", "expires", (json_int_t)sandbox->deadline));
     /* A monitor that is too old for this, or is already stopping, makes way for another. */
     return sandbox_state(sandbox) != SANDBOX_RUNNING || tell_monitor(sandbox, error) ||
-           (sandbox_pause(sandbox, error) && sandbox_resume(sandbox, false, error));
+           (sandbox_pause(sandbox, error) && sandbox_resume(sandbox, RESUMING_ONWARD, error));
 }

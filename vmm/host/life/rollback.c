@@ -17,6 +17,7 @@
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/saves/saving.h"
 #include "vmm/host/saves/snapshots.h"
+#include "vmm/host/saves/start.h"
 #include "vmm/shared/packs/holdings.h"
 
 static bool check_fit(const struct snapshot *snapshot, const struct specification *specification,
@@ -33,7 +34,7 @@ static bool check_fit(const struct snapshot *snapshot, const struct specificatio
 }
 
 static bool start_replacement(struct sandbox *replacement, const struct sandbox *sandbox,
-                              const struct snapshot *snapshot, json_t **changes,
+                              const struct snapshot *snapshot, bool cold, json_t **changes,
                               struct error *error)
 {
     snapshot_adopt(snapshot, replacement);
@@ -46,8 +47,10 @@ static bool start_replacement(struct sandbox *replacement, const struct sandbox 
     return migration_run(replacement, error) && branch_denials_note(replacement, error) &&
            branch_keep_awaiting_review(sandbox, replacement, error) &&
            base_mark_saved(&replacement->entry, error) &&
+           (!cold || start_forget_memory(replacement, error)) &&
            record_write(replacement, DURABILITY_POWER, error) &&
-           launching_start(replacement, LAUNCHING_RESTORE, INIT_ARRIVES_CLONED, error) &&
+           launching_start(replacement, cold ? LAUNCHING_BOOT : LAUNCHING_RESTORE,
+                           cold ? INIT_ARRIVES_FRESH : INIT_ARRIVES_CLONED, error) &&
            branch_catch_up(replacement, error);
 }
 
@@ -83,7 +86,7 @@ static bool take_over(struct sandbox *sandbox, struct sandbox *replacement,
 }
 
 bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool share_workspace,
-                      struct error *error)
+                      bool cold, struct error *error)
 {
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     scoped_free char *action = text_format("roll %s back", sandbox->name);
@@ -104,8 +107,12 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
         !entry_link_machine(&replacement.entry, snapshot.entry.path, error))
         return false;
     scoped_json json_t *changes = NULL;
-    if (!start_replacement(&replacement, sandbox, &snapshot, &changes, error))
+    if (!start_replacement(&replacement, sandbox, &snapshot, cold, &changes, error)) {
+        if (!cold)
+            launching_offer_boot(error, "`cordon rollback %s %s --cold`", sandbox->name,
+                                 snapshot_name);
         return failure_within(error, "cannot %s to %s", action, snapshot_name);
+    }
 
     scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
     scoped_free char *dropped = describe_loss(sandbox, &replacement);

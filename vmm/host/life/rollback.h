@@ -6,4 +6,4 @@
 
 /* Says what it dropped, and can be undone. */
 bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot, bool share_workspace,
-                      struct error *error);
+                      bool cold, struct error *error);

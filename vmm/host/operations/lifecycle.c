@@ -32,6 +32,12 @@ bool cordon_resume(struct runtime *runtime, const char *name, const struct resum
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     uint64_t lifetime = resumption->lifetime_milliseconds;
+    if (resumption->cold && resumption->last_saved)
+        return failure(error,
+                       "--cold drops the processes that --last-saved brings back; pass only one");
+    enum resuming_way way = resumption->cold         ? RESUMING_COLD
+                            : resumption->last_saved ? RESUMING_LAST_SAVED
+                                                     : RESUMING_ONWARD;
     if (!sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error) ||
         (resumption->workspace && !branch_relocate(&sandbox, resumption->workspace, error)))
         return false;
@@ -39,15 +45,15 @@ bool cordon_resume(struct runtime *runtime, const char *name, const struct resum
     /* One that is running needs only its new time, however soon that ends. */
     bool runs = !sandbox_has_expired(&sandbox) && sandbox_state(&sandbox) == SANDBOX_RUNNING;
     return (!lifetime || sandbox_set_lifetime(&sandbox, lifetime, error)) &&
-           (runs || sandbox_resume(&sandbox, resumption->last_saved, error));
+           (runs || sandbox_resume(&sandbox, way, error));
 }
 
 bool cordon_rollback(struct runtime *runtime, const char *name, const char *snapshot,
-                     bool share_workspace, struct error *error)
+                     bool share_workspace, bool cold, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     return sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error) &&
-           sandbox_rollback(&sandbox, snapshot, share_workspace, error);
+           sandbox_rollback(&sandbox, snapshot, share_workspace, cold, error);
 }
 
 static bool check_applied(struct runtime *runtime, const char *name, struct error *error)

@@ -253,7 +253,7 @@ struct sandbox *session_use(struct session *session, const char *name, bool *boo
         return NULL;
     *booted = sandbox_state(&sandbox) == SANDBOX_STOPPED;
     if (*booted && !(sandbox_relock(&sandbox, SANDBOX_CHANGE, error) &&
-                     sandbox_resume(&sandbox, false, error)))
+                     sandbox_resume(&sandbox, RESUMING_ONWARD, error)))
         return NULL;
     return sandbox_hand_out(&sandbox);
 }
@@ -322,7 +322,7 @@ bool session_rollback(struct session *session, const char *name, const char *sna
         !open_or_create(session, &sandbox, name, SANDBOX_CHANGE, error))
         return false;
     return session_check_unpaused(&sandbox, error) &&
-           sandbox_rollback(&sandbox, snapshot, session->request.share_workspace, error);
+           sandbox_rollback(&sandbox, snapshot, session->request.share_workspace, false, error);
 }
 
 /* Nothing deletes kept work, so an agent must not be able to make it without end. */

@@ -89,7 +89,7 @@ bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
 bool visit_wake(struct visit *visit, struct error *error)
 {
     bool paused = sandbox_state(&visit->sandbox) == SANDBOX_PAUSED;
-    bool running = sandbox_resume(&visit->sandbox, false, error);
+    bool running = sandbox_resume(&visit->sandbox, RESUMING_ONWARD, error);
     visit->pauses = paused && running;
     return running;
 }

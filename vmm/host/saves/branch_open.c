@@ -13,7 +13,7 @@ bool branch_open(struct sandbox *sandbox, struct base *base, struct error *error
     bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
     if (running && !sandbox->specification.pinned &&
         !(shares_require_workspace(sandbox, error) && sandbox_pause(sandbox, error) &&
-          sandbox_resume(sandbox, false, error)))
+          sandbox_resume(sandbox, RESUMING_ONWARD, error)))
         return false;
     return migration_run(sandbox, error) && (!running || branch_catch_up(sandbox, error)) &&
            base_open(base, sandbox, error);

@@ -55,6 +55,22 @@ static bool request_save(struct sandbox *sandbox, int control, enum control_mess
            base_mark_saved(&sandbox->entry, error);
 }
 
+/*
+ * So that the disks are whole without the memory, which another host may be unable to restore. A
+ * guest that will not flush is saved all the same. False if its branch is not flushed.
+ */
+static bool flush_disks(struct sandbox *sandbox, struct error *error)
+{
+    bool changed;
+    if (specification_has_branch(&sandbox->specification) &&
+        !branch_query(sandbox, true, &changed, error))
+        return false;
+    scoped_fd int stream = instance_connect_guest(sandbox, error);
+    if (stream >= 0)
+        guest_flush_root(stream, instance_flush_milliseconds(sandbox), error);
+    return true;
+}
+
 static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, struct error *error)
 {
     scoped_fd int control = instance_connect_control(sandbox, error);
@@ -90,6 +106,10 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum du
     *pause_nanoseconds = 0;
     if (state == SANDBOX_STOPPED)
         return refuse_stopped(sandbox, error);
+    if (state == SANDBOX_RUNNING && durability == DURABILITY_POWER) {
+        flush_disks(sandbox, error);
+        sandbox->settled = false; /* it runs on */
+    }
     if (state == SANDBOX_RUNNING &&
         !(save_running(sandbox, pause_nanoseconds, error) &&
           (durability == DURABILITY_POWER ? unflushed_flush : unflushed_sum)(&sandbox->entry,
@@ -111,10 +131,7 @@ bool saving_check_shareable(const struct specification *specification, bool shar
 
 static bool pause_running(struct sandbox *sandbox, struct error *error)
 {
-    /* So that the branch can be reviewed from its disk. A guest that will not is still paused. */
-    bool changed;
-    if (specification_has_branch(&sandbox->specification) &&
-        !branch_query(sandbox, true, &changed, error))
+    if (!flush_disks(sandbox, error))
         runtime_notify(sandbox->runtime,
                        "the latest changes of %s may not show until it is resumed: %s",
                        sandbox->name, error->message);
@@ -183,7 +200,44 @@ static bool mark_resuming(const struct entry *entry, bool resuming, struct error
     return fd >= 0 || errno == EEXIST || failure_errno(error, "cannot create %s", path);
 }
 
-bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error)
+static bool start_again(struct sandbox *sandbox, enum sandbox_state state, enum resuming_way way,
+                        struct error *error)
+{
+    const struct entry *entry = &sandbox->entry;
+    bool paused = state == SANDBOX_PAUSED;
+    bool boots = paused ? way == RESUMING_COLD : way != RESUMING_LAST_SAVED;
+    if (boots && !paused)
+        runtime_notify(sandbox->runtime,
+                       "%s had stopped, so it boots again on its disk, without its processes",
+                       sandbox->name);
+    enum init_arrival arrival = boots    ? INIT_ARRIVES_FRESH
+                                : paused ? INIT_ARRIVES_RESUMED
+                                         : INIT_ARRIVES_CLONED;
+    bool second_try = live_has(entry, FILE_RESUMING);
+    bool prepared =
+        (!boots || branch_note_crash(sandbox, error)) && mark_resuming(entry, paused, error) &&
+        (boots && !paused ? saved_files_keep_disks_only : return_to_last_save)(sandbox, error) &&
+        branch_denials_note(sandbox, error) && record_write(sandbox, DURABILITY_POWER, error);
+    bool launched = prepared && launching_start(sandbox, boots ? LAUNCHING_BOOT : LAUNCHING_RESTORE,
+                                                arrival, error);
+    if (launched && branch_catch_up(sandbox, error) &&
+        (!(boots && paused) ||
+         (mark_resuming(entry, false, error) && saved_files_drop_memory(entry, error))) &&
+        instance_detach(sandbox, error))
+        return true;
+    if (prepared && !launched && !boots)
+        launching_offer_boot(error, "`cordon resume %s%s`", sandbox->name, paused ? " --cold" : "");
+    /*
+     * A guest that never ran is as it was. One that fails to wake twice counts as stopped, so that
+     * it can at least be booted.
+     */
+    struct error ignored;
+    if (second_try || live_has(entry, FILE_PAUSED))
+        mark_resuming(entry, false, &ignored);
+    return false;
+}
+
+bool sandbox_resume(struct sandbox *sandbox, enum resuming_way way, struct error *error)
 {
     instance_await_expiry(sandbox);
     enum sandbox_state state = sandbox_state(sandbox);
@@ -204,26 +258,7 @@ bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *erro
     sandbox->accelerator = accelerator;
     if (!migration_run(sandbox, error))
         return false;
-    bool reboots = state == SANDBOX_STOPPED && !last_saved;
-    if (reboots)
-        runtime_notify(sandbox->runtime,
-                       "%s had stopped, so it boots again on its disk, without its processes",
-                       sandbox->name);
-    enum init_arrival arrival = reboots                   ? INIT_ARRIVES_FRESH
-                                : state == SANDBOX_PAUSED ? INIT_ARRIVES_RESUMED
-                                                          : INIT_ARRIVES_CLONED;
-    bool second_try = live_has(&sandbox->entry, FILE_RESUMING);
-    bool started =
-        (!reboots || branch_note_crash(sandbox, error)) &&
-        mark_resuming(&sandbox->entry, state == SANDBOX_PAUSED, error) &&
-        (reboots ? saved_files_keep_disks_only : return_to_last_save)(sandbox, error) &&
-        branch_denials_note(sandbox, error) && record_write(sandbox, DURABILITY_POWER, error) &&
-        launching_start(sandbox, reboots ? LAUNCHING_BOOT : LAUNCHING_RESTORE, arrival, error) &&
-        branch_catch_up(sandbox, error) && instance_detach(sandbox, error);
-    /* A guest that fails to wake twice counts as stopped, so that it can at least be booted. */
-    struct error ignored;
-    if (!started && second_try)
-        mark_resuming(&sandbox->entry, false, &ignored);
+    bool started = start_again(sandbox, state, way, error);
     if (started && changes)
         audit_record(sandbox, "policy", take_pointer(&changes));
     if (started)
@@ -275,6 +310,6 @@ bool saving_take_out(struct sandbox *sandbox, struct error *error)
 {
     scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
     return (unlink(mark) == 0 && base_mark_saved(&sandbox->entry, error) &&
-            sandbox_resume(sandbox, true, error)) ||
-           sandbox_resume(sandbox, false, error);
+            sandbox_resume(sandbox, RESUMING_LAST_SAVED, error)) ||
+           sandbox_resume(sandbox, RESUMING_ONWARD, error);
 }

@@ -7,7 +7,8 @@
 /*
  * Gives the staged `target` the sandbox's state as of this instant. A running guest is stopped
  * only while its changes are written; a paused one already has them saved. With
- * DURABILITY_POWER the state is on the device when this returns.
+ * DURABILITY_POWER the guest first flushes its disks, and the state is on the device when this
+ * returns.
  */
 bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
                     uint64_t *pause_nanoseconds, struct error *error);
@@ -27,8 +28,14 @@ bool saving_check_shareable(const struct specification *specification, bool shar
 /* These two need SANDBOX_CHANGE. */
 bool sandbox_pause(struct sandbox *sandbox, struct error *error);
 
-/*
- * A paused sandbox carries on. A stopped one boots again on its disks as they were last flushed,
- * or with `last_saved` goes back, processes and all, to its last pause, fork or snapshot.
- */
-bool sandbox_resume(struct sandbox *sandbox, bool last_saved, struct error *error);
+enum resuming_way {
+    /* A paused sandbox carries on. A stopped one boots again on its disks as last flushed. */
+    RESUMING_ONWARD,
+    /* A stopped one goes back, processes and all, to its last pause, fork or snapshot. */
+    RESUMING_LAST_SAVED,
+    /* A paused one boots too. It keeps its saved memory unless the boot succeeds. */
+    RESUMING_COLD,
+};
+
+/* The code is ENOEXEC if its memory cannot be restored. */
+bool sandbox_resume(struct sandbox *sandbox, enum resuming_way way, struct error *error);

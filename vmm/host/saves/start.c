@@ -10,6 +10,7 @@
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/network.h"
 #include "vmm/host/launch/launching.h"
+#include "vmm/host/launch/saved_files.h"
 #include "vmm/host/launch/template.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
@@ -64,7 +65,7 @@ static bool launch(struct sandbox *sandbox, enum launching_way start, enum init_
                    struct error *error)
 {
     enum durability durability = sandbox->transient ? DURABILITY_PROCESS : DURABILITY_POWER;
-    return provide_base(sandbox, error) && record_write(sandbox, durability, error) &&
+    return record_write(sandbox, durability, error) &&
            network_inherit(sandbox, take_pointer(&sandbox->narrowing), error) &&
            launching_start(sandbox, start, arrival, error) && complete_base(sandbox, error);
 }
@@ -73,7 +74,7 @@ static bool restore(struct sandbox *sandbox, const struct sandbox *model, const 
                     const struct entry *source, enum init_arrival arrival, struct error *error)
 {
     if (stage(sandbox, model, name, error) &&
-        entry_link_machine(&sandbox->entry, source->path, error) &&
+        entry_link_machine(&sandbox->entry, source->path, error) && provide_base(sandbox, error) &&
         launch(sandbox, LAUNCHING_RESTORE, arrival, error))
         return true;
     start_abandon(sandbox);
@@ -84,6 +85,23 @@ bool start_clone(struct sandbox *sandbox, const struct sandbox *model, const cha
                  const struct entry *source, struct error *error)
 {
     return restore(sandbox, model, name, source, INIT_ARRIVES_CLONED, error);
+}
+
+bool start_forget_memory(struct sandbox *sandbox, struct error *error)
+{
+    return saved_files_drop_memory(&sandbox->entry, error) && branch_mark_crashed(sandbox, error);
+}
+
+bool start_cold_clone(struct sandbox *sandbox, const struct sandbox *model, const char *name,
+                      const struct entry *source, struct error *error)
+{
+    if (stage(sandbox, model, name, error) &&
+        entry_link_machine(&sandbox->entry, source->path, error) && provide_base(sandbox, error) &&
+        start_forget_memory(sandbox, error) &&
+        launch(sandbox, LAUNCHING_BOOT, INIT_ARRIVES_FRESH, error))
+        return true;
+    start_abandon(sandbox);
+    return false;
 }
 
 bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const char *name,
@@ -109,7 +127,7 @@ bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char
     if (stage(sandbox, model, name, error) &&
         template_provide(model->runtime, &model->specification.shape, setup, &sandbox->entry,
                          error) &&
-        launch(sandbox, LAUNCHING_BOOT, INIT_ARRIVES_FRESH, error))
+        provide_base(sandbox, error) && launch(sandbox, LAUNCHING_BOOT, INIT_ARRIVES_FRESH, error))
         return true;
     start_abandon(sandbox);
     return false;

@@ -6,11 +6,15 @@
 
 #include "vmm/host/sandbox/sandbox.h"
 
-/* These three fill a closed `sandbox` with the record `model`, and leave it closed on failure. */
+/* These four fill a closed `sandbox` with the record `model`, and leave it closed on failure. */
 
 /* From the machine saved in `source`. */
 bool start_clone(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                  const struct entry *source, struct error *error);
+
+/* Likewise, by booting on its disks. */
+bool start_cold_clone(struct sandbox *sandbox, const struct sandbox *model, const char *name,
+                      const struct entry *source, struct error *error);
 
 /* From the template for its shape, on the disks of `setup` unless that is empty. */
 bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const char *name,
@@ -19,6 +23,9 @@ bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const cha
 /* Likewise, by booting. */
 bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                 const struct entry *setup, struct error *error);
+
+/* Readies a staged sandbox, which has a saved machine and its base, to boot on that one's disks. */
+bool start_forget_memory(struct sandbox *sandbox, struct error *error);
 
 /* Gives it its name in the store. Unless it is transient, it then outlives this process. */
 bool start_publish(struct sandbox *sandbox, struct error *error);

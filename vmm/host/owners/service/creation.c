@@ -83,6 +83,7 @@ static bool restore(const struct tenant *tenant, const struct order *order, stru
     struct sandbox_request request = {.policy_path = policy_path,
                                       .node = service->node,
                                       .unguessable_name = true,
+                                      .cold = order->cold,
                                       .skip_setup = true,
                                       .narrowing = &order->narrowing,
                                       .created = sandbox_take_over,
@@ -101,7 +102,7 @@ static bool restore(const struct tenant *tenant, const struct order *order, stru
                 sandbox_create_from(service->runtime, name, &request, error);
     if (made)
         pools_account(service->pools, &reservation, sandbox);
-    return made;
+    return made || tenure_offer_boot("create it with the metadata cordon.memory: false", error);
 }
 
 static bool was_made_by(void *context, const struct lease *lease)
@@ -140,9 +141,15 @@ struct lease *tenant_create(const struct tenant *tenant, const struct order *ord
     /* Nobody could be refused at the moment when it is paused, or its work is kept. */
     if ((order->wish.pauses_at_timeout || order->workspace) && !holdings_check(tenant, error))
         return NULL;
+    bool pooled = pools_has(service->pools, order->wish.template);
+    if (pooled && order->cold) {
+        error_set(error,
+                  "cordon.memory: false is for a snapshot, and this is a pool; leave it out");
+        error->code = EINVAL;
+        return NULL;
+    }
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!(pools_has(service->pools, order->wish.template) ? claim : restore)(tenant, order,
-                                                                             &sandbox, error))
+    if (!(pooled ? claim : restore)(tenant, order, &sandbox, error))
         return NULL;
     if (tenure_check_narrowing(&sandbox, &order->narrowing, error) &&
         check_still_wanted(order, error))

@@ -95,8 +95,8 @@ bool lease_narrow(struct lease *lease, const struct narrowing *narrowing, struct
            amendments_narrow(&sandbox, narrowing, error);
 }
 
-bool lease_connect(struct lease *lease, int64_t milliseconds, bool must_be_paused, bool *was_paused,
-                   struct error *error)
+bool lease_connect(struct lease *lease, int64_t milliseconds, bool must_be_paused, bool cold,
+                   bool *was_paused, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     lease_touch(lease);
@@ -110,7 +110,8 @@ bool lease_connect(struct lease *lease, int64_t milliseconds, bool must_be_pause
         return refusal(error, EAGAIN, "the sandbox %s is already running", lease->name);
     return tenure_resume(
         lease, &sandbox,
-        MAX(clock_epoch_milliseconds() + milliseconds, *was_paused ? 0 : standing.deadline), error);
+        MAX(clock_epoch_milliseconds() + milliseconds, *was_paused ? 0 : standing.deadline), cold,
+        error);
 }
 
 bool lease_move_deadline(struct lease *lease, int64_t milliseconds, bool may_shorten,

@@ -184,7 +184,7 @@ static void run_on(const struct reversal *reversal)
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     struct error error;
     if (!tenure_open(lease, &sandbox, SANDBOX_CHANGE, &error) ||
-        !tenure_resume(lease, &sandbox, reversal->deadline, &error))
+        !tenure_resume(lease, &sandbox, reversal->deadline, false, &error))
         runtime_notify(reversal->tenant->service->runtime, "%s", error.message);
 }
 

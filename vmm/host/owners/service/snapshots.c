@@ -107,7 +107,7 @@ static bool check_same_shape(const struct tenant *tenant, const struct lease *le
                    stored_name);
 }
 
-bool tenant_rollback(const struct tenant *tenant, struct lease *lease, const char *name,
+bool tenant_rollback(const struct tenant *tenant, struct lease *lease, const char *name, bool cold,
                      struct error *error)
 {
     scoped_free char *stored_name = find_own(tenant, name, error);
@@ -115,5 +115,5 @@ bool tenant_rollback(const struct tenant *tenant, struct lease *lease, const cha
     lease_touch(lease);
     return stored_name && check_same_shape(tenant, lease, stored_name, error) &&
            tenure_open(lease, &sandbox, SANDBOX_CHANGE, error) &&
-           tenure_rollback(lease, &sandbox, stored_name, error);
+           tenure_rollback(lease, &sandbox, stored_name, cold, error);
 }

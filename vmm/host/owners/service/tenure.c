@@ -99,7 +99,14 @@ bool tenure_is_in_line(struct lease *lease)
            !sandbox_has_expired(&sandbox) && true_phase(phase, &sandbox) == phase;
 }
 
-bool tenure_resume(struct lease *lease, struct sandbox *sandbox, int64_t deadline,
+bool tenure_offer_boot(const char *way, struct error *error)
+{
+    if (error->code == ENOEXEC)
+        error_append(error, ", or as a client %s", way);
+    return false;
+}
+
+bool tenure_resume(struct lease *lease, struct sandbox *sandbox, int64_t deadline, bool cold,
                    struct error *error)
 {
     struct pools *pools = lease_service(lease)->pools;
@@ -107,8 +114,8 @@ bool tenure_resume(struct lease *lease, struct sandbox *sandbox, int64_t deadlin
         scoped_reservation struct reservation reservation = {0};
         pools_release(pools, lease->name);
         if (!pools_reserve(pools, 1, sandbox->specification.shape.memory, &reservation, error) ||
-            !sandbox_resume(sandbox, false, error))
-            return false;
+            !sandbox_resume(sandbox, cold ? RESUMING_COLD : RESUMING_ONWARD, error))
+            return tenure_offer_boot("connect with memory: false", error);
         pools_account(pools, &reservation, sandbox);
     }
     return lease_update(lease, LEASE_RUNNING, deadline, error);
@@ -174,15 +181,15 @@ bool tenure_retire(struct lease *lease, struct sandbox *sandbox, struct error *e
     return true;
 }
 
-bool tenure_rollback(struct lease *lease, struct sandbox *sandbox, const char *snapshot,
+bool tenure_rollback(struct lease *lease, struct sandbox *sandbox, const char *snapshot, bool cold,
                      struct error *error)
 {
     struct pools *pools = lease_service(lease)->pools;
     scoped_reservation struct reservation reservation = {0};
     bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
     if ((!running && !pools_reserve(pools, 1, lease->memory, &reservation, error)) ||
-        !sandbox_rollback(sandbox, snapshot, false, error))
-        return false;
+        !sandbox_rollback(sandbox, snapshot, false, cold, error))
+        return tenure_offer_boot("roll back with memory: false", error);
     pools_account(pools, running ? NULL : &reservation, sandbox);
     return lease_update(lease, LEASE_RUNNING, deadline_on_waking(lease), error);
 }
@@ -218,7 +225,7 @@ struct sandbox *lease_open_running(struct lease *lease, struct error *error)
             return sandbox_hand_out(&sandbox);
         if (!tenure_open(lease, &sandbox, SANDBOX_CHANGE, error) ||
             !check_wakes(lease, &sandbox, error) ||
-            !tenure_resume(lease, &sandbox, deadline_on_waking(lease), error))
+            !tenure_resume(lease, &sandbox, deadline_on_waking(lease), false, error))
             break;
     }
     return NULL;

@@ -20,8 +20,12 @@ bool tenure_is_in_line(struct lease *lease);
 
 /* The functions from here to tenure_abandon need SANDBOX_CHANGE. */
 
-/* Waits for room as a claim does. A sandbox that has stopped boots again on its disk. */
-bool tenure_resume(struct lease *lease, struct sandbox *sandbox, int64_t deadline,
+/* Always fails. Where `error` offers a command that boots from the disks, adds a client's `way`. */
+bool tenure_offer_boot(const char *way, struct error *error);
+
+/* Waits for room as a claim does. A sandbox that has stopped boots again on its disk, as with
+ * `cold` does a paused one. */
+bool tenure_resume(struct lease *lease, struct sandbox *sandbox, int64_t deadline, bool cold,
                    struct error *error);
 
 /* `phase` says who can tell. */
@@ -36,7 +40,7 @@ bool tenure_expire(struct lease *lease, struct sandbox *sandbox, struct error *e
 /* The slow part, for a lease that is ending: deletes the machine, and keeps any unapplied work. */
 bool tenure_retire(struct lease *lease, struct sandbox *sandbox, struct error *error);
 
-bool tenure_rollback(struct lease *lease, struct sandbox *sandbox, const char *snapshot,
+bool tenure_rollback(struct lease *lease, struct sandbox *sandbox, const char *snapshot, bool cold,
                      struct error *error);
 
 /* Removes a new sandbox that no client has had, and that will have no lease after all. */

@@ -1,0 +1,99 @@
+"""Guests that were saved with a feature that the host no longer has."""
+
+import pytest
+from harness import TINY, Sandbox
+from projects import changes, populate
+from saved_machines import add_features
+from service_harness import Service
+
+WORK = "echo new >edited; echo new >/var/tmp/file; echo new >/dev/shm/file"
+SURVIVORS = "cat edited /var/tmp/file; ls /dev/shm"
+BOOTED = "new\nnew\n"
+
+
+def strand(sandbox):
+    """No host offers a guest VT-x."""
+    add_features(sandbox, 1, "ecx", 1 << 5)
+
+
+@pytest.fixture
+def sandbox(cordon, workspace):
+    populate(workspace, "edited")
+    sandbox = cordon.create(*TINY, "--workspace", workspace)
+    sandbox.shell(WORK)
+    return sandbox
+
+
+def test_lost_speculation_controls_strand_nothing(cordon, sandbox):
+    """No host offers them all: KVM never passes on the bits of srbds_ctrl and tsx_force_abort."""
+    cordon("pause", sandbox)
+    add_features(sandbox, 7, "edx", 0xFC002600)
+    cordon("resume", sandbox)
+    assert sandbox.shell(SURVIVORS) == BOOTED + "file\n"
+
+
+def test_a_paused_sandbox_boots_with_its_work(cordon, sandbox, workspace):
+    cordon("pause", sandbox)
+    strand(sandbox)
+    for command in ("resume", "resume", "fork"):
+        line = cordon.refusal(command, sandbox)
+        assert "lacks: vmx;" in line and line.endswith(f"run `cordon resume {sandbox} --cold`\n")
+    assert "only one" in cordon.refusal("resume", sandbox, "--cold", "--last-saved")
+
+    # A boot that fails leaves it paused.
+    kernel = sandbox.directory / "kernel"
+    hidden = kernel.rename(sandbox.directory / "hidden-kernel")
+    assert "kernel" in cordon.refusal("resume", sandbox, "--cold")
+    hidden.rename(kernel)
+    assert sandbox.state() == "paused" and "vmx" in cordon.refusal("resume", sandbox)
+
+    cordon("resume", sandbox, "--cold")
+    assert not list(sandbox.directory.glob("m[ae]*.0*"))
+    assert sandbox.shell(SURVIVORS) == BOOTED
+    sandbox.cycle()
+    assert "crashed" not in cordon("apply", sandbox).err
+    assert (workspace / "edited").read_text() == "new\n"
+
+
+def test_a_snapshot_boots_with_all_that_was_written_before_it(cordon, sandbox):
+    clone = cordon.create("--from", sandbox.snapshot(), "--cold", "--cpu-baseline", "x86-64-v2")
+    assert clone.shell(SURVIVORS + "; hostname") == f"{BOOTED}{clone}\n"
+    assert cordon.sandboxes()[clone.name]["cpu_baseline"] == "x86-64-v2"
+    assert list(changes(cordon, clone)) == ["edited"]
+
+
+def test_a_stranded_snapshot_can_be_rolled_back_to(cordon, sandbox):
+    cordon("pause", sandbox)
+    strand(sandbox)
+    sandbox.snapshot("old")
+    assert "run `cordon create --from old --cold`" in cordon.refusal("create", "--from", "old")
+    other = cordon.create(*TINY, "--workspace", cordon.sandboxes()[sandbox.name]["workspace"])
+    assert f"run `cordon rollback {other} old --cold`" in cordon.refusal("rollback", other, "old")
+    cordon("rollback", other, "old", "--cold")
+    assert other.shell(SURVIVORS) == BOOTED
+    assert list(changes(cordon, other)) == ["edited"]
+
+
+def test_a_client_of_the_service_can_boot_them(cordon):
+    with Service(cordon, "pools: {base: {image: tiny, memory: 128M, minimum: 0}}\n") as service:
+        service.wait_until_ready()
+        box = service.create()
+        service.shell(box, f"cd; {WORK}")
+        service.act(box, "pause", 204)
+        strand(Sandbox(cordon, box["sandboxID"]))
+        old = service.act(box, "snapshots", 201).json["snapshotID"]
+
+        assert "connect with memory: false" in service.act(box, "connect", 500).message
+        service.act(box, "connect", 201, memory=False, timeout=3600)
+        assert service.shell(box, f"cd; {SURVIVORS}; rm edited") == BOOTED
+
+        path = f"/cordon/v1/sandboxes/{box['sandboxID']}/rollback"
+        assert "memory: false" in service.request("POST", path, {"snapshotID": old}).message
+        service.request("POST", path, {"snapshotID": old, "memory": False}, status=204)
+        assert service.shell(box, f"cd; {SURVIVORS}") == BOOTED
+
+        cold = {"cordon.memory": "false"}
+        assert "cordon.memory" in service.request("POST", "/sandboxes", {"templateID": old}).message
+        service.request("POST", "/sandboxes", {"templateID": "base", "metadata": cold}, status=400)
+        clone = service.create(templateID=old, metadata=cold)
+        assert service.shell(clone, f"cd; {SURVIVORS}") == BOOTED
