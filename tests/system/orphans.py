@@ -16,7 +16,7 @@ PACK = r"pack\.[0-9a-f]{16}"
 KNOWN = re.compile(
     rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|(sandbox|snapshot|unflushed)\.json"
     r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|working-set|registry\.json"
-    r"|policy\.checked"
+    r"|policy\.checked|live/running"
     rf"|watch\.(sock|lock)|commands\.lock|base(\.saved|\.readers)?|{PACK}"
     r"|review(/(shown-paths|recovered))?"
     rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused|resuming|unsettled))?"
