@@ -25,6 +25,8 @@ KNOWN = re.compile(
 OF_STEP = re.compile(r"step\.json|base\.after|put-away|files(/.*)?")
 # These live as long as a monitor, and have its sandbox's name as their first argument.
 COMPANIONS = ("cordon-proxy", "cordon-watch")
+# These live as long as the emulated host.
+EMULATOR = ("cordon-emulator", "cordon-rootfs")
 
 
 def settled(find):
@@ -101,7 +103,7 @@ def processes(cordon):
             program = (process / "exe").readlink().name.removesuffix(" (deleted)")
             if program in COMPANIONS:
                 ours = any(os.readlink(fd).startswith(home) for fd in (process / "fd").iterdir())
-            elif program.startswith("cordon") and program != "cordon-emulator":
+            elif program.startswith("cordon") and program not in EMULATOR:
                 ours = f"CORDON_HOME={home}\0".encode() in (process / "environ").read_bytes()
             else:
                 ours = False
