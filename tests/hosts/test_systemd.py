@@ -195,7 +195,11 @@ def test_service_with_delegation_has_limits_inside_it(roots_cordon, host):
 
 def test_the_unit(cordon, host, logins):
     key = cordon("key", "add", "app").out.strip()
-    logins.run_as_user(example("installing.md", "systemd"))
+    for line in example("installing.md", "systemd").splitlines():
+        if line.startswith("sudo "):
+            host.run(f"USER=user; {line.removeprefix('sudo ')}")
+        else:
+            logins.run_as_user(line)
 
     def ask(path, *options, **settings):
         headers = ["--header", f"X-API-Key: {key}", "--header", "Content-Type: application/json"]

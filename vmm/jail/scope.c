@@ -34,7 +34,7 @@ int scope_connect(const char *socket_path, struct error *error)
     if (manager < 0 ||
         getsockopt(manager, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0) {
         error_set_errno(error, "cannot reach systemd at %s", socket_path);
-        error_append(error, "; run `loginctl enable-linger`, which starts it");
+        error_append(error, "; run `sudo loginctl enable-linger $USER`, which starts it");
         return -1;
     }
     /* It would take our process identifiers for those of other processes. */
