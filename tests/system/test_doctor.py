@@ -101,6 +101,11 @@ def test_apparmor_remedy_is_for_this_installation(cordon, tmp_path):
     assert f' "{resources}/{{cordon-vmm,' in cordon.variant(command=[program])("print").out
 
 
+def test_doctor_passes_where_kvm_works(module_cordon):
+    report = json.loads(module_cordon.on_host(f"{BINARY} doctor --accel kvm --json"))
+    assert report["ok"] and report["checks"][0]["name"] == "kvm" and report["checks"][0]["ok"]
+
+
 def assert_nothing_is_left(cordon):
     assert not list(cordon.temporary.iterdir()) and not cordon.home.exists()
     for process in Path("/proc").glob("[0-9]*"):

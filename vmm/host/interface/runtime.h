@@ -70,8 +70,9 @@ bool collection_run(struct runtime *runtime, unsigned flags, struct collected *c
                     struct error *error);
 
 /*
- * Checks this machine, even if `runtime` has no locations. Returns the "checks" of `doctor --json`,
- * and tells for each accelerator whether sandboxes can run with it.
+ * Checks this machine, and gives `runtime`, which has no locations yet, those that it finds.
+ * Returns the "checks" of `doctor --json`, and tells for each accelerator whether sandboxes can run
+ * with it.
  */
 json_t *cordon_examine(struct runtime *runtime, bool usable[static 2]);
 

@@ -28,8 +28,7 @@ enum accelerator_set {
 struct doctor {
     struct runtime *runtime;
     enum accelerator accelerator;
-    struct locations locations;
-    struct error locations_error; /* why a member of `locations` is NULL */
+    struct error locations_error; /* why a member of the runtime's locations is NULL */
 };
 
 /* Each check returns an allocated description of what it found, or NULL with `error` set. */
@@ -42,9 +41,18 @@ struct requirement {
 
 #define maybe_unused __attribute__((unused))
 
+static bool is_installed(const struct doctor *doctor, struct error *error)
+{
+    if (!doctor->runtime->locations.resources)
+        *error = doctor->locations_error;
+    return doctor->runtime->locations.resources != NULL;
+}
+
 static char *check_kvm(const struct doctor *doctor, const char *subject, struct error *error)
 {
-    return runtime_try_kvm(doctor->runtime, error) ? text_copy(subject) : NULL;
+    return is_installed(doctor, error) && runtime_try_kvm(doctor->runtime, error)
+               ? text_copy(subject)
+               : NULL;
 }
 
 static char *check_linux(maybe_unused const struct doctor *doctor, const char *oldest,
@@ -60,11 +68,9 @@ static char *check_linux(maybe_unused const struct doctor *doctor, const char *o
 
 static char *check_resource(const struct doctor *doctor, const char *name, struct error *error)
 {
-    if (!doctor->locations.resources) {
-        *error = doctor->locations_error;
+    if (!is_installed(doctor, error))
         return NULL;
-    }
-    scoped_free char *path = text_format("%s/%s", doctor->locations.resources, name);
+    scoped_free char *path = text_format("%s/%s", doctor->runtime->locations.resources, name);
     if (access(path, R_OK) == 0)
         return take_pointer(&path);
     error_set_errno(error, "cannot read %s", path);
@@ -84,7 +90,7 @@ static char *check_mke2fs(maybe_unused const struct doctor *doctor, const char *
 static char *check_state(const struct doctor *doctor, maybe_unused const char *subject,
                          struct error *error)
 {
-    const char *home = doctor->locations.home;
+    const char *home = doctor->runtime->locations.home;
     struct statvfs space;
     if (!home) {
         *error = doctor->locations_error;
@@ -210,18 +216,16 @@ static bool examine_programs(const struct runtime *runtime, uint32_t demands, js
 }
 
 /* Sandboxes start without a layer, unless the policy requires it or the jail would be weak. */
-static bool examine_jail(struct runtime *runtime, const struct doctor *doctor, json_t *rows)
+static bool examine_jail(struct runtime *runtime, json_t *rows)
 {
-    struct runtime surveyor = *runtime;
-    surveyor.locations = doctor->locations;
     struct jail_report report;
     struct error error;
     uint32_t demands;
-    bool usable = confinement_survey(&surveyor, doctor->accelerator, &report, &error) &&
+    bool usable = confinement_survey(runtime, runtime->accelerator, &report, &error) &&
                   policy_read_jail_demands(&demands, &error);
     if (usable) {
         describe_layers(&report, rows);
-        bool weak = examine_programs(&surveyor, demands, rows) || report.weakness[0];
+        bool weak = examine_programs(runtime, demands, rows) || report.weakness[0];
         if (weak && (demands & JAIL_ACCEPT_WEAK))
             json_array_append_new(rows, advise("accept-weak", false,
                                                "the policy accepts a jail that cannot protect your "
@@ -236,13 +240,12 @@ static bool examine_jail(struct runtime *runtime, const struct doctor *doctor, j
 json_t *cordon_examine(struct runtime *runtime, bool usable[static 2])
 {
     struct doctor doctor = {.runtime = runtime, .accelerator = runtime->accelerator};
-    locations_find(&doctor.locations, &doctor.locations_error);
+    locations_find(&runtime->locations, &doctor.locations_error);
     json_t *rows = json_array();
     unsigned set = examine(&doctor, rows);
-    if ((set & 1U << doctor.accelerator) && !examine_jail(runtime, &doctor, rows))
+    if ((set & 1U << doctor.accelerator) && !examine_jail(runtime, rows))
         set &= ~(1U << doctor.accelerator);
     examine_hardware(rows);
-    locations_clear(&doctor.locations);
     usable[ACCELERATOR_KVM] = set & KVM;
     usable[ACCELERATOR_EMULATED] = set & EMULATED;
     return rows;
