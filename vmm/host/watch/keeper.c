@@ -106,7 +106,7 @@ static void serve(const struct keeper *keeper)
 
 int watch_keeper_run(int stream)
 {
-    struct keeper keeper;
+    struct keeper keeper = {0};
     pthread_t thread;
     if (!take_over(&keeper, stream)) {
         fputs(KEEPER_PROGRAM ": cordon starts this program by itself\n", stderr);

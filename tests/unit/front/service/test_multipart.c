@@ -57,7 +57,7 @@ static void parts_are_the_same_however_they_arrive(unused_state)
         struct error error;
         scoped_writer struct wire_writer summary = {0};
         assert_succeeds(summarise(TYPE, body, step, &summary, &error));
-        assert_string_equal(summary.data, "[a]x\r\n--edg\r\n-[][\"\\\"\\n; é]\r\n");
+        assert_string_equal((char *)summary.data, "[a]x\r\n--edg\r\n-[][\"\\\"\\n; é]\r\n");
     }
 }
 

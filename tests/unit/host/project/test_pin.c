@@ -107,7 +107,7 @@ static void assert_pinned(const struct rig *rig, const char *expected)
     assert_succeeds(packs_walk(rig->packs, &rig->root, describe, &description, &error));
     scoped_writer struct wire_writer text = description.text;
     wire_put_u8(&text, 0);
-    assert_string_equal(text.data, expected);
+    assert_string_equal((char *)text.data, expected);
 }
 
 /* Until no file is too young to be trusted. */
