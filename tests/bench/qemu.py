@@ -112,7 +112,7 @@ class Microvm:
         """Starts virtiofsd, and yields the devices that use it. QEMU need not wait for it."""
         path = self.cordon.stage / "virtiofsd.socket"
         path.unlink(missing_ok=True)
-        options = f"source={self.cordon.workspace},cache=auto,sandbox=chroot,log_level=err"
+        options = f"source={self.cordon.workspace},cache=auto,sandbox=chroot"
         with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
             # It wants to be root.
             command = ["unshare", "-Ur", VIRTIOFSD, f"--fd={listener.fileno()}", "-o", options]
