@@ -60,6 +60,11 @@ def read_until(stream, ending=b"\n"):
     return data
 
 
+def without_notices(text):
+    """Leaves out what Cordon says about the host, which differs between machines."""
+    return LIMITS_NOTICE.sub("", text.replace(EMULATION_NOTICE, ""))
+
+
 class Result:
     """`data` is stdout as bytes, `out` as text. `err` is stderr less the notices about the host."""
 
@@ -67,7 +72,7 @@ class Result:
         self.status = status
         self.data = data
         self.all_err = errors.decode(errors="replace")
-        self.err = LIMITS_NOTICE.sub("", self.all_err.replace(EMULATION_NOTICE, ""))
+        self.err = without_notices(self.all_err)
 
     @property
     def out(self):

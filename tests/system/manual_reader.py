@@ -14,7 +14,7 @@ import subprocess
 from types import SimpleNamespace
 
 import mock_packages
-from harness import BINARY, EMULATION_NOTICE, PATIENCE, wait_until
+from harness import BINARY, PATIENCE, wait_until, without_notices
 from mock_servers import Resolver, UpstreamProxy, make_tls, serve
 
 HOSTS = (
@@ -200,7 +200,7 @@ class Shell:
 
     @property
     def output(self):
-        return self.log.read_text(errors="replace").replace(EMULATION_NOTICE, "")
+        return without_notices(self.log.read_text(errors="replace"))
 
     def wait_until(self, condition):
         """For a block whose last command goes on until it is interrupted."""
