@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import branches
+import counting_host
 import measure
 import peers
 import restores
@@ -27,6 +28,8 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 BINARY = Path(os.environ.get("CORDON_BINARY") or BUILD / "cordon").resolve()
 # The one section whose guest is not Linux, and which therefore needs no emulation.
 NATIVE_SECTION = "restore"
+# The one that needs emulation even where there is KVM.
+COUNTING_SECTION = "count"
 
 
 def parse_arguments():
@@ -76,8 +79,8 @@ class Report:
         self.content = facts | {"sections": {}}
         self.sections = self.content["sections"]
 
-    def add(self, section, emulated):
-        here = {"host": "emulated" if emulated else "native", "load": os.getloadavg()[0]}
+    def add(self, section, host):
+        here = {"host": host, "load": os.getloadavg()[0]}
         self.sections[section["name"]] = section | here
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(json.dumps(self.content, indent=2) + "\n")
@@ -85,6 +88,7 @@ class Report:
 
 def collect(command, plan, report, environment=None):
     """Runs measure.py once, and returns the sections that it did not reach."""
+    host = "emulated" if plan.emulated else "native"
     with subprocess.Popen(
         [*command, json.dumps(dataclasses.asdict(plan))],
         stdin=subprocess.DEVNULL,
@@ -93,14 +97,14 @@ def collect(command, plan, report, environment=None):
     ) as process:
         try:
             for line in process.stdout:
-                report.add(json.loads(line), plan.emulated)
+                report.add(json.loads(line), host)
         except KeyboardInterrupt:
             process.terminate()
             raise
     missing = [name for name in plan.sections if name not in report.sections]
     if missing:
         failure = f"the measuring process ended with status {process.returncode}"
-        report.add(measure.outcome(missing[0], failures=[failure]), plan.emulated)
+        report.add(measure.outcome(missing[0], failures=[failure]), host)
     return missing[1:]
 
 
@@ -130,6 +134,10 @@ def measure_all(plan, report):
             plan.sections.remove(NATIVE_SECTION)
             native = dataclasses.replace(plan, sections=[NATIVE_SECTION], emulated=False)
             measure_natively(root, native, report)
+        if COUNTING_SECTION in plan.sections:
+            plan.sections.remove(COUNTING_SECTION)
+            counting = dataclasses.replace(plan, sections=[COUNTING_SECTION], peers={})
+            report.add(counting_host.measure(root, counting), "counting")
         if plan.sections:
             (measure_emulated if plan.emulated else measure_natively)(root, plan, report)
 
@@ -140,6 +148,9 @@ def main():
     if NATIVE_SECTION in arguments.sections and (obstacle := restores.obstacle(BINARY)):
         arguments.sections.remove(NATIVE_SECTION)
         absent[f"`{NATIVE_SECTION}`"] = obstacle
+    if COUNTING_SECTION in arguments.sections and platform.machine() != "x86_64":
+        arguments.sections.remove(COUNTING_SECTION)
+        absent[f"`{COUNTING_SECTION}`"] = "its host is emulated only on x86-64"
     plan = Plan(
         sections=arguments.sections,
         emulated=not has_usable_kvm(),

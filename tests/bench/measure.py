@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 
 import branches
+import counts
 import disks
 import files
 import forks
@@ -28,6 +29,7 @@ from product import Cordon, Failure, say
 # Each yields measurements, and a Failure for any contender that it has gone on without.
 SECTIONS = {
     "restore": restores.measure,
+    "count": counts.measure,
     "start": starts.measure,
     "growth": growth.measure,
     "branches": branches.measure,

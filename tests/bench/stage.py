@@ -20,7 +20,7 @@ import restores
 from product import libraries_of
 
 PYTHON = str(Path(sys.executable).resolve())
-PROGRAMS = [PYTHON, "/usr/sbin/mke2fs", "/usr/bin/sh", "/usr/bin/unshare", "/usr/bin/git"]
+PROGRAMS = [PYTHON, "/usr/sbin/mke2fs", *(f"/usr/bin/{n}" for n in ("sh", "unshare", "git", "dd"))]
 # What they link with is copied, and they come with Python's library.
 MODULES = [_ctypes.__file__] if hasattr(_ctypes, "__file__") else []
 DATA = ["/etc/mke2fs.conf", "/etc/passwd", "/etc/group", "/etc/ld.so.cache"]

@@ -3,6 +3,7 @@
 HEADING = ["Measurement", "n", "Median", "Quartiles", "p99", "Ratio", "Target", "Result"]
 HOSTS = {
     "native": "Native KVM",
+    "counting": "Counted on an emulated host, whatever else the machine is doing",
     "emulated": "Emulated host: these are not hardware times",
 }
 

@@ -16,6 +16,7 @@ MEBIBYTES = 1536
 KERNEL_OPTIONS = (
     "console=ttyS0,115200 quiet panic=-1 nowatchdog no_timer_check tsc=reliable cryptomgr.notests"
 )
+COUNTING = ("-accel", "tcg", "-icount", "shift=0,sleep=off")
 
 
 def spawn(command, folder, **environment):
@@ -37,6 +38,8 @@ class Qemu:
     # The "fast" string instructions are emulated a byte at a time.
     cpu: str = "max,erms=off,fsrm=off"
     cpus: int = 1
+    # Whether the clock advances 1 ns for each instruction, and skips idle time.
+    counts_instructions: bool = False
 
     vendor = "AuthenticAMD"
     modules = ("virtio_pci", "virtio_blk", "kvm-amd")
@@ -54,7 +57,8 @@ class Qemu:
             *("-L", shared / "qemu", "-L", shared / "seabios"),
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
             *("-machine", "q35,sata=off,smbus=off,i8042=off", "-m", MEBIBYTES),
-            *("-accel", "tcg,thread=multi", "-cpu", self.cpu, "-smp", self.cpus),
+            *(COUNTING if self.counts_instructions else ("-accel", "tcg,thread=multi")),
+            *("-cpu", self.cpu, "-smp", self.cpus),
             *("-kernel", "vmlinuz", "-initrd", "initramfs"),
             # QEMU translates a program again at each new address.
             *("-append", f"{KERNEL_OPTIONS} norandmaps {kernel_options}"),

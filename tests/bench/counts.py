@@ -1,0 +1,134 @@
+"""What the common commands cost on a host whose clock counts instructions (counting_host.py)."""
+
+import contextlib
+import ctypes
+import os
+import re
+import struct
+from pathlib import Path
+
+from forks import DIRTY_MEBIBYTES, dirty_and_fork
+from product import require
+from results import compare, measurement
+
+SHAPE = ("--image", "tiny", "--memory", "256M")
+TOUCHED_MEBIBYTES = 64
+TARGETS = {
+    "`run`": 12,
+    "`run --cold`": 80,
+    "`exec`": 3,
+    "`fork`, then `exec`": 16,
+    "`rollback` after an edit, then `exec`": 10,
+}
+PERF_EVENT_OPEN = 298
+PERF_TYPE_TRACEPOINT = 2
+
+
+@contextlib.contextmanager
+def counting_exits():
+    """Yields a function that returns the VM exits so far. Counting them costs instructions."""
+    event = int(Path("/sys/kernel/tracing/events/kvm/kvm_exit/id").read_text())
+    attributes = struct.pack("=IIQ48x", PERF_TYPE_TRACEPOINT, 64, event)
+    counter = ctypes.CDLL(None).syscall(PERF_EVENT_OPEN, attributes, -1, 0, -1, 0)
+    require(counter >= 0, "cannot count VM exits")
+    try:
+        yield lambda: int.from_bytes(os.read(counter, 8), "little")
+    finally:
+        os.close(counter)
+
+
+def page_faults():
+    return int(re.search(r"^pgfault (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)[1])
+
+
+def operations(cordon):
+    """Each yields the commands to count, and prepares and checks around that."""
+    parent = cordon("create", *SHAPE)
+    cordon.shell(parent, "echo inherited >mark")
+    snapshot = cordon("snapshot", "create", parent)
+
+    def run(*flags):
+        with cordon.leaving_nothing():
+            yield [("run", *SHAPE, *flags, "--", "true")]
+
+    def execute():
+        yield [("exec", parent, "--", "true")]
+
+    def fork():
+        with cordon.leaving_nothing():
+            yield [("fork", parent, "--name", "child"), ("exec", "child", "--", "true")]
+            require(cordon.shell("child", "cat mark") == "inherited", "the child is no fork")
+            cordon("rm", "--purge", "child")
+
+    def roll_back():
+        with cordon.leaving_nothing():
+            cordon.shell(parent, "echo edited >mark")
+            yield [("rollback", parent, snapshot), ("exec", parent, "--", "true")]
+            require(cordon.shell(parent, "cat mark") == "inherited", "the edit is still there")
+
+    each = (run, lambda: run("--cold"), execute, fork, roll_back)
+    return dict(zip(TARGETS, map(contextlib.contextmanager, each), strict=True))
+
+
+def count_instructions(cordon, operation):
+    with operation() as commands:
+        return sum(cordon.time(*command)[0] for command in commands)
+
+
+def count_events(cordon, operation, exits):
+    with operation() as commands:
+        before = exits(), page_faults()
+        for command in commands:
+            cordon(*command)
+        return exits() - before[0], page_faults() - before[1]
+
+
+def measure_commands(cordon, rounds):
+    instructions, events = {}, {}
+    for name, operation in operations(cordon).items():
+        # The first one makes the template, and fills the host's caches.
+        _, *instructions[name] = (count_instructions(cordon, operation) for _ in range(rounds + 1))
+        with counting_exits() as exits:
+            events[name] = [count_events(cordon, operation, exits) for _ in range(rounds)]
+    targets = [compare(name, at_most=bound) for name, bound in TARGETS.items()]
+    yield measurement("Run `true`", "million instructions", instructions, *targets)
+    for index, unit in enumerate(("VM exits", "page faults on the host")):
+        counts = {name: [pair[index] for pair in pairs] for name, pairs in events.items()}
+        yield measurement("In that", unit, counts)
+
+
+def measure_first_touch(cordon, rounds):
+    def beyond_one_page(run):
+        """What dd takes to fill a fresh buffer, without what it takes to start."""
+        fill = "dd if=/dev/zero of=/dev/null count=1 bs={}".format
+        _, small, large = (
+            run(fill(size).split())[0] for size in ("4k", "4k", f"{TOUCHED_MEBIBYTES}M")
+        )
+        return large - small
+
+    def in_guest():
+        with cordon.leaving_nothing():
+            sandbox = cordon("create", *SHAPE)
+            count = beyond_one_page(lambda command: cordon.time("exec", sandbox, "--", *command))
+            cordon("rm", "--purge", sandbox)
+        return count
+
+    samples = {
+        "in a guest": [in_guest() for _ in range(rounds)],
+        "on its host": [beyond_one_page(cordon.time_program) for _ in range(rounds)],
+    }
+    title = f"First touch of {TOUCHED_MEBIBYTES} MiB"
+    yield measurement(title, "million instructions", samples, compare(*samples, at_most=3))
+
+
+def measure(cordon, plan):
+    rounds = plan.rounds(5, 5)
+    yield from measure_commands(cordon, rounds)
+
+    parent = cordon("create", *SHAPE)
+    _, *pauses = (dirty_and_fork(cordon, parent, stamp)[0] for stamp in range(rounds + 1))
+    name = f"{DIRTY_MEBIBYTES} MiB dirty"
+    title = "The parent's pause in a fork"
+    yield measurement(title, "million instructions", {name: pauses}, compare(name, at_most=5))
+
+    yield from measure_first_touch(cordon, rounds)
