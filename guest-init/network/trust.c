@@ -43,5 +43,5 @@ void trust_install(const char *certificate)
     }
     const char *target = system_append_once(bundle, certificate) ? bundle : TRUST_AUTHORITY_PATH;
     if (symlink(target, TRUST_BUNDLE_PATH ".new") == 0)
-        rename(TRUST_BUNDLE_PATH ".new", TRUST_BUNDLE_PATH);
+        (void)rename(TRUST_BUNDLE_PATH ".new", TRUST_BUNDLE_PATH);
 }

@@ -113,7 +113,7 @@ int fs_create(struct fs_request *request)
         result = reply_new(request, &place, &object.status, &node);
     if (result < 0)
         return result;
-    fs_screen_claim(node->tree, place.path, &object.status);
+    fs_screen_claim(request->node->tree, place.path, &object.status);
     object.owned = false;
     fs_descriptor_adopt(node, fd, FS_ACCESS_WRITE);
     return fs_open_reply(request, node, in->flags, false);

@@ -13,6 +13,7 @@
 #include "vmm/host/operations/host_facts.h"
 #include "vmm/host/policy/resolve.h"
 #include "vmm/host/sandbox/confinement.h"
+#include "vmm/host/store/filesystem.h"
 #include "vmm/host/store/runtime.h"
 
 enum {
@@ -103,7 +104,9 @@ static char *check_state(const struct doctor *doctor, maybe_unused const char *s
     }
     unsigned long mebibytes = space.f_bavail * space.f_frsize >> 20;
     if (mebibytes >= LEAST_FREE_MEBIBYTES)
-        return text_format("%s, %lu GiB free", home, mebibytes >> 10);
+        return filesystem_check(doctor->runtime, error)
+                   ? text_format("%s, %lu GiB free", home, mebibytes >> 10)
+                   : NULL;
     error_set(error, "%s has only %lu MiB free; make room for %d MiB, or set CORDON_HOME", home,
               mebibytes, LEAST_FREE_MEBIBYTES);
     return NULL;

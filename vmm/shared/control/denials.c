@@ -48,7 +48,7 @@ static bool read_slot(int fd, size_t slot, struct denial *denial)
     uint8_t bytes[SLOT_SIZE];
     ssize_t size = pread(fd, bytes, sizeof bytes, (off_t)(slot * SLOT_SIZE));
     struct wire_reader reader = wire_reader_of(bytes, MAX(size, 0));
-    denial->number = wire_get_u64(&reader);
+    *denial = (struct denial){.number = wire_get_u64(&reader)};
     denial->kind = text_copy(wire_get_text(&reader));
     denial->subject = text_copy(wire_get_text(&reader));
     denial->rule = text_copy(wire_get_text(&reader));

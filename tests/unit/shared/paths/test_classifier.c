@@ -152,8 +152,8 @@ static void no_text_makes_a_reader_overrun(unused_state)
             const char *piece = pieces[rand_r(&seed) % ARRAY_LENGTH(pieces)];
             wire_put_raw(&text, piece, strlen(piece));
         }
-        scoped_free char *exact = memcpy(allocate(text.size, 1), text.data, text.size);
         scoped_free char *string = text_format("%.*s", (int)text.size, (char *)text.data);
+        scoped_free char *exact = memcpy(allocate(text.size, 1), string, text.size);
         git_tokens_mask(exact, text.size, round % 2);
         credential_kind_confirm(CREDENTIAL_SETTINGS, string, text.size);
         credential_kind_of("", string);

@@ -123,7 +123,7 @@ static struct wire_reader take_signed_line(struct side *old, struct side *new, u
 }
 
 static void put_range(struct wire_writer *text, const struct side *side, struct wire_reader signs,
-                      char own, char other)
+                      uint8_t own, uint8_t other)
 {
     size_t count = 0;
     for (size_t index = 0; index < signs.size; index++)

@@ -5,9 +5,9 @@
 
 #include "tests/unit/confined/proxy/credentials/rig.h"
 #include "vmm/base/files.h"
+#include "vmm/host/grants/secrets.h"
 #include "vmm/host/proxy/authority/authority.h"
 #include "vmm/host/proxy/secret.h"
-#include "vmm/host/grants/secrets.h"
 
 enum {
     PATIENCE_MILLISECONDS = 30000
