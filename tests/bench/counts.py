@@ -5,9 +5,10 @@ import ctypes
 import os
 import re
 import struct
+import time
 from pathlib import Path
 
-from forks import DIRTY_MEBIBYTES, dirty_and_fork
+from forks import DIRTY_MEBIBYTES, SETTLING_SECONDS, dirty_and_fork
 from product import require
 from results import compare, measurement
 
@@ -46,13 +47,15 @@ def operations(cordon):
     parent = cordon("create", *SHAPE)
     cordon.shell(parent, "echo inherited >mark")
     snapshot = cordon("snapshot", "create", parent)
+    time.sleep(SETTLING_SECONDS)
 
     def run(*flags):
         with cordon.leaving_nothing():
             yield [("run", *SHAPE, *flags, "--", "true")]
 
     def execute():
-        yield [("exec", parent, "--", "true")]
+        with cordon.leaving_nothing():
+            yield [("exec", parent, "--", "true")]
 
     def fork():
         with cordon.leaving_nothing():
@@ -98,25 +101,26 @@ def measure_commands(cordon, rounds):
 
 
 def measure_first_touch(cordon, rounds):
-    def beyond_one_page(run):
-        """What dd takes to fill a fresh buffer, without what it takes to start."""
-        fill = "dd if=/dev/zero of=/dev/null count=1 bs={}".format
-        _, small, large = (
-            run(fill(size).split())[0] for size in ("4k", "4k", f"{TOUCHED_MEBIBYTES}M")
-        )
-        return large - small
-
-    def in_guest():
+    def in_guest(command):
+        """A fresh one, since the host has already backed the pages that a used guest hands out."""
         with cordon.leaving_nothing():
             sandbox = cordon("create", *SHAPE)
-            count = beyond_one_page(lambda command: cordon.time("exec", sandbox, "--", *command))
+            time.sleep(SETTLING_SECONDS)
+            result = cordon.time("exec", sandbox, "--", *command)
             cordon("rm", "--purge", sandbox)
-        return count
+        return result
 
-    samples = {
-        "in a guest": [in_guest() for _ in range(rounds)],
-        "on its host": [beyond_one_page(cordon.time_program) for _ in range(rounds)],
-    }
+    def first_touch(run):
+        """What dd takes to fill a fresh buffer, less what it takes to start and to refill it."""
+        large = f"{TOUCHED_MEBIBYTES}M"
+        start, once, twice = (
+            run(["dd", "if=/dev/zero", "of=/dev/null", f"bs={size}", f"count={count}"])[0]
+            for size, count in (("4k", 1), (large, 1), (large, 2))
+        )
+        return once - start - (twice - once)
+
+    places = {"in a guest": in_guest, "on its host": cordon.time_program}
+    samples = {name: [first_touch(run) for _ in range(rounds)] for name, run in places.items()}
     title = f"First touch of {TOUCHED_MEBIBYTES} MiB"
     yield measurement(title, "million instructions", samples, compare(*samples, at_most=3))
 
