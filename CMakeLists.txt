@@ -4,7 +4,7 @@ project(cordon VERSION 0.2.0 LANGUAGES C)
 option(CORDON_SANITIZE "Build the unit tests, with ASan and UBSan, instead of the product" OFF)
 option(CORDON_RACES "With CORDON_SANITIZE: use ThreadSanitizer instead" OFF)
 option(CORDON_FUZZ "With CORDON_SANITIZE and clang: link the fuzz targets with libFuzzer" OFF)
-option(CORDON_WERROR "Make warnings errors" ON)
+option(CORDON_WERROR "Make warnings errors, as `make lint` does" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo)

@@ -145,7 +145,8 @@ listed = $$(grep '^[-a-z]' tests/arm64/$(1).txt)
 arm64-tree:
 	$(call need,build cross)
 	$(FOR_ARM64) images/cross/sysroot.sh libraries build/arm64/libraries </dev/null >&2
-	cmake -S . -B build/arm64 -G Ninja --toolchain "$$PWD/images/cross/toolchain.cmake" >/dev/null
+	cmake -S . -B build/arm64 -G Ninja --toolchain "$$PWD/images/cross/toolchain.cmake" \
+	    $(STRICT) >/dev/null
 
 arm64: arm64-tree
 	ninja -C build/arm64 >&2
@@ -195,10 +196,14 @@ fuzz:
 	    -DCORDON_FUZZ=ON >/dev/null
 	$(PYTHON) tests/fuzz/run.py $(if $(DURATION),--seconds $(DURATION)) $(TARGETS)
 
-# Sources are globbed, so every tree is configured afresh to learn of new files.
-lint: arm64-tree programs
+# Sources are globbed, so every tree is configured afresh to learn of new files. From then on,
+# warnings are errors in those trees.
+lint: STRICT := -DCORDON_WERROR=ON
+lint: arm64-tree
 	$(call need,build lint)
-	cmake -S . -B build/sanitized -G Ninja -DCORDON_SANITIZE=ON >/dev/null
+	cmake -S . -B build -G Ninja $(STRICT) >/dev/null
+	ninja -C build >&2
+	cmake -S . -B build/sanitized -G Ninja -DCORDON_SANITIZE=ON $(STRICT) >/dev/null
 	.ci/lint
 
 # Debian has no actionlint, so `make lint` cannot count on it.
