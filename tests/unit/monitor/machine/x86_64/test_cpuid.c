@@ -11,6 +11,7 @@
 enum {
     INDEXED = KVM_CPUID_FLAG_SIGNIFCANT_INDEX,
     VMX = 1 << 5,
+    KEY_LOCKER = 1 << 23,
 };
 
 static const struct kvm_cpuid_entry2 host[] = {
@@ -158,7 +159,7 @@ static void a_new_guest_is_shown_nothing_that_needs_a_hidden_leaf(unused_state)
     assert_int_equal(cpuid_lookup(table, 7, 1, EDX) & (amx_complex | avx10 | apx | unassigned), 0);
     assert_int_equal(cpuid_lookup(table, 7, 1, ECX), 0);
     assert_int_equal(cpuid_lookup(table, 7, 0, EBX) & (bit_HLE | bit_RTM | bit_SGX), 0);
-    assert_int_equal(cpuid_lookup(table, 7, 0, ECX) & (bit_ENQCMD | bit_KL | bit_SHSTK), 0);
+    assert_int_equal(cpuid_lookup(table, 7, 0, ECX) & (bit_ENQCMD | KEY_LOCKER | bit_SHSTK), 0);
     assert_int_equal(cpuid_lookup(table, 7, 0, EDX) & (speculation | bit_PCONFIG), 0);
     assert_int_equal(cpuid_lookup(table, 0x80000008, 0, EBX), bit_CLZERO | 1 << 2 | bit_WBNOINVD);
     assert_int_equal(cpuid_lookup(table, 0xd, 0, EAX), 0x2e7);
