@@ -14,13 +14,21 @@
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/store/live.h"
 
-static bool is_locked(const struct entry *entry, const char *name)
+/* Why the file cannot be locked, or 0. */
+static int try_lock(const struct entry *entry, const char *name)
 {
     scoped_free char *path = entry_file(entry, name);
     struct error error;
     scoped_fd int lock =
         files_lock(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, LOCK_SH | LOCK_NB, &error);
-    return lock < 0 && error.code == EWOULDBLOCK;
+    return lock < 0 ? error.code : 0;
+}
+
+/* A shortage of our own says nothing about the monitor. */
+static bool may_be_locked(const struct entry *entry, const char *name)
+{
+    int code = try_lock(entry, name);
+    return code == EWOULDBLOCK || code == EMFILE || code == ENFILE || code == ENOMEM;
 }
 
 /* This cannot see a monitor on the other side of the emulated host, as a lock can. */
@@ -38,7 +46,7 @@ static bool is_listening(const struct entry *entry)
  */
 bool instance_is_alive(const struct entry *entry)
 {
-    return is_locked(entry, FILE_MONITOR_LOCK) || is_locked(entry, FILE_RUNNING) ||
+    return may_be_locked(entry, FILE_MONITOR_LOCK) || may_be_locked(entry, FILE_RUNNING) ||
            is_listening(entry);
 }
 
@@ -49,7 +57,7 @@ pid_t instance_warden(const struct sandbox *sandbox)
     struct error ignored;
     /* It holds the lock, so the identifier is still its own. */
     if (!files_read(path, 64, &contents, &ignored) ||
-        !is_locked(&sandbox->entry, FILE_MONITOR_LOCK))
+        try_lock(&sandbox->entry, FILE_MONITOR_LOCK) != EWOULDBLOCK)
         return 0;
     return (pid_t)strtol((char *)contents.data, NULL, 10);
 }
