@@ -1,6 +1,7 @@
 /*
  * An x86-64 machine's saved processor state, restored into a stand-in for KVM. That reads all that
- * the kernel would, and fails if it is asked to give a guest more than a guest is ever shown.
+ * the kernel would, and fails if it is asked to give a guest more than a guest is ever shown. Then
+ * the guest accesses its interrupt controllers.
  *
  * Covers: vmm/monitor/machine/x86_64/state.c vmm/monitor/machine/x86_64/msr.c
  * vmm/monitor/machine/x86_64/cpuid.c vmm/monitor/machine/x86_64/interrupts.c
@@ -109,6 +110,21 @@ int play_kvm(int fd, unsigned long request, ...)
     return 0;
 }
 
+/* The data is exactly as large as the access, so that the sanitizer sees any excess. */
+static void play_guest(struct machine *machine, struct wire_reader *input)
+{
+    for (;;) {
+        bool port_space = wire_get_u8(input), write = wire_get_u8(input);
+        uint32_t size = 1 + (wire_get_u8(input) - 1U) % sizeof(uint64_t);
+        uint64_t address = wire_get_u64(input), value = wire_get_u64(input);
+        if (input->failed)
+            return;
+        scoped_free void *data = allocate(size, 1);
+        memcpy(data, &value, size);
+        architecture_access(machine, port_space, address, data, size, write);
+    }
+}
+
 static bool restore(struct wire_reader input)
 {
     struct machine machine = {.config.vcpu_count = 1 + wire_get_u8(&input) % VCPU_LIMIT};
@@ -121,6 +137,7 @@ static bool restore(struct wire_reader input)
     fuzz_require(restored || error.message[0]);
     tools_require_harmless(error.message, strlen(error.message));
     if (restored) {
+        play_guest(&machine, &input);
         /* The table that it was shown goes into every later save. */
         scoped_writer struct wire_writer saved = {0};
         fuzz_succeeds(architecture_save(&machine, &saved, &error));
