@@ -30,3 +30,12 @@ def add_features(sandbox, leaf, register, bits):
         entry = list(CPUID_ENTRY.unpack_from(state, offset))
         entry[3 + REGISTERS.index(register)] |= bits
         CPUID_ENTRY.pack_into(state, offset, *entry)
+
+
+def lose_page_tables(sandbox):
+    """The guest can still be restored, but resets itself as soon as it runs."""
+    with editing_machine(sandbox) as (state, cpuid):
+        offset = cpuid.stop + 8  # past the rate and the count of vCPUs
+        for _ in ("MP_STATE", "REGS"):
+            offset += 4 + struct.unpack_from("<I", state, offset)[0]
+        struct.pack_into("<Q", state, offset + 4 + 240, 0)  # CR3, in struct kvm_sregs

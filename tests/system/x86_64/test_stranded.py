@@ -3,7 +3,7 @@
 import pytest
 from harness import TINY, Sandbox
 from projects import changes, populate
-from saved_machines import add_features
+from saved_machines import add_features, lose_page_tables
 from service_harness import Service
 
 WORK = "echo new >edited; echo new >/var/tmp/file; echo new >/dev/shm/file"
@@ -53,6 +53,41 @@ def test_a_paused_sandbox_boots_with_its_work(cordon, sandbox, workspace):
     sandbox.cycle()
     assert "crashed" not in cordon("apply", sandbox).err
     assert (workspace / "edited").read_text() == "new\n"
+
+
+def test_only_two_failures_after_waking_end_a_pause(cordon, sandbox):
+    cordon("pause", sandbox)
+    lose_page_tables(sandbox)
+    assert "reset itself" in cordon("resume", sandbox, status=1).err
+
+    # Neither of these gets as far as waking it.
+    image = sandbox.directory / "image"
+    hidden = image.rename(sandbox.directory / "hidden-image")
+    for options in ((), ("--cold",)):
+        assert "image" in cordon.refusal("resume", sandbox, *options)
+        assert sandbox.state() == "paused"
+    hidden.rename(image)
+
+    assert "reset itself" in cordon("resume", sandbox, status=1).err
+    assert sandbox.state() == "stopped"
+
+
+def test_a_branch_that_was_not_flushed_keeps_its_doubts_and_spoils_no_other_disk(cordon, workspace):
+    populate(workspace, "emptied")
+    sandbox = cordon.create("--workspace", workspace)
+    # Every flush of the branch waits for this lock, and the kernel writes nothing by itself.
+    hold = """echo 0 >/proc/sys/vm/dirty_writeback_centisecs
+        exec 3</proc/1/fd/3/branch/0.upper; flock 3; sleep 600 >/dev/null 2>&1 &"""
+    sandbox.shell(hold, "--user", "root")
+    sandbox.shell(": >emptied; sync emptied; echo new >/var/tmp/file")
+    assert "may not show" in cordon("pause", sandbox).err
+    lose_page_tables(sandbox)
+    assert "--cold" in cordon("resume", sandbox, status=1).err
+
+    cordon("resume", sandbox, "--cold")
+    report = cordon.json("apply", sandbox)
+    found = report["crashed"], (workspace / "emptied").read_text()
+    assert (*found, sandbox.shell("cat /var/tmp/file || :")) == (True, "emptied\n", "new\n")
 
 
 def test_a_snapshot_boots_with_all_that_was_written_before_it(cordon, sandbox):

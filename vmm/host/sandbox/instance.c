@@ -115,10 +115,13 @@ bool instance_paused_itself(const struct sandbox *sandbox)
     return live_has(&sandbox->entry, FILE_STOP_REASON);
 }
 
-/* A resume that came to nothing goes back to the pause. */
+/* A resume that came to nothing goes back to the pause, and has noted how that was. */
 bool instance_has_crashed(const struct sandbox *sandbox)
 {
-    return live_has(&sandbox->entry, FILE_UNSETTLED) && !live_has(&sandbox->entry, FILE_RESUMING);
+    scoped_writer struct wire_writer note = {0};
+    return live_read(&sandbox->entry, FILE_RESUMING, 64, &note)
+               ? text_equal((char *)note.data, FILE_UNSETTLED)
+               : live_has(&sandbox->entry, FILE_UNSETTLED);
 }
 
 char *instance_stop_reason(const struct sandbox *sandbox)

@@ -1,7 +1,7 @@
 #include "vmm/host/saves/saving.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "vmm/base/document.h"
@@ -57,18 +57,17 @@ static bool request_save(struct sandbox *sandbox, int control, enum control_mess
 
 /*
  * So that the disks are whole without the memory, which another host may be unable to restore. A
- * guest that will not flush is saved all the same. False if its branch is not flushed.
+ * guest that will not flush is saved all the same. False if its branch is not flushed. That goes
+ * last, since it is taken for whole although the guest can write to it until the save.
  */
-static bool flush_disks(struct sandbox *sandbox, struct error *error)
+static bool flush_disks(struct sandbox *sandbox, int root_milliseconds, struct error *error)
 {
     bool changed;
-    if (specification_has_branch(&sandbox->specification) &&
-        !branch_query(sandbox, true, &changed, error))
-        return false;
     scoped_fd int stream = instance_connect_guest(sandbox, error);
     if (stream >= 0)
-        guest_flush_root(stream, instance_flush_milliseconds(sandbox), error);
-    return true;
+        guest_flush_root(stream, root_milliseconds, error);
+    return !specification_has_branch(&sandbox->specification) ||
+           branch_query(sandbox, true, &changed, error);
 }
 
 static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, struct error *error)
@@ -107,7 +106,7 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum du
     if (state == SANDBOX_STOPPED)
         return refuse_stopped(sandbox, error);
     if (state == SANDBOX_RUNNING && durability == DURABILITY_POWER) {
-        flush_disks(sandbox, error);
+        flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
         sandbox->settled = false; /* it runs on */
     }
     if (state == SANDBOX_RUNNING &&
@@ -131,7 +130,7 @@ bool saving_check_shareable(const struct specification *specification, bool shar
 
 static bool pause_running(struct sandbox *sandbox, struct error *error)
 {
-    if (!flush_disks(sandbox, error))
+    if (!flush_disks(sandbox, instance_flush_milliseconds(sandbox), error))
         runtime_notify(sandbox->runtime,
                        "the latest changes of %s may not show until it is resumed: %s",
                        sandbox->name, error->message);
@@ -187,17 +186,29 @@ static bool return_to_last_save(struct sandbox *sandbox, struct error *error)
     return false;
 }
 
+static bool mark(const struct entry *entry, const char *name, const char *note, struct error *error)
+{
+    scoped_free char *path = entry_file(entry, name);
+    return files_replace(path, note, strlen(note), DURABILITY_PROCESS, error);
+}
+
 /*
  * The monitor takes FILE_PAUSED away as the guest starts, yet it dies with a `resume` that goes no
- * further. The processes of the pause are then worth more than that instant of running.
+ * further. The processes of the pause are then worth more than that instant of running. It makes
+ * FILE_UNSETTLED too, so the mark says whether the pause had that.
  */
-static bool mark_resuming(const struct entry *entry, bool resuming, struct error *error)
+static bool mark_resuming(const struct sandbox *sandbox, struct error *error)
+{
+    return mark(&sandbox->entry, FILE_RESUMING, instance_has_crashed(sandbox) ? FILE_UNSETTLED : "",
+                error);
+}
+
+/* For good, or after a power cut the sandbox could count as paused without its memory. */
+static bool unmark_resuming(const struct entry *entry, struct error *error)
 {
     scoped_free char *path = entry_file(entry, FILE_RESUMING);
-    if (!resuming)
-        return files_remove_tree(path, error);
-    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return fd >= 0 || errno == EEXIST || failure_errno(error, "cannot create %s", path);
+    scoped_free char *directory = entry_file(entry, DIRECTORY_LIVE);
+    return files_remove_tree(path, error) && files_sync(directory, error);
 }
 
 static bool start_again(struct sandbox *sandbox, enum sandbox_state state, enum resuming_way way,
@@ -215,25 +226,28 @@ static bool start_again(struct sandbox *sandbox, enum sandbox_state state, enum 
                                          : INIT_ARRIVES_CLONED;
     bool second_try = live_has(entry, FILE_RESUMING);
     bool prepared =
-        (!boots || branch_note_crash(sandbox, error)) && mark_resuming(entry, paused, error) &&
+        (!boots || branch_note_crash(sandbox, error)) &&
+        (!paused || second_try || mark_resuming(sandbox, error)) &&
         (boots && !paused ? saved_files_keep_disks_only : return_to_last_save)(sandbox, error) &&
+        (!second_try || mark(entry, FILE_PAUSED, "", error)) &&
         branch_denials_note(sandbox, error) && record_write(sandbox, DURABILITY_POWER, error);
     bool launched = prepared && launching_start(sandbox, boots ? LAUNCHING_BOOT : LAUNCHING_RESTORE,
                                                 arrival, error);
     if (launched && branch_catch_up(sandbox, error) &&
         (!(boots && paused) ||
-         (mark_resuming(entry, false, error) && saved_files_drop_memory(entry, error))) &&
+         (unmark_resuming(entry, error) && saved_files_drop_memory(entry, error))) &&
         instance_detach(sandbox, error))
         return true;
     if (prepared && !launched && !boots)
         launching_offer_boot(error, "`cordon resume %s%s`", sandbox->name, paused ? " --cold" : "");
     /*
-     * A guest that never ran is as it was. One that fails to wake twice counts as stopped, so that
-     * it can at least be booted.
+     * A guest that never ran is as it was. One that fails twice after waking counts as stopped, so
+     * that it boots for those who cannot ask for that.
      */
     struct error ignored;
-    if (second_try || live_has(entry, FILE_PAUSED))
-        mark_resuming(entry, false, &ignored);
+    bool ran = prepared && !live_has(entry, FILE_PAUSED);
+    if (second_try ? ran && !boots : !ran)
+        unmark_resuming(entry, &ignored);
     return false;
 }
 
@@ -280,12 +294,7 @@ static bool flush_and_hold(struct sandbox *sandbox, int control, struct error *e
 {
     uint32_t generation;
     uint64_t pause;
-    bool changed;
-    scoped_fd int stream = instance_connect_guest(sandbox, error);
-    if (stream >= 0)
-        guest_flush_root(stream, instance_flush_milliseconds(sandbox) / 2, error);
-    if (specification_has_branch(&sandbox->specification))
-        branch_query(sandbox, true, &changed, error);
+    flush_disks(sandbox, instance_flush_milliseconds(sandbox) / 2, error);
     return request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error);
 }
 
