@@ -6,6 +6,7 @@
 # make test-fleet  two nodes under Nomad and HAProxy, and the Kubernetes manifests; TESTS='...'
 # make test-hosts  a short set on other CPUs, kernels and systems, emulated; TESTS='-k intel'
 # make test-hosts-short   the two of those hosts that CI runs
+# make test-hosts-soak    many guests on the host with two CPUs, with QEMU as a control
 # make test-install    the package, the tarball and the README, in fresh roots of Debian 13 and 12
 # make test-compilers  compile every file with gcc 13 to 15, clang and an older glibc
 # make fuzz        every fuzz target for ten minutes of CPU; or TARGETS='blk fs' DURATION=seconds
@@ -35,7 +36,7 @@ MAKEOVERRIDES :=
 .PHONY: all programs kernel images emulator run test test-unit test-system test-soak
 .PHONY: package install clients bench bench-page lint format clean build-packages test-packages
 .PHONY: released test-races test-fleet fuzz arm64 arm64-tree test-arm64 test-arm64-short
-.PHONY: test-hosts test-hosts-short lint-workflow
+.PHONY: test-hosts test-hosts-short test-hosts-soak lint-workflow
 .PHONY: can-make-guest test-install test-compilers
 .NOTPARALLEL:
 .SILENT:
@@ -128,6 +129,9 @@ test-fleet: clients all
 HOSTS_PYTEST := $(PYTHON) -m pytest -o pythonpath=system tests/hosts
 test-hosts: test-packages all
 	$(HOSTS_PYTEST) -n 2 --dist loadgroup -m "not soak" $(TESTS)
+
+test-hosts-soak: test-packages all
+	$(HOSTS_PYTEST) -m soak --capture=no $(TESTS)
 
 test-hosts-short:
 	[ "$$(uname -m)" != x86_64 ] || $(MAKE) --no-print-directory test-hosts TESTS='-k "intel or avx"'

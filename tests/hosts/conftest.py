@@ -8,8 +8,6 @@ from described import HOSTS  # noqa: E402
 from harness import PLATFORM  # noqa: E402
 from host import TOOLS, HostCordon, boot  # noqa: E402
 
-# Templates depend on these, and each one costs a boot.
-POLICY = "image: tiny\nresources: {cpus: 2, memory: 128M}\n"
 OOPS = "Oops|BUG:|WARNING: CPU|cut here"
 
 
@@ -42,12 +40,7 @@ def host(description, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def module_cordon(host):
-    cordon = HostCordon(host)
-    folder = cordon.directory / ".config/cordon"
-    host.run(f"chown {host.description.user}: {cordon.directory}")
-    host.run_as_user(f"mkdir -p {folder}")
-    (folder / "policy.yaml").write_text(POLICY)
-    return cordon
+    return HostCordon(host)
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ from harness import PATIENCE, Cordon, Result
 
 # Where init.sh leaves a static busybox, on any root.
 TOOLS = "/run/host"
+# Templates depend on these, and each one costs a boot.
+POLICY = "image: tiny\nresources: {cpus: 2, memory: 128M}\n"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Description:
     user: str = "root"
 
 
+class HostLost(Exception):
+    """The host has died, or hangs."""
+
+
 class Host:
     """`folder` is on this machine, and holds the host's console and its emulator's log."""
 
@@ -52,7 +58,7 @@ class Host:
             if (line := self.lines.readline()).endswith(b"\n"):
                 return line.strip()
         self.is_lost = True
-        raise AssertionError(f"the host stopped answering {doing}\n{logs(self.folder)}")
+        raise HostLost(f"the host stopped answering {doing}\n{logs(self.folder)}")
 
     def run(self, script, status=0, patience=PATIENCE):
         """Runs a script as root under `sh -e`, and checks its status unless `status` is None."""
@@ -122,6 +128,9 @@ class HostCordon(Cordon):
         self.directory = host.path(roots.USERS[host.description.user][1])
         self.home = self.directory / ".local/state/cordon"
         self.environment = {"PATH": "/usr/bin:/usr/sbin", "HOME": self.directory}
+        host.run(f"chown {host.description.user}: {self.directory}")
+        host.run_as_user(f"mkdir -p {self.directory}/.config/cordon")
+        (self.directory / ".config/cordon/policy.yaml").write_text(POLICY)
 
     def __call__(self, *arguments, status=0, env=None, cwd=None, **options):
         settings = [f"{name}={value}" for name, value in (self.environment | (env or {})).items()]
