@@ -127,14 +127,15 @@ test-fleet: clients all
 	tests/fleet/isolate.sh $(PYTHON) -m pytest -o pythonpath=system $(or $(TESTS),tests/fleet)
 
 HOSTS_PYTEST := $(PYTHON) -m pytest -o pythonpath=system tests/hosts
-test-hosts: test-packages all
+test-hosts: test-packages all build/sanitized/build.ninja
+	ninja -C build/sanitized jail_test_jail >&2
 	$(HOSTS_PYTEST) -n 2 --dist loadgroup -m "not soak" $(TESTS)
 
 test-hosts-soak: test-packages all
 	$(HOSTS_PYTEST) -m soak --capture=no $(TESTS)
 
 test-hosts-short:
-	[ "$$(uname -m)" != x86_64 ] || $(MAKE) --no-print-directory test-hosts TESTS='-k "intel or avx"'
+	[ "$$(uname -m)" != x86_64 ] || $(MAKE) --no-print-directory test-hosts TESTS='-k "[intel] or [avx]"'
 
 ifeq ($(shell uname -m),aarch64)
 arm64: all

@@ -18,7 +18,7 @@ CACHE = Path(
     os.environ.get("CORDON_BUILD_CACHE")
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cordon-build")
 ).resolve()
-OLDSTABLE, STABLE = "bookworm", "trixie"
+OLDSTABLE, STABLE, BACKPORTS = "bookworm", "trixie", "trixie-backports"
 KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
 # In seconds. Old lists name files that the archive has deleted.
 LIST_LIFETIME = 12 * 3600

@@ -1,6 +1,9 @@
 """The hosts that run the short set, by name."""
 
-from debian import OLDSTABLE, STABLE
+import functools
+
+import roots
+from debian import BACKPORTS, OLDSTABLE
 from emulators import Bochs, Qemu
 from host import Description
 
@@ -11,11 +14,21 @@ CONTAIN = """
     mount -o remount,bind,ro /sys/fs/cgroup
 """
 
+described = functools.partial(
+    Description, root=roots.disk_of(roots.small_root, roots.add_jail_test)
+)
+
 HOSTS = {
-    "intel": Description(Bochs(), user="user"),
-    "avx": Description(Qemu()),
-    "parallel": Description(Qemu(cpus=2)),
-    "oldest": Description(kernel=OLDSTABLE),
-    "newest": Description(kernel=f"{STABLE}-backports"),
-    "container": Description(modules=("overlay",), prepare=CONTAIN, user="user"),
+    "intel": described(Bochs(), user="user"),
+    "icelake": described(
+        Bochs("corei7_icelake_u"),
+        kernel=BACKPORTS,
+        # Bochs refuses the address that KVM gives it for posted interrupts.
+        kernel_options="mitigations=off kvm_intel.enable_apicv=0",
+    ),
+    "avx": described(Qemu()),
+    "parallel": described(Qemu(cpus=2)),
+    "oldest": described(kernel=OLDSTABLE),
+    "newest": described(kernel=BACKPORTS),
+    "container": described(modules=("overlay",), prepare=CONTAIN, user="user"),
 }

@@ -122,8 +122,8 @@ class Bochs:
             plugin_ctrl: speaker=0, parallel=0, gameport=0
             sound: driver=dummy
             info: action=ignore
-            panic: action=fatal
             error: action=ignore
+            panic: action=fatal
             """)
         return spawn(
             [*self.programs().command("bochs-bin"), "-q", "-f", "bochsrc"],

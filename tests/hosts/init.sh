@@ -6,13 +6,16 @@ set -eu
 tools=/run/host
 
 enter_root() {
-    local module
+    local module name
     # Busybox finds its other programs through /proc.
     /busybox mkdir -p /dev /proc /root
     /busybox mount -t proc proc /proc
     mount -t devtmpfs dev /dev
     for module in /modules/*; do
-        insmod "$module"
+        name=${module#*-}
+        # As modprobe does, it gives each module its options from the kernel's command line.
+        # shellcheck disable=SC2046 # a list of words
+        insmod "$module" $(tr ' ' '\n' </proc/cmdline | sed -n "s/^${name%.ko}\.//p")
     done
     until [ -b "${disk:?}" ]; do sleep 0.05; done
     mount -t ext4 "$disk" /root

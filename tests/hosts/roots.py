@@ -13,6 +13,8 @@ from harness import BINARY
 USERS = {"root": (0, "/root"), "user": (1000, "/home/user")}
 # Built from x86_64/, and kept at the same path on a host.
 VECTORS = BINARY.parent / "tests/vectors"
+# Likewise. No intruder can be loaded into the monitor, which is static, but this enters its jail.
+JAIL_TEST = BINARY.parent / "sanitized/tests/unit/jail_test_jail"
 # Cordon runs the first two. Busybox's versions of the others do too little, or are static and so
 # cannot load the intruder.
 SYSTEM_PROGRAMS = ("mke2fs", "git", "readlink", "setpriv", "sh", "true")
@@ -85,6 +87,11 @@ def small_root(tree):
         (tree / folder).mkdir(parents=True, exist_ok=True)
     for folder in ("tmp", "var/tmp"):
         (tree / folder).chmod(0o1777)
+
+
+def add_jail_test(tree):
+    copy(JAIL_TEST, tree)
+    add_libraries([JAIL_TEST], tree)
 
 
 def disk_of(*fillers):

@@ -44,9 +44,11 @@ def cordon_starts(cordon):
 
 def microvm_starts(cordon):
     programs, resources = Qemu.programs(), "/usr/lib/cordon"
+    # When init exits the kernel resets at once, and flushes its log but not the terminal.
+    script = f"mount -t devtmpfs dev /dev; exec >/dev/kmsg; {WORK}"
     # There can be no `--` before init's arguments, since QEMU adds its devices at the end.
-    options = "console=ttyS0 reboot=t tsc=nowatchdog quiet panic=-1 root=/dev/vda rootfstype=erofs"
-    options += f' init=/bin/sh script="mount -t devtmpfs dev /dev; {WORK}" -c "eval $script"'
+    options = "console=ttyS0 reboot=t tsc=nowatchdog loglevel=5 panic=-1 root=/dev/vda "
+    options += f'rootfstype=erofs init=/bin/sh script="{script}" -c "eval $script"'
     command = [
         *(*LIMIT, *programs.command("qemu-system-x86_64"), "-nodefaults", "-no-reboot"),
         *("-machine", "microvm,acpi=off,x-option-roms=off,pit=off,pic=off,rtc=off"),

@@ -6,11 +6,12 @@ import random
 import intruder
 import pytest
 from mock_servers import ALIAS
-from roots import VECTORS
+from roots import JAIL_TEST, VECTORS
 from test_jail import test_monitor_has_no_privilege_and_sees_only_its_own  # noqa: F401
 
 # Nothing else listens on a host, which has only its loopback.
 ALLOWED_PORT, OTHER_PORT = 8001, 8002
+AVX, AVX_512 = 16 * 32, 32 * 64
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,11 @@ def site(host):
         done
         : >/tmp/site.log""")
     return host.path("/tmp/site.log")
+
+
+@pytest.fixture(scope="module")
+def widest(host):
+    return AVX_512 if "avx512f" in host.run("grep -m 1 ^flags /proc/cpuinfo").out else AVX
 
 
 def test_host_is_as_described(host):
@@ -54,22 +60,39 @@ def test_restore(cordon):
     assert sandbox.shell(script, "--user", "root") == "memory\ndisk\n"
 
 
-@pytest.mark.parametrize("baseline", ["host", "x86-64-v3"])
-def test_fork_keeps_the_vector_registers(cordon, host, workspace, baseline):
-    pattern = random.Random(baseline).randbytes(16 * 32)
+def assert_fork_keeps_vectors(cordon, workspace, baseline, size):
+    """`size` is that of all the vector registers that the guest should have, in bytes."""
+    pattern = random.Random(baseline).randbytes(size)
     (workspace / "pattern").write_bytes(pattern)
-    host.run_as_user(f"cp {VECTORS} {workspace}")
+    cordon.host.run_as_user(f"cp {VECTORS} {workspace}")
     parent = cordon.create("--mode", "ro", "--workspace", workspace, "--cpu-baseline", baseline)
     flags = parent.shell("""
         mkfifo /tmp/found
         setsid ./vectors <pattern 1<>/tmp/found 2>/tmp/pid &
         until [ -s /tmp/pid ]; do sleep 0.05; done
         grep -m 1 ^flags /proc/cpuinfo""").split()
+    assert ("avx512f" in flags) == (size == AVX_512)
     # Every host has RDTSCP, and no baseline does.
-    assert "avx2" in flags and ("rdtscp" in flags) == (baseline == "host")
+    assert ("rdtscp" in flags) == (baseline == "host")
     for sandbox in (*parent.fork(), parent):
-        ask = "exec </tmp/found; kill -USR1 $(cat /tmp/pid); cat"
+        ask = "pid=$(cat /tmp/pid); kill -0 $pid; exec </tmp/found; kill -USR1 $pid; cat"
         assert sandbox.exec("sh", "-ec", ask).data == pattern
+
+
+def test_fork_keeps_the_vector_registers(cordon, workspace, widest):
+    assert_fork_keeps_vectors(cordon, workspace, "host", widest)
+
+
+def test_fork_with_baseline_v3(cordon, workspace):
+    assert_fork_keeps_vectors(cordon, workspace, "x86-64-v3", AVX)
+
+
+def test_baseline_v4_runs_or_is_refused(cordon, workspace, widest):
+    if widest == AVX_512:
+        assert_fork_keeps_vectors(cordon, workspace, "x86-64-v4", AVX_512)
+    else:
+        refusal = cordon.refusal("create", "--no-workspace", "--cpu-baseline", "x86-64-v4")
+        assert "below the baseline x86-64-v4" in refusal and "avx512f" in refusal
 
 
 def test_branch_and_apply(cordon, host, workspace):
@@ -93,7 +116,11 @@ def test_egress(cordon, site):
     assert "/hello" in requests and "/refused" not in requests
 
 
-def test_jail_refuses_an_intruder(cordon, host, workspace, site):
+def test_monitors_jail_refuses_forbidden_acts(host):
+    assert "[  PASSED  ]" in host.run_as_user(f"ASAN_OPTIONS=detect_leaks=0 {JAIL_TEST} 2>&1").out
+
+
+def test_proxys_jail_refuses_an_intruder(cordon, host, workspace, site):
     # With a secret's command, the proxy inherits every variable, and so the intruder.
     secret = {"variable": "TOKEN", "host": "web.test", "command": "echo value"}
     (workspace / "policy.yaml").write_text(json.dumps({"secrets": [secret]}))

@@ -10,10 +10,13 @@ from manual import example
 from roots import VECTORS
 from test_short_set import *  # noqa: F403
 
+# It needs the sanitizers' libraries, and the other hosts run it on the same kernel.
+del test_monitors_jail_refuses_forbidden_acts  # noqa: F821
+
 CGROUPS = "/sys/fs/cgroup"
 SLICE = "/user.slice/user-1000.slice"
 SCOPES = f"{SLICE}/user@1000.service/cordon.slice"
-# For the two vCPUs and 128 MiB of conftest.py.
+# For the two vCPUs and 128 MiB of host.py.
 LIMITS = ["300000 100000", str(904 << 20), "34"]
 RESOURCES = "/usr/lib/cordon"
 PREPARE = f"""
