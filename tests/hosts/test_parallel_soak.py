@@ -6,6 +6,7 @@ host dies it is known what ran there. A fault that the control meets too is the 
 
 import collections
 import dataclasses
+import operator
 import os
 import shlex
 import shutil
@@ -88,6 +89,9 @@ def soak(starts_of, tmp_path_factory):
 
 @pytest.mark.parametrize("starts_of", [cordon_starts, microvm_starts], ids=["cordon", "control"])
 def test_every_guest_works(starts_of, tmp_path_factory):
+    before = os.times()
     outcomes = soak(starts_of, tmp_path_factory)
-    print(outcomes)
+    _, _, user, system, elapsed = map(operator.sub, os.times(), before)
+    # Well below one, the two CPUs took turns, and races between them had little chance.
+    print(f"{outcomes}, with {(user + system) / elapsed:.2f} cores in use on average")
     assert all(outcome.endswith("worked") for outcome in outcomes), outcomes
