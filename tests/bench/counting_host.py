@@ -29,7 +29,6 @@ mount -o remount,ro /
 
 def measure(root, plan):
     """Returns the section's result. `root` is a stage, which is left as it is."""
-    # They need pytest, which the other sections do without.
     sys.path += [str(TESTS / "hosts"), str(TESTS / "system")]
     import emulators
     import host
