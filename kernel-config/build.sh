@@ -85,6 +85,14 @@ check_options_took() {
     [ -z "$missed" ] || fail "these options did not take; add what they depend on:$missed"
 }
 
+# Not with awk, since Debian's default one holds back its input until it has a bufferful.
+report_progress() {
+    local step count=0
+    while read -r step _; do
+        [ "$step" != CC ] || ((++count % 100)) || echo "kernel: $count of about 1100" >&2
+    done
+}
+
 build() {
     if [ -n "${KERNEL_WORK:-}" ]; then
         work=$KERNEL_WORK
@@ -100,8 +108,7 @@ build() {
     kernel_make -s KCONFIG_ALLCONFIG="$work/requested.config" allnoconfig
     check_options_took
     echo "kernel: compiling about 1100 files (ten minutes on two cores, once)" >&2
-    kernel_make -j"$(nproc)" "$target" |
-        awk '$1 == "CC" && ++n % 100 == 0 { print "kernel: " n " of about 1100"; fflush() }' >&2
+    kernel_make -j"$(nproc)" "$target" | report_progress
     "export_$target" "$result.new"
     mv "$result.new" "$result"
 }
