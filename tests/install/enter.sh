@@ -15,6 +15,11 @@ mount -t proc proc proc
 mount -t sysfs -o ro sysfs sys
 mount -t devpts -o newinstance,ptmxmode=0666 devpts dev/pts
 mount -t tmpfs tmpfs dev/shm
+# The file server's tests need it. It keeps this machine's permissions, which usually admit everyone.
+if [ -e /dev/fuse ]; then
+    touch dev/fuse
+    mount --bind /dev/fuse dev/fuse
+fi
 # The kernel refuses user namespaces under a plain chroot, so the mount itself moves to the top.
 mount --no-mtab --move . /
 
