@@ -71,7 +71,7 @@ def test_finished_work_survives_and_unfinished_work_is_left_out(cordon, workspac
     assert review(cordon, sandbox, "--doubtful") == ({"emptied", "half"}, set(), True)
     cordon("apply", sandbox, "--doubtful")
     assert (workspace / "half").read_text() == "part\n"
-    assert review(cordon, sandbox)[:2] == (set(), set())
+    assert review(cordon, sandbox) == (set(), set(), False)
 
 
 def test_a_long_command_is_flushed_as_it_goes(cordon, workspace):

@@ -28,8 +28,10 @@ bool locations_find_resources(struct locations *locations, struct error *error)
     scoped_free char *sibling = text_format("%s/cordon-vmm", folder);
     const char *found = files_exist(built) ? built : files_exist(sibling) ? folder : installed;
     locations->resources = realpath(found, NULL);
-    return locations->resources ||
-           failure(error, "%s is missing; run `make`, or reinstall Cordon", built);
+    return locations->resources || failure(error,
+                                           "%s is missing; run `make` or reinstall Cordon, and "
+                                           "link to the program instead of copying it",
+                                           built);
 }
 
 static bool find_home(struct locations *locations, struct error *error)

@@ -33,6 +33,7 @@ def test_lost_speculation_controls_strand_nothing(cordon, sandbox):
 
 
 def test_a_paused_sandbox_boots_with_its_work(cordon, sandbox, workspace):
+    assert "cordon pause" in cordon.refusal("resume", sandbox, "--cold")
     cordon("pause", sandbox)
     strand(sandbox)
     for command in ("resume", "resume", "fork"):

@@ -213,3 +213,12 @@ bool doubts_accept(struct packer *packer, const struct item *base, struct item *
             (acceptance.accepted.count == 0 ||
              keep(&acceptance.remaining, &acceptance.accepted, packer, guest, error)));
 }
+
+bool doubts_remain(struct packs *packs, const struct item *base, const struct item *guest)
+{
+    scoped(acceptance_clear) struct acceptance acceptance = {.packs = packs, .base = base};
+    const struct item doubts = doubts_of(packs, guest);
+    struct error unreadable;
+    return doubts.mode && (!packs_walk(packs, &doubts, consider, &acceptance, &unreadable) ||
+                           acceptance.remaining.count > 0);
+}

@@ -35,3 +35,6 @@ struct item doubts_of(struct packs *packs, const struct item *guest);
 /* Puts back in their places those that `base` has come to hold; or with no `base`, all. */
 bool doubts_accept(struct packer *packer, const struct item *base, struct item *guest,
                    struct error *error);
+
+/* Whether doubts_accept would leave any. */
+bool doubts_remain(struct packs *packs, const struct item *base, const struct item *guest);

@@ -44,6 +44,9 @@ bool cordon_resume(struct runtime *runtime, const char *name, const struct resum
 
     /* One that is running needs only its new time, however soon that ends. */
     bool runs = !sandbox_has_expired(&sandbox) && sandbox_state(&sandbox) == SANDBOX_RUNNING;
+    if (runs && resumption->cold)
+        return failure(error, "%s is running; to boot it afresh, first run `cordon pause %s`",
+                       sandbox.name, sandbox.name);
     return (!lifetime || sandbox_set_lifetime(&sandbox, lifetime, error)) &&
            (runs || sandbox_resume(&sandbox, way, error));
 }

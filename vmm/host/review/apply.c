@@ -100,7 +100,10 @@ static bool is_lost_edit(const struct change *change)
 
 static void tell(const struct visit *visit, const struct merge *merge)
 {
-
+    bool wrote = false;
+    for (size_t index = 0; index < merge->outcome.count; index++)
+        wrote |= merge->outcome.changes[index].selected;
+    const char *harmless = wrote ? "only added files" : "changed none of your files";
     scoped_text_list struct text_list overruled = {0};
     for (size_t index = 0; merge->manner == MERGE_BY_FORCE && index < merge->changes->count;
          index++) {
@@ -110,8 +113,7 @@ static void tell(const struct visit *visit, const struct merge *merge)
     scoped_free char *files = merge_name_replaced(merge);
     scoped_free char *edits = dropped_name_paths(&overruled);
     scoped_free char *what =
-        !edits
-            ? text_format("%s%s", files ? "replaced or deleted " : "only added files", files ?: "")
+        !edits ? text_format("%s%s", files ? "replaced or deleted " : harmless, files ?: "")
         : !files || text_equal(files, edits)
             ? text_format("dropped your edits to %s", edits)
             : text_format("replaced or deleted %s, and dropped your edits to %s", files, edits);

@@ -93,7 +93,7 @@ static bool advance_base(struct visit *visit, const struct writing *writing, str
     struct base *base = visit->branch->base;
     roots_conclude_apply(&base->roots);
     base->roots.shown = writing->next_shown;
-    if (!writing->undoes && !doubts_of(base->packs, &base->roots.guest).mode)
+    if (!writing->undoes && !doubts_remain(base->packs, &base->roots.base, &base->roots.guest))
         base->roots.flags &= ~ROOTS_CRASHED;
     return read_through_accept(&visit->sandbox, base, &writing->paths, error) &&
            base_write(base, DURABILITY_POWER, error);
