@@ -9,16 +9,18 @@ import functools
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import stage
-from product import say
+from product import running, say
 
 TESTS = Path(__file__).resolve().parents[1]
 # In seconds. It only turns a hang into a failure.
 PATIENCE = 3600
 PREPARE = """
+dmesg -n 1
 mount -t tracefs tracing /sys/kernel/tracing
 mkdir /stage
 mount -t tmpfs stage /stage
@@ -44,8 +46,9 @@ def measure(root, plan):
         prepare=shlex.join([f"{host.TOOLS}/busybox", "sh", "-ec", PREPARE]),
     )
     command = [stage.PYTHON, "/bench/measure.py", "/stage", json.dumps(dataclasses.asdict(plan))]
-    say("bench: counting instructions")
+    say("bench: starting the host that counts instructions")
     with host.boot(description, folder) as booted:
-        result = booted.run(shlex.join(command), patience=PATIENCE)
-    say(result.err)
+        follow = ["tail", "--follow", "--lines=0", folder / "console"]
+        with running(subprocess.Popen(follow, stdout=sys.stderr)):
+            result = booted.run(f"{shlex.join(command)} 2>/dev/console", patience=PATIENCE)
     return json.loads(result.out)

@@ -54,8 +54,9 @@ def operations(cordon):
             yield [("run", *SHAPE, *flags, "--", "true")]
 
     def execute():
-        with cordon.leaving_nothing():
-            yield [("exec", parent, "--", "true")]
+        yield [("exec", parent, "--", "true")]
+        # What it leaves to the background is no part of the next one.
+        time.sleep(1)
 
     def fork():
         with cordon.leaving_nothing():

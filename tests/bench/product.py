@@ -13,6 +13,8 @@ from pathlib import Path
 
 # In seconds, for any one step. It only turns a hang into a failure.
 PATIENCE = 300
+# Any command may start one for its sandbox, and it stays while the project is quiet.
+WATCHER = "cordon-watch"
 
 
 class Failure(Exception):
@@ -136,24 +138,26 @@ class Cordon:
     def sandboxes(self):
         return json.loads(self("ls", "--json"))
 
-    def processes(self, folder="cordon"):
+    def processes(self, folder="cordon", but=None):
         """The /proc directory of every process whose program is in that folder of the stage."""
         found = []
         for name in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if os.readlink(f"/proc/{name}/exe").startswith(f"{self.stage / folder}/"):
+                program = Path(os.readlink(f"/proc/{name}/exe"))
+                if program.is_relative_to(self.stage / folder) and program.name != but:
                     found.append(Path("/proc", name))
         return found
 
     def await_teardown(self, remaining=0, folder="cordon"):
-        wait_until(lambda: len(self.processes(folder)) <= remaining, f"{folder}'s processes to end")
+        subject = f"{folder}'s processes to end"
+        wait_until(lambda: len(self.processes(folder, but=WATCHER)) <= remaining, subject)
         # The kernel goes on dismantling a VM after its process has lost its executable.
         time.sleep(0.5)
 
     @contextlib.contextmanager
     def leaving_nothing(self):
         """Afterwards, waits for what has been started meanwhile to end."""
-        before = len(self.processes())
+        before = len(self.processes(but=WATCHER))
         yield
         self.await_teardown(before)
 

@@ -28,7 +28,7 @@ static const struct step all_steps[] = {
      {"create", TINY, "--name", "first", "--ttl", "30m"},
      {"exec", "first", "--", "cat", FILE_NAME}, "host", "host\n"},
     {"exec", "change a file there, and not on the host",
-     {"exec", "first", "--", "sh", "-ec", "echo guest >" FILE_NAME "; echo kept >/dev/shm/memory"},
+     {"exec", "first", "--", "sh", "-ec", ("echo guest >" FILE_NAME "; echo kept >/dev/shm/memory")},
      {0}, NULL, "host\n"},
     {"fork", "clone that sandbox, with its memory",
      {"fork", "first", "--name", "second"},
