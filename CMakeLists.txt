@@ -192,6 +192,7 @@ cordon_folder(vmm/host/review host_review_git)
 cordon_folder(vmm/host/operations host_life)
 cordon_folder(vmm/host/owners host_review)
 cordon_folder(vmm/host/owners/service host_review host_pool base_crypto)
+cordon_folder(vmm/host/attempts host_operations host_owners)
 
 cordon_folder(vmm/front/arguments host_operations host_owners)
 cordon_folder(vmm/front/cli front_arguments)
@@ -199,10 +200,10 @@ cordon_program(cordon vmm/front/cli ${PROJECT_BINARY_DIR} front_cli)
 
 # The rest are programs of their own, so that cordon never pays for loading libcurl,
 # libarchive or TLS.
-cordon_folder(vmm/front/review front_arguments host_review)
+cordon_folder(vmm/front/review front_arguments host_attempts)
 cordon_program(cordon-review vmm/front/review ${CORDON_RESOURCES} front_review)
 
-cordon_folder(vmm/front/mcp front_arguments host_review)
+cordon_folder(vmm/front/mcp front_arguments host_attempts)
 cordon_program(cordon-mcp vmm/front/mcp ${CORDON_RESOURCES} front_mcp)
 
 cordon_folder(vmm/front/service/core host_owners_service microhttpd)

@@ -186,6 +186,13 @@ def test_snapshots(reader):
 
 
 @soak
+def test_trying(reader):
+    reader.prefer_tiny()
+    reader.run()
+    assert (reader.project / "NOTES").read_text() == "1\n2\n"
+
+
+@soak
 def test_fork_that_tightens(reader):
     reader.prefer_tiny()
     write(reader.project / "private/key", "secret\n")

@@ -154,8 +154,8 @@ def test_versions_are_negotiated(unused):
     assert refusal["error"]["code"] == -32022
     assert refusal["error"]["data"] == {"supported": supported, "requested": "2099-01-01"}
     names = " ".join(tool["name"] for tool in tools["result"]["tools"])
-    assert (
-        names == "run read_file write_file snapshot rollback fork diff sync undo policy list remove"
+    assert names == (
+        "run read_file write_file snapshot rollback fork try diff sync undo policy list remove"
     )
 
 

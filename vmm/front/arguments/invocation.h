@@ -45,6 +45,7 @@ enum option_group {
 #define OPTIONS_UNDO (UINT64_C(1) << 32)
 #define OPTIONS_DOCTOR (UINT64_C(1) << 33)
 #define OPTIONS_BOOTING (UINT64_C(1) << 34) /* a saved sandbox, from its disks */
+#define OPTIONS_TRY (UINT64_C(1) << 40)
 
 struct invocation {
     struct runtime runtime;
@@ -54,6 +55,7 @@ struct invocation {
     struct sandbox_request request;
     struct guest_command command;
     const char *entrypoint; /* instead of the image's; empty for none */
+    const char *check;      /* of `try` */
     const char *from;
     const char *result_path;
     const char *color; /* "auto", "always", "never", or NULL */

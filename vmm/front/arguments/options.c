@@ -53,6 +53,16 @@ APPLY(set_timeout)
     return units_parse_duration(value, &invocation->command.timeout_milliseconds, error);
 }
 
+APPLY(set_check)
+{
+    /* Either mistake would let an attempt pass without the check that was meant. */
+    if (invocation->check)
+        return failure(error, "it can be given once; join the commands with &&");
+    invocation->check = value;
+    return value[strspn(value, " \t\n")] ||
+           failure(error, "it is empty; give a command, such as 'make test'");
+}
+
 APPLY(set_count)
 {
     return parse_count(value, COUNT_LIMIT, &invocation->request.count, error);
@@ -149,8 +159,10 @@ const struct option_definition *options_all(void)
         {"cold", 0, OPTIONS_BOOTING, NULL, "boot from the saved disks, without the processes", MEMBER(request.cold)},
         {"env", 'e', OPTIONS_ENVIRONMENT, "K=V", "set an environment variable", add_variable, 0},
         {"user", 0, OPTIONS_USER, "USER", "run as this user (default: the image's)", MEMBER(request.user)},
-        {"workdir", 0, OPTIONS_EXECUTION, "DIR", "run there (default: /workspace)", MEMBER(command.directory)},
+        {"workdir", 0, OPTIONS_EXECUTION | OPTIONS_TRY, "DIR", "run there (default: /workspace)", MEMBER(command.directory)},
         {"timeout", 0, OPTIONS_EXECUTION, "30s", "end the command's whole tree after this long", set_timeout, 0},
+        {"timeout", 0, OPTIONS_TRY, "30s", "end each command, and each check, after this long", set_timeout, 0},
+        {"check", 0, OPTIONS_TRY, "COMMAND", "a line for the guest's shell, which must then succeed too", set_check, 0},
         {"tty", 't', OPTIONS_EXECUTION, NULL,
          "give it a terminal (default when stdin and stdout are)", MEMBER(terminal)},
         {"no-tty", 0, OPTIONS_EXECUTION, NULL, "give it no terminal", MEMBER(no_terminal)},
@@ -160,6 +172,7 @@ const struct option_definition *options_all(void)
         {"result", 0, OPTIONS_EXECUTION, "FILE", "write how it ended there, as JSON", MEMBER(result_path)},
         {"filter", 0, OPTIONS_FILTER, "K=V",
          "only those with this label, name, state, image, mode or parent", add_filter, 0},
+        {"tree", 0, OPTIONS_FILTER, NULL, "put forks under their parents (default on a terminal)", MEMBER(tree)},
         {"force", 'f', OPTIONS_REMOVAL, NULL, "drop unapplied changes; pass over missing names", MEMBER(force)},
         {"tree", 0, OPTIONS_REMOVAL, NULL, "remove their forks too, to any depth; all or none", MEMBER(tree)},
         {"purge", 0, OPTIONS_REMOVAL | OPTIONS_DISCARD, NULL,

@@ -72,3 +72,27 @@ void output_rows(json_t *rows, const struct column *columns)
     }
     output_table(&cells, count);
 }
+
+static void add_subtree(json_t *tree, json_t *rows, const char *link, const char *parent, int depth)
+{
+    enum {
+        DEEPEST_INDENT = 16
+    };
+    document_each (row, rows) {
+        const char *name = document_get_string(row, "name");
+        if (!text_equal(document_get_string(row, link), parent))
+            continue;
+        json_object_set_new(
+            row, "indented",
+            json_sprintf("%*s%s", 2 * MIN(depth, DEEPEST_INDENT), depth ? "- " : "", name));
+        json_array_append(tree, row);
+        add_subtree(tree, rows, link, name, depth + 1);
+    }
+}
+
+json_t *output_arrange_tree(json_t *rows, const char *link)
+{
+    json_t *tree = json_array();
+    add_subtree(tree, rows, link, NULL, 0);
+    return tree;
+}

@@ -38,3 +38,9 @@ struct column {
 
 /* A table with a line for each object in the array `rows`. The last of `columns` has no heading. */
 void output_rows(json_t *rows, const struct column *columns);
+
+/*
+ * Returns the rows in the order of a tree, and gives each the member "indented", which is its
+ * "name" as the tree shows it. A row's member `link` holds the name of the row above it, if any.
+ */
+json_t *output_arrange_tree(json_t *rows, const char *link);

@@ -33,28 +33,57 @@ static bool passes(json_t *description, const struct text_list *filters)
     return true;
 }
 
-static void print_sandboxes(json_t *descriptions)
+static size_t generation(json_t *description)
 {
-    static const struct column columns[] = {{"NAME", .member = "name"},
-                                            {"STATE", .member = "state"},
-                                            {"IMAGE", .member = "image"},
-                                            {"CPUS", "cpus", .kind = COLUMN_COUNT},
-                                            {"MEMORY", "memory", .kind = COLUMN_SIZE},
-                                            {"AGE", "created", .kind = COLUMN_AGE},
-                                            {"PARENT", .member = "parent"},
-                                            {"MODE", .member = "mode"},
-                                            {"WORKSPACE", .member = "workspace"},
-                                            {0}};
+    return json_array_size(json_object_get(description, "ancestors"));
+}
+
+/*
+ * Each goes under its nearest ancestor that is listed. The name of its parent would not do, since
+ * that may have been removed, and its name used again.
+ */
+static json_t *arrange_forks(json_t *descriptions)
+{
+    scoped_json json_t *listed = json_object();
+    document_each (description, descriptions)
+        json_object_set(listed, document_get_string(description, "id"), description);
+    document_each (description, descriptions) {
+        json_t *ancestors = json_object_get(description, "ancestors");
+        document_each (identifier, ancestors) {
+            json_t *above = json_object_get(listed, json_string_value(identifier) ?: "");
+            /* So that no damaged record can make a loop, which would hide its members. */
+            if (above && generation(above) < generation(description))
+                json_object_set(description, "above", json_object_get(above, "name"));
+        }
+    }
+    return output_arrange_tree(descriptions, "above");
+}
+
+static void print_sandboxes(json_t *descriptions, bool as_tree)
+{
+    const struct column columns[] = {{"NAME", .member = as_tree ? "indented" : "name"},
+                                     {"STATE", .member = "state"},
+                                     {"IMAGE", .member = "image"},
+                                     {"CPUS", "cpus", .kind = COLUMN_COUNT},
+                                     {"MEMORY", "memory", .kind = COLUMN_SIZE},
+                                     {"AGE", "created", .kind = COLUMN_AGE},
+                                     {"PARENT", .member = "parent"},
+                                     {"MODE", .member = "mode"},
+                                     {"WORKSPACE", .member = "workspace"},
+                                     {0}};
     document_each (description, descriptions) {
         if (has_expired(description))
             json_object_set_new(description, "state", json_string("expired"));
     }
-    output_rows(descriptions, columns);
+    scoped_json json_t *tree = as_tree ? arrange_forks(descriptions) : NULL;
+    output_rows(tree ?: descriptions, columns);
 }
 
 int command_list(struct invocation *invocation, struct error *error)
 {
-    scoped_json json_t *all = cordon_list(&invocation->runtime, error);
+    /* A script may take the first column for a name. */
+    bool as_tree = !invocation->json && (invocation->tree || isatty(STDOUT_FILENO));
+    scoped_json json_t *all = cordon_list(&invocation->runtime, as_tree, error);
     scoped_json json_t *descriptions = json_array();
     if (!all)
         return -1;
@@ -65,7 +94,7 @@ int command_list(struct invocation *invocation, struct error *error)
     if (invocation->json)
         output_json(descriptions);
     else
-        print_sandboxes(descriptions);
+        print_sandboxes(descriptions, as_tree);
     return 0;
 }
 

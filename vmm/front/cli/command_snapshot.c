@@ -22,23 +22,6 @@ int command_snapshot_create(struct invocation *invocation, struct error *error)
     return 0;
 }
 
-static void add_rows(json_t *rows, json_t *snapshots, const char *parent, int depth)
-{
-    enum {
-        DEEPEST_INDENT = 16
-    };
-    document_each (item, snapshots) {
-        const char *name = document_get_string(item, "name");
-        if (!text_equal(document_get_string(item, "parent"), parent))
-            continue;
-        int indent = depth < DEEPEST_INDENT ? depth : DEEPEST_INDENT;
-        json_object_set_new(item, "indented",
-                            json_sprintf("%*s%s", 2 * indent, depth ? "- " : "", name));
-        json_array_append(rows, item);
-        add_rows(rows, snapshots, name, depth + 1);
-    }
-}
-
 int command_snapshot_list(struct invocation *invocation, struct error *error)
 {
     static const struct column columns[] = {{"NAME", .member = "indented"},
@@ -55,8 +38,7 @@ int command_snapshot_list(struct invocation *invocation, struct error *error)
         output_json(snapshots);
         return 0;
     }
-    scoped_json json_t *rows = json_array();
-    add_rows(rows, snapshots, NULL, 0);
+    scoped_json json_t *rows = output_arrange_tree(snapshots, "parent");
     output_rows(rows, columns);
     return 0;
 }

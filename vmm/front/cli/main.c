@@ -27,7 +27,7 @@ static const struct command commands[] = {
      OPTIONS_PROCESS | OPTIONS_EXECUTION | OPTIONS_MOVED, 1, 1, true, .run = command_exec},
     {"ls", "", "List sandboxes",
      OPTIONS_FILTER | OPTIONS_JSON, 0, 0, false, .run = command_list},
-    {"logs", "SANDBOX", "Print kernel messages and the output of detached commands",
+    {"logs", "SANDBOX", "Print kernel messages, and the output of detached commands and of `try`",
      OPTIONS_JSON, 1, 1, false, .run = command_logs},
     {"cp", "[SANDBOX:]SOURCE [SANDBOX:]TARGET", "Copy a file or directory into or out of a sandbox",
      OPTIONS_COPY, 2, 2, false, .run = command_copy},
@@ -39,6 +39,8 @@ static const struct command commands[] = {
      OPTIONS_IDENTITY | OPTIONS_ENVIRONMENT | OPTIONS_COUNT | OPTIONS_CLONING | OPTIONS_JSON |
      OPTIONS_TIGHTENING,
      1, 1, false, .run = command_fork},
+    {.name = "try", .summary = "Run a command in several forks at once, and name the best result",
+     .part = "cordon-review"},
     {.name = "diff", .summary = "Show a branch's changes as a patch, or compare two branches",
      .part = "cordon-review"},
     {.name = "apply", .summary = "Merge a branch's changes into the workspace", .part = "cordon-review"},

@@ -25,6 +25,17 @@ struct parameter {
         .name = "sandbox", .description = "A fork's name. Leave it out for the main sandbox."      \
     }
 
+enum {
+    /* Clients give a call a minute unless told otherwise, and then the output would be lost. */
+    TOOL_TIMEOUT_SECONDS = 50,
+    TOOL_TIMEOUT_LIMIT_SECONDS = 24 * 3600,
+};
+
+/* Models write for bash, which not every image has. The command line is $0. */
+#define TOOL_SHELL_ARGUMENTS(line)                                                                 \
+    TEXT_LIST("sh", "-c", "command -v bash >/dev/null && exec bash -c \"$0\"; exec sh -c \"$0\"",  \
+              line)
+
 /* One use of a tool, in a worker. Its arguments agree with the tool's parameters. */
 struct use {
     struct runtime *runtime;
@@ -47,13 +58,13 @@ struct tool {
     unsigned states;
     bool read_only;
     bool destructive;
-    struct parameter parameters[6]; /* ends with one that has no name */
+    struct parameter parameters[7]; /* ends with one that has no name */
     /* On failure the answer is still sent, with the error as its last note. */
     bool (*run)(struct use *use, struct error *error);
 };
 
 extern const struct tool tool_run, tool_read_file, tool_write_file, tool_snapshot, tool_rollback,
-    tool_fork, tool_diff, tool_sync, tool_undo, tool_policy, tool_list, tool_remove;
+    tool_fork, tool_try, tool_diff, tool_sync, tool_undo, tool_policy, tool_list, tool_remove;
 
 /* Borrowed. NULL if it was not given. */
 const char *use_text(const struct use *use, const char *name);

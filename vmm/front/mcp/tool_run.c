@@ -1,70 +1,19 @@
 /* The tool that runs a command. */
-#include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "vmm/base/drain.h"
 #include "vmm/base/io.h"
-#include "vmm/base/threads.h"
 #include "vmm/front/mcp/excerpt.h"
 #include "vmm/front/mcp/tool.h"
 
 enum {
-    OUTPUT_LIMIT = 16 << 10, /* of each stream */
-    /* Clients give a call a minute unless told otherwise, and then the output would be lost. */
-    DEFAULT_TIMEOUT_SECONDS = 50,
-    TIMEOUT_LIMIT_SECONDS = 24 * 3600,
+    OUTPUT_LIMIT = 16 << 10 /* of each stream */
 };
 
-/* Models write for bash, which not every image has. The command line is $0. */
-#define CHOOSE_SHELL "command -v bash >/dev/null && exec bash -c \"$0\"; exec sh -c \"$0\""
-
-/* A pipe for the command to write to, and a thread that drains it. */
-struct capture {
-    struct excerpt excerpt;
-    int source;
-    int sink;
-    bool draining;
-    pthread_t thread;
-};
-
-#define CAPTURE_EMPTY ((struct capture){.excerpt.limit = OUTPUT_LIMIT, .source = -1, .sink = -1})
-
-static void *drain(void *context)
+static void capture(void *excerpt, const char *bytes, size_t size)
 {
-    struct capture *capture = context;
-    char bytes[1 << 16];
-    for (ssize_t size; (size = read(capture->source, bytes, sizeof bytes)) > 0;)
-        excerpt_add(&capture->excerpt, bytes, size);
-    return NULL;
-}
-
-static bool capture_start(struct capture *capture, struct error *error)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return failure_errno(error, "cannot make a pipe");
-    capture->source = ends[0];
-    capture->sink = ends[1];
-    capture->draining = pthread_create(&capture->thread, NULL, drain, capture) == 0;
-    return capture->draining || failure(error, "cannot start a thread");
-}
-
-static void capture_stop(struct capture *capture)
-{
-    close_fd(&capture->sink);
-    if (capture->draining)
-        pthread_join(capture->thread, NULL);
-    capture->draining = false;
-}
-
-static void capture_clear(struct capture *capture)
-{
-    capture_stop(capture);
-    close_fd(&capture->source);
-    excerpt_clear(&capture->excerpt);
+    excerpt_add(excerpt, bytes, size);
 }
 
 /* Leaves `*input` alone if the call gives none. */
@@ -115,26 +64,28 @@ static void report_end(struct answer *answer, const struct guest_result *result,
 static bool run(struct use *use, struct error *error)
 {
     scoped_handle struct sandbox *sandbox = use_open_sandbox(use, error);
-    scoped(capture_clear) struct capture output = CAPTURE_EMPTY;
-    scoped(capture_clear) struct capture errors = CAPTURE_EMPTY;
+    scoped_excerpt struct excerpt output_text = {.limit = OUTPUT_LIMIT};
+    scoped_excerpt struct excerpt errors_text = {.limit = OUTPUT_LIMIT};
+    scoped_drain struct drain output = {capture, .context = &output_text};
+    scoped_drain struct drain errors = {capture, .context = &errors_text};
     scoped_fd int input = -1;
-    if (!sandbox || !open_input(use, &input, error) || !capture_start(&output, error) ||
-        !capture_start(&errors, error))
+    if (!sandbox || !open_input(use, &input, error) || !drain_start(&output, error) ||
+        !drain_start(&errors, error))
         return false;
     use_allow_cancelling();
 
-    int64_t seconds = use_integer(use, "timeout_seconds", DEFAULT_TIMEOUT_SECONDS);
-    const struct guest_command command = {
-        .arguments = TEXT_LIST("sh", "-c", CHOOSE_SHELL, use_text(use, "command")),
-        .directory = use_text(use, "directory"),
-        .timeout_milliseconds = seconds * 1000};
+    int64_t seconds = use_integer(use, "timeout_seconds", TOOL_TIMEOUT_SECONDS);
+    const struct guest_command command = {.arguments =
+                                              TOOL_SHELL_ARGUMENTS(use_text(use, "command")),
+                                          .directory = use_text(use, "directory"),
+                                          .timeout_milliseconds = seconds * 1000};
     const struct guest_streams streams = {
         .input = input, .output = output.sink, .errors = errors.sink};
     scoped_outcome struct outcome outcome = {0};
     bool ran = cordon_execute(sandbox, &command, &streams, &outcome, error);
-    capture_stop(&output);
-    capture_stop(&errors);
-    report_output(&use->answer, &output.excerpt, &errors.excerpt);
+    drain_finish(&output);
+    drain_finish(&errors);
+    report_output(&use->answer, &output_text, &errors_text);
     answer_note_denials(&use->answer, &outcome);
     if (ran)
         report_end(&use->answer, &outcome.result, seconds);
@@ -155,7 +106,7 @@ const struct tool tool_run = {
         {.name = "directory", .description = "Where to run it; by default, the workspace."},
         {"stdin", PARAMETER_CONTENT, .description = "Its input; by default, none."},
         {"timeout_seconds", PARAMETER_INTEGER, "When to kill it; by default, after 50.",
-         .least = 1, .most = TIMEOUT_LIMIT_SECONDS},
+         .least = 1, .most = TOOL_TIMEOUT_LIMIT_SECONDS},
         PARAMETER_SANDBOX,
     },
     .run = run,

@@ -1,4 +1,4 @@
-/* cordon-review: diff, apply, sync and undo. Only `cordon` runs it. */
+/* cordon-review: diff, apply, sync, undo and try. Only `cordon` runs it. */
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -12,6 +12,7 @@
 #include "vmm/base/path.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/arguments/parts.h"
+#include "vmm/front/review/command_try.h"
 #include "vmm/front/review/dialogue.h"
 
 static struct review_request request_of(const struct invocation *invocation)
@@ -244,6 +245,9 @@ static const struct command commands[] = {
      OPTIONS_MOVED | OPTIONS_JSON, 1, 1, false, .run = command_sync},
     {"undo", "[SANDBOX]", "Take back the last apply, sync, rollback, discard or rm: a sandbox's, or this project's",
      OPTIONS_UNDO | OPTIONS_JSON, 0, 1, false, .run = command_undo},
+    {"try", "SANDBOX -- COMMAND...", "Run a command in several forks at once, with $CORDON_TRY from 1, and name the best result",
+     OPTIONS_IDENTITY | OPTIONS_COUNT | OPTIONS_CLONING | OPTIONS_TIGHTENING | OPTIONS_ENVIRONMENT |
+     OPTIONS_USER | OPTIONS_TRY | OPTIONS_JSON, 1, 1, true, .run = command_try},
     {"follow", "SANDBOX", "Sync with what was last pinned if that is safe, or print why not",
      0, 1, 1, false, .run = command_follow},
     {"unapplied", "SANDBOX", "Exit with 3 if removing a sandbox would lose work",

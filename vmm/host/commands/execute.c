@@ -1,9 +1,10 @@
 #include "vmm/host/commands/execute.h"
 
 #include <errno.h>
-#include <unistd.h>
+#include <poll.h>
 
 #include "vmm/base/document.h"
+#include "vmm/base/io.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/commands/following.h"
 #include "vmm/host/grants/network.h"
@@ -13,12 +14,18 @@
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 
+struct attachment {
+    struct sandbox *sandbox;
+    int interruption; /* or -1 */
+};
+
 static int reconnect(void *context, struct error *error)
 {
     enum {
-        POLL_MICROSECONDS = 100000
+        POLL_MILLISECONDS = 100
     };
-    struct sandbox *sandbox = context;
+    const struct attachment *attachment = context;
+    struct sandbox *sandbox = attachment->sandbox;
     for (bool first = true; sandbox_relock(sandbox, SANDBOX_USE, error); first = false) {
         int stream = sandbox_connect(sandbox, error);
         sandbox_unlock(sandbox);
@@ -32,7 +39,8 @@ static int reconnect(void *context, struct error *error)
         if (first)
             runtime_notify(sandbox->runtime, "%s is paused; waiting for it to be resumed",
                            sandbox->name);
-        usleep(POLL_MICROSECONDS);
+        if (io_wait(attachment->interruption, POLLIN, POLL_MILLISECONDS))
+            break;
     }
     return -1;
 }
@@ -140,7 +148,8 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     complete.user = user;
     struct guest_streams followed = *streams;
     followed.reconnect = reconnect;
-    followed.context = sandbox;
+    struct attachment attachment = {sandbox, streams->interruption ? *streams->interruption : -1};
+    followed.context = &attachment;
 
     if (!catch_up(sandbox, error))
         return false;

@@ -2,11 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "vmm/base/drain.h"
 #include "vmm/host/commands/execute.h"
 #include "vmm/host/sandbox/instance.h"
 
@@ -20,48 +19,40 @@ enum {
 struct listener {
     const struct runtime *runtime;
     bool echo;
-    int input;
+    char line[LINE_LIMIT]; /* so far */
+    size_t length;
     char *tail[TAIL_LINES]; /* a ring */
     size_t line_count;
 };
 
 static void listener_clear(struct listener *listener)
 {
-    close_fd(&listener->input);
     for (size_t index = 0; index < TAIL_LINES; index++)
         free(listener->tail[index]);
 }
 
-static void take_line(struct listener *listener, const char *bytes, size_t size)
+static void end_line(struct listener *listener)
 {
-    if (size == 0)
+    if (listener->length == 0)
         return;
     char **line = &listener->tail[listener->line_count++ % TAIL_LINES];
     free(*line);
-    *line = text_printable(bytes, size, true);
+    *line = text_printable(listener->line, listener->length, true);
+    listener->length = 0;
     if (listener->echo)
         runtime_notify(listener->runtime, "| %s", *line);
 }
 
-static void *listen_to_output(void *context)
+static void listen_to_output(void *context, const char *bytes, size_t size)
 {
     struct listener *listener = context;
-    char line[LINE_LIMIT], bytes[4096];
-    size_t length = 0;
-    for (ssize_t size;
-         (size = TEMP_FAILURE_RETRY(read(listener->input, bytes, sizeof bytes))) > 0;) {
-        for (ssize_t index = 0; index < size; index++) {
-            bool ends = bytes[index] == '\n' || bytes[index] == '\r';
-            if (!ends)
-                line[length++] = bytes[index];
-            if (ends || length == sizeof line) {
-                take_line(listener, line, length);
-                length = 0;
-            }
-        }
+    for (size_t index = 0; index < size; index++) {
+        bool ends = bytes[index] == '\n' || bytes[index] == '\r';
+        if (!ends)
+            listener->line[listener->length++] = bytes[index];
+        if (ends || listener->length == LINE_LIMIT)
+            end_line(listener);
     }
-    take_line(listener, line, length);
-    return NULL;
 }
 
 static void append_tail(const struct listener *listener, struct error *error)
@@ -108,20 +99,15 @@ static bool judge(const struct script *script, const struct guest_result *result
 
 bool script_run(struct sandbox *sandbox, const struct script *script, struct error *error)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return failure_errno(error, "cannot create a pipe");
-    scoped_fd int output = ends[1];
-    scoped(listener_clear) struct listener listener = {
-        .runtime = sandbox->runtime, .echo = script->echo, .input = ends[0]};
-    pthread_t thread;
-    errno = pthread_create(&thread, NULL, listen_to_output, &listener);
-    if (errno != 0)
-        return failure_errno(error, "cannot start a thread");
+    scoped(listener_clear) struct listener listener = {.runtime = sandbox->runtime,
+                                                       .echo = script->echo};
+    struct drain drain = {listen_to_output, .context = &listener};
+    if (!drain_start(&drain, error))
+        return false;
     struct guest_result result;
-    bool ran = execute(sandbox, script, output, &result, error);
-    close_fd(&output);
-    pthread_join(thread, NULL);
+    bool ran = execute(sandbox, script, drain.sink, &result, error);
+    drain_finish(&drain);
+    end_line(&listener);
     if (ran && judge(script, &result, error))
         return true;
     if (ran && !script->echo)

@@ -36,6 +36,7 @@ enum {
     PUMP_COUNT = INIT_CHANNEL_ERRORS + 1,
     WATCH_STREAM = PUMP_COUNT,
     WATCH_SIGNALS,
+    WATCH_INTERRUPTION,
     WATCH_COUNT
 };
 
@@ -228,6 +229,9 @@ static void choose_events(struct run *run, struct pollfd watched[WATCH_COUNT])
         (struct pollfd){.fd = conversation->finished ? -1 : run->stream,
                         .events = POLLIN | (conversation->link.outbox.size ? POLLOUT : 0)};
     watched[WATCH_SIGNALS] = (struct pollfd){.fd = run->console.signals, .events = POLLIN};
+    const int *interruption = run->streams->interruption;
+    watched[WATCH_INTERRUPTION] =
+        (struct pollfd){.fd = interruption ? *interruption : -1, .events = POLLIN};
 }
 
 /* Starts and stops the deadlines that depend on the conversation, and returns the nearest. */
@@ -266,6 +270,8 @@ static bool take_turn(struct run *run, struct error *error)
 
     if (watched[WATCH_SIGNALS].revents)
         take_signals(run);
+    if (watched[WATCH_INTERRUPTION].revents)
+        abandon(run, false);
     if (watched[INIT_CHANNEL_INPUT].revents)
         read_input(run);
     for (int channel = INIT_CHANNEL_OUTPUT; channel < PUMP_COUNT; channel++) {

@@ -25,6 +25,8 @@ struct guest_streams {
     int errors;
     /* Pass this process's signals on, and with `terminal` its terminal's size and raw input. */
     bool forward_signals;
+    /* Optional. Once this descriptor is readable, the command is killed and not waited for. */
+    const int *interruption;
     /*
      * Called when the stream breaks. Returns a new stream to the same guest, after waiting out a
      * pause, or -1 with the reason the guest is gone. The command carries on with no byte lost.

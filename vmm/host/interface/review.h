@@ -63,6 +63,8 @@ struct review_tally {
     size_t applied;   /* changes, of which some may have been there already */
     size_t unshown;   /* changes that an apply left, as `diff` was given other paths */
     uint64_t bytes;   /* of both versions of the changed files, each counted up to 4 GiB */
+    /* As report_summary totals them. The lines need review_measure. */
+    size_t files, insertions, deletions;
 };
 struct review_tally review_count(const struct review *review);
 

@@ -27,6 +27,8 @@ struct runtime {
     const char *typed_in;
     /* Progress and warnings, a line at a time. */
     void (*notify)(const char *message);
+    /* Optional. The sandbox that runtime_notify names first, where several are at work. */
+    const char *subject;
     /* Optional, and for one thread. It too is given what runtime_tell has to say. */
     struct text_list *following_notices;
 };

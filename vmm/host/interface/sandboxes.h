@@ -69,10 +69,13 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
 bool cordon_fork(struct runtime *runtime, const char *name, const struct sandbox_request *request,
                  uint64_t *pause_nanoseconds, struct error *error);
 
-/* An array of what sandbox_describe returns. Waits for no lock, and reports damaged records. */
-json_t *cordon_list(struct runtime *runtime, struct error *error);
+/*
+ * An array of what sandbox_describe returns. Waits for no lock, and reports damaged records. Their
+ * "ancestors" are the "id" of each sandbox that they were forked from, oldest first.
+ */
+json_t *cordon_list(struct runtime *runtime, bool with_ancestors, struct error *error);
 
-/* Adds its log, oldest first: bytes from the guest, unfit for a terminal. */
+/* Adds its log, oldest first, and its output in a `try`: the guest's, and unfit for a terminal. */
 bool cordon_read_log(struct runtime *runtime, const char *name, struct wire_writer *log,
                      struct error *error);
 

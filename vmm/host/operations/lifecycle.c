@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/resource.h>
 
+#include "vmm/base/document.h"
 #include "vmm/base/process.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/life/create.h"
@@ -11,6 +12,7 @@
 #include "vmm/host/life/removal.h"
 #include "vmm/host/life/rollback.h"
 #include "vmm/host/saves/saving.h"
+#include "vmm/host/store/file_names.h"
 
 bool cordon_fork(struct runtime *runtime, const char *name, const struct sandbox_request *request,
                  uint64_t *pause_nanoseconds, struct error *error)
@@ -120,7 +122,7 @@ bool cordon_remove(struct runtime *runtime, const struct text_list *names,
     return all_gone;
 }
 
-json_t *cordon_list(struct runtime *runtime, struct error *error)
+json_t *cordon_list(struct runtime *runtime, bool with_ancestors, struct error *error)
 {
     scoped_text_list struct text_list names = {0};
     if (!store_list(runtime, SHELF_SANDBOXES, &names, error))
@@ -128,10 +130,15 @@ json_t *cordon_list(struct runtime *runtime, struct error *error)
     json_t *descriptions = json_array();
     for (size_t index = 0; index < names.count; index++) {
         scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-        if (sandbox_open(&sandbox, runtime, names.items[index], SANDBOX_PEEK, error))
-            json_array_append_new(descriptions, sandbox_describe(&sandbox));
-        else if (error->code != ENOENT)
-            runtime_notify(runtime, "%s", error->message);
+        if (!sandbox_open(&sandbox, runtime, names.items[index], SANDBOX_PEEK, error)) {
+            if (error->code != ENOENT)
+                runtime_notify(runtime, "%s", error->message);
+            continue;
+        }
+        json_t *description = sandbox_describe(&sandbox);
+        if (with_ancestors)
+            json_object_set_new(description, "ancestors", document_text_list(&sandbox.ancestors));
+        json_array_append_new(descriptions, description);
     }
     return descriptions;
 }
@@ -143,5 +150,10 @@ bool cordon_read_log(struct runtime *runtime, const char *name, struct wire_writ
     if (!sandbox_open(&sandbox, runtime, name, SANDBOX_PEEK, error))
         return false;
     sandbox_read_log(&sandbox, log);
+    scoped_free char *path = entry_file(&sandbox.entry, FILE_TRANSCRIPT);
+    scoped_writer struct wire_writer transcript = {0};
+    if (!files_read(path, 16 << 20, &transcript, error))
+        return error->code == ENOENT;
+    wire_put_raw(log, transcript.data, transcript.size);
     return true;
 }

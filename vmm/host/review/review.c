@@ -39,6 +39,18 @@ bool review_show(struct review *review, struct runtime *runtime,
            (request->aside || shown_keep(&visit, &review->comparison, error));
 }
 
+static bool compare_guests(struct review *review, struct destination *destination,
+                           const struct tree trees[static 2], const struct selection *selection,
+                           struct error *error)
+{
+    if (!comparison_make(&review->comparison, COMPARE_GUESTS, destination, &trees[0], &trees[1],
+                         error))
+        return false;
+    classes_assign(&review->comparison, destination);
+    selection_mark(selection, &review->comparison);
+    return true;
+}
+
 bool review_compare(struct review *review, struct runtime *runtime,
                     const struct review_request *request, const char *other, struct error *error)
 {
@@ -66,14 +78,27 @@ bool review_compare(struct review *review, struct runtime *runtime,
     /* What either may not see is not shown. */
     struct destination *destination = review->branches[0].destination;
     destination->other_rules = review->branches[1].destination->rules;
-    if (!comparison_make(&review->comparison, COMPARE_GUESTS, destination, &trees[0], &trees[1],
-                         error))
-        return false;
-    classes_assign(&review->comparison, destination);
     const struct selection selection = {
         .ignored = request->ignored, .git_directory = request->git_directory, .paths = paths};
-    selection_mark(&selection, &review->comparison);
-    return true;
+    return compare_guests(review, destination, trees, &selection, error);
+}
+
+bool review_read(struct review *review, struct runtime *runtime, const char *name,
+                 struct error *error)
+{
+    scoped_visit struct visit visit = VISIT_EMPTY;
+    return visit_begin(&visit, runtime, name, &(struct review_request){0}, error) &&
+           visit_open(&visit, &review->branches[0], error) && visit_read(&visit, error);
+}
+
+bool review_compare_with_earlier(struct review *review, const struct review *earlier,
+                                 struct error *error)
+{
+    const struct base *before = earlier->branches[0].base, *after = review->branches[0].base;
+    const struct tree trees[] = {{before->packs, before->roots.guest},
+                                 {after->packs, after->roots.guest}};
+    return compare_guests(review, review->branches[0].destination, trees, &(struct selection){0},
+                          error);
 }
 
 bool review_find_unapplied(struct runtime *runtime, const char *name, bool *unapplied,
@@ -127,12 +152,18 @@ const struct comparison *review_comparison(const struct review *review)
 
 struct review_tally review_count(const struct review *review)
 {
-    struct review_tally tally = {review->has_commits, review->applied, review->unshown, 0};
+    struct review_tally tally = {
+        .has_commits = review->has_commits, .applied = review->applied, .unshown = review->unshown};
     for (size_t index = 0; index < review->comparison.count; index++) {
         const struct change *change = &review->comparison.changes[index];
         if (change->selected)
             tally.bytes +=
                 MIN(change->before.size, UINT32_MAX) + MIN(change->after.size, UINT32_MAX);
+        if (change_is_listed(change)) {
+            tally.files++;
+            tally.insertions += change->insertions;
+            tally.deletions += change->deletions;
+        }
     }
     return tally;
 }

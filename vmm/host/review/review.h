@@ -25,3 +25,13 @@ struct review {
 
 void review_clear(struct review *review);
 #define scoped_review scoped(review_clear)
+
+/*
+ * Two steps that find what a sandbox has changed since `earlier`, which is from review_show of it
+ * or of another fork from the same instant. Only the second uses `earlier`, and `review` then
+ * borrows from it. Nothing counts as shown.
+ */
+bool review_read(struct review *review, struct runtime *runtime, const char *name,
+                 struct error *error);
+bool review_compare_with_earlier(struct review *review, const struct review *earlier,
+                                 struct error *error);

@@ -13,6 +13,9 @@
 #define FILE_REVIEW_OBJECTS "objects"
 #define FILE_REVIEW_PATHS "shown-paths"
 
+/* In a fork that `try` made: what its command and its check printed. */
+#define FILE_TRANSCRIPT "transcript"
+
 #define FILE_UNFLUSHED "unflushed.json"
 /* Left by saving_put_away: the guest has not run since its last save. */
 #define FILE_PUT_AWAY "put-away"

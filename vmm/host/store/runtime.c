@@ -32,7 +32,10 @@ void runtime_notify(const struct runtime *runtime, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    runtime->notify(message);
+    scoped_free char *named = runtime->subject && !text_starts_with(message, runtime->subject)
+                                  ? text_format("%s: %s", runtime->subject, message)
+                                  : NULL;
+    runtime->notify(named ?: message);
 }
 
 void runtime_tell(const struct runtime *runtime, char *notice)

@@ -84,5 +84,11 @@ static inline bool change_is_implied(const struct change *change)
     return change->descendants > 0 && !(change->before.mode && change->after.mode);
 }
 
+/* Whether a summary has a line for it. */
+static inline bool change_is_listed(const struct change *change)
+{
+    return change->selected && !change_is_implied(change);
+}
+
 /* Adds what makes a tree take the selected changes, whose new versions must be in its packs. */
 void comparison_list_edits(const struct comparison *comparison, struct edits *edits);

@@ -18,11 +18,6 @@ enum {
     DOUBTFUL_LIMIT = 20,
 };
 
-static bool is_listed(const struct change *change)
-{
-    return change->selected && !change_is_implied(change);
-}
-
 static const char *status_of(const struct change *change)
 {
     return !change->before.mode ? "added" : !change->after.mode ? "deleted" : "modified";
@@ -68,7 +63,7 @@ bool report_patch(const struct report *report, struct error *error)
     scoped(patch_clear) struct patch patch = {.packs = report->comparison->packs};
     for (size_t index = 0; index < report->comparison->count && !ferror(report->stream); index++) {
         const struct change *change = &report->comparison->changes[index];
-        if (!is_listed(change))
+        if (!change_is_listed(change))
             continue;
         if (!patch_make(&patch, change, !report->escape, error))
             return false;
@@ -95,7 +90,7 @@ static int measure_names(const struct comparison *comparison)
 {
     size_t width = 0;
     for (size_t index = 0; index < comparison->count; index++) {
-        if (is_listed(&comparison->changes[index])) {
+        if (change_is_listed(&comparison->changes[index])) {
             scoped_free char *name = name_in_summary(&comparison->changes[index]);
             width = MAX(width, strlen(name));
         }
@@ -127,7 +122,7 @@ void report_summary(const struct report *report)
     size_t files = 0, added = 0, removed = 0;
     for (size_t index = 0; index < report->comparison->count; index++) {
         const struct change *change = &report->comparison->changes[index];
-        if (!is_listed(change))
+        if (!change_is_listed(change))
             continue;
         print_summary_line(report, change, width);
         files++;
@@ -317,7 +312,7 @@ json_t *report_describe(const struct comparison *comparison, bool with_patches, 
     scoped(patch_clear) struct patch patch = {.packs = comparison->packs};
     for (size_t index = 0; index < comparison->count; index++) {
         const struct change *change = &comparison->changes[index];
-        if (!is_listed(change))
+        if (!change_is_listed(change))
             continue;
         if (with_patches && !patch_make(&patch, change, true, error))
             return NULL;
