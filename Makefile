@@ -190,6 +190,7 @@ install:
 bench: all
 	$(call need,bench)
 	tests/bench/npm/install.sh </dev/null >&2
+	$(WITH_APT) kernel-config/build.sh $(RESOURCES)/vmlinux build/vmlinux.map </dev/null >&2
 	$(PYTHON) tests/bench/bench.py $(BENCH)
 
 bench-page:

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Builds the guest kernel from the fragments beside this script.
 #
-# usage: build.sh OUTPUT
+# usage: build.sh OUTPUT [SYMBOLS]     SYMBOLS: where to put its System.map, for profiles
 #   CORDON_PLATFORM     amd64 or arm64 (default: this machine's)
 #   KERNEL_SOURCE       a Linux 6.12 source tree (default: Debian's linux-source-6.12)
 #   KERNEL_WORK         a directory to build in and keep, for quick rebuilds after a config change
 #   CORDON_BUILD_CACHE  where results are kept (default: ~/.cache/cordon-build)
 set -euo pipefail
 
-output=${1:?usage: build.sh OUTPUT}
+output=${1:?usage: build.sh OUTPUT [SYMBOLS]}
+symbols=${2:-}
 here=$(cd "$(dirname "$0")" && pwd)
 cache=${CORDON_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cordon-build}
 package=linux-source-6.12
@@ -110,6 +111,7 @@ build() {
     echo "kernel: compiling about 1100 files (ten minutes on two cores, once)" >&2
     kernel_make -j"$(nproc)" "$target" | report_progress
     "export_$target" "$result.new"
+    cp "$work/objects/System.map" "$result.map"
     mv "$result.new" "$result"
 }
 
@@ -120,7 +122,8 @@ result=$cache/kernel-$({ echo "$identity" && requested_options; } | sha256sum | 
 mkdir -p "$cache" "$(dirname "$output")"
 exec 9>"$cache/kernel-$architecture.lock"
 flock 9
-[ -f "$result" ] || build
+[ -f "$result" ] && [ -f "$result${symbols:+.map}" ] || build
+[ -z "$symbols" ] || cp "$result.map" "$symbols"
 if ! cmp -s "$result" "$output"; then
     cp "$result" "$output.new"
     mv "$output.new" "$output"

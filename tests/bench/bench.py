@@ -28,8 +28,8 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 BINARY = Path(os.environ.get("CORDON_BINARY") or BUILD / "cordon").resolve()
 # The one section whose guest is not Linux, and which therefore needs no emulation.
 NATIVE_SECTION = "restore"
-# The one that needs emulation even where there is KVM.
-COUNTING_SECTION = "count"
+# Those that need emulation even where there is KVM.
+COUNTING_SECTIONS = ("count", "profile")
 
 
 def parse_arguments():
@@ -134,10 +134,11 @@ def measure_all(plan, report):
             plan.sections.remove(NATIVE_SECTION)
             native = dataclasses.replace(plan, sections=[NATIVE_SECTION], emulated=False)
             measure_natively(root, native, report)
-        if COUNTING_SECTION in plan.sections:
-            plan.sections.remove(COUNTING_SECTION)
-            counting = dataclasses.replace(plan, sections=[COUNTING_SECTION], peers={})
-            report.add(counting_host.measure(root, counting), "counting")
+        if counted := [name for name in plan.sections if name in COUNTING_SECTIONS]:
+            plan.sections = [name for name in plan.sections if name not in counted]
+            counting = dataclasses.replace(plan, sections=counted, peers={})
+            for section in counting_host.measure(root, counting, BINARY.parent):
+                report.add(section, "counting")
         if plan.sections:
             (measure_emulated if plan.emulated else measure_natively)(root, plan, report)
 
@@ -148,9 +149,10 @@ def main():
     if NATIVE_SECTION in arguments.sections and (obstacle := restores.obstacle(BINARY)):
         arguments.sections.remove(NATIVE_SECTION)
         absent[f"`{NATIVE_SECTION}`"] = obstacle
-    if COUNTING_SECTION in arguments.sections and platform.machine() != "x86_64":
-        arguments.sections.remove(COUNTING_SECTION)
-        absent[f"`{COUNTING_SECTION}`"] = "its host is emulated only on x86-64"
+    for name in COUNTING_SECTIONS:
+        if name in arguments.sections and platform.machine() != "x86_64":
+            arguments.sections.remove(name)
+            absent[f"`{name}`"] = "its host is emulated only on x86-64"
     plan = Plan(
         sections=arguments.sections,
         emulated=not has_usable_kvm(),

@@ -1,4 +1,4 @@
-"""Runs the section `count` on an emulated host whose clock advances 1 ns for each instruction.
+"""Runs sections on an emulated host whose clock advances 1 ns for each instruction.
 
 Nothing outside that host moves its clock, so it must hold all that is measured. One of the test
 hosts does, with the stage as its root.
@@ -13,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import profiles
 import stage
 from product import running, say
 
@@ -29,8 +30,22 @@ mount -o remount,ro /
 """
 
 
-def measure(root, plan):
-    """Returns the section's result. `root` is a stage, which is left as it is."""
+def in_busybox(script):
+    import host
+
+    return shlex.join([f"{host.TOOLS}/busybox", "sh", "-ec", script])
+
+
+def fetch(booted, name):
+    """Copies a folder out of the host's stage. Its disk is far quicker than its serial port."""
+    booted.run(in_busybox(f"mount -o remount,rw /; cp -a /stage/{name} /; mount -o remount,ro /"))
+    dump = ["/usr/sbin/debugfs", "-R", f"rdump /{name} .", "disk"]
+    subprocess.run(dump, cwd=booted.folder, capture_output=True, timeout=300, check=True)
+    return booted.folder / name
+
+
+def measure(root, plan, build):
+    """Returns each section's result. `root` is a stage, which is left as it is."""
     sys.path += [str(TESTS / "hosts"), str(TESTS / "system")]
     import emulators
     import host
@@ -43,7 +58,7 @@ def measure(root, plan):
     description = host.Description(
         emulator=emulators.Qemu(counts_instructions=True),
         root=functools.partial(roots.write_disk, tree=tree),
-        prepare=shlex.join([f"{host.TOOLS}/busybox", "sh", "-ec", PREPARE]),
+        prepare=in_busybox(PREPARE),
     )
     command = [stage.PYTHON, "/bench/measure.py", "/stage", json.dumps(dataclasses.asdict(plan))]
     say("bench: starting the host that counts instructions")
@@ -51,4 +66,11 @@ def measure(root, plan):
         follow = ["tail", "--follow", "--lines=0", folder / "console"]
         with running(subprocess.Popen(follow, stdout=sys.stderr)):
             result = booted.run(f"{shlex.join(command)} 2>/dev/console", patience=PATIENCE)
-    return json.loads(result.out)
+        sections = [json.loads(line) for line in result.out.splitlines()]
+        for section in sections:
+            if section["name"] == "profile" and not section["failures"]:
+                recorded = fetch(booted, profiles.FOLDER)
+                symbols, listing = build / "vmlinux.map", build / "profile.txt"
+                section["measurements"] = list(profiles.summarise(recorded, root, symbols, listing))
+                say(f"bench: the profile by function is in {listing}")
+    return sections

@@ -1,16 +1,14 @@
 """What the common commands cost on a host whose clock counts instructions (counting_host.py)."""
 
 import contextlib
-import ctypes
-import os
 import re
-import struct
 import time
 from pathlib import Path
 
 from forks import DIRTY_MEBIBYTES, SETTLING_SECONDS, dirty_and_fork
 from product import require
 from results import compare, measurement
+from sampling import counting_exits
 
 SHAPE = ("--image", "tiny", "--memory", "256M")
 TOUCHED_MEBIBYTES = 64
@@ -21,21 +19,6 @@ TARGETS = {
     "`fork`, then `exec`": 16,
     "`rollback` after an edit, then `exec`": 10,
 }
-PERF_EVENT_OPEN = 298
-PERF_TYPE_TRACEPOINT = 2
-
-
-@contextlib.contextmanager
-def counting_exits():
-    """Yields a function that returns the VM exits so far. Counting them costs instructions."""
-    event = int(Path("/sys/kernel/tracing/events/kvm/kvm_exit/id").read_text())
-    attributes = struct.pack("=IIQ48x", PERF_TYPE_TRACEPOINT, 64, event)
-    counter = ctypes.CDLL(None).syscall(PERF_EVENT_OPEN, attributes, -1, 0, -1, 0)
-    require(counter >= 0, "cannot count VM exits")
-    try:
-        yield lambda: int.from_bytes(os.read(counter, 8), "little")
-    finally:
-        os.close(counter)
 
 
 def page_faults():
@@ -101,7 +84,7 @@ def measure_commands(cordon, rounds):
         yield measurement("In that", unit, counts)
 
 
-def measure_first_touch(cordon, rounds):
+def measure_first_touch(cordon):
     def in_guest(command):
         """A fresh one, since the host has already backed the pages that a used guest hands out."""
         with cordon.leaving_nothing():
@@ -121,7 +104,8 @@ def measure_first_touch(cordon, rounds):
         return once - start - (twice - once)
 
     places = {"in a guest": in_guest, "on its host": cordon.time_program}
-    samples = {name: [first_touch(run) for _ in range(rounds)] for name, run in places.items()}
+    # Each sample takes minutes, and they hardly differ.
+    samples = {name: [first_touch(run)] for name, run in places.items()}
     title = f"First touch of {TOUCHED_MEBIBYTES} MiB"
     yield measurement(title, "million instructions", samples, compare(*samples, at_most=3))
 
@@ -136,4 +120,4 @@ def measure(cordon, plan):
     title = "The parent's pause in a fork"
     yield measurement(title, "million instructions", {name: pauses}, compare(name, at_most=5))
 
-    yield from measure_first_touch(cordon, rounds)
+    yield from measure_first_touch(cordon)

@@ -18,6 +18,7 @@ import forks
 import growth
 import idle
 import pools
+import profiles
 import restores
 import results
 import starts
@@ -30,6 +31,7 @@ from product import Cordon, Failure, say
 SECTIONS = {
     "restore": restores.measure,
     "count": counts.measure,
+    "profile": profiles.record,
     "start": starts.measure,
     "growth": growth.measure,
     "branches": branches.measure,
