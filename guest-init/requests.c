@@ -4,6 +4,7 @@
 #include "guest-init/commands/command_requests.h"
 #include "guest-init/machine/warm.h"
 #include "guest-init/network/trust.h"
+#include "guest-init/system/freezer.h"
 #include "guest-init/system/replies.h"
 #include "guest-init/workers.h"
 #include "vmm/base/cleanup.h"
@@ -47,7 +48,8 @@ static bool configure(struct connection *connection, struct wire_reader *payload
     uint64_t time = wire_get_u64(payload);
     wire_get_raw(payload, entropy, sizeof entropy);
     wire_get_raw(payload, machine_id, sizeof machine_id);
-    bool resumed = wire_get_u8(payload) == INIT_ARRIVES_RESUMED;
+    enum init_arrival arrival = wire_get_u8(payload);
+    bool resumed = arrival == INIT_ARRIVES_RESUMED;
     bool network_open = wire_get_u8(payload);
     const char *hostname = wire_get_text(payload);
     const char *owner = wire_get_text(payload);
@@ -57,6 +59,8 @@ static bool configure(struct connection *connection, struct wire_reader *payload
     if (!replies_check_decoded(payload, error))
         return false;
 
+    if (arrival == INIT_ARRIVES_FROZEN)
+        freezer_freeze_for_good();
     identity_set_clock(time);
     trust_install(find_file(&files, TRUST_AUTHORITY_FILE));
     callers_note_restore(&server->commands, resumed);
@@ -102,6 +106,19 @@ static bool greet(struct connection *connection, struct wire_reader *payload, st
     if (wire_get_u32(payload) > INIT_REVISION)
         return failure(error, "the sandbox was created by an older Cordon");
     return replies_done(connection);
+}
+
+static bool report_news(struct connection *connection, struct wire_reader *payload,
+                        struct error *error)
+{
+    struct server *server = connection->server;
+    scoped_writer struct wire_writer answer = {0};
+    bool takes = wire_get_u8(payload);
+    if (!replies_check_decoded(payload, error))
+        return false;
+    news_report(&server->news, server->mounts.hidden, takes, &answer);
+    link_put(&connection->link, INIT_DONE, &answer);
+    return true;
 }
 
 static bool park(struct connection *connection, struct error *error)
@@ -150,6 +167,8 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
         return configure(connection, payload, error);
     case INIT_GREET:
         return greet(connection, payload, error);
+    case INIT_BRANCH_NEWS:
+        return report_news(connection, payload, error);
     case INIT_RUN:
     case INIT_ATTACH:
     case INIT_JOB_START ... INIT_JOB_RESIZE:

@@ -91,7 +91,9 @@ bool server_open(struct server *server, int listener, int hidden, struct error *
         .listener = {.fd = listener, .ready = listener_ready, .context = server},
         .children = {.fd = children, .ready = children_ready, .context = server},
         .mounts = {.hidden = hidden},
-        .commands = {.mounts = &server->mounts, .names = &server->outgoing.names},
+        .commands = {.mounts = &server->mounts,
+                     .names = &server->outgoing.names,
+                     .news = &server->news},
     };
     if (!loop_open(&server->loop, error) || !identity_open(&server->identity, error) ||
         !cgroups_open(&server->commands.cgroups, error) ||

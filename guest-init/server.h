@@ -21,6 +21,7 @@ struct server {
     struct mounts mounts;
     struct host_path host_path;
     struct flusher flusher;
+    struct news news;
     struct outgoing outgoing;
     LIST_HEAD(, connection) connections;
     struct commands commands;

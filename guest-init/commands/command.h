@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "guest-init/branch/news.h"
 #include "guest-init/commands/streams.h"
 #include "guest-init/machine/mounts.h"
 #include "guest-init/network/names.h"
@@ -50,6 +51,7 @@ struct command {
 };
 
 struct commands {
+    struct news *news;
     LIST_HEAD(, command) list; /* the newest first */
     struct cgroups cgroups;
     struct log log;

@@ -88,6 +88,9 @@ static bool start(struct commands *all, struct connection *connection, bool as_j
         text_replace(program, substitute);
     }
     identity_correct_clock(time);
+    if ((flags & (as_job ? INIT_JOB_REPORTS_WRITES : INIT_RUN_REPORTS_WRITES)) &&
+        mounts_branch(all->mounts))
+        news_listen(all->news, all->mounts->hidden);
     if (!as_job)
         return own(all, connection, request.identifier, &request, error);
     struct command *command = command_start(all, &request, error);

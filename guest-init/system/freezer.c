@@ -80,6 +80,13 @@ void freezer_thaw(struct freezer *freezer)
     close_fd(&freezer->gate);
 }
 
+void freezer_freeze_for_good(void)
+{
+    scoped(freezer_thaw) struct freezer freezer = FREEZER_IDLE;
+    freezer_freeze(&freezer);
+    text_list_clear(&freezer.frozen);
+}
+
 void freezer_pass_gate(void)
 {
     scoped_fd int gate = open(GATE, O_RDONLY | O_NONBLOCK | O_CLOEXEC);

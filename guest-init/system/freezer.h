@@ -17,6 +17,9 @@ struct freezer {
 void freezer_freeze(struct freezer *freezer);
 void freezer_thaw(struct freezer *freezer);
 
+/* Those that run now never do again, but others can start. */
+void freezer_freeze_for_good(void);
+
 /* In a command's new process: waits until the others are thawed. */
 void freezer_pass_gate(void);
 

@@ -69,7 +69,7 @@ values() {
 # The usage line's name for the operand after as many as are given.
 operand() {
     local placeholders last
-    read -ra placeholders <<<"$(sed -nE '1 { s/.*\[OPTIONS\]//; s/[][]//g; p }' <<<"$help")"
+    read -ra placeholders <<<"$(sed -nE '1 { s/.*\[OPTIONS\]//; s/[][]//g; s/[|]?@K//g; p }' <<<"$help")"
     [ ${#placeholders[@]} -gt 0 ] || return
     last=${placeholders[-1]}
     [[ $last == *... ]] || last=

@@ -16,6 +16,7 @@ import disks
 import files
 import forks
 import growth
+import history
 import idle
 import pools
 import profiles
@@ -32,6 +33,7 @@ SECTIONS = {
     "restore": restores.measure,
     "count": counts.measure,
     "profile": profiles.record,
+    "history": history.measure,
     "start": starts.measure,
     "growth": growth.measure,
     "branches": branches.measure,

@@ -11,6 +11,7 @@ from fault_harness import Operation
 from harness import PATIENCE, TINY, Result, Sandbox, wait_until
 from oci_images import Image, Root, file, images, stored, tar
 from oci_registries import Pushed, mock_registry
+from orphans import processes
 from service_harness import LONG, Service
 from test_snapshot_registry import make as make_up_snapshot
 
@@ -220,6 +221,57 @@ class CompactingSnapshot(Snapshot):
 
     def has_half_a_save(self):
         return True
+
+
+class Checkpoint(OnSandbox):
+    """The one after a command that changes only memory. Whatever befalls it, the sandbox runs."""
+
+    steps = r"history|staging|/(memory|machine|disk|branch|checkpoint|unflushed|merging)"
+
+    def __init__(self, machine):
+        super().__init__(machine)
+        self.cordon = self.cordon.with_history()
+
+    @contextlib.contextmanager
+    def start(self):
+        """The operation is over only once its worker has gone too."""
+
+        def release_and_wait():
+            result = release()
+            self.await_worker()
+            return result
+
+        with super().start() as (process, release):
+            yield process, release_and_wait
+
+    def await_worker(self):
+        wait_until(lambda: all(words[0] != "cordon" for words in processes(self.cordon).values()))
+
+    def arguments(self):
+        self.before = self.cordon.json("history", self.sandbox)[-1]["checkpoint"]
+        self.await_worker()
+        return "exec", self.sandbox, "--", "sh", "-c", "echo 1 >/dev/shm/word"
+
+    def check(self, result, fault):
+        assert final_state(self.sandbox) == "running"
+        assert result.status == 0 or not fault.fills
+        latest = self.cordon.json("history", self.sandbox)[-1]["checkpoint"]
+        assert fault or latest != self.before
+        if latest != self.before:
+            self.cordon("rollback", self.sandbox, latest)
+        if result.status == 0:
+            assert read_words(self.sandbox) == [1, self.word, self.word]
+        self.cordon("rollback", self.sandbox, self.before)
+
+
+class CompactingCheckpoint(Checkpoint):
+    steps = r"merging|unlink (memory|disk|branch)|history/N/@N/(memory|disk|branch)"
+
+    def arguments(self):
+        while len(list(self.sandbox.directory.glob("memory.*"))) != 12:
+            self.sandbox.shell("true")
+            self.await_worker()
+        return super().arguments()
 
 
 class Fork(OnSandbox):

@@ -103,6 +103,8 @@ class Cordon:
             "HOME": str(root / "home"),
             "CORDON_HOME": str(self.home),
             "CORDON_ACCEL": accelerator(),
+            # A save after every command is slow on an emulated host. See with_history().
+            "CORDON_HISTORY_LIMIT": "" if os.environ.get("CORDON_TESTS_HISTORY") else "0",
             "CORDON_REGISTRY_MIRROR": f"http://127.0.0.1:{self.no_registry.getsockname()[1]}",
         }
         for directory in (self.directory, root / "home"):
@@ -112,6 +114,10 @@ class Cordon:
         changed = copy.copy(self)
         vars(changed).update(attributes)
         return changed
+
+    def with_history(self, limit=""):
+        """A variant that takes checkpoints, as users' do. By default it has their budget."""
+        return self.variant(environment=self.environment | {"CORDON_HISTORY_LIMIT": limit})
 
     @contextlib.contextmanager
     def start(self, *arguments, env=None, **options):

@@ -107,7 +107,7 @@ class Reader:
                 }
             },
         }
-        environment = cordon.environment | {
+        environment = cordon.with_history().environment | {
             "PATH": f"{self.programs}:{BINARY.parent}:/usr/bin:/bin",
             "HOME": str(self.home),
             "CORDON_REGISTRY_MIRROR": network.docker_hub,

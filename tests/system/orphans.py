@@ -16,7 +16,7 @@ PACK = r"pack\.[0-9a-f]{16}"
 KNOWN = re.compile(
     rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|(sandbox|snapshot|unflushed)\.json"
     r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|working-set|registry\.json"
-    r"|policy\.checked|live/running"
+    r"|checkpoint|policy\.checked|live/running"
     rf"|watch\.(sock|lock)|commands\.lock|base(\.saved|\.readers)?|{PACK}"
     r"|review(/(shown-paths|recovered))?"
     rf"|live(/({GENERATION}|log|log\.1|stopped|denials|repositories|paused|resuming|unsettled))?"
@@ -81,6 +81,8 @@ def list_orphans(home):
     found |= {path for path in home.glob("pins/*/*") if not re.fullmatch(f"pin|{PACK}", path.name)}
     found |= {path for path in home.glob("pins/*") if not is_shared(path)}
     found |= {path for path in home.glob("network/*") if path.name not in identifiers}
+    found |= {path for path in home.glob("history/*") if path.name not in identifiers}
+    found |= {path for path in home.glob("history/*/@*") if not any(path.glob("checkpoint.*"))}
     for pattern in ("objects/*", "frozen/*/frozen"):
         found |= {path for path in home.glob(pattern) if path.stat().st_nlink == 1}
     for pattern in (

@@ -30,6 +30,8 @@ SWEEPS = {
     "Snapshot": EVERY_FAULT,
     "CompactingSnapshot": (KILL, FULL),
     "Fork": EVERY_FAULT,
+    "Checkpoint": (KILL, FULL, FULL_FOR_MONITOR),
+    "CompactingCheckpoint": (KILL, FULL),
     "Pause": (KILL, FULL, KILL_MONITOR),
     "Resume": (KILL, FULL),
     "Flush": (KILL_MONITOR, FULL_FOR_MONITOR),
@@ -80,6 +82,7 @@ def operation(machine, name):
 # The last, and most delicate, steps of each operation.
 SAMPLES = {
     "Snapshot": [(KILL, r"link .*/old/machine"), (FULL_FOR_MONITOR, r"write .*live/memory")],
+    "Checkpoint": [(KILL, "rename state/history"), (FULL, r"link .*/old/machine")],
     "Create": [(KILL, "rename state/sandboxes")],
     "Resume": [(KILL, r"write socket:\S* #6")],
     "Apply": [(KILL, r"rename \S*/base #3"), (FULL, r"create \.cordon-")],

@@ -178,6 +178,13 @@ def test_undo(reader):
 
 
 @soak
+def test_history(reader):
+    reader.prefer_tiny()
+    reader.run()
+    assert reader.cordon("exec", "box", "--", "cat", "notes").out == "first\n"
+
+
+@soak
 def test_snapshots(reader):
     reader.prefer_tiny()
     reader.run()

@@ -155,7 +155,8 @@ def test_versions_are_negotiated(unused):
     assert refusal["error"]["data"] == {"supported": supported, "requested": "2099-01-01"}
     names = " ".join(tool["name"] for tool in tools["result"]["tools"])
     assert names == (
-        "run read_file write_file snapshot rollback fork try diff sync undo policy list remove"
+        "run read_file write_file snapshot rollback history fork try diff sync undo policy list "
+        "remove"
     )
 
 
@@ -261,6 +262,30 @@ def test_gc_drops_what_a_killed_rm_session_left_but_not_the_users_fork(cordon, w
         server.wait()
     assert "disposable" in cordon.json("gc")["sandboxes"]
     assert cordon("exec", "mine", "--", "cat", "work").out == "scratch\n"
+
+
+def test_checkpoints(cordon, workspace):
+    flags = ("--workspace", workspace, "--rm")
+    with cordon.with_history().start("mcp", *TINY, *flags, stdin=PIPE) as server:
+
+        def use(tool, **arguments):
+            result = ask(server, call(tool, **arguments))
+            assert not result["isError"], result
+            return result["structuredContent"]
+
+        for name in ("1", "2"):
+            assert use("run", command=f"echo {name} >{name}")["checkpoint"] == f"@{name}"
+        last = use("history", count=1)["checkpoints"]
+        assert [(each["command"], each["files"]) for each in last] == [(["echo 2 >2"], ["2"])]
+        patch = use("diff", since="@1")["patch"]
+        assert "b/2" in patch and "b/1" not in patch
+        assert "b/2" not in use("diff", checkpoint="@1")["patch"]
+        [fork] = use("fork", checkpoint="@1")["sandboxes"]
+        assert use("run", command="ls", sandbox=fork)["stdout"] == "1\n"
+        for snapshot in (use("snapshot", checkpoint="@1")["snapshot"], "@1"):
+            use("rollback", snapshot=snapshot)
+            assert use("run", command="ls; rm 1")["stdout"] == "1\n"
+        assert Result.of(server).status == 0
 
 
 def test_steps_say_what_they_drop_and_can_be_undone(cordon, workspace):

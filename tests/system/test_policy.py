@@ -198,7 +198,7 @@ def test_project_loosens_only_while_trusted(dry, workspace, tmp_path):
     withheld = {rule["key"] for rule in report["withheld"]}
     assert applied == {
         *("paths.deny", "paths.protect", "network.deny", "jail.require", "lifetime"),
-        *("resources.workspace_writes", "workspace.mode", "emulation"),
+        *("resources.workspace_writes", "workspace.mode", "emulation", "history"),
     }
     assert withheld == set(schema_keys()) - applied - {"image"}
 

@@ -331,4 +331,4 @@ def test_no_work_is_lost_in_a_short_run(cordon, workspace):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + 16))
 def test_no_edit_or_commit_is_lost_unless_purged(cordon, workspace, seed):
-    check_work(cordon, workspace, seed, HostGit if seed % 4 else GuestGit, 60)
+    check_work(cordon.with_history(), workspace, seed, HostGit if seed % 4 else GuestGit, 60)

@@ -81,6 +81,22 @@ int process_spawn_peer(const char *const *arguments, const char *const *environm
     return take_fd(&ours);
 }
 
+void process_withdraw(int *kept, size_t count, bool speaks)
+{
+    const int first = STDERR_FILENO + 1, end = first + (int)count;
+    setsid();
+    for (size_t index = 0; index < count; index++)
+        kept[index] = fcntl(kept[index], F_DUPFD, end);
+    int nothing = open("/dev/null", O_RDWR);
+    for (int stream = 0; stream < (speaks ? STDERR_FILENO : first); stream++)
+        dup2(nothing, stream);
+    for (int place = first; place < end; place++) {
+        close(place);
+        kept[place - first] = dup3(kept[place - first], place, O_CLOEXEC);
+    }
+    closefrom(end);
+}
+
 int process_wait(pid_t child)
 {
     int status;

@@ -26,6 +26,13 @@ pid_t process_spawn(const struct process_options *options, struct error *error);
 int process_spawn_peer(const char *const *arguments, const char *const *environment,
                        bool with_output, struct error *error);
 
+/*
+ * In a fork that outlives its parent: leaves the terminal's reach, and closes all that a caller may
+ * wait to see closed. Only stderr, if it `speaks`, and the descriptors `kept` stay, under new
+ * numbers.
+ */
+void process_withdraw(int *kept, size_t count, bool speaks);
+
 /* Reaps a child. Returns its exit status as a shell would. */
 int process_wait(pid_t child);
 

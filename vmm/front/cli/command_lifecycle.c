@@ -98,11 +98,11 @@ static void print_collected(const struct collected *collected)
     for (size_t index = 0; index < collected->kept.count; index++)
         printf("kept %s, whose changes were not applied; see `cordon diff %s`\n",
                collected->kept.items[index], collected->kept.items[index]);
-    printf(
-        "removed %zu sandboxes, %zu steps of undo, %zu unfinished directories, %zu templates and "
-        "%zu unused files\n",
-        collected->sandboxes.count, collected->steps, collected->leftovers, collected->templates,
-        collected->objects);
+    printf("removed %zu sandboxes, %zu steps of undo, %zu checkpoints, %zu unfinished directories, "
+           "%zu templates and "
+           "%zu unused files\n",
+           collected->sandboxes.count, collected->steps, collected->checkpoints,
+           collected->leftovers, collected->templates, collected->objects);
 }
 
 int command_collect(struct invocation *invocation, struct error *error)
@@ -113,10 +113,10 @@ int command_collect(struct invocation *invocation, struct error *error)
     if (!collection_run(&invocation->runtime, flags, &collected, error))
         return -1;
     scoped_json json_t *report =
-        json_pack("{so so si si si si}", "sandboxes", document_text_list(&collected.sandboxes),
+        json_pack("{so so si si si si si}", "sandboxes", document_text_list(&collected.sandboxes),
                   "kept", document_text_list(&collected.kept), "steps", (int)collected.steps,
-                  "leftovers", (int)collected.leftovers, "templates", (int)collected.templates,
-                  "objects", (int)collected.objects);
+                  "checkpoints", (int)collected.checkpoints, "leftovers", (int)collected.leftovers,
+                  "templates", (int)collected.templates, "objects", (int)collected.objects);
     if (invocation->json)
         output_json(report);
     else

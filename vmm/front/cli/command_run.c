@@ -24,15 +24,16 @@ static int finish(int result_fd, bool ran, const struct outcome *outcome, struct
         ran ? &outcome->result : &(struct guest_result){.status = EXIT_CORDON_FAILED};
     if (result_fd < 0)
         return ran ? result->status : -1;
-    scoped_json json_t *object = json_pack(
-        "{ss? si so sb sb so sI so}", "sandbox", outcome->sandbox, "status", result->status,
-        "signal", result->signal ? json_integer(result->signal) : json_null(), "timed_out",
-        result->timed_out, "out_of_memory", result->out_of_memory, "denials",
-        json_incref(outcome->denials) ?: json_array(), "duration_ms",
-        (json_int_t)result->duration_milliseconds, "error",
-        document_text(!ran                   ? error->message
-                      : result->complaint[0] ? result->complaint
-                                             : NULL));
+    scoped_json json_t *object =
+        json_pack("{ss? ss? si so sb sb so sI so}", "sandbox", outcome->sandbox, "checkpoint",
+                  outcome->checkpoint, "status", result->status, "signal",
+                  result->signal ? json_integer(result->signal) : json_null(), "timed_out",
+                  result->timed_out, "out_of_memory", result->out_of_memory, "denials",
+                  json_incref(outcome->denials) ?: json_array(), "duration_ms",
+                  (json_int_t)result->duration_milliseconds, "error",
+                  document_text(!ran                   ? error->message
+                                : result->complaint[0] ? result->complaint
+                                                       : NULL));
     scoped_free char *text = json_dumps(object, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     scoped_free char *line = text_format("%s\n", text);
     struct error unwritten;

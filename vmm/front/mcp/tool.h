@@ -25,10 +25,16 @@ struct parameter {
         .name = "sandbox", .description = "A fork's name. Leave it out for the main sandbox."      \
     }
 
+#define PARAMETER_CHECKPOINT                                                                       \
+    {                                                                                              \
+        .name = "checkpoint", .description = "Such as @3, in place of the sandbox as it is now."   \
+    }
+
 enum {
     /* Clients give a call a minute unless told otherwise, and then the output would be lost. */
     TOOL_TIMEOUT_SECONDS = 50,
     TOOL_TIMEOUT_LIMIT_SECONDS = 24 * 3600,
+    TOOL_SHELL_WRAPPING = 3, /* of TOOL_SHELL_ARGUMENTS, before the command line */
 };
 
 /* Models write for bash, which not every image has. The command line is $0. */
@@ -64,7 +70,8 @@ struct tool {
 };
 
 extern const struct tool tool_run, tool_read_file, tool_write_file, tool_snapshot, tool_rollback,
-    tool_fork, tool_try, tool_diff, tool_sync, tool_undo, tool_policy, tool_list, tool_remove;
+    tool_history, tool_fork, tool_try, tool_diff, tool_sync, tool_undo, tool_policy, tool_list,
+    tool_remove;
 
 /* Borrowed. NULL if it was not given. */
 const char *use_text(const struct use *use, const char *name);

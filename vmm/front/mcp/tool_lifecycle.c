@@ -4,7 +4,8 @@
 
 static bool take_snapshot(struct use *use, struct error *error)
 {
-    scoped_free char *name = session_snapshot(use->session, use_text(use, "sandbox"), error);
+    scoped_free char *name = session_snapshot(use->session, use_text(use, "sandbox"),
+                                              use_text(use, "checkpoint"), error);
     if (!name)
         return false;
     answer_set(&use->answer, "snapshot", json_string(name));
@@ -46,7 +47,8 @@ static bool undo_last(struct use *use, struct error *error)
 static bool make_forks(struct use *use, struct error *error)
 {
     const struct sandbox_request request = {.count = use_integer(use, "count", 1),
-                                            .offline = use_boolean(use, "no_network")};
+                                            .offline = use_boolean(use, "no_network"),
+                                            .checkpoint = use_text(use, "checkpoint")};
     scoped_text_list struct text_list forks = {0};
     bool made = session_fork(use->session, use_text(use, "sandbox"), request, &forks, error);
     answer_set(&use->answer, "sandboxes", document_text_list(&forks));
@@ -96,19 +98,19 @@ const struct tool tool_snapshot = {
         "Save the sandbox's memory, processes, disk and workspace branch, and return a name to "
         "roll back to. It is cheap: take one before a risky step.",
     .states = STATES_COUNTS,
-    .parameters = {PARAMETER_SANDBOX},
+    .parameters = {PARAMETER_CHECKPOINT, PARAMETER_SANDBOX},
     .run = take_snapshot,
 };
 
 const struct tool tool_rollback = {
     .name = "rollback",
     .description =
-        "Return the sandbox to a snapshot of this session, dropping everything since. What it has "
-        "sent over the network or written straight to the host is not undone. The policy stays "
-        "as it is now.",
+        "Return the sandbox to a snapshot of this session or to a checkpoint, dropping everything "
+        "since. What it has sent over the network or written straight to the host is not undone. "
+        "The policy stays as it is now.",
     .destructive = true,
     .parameters = {
-        {"snapshot", PARAMETER_TEXT, "As the snapshot tool named it.", .required = true},
+        {"snapshot", PARAMETER_TEXT, "As the snapshot tool named it, or a checkpoint such as @3.", .required = true},
         PARAMETER_SANDBOX,
     },
     .run = roll_back,
@@ -136,6 +138,7 @@ const struct tool tool_fork = {
         {"count", PARAMETER_INTEGER, "How many; by default, one.",
          .least = 1, .most = SESSION_SANDBOX_LIMIT},
         {"no_network", PARAMETER_BOOLEAN, .description = "Give them no network and no secrets."},
+        PARAMETER_CHECKPOINT,
         PARAMETER_SANDBOX,
     },
     .run = make_forks,

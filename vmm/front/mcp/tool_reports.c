@@ -1,8 +1,9 @@
-/* The tools that show a branch's changes, and the policy. */
+/* The tools that show a branch's changes, the history and the policy. */
 #include <string.h>
 
 #include "vmm/base/document.h"
 #include "vmm/base/path.h"
+#include "vmm/front/arguments/checkpoint_summary.h"
 #include "vmm/front/mcp/excerpt.h"
 #include "vmm/front/mcp/restrictions.h"
 #include "vmm/front/mcp/tool.h"
@@ -11,6 +12,7 @@ enum {
     SUMMARY_LIMIT = 8 << 10,
     PATCH_LIMIT = 40 << 10,
     OBSTACLES_SHOWN = 10,
+    CHECKPOINTS_SHOWN = 20,
 };
 
 static bool print_review(struct answer *answer, const struct comparison *comparison,
@@ -95,10 +97,15 @@ static bool show_diff(struct use *use, struct error *error)
         return false;
     use_allow_cancelling();
     /* Were this to count as shown, the agent could swap what the user had already reviewed. */
+    const char *checkpoint = use_text(use, "checkpoint"), *since = use_text(use, "since");
+    scoped_free char *newer = checkpoint_join(sandbox_name(sandbox), checkpoint);
+    scoped_free char *older = checkpoint_join(sandbox_name(sandbox), since);
     const struct review_request request = {
-        .name = sandbox_name(sandbox), .aside = true, .paths = paths};
+        .name = since ? older : newer, .aside = true, .paths = paths};
     scoped(review_cleanup) struct review *review = review_create();
-    if (!review_show(review, use->runtime, &request, error) || !review_measure(review, error))
+    if (!(since ? review_compare(review, use->runtime, &request, newer, error)
+                : review_show(review, use->runtime, &request, error)) ||
+        !review_measure(review, error))
         return false;
     scoped_json json_t *description = review_describe(review, false, error);
     if (!description || !print_review(&use->answer, review_comparison(review), error))
@@ -109,10 +116,36 @@ static bool show_diff(struct use *use, struct error *error)
         answer_note(&use->answer, "it has new commits, which the user can take with --git-branch");
     if (json_array_size(json_object_get(description, "changes")) == 0)
         answer_note(&use->answer, "no changes");
-    else
+    else if (!checkpoint && !since)
         answer_note(&use->answer,
                     "only the user can apply this: `cordon diff %s`, `cordon apply %s`",
                     sandbox_name(sandbox), sandbox_name(sandbox));
+    return true;
+}
+
+static bool show_history(struct use *use, struct error *error)
+{
+    scoped_handle struct sandbox *sandbox =
+        session_find(use->session, use_text(use, "sandbox"), error);
+    scoped_json json_t *all =
+        sandbox ? cordon_history(use->runtime, sandbox_name(sandbox), error) : NULL;
+    if (!all)
+        return false;
+    size_t count = json_array_size(all), wanted = use_integer(use, "count", CHECKPOINTS_SHOWN);
+    json_t *shown = json_array();
+    scoped_free char *lines = text_copy("");
+    for (size_t index = count > wanted ? count - wanted : 0; index < count; index++) {
+        json_t *row = json_array_get(all, index);
+        json_array_append_new(shown, json_deep_copy(row));
+        checkpoint_summarize(row);
+        text_append(&lines, "%s from %s; status %s; command %s; files %s\n",
+                    document_get_string(row, "marked"), document_get_string(row, "parent") ?: "-",
+                    document_get_string(row, "ending"), document_get_string(row, "line"),
+                    document_get_string(row, "names"));
+    }
+    use->answer.body = json_string(lines);
+    answer_set(&use->answer, "checkpoints", shown);
+    answer_note(&use->answer, "the last %zu of %zu checkpoints", json_array_size(shown), count);
     return true;
 }
 
@@ -138,9 +171,26 @@ const struct tool tool_diff = {
     .read_only = true,
     .parameters = {
         {.name = "path", .description = "Only this file or directory of the workspace."},
+        PARAMETER_CHECKPOINT,
+        {.name = "since", .description = "Only what has changed since this checkpoint."},
         PARAMETER_SANDBOX,
     },
     .run = show_diff,
+};
+
+const struct tool tool_history = {
+    .name = "history",
+    .description =
+        "List the sandbox's checkpoints, with their commands, statuses and changed files. One is "
+        "taken after each run, with memory and processes: @1 after the first, and so on. The "
+        "rollback, fork, diff and snapshot tools accept them. Old ones are thinned out.",
+    .read_only = true,
+    .parameters = {
+        {"count", PARAMETER_INTEGER, "How many of the latest; by default, 20.",
+         .least = 1, .most = 200},
+        PARAMETER_SANDBOX,
+    },
+    .run = show_history,
 };
 
 const struct tool tool_policy = {

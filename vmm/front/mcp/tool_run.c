@@ -78,7 +78,8 @@ static bool run(struct use *use, struct error *error)
     const struct guest_command command = {.arguments =
                                               TOOL_SHELL_ARGUMENTS(use_text(use, "command")),
                                           .directory = use_text(use, "directory"),
-                                          .timeout_milliseconds = seconds * 1000};
+                                          .timeout_milliseconds = seconds * 1000,
+                                          .wrapping = TOOL_SHELL_WRAPPING};
     const struct guest_streams streams = {
         .input = input, .output = output.sink, .errors = errors.sink};
     scoped_outcome struct outcome outcome = {0};
@@ -87,6 +88,8 @@ static bool run(struct use *use, struct error *error)
     drain_finish(&errors);
     report_output(&use->answer, &output_text, &errors_text);
     answer_note_denials(&use->answer, &outcome);
+    if (outcome.checkpoint)
+        answer_set(&use->answer, "checkpoint", json_string(outcome.checkpoint));
     if (ran)
         report_end(&use->answer, &outcome.result, seconds);
     return ran;

@@ -93,7 +93,8 @@ static bool try_in_forks(struct use *use, struct error *error)
     const struct try_request request = {
         .forks = {.count = use_integer(use, "count", 1), .offline = use_boolean(use, "no_network")},
         .command = {.arguments = TOOL_SHELL_ARGUMENTS(use_text(use, "command")),
-                    .timeout_milliseconds = seconds * 1000},
+                    .timeout_milliseconds = seconds * 1000,
+                    .wrapping = TOOL_SHELL_WRAPPING},
         .check = check ? checking : (struct text_list){0},
         .forked = allow_cancelling};
     scoped_json json_t *report =

@@ -65,7 +65,7 @@ static bool print_review(const struct invocation *invocation, const struct revie
     else if (!report_patch(&report, error))
         return false;
     report_notes(&report);
-    if (review_count(review).has_commits) {
+    if (review_count(review).has_commits && !strchr(invocation->operands.items[0], '@')) {
         scoped_free char *note =
             text_format("it has new commits; `cordon apply %s --git-branch NAME` brings them over",
                         invocation->operands.items[0]);
@@ -82,7 +82,9 @@ static int command_diff(struct invocation *invocation, struct error *error)
     const char *other = names > 1 ? invocation->operands.items[1] : NULL;
     request.paths =
         (struct text_list){invocation->operands.items + names, invocation->operands.count - names};
-    if (names > 2 || (other && !store_check_name(other, error)))
+    const char *checkpoint;
+    scoped_free char *other_sandbox = other ? checkpoint_split(other, &checkpoint) : NULL;
+    if (names > 2 || (other && !store_check_name(other_sandbox, error)))
         return output_misuse("paths come after `--`, as in `cordon diff SANDBOX -- PATH...`");
     scoped(review_cleanup) struct review *review = review_create();
     bool made = other ? review_compare(review, &invocation->runtime, &request, other, error)
@@ -237,7 +239,7 @@ static int command_recover(struct invocation *invocation, struct error *error)
 
 // clang-format off
 static const struct command commands[] = {
-    {"diff", "SANDBOX [OTHER] [-- PATH...]", "Show a branch's changes as a patch, or compare two branches",
+    {"diff", "SANDBOX[@K] [OTHER[@K]] [-- PATH...]", "Show a branch's changes as a patch, or compare two branches",
      OPTIONS_DIFF | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, .run = command_diff},
     {"apply", "SANDBOX [PATH...]", "Merge the changes that were last shown into the workspace",
      OPTIONS_APPLY | OPTIONS_HIDDEN | OPTIONS_MOVED | OPTIONS_JSON, 1, SIZE_MAX, false, .run = command_apply},

@@ -82,6 +82,7 @@ static const struct route routes[] = {
     {"GET", ADDITIONS "/sandboxes/*/diff", api_diff, ROUTE_WORK | ROUTE_REFUSES},
     {"POST", ADDITIONS "/sandboxes/*/apply", api_apply, ROUTE_WORK | ROUTE_REFUSES},
     {"POST", ADDITIONS "/sandboxes/*/sync", api_sync, ROUTE_SANDBOX | ROUTE_REFUSES},
+    {"GET", ADDITIONS "/sandboxes/*/history", api_history, ROUTE_WORK},
     {"POST", ADDITIONS "/sandboxes/*/rollback", api_rollback, ROUTE_SANDBOX | ROUTE_REFUSES},
     {"POST", ADDITIONS "/sandboxes/*/undo", api_undo, ROUTE_WORK | ROUTE_REFUSES},
     {"DELETE", ADDITIONS "/sandboxes/*", api_delete_work, ROUTE_WORK},

@@ -43,7 +43,7 @@ api_function api_connect, api_resume, api_pause, api_kill, api_delete_work, api_
 /* api_inspect.c */
 api_function api_info, api_list, api_list_running, api_list_kept, api_measure, api_measure_many;
 /* api_snapshots.c */
-api_function api_snapshot, api_list_snapshots, api_delete_snapshot, api_rollback;
+api_function api_snapshot, api_list_snapshots, api_delete_snapshot, api_history, api_rollback;
 /* api_network.c */
 api_function api_set_network;
 /* api_review.c */

@@ -134,14 +134,16 @@ static void add_result(void *context, struct lease *lease, struct error *error)
 bool api_fork(struct call *call, struct error *error)
 {
     int64_t count = 1, milliseconds = call->tenant.terms.lease_default;
+    const char *checkpoint = NULL;
     if (!field_integer(call->body, "count", 1, FORK_LIMIT, &count, error) ||
+        !field_text(call->body, "checkpoint", &checkpoint, error) ||
         !field_duration(call->body, "timeout", call->tenant.terms.lease_maximum, &milliseconds,
                         error))
         return false;
 
     scoped_json json_t *array = json_array();
     struct results results = {call, array};
-    const struct litter litter = {count, milliseconds, add_result, &results};
+    const struct litter litter = {count, milliseconds, checkpoint, add_result, &results};
     if (!tenant_fork(&call->tenant, call->lease, &litter, error) && json_array_size(array) == 0)
         return false;
     while (json_array_size(array) < (size_t)count)

@@ -40,8 +40,13 @@ bool api_diff(struct call *call, struct error *error)
     scoped_choice struct choice choice = {
         .request = {.workspace = http_query(call->request, "workspace"), .only_if_moved = true}};
     const char *against = http_query(call->request, "against");
-    scoped_lease struct lease *other =
-        against ? tenant_find_lease(&call->tenant, against, true, error) : NULL;
+    struct diff_sides sides = {.checkpoint = http_query(call->request, "checkpoint")};
+    scoped_free char *name = against ? checkpoint_split(against, &sides.other_checkpoint) : NULL;
+    scoped_lease struct lease *other = sides.other =
+        against ? tenant_find_lease(&call->tenant,
+                                    name[0] || !sides.other_checkpoint ? name : call->argument,
+                                    true, error)
+                : NULL;
     bool summary;
     http_visit_query(call->request, add_path, &choice.request.paths);
     return (!against || other) && query_flag(call, "stat", &summary, error) &&
@@ -49,7 +54,7 @@ bool api_diff(struct call *call, struct error *error)
            query_flag(call, "doubtful", &choice.request.doubtful, error) &&
            api_reply(
                call, 200,
-               tenant_diff(&call->tenant, call->lease, other, choice.request, !summary, error));
+               tenant_diff(&call->tenant, call->lease, sides, choice.request, !summary, error));
 }
 
 static bool choose_hunk(void *context, const struct hunk_question *question)

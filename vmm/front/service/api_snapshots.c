@@ -13,11 +13,13 @@ static json_t *describe(const struct call *call, const char *stored_name)
 
 bool api_snapshot(struct call *call, struct error *error)
 {
-    const char *name = NULL;
+    const char *name = NULL, *checkpoint = NULL;
     if (!field_text(call->body, "name", &name, error) ||
+        !field_text(call->body, "checkpoint", &checkpoint, error) ||
         !field_refuse_dropping_memory(call->body, "memory", error))
         return false;
-    scoped_free char *stored_name = tenant_snapshot(&call->tenant, call->lease, name, error);
+    scoped_free char *stored_name =
+        tenant_snapshot(&call->tenant, call->lease, checkpoint, name, error);
     return stored_name && api_reply(call, 201, describe(call, stored_name));
 }
 
@@ -49,6 +51,11 @@ bool api_list_snapshots(struct call *call, struct error *error)
 bool api_delete_snapshot(struct call *call, struct error *error)
 {
     return tenant_remove_snapshot(&call->tenant, call->argument, error) && api_reply_done(call);
+}
+
+bool api_history(struct call *call, struct error *error)
+{
+    return api_reply(call, 200, tenant_history(call->lease, error));
 }
 
 bool api_rollback(struct call *call, struct error *error)

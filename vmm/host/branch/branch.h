@@ -26,6 +26,9 @@ bool branch_is_left_by_run(const struct sandbox *sandbox);
 /* Whether it was paused before it could flush, so that some changes are only in saved memory. */
 bool branch_is_only_in_memory(const struct sandbox *sandbox);
 
+/* Gives a closed `helper` a record with the sandbox's branch, and no network, secrets or mounts. */
+void branch_model_helper(struct sandbox *helper, const struct sandbox *sandbox);
+
 /* The functions from here on need SANDBOX_CHANGE. */
 
 /* Records that the project is now at `directory`. */

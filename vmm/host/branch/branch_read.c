@@ -78,21 +78,25 @@ static bool equip_helper(const struct sandbox *sandbox, const struct entry *help
                                       error);
 }
 
+void branch_model_helper(struct sandbox *helper, const struct sandbox *sandbox)
+{
+    record_copy(helper, sandbox);
+    helper->transient = true;
+    helper->deadline = 0;
+    specification_drop_mounts(&helper->specification);
+    network_rules_clear(&helper->specification.network);
+    /* What a person has granted since goes by the identifier. */
+    free(helper->identifier);
+    helper->identifier = store_invent_identifier();
+}
+
 static bool ask_helper(struct sandbox *sandbox, struct reading *reading, struct error *error)
 {
     scoped_sandbox struct sandbox helper = SANDBOX_CLOSED;
-    helper.runtime = sandbox->runtime;
-    record_copy(&helper, sandbox);
-    helper.transient = true;
-    helper.deadline = 0;
+    branch_model_helper(&helper, sandbox);
     helper.specification.shape.cpus = 1;
     helper.specification.shape.cpu_baseline = CPU_BASELINE_HOST; /* which every host meets */
     helper.specification.shape.memory = 512 * MEBIBYTE;
-    specification_drop_mounts(&helper.specification);
-    network_rules_clear(&helper.specification.network);
-    /* What a person has granted since goes by the identifier. */
-    free(helper.identifier);
-    helper.identifier = store_invent_identifier();
     /* A user that the agent made does not exist on a blank root. Owners are not exported. */
     free_pointer(&helper.specification.user);
     return (launching_check(&helper, &helper.accelerator, error) &&

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
@@ -11,6 +12,7 @@
 #include "vmm/host/grants/policy_drift.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/guest/files.h"
+#include "vmm/host/history/recording.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 
@@ -137,7 +139,7 @@ static void audit_exit(const struct sandbox *sandbox, const char *name,
 
 bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *command,
                      const struct guest_streams *streams, struct guest_result *result,
-                     struct error *error)
+                     char **checkpoint, struct error *error)
 {
     scoped_text_list struct text_list environment = {0};
     list_default_environment(sandbox, &environment);
@@ -155,6 +157,9 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
         return false;
     scoped_fd int stillness = following_hold_still(sandbox);
     scoped_fd int stream = sandbox_connect(sandbox, error);
+    scoped(recording_cleanup) struct recording *recording =
+        checkpoint && stream >= 0 ? recording_begin(sandbox, command) : NULL;
+    complete.reports_writes = recording != NULL;
     sandbox_unlock(sandbox);
     if (stream < 0)
         return false;
@@ -167,6 +172,10 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     network_note_lookups(sandbox, result);
     if (!command->detach || result->status != 0)
         audit_exit(sandbox, name, result);
+    close_fd(&stream);
+    close_fd(&stillness);
+    if (recording)
+        *checkpoint = recording_finish(take_pointer(&recording), result, RECORDING_BY_PROCESS);
     return true;
 }
 
@@ -174,6 +183,8 @@ void sandbox_job_close(struct sandbox_job *followed)
 {
     close_fd(&followed->stream);
     free_pointer(&followed->audit_name);
+    recording_cleanup(&followed->recording);
+    followed->recording = NULL;
     wire_writer_clear(&followed->buffer);
 }
 
@@ -189,6 +200,8 @@ bool sandbox_job_start(struct sandbox *sandbox, const struct guest_job *job,
     struct guest_job complete = *job;
     complete.defaults = defaults;
     complete.command.user = job->command.user ?: sandbox->specification.user;
+    followed->recording = recording_begin(sandbox, &job->command);
+    complete.command.reports_writes = followed->recording != NULL;
     followed->audit_name = audit_start(sandbox, &complete.command);
     if (guest_job_start(followed->stream, &complete, &followed->process, error))
         return true;
@@ -212,6 +225,8 @@ bool sandbox_job_next(const struct sandbox *sandbox, struct sandbox_job *followe
     if (event->kind == GUEST_JOB_ENDED && followed->audit_name) {
         network_note_lookups(sandbox, &event->result);
         audit_exit(sandbox, followed->audit_name, &event->result);
+        free(recording_finish(take_pointer(&followed->recording), &event->result,
+                              RECORDING_BY_THREAD));
     }
     return true;
 }

@@ -73,7 +73,7 @@ static bool execute(struct sandbox *sandbox, const struct script *script, int ou
     int lock = fcntl(sandbox->entry.lock, F_DUPFD_CLOEXEC, 0);
     if (lock < 0)
         return failure_errno(error, "cannot keep the sandbox locked");
-    bool ran = sandbox_execute(sandbox, &command, &streams, result, error);
+    bool ran = sandbox_execute(sandbox, &command, &streams, result, NULL, error);
     close_fd(&sandbox->entry.lock);
     sandbox->entry.lock = lock;
     if (!ran && error->code == ENOENT) {

@@ -65,8 +65,8 @@ static bool gets_through(struct verification *verification, struct text_list wor
         .input = -1, .output = verification->output, .errors = verification->output};
     lseek(verification->output, 0, SEEK_SET);
     struct guest_result result;
-    verification->broken =
-        !sandbox_execute(verification->sandbox, &command, &streams, &result, verification->error);
+    verification->broken = !sandbox_execute(verification->sandbox, &command, &streams, &result,
+                                            NULL, verification->error);
     if (!verification->broken && result.status != PROBE_GOT_THROUGH &&
         result.status != PROBE_WAS_STOPPED) {
         error_set(verification->error,

@@ -46,7 +46,11 @@ static bool settle(struct sandbox *model, const struct policy *machine, const st
         !enclosing_read(specification->project, &asked, &enclosing, error))
         return false;
     const struct policy_sources sources = {
-        .enclosing = enclosing, .asked = asked, .machine = *machine, .fork = *fork};
+        .enclosing = enclosing,
+        .asked = asked,
+        .machine = *machine,
+        .fork = *fork,
+        .is_pooled = specification_label(specification, POOL_LABEL) != NULL};
     if (!resolve(specification->project, trust_store, sources, resolution, error) ||
         (model->accelerator == ACCELERATOR_EMULATED &&
          !policy_check_emulation(&resolution->effective, error)))

@@ -34,7 +34,7 @@ static json_t *add_rule(json_t *rows, const struct policy_rule *rule, enum audie
     const struct policy_key_definition *key = policy_key_definition(rule->key);
     bool for_guest = audience == AUDIENCE_GUEST;
     if (for_guest && (rule->key == POLICY_UPSTREAM_PROXY || rule->key == POLICY_UPSTREAM_CA ||
-                      policy_key_is_setup(rule->key)))
+                      rule->key == POLICY_HISTORY || policy_key_is_setup(rule->key)))
         return NULL;
     scoped_free char *value = for_guest && rule->key == POLICY_MOUNT
                                   ? text_format("%s:%s", rule->detail, rule->number ? "rw" : "ro")

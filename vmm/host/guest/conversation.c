@@ -29,6 +29,7 @@ static bool put_run(struct conversation *conversation, struct error *error)
     wire_put_u64(&payload, conversation->identifier);
     wire_put_u8(&payload, (command->terminal ? INIT_RUN_TERMINAL : 0) |
                               (command->detach ? INIT_RUN_DETACH : 0) |
+                              (command->reports_writes ? INIT_RUN_REPORTS_WRITES : 0) |
                               (conversation->merge_output ? INIT_RUN_MERGE_OUTPUT : 0));
     wire_put_u16(&payload, conversation->size.ws_row);
     wire_put_u16(&payload, conversation->size.ws_col);

@@ -93,6 +93,29 @@ bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed
            request_violated(error);
 }
 
+void guest_news_clear(struct guest_news *news)
+{
+    text_list_clear(&news->paths);
+}
+
+bool guest_ask_news(int stream, bool takes, int milliseconds, struct guest_news *news,
+                    struct error *error)
+{
+    scoped_writer struct wire_writer payload = request_begin();
+    struct frame frame;
+    wire_put_u8(&payload, takes);
+    if (!request_send(stream, INIT_BRANCH_NEWS, &payload, error) ||
+        !request_receive_by(stream, clock_milliseconds() + milliseconds, &payload, &frame, error))
+        return false;
+    news->event_count = wire_get_u64(&frame.payload);
+    news->branch_has_changes = wire_get_u8(&frame.payload);
+    news->has_more = wire_get_u8(&frame.payload);
+    wire_get_text_list(&frame.payload, &news->paths);
+    return (frame.type == INIT_DONE && wire_finished(&frame.payload) &&
+            news->paths.count <= INIT_NEWS_LIMIT) ||
+           request_violated(error);
+}
+
 bool guest_flush_root(int stream, int milliseconds, struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();

@@ -72,6 +72,20 @@ bool guest_copy_program(int stream, const uint8_t *bytes, size_t size, const cha
 bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed,
                         struct error *error);
 
+/* What the guest says has happened in its branch since the paths were last taken. */
+struct guest_news {
+    uint64_t event_count;
+    bool branch_has_changes; /* since its start; only if the paths were taken */
+    bool has_more;           /* than these paths */
+    struct text_list paths;  /* of files that were written or removed, outside .git */
+};
+
+void guest_news_clear(struct guest_news *news);
+
+/* There are paths only if it `takes` them, and once a command has had `reports_writes`. */
+bool guest_ask_news(int stream, bool takes, int milliseconds, struct guest_news *news,
+                    struct error *error);
+
 bool guest_flush_root(int stream, int milliseconds, struct error *error);
 
 /* Flushes every disk, and adds the paths at which the branch's changes cover its base. */

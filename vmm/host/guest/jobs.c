@@ -45,6 +45,7 @@ bool guest_job_start(int stream, const struct guest_job *job, uint32_t *process,
     scoped_writer struct wire_writer payload = request_begin();
     request_put_time(&payload);
     wire_put_u8(&payload, (command->terminal ? INIT_JOB_TERMINAL : 0) |
+                              (command->reports_writes ? INIT_JOB_REPORTS_WRITES : 0) |
                               (job->open_input ? INIT_JOB_OPEN_INPUT : 0));
     wire_put_u16(&payload, job->size.ws_row);
     wire_put_u16(&payload, job->size.ws_col);

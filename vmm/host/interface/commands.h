@@ -16,7 +16,9 @@ struct guest_command {
     const char *directory;         /* NULL: /workspace if it is mounted, else the user's home */
     uint64_t timeout_milliseconds; /* 0: none */
     bool terminal;
-    bool detach; /* return once it has started; its output goes to the sandbox's log */
+    bool detach;         /* return once it has started; its output goes to the sandbox's log */
+    bool reports_writes; /* for its checkpoints; set by the host side */
+    size_t wrapping;     /* leading arguments that a history leaves out, such as a shell's */
 };
 
 struct guest_streams {
@@ -93,7 +95,8 @@ struct guest_job_event {
 struct sandbox_job {
     int stream; /* to poll */
     uint32_t process;
-    char *audit_name; /* only for the follower that started it */
+    char *audit_name;            /* only for the follower that started it */
+    struct recording *recording; /* likewise */
     struct wire_writer buffer;
 };
 

@@ -45,7 +45,10 @@ struct review *review_create(void);
 void review_destroy(struct review *review);
 DEFINE_CLEANUP(review)
 
-/* From the base to the guest. Unless `aside`, these become the changes last shown. */
+/*
+ * From the base to the guest. Unless `aside`, these become the changes last shown. In these two a
+ * name may be NAME@K, which is always aside.
+ */
 bool review_show(struct review *review, struct runtime *runtime,
                  const struct review_request *request, struct error *error);
 

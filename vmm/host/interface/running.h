@@ -7,7 +7,8 @@
 
 /* Zeroed, it is empty. It is filled as far as is known after a failure too. */
 struct outcome {
-    char *sandbox; /* its name */
+    char *sandbox;    /* its name */
+    char *checkpoint; /* that is being taken after the command, such as @3; or NULL */
     struct guest_result result;
     /*
      * What the policy refused meanwhile, which the user is told too: an array of objects with kind,

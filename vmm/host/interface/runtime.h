@@ -51,7 +51,8 @@ struct collected {
     struct text_list undoable;  /* those of them that `undo` still has */
     struct text_list kept;      /* for their unapplied work, now or earlier */
 
-    size_t steps;     /* that could be undone until now */
+    size_t steps; /* that could be undone until now */
+    size_t checkpoints;
     size_t leftovers; /* unfinished directories, and scratch files in sandboxes */
     size_t templates;
     size_t objects; /* kernels, images, blank disks and pinned projects that nothing uses */
@@ -62,7 +63,7 @@ void collected_clear(struct collected *collected);
 
 enum collection_flag {
     COLLECT_TEMPLATES = 1 << 0, /* and set-ups, which are caches */
-    COLLECT_STEPS = 1 << 1,     /* all that could be undone */
+    COLLECT_STEPS = 1 << 1,     /* all that could be undone, and all checkpoints */
     /* Nobody asked for it, so an expired sandbox can still be resumed for a week. */
     COLLECT_ROUTINE = 1 << 2,
 };

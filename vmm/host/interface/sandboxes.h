@@ -42,6 +42,7 @@ struct sandbox_request {
     bool drops_changes;
     bool for_one_command; /* it starts before its project is pinned, and never follows the host */
     bool share_workspace;
+    const char *checkpoint; /* of a fork's parent, such as @3, in place of its present state */
 
     /* Is lent each new sandbox as soon as it runs, for sandbox_name and sandbox_describe. */
     void (*created)(void *context, struct sandbox *sandbox);
@@ -65,7 +66,10 @@ bool sandbox_create(struct runtime *runtime, const struct sandbox_request *reque
 bool sandbox_create_from(struct runtime *runtime, const char *snapshot,
                          const struct sandbox_request *request, struct error *error);
 
-/* Refuses whatever would loosen the parent's policy. Reports how long the parent was stopped. */
+/*
+ * Refuses whatever would loosen the parent's policy. Reports how long the parent was stopped.
+ * `name` may be NAME@K.
+ */
 bool cordon_fork(struct runtime *runtime, const char *name, const struct sandbox_request *request,
                  uint64_t *pause_nanoseconds, struct error *error);
 
@@ -94,7 +98,7 @@ bool cordon_resume(struct runtime *runtime, const char *name, const struct resum
 
 /* The next three say what they dropped, and can be undone unless they `purge`. */
 
-/* With `cold` it boots from the snapshot's disks, without its processes. */
+/* To a snapshot, or a checkpoint such as @3. With `cold` it boots from those disks instead. */
 bool cordon_rollback(struct runtime *runtime, const char *name, const char *snapshot,
                      bool share_workspace, bool cold, struct error *error);
 

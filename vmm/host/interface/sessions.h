@@ -50,8 +50,10 @@ bool session_fork(struct session *session, const char *name, struct sandbox_requ
 /* Before whatever would set it running: only the user pauses, and only the user resumes. */
 bool session_check_unpaused(const struct sandbox *sandbox, struct error *error);
 
-/* Returns the snapshot's name, allocated. */
-char *session_snapshot(struct session *session, const char *name, struct error *error);
+/* Of a `checkpoint` such as @3, or with NULL of the present. Returns its name, allocated. */
+char *session_snapshot(struct session *session, const char *name, const char *checkpoint,
+                       struct error *error);
+/* To one of the session's snapshots, or of the sandbox's checkpoints. */
 bool session_rollback(struct session *session, const char *name, const char *snapshot,
                       struct error *error);
 

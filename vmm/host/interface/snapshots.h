@@ -1,9 +1,21 @@
-/* Named snapshots. If there is none of the name, the code of an error is ENOENT. */
+/* Named snapshots, and checkpoints. If there is none of the name, the code of an error is ENOENT.
+ */
 #pragma once
 
 #include "vmm/host/interface/runtime.h"
 
-/* Returns its name, allocated, which is made up if `snapshot` is NULL. It is then on the device. */
+/* A sandbox's checkpoints: an array, as `history --json` shows it. Says what they cannot do. */
+json_t *cordon_history(struct runtime *runtime, const char *name, struct error *error);
+
+/* The NAME of NAME or NAME@K, allocated. `checkpoint` is lent the @K, or becomes NULL. */
+char *checkpoint_split(const char *reference, const char **checkpoint);
+/* The reverse. Whatever `checkpoint` holds, the result names no other sandbox. */
+char *checkpoint_join(const char *name, const char *checkpoint);
+
+/*
+ * Returns its name, allocated, which is made up if `snapshot` is NULL. It is then on the device.
+ * `name` may be NAME@K.
+ */
 char *cordon_snapshot(struct runtime *runtime, const char *name, const char *snapshot,
                       struct error *error);
 

@@ -99,7 +99,8 @@ struct lease *tenant_create(const struct tenant *tenant, const struct order *ord
 
 struct litter {
     uint32_t count;
-    int64_t milliseconds; /* of each lease */
+    int64_t milliseconds;   /* of each lease */
+    const char *checkpoint; /* of the parent, such as @3; or NULL */
     /* Is lent each fork's lease; or NULL, with the reason. */
     void (*forked)(void *context, struct lease *lease, struct error *error);
     void *context;
@@ -116,25 +117,34 @@ json_t *tenant_report_policy(const struct tenant *tenant, struct lease *lease, s
 
 /*
  * A snapshot is named as its client chose, or by its identifier. Its stored name, which the first
- * two give, is the key's, a dot, and that choice. With no `name` one is made up.
+ * two give, is the key's, a dot, and that choice. With no `name` one is made up. With no
+ * `checkpoint`, such as @3, it is of the present state.
  */
-char *tenant_snapshot(const struct tenant *tenant, struct lease *lease, const char *name,
-                      struct error *error);
+char *tenant_snapshot(const struct tenant *tenant, struct lease *lease, const char *checkpoint,
+                      const char *name, struct error *error);
 /* Sorted. Only those of that `sandbox` and that `name`, unless these are NULL. */
 bool tenant_list_snapshots(const struct tenant *tenant, const char *sandbox, const char *name,
                            struct text_list *stored_names, struct error *error);
 /* The stored name, and on a node of a fleet @NODE. Allocated. */
 char *tenant_snapshot_identifier(const struct tenant *tenant, const char *stored_name);
 bool tenant_remove_snapshot(const struct tenant *tenant, const char *name, struct error *error);
-/* With `cold` it boots from the snapshot's disks. */
+/* As cordon_history. */
+json_t *tenant_history(struct lease *lease, struct error *error);
+/* `name` may be a checkpoint's. With `cold` it boots from the disks. */
 bool tenant_rollback(const struct tenant *tenant, struct lease *lease, const char *name, bool cold,
                      struct error *error);
 
+/* What a diff looks at. Each may be NULL: no other sandbox, and the present in place of an @K. */
+struct diff_sides {
+    struct lease *other;
+    const char *checkpoint, *other_checkpoint;
+};
+
 /*
  * As in review.h, and each returns what --json prints. The request's `name` is not used, and its
- * `workspace` must be under one of the service's roots. `other` and `git_branch` may be NULL.
+ * `workspace` must be under one of the service's roots. `git_branch` may be NULL.
  */
-json_t *tenant_diff(const struct tenant *tenant, struct lease *lease, struct lease *other,
+json_t *tenant_diff(const struct tenant *tenant, struct lease *lease, struct diff_sides sides,
                     struct review_request request, bool with_patches, struct error *error);
 json_t *tenant_apply(const struct tenant *tenant, struct lease *lease,
                      struct review_request request, const char *git_branch, struct error *error);

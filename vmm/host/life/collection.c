@@ -11,6 +11,7 @@
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/grants/network.h"
+#include "vmm/host/history/budget.h"
 #include "vmm/host/life/kept.h"
 #include "vmm/host/life/removal_journal.h"
 #include "vmm/host/life/undo_budget.h"
@@ -135,6 +136,7 @@ bool collection_run(struct runtime *runtime, unsigned flags, struct collected *c
             collected->leftovers += leftovers_collect(runtime, names.items[index]);
     }
     collected->steps += undo_budget_collect(runtime, flags & COLLECT_STEPS);
+    collected->checkpoints += budget_collect(runtime, flags & COLLECT_STEPS);
     if (flags & COLLECT_STEPS)
         text_list_clear(&collected->undoable);
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&

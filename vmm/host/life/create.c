@@ -13,6 +13,7 @@
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/grants/shares.h"
+#include "vmm/host/history/checkpoints.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/policy/flags.h"
 #include "vmm/host/sandbox/record.h"
@@ -285,6 +286,24 @@ bool sandbox_create_from(struct runtime *runtime, const char *snapshot_name,
     return true;
 }
 
+/* Gives `saved` the machine that the forks start from, and `model` what goes with that. */
+static bool capture_for_fork(struct sandbox *parent, const char *checkpoint_name,
+                             struct sandbox *model, const struct entry *saved,
+                             uint64_t *pause_nanoseconds, struct error *error)
+{
+    scoped_snapshot struct snapshot checkpoint = SNAPSHOT_CLOSED;
+    *pause_nanoseconds = 0;
+    if (checkpoint_name && !checkpoint_open(&checkpoint, parent, checkpoint_name, error))
+        return false;
+    model->denies_more = specification_denies_more(checkpoint_name ? &checkpoint.specification
+                                                                   : &parent->specification,
+                                                   &model->specification);
+    if (!checkpoint_name)
+        return saving_capture(parent, saved, DURABILITY_PROCESS, pause_nanoseconds, error);
+    snapshot_adopt(&checkpoint, model);
+    return entry_link_machine(saved, checkpoint.entry.path, error);
+}
+
 bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
                   uint64_t *pause_nanoseconds, struct error *error)
 {
@@ -303,16 +322,15 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     if (!policy_for_fork(&model, request, &resolution, error) ||
         !saving_check_shareable(&model.specification, request->share_workspace, action, error) ||
         !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error) ||
-        !saving_capture(parent, &saved, DURABILITY_PROCESS, pause_nanoseconds, error))
+        !capture_for_fork(parent, request->checkpoint, &model, &saved, pause_nanoseconds, error))
         return false;
     /* Commands may go on in it, but it must stay until its forks have taken its revocations. */
     if (!sandbox_relock(parent, SANDBOX_USE, error))
         return false;
     policy_announce(parent->runtime, &resolution);
-    model.denies_more = specification_denies_more(&parent->specification, &model.specification);
     if (start_clones(&model, request, &saved, error))
         return true;
-    if (sandbox_state(parent) == SANDBOX_PAUSED)
+    if (!request->checkpoint && sandbox_state(parent) == SANDBOX_PAUSED)
         launching_offer_boot(error, "`cordon resume %s --cold`", parent->name);
     return false;
 }

@@ -3,6 +3,7 @@
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/dropped.h"
 #include "vmm/host/branch/read_through.h"
+#include "vmm/host/history/checkpoints.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/life/removal.h"
 #include "vmm/host/life/undo_budget.h"
@@ -59,6 +60,8 @@ static bool discard(struct sandbox *sandbox, bool purge, struct error *error)
         !base_write(&base, DURABILITY_POWER, error) || !files_remove_tree(review, error) ||
         !files_remove_tree(export, error) || !record_write(sandbox, DURABILITY_POWER, error))
         return false;
+    if (purge)
+        checkpoints_purge(sandbox->runtime, sandbox->identifier);
     audit_record(sandbox, "discard", NULL);
     if (dropped)
         runtime_notify(sandbox->runtime, "%s dropped %s; `cordon undo %s` brings that back",

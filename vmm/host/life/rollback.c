@@ -9,6 +9,7 @@
 #include "vmm/host/branch/dropped.h"
 #include "vmm/host/branch/migration.h"
 #include "vmm/host/grants/policy.h"
+#include "vmm/host/history/checkpoints.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/life/removal.h"
 #include "vmm/host/life/undo_budget.h"
@@ -90,12 +91,14 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
 {
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     scoped_free char *action = text_format("roll %s back", sandbox->name);
+    bool to_checkpoint = snapshot_name[0] == '@';
     enum accelerator accelerator;
     if (!sandbox_require_machine(sandbox, error) ||
-        !snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error) ||
+        !(to_checkpoint ? checkpoint_open(&snapshot, sandbox, snapshot_name, error)
+                        : snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error)) ||
         !saving_check_shareable(&sandbox->specification, share_workspace, action, error) ||
         !launching_check(sandbox, &accelerator, error) ||
-        !check_fit(&snapshot, &sandbox->specification, action, error))
+        !(to_checkpoint || check_fit(&snapshot, &sandbox->specification, action, error)))
         return false;
 
     /* The replacement runs before the original is touched, so a refusal loses nothing. */
@@ -103,7 +106,8 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     record_copy(&replacement, sandbox);
     replacement.accelerator = accelerator;
     if (!entry_stage(&replacement.entry, sandbox->runtime, error) ||
-        !snapshot_verify(&snapshot, VERIFY_CHANGED, error) ||
+        !(to_checkpoint ? checkpoint_write_head(&replacement, snapshot_name, error)
+                        : snapshot_verify(&snapshot, VERIFY_CHANGED, error)) ||
         !entry_link_machine(&replacement.entry, snapshot.entry.path, error))
         return false;
     scoped_json json_t *changes = NULL;

@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/param.h>
-#include <sys/statvfs.h>
 #include <time.h>
 
 #include "vmm/base/units.h"
@@ -73,22 +71,6 @@ static bool drop_memory(struct runtime *runtime, const char *name)
            saved_files_keep_disks_only(&sandbox, &error);
 }
 
-/* Undo never takes more than it leaves free. */
-static uint64_t find_limit(const struct runtime *runtime, uint64_t used)
-{
-    const char *setting = getenv("CORDON_UNDO_LIMIT");
-    uint64_t limit = DEFAULT_LIMIT;
-    struct statvfs disk;
-    struct error error;
-    if (setting && *setting && !units_parse_size(setting, &limit, &error)) {
-        runtime_notify(runtime, "CORDON_UNDO_LIMIT is passed over: %s", error.message);
-        limit = DEFAULT_LIMIT;
-    }
-    return statvfs(runtime->locations.home, &disk) < 0
-               ? limit
-               : MIN(limit, (used + (uint64_t)disk.f_bavail * disk.f_frsize) / 2);
-}
-
 /*
  * Saved memory goes before any step does. A disk that something else has filled is no reason to
  * erase work, so only memory and machines without any give way to that.
@@ -102,7 +84,8 @@ static size_t make_room(struct runtime *runtime, const struct candidate *candida
         footprint_add(&footprint, path, count + index, index);
     }
     uint64_t used = footprint_finish(&footprint, shares);
-    uint64_t limit = find_limit(runtime, UINT64_MAX / 2), polite_limit = find_limit(runtime, used);
+    uint64_t limit = footprint_read_limit(runtime, "CORDON_UNDO_LIMIT", DEFAULT_LIMIT);
+    uint64_t polite_limit = footprint_leave_room(runtime, limit, used);
     for (size_t index = 0; index < count && used > polite_limit; index++) {
         if (shares[index] && drop_memory(runtime, candidates[index].name))
             used -= shares[index];

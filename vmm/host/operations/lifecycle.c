@@ -6,6 +6,7 @@
 #include "vmm/base/document.h"
 #include "vmm/base/process.h"
 #include "vmm/host/branch/branch.h"
+#include "vmm/host/interface/snapshots.h"
 #include "vmm/host/life/create.h"
 #include "vmm/host/life/kept.h"
 #include "vmm/host/life/lifetime.h"
@@ -18,8 +19,11 @@ bool cordon_fork(struct runtime *runtime, const char *name, const struct sandbox
                  uint64_t *pause_nanoseconds, struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    return sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error) &&
-           sandbox_fork(&sandbox, request, pause_nanoseconds, error);
+    struct sandbox_request own = *request;
+    scoped_free char *parent = checkpoint_split(name, &own.checkpoint);
+    own.checkpoint = own.checkpoint ?: request->checkpoint;
+    return sandbox_open(&sandbox, runtime, parent, SANDBOX_CHANGE, error) &&
+           sandbox_fork(&sandbox, &own, pause_nanoseconds, error);
 }
 
 bool cordon_pause(struct runtime *runtime, const char *name, struct error *error)

@@ -1,14 +1,25 @@
 /* The operations of interface/snapshots.h that go by name. */
 
-#include "vmm/host/saves/snapshots.h"
+#include "vmm/host/history/checkpoints.h"
+#include "vmm/host/history/listing.h"
+
+json_t *cordon_history(struct runtime *runtime, const char *name, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    return sandbox_open(&sandbox, runtime, name, SANDBOX_USE, error)
+               ? listing_describe_history(&sandbox)
+               : NULL;
+}
 
 char *cordon_snapshot(struct runtime *runtime, const char *name, const char *snapshot,
                       struct error *error)
 {
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     scoped_snapshot struct snapshot made = SNAPSHOT_CLOSED;
-    bool done = sandbox_open(&sandbox, runtime, name, SANDBOX_CHANGE, error) &&
-                snapshot_create(&made, &sandbox, snapshot, error);
+    const char *checkpoint;
+    scoped_free char *source = checkpoint_split(name, &checkpoint);
+    bool done = sandbox_open(&sandbox, runtime, source, SANDBOX_CHANGE, error) &&
+                checkpoint_make_snapshot(&made, &sandbox, checkpoint, snapshot, error);
     return done ? text_copy(made.name) : NULL;
 }
 

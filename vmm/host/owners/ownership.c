@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "vmm/base/io.h"
+#include "vmm/base/process.h"
 #include "vmm/host/life/collection.h"
 #include "vmm/host/life/kept.h"
 #include "vmm/host/sandbox/instance.h"
@@ -14,20 +15,12 @@
 static _Noreturn void be_janitor(struct runtime *runtime, struct janitor janitor, int owner,
                                  int collar)
 {
-    /* Out of the terminal's reach, and holding nothing that a caller may wait to see closed. */
-    setsid();
-    owner = fcntl(owner, F_DUPFD, 5);
-    collar = fcntl(collar, F_DUPFD, 5);
-    int nothing = open("/dev/null", O_RDWR);
-    for (int stream = 0; stream < (janitor.speaks ? 2 : 3); stream++)
-        dup2(nothing, stream);
-    dup2(owner, 3);
-    dup2(collar, 4);
-    closefrom(5);
+    int kept[] = {owner, collar};
+    process_withdraw(kept, ARRAY_LENGTH(kept), janitor.speaks);
 
     /* The owner's descriptor is readable only once its locks are released. */
-    io_wait(3, POLLIN, -1);
-    io_wait(4, POLLIN, -1);
+    io_wait(kept[0], POLLIN, -1);
+    io_wait(kept[1], POLLIN, -1);
     janitor.clean_up(runtime, janitor.context);
     dup2(STDOUT_FILENO, STDERR_FILENO);
     collection_tidy(runtime);

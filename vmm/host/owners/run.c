@@ -13,6 +13,7 @@
 void outcome_clear(struct outcome *outcome)
 {
     free_pointer(&outcome->sandbox);
+    free_pointer(&outcome->checkpoint);
     json_decref(take_pointer(&outcome->denials));
 }
 
@@ -32,7 +33,8 @@ bool cordon_execute(struct sandbox *sandbox, const struct guest_command *command
     if (sandbox->entry.lock < 0 && !sandbox_relock(sandbox, SANDBOX_USE, error))
         return false;
     incidents_begin(&incidents, sandbox);
-    bool ran = sandbox_execute(sandbox, command, streams, &outcome->result, error);
+    bool ran =
+        sandbox_execute(sandbox, command, streams, &outcome->result, &outcome->checkpoint, error);
     /* systemd may have failed to set them after the sandbox started. */
     confinement_mention_limits(sandbox);
     sandbox_unlock(sandbox);

@@ -13,6 +13,7 @@
 #include "vmm/base/document.h"
 #include "vmm/base/process.h"
 #include "vmm/host/grants/policy_report.h"
+#include "vmm/host/history/checkpoints.h"
 #include "vmm/host/interface/sessions.h"
 #include "vmm/host/life/create.h"
 #include "vmm/host/life/removal.h"
@@ -22,7 +23,6 @@
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/sandbox/undo_steps.h"
 #include "vmm/host/saves/saving.h"
-#include "vmm/host/saves/snapshots.h"
 
 /* The identifier tells it from a later bearer of its name. A free slot has no name. */
 struct holding {
@@ -284,7 +284,8 @@ bool session_fork(struct session *session, const char *name, struct sandbox_requ
            sandbox_fork(&parent, &request, &pause, error);
 }
 
-char *session_snapshot(struct session *session, const char *name, struct error *error)
+char *session_snapshot(struct session *session, const char *name, const char *checkpoint,
+                       struct error *error)
 {
     scoped_lock struct session *locked = lock(session, error);
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
@@ -300,7 +301,7 @@ char *session_snapshot(struct session *session, const char *name, struct error *
         return NULL;
     }
     if (!open_or_create(session, &sandbox, name, SANDBOX_CHANGE, error) ||
-        !snapshot_create(&snapshot, &sandbox, NULL, error))
+        !checkpoint_make_snapshot(&snapshot, &sandbox, checkpoint, NULL, error))
         return NULL;
     hold(slot, snapshot.name, snapshot.identifier);
     return text_copy(snapshot.name);
@@ -318,7 +319,7 @@ bool session_rollback(struct session *session, const char *name, const char *sna
 {
     scoped_lock struct session *locked = lock(session, error);
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
-    if (!locked || !check_held_snapshot(session, snapshot, error) ||
+    if (!locked || (snapshot[0] != '@' && !check_held_snapshot(session, snapshot, error)) ||
         !open_or_create(session, &sandbox, name, SANDBOX_CHANGE, error))
         return false;
     return session_check_unpaused(&sandbox, error) &&

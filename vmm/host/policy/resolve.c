@@ -9,9 +9,9 @@
 #include "vmm/host/policy/values.h"
 #include "vmm/shared/control/layers.h"
 
-static void add_defaults(struct policy *policy)
+static void add_defaults(struct policy *policy, bool is_pooled)
 {
-    static const struct {
+    const struct {
         enum policy_key key;
         const char *text;
     } defaults[] = {
@@ -19,7 +19,7 @@ static void add_defaults(struct policy *policy)
         {POLICY_EMULATION, "true"},       {POLICY_CPUS, "1"},
         {POLICY_MEMORY, "512M"},          {POLICY_DISK, "8G"},
         {POLICY_WORKSPACE_WRITES, "64G"}, {POLICY_LIFETIME, "unlimited"},
-        {POLICY_CPU_BASELINE, "host"},
+        {POLICY_CPU_BASELINE, "host"},    {POLICY_HISTORY, is_pooled ? "false" : "true"},
     };
     for (size_t index = 0; index < ARRAY_LENGTH(defaults); index++) {
         struct policy_rule *rule =
@@ -101,7 +101,7 @@ bool policy_resolve(const struct policy_sources *sources, struct policy_resoluti
         !read_file(&resolution->user, sources->user_path, POLICY_USER, sources, error) ||
         !read_file(&resolution->project, sources->project_path, POLICY_PROJECT, sources, error))
         return false;
-    add_defaults(effective);
+    add_defaults(effective, sources->is_pooled);
     merge(effective, &resolution->user.policy);
     resolution->project_trusted = resolution->project.path && sources->trust_store &&
                                   trust_holds(sources->trust_store, &resolution->project);

@@ -13,6 +13,7 @@ struct policy_sources {
     struct policy asked;     /* by flags and --policy, with the limits of any forks */
     struct policy machine;   /* when restoring, the saved machine, which overrides every layer */
     struct policy fork;      /* what a new fork asks for */
+    bool is_pooled;          /* then it has no history by default */
 };
 
 struct policy_resolution {

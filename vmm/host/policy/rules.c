@@ -33,6 +33,7 @@ const struct policy_key_definition *policy_key_definition(enum policy_key key)
         [POLICY_DISK] = {"resources.disk", "--disk", POLICY_AMOUNT, "resources", "block device"},
         [POLICY_WORKSPACE_WRITES] = {"resources.workspace_writes", NULL, POLICY_AMOUNT, "resources", "file server"},
         [POLICY_LIFETIME] = {"lifetime", "--ttl", POLICY_AMOUNT, "resources", "monitor's timer"},
+        [POLICY_HISTORY] = {"history", NULL, POLICY_AMOUNT, "process", "checked at each command"},
         [POLICY_SETUP_COMMAND] = {"setup.run", NULL, POLICY_GRANT, "process", "a sandbox of its own"},
         [POLICY_SETUP_FILE] = {"setup.files", NULL, POLICY_GRANT, "process", "checked at each creation"},
         [POLICY_SETUP_ALLOW] = {"setup.allow", NULL, POLICY_GRANT, "process", "egress proxy"},

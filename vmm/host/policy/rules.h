@@ -33,6 +33,7 @@ enum policy_key {
     POLICY_DISK,
     POLICY_WORKSPACE_WRITES,
     POLICY_LIFETIME,
+    POLICY_HISTORY,
     POLICY_SETUP_COMMAND, /* these keep their order, and a layer's list replaces the one before */
     POLICY_SETUP_FILE,
     POLICY_SETUP_ALLOW,

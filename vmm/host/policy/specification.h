@@ -86,6 +86,9 @@ static inline bool specification_is_read_only(const struct specification *specif
 /* Whether the guest writes to a host directory, which no snapshot can take back. */
 bool specification_writes_to_host(const struct specification *specification);
 
+/* The label whose value names the pool that a sandbox, or its ancestor, was claimed from. */
+#define POOL_LABEL "cordon.pool"
+
 /* The last value of a label, or NULL. Borrowed. */
 const char *specification_label(const struct specification *specification, const char *name);
 

@@ -164,6 +164,7 @@ bool policy_value_parse(struct policy_rule *rule, const char *text, struct error
     case POLICY_CPU_BASELINE:
         return parse_cpu_baseline(rule, text, error);
     case POLICY_EMULATION:
+    case POLICY_HISTORY:
     case POLICY_ACCEPT_WEAK:
         return parse_truth(rule, text, error);
     case POLICY_REQUIRE:

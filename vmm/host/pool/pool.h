@@ -10,9 +10,6 @@
 
 #include "vmm/host/sandbox/sandbox.h"
 
-/* The label whose value names the pool that a sandbox, or its ancestor, was claimed from. */
-#define POOL_LABEL "cordon.pool"
-
 struct pool_definition {
     char *name;
     struct shape shape; /* zero and NULL leave it to the policy */

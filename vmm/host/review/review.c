@@ -34,9 +34,9 @@ bool review_show(struct review *review, struct runtime *runtime,
                  const struct review_request *request, struct error *error)
 {
     scoped_visit struct visit visit = VISIT_EMPTY;
-    return visit_begin(&visit, runtime, request->name, request, error) &&
+    return visit_begin_looking(&visit, runtime, request->name, request, error) &&
            examine(review, &visit, error) &&
-           (request->aside || shown_keep(&visit, &review->comparison, error));
+           (request->aside || visit.edits.path || shown_keep(&visit, &review->comparison, error));
 }
 
 static bool compare_guests(struct review *review, struct destination *destination,
@@ -60,7 +60,7 @@ bool review_compare(struct review *review, struct runtime *runtime,
     for (size_t index = 0; index < 2; index++) {
         scoped_visit struct visit visit = VISIT_EMPTY;
         struct review_branch *branch = &review->branches[index];
-        if (!visit_begin(&visit, runtime, index ? other : request->name, request, error) ||
+        if (!visit_begin_looking(&visit, runtime, index ? other : request->name, request, error) ||
             !visit_open(&visit, branch, error) || !visit_read(&visit, error))
             return false;
         trees[index] = visit_tree(&visit, &branch->base->roots.guest);

@@ -8,6 +8,7 @@
 #include "vmm/host/branch/read_through.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/shares.h"
+#include "vmm/host/history/checkpoint_edits.h"
 #include "vmm/host/review/files/classes.h"
 #include "vmm/host/review/git/git_work.h"
 #include "vmm/host/sandbox/share_rules.h"
@@ -31,6 +32,8 @@ void visit_end(struct visit *visit)
     visit->pauses = false;
     free_pointer(&visit->directory);
     text_list_clear(&visit->selection.paths);
+    entry_release(&visit->edits);
+    snapshot_close(&visit->checkpoint);
     sandbox_close(&visit->sandbox);
 }
 
@@ -86,6 +89,17 @@ bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
     return files_make_directories(visit->directory, error);
 }
 
+bool visit_begin_looking(struct visit *visit, struct runtime *runtime, const char *reference,
+                         const struct review_request *request, struct error *error)
+{
+    const char *checkpoint;
+    scoped_free char *name = checkpoint_split(reference, &checkpoint);
+    return visit_begin(visit, runtime, name, request, error) &&
+           (!checkpoint ||
+            (checkpoint_find(&visit->checkpoint, &visit->sandbox, checkpoint, error) &&
+             checkpoint_edits_open(&visit->edits, &visit->checkpoint, &visit->sandbox, error)));
+}
+
 bool visit_wake(struct visit *visit, struct error *error)
 {
     bool paused = sandbox_state(&visit->sandbox) == SANDBOX_PAUSED;
@@ -108,7 +122,8 @@ static void gather_private_paths(const struct locations *locations, struct text_
     }
 }
 
-static struct destination *open_destination(const struct sandbox *sandbox, struct error *error)
+static struct destination *open_destination(const struct sandbox *sandbox,
+                                            const struct entry *trees, struct error *error)
 {
     const struct specification *specification = &sandbox->specification;
     const char *workspace = shares_has_workspace(specification) ? specification->workspace : NULL;
@@ -120,7 +135,7 @@ static struct destination *open_destination(const struct sandbox *sandbox, struc
 
     scoped_text_list struct text_list private_paths = {0};
     gather_private_paths(&sandbox->runtime->locations, &private_paths);
-    scoped_free char *baseline = entry_file(&sandbox->entry, FILE_BASELINE);
+    scoped_free char *baseline = entry_file(trees, FILE_BASELINE);
     const struct destination_description description = {
         workspace, baseline, workspace ? &rules : &specification->rules, &private_paths};
     scoped(destination_cleanup) struct destination *destination =
@@ -166,15 +181,19 @@ bool visit_open(struct visit *visit, struct review_branch *branch, struct error 
     visit->branch = branch;
     branch->base = allocate(1, sizeof *branch->base);
     *branch->base = BASE_CLOSED;
-    return branch_open(&visit->sandbox, branch->base, error) &&
-           take_recovered(visit, branch->base, error) &&
-           (branch->destination = open_destination(&visit->sandbox, error));
+    struct sandbox *sandbox = &visit->sandbox;
+    const struct entry *trees = visit->edits.path ? &visit->edits : &sandbox->entry;
+    return (visit->edits.path ? base_open_in(branch->base, sandbox, trees, error)
+                              : branch_open(sandbox, branch->base, error) &&
+                                    take_recovered(visit, branch->base, error)) &&
+           (branch->destination = open_destination(sandbox, trees, error));
 }
 
 bool visit_read(struct visit *visit, struct error *error)
 {
     struct overlay_state state;
-    return branch_read(&visit->sandbox, visit->branch->base, NULL, &state, error);
+    return visit->edits.path ||
+           branch_read(&visit->sandbox, visit->branch->base, NULL, &state, error);
 }
 
 struct tree visit_tree(const struct visit *visit, const struct item *root)

@@ -5,6 +5,7 @@
 #include "vmm/host/review/files/merge.h"
 #include "vmm/host/review/files/selection.h"
 #include "vmm/host/review/review.h"
+#include "vmm/host/saves/snapshots.h"
 
 /* In a sandbox's FILE_REVIEW: an interrupted apply was finished, but for the paths listed here. */
 #define FILE_RECOVERED "recovered"
@@ -15,15 +16,21 @@ struct visit {
     struct review_branch *branch; /* the caller's, as its comparisons outlive the visit */
     char *directory;              /* its FILE_REVIEW */
     struct selection selection;
-    bool pauses; /* at the end */
+    struct snapshot checkpoint; /* if one is looked at in place of the present */
+    struct entry edits;         /* of that */
+    bool pauses;                /* at the end */
 };
 
-#define VISIT_EMPTY ((struct visit){.sandbox = SANDBOX_CLOSED})
+#define VISIT_EMPTY                                                                                \
+    ((struct visit){.sandbox = SANDBOX_CLOSED, .checkpoint = SNAPSHOT_CLOSED, .edits = ENTRY_EMPTY})
 #define scoped_visit scoped(visit_end)
 
 /* Locks the sandbox, and takes note of a moved project. */
 bool visit_begin(struct visit *visit, struct runtime *runtime, const char *name,
                  const struct review_request *request, struct error *error);
+/* Likewise only to look, so that `reference` may be NAME@K. */
+bool visit_begin_looking(struct visit *visit, struct runtime *runtime, const char *reference,
+                         const struct review_request *request, struct error *error);
 /* Only its guest can write to a branch, so this starts it. A paused one is paused again later. */
 bool visit_wake(struct visit *visit, struct error *error);
 /* Opens the base and the destination, into the empty `branch`. */

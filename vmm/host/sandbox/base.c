@@ -36,7 +36,13 @@ bool base_attach(struct base *base, const struct entry *entry, struct error *err
 
 bool base_open(struct base *base, const struct sandbox *sandbox, struct error *error)
 {
-    if (!base_attach(base, &sandbox->entry, error))
+    return base_open_in(base, sandbox, &sandbox->entry, error);
+}
+
+bool base_open_in(struct base *base, const struct sandbox *sandbox, const struct entry *entry,
+                  struct error *error)
+{
+    if (!base_attach(base, entry, error))
         return false;
     /* The layers of an emulated sandbox are those of another host. */
     uint32_t binding = sandbox->accelerator == ACCELERATOR_KVM ? UINT32_MAX : JAIL_ACCEPT_WEAK;
@@ -199,4 +205,11 @@ bool base_mark_saved(const struct entry *entry, struct error *error)
 bool base_return_to_saved(const struct entry *entry, struct error *error)
 {
     return replace_by_link(entry, FILE_SAVED_BASE, FILE_BASE, error);
+}
+
+bool base_give_saved(const struct entry *entry, const struct entry *copy, struct error *error)
+{
+    return (unlinkat(copy->lock, FILE_BASE, 0) < 0 && errno == ENOENT) ||
+           linkat(entry->lock, FILE_SAVED_BASE, copy->lock, FILE_BASE, 0) == 0 ||
+           failure_errno(error, "cannot link the base in %s", entry->path);
 }

@@ -22,6 +22,9 @@ struct base {
 bool base_attach(struct base *base, const struct entry *entry, struct error *error);
 /* Waits for a `run` that is still pinning. What is opened stays readable once it is unlocked. */
 bool base_open(struct base *base, const struct sandbox *sandbox, struct error *error);
+/* Likewise for another directory of the sandbox's, such as a checkpoint's. */
+bool base_open_in(struct base *base, const struct sandbox *sandbox, const struct entry *entry,
+                  struct error *error);
 void base_close(struct base *base);
 #define scoped_base scoped(base_close)
 
@@ -42,3 +45,5 @@ bool base_withhold_denied(const struct sandbox *sandbox, struct error *error);
 /* Notes that the machine has been saved with the base as it is, and goes back to that. */
 bool base_mark_saved(const struct entry *entry, struct error *error);
 bool base_return_to_saved(const struct entry *entry, struct error *error);
+/* Gives a copy of the machine that was last saved in `entry` the base that it was saved with. */
+bool base_give_saved(const struct entry *entry, const struct entry *copy, struct error *error);

@@ -18,13 +18,16 @@ bool sandbox_withdraw(struct sandbox *sandbox, struct error *error)
     if (!entry_withdraw(&sandbox->entry, sandbox->runtime, error))
         return false;
     /* A machine that an undo brings back must not have lost a revocation. */
-    if (!undo_steps_exist(sandbox->runtime, sandbox->identifier))
+    if (!undo_steps_exist(sandbox->runtime, sandbox->identifier)) {
         proxy_forget(sandbox);
+        sandbox_erase_history(sandbox->runtime, sandbox->identifier);
+    }
     return true;
 }
 
 bool sandbox_purge(struct sandbox *sandbox, struct error *error)
 {
     undo_steps_purge(sandbox->runtime, sandbox->identifier);
+    sandbox_erase_history(sandbox->runtime, sandbox->identifier);
     return sandbox_remove(sandbox, error);
 }

@@ -4,7 +4,6 @@
 #include "vmm/base/document.h"
 #include "vmm/host/sandbox/instance.h"
 
-#define FILE_RECORD "sandbox.json"
 /* The second is for a pinned branch, which 0.1.0 would take for a live one, and for kept work. */
 enum {
     FIRST_FORMAT = 1,

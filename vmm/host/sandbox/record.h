@@ -4,6 +4,8 @@
 #include "vmm/base/files.h"
 #include "vmm/host/sandbox/sandbox.h"
 
+#define FILE_RECORD "sandbox.json"
+
 bool record_write(const struct sandbox *sandbox, enum durability durability, struct error *error);
 
 /* Replaces the record in `sandbox` with the one in its directory. */

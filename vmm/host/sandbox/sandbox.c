@@ -5,6 +5,7 @@
 
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/store/file_names.h"
 
 void sandbox_close(struct sandbox *sandbox)
 {
@@ -111,6 +112,13 @@ bool sandbox_list_forks(struct runtime *runtime, const char *name, struct text_l
             text_list_add_once(names, other.name);
     }
     return true;
+}
+
+void sandbox_erase_history(const struct runtime *runtime, const char *identifier)
+{
+    /* The rename keeps out whoever is still flushing or compacting a checkpoint. */
+    if (identifier)
+        store_remove(runtime, SHELF_HISTORY, identifier, LOCK_EX);
 }
 
 static bool has_identifier(struct runtime *runtime, const char *name, const char *identifier)

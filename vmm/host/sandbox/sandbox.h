@@ -109,8 +109,11 @@ void sandbox_take_over(void *context, struct sandbox *sandbox);
 bool sandbox_remove(struct sandbox *sandbox, struct error *error);
 /* Likewise for one whose monitor has been told to stop. */
 bool sandbox_withdraw(struct sandbox *sandbox, struct error *error);
-/* As sandbox_remove, with all that `undo` keeps of it. */
+/* As sandbox_remove, with its checkpoints and all that `undo` keeps of it. */
 bool sandbox_purge(struct sandbox *sandbox, struct error *error);
+
+/* Deletes the checkpoints of a sandbox that has gone. */
+void sandbox_erase_history(const struct runtime *runtime, const char *identifier);
 
 /* Its log, oldest first: bytes from the guest, unfit for a terminal. */
 void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log);

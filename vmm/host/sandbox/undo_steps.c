@@ -269,8 +269,10 @@ bool undo_steps_purge_removed(struct runtime *runtime, const char *name)
             continue;
         /* A machine that an undo displaced shares its identifier with one that lives on. */
         scoped_free char *holder = sandbox_find_name(runtime, step.identifier, NULL);
-        if (!holder)
+        if (!holder) {
+            sandbox_erase_history(runtime, step.identifier);
             return undo_steps_purge(runtime, step.identifier);
+        }
         undo_step_close(&step);
         if (!undo_step_open(&step, runtime, names.items[index], LOCK_EX, &error) ||
             step.kind != UNDO_REMOVAL)

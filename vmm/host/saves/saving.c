@@ -18,6 +18,7 @@
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/store/file_names.h"
 #include "vmm/host/store/live.h"
+#include "vmm/shared/layers/chain.h"
 #include "vmm/shared/layers/generation.h"
 
 static bool save_failed(const struct sandbox *sandbox, struct error *error)
@@ -70,15 +71,18 @@ static bool flush_disks(struct sandbox *sandbox, int root_milliseconds, struct e
            branch_query(sandbox, true, &changed, error);
 }
 
-static bool save_running(struct sandbox *sandbox, uint64_t *pause_nanoseconds, struct error *error)
+static bool save_running(struct sandbox *sandbox, int control, bool compacts,
+                         uint64_t *pause_nanoseconds, struct error *error)
 {
-    scoped_fd int control = instance_connect_control(sandbox, error);
     uint32_t generation;
     if (!complete_base(sandbox, error) ||
         !request_save(sandbox, control, CONTROL_SAVE, &generation, pause_nanoseconds, error) ||
         !live_adopt(&sandbox->entry, generation, error))
         return false;
-    saved_files_tidy(sandbox, generation);
+    if (compacts)
+        saved_files_tidy(sandbox, generation);
+    else if (!saved_files_drop(&sandbox->entry, KIND_MACHINE, 0, generation - 1, error))
+        return false;
     /* Before its layers are shared, the monitor must give up the descriptors that wrote them. */
     scoped_writer struct wire_writer reply = {0};
     if (!control_call(control, CONTROL_RELOAD_DISKS, NULL, &reply, error))
@@ -109,8 +113,10 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum du
         flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
         sandbox->settled = false; /* it runs on */
     }
+    scoped_fd int control =
+        state == SANDBOX_RUNNING ? instance_connect_control(sandbox, error) : -1;
     if (state == SANDBOX_RUNNING &&
-        !(save_running(sandbox, pause_nanoseconds, error) &&
+        !(save_running(sandbox, control, true, pause_nanoseconds, error) &&
           (durability == DURABILITY_POWER ? unflushed_flush : unflushed_sum)(&sandbox->entry,
                                                                              error)))
         return false;
@@ -288,6 +294,30 @@ static bool monitor_answers(const struct sandbox *sandbox, int control)
     struct error silent;
     return frame_send(control, CONTROL_PING, NULL, &silent) &&
            frame_receive(control, instance_flush_milliseconds(sandbox), &buffer, &answer, &silent);
+}
+
+/* As when every checkpoint is rolled back to before its compaction has ended. */
+static bool is_overgrown(const struct entry *entry)
+{
+    scoped_text_list struct text_list names = {0};
+    struct error unknown;
+    size_t count = 0;
+    uint32_t generation;
+    files_list(entry->path, &names, &unknown);
+    for (size_t index = 0; index < names.count; index++)
+        count += generation_parse(names.items[index], KIND_MEMORY, &generation);
+    return count >= (size_t)2 * CHAIN_LENGTH_LIMIT;
+}
+
+bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
+                            struct error *error)
+{
+    scoped_fd int control = instance_connect_control(sandbox, error);
+    uint64_t pause;
+    return control >= 0 &&
+           (monitor_answers(sandbox, control) || failure(error, "its monitor does not answer")) &&
+           save_running(sandbox, control, is_overgrown(&sandbox->entry), &pause, error) &&
+           entry_link_machine(target, sandbox->entry.path, error);
 }
 
 static bool flush_and_hold(struct sandbox *sandbox, int control, struct error *error)

@@ -14,6 +14,13 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum du
                     uint64_t *pause_nanoseconds, struct error *error);
 
 /*
+ * Likewise for a checkpoint of a running one. It leaves flushing and compacting to the caller, and
+ * sums nothing, so once the host has restarted `resume --last-saved` refuses this save.
+ */
+bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
+                            struct error *error);
+
+/*
  * Stops a sandbox that may never run again. Its disks are flushed, and its memory is saved if there
  * is room, but not waited for.
  */

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "vmm/base/document.h"
+#include "vmm/host/launch/unflushed.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/saves/manifest.h"
 #include "vmm/host/saves/saving.h"
@@ -22,6 +23,7 @@ void snapshot_close(struct snapshot *snapshot)
     free(snapshot->name);
     free(snapshot->identifier);
     free(snapshot->sandbox);
+    free(snapshot->previous);
     text_list_clear(&snapshot->lineage);
     specification_clear(&snapshot->specification);
     json_decref(snapshot->files);
@@ -62,8 +64,9 @@ static void inherit_history(struct sandbox *sandbox, const struct snapshot *snap
         if (lineage->count - index < LINEAGE_LIMIT)
             text_list_add(&sandbox->lineage, lineage->items[index]);
     }
-    text_list_add(&sandbox->lineage, snapshot->identifier);
-    text_replace(&sandbox->snapshot, snapshot->name);
+    if (snapshot->identifier)
+        text_list_add(&sandbox->lineage, snapshot->identifier);
+    text_replace(&sandbox->snapshot, snapshot->identifier ? snapshot->name : snapshot->previous);
 }
 
 void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
@@ -87,8 +90,8 @@ static char *invent_name(const struct sandbox *sandbox)
     }
 }
 
-bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const char *name,
-                     struct error *error)
+bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox,
+                     const struct snapshot *checkpoint, const char *name, struct error *error)
 {
     const struct runtime *runtime = sandbox->runtime;
     if (name && !manifest_check_name_free(runtime, name, error))
@@ -97,8 +100,9 @@ bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const c
     snapshot->identifier = store_invent_identifier();
     snapshot->sandbox = text_copy(sandbox->name);
     snapshot->created = time(NULL);
-    text_list_extend(&snapshot->lineage, &sandbox->lineage);
-    specification_copy(&snapshot->specification, &sandbox->specification);
+    text_list_extend(&snapshot->lineage, checkpoint ? &checkpoint->lineage : &sandbox->lineage);
+    specification_copy(&snapshot->specification,
+                       checkpoint ? &checkpoint->specification : &sandbox->specification);
 
     /* The previous snapshot, if it is still there, knows the checksums of what they share. */
     scoped_snapshot struct snapshot previous = SNAPSHOT_CLOSED;
@@ -106,10 +110,15 @@ bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const c
         snapshot_open(&previous, runtime, sandbox->snapshot, error);
     uint64_t pause;
     if (!entry_stage(&snapshot->entry, runtime, error) ||
-        !saving_capture(sandbox, &snapshot->entry, DURABILITY_POWER, &pause, error) ||
+        !(checkpoint
+              ? entry_link_machine(&snapshot->entry, checkpoint->entry.path, error) &&
+                    unflushed_forget(&snapshot->entry, error)
+              : saving_capture(sandbox, &snapshot->entry, DURABILITY_POWER, &pause, error)) ||
         !manifest_survey(snapshot, previous.files, error) ||
         !manifest_publish(snapshot, runtime, error))
         return false;
+    if (checkpoint)
+        return true;
     inherit_history(sandbox, snapshot);
     /* The snapshot exists by now, and must not be reported as a failure. */
     if (!record_write(sandbox, DURABILITY_POWER, error))

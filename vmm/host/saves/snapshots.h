@@ -11,6 +11,7 @@ enum {
     SNAPSHOT_ORIGIN_FORMAT = 1
 };
 
+/* A checkpoint is opened as one that has no `identifier` and no `files`. */
 struct snapshot {
     struct entry entry;
     char *name;
@@ -18,6 +19,7 @@ struct snapshot {
     char *sandbox; /* the name of the one it was taken from */
     /* The identifiers of earlier snapshots in its history, oldest first. Some may be gone. */
     struct text_list lineage;
+    char *previous; /* of a checkpoint: the name of the last of those, or NULL */
     int64_t created;
     struct specification specification;
     json_t *files; /* by name: "checksum", "bytes" of content, and what stat said */
@@ -31,9 +33,12 @@ void snapshot_close(struct snapshot *snapshot);
 bool snapshot_open(struct snapshot *snapshot, const struct runtime *runtime, const char *name,
                    struct error *error);
 
-/* Needs SANDBOX_CHANGE. With no `name`, one is made up. It is on the device when this returns. */
-bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox, const char *name,
-                     struct error *error);
+/*
+ * Needs SANDBOX_CHANGE. Of its open `checkpoint`, or with NULL of its present state. With no
+ * `name`, one is made up. It is on the device when this returns.
+ */
+bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox,
+                     const struct snapshot *checkpoint, const char *name, struct error *error);
 
 enum verification {
     VERIFY_CHANGED, /* checksum the files whose size or time is not as recorded */

@@ -19,3 +19,6 @@
 #define FILE_UNFLUSHED "unflushed.json"
 /* Left by saving_put_away: the guest has not run since its last save. */
 #define FILE_PUT_AWAY "put-away"
+
+/* In the state directory: the checkpoints of each sandbox (vmm/host/history/checkpoints.h). */
+#define SHELF_HISTORY "history"

@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/base/units.h"
 #include "vmm/shared/layers/generation.h"
 
 enum {
@@ -72,4 +74,25 @@ uint64_t footprint_finish(struct footprint *footprint, uint64_t *shares)
             shares[links[end - 1].holder] += links[first].bytes;
     }
     return bytes;
+}
+
+uint64_t footprint_read_limit(const struct runtime *runtime, const char *variable, uint64_t usual)
+{
+    const char *setting = getenv(variable);
+    uint64_t limit;
+    struct error error;
+    if (!setting || !*setting)
+        return usual;
+    if (units_parse_size(setting, &limit, &error))
+        return limit;
+    runtime_notify(runtime, "%s is passed over: %s", variable, error.message);
+    return usual;
+}
+
+uint64_t footprint_leave_room(const struct runtime *runtime, uint64_t limit, uint64_t used)
+{
+    struct statvfs disk;
+    return statvfs(runtime->locations.home, &disk) < 0
+               ? limit
+               : MIN(limit, (used + (uint64_t)disk.f_bavail * disk.f_frsize) / 2);
 }

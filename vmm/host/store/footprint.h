@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "vmm/host/interface/runtime.h"
+
 struct footprint_link {
     ino_t inode;
     nlink_t siblings; /* how many links the file has in all */
@@ -26,3 +28,9 @@ void footprint_add(struct footprint *footprint, const char *path, size_t holder,
  * each file to the element of `shares`, unless that is NULL, for the highest of its holders.
  */
 uint64_t footprint_finish(struct footprint *footprint, uint64_t *shares);
+
+/* The budget that an environment variable sets, or else the `usual` one. */
+uint64_t footprint_read_limit(const struct runtime *runtime, const char *variable, uint64_t usual);
+
+/* Lowers `limit` so that what now has `used` bytes never takes more than it leaves free. */
+uint64_t footprint_leave_room(const struct runtime *runtime, uint64_t limit, uint64_t used);

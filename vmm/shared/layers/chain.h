@@ -28,6 +28,10 @@ bool chain_open(struct chain *chain, const char *directory, const struct text_li
 /* The state and source of `block`, with the number of following blocks that share them. */
 struct extent chain_locate(const struct chain *chain, uint64_t block);
 
+enum {
+    CHAIN_LENGTH_LIMIT = 12 /* beyond which it is compacted */
+};
+
 /*
  * If the sealed layers of `kind` in `directory` have grown many, merges the newer ones into one.
  * Safe against a crash at any point, and invisible to other holders of the same files.

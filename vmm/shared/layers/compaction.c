@@ -11,7 +11,6 @@
 #include "vmm/shared/layers/generation.h"
 
 enum {
-    LENGTH_LIMIT = 12,
     LENGTH_AFTERWARDS = 8,
     /* The oldest layers are a template's, which every sandbox shares. */
     UNTOUCHED = 2,
@@ -108,7 +107,7 @@ bool chain_compact(const char *directory, const char *kind, bool *compacted, str
     size_t count = 0;
     for (size_t index = 0; index < names.count; index++)
         count += generation_parse(names.items[index], kind, &layers[count].generation);
-    if (count <= LENGTH_LIMIT)
+    if (count <= CHAIN_LENGTH_LIMIT)
         return true;
 
     for (size_t index = 0; index < count; index++) {
@@ -122,7 +121,7 @@ bool chain_compact(const char *directory, const char *kind, bool *compacted, str
         if (!opened || !layer.sealed)
             count = index;
     }
-    if (count < LENGTH_LIMIT)
+    if (count < CHAIN_LENGTH_LIMIT)
         return true;
     size_t first = choose_first(layers, count);
     *compacted = true;

@@ -45,6 +45,7 @@ enum {
     INIT_ENTROPY_SIZE = 64,
     INIT_MACHINE_ID_SIZE = 16,
     INIT_PARKED_STREAMS = 4, /* that the proxy keeps ready */
+    INIT_NEWS_LIMIT = 200,   /* paths */
     INIT_LOOKUP_LIMIT = 8,   /* refused names in a result */
     /* How long, of the guest's running time, a restored command waits for its caller. */
     INIT_ATTACH_MILLISECONDS = 5 * 60 * 1000,
@@ -139,6 +140,12 @@ enum init_message {
     /* Nothing more. Answered with INIT_DONE once all that was written to the root is on its disk.
      */
     INIT_FLUSH_ROOT = 22,
+    /*
+     * u8 whether to take the paths. Answered with INIT_DONE, which holds what has happened in the
+     * branch since they were last taken (guest-init/branch/news.h): u64 count of events, u8 whether
+     * the branch holds changes, u8 whether paths are missing, and a list of paths.
+     */
+    INIT_BRANCH_NEWS = 28,
 
     /* Empty. */
     INIT_DONE = 32,
@@ -263,6 +270,7 @@ enum {
 enum init_job_flags {
     INIT_JOB_TERMINAL = 1,
     INIT_JOB_OPEN_INPUT = 2,
+    INIT_JOB_REPORTS_WRITES = 128, /* as INIT_RUN_REPORTS_WRITES */
 };
 
 enum init_job_output {
@@ -275,6 +283,7 @@ enum init_arrival {
     INIT_ARRIVES_FRESH = 0,   /* just booted, or restored from a template */
     INIT_ARRIVES_CLONED = 1,  /* a fork or a rollback: attached commands have lost their callers */
     INIT_ARRIVES_RESUMED = 2, /* after a pause: their callers may attach again */
+    INIT_ARRIVES_FROZEN = 3,  /* a clone that is only to be read, whose commands must not go on */
 };
 
 enum init_obstacle {
@@ -295,7 +304,8 @@ enum init_mount_mode {
 enum init_run_flags {
     INIT_RUN_TERMINAL = 1,
     INIT_RUN_DETACH = 2,
-    INIT_RUN_MERGE_OUTPUT = 4, /* stderr is the same pipe as stdout, which keeps their order */
+    INIT_RUN_MERGE_OUTPUT = 4,     /* stderr is the same pipe as stdout, which keeps their order */
+    INIT_RUN_REPORTS_WRITES = 128, /* from now on, there are INIT_BRANCH_NEWS */
 };
 
 enum init_result_flags {

@@ -190,6 +190,7 @@ bool tenant_fork(const struct tenant *tenant, struct lease *parent, const struct
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     scoped_request struct sandbox_request request = {
         .count = litter->count,
+        .checkpoint = litter->checkpoint,
         .node = service->node,
         .unguessable_name = true,
         .created = lease_fork,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/base/units.h"
+#include "vmm/host/history/checkpoints.h"
 #include "vmm/host/owners/service/ledger.h"
 #include "vmm/host/sandbox/undo_steps.h"
 #include "vmm/host/store/footprint.h"
@@ -60,6 +61,18 @@ static void add_entry(struct footprint *footprint, const struct runtime *runtime
     footprint_add(footprint, path, holder, holder);
 }
 
+static void add_history(struct footprint *footprint, const struct runtime *runtime,
+                        const char *identifier)
+{
+    size_t count;
+    scoped_free struct checkpoint_name *names = checkpoints_list(runtime, identifier, &count);
+    for (size_t index = 0; index < count; index++) {
+        scoped_free char *path =
+            checkpoints_path(runtime, identifier, checkpoint_name_format(names[index]).text);
+        footprint_add(footprint, path, HOLDER_UNDO, HOLDER_UNDO);
+    }
+}
+
 static void footprint_clear(struct footprint *footprint)
 {
     free_pointer(&footprint->links);
@@ -102,7 +115,9 @@ static struct usage measure(struct service *service, const char *key, uint64_t e
     if (add_up_links(&footprint) <= enough)
         return usage;
 
-    /* Otherwise what a step shares with the key would count neither here nor in undo's budget. */
+    /* Otherwise what a step or a checkpoint shares with the key would count in no budget. */
+    for (size_t index = 0; index < leases.count; index++)
+        add_history(&footprint, runtime, leases.items[index]->identifier);
     undo_steps_list(runtime, &steps, &none);
     for (size_t index = 0; index < steps.count; index++)
         add_entry(&footprint, runtime, SHELF_UNDO, steps.items[index], HOLDER_UNDO);

@@ -7,6 +7,7 @@
 #include "vmm/base/units.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/grants/shares.h"
+#include "vmm/host/interface/snapshots.h"
 #include "vmm/host/owners/service/adoption.h"
 #include "vmm/host/owners/service/holdings.h"
 #include "vmm/host/sandbox/undo_steps.h"
@@ -86,16 +87,20 @@ static bool check_size(const struct review *review, struct error *error)
                    units_format_size(DIFF_LIMIT).text);
 }
 
-json_t *tenant_diff(const struct tenant *tenant, struct lease *lease, struct lease *other,
+json_t *tenant_diff(const struct tenant *tenant, struct lease *lease, struct diff_sides sides,
                     struct review_request request, bool with_patches, struct error *error)
 {
     struct runtime *runtime = tenant->service->runtime;
+    struct lease *other = sides.other;
     scoped_free char *workspace = NULL;
     if (!admit(tenant, lease, &request, false, &workspace, error) ||
         (other && !check_reviewable(tenant, other, workspace != NULL, false, error)))
         return NULL;
     scoped(review_cleanup) struct review *review = review_create();
-    bool made = (other ? review_compare(review, runtime, &request, other->name, error)
+    scoped_free char *first = checkpoint_join(lease->name, sides.checkpoint);
+    scoped_free char *second = other ? checkpoint_join(other->name, sides.other_checkpoint) : NULL;
+    request.name = first;
+    bool made = (other ? review_compare(review, runtime, &request, second, error)
                        : review_show(review, runtime, &request, error)) &&
                 (!with_patches || check_size(review, error)) && review_measure(review, error);
     return conclude(lease, made ? review_describe(review, with_patches, error) : NULL, error);

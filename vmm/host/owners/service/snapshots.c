@@ -1,11 +1,12 @@
-/* A key's snapshots. */
+/* A key's snapshots and checkpoints. */
 
 #include <errno.h>
 
 #include "vmm/base/files.h"
+#include "vmm/host/history/checkpoints.h"
+#include "vmm/host/history/listing.h"
 #include "vmm/host/owners/service/holdings.h"
 #include "vmm/host/owners/service/tenure.h"
-#include "vmm/host/saves/snapshots.h"
 
 /* Allocated. Code: ENOENT. */
 static char *find_own(const struct tenant *tenant, const char *name, struct error *error)
@@ -35,8 +36,8 @@ static bool check_new_name(const struct tenant *tenant, const char *stored_name,
                    name);
 }
 
-char *tenant_snapshot(const struct tenant *tenant, struct lease *lease, const char *name,
-                      struct error *error)
+char *tenant_snapshot(const struct tenant *tenant, struct lease *lease, const char *checkpoint,
+                      const char *name, struct error *error)
 {
     scoped_free char *invented = store_invent_identifier();
     scoped_free char *stored_name =
@@ -46,7 +47,7 @@ char *tenant_snapshot(const struct tenant *tenant, struct lease *lease, const ch
     lease_touch(lease);
     if (!check_new_name(tenant, stored_name, error) || !holdings_check(tenant, error) ||
         !tenure_open(lease, &sandbox, SANDBOX_CHANGE, error) ||
-        !snapshot_create(&snapshot, &sandbox, stored_name, error))
+        !checkpoint_make_snapshot(&snapshot, &sandbox, checkpoint, stored_name, error))
         return NULL;
     snapshot_close(&snapshot);
     sandbox_close(&sandbox);
@@ -107,13 +108,22 @@ static bool check_same_shape(const struct tenant *tenant, const struct lease *le
                    stored_name);
 }
 
+json_t *tenant_history(struct lease *lease, struct error *error)
+{
+    scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
+    return tenure_open_work(lease, &sandbox, SANDBOX_USE, error)
+               ? listing_describe_history(&sandbox)
+               : NULL;
+}
+
 bool tenant_rollback(const struct tenant *tenant, struct lease *lease, const char *name, bool cold,
                      struct error *error)
 {
-    scoped_free char *stored_name = find_own(tenant, name, error);
+    bool to_checkpoint = name[0] == '@';
+    scoped_free char *stored_name = to_checkpoint ? text_copy(name) : find_own(tenant, name, error);
     scoped_sandbox struct sandbox sandbox = SANDBOX_CLOSED;
     lease_touch(lease);
-    return stored_name && check_same_shape(tenant, lease, stored_name, error) &&
+    return stored_name && (to_checkpoint || check_same_shape(tenant, lease, stored_name, error)) &&
            tenure_open(lease, &sandbox, SANDBOX_CHANGE, error) &&
            tenure_rollback(lease, &sandbox, stored_name, cold, error);
 }

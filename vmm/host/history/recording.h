@@ -1,0 +1,36 @@
+/*
+ * The checkpoints of one command: any while it runs, and one when it has ended. Whatever fails here
+ * costs only a checkpoint.
+ */
+#pragma once
+
+#include "vmm/host/sandbox/sandbox.h"
+
+struct recording;
+
+/* Whether its policy and the budget give it checkpoints. */
+bool recording_is_wanted(const struct sandbox *sandbox);
+
+/*
+ * Just before the command starts. Returns NULL if there is to be none. The
+ * command must then have `reports_writes`.
+ */
+struct recording *recording_begin(const struct sandbox *sandbox,
+                                  const struct guest_command *command);
+
+/* For a command that has come to no result. */
+void recording_destroy(struct recording *recording);
+DEFINE_CLEANUP(recording)
+
+enum recording_worker {
+    RECORDING_BY_PROCESS, /* for a program that may be about to exit */
+    RECORDING_BY_THREAD,
+};
+
+/*
+ * Takes `recording` over, and returns the name that the checkpoint will have, allocated, or NULL.
+ * It only waits for the sandbox's lock, which it hands to a worker. So whatever comes next, be it a
+ * command or a rollback, waits for the checkpoint. Hold no lock of the sandbox.
+ */
+char *recording_finish(struct recording *recording, const struct guest_result *result,
+                       enum recording_worker worker);
