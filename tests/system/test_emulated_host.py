@@ -14,7 +14,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 import pytest
-from harness import PLATFORM
+from harness import PLATFORM, TINY
 
 CORDON = Path(
     os.environ.get("CORDON_BINARY") or Path(__file__).parents[2] / "build/cordon"
@@ -210,6 +210,27 @@ def test_both_sides_see_changes_at_once(host, tmp_path, cached):
         assert host.shell("cat note; cp note copy", cwd=folder).stdout.decode() == text
         assert (folder / "copy").read_text() == text
     assert (folder / "copy").stat().st_uid == os.getuid()
+
+
+# Prints how many pages of a file are in memory.
+COUNT_CACHED = """
+import ctypes, mmap, os, sys
+mapped = mmap.mmap(os.open(sys.argv[1], os.O_RDONLY), 0, access=mmap.ACCESS_COPY)
+start = ctypes.byref(ctypes.c_char.from_buffer(mapped))
+pages = ctypes.create_string_buffer(len(mapped) // mmap.PAGESIZE + 1)
+assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(len(mapped)), pages) == 0
+print(sum(page & 1 for page in pages.raw))
+"""
+
+
+def test_what_a_start_reads_stays_cached_for_the_next(host):
+    ran = host.cordon("run", "--accel", "emulated", *TINY, "--no-workspace", "--", "true")
+    assert ran.returncode == 0, ran.stderr
+    wait_until(lambda: b"cordon-vmm" not in host.shell("cat /proc/[0-9]*/comm").stdout)
+    [memory] = host.home.glob("templates/*/memory.*")
+    for path in (memory, CORDON.parent / "lib/cordon/cordon-vmm"):
+        counted = host.cordon("emulate", "--", "/usr/bin/python3", "-S", "-c", COUNT_CACHED, path)
+        assert int(counted.stdout) > 0, path
 
 
 # Prints what each kind of call on a file has done.

@@ -102,14 +102,20 @@ static int connect_starting(const struct locations *locations, struct error *err
     return start_host(locations, lock, error) ? connect_to_host(locations, error) : -1;
 }
 
-static bool request(int stream, enum emulator_message type, uint32_t number, const char *path,
-                    struct error *error)
+static bool send_request(int stream, enum emulator_message type, uint32_t number, const char *path,
+                         struct error *error)
 {
     scoped_writer struct wire_writer payload = {0};
     wire_put_u32(&payload, EMULATOR_VERSION);
     wire_put_u32(&payload, number);
     wire_put_text(&payload, path);
-    return frame_send(stream, type, &payload, error) &&
+    return frame_send(stream, type, &payload, error);
+}
+
+static bool request(int stream, enum emulator_message type, uint32_t number, const char *path,
+                    struct error *error)
+{
+    return send_request(stream, type, number, path, error) &&
            protocol_receive_reply(stream, EMULATOR_REPLY_MILLISECONDS, error);
 }
 
@@ -145,6 +151,14 @@ int emulator_connect(const struct locations *locations, const char *path, struct
     if (host_went_away(error))
         error->code = ECONNREFUSED;
     return -1;
+}
+
+void emulator_retain(const struct locations *locations, const char *directory)
+{
+    struct error ignored;
+    scoped_fd int stream = connect_to_host(locations, &ignored);
+    if (stream >= 0)
+        send_request(stream, EMULATOR_RETAIN, 0, directory, &ignored);
 }
 
 bool emulator_kill(const struct locations *locations, pid_t process, struct error *error)

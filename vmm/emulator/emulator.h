@@ -25,6 +25,12 @@ int emulator_spawn(const struct locations *locations, const char *path, struct e
 int emulator_connect(const struct locations *locations, const char *path, struct error *error);
 
 /*
+ * Has the host keep what it has read of the files in a directory for some minutes, even while no
+ * process there uses them. Only a hint: it waits for nothing, and never starts the host.
+ */
+void emulator_retain(const struct locations *locations, const char *directory);
+
+/*
  * Sends SIGKILL to a process that emulator_spawn started, by its identifier there. If it has
  * already ended, the error's code is ESRCH.
  */

@@ -55,6 +55,8 @@ enum emulator_message {
 
     /* On the port, and empty. The agent says it back once every monitor has stopped. */
     EMULATOR_SHUT_DOWN,
+
+    EMULATOR_RETAIN, /* a request, with a path; an older host refuses it */
 };
 
 /* Appends a whole reply frame. `problem` is NULL for success. */

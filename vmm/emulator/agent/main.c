@@ -130,6 +130,7 @@ static void serve(struct agent *agent, struct error *error)
     for (;;) {
         report_status(agent);
         advance_shutdown(agent);
+        retainer_expire(&agent->requests.retainer);
         if (!multiplexer_flush(agent->multiplexer, error))
             return;
         loop_run_once(&agent->loop,

@@ -79,6 +79,8 @@ static bool carry_out(struct requests *requests, struct frame *request, int *str
                               "emulate --stop --force`");
     switch (request->type) {
     case EMULATOR_SPAWN:
+        retainer_hold(&requests->retainer, path);
+        return start_process(requests, request->type, path, stream, error);
     case EMULATOR_SESSION:
         return start_process(requests, request->type, path, stream, error);
     case EMULATOR_CONNECT:
@@ -86,6 +88,9 @@ static bool carry_out(struct requests *requests, struct frame *request, int *str
         return *stream >= 0;
     case EMULATOR_KILL:
         return kill_process(requests, (pid_t)number, error);
+    case EMULATOR_RETAIN:
+        retainer_hold(&requests->retainer, path);
+        return true;
     case EMULATOR_RETIRE:
         return retire(requests, error);
     default:

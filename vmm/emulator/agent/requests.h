@@ -4,12 +4,14 @@
 #include <sys/types.h>
 
 #include "vmm/base/frame.h"
+#include "vmm/emulator/agent/retainer.h"
 
 /* Zeroed, it is ready. */
 struct requests {
     pid_t *processes;
     size_t process_count;
     bool retired;
+    struct retainer retainer;
 };
 
 /* Returns the socket that the stream continues to, or -1 if `reply` is all that it carries. */

@@ -113,8 +113,10 @@ bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const cha
         bool built;
         if (!template_open(&template, model->runtime, &model->specification, setup, &built, error))
             return false;
-        if (restore(sandbox, model, name, &template, INIT_ARRIVES_FRESH, error))
+        if (restore(sandbox, model, name, &template, INIT_ARRIVES_FRESH, error)) {
+            runtime_keep_cached(model->runtime, model->accelerator, template.path);
             return true;
+        }
         if (built || attempt > 0 || error->code != EBADMSG)
             return false;
         template_discard(&template, model->runtime);

@@ -81,6 +81,13 @@ int runtime_connect(struct runtime *runtime, enum accelerator accelerator, const
     return unix_socket_connect(path, 0, error);
 }
 
+void runtime_keep_cached(const struct runtime *runtime, enum accelerator accelerator,
+                         const char *directory)
+{
+    if (accelerator == ACCELERATOR_EMULATED)
+        emulator_retain(&runtime->locations, directory);
+}
+
 void runtime_kill_monitor(struct runtime *runtime, enum accelerator accelerator, pid_t monitor)
 {
     struct error ignored;

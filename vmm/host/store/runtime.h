@@ -19,6 +19,10 @@ int runtime_spawn_monitor(struct runtime *runtime, enum accelerator accelerator,
 int runtime_connect(struct runtime *runtime, enum accelerator accelerator, const char *path,
                     struct error *error);
 
+/* Says that a monitor has just started from this directory's files, and that others will. */
+void runtime_keep_cached(const struct runtime *runtime, enum accelerator accelerator,
+                         const char *directory);
+
 void runtime_kill_monitor(struct runtime *runtime, enum accelerator accelerator, pid_t monitor);
 
 /* Has a monitor make the checks of this host's KVM that are too slow for every start. */
