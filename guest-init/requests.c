@@ -182,6 +182,7 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
     case INIT_FLUSH_ROOT:
         return worker_start(connection, &(struct worker_request){.type = frame->type}, error);
     case INIT_RAISE_EVENTS:
+    case INIT_RUN_ERRAND:
         return worker_start(connection,
                             &(struct worker_request){.type = frame->type, .edits = payload}, error);
     case INIT_FILE_STAT ... INIT_MEASURE:

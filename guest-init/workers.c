@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "guest-init/files/errands.h"
 #include "guest-init/files/events.h"
 #include "guest-init/files/file_requests.h"
 #include "guest-init/network/relay.h"
@@ -72,6 +73,8 @@ static bool serve(int socket, const struct worker_request *request, bool has_wor
         return branch_serve(socket, request->branch, error);
     if (request->files)
         return file_requests_serve(socket, request->type, *request->files, has_workspace, error);
+    if (request->edits && request->type == INIT_RUN_ERRAND)
+        return errands_run(*request->edits, error) && frame_send(socket, INIT_DONE, NULL, error);
     if (request->edits) {
         events_raise(*request->edits);
         return frame_send(socket, INIT_DONE, NULL, error);

@@ -7,7 +7,7 @@
 struct worker_request {
     enum init_message type;
     const struct branch_request *branch; /* for INIT_BRANCH_ requests, instead of the rest */
-    const struct wire_reader *edits;     /* likewise for INIT_RAISE_EVENTS */
+    const struct wire_reader *edits;     /* likewise for INIT_RAISE_EVENTS and INIT_RUN_ERRAND */
     const struct wire_reader *files;     /* and for INIT_FILE_ requests and INIT_MEASURE */
     const char *source;
     const char *destination;

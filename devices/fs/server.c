@@ -9,6 +9,8 @@
 #include "devices/fs/core/claims.h"
 #include "devices/fs/core/descriptor.h"
 #include "devices/fs/core/entry.h"
+#include "devices/fs/core/errand_state.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/recorder.h"
 #include "devices/fs/requests/request.h"
@@ -51,12 +53,14 @@ struct fs_server *fs_server_create(const struct fs_server_config *config, struct
     fs_descriptors_start(server);
     fs_edits_start(server);
     fs_nodes_start(server);
+    fs_leases_start(server);
     return take_pointer(&server);
 }
 
 void fs_server_destroy(struct fs_server *server)
 {
     fs_cursors_clear(server);
+    fs_leases_clear(server);
     fs_nodes_clear(server);
     fs_edits_stop(server);
     fs_shares_close(server);
@@ -68,9 +72,13 @@ void fs_server_destroy(struct fs_server *server)
 void fs_server_reset(struct fs_server *server)
 {
     fs_cursors_clear(server);
+    fs_leases_clear(server);
     fs_nodes_clear(server);
     fs_nodes_start(server);
     memset(server->retries, 0, sizeof server->retries);
+    server->walk = (struct fs_walk){0};
+    server->errands.proven = false;
+    server->errands.failures = 0;
     server->initialized = false;
     server->maps_uncached = false;
     server->calls_declined = false;
@@ -203,6 +211,8 @@ static int run(struct fs_request *request, const struct operation *operation)
         return -EINVAL;
     if (operation->nodeless)
         return operation->nodeless(request);
+    /* Process 1 is guest-init, which would be waiting for itself. */
+    request->server->errands.may_put_off = request->header.pid != 1;
     int result = run_on_node(request, operation);
     if (result == -ESTALE)
         report_stale(request->server, request->header.nodeid);
@@ -234,6 +244,8 @@ size_t fs_server_handle(struct fs_server *server, struct vectors *request, struc
         return 0;
     size_t room = reply->size;
     header.error = run(&call, operation);
+    if (header.error == FS_PUT_OFF)
+        return FS_NO_ANSWER_YET;
     if (header.error == 0)
         header.len += room - reply->size;
     vectors_write(&header_room, &header, sizeof header);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "devices/fs/core/edits.h"
+#include "devices/fs/core/errands.h"
 #include "vmm/base/cleanup.h"
 #include "vmm/base/error.h"
 #include "vmm/base/vectors.h"
@@ -34,7 +35,9 @@ DEFINE_CLEANUP(fs_server)
 /*
  * Serves one request. Both buffers may be memory that the guest is changing, and `reply` may be
  * empty or too small. Returns the number of bytes of reply, which is 0 where none is due.
+ * A server whose listener takes errands may put a request off, and return FS_NO_ANSWER_YET.
  */
+#define FS_NO_ANSWER_YET SIZE_MAX
 size_t fs_server_handle(struct fs_server *server, struct vectors *request, struct vectors *reply);
 
 /* Forgets the session, as when the device is reset. */

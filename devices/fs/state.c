@@ -10,6 +10,7 @@
 
 #include "devices/fs/core/claims.h"
 #include "devices/fs/core/descriptor.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/tree.h"
 #include "devices/fs/core/watch.h"
@@ -19,6 +20,7 @@
 enum {
     STATE_VERSION = 1,
     STATE_VERSION_WITH_CLAIMS = 2, /* which follow the nodes */
+    STATE_VERSION_WITH_LEASES = 3, /* which follow the claims */
     CONTENTS_LIMIT = 64 << 20,     /* of all open files that have no name, together */
 };
 
@@ -90,7 +92,10 @@ static void save_node(const struct fs_node *node, size_t *budget, struct wire_wr
 
 void fs_server_save(struct fs_server *server, struct wire_writer *state)
 {
-    wire_put_u32(state, server->claim_count ? STATE_VERSION_WITH_CLAIMS : STATE_VERSION);
+    uint32_t version = server->leases.count  ? STATE_VERSION_WITH_LEASES
+                       : server->claim_count ? STATE_VERSION_WITH_CLAIMS
+                                             : STATE_VERSION;
+    wire_put_u32(state, version);
     wire_put_u8(state, server->initialized);
     wire_put_u8(state, server->maps_uncached);
     wire_put_u8(state, server->calls_declined);
@@ -108,8 +113,10 @@ void fs_server_save(struct fs_server *server, struct wire_writer *state)
         if (!fs_is_root(node))
             save_node(node, &budget, state);
     }
-    if (server->claim_count)
+    if (version >= STATE_VERSION_WITH_CLAIMS)
         fs_claims_save(server, state);
+    if (version >= STATE_VERSION_WITH_LEASES)
+        fs_leases_save(server, state);
 }
 
 struct saved_name {
@@ -286,12 +293,13 @@ static void watch_directories(struct fs_server *server)
 bool fs_server_restore(struct fs_server *server, struct wire_reader *state, struct error *error)
 {
     uint32_t version = wire_get_u32(state);
-    if (version != STATE_VERSION && version != STATE_VERSION_WITH_CLAIMS)
+    if (version < STATE_VERSION || version > STATE_VERSION_WITH_LEASES)
         return failure(error, "the saved file server is of another version; use the Cordon that "
                               "saved it");
     struct restoring restoring = {.server = server};
     bool sound = restore_session(&restoring, state) &&
-                 (version == STATE_VERSION || fs_claims_restore(server, state));
+                 (version < STATE_VERSION_WITH_CLAIMS || fs_claims_restore(server, state)) &&
+                 (version < STATE_VERSION_WITH_LEASES || fs_leases_restore(server, state));
     free(restoring.names);
     if (sound && !(server->calls_declined && fs_trees_include_live(server))) {
         watch_directories(server);

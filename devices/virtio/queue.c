@@ -139,6 +139,12 @@ bool virtqueue_pop(struct virtqueue *queue, struct virtqueue_chain *chain)
     return read_chain(queue, chain);
 }
 
+bool virtqueue_read_again(struct virtqueue *queue, uint16_t head, struct virtqueue_chain *chain)
+{
+    chain->head = head;
+    return queue->ready && !queue->corruption && read_chain(queue, chain);
+}
+
 void virtqueue_unpop(struct virtqueue *queue)
 {
     queue->next_available--;

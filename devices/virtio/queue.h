@@ -49,6 +49,9 @@ bool virtqueue_enable(struct virtqueue *queue, struct guest_memory *memory, uint
 /* False if there is no request, in which case the guest will notify of the next. */
 bool virtqueue_pop(struct virtqueue *queue, struct virtqueue_chain *chain);
 
+/* For a chain that was popped and not pushed. It is checked afresh, as is `head`. */
+bool virtqueue_read_again(struct virtqueue *queue, uint16_t head, struct virtqueue_chain *chain);
+
 /* Leaves the chain just popped for later. */
 void virtqueue_unpop(struct virtqueue *queue);
 

@@ -25,7 +25,8 @@ void virtio_serve_queue(struct virtio *virtio, uint32_t queue,
         if (!virtio_pop(virtio, queue))
             return;
         uint32_t written = answer(virtio, &virtio->chain);
-        virtqueue_push(&virtio->queues[queue], virtio->chain.head, written);
+        if (written != VIRTIO_ANSWER_LATER)
+            virtqueue_push(&virtio->queues[queue], virtio->chain.head, written);
         if (__atomic_load_n(&virtio->waiting, __ATOMIC_RELAXED) > 0)
             break;
     }

@@ -1,9 +1,9 @@
 /*
  * The core that every virtio device shares: the virtio-mmio registers, and a thread.
  *
- * A device's code runs only on that thread, under one lock, and never holds a request between
- * callbacks. So taking the lock is all that quiescing needs, and the rings are the whole state
- * of the requests in flight.
+ * A device's code runs only on that thread, under one lock, and never holds a request's buffers
+ * between callbacks. So taking the lock is all that quiescing needs, and the rings are the whole
+ * state of the requests in flight, but for the heads of those that a device has put off.
  */
 #pragma once
 
@@ -81,7 +81,11 @@ void virtio_unlock(struct virtio *virtio);
 /* Takes the next request of a queue into `virtio->chain`, if the driver is running. */
 bool virtio_pop(struct virtio *virtio, uint32_t queue);
 
-/* Answers requests within the budget. `answer` returns the number of bytes that it wrote. */
+/*
+ * Answers requests within the budget. `answer` returns the number of bytes that it wrote, or
+ * VIRTIO_ANSWER_LATER if it has kept the chain's head, which is then part of the device's state.
+ */
+#define VIRTIO_ANSWER_LATER UINT32_MAX
 void virtio_serve_queue(struct virtio *virtio, uint32_t queue,
                         uint32_t (*answer)(struct virtio *, struct virtqueue_chain *));
 

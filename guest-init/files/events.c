@@ -18,15 +18,20 @@ static void touch(int directory, const char *path, long nanoseconds)
     utimensat(directory, path, times, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
 }
 
-/* A watch is on a file and not on its name, so only a handle still leads to a replaced one. */
-static void touch_displaced(int shares, uint64_t node)
+int events_open_node(int shares, uint64_t node)
 {
     const uint32_t words[] = {node >> 32, (uint32_t)node, 0};
     scoped_free struct file_handle *handle = allocate(1, sizeof *handle + sizeof words);
     handle->handle_bytes = sizeof words;
     handle->handle_type = FUSE_HANDLE_TYPE;
     memcpy(handle->f_handle, words, sizeof words);
-    scoped_fd int file = open_by_handle_at(shares, handle, O_PATH | O_CLOEXEC);
+    return open_by_handle_at(shares, handle, O_PATH | O_CLOEXEC);
+}
+
+/* A watch is on a file and not on its name, so only a handle still leads to a replaced one. */
+static void touch_displaced(int shares, uint64_t node)
+{
+    scoped_fd int file = events_open_node(shares, node);
     if (file >= 0)
         touch(file, "", FS_TOUCH_DISPLACED_NANOSECONDS);
 }

@@ -8,3 +8,7 @@
  * even read-only shares are mounted writable. A file that has gone again is passed over.
  */
 void events_raise(struct wire_reader request);
+
+/* Opens a node of the file server, whose root is `shares`, with O_PATH. -1 with errno on failure.
+ */
+int events_open_node(int shares, uint64_t node);

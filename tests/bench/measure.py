@@ -25,6 +25,7 @@ import results
 import starts
 import streams
 import table
+import walks
 from plan import Plan
 from product import Cordon, Failure, say
 
@@ -34,6 +35,7 @@ SECTIONS = {
     "count": counts.measure,
     "profile": profiles.record,
     "history": history.measure,
+    "walks": walks.measure,
     "start": starts.measure,
     "growth": growth.measure,
     "branches": branches.measure,

@@ -17,6 +17,7 @@ import growth
 import peers
 import project
 import restores
+import walks
 from product import libraries_of
 
 PYTHON = str(Path(sys.executable).resolve())
@@ -56,6 +57,8 @@ def install(binary, root, plan):
         disks.install(root / "workspace/fio")
     if "files" in plan.sections:
         plan.evidence = project.create(root / "workspace", plan)
+    if "walks" in plan.sections:
+        walks.install(root, plan)
 
 
 def add_system(root, plan):

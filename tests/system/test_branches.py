@@ -143,6 +143,22 @@ def test_a_base_that_moves_is_named_once_and_seen_whole(cordon, project):
     sandbox.shell("test ! -e late")
 
 
+def test_a_walk_has_the_directories_ahead_of_it_listed(cordon, project):
+    for number in range(640):
+        path = project / ("a" if number < 40 else "b") / f"{number:03}"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("x" * number)
+    sandbox = branch_of(cordon, project)
+
+    def inodes():
+        return int(sandbox.shell("cat /proc/sys/fs/inode-nr").split()[0])
+
+    before = inodes()
+    sandbox.exec("stat", *(f"a/{number:03}" for number in range(40)))
+    wait_until(lambda: inodes() > before + 600)
+    assert sandbox.shell("stat -c %s b/*").split() == [str(size) for size in range(40, 640)]
+
+
 def forged_record(path, mode=0):
     entry = struct.pack("<IBI40xI", 0xB500E1, 1, mode, len(path) + 1) + path.encode() + b"\0"
     return entry + struct.pack("<Q", xxhash.xxh3_64_intdigest(entry)) + b"\n"

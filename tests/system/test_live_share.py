@@ -1,8 +1,10 @@
 """Read-write and read-only shares, end to end."""
 
+import mmap
 import os
 import shlex
 import textwrap
+import time
 import uuid
 from subprocess import PIPE
 
@@ -62,6 +64,70 @@ def test_host_edits_show_at_the_next_open(sandbox, share):
         assert read() == "ef"
         file.unlink()
         assert read() == "missing"
+
+
+def test_stat_shows_edits_of_files_that_the_guest_has_cached_for_long(sandbox, share, tmp_path):
+    """inotify reports neither the write to a mapping nor the one through a name elsewhere."""
+    folder = share / "leased"
+    names = ["written", "replaced", "removed", "mapped", "aliased", "renamed", "later"]
+    for name in [*(f"{number // 10}/{number}" for number in range(120)), "held/file", *names]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("old")
+        os.utime(folder / name, (1000, 1000))
+
+    def outwait_the_cache():
+        """By the guest's clock too, which stands still while it is starved or paused."""
+        time.sleep(1.1)
+        sandbox.exec("sleep", "1.1")
+
+    def lease():
+        outwait_the_cache()
+        sandbox.shell("ls -lR leased; sleep 1.1; ls -lR leased")
+
+    def expect_the_hosts_view():
+        outwait_the_cache()
+        look = f'for n in {" ".join(names)}; do stat -c "%s %Y" leased/$n || echo gone; done'
+        expected = [
+            f"{path.stat().st_size} {int(path.stat().st_mtime)}" if path.exists() else "gone"
+            for path in map(folder.joinpath, names)
+        ]
+        assert sandbox.shell(look).splitlines() == expected
+
+    lease()
+    outwait_the_cache()
+    count_interrupts = """
+        import os
+        def interrupts():
+            return sum(int(row.split()[1]) for row in open("/proc/interrupts") if "virtio" in row)
+        before = interrupts()
+        for number in range(120):
+            os.stat(f"leased/{number // 10}/{number}")
+        print(interrupts() - before)
+    """
+    assert 0 < int(python(sandbox, count_interrupts)) < 100
+    holder = "exec 3<leased/held/file; echo ready; read -r _; stat -c %s - <&3"
+    with sandbox.start(holder, stdin=PIPE) as process:
+        read_until(process.stdout, b"ready\n")
+        sandbox.shell("cd leased; mv 0/0 1/moved; ln 2/20 3/linked; rm 2/20")
+        names += ["0/0", "1/moved", "2/20", "3/linked"]
+        for name in ("written", "held/file", "1/moved", "3/linked"):
+            (folder / name).write_text("longer")
+        (tmp_path / "next").write_text("another")
+        (tmp_path / "next").replace(folder / "replaced")
+        (folder / "removed").unlink()
+        with (folder / "mapped").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+            mapping[:] = b"new"
+        os.link(folder / "aliased", tmp_path / "alias")
+        (tmp_path / "alias").write_text("elsewhere")
+        expect_the_hosts_view()
+        assert process.communicate(b"\n")[0] == b"6\n"
+
+    lease()
+    sandbox.cordon("pause", sandbox)
+    (folder / "renamed").rename(folder / "removed")
+    (folder / "later").write_text("while paused")
+    sandbox.cordon("resume", sandbox)
+    expect_the_hosts_view()
 
 
 def test_sqlite_in_wal_mode_takes_parallel_writers(sandbox):

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "devices/fs/transport/virtio_fs.h"
+#include "vmm/monitor/file_errands.h"
 #include "vmm/shared/protocol/protocol.h"
 
 enum {
@@ -28,6 +29,7 @@ struct file_events {
     struct fs_server *server;
     struct loop *loop;
     struct loop_watch watcher, timer, request;
+    struct file_errands errands;
     bool edits_wait;
     struct text_list stale;
     size_t stale_size;
@@ -102,6 +104,11 @@ static void found_stale(void *context, const char *path)
     events->stale_size += strlen(path);
     if (events->stale.count == 1)
         schedule(events);
+}
+
+static void want_errand(void *context, uint32_t milliseconds)
+{
+    file_errands_set_timer(&((struct file_events *)context)->errands, milliseconds);
 }
 
 static void watcher_ready(void *context, uint32_t ready)
@@ -210,6 +217,7 @@ struct device *file_events_create_device(struct monitor *monitor,
         .repository = record_repository,
         .stale = reads_through(files) ? found_stale : NULL,
         .edited = edited,
+        .errand = files->share_count > 0 ? want_errand : NULL,
         .note = note,
         .change = jail_report_has(&monitor->jail.report, JAIL_NAMESPACES) ? NULL : change_by_warden,
         .context = events,
@@ -220,5 +228,9 @@ struct device *file_events_create_device(struct monitor *monitor,
     if (!device)
         return NULL;
     events->loop = virtio_fs_loop(device);
+    events->errands =
+        (struct file_errands){.monitor = monitor, .server = events->server, .loop = events->loop};
+    if (config.listener.errand && !file_errands_open(&events->errands, error))
+        return NULL;
     return follow_edits(events, error) ? device : NULL;
 }

@@ -5,6 +5,7 @@
 #include "devices/fs/core/entry.h"
 
 #include "devices/fs/core/guard.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/pinned.h"
 #include "devices/fs/core/recorder.h"
@@ -72,6 +73,10 @@ static int live_node(const struct fs_place *place, const struct stat *status,
     }
     if (node && is_within(place->parent, node))
         return -ELOOP; /* a bind mount of a directory below itself */
+    int result =
+        node && !fs_node_is_at(node, place->parent, place->name) ? fs_leases_surrender(node) : 0;
+    if (result < 0)
+        return result;
     if (!node) {
         node = fs_node_add(tree, tree->server->nodes.next_id++);
         if (!node)
@@ -157,7 +162,7 @@ struct fuse_attr_out fs_entry_attributes(struct fs_node *node, const struct stat
 {
     const struct fs_tree *tree = node->tree;
     bool branch = fs_is_branch(tree);
-    uint32_t milliseconds = tree->server->live_cache_milliseconds;
+    uint32_t milliseconds = fs_leases_milliseconds(node, status);
     node->told = fs_stamp(status);
     return (struct fuse_attr_out){
         .attr_valid = branch ? FOREVER_SECONDS : milliseconds / 1000,

@@ -9,7 +9,8 @@
 const char *fs_entry_concealing_rule(struct fs_tree *tree, const char *path,
                                      const struct stat *status);
 
-/* Finds or makes the node for the file at a place, and counts one lookup of it. */
+/* Finds or makes the node for the file at a place, and counts one lookup of it. May return
+ * FS_PUT_OFF if the guest knows the file by another name. */
 int fs_entry_node(const struct fs_place *place, const struct stat *status, struct fs_node **node);
 
 /* These two note that the guest has these attributes. */

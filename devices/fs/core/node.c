@@ -148,7 +148,8 @@ static void remove_node(struct fs_node *node)
 
 static bool is_removable(const struct fs_node *node)
 {
-    return node->children == 0 && node->opens == 0 && !fs_is_root(node);
+    return node->children == 0 && node->opens == 0 && !node->lease && node->leases.count == 0 &&
+           !fs_is_root(node);
 }
 
 void fs_node_collect(struct fs_node *node)

@@ -65,6 +65,30 @@ struct fs_mark {
     uint8_t start_size;
 };
 
+/* See leases.h. */
+enum fs_lease_stage {
+    FS_LEASE_HELD,
+    FS_LEASE_OPEN,
+    FS_LEASE_RECALLED, /* by the next errand */
+    FS_LEASE_EXPIRING, /* by the one under way */
+    FS_LEASE_STAGES
+};
+
+struct fs_lease_table {
+    TAILQ_HEAD(, fs_lease) stages[FS_LEASE_STAGES];
+    size_t count;
+    uint64_t offers;
+};
+
+struct fs_directory_leases {
+    LIST_HEAD(, fs_lease) list;
+    int64_t reviewed;
+    uint64_t vetted_path; /* fs_path_id of the directory, when the rules were last applied */
+    uint16_t count, recalled;
+    bool incomplete; /* some entry of the guest's listing is hidden, or is a file without one */
+    bool slow;       /* to review, so it gets no more */
+};
+
 struct fs_node {
     uint64_t id;
     struct fs_tree *tree;
@@ -74,7 +98,7 @@ struct fs_node {
     mode_t type;
     int watch; /* of a directory: its inotify descriptor, or 0 */
 
-    uint64_t lookups; /* these three keep the node alive */
+    uint64_t lookups; /* these three keep the node alive, as do leases */
     uint32_t children;
     uint32_t opens;
 
@@ -83,6 +107,11 @@ struct fs_node {
     int64_t refreshed; /* of a directory: when the guest last got attributes of files in it */
     uint64_t paid_end; /* the block after the last that was taken from the budget */
 
+    struct fs_lease *lease;            /* of a file, or NULL */
+    struct fs_directory_leases leases; /* on the files in a directory */
+    uint32_t next_position;            /* in a pinned directory: after the last name looked up */
+
+    bool listed;        /* a pinned directory that there is no need to list ahead */
     bool indexed;       /* lookups of this identity find this node */
     bool linked;        /* has had several names */
     bool link_writable; /* and none of those is protected */
@@ -132,6 +161,25 @@ struct fs_retry {
     uint32_t process;
 };
 
+/* See errand_state.h. */
+struct fs_errand_state {
+    uint64_t ended;
+    uint32_t delay;    /* with which the next was asked for, if it is `scheduled` */
+    uint32_t failures; /* in a row */
+    uint32_t put_off;  /* requests, since the last one ended */
+    bool scheduled, under_way;
+    bool proven;      /* this guest has done one */
+    bool may_put_off; /* the request in hand */
+};
+
+/* See walks.h. */
+struct fs_walk {
+    uint64_t steps;        /* lookups in the order of a listing, since the last errand */
+    uint64_t directory_id; /* of the latest */
+    size_t window;
+    int64_t time;
+};
+
 enum {
     FS_CURSOR_LIMIT = 16,
     FS_RETRY_LIMIT = 64,
@@ -157,6 +205,9 @@ struct fs_server {
     bool calls_declined; /* the guest was told not to send some calls that live shares need */
     uint32_t owner, group;
     struct fs_node_table nodes;
+    struct fs_lease_table leases;
+    struct fs_errand_state errands;
+    struct fs_walk walk;
     struct fs_descriptor_list reopenable, pinned;
     struct fs_cursor *cursors[FS_CURSOR_LIMIT]; /* most recently used first */
     struct fs_retry retries[FS_RETRY_LIMIT];

@@ -7,6 +7,7 @@
 #include "devices/fs/core/edits.h"
 #include "devices/fs/core/entry.h"
 #include "devices/fs/core/guard.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/requests/request.h"
 #include "vmm/shared/protocol/touch.h"
@@ -25,6 +26,7 @@ int fs_getattr(struct fs_request *request)
     /* A removed FIFO or directory works without us, so long as fstat does not fail. */
     if (result == -ESTALE && !node->parent && node->type != S_IFREG)
         return reply_attributes(request, &(struct stat){.st_mode = node->type | S_IRWXU});
+    result = result ?: fs_leases_admit(node);
     return result < 0 ? result : reply_attributes(request, &object.status);
 }
 

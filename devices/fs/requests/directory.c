@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "devices/fs/core/entry.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/pinned.h"
 #include "devices/fs/core/tree.h"
@@ -168,15 +169,20 @@ static bool describe(struct reading *reading, const char *name, struct stat stat
      */
     if (result == -ENOENT && place->directory.item.mode)
         fs_entry_missing(place);
-    if (result == -ENOENT || S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode) ||
-        (!place->pinned && fs_entry_concealing_rule(tree, place->path, &status)))
+    if (result == -ENOENT || S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))
         return false;
+    if (!place->pinned && fs_entry_concealing_rule(tree, place->path, &status)) {
+        place->parent->leases.incomplete = true;
+        return false;
+    }
 
     struct fs_node *node = NULL;
     if (result == 0 && reading->request->header.opcode == FUSE_READDIRPLUS &&
         fs_entry_node(place, &status, &node) == 0) {
+        fs_leases_offer(node, place->path, &status);
         *entry = fs_entry_describe(node, &status);
     } else {
+        place->parent->leases.incomplete = true;
         entry->attr.ino = fs_entry_inode(tree, fs_path_id(tree, place->path), &status);
         entry->attr.mode = status.st_mode;
     }
@@ -189,6 +195,7 @@ static int list_pinned(struct reading *reading)
     struct fs_request *request = reading->request;
     struct listing listing;
     size_t used = 0;
+    request->node->listed = true;
     int result = fs_pinned_list(request->node->tree, &reading->place.directory.item, &listing);
     for (uint64_t at = request->in.read.offset; result == 0 && at < listing.count + 2; at++) {
         const char *name = at == 0 ? "." : at == 1 ? ".." : listing_name(&listing, at - 2);
@@ -290,8 +297,12 @@ static int may_keep_listing(struct fs_node *node)
         return result == -ESTALE && !node->parent ? 0 : result;
     bool unchanged = node->version == fs_version(node->tree, &object.status);
     node->version = fs_settled_version(node->tree, &object.status);
-    return unchanged &&
-           clock_milliseconds() - node->refreshed < node->tree->server->live_cache_milliseconds;
+    if (unchanged &&
+        ((node->leases.count > 0 && !node->leases.incomplete) ||
+         clock_milliseconds() - node->refreshed < node->tree->server->live_cache_milliseconds))
+        return true;
+    node->leases.incomplete = false;
+    return false;
 }
 
 int fs_opendir(struct fs_request *request)

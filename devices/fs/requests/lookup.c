@@ -4,10 +4,12 @@
 
 #include "devices/fs/core/descriptor.h"
 #include "devices/fs/core/entry.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/pinned.h"
 #include "devices/fs/core/screen.h"
 #include "devices/fs/core/tree.h"
+#include "devices/fs/core/walks.h"
 #include "devices/fs/requests/request.h"
 #include "vmm/base/clock.h"
 
@@ -60,6 +62,11 @@ static int lookup_name(struct fs_request *request, const char *name)
         return result;
     if (S_ISREG(status.st_mode))
         request->node->refreshed = clock_milliseconds();
+    if (place.pinned)
+        fs_walks_note_lookup(&place);
+    fs_leases_offer(node, place.path, &status);
+    /* This saves the guest asking for the directory's attributes next. */
+    fs_leases_review(node);
     return fs_request_reply_entry(request, node, &status);
 }
 
@@ -82,6 +89,8 @@ static void forget(struct fs_server *server, uint64_t id, uint64_t count)
     if (!node)
         return;
     node->lookups -= MIN(count, node->lookups);
+    if (node->lookups == 0)
+        fs_leases_forget(node);
     fs_node_collect(node);
 }
 

@@ -8,6 +8,7 @@
 #include "devices/fs/core/edits.h"
 #include "devices/fs/core/entry.h"
 #include "devices/fs/core/guard.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/rebases.h"
 #include "devices/fs/core/repositories.h"
@@ -157,6 +158,7 @@ int fs_link(struct fs_request *request)
     scoped_place struct fs_place place = {0};
     scoped_object struct fs_object object = {0};
     int result = fs_request_other_node(request, request->in.link.oldnodeid, &node);
+    result = result ?: fs_leases_surrender(node);
     result = result ?: open_new_place(request, &place);
     result = result ?: fs_resolve(node, &object);
     result = result ?: fs_guard_change(node, &object.status);
@@ -263,7 +265,10 @@ static int rename_places(const struct fs_place *from, const struct fs_place *to,
     /* A device node is missing to the guest, and yet must not be replaced. */
     if (result < 0 && (result != -ENOENT || target.object.owned || flags == RENAME_EXCHANGE))
         return result;
-    result = check_move(from, to, &source.object.status);
+    result = fs_leases_surrender_name(from->parent, from->name);
+    if (result == 0 && flags == RENAME_EXCHANGE)
+        result = fs_leases_surrender_name(to->parent, to->name);
+    result = result ?: check_move(from, to, &source.object.status);
     if (result == 0 && flags == RENAME_EXCHANGE)
         result = check_move(to, from, &target.object.status);
     result = result ?: fs_rebases_admit(tree, to->path, source.node, &source.object);

@@ -11,6 +11,7 @@
 
 #include "devices/fs/core/descriptor.h"
 #include "devices/fs/core/edits.h"
+#include "devices/fs/core/leases.h"
 #include "devices/fs/core/node.h"
 #include "devices/fs/core/tree.h"
 #include "devices/fs/requests/request.h"
@@ -90,6 +91,7 @@ static int open_live(struct fs_request *request, enum fs_access access)
         node->tree->unsynced = true;
         fs_edits_expect(node->parent, node->name);
     }
+    fs_leases_note_open(node, &object.status);
     return fs_open_reply(request, node, flags, unchanged);
 }
 
@@ -118,6 +120,7 @@ int fs_release(struct fs_request *request)
     if (node->opens == 0 || request->in.release.fh != node->id)
         return -EBADF;
     if (--node->opens == 0) {
+        fs_leases_note_closed(node);
         /* Of a deleted file, an OPEN may yet be on its way. */
         if (node->indexed)
             fs_node_close(node);

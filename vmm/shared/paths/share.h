@@ -50,7 +50,9 @@ struct fs_listener {
     void (*stale)(void *context, const char *path);
     /* Optional, and turns watching on. fs_server_take_edits now has something to give. */
     void (*edited)(void *context);
-    /* Needed with `edited`. A line for the sandbox's log. */
+    /* Optional. Call fs_server_take_errand after this long, instead of at any time given before. */
+    void (*errand)(void *context, uint32_t milliseconds);
+    /* Needed with `edited` or `errand`. A line for the sandbox's log. */
     void (*note)(void *context, const char *message);
     /* Optional. Does what fs_change_make does, for a server that may not. */
     int (*change)(void *context, int fd, const struct fs_change *change);

@@ -146,6 +146,11 @@ enum init_message {
      * the branch holds changes, u8 whether paths are missing, and a list of paths.
      */
     INIT_BRANCH_NEWS = 28,
+    /*
+     * From the monitor (struct fs_errand): a list of directories of the base, then a u32 count of
+     * u64 nodes of live shares. Answered with INIT_DONE once those are listed, and these expired.
+     */
+    INIT_RUN_ERRAND = 31,
 
     /* Empty. */
     INIT_DONE = 32,

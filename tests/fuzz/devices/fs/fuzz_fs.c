@@ -72,6 +72,11 @@ static void hear_edit(void *context)
     (void)context;
 }
 
+static void hear_errand(void *context, uint32_t milliseconds)
+{
+    (void)context, (void)milliseconds;
+}
+
 static void hear_note(void *context, const char *message)
 {
     (void)context;
@@ -119,7 +124,9 @@ static void start_server(struct rig *rig, uint64_t configuration)
                      .repository = hear_repository,
                      .stale = hear_stale,
                      .edited = watching ? hear_edit : NULL,
+                     .errand = hear_errand,
                      .note = hear_note},
+        .live_cache_milliseconds = 1, /* so that files are leased, and reviews are due */
         .node_limit = tight ? TIGHT_NODE_LIMIT : 0,
     };
     struct fs_server *server = fs_server_create(&config, &error);
@@ -279,6 +286,17 @@ static void take_edits(struct fs_server *server)
     text_list_clear(&edits.paths);
 }
 
+/* A script is too short to earn an errand by itself. */
+static void run_errand(struct fs_server *server, bool done)
+{
+    static struct fs_errand errand;
+    server->leases.offers += UINT16_MAX;
+    server->walk.steps *= UINT16_MAX;
+    if (fs_server_take_errand(server, &errand))
+        fs_server_end_errand(server, done);
+    text_list_clear(&errand.directories);
+}
+
 static void perform(struct rig *rig, struct wire_reader *script)
 {
     struct guest *guest = &rig->guest;
@@ -298,6 +316,9 @@ static void perform(struct rig *rig, struct wire_reader *script)
         break;
     case TAKE_EDITS:
         take_edits(guest->server);
+        break;
+    case RUN_ERRAND:
+        run_errand(guest->server, script_below(script, 4) > 0);
         break;
     case RESTORE:
         restore(rig, script);

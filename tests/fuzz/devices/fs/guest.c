@@ -239,5 +239,5 @@ int guest_request(struct guest *guest, uint32_t opcode, struct wire_reader *scri
     buffers_fill(&room, NULL, REPLY_ROOM - MIN(guest->room_shortfall, REPLY_ROOM), guest->division);
     guest->request_shortfall = guest->room_shortfall = 0;
     size_t size = fs_server_handle(guest->server, &request.vectors, &room.vectors);
-    return take_reply(guest, opcode, layout, &room, size);
+    return size == FS_NO_ANSWER_YET ? -EINPROGRESS : take_reply(guest, opcode, layout, &room, size);
 }

@@ -51,7 +51,7 @@ void client_save_and_load(struct client *client, const struct fs_server_config *
 int client_call(struct client *client, uint32_t opcode, uint64_t node, const void *fixed,
                 size_t fixed_size, const char *first_text, const char *second_text)
 {
-    struct fuse_in_header header = {.opcode = opcode, .nodeid = node, .unique = 7, .pid = 1};
+    struct fuse_in_header header = {.opcode = opcode, .nodeid = node, .unique = 7, .pid = 2};
     struct iovec in[] = {
         {&header, sizeof header},
         {(void *)(fixed ? fixed : ""), fixed_size},
@@ -65,6 +65,8 @@ int client_call(struct client *client, uint32_t opcode, uint64_t node, const voi
     struct vectors reply = {out, ARRAY_LENGTH(out), out[0].iov_len + out[1].iov_len};
 
     size_t size = fs_server_handle(client->server, &request, &reply);
+    if (size == FS_NO_ANSWER_YET)
+        return EINPROGRESS;
     assert_int_equal(size, answer.len);
     client->size = size > 0 ? size - sizeof answer : 0;
     client->reply.bytes[client->size] = '\0';
