@@ -4,6 +4,12 @@
 #include "devices/fs/core/leases.h"
 #include "devices/fs/core/walks.h"
 
+static void release_requests(struct fs_errand_state *state)
+{
+    state->ended++;
+    state->put_off = 0;
+}
+
 bool fs_server_take_errand(struct fs_server *server, struct fs_errand *errand)
 {
     struct fs_errand_state *state = &server->errands;
@@ -12,6 +18,9 @@ bool fs_server_take_errand(struct fs_server *server, struct fs_errand *errand)
     state->scheduled = false;
     state->under_way = errand->directories.count > 0 || errand->recalled_count > 0 ||
                        fs_leases_await_trial(server);
+    /* The guest may have forgotten, of its own accord, the files that they were waiting for. */
+    if (!state->under_way)
+        release_requests(state);
     return state->under_way;
 }
 
@@ -20,8 +29,7 @@ void fs_server_end_errand(struct fs_server *server, bool done)
     struct fs_errand_state *state = &server->errands;
     bool was_trusted = fs_errands_are_trusted(server);
     state->under_way = false;
-    state->ended++;
-    state->put_off = 0;
+    release_requests(state);
     state->proven |= done;
     state->failures = done ? 0 : state->failures + was_trusted;
     if (state->proven && was_trusted && !fs_errands_are_trusted(server))

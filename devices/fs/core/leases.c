@@ -121,9 +121,14 @@ void fs_leases_clear(struct fs_server *server)
     fs_leases_start(server);
 }
 
+static bool can_recall(const struct fs_server *server)
+{
+    return server->errands.proven && server->errands.failures == 0;
+}
+
 bool fs_leases_await_trial(const struct fs_server *server)
 {
-    return server->leases.offers >= OFFERS_BEFORE_TRIAL && !server->errands.proven &&
+    return server->leases.offers >= OFFERS_BEFORE_TRIAL && !can_recall(server) &&
            fs_errands_are_trusted(server);
 }
 
@@ -146,7 +151,7 @@ void fs_leases_offer(struct fs_node *node, const char *path, const struct stat *
     server->leases.offers++;
     if (fs_leases_await_trial(server))
         fs_errands_schedule(server, 0);
-    if (!server->errands.proven || server->errands.failures > 0 || !qualifies(node, path, status)) {
+    if (!can_recall(server) || !qualifies(node, path, status)) {
         directory->leases.incomplete = true;
         return;
     }
@@ -205,6 +210,7 @@ void fs_leases_review(struct fs_node *directory)
     /* Other rules may apply once the host has moved the directory, or after a restore. */
     bool vetted = leases->vetted_path == fs_path_id(directory->tree, path);
     leases->vetted_path = fs_path_id(directory->tree, path);
+    leases->incomplete |= !vetted;
     leases->reviewed = now;
 
     size_t checked = 0;
@@ -341,7 +347,6 @@ bool fs_leases_restore(struct fs_server *server, struct wire_reader *state)
             return false;
         add_lease(node, directory, attributes);
         directory->leases.reviewed = INT64_MIN / 2;
-        directory->leases.incomplete = true;
         server->errands.proven = true;
         if (ending || node->tree->mode != FS_SHARE_READ_WRITE)
             recall(node->lease);

@@ -148,6 +148,21 @@ static void a_guest_that_keeps_failing_is_let_in_and_asked_again(unused_state)
     run_errand(&client, file, true);
 }
 
+static void a_request_stops_waiting_for_a_file_that_the_guest_forgets(unused_state)
+{
+    scoped_client struct client client = {0};
+    start_leasing(&client, WITH_ERRANDS());
+    uint64_t folder = client_find(&client, "folder"), file = lease(&client, "folder/file");
+    edit(0);
+    outwait_the_cache();
+    assert_int_equal(enter(&client, folder), EINPROGRESS);
+    uint64_t ended = fs_server_errands_ended(client.server);
+    assert_done(client_send(&client, FUSE_FORGET, file, fuse_forget_in, .nlookup = UINT64_MAX));
+    assert_false(fs_server_take_errand(client.server, &(struct fs_errand){0}));
+    assert_int_not_equal(fs_server_errands_ended(client.server), ended);
+    assert_done(enter(&client, folder));
+}
+
 static void only_so_many_requests_are_put_off(unused_state)
 {
     scoped_client struct client client = {0};
@@ -270,6 +285,7 @@ int main(void)
         scratch_test(only_plain_settled_files_are_leased),
         scratch_test(a_directory_admits_nobody_until_its_edited_files_are_recalled),
         scratch_test(a_guest_that_keeps_failing_is_let_in_and_asked_again),
+        scratch_test(a_request_stops_waiting_for_a_file_that_the_guest_forgets),
         scratch_test(only_so_many_requests_are_put_off),
         scratch_test(a_file_gets_another_name_only_after_its_recall),
         scratch_test(a_file_that_stays_open_is_recalled),
