@@ -24,7 +24,7 @@ PREPARE = """
 dmesg -n 1
 mount -t tracefs tracing /sys/kernel/tracing
 mkdir /stage
-mount -t tmpfs stage /stage
+mount -t tmpfs -o size=80% stage /stage
 cp -a /cordon /home /workspace /stage
 mount -o remount,ro /
 """

@@ -4,13 +4,13 @@ import itertools
 import json
 import os
 import random
-import shutil
 import time
 
 import project
-from product import require
+from product import require, say, wait_until
 from results import compare, measurement
 
+PROJECT = "home/history"
 TRACKED_FILES = 2000
 COMMANDS = 100
 STEPS = 400
@@ -37,10 +37,13 @@ class Check(unittest.TestCase):
 SETTINGS = {"with history": "history: true", "without": "history: false"}
 
 
+def install(root, plan):
+    project.write(root / PROJECT / "check.py", CHECK)
+    project.create_repository(root / PROJECT, plan.size(TRACKED_FILES))
+
+
 def await_workers(cordon):
-    """They run at once, and with one CPU what they leave for later is paid by the next command."""
-    while any(os.readlink(each / "exe") == str(cordon.binary) for each in cordon.processes()):
-        time.sleep(0.002)
+    wait_until(lambda: cordon.processes(but="cordon") == cordon.processes(), "the workers")
 
 
 def time_session(cordon, directory, setting, scripts):
@@ -57,13 +60,12 @@ def time_session(cordon, directory, setting, scripts):
         expected = len(scripts) + 1 if "true" in setting else 0
         require(len(taken) >= expected, f"{len(taken)} checkpoints, and not {expected}")
         cordon("rm", "--purge", sandbox)
+    say(f"bench: {len(scripts)} commands, {setting}: {elapsed:.0f}")
     return elapsed
 
 
 def measure_sessions(cordon, plan):
-    directory = cordon.stage / "history-project"
-    project.write(directory / "check.py", CHECK)
-    project.create_repository(directory, plan.size(TRACKED_FILES))
+    directory = cordon.stage / PROJECT
     count = plan.size(COMMANDS)
     ordinary = list(itertools.islice(itertools.cycle(ORDINARY), count))
     for title, scripts, target in (
@@ -75,7 +77,6 @@ def measure_sessions(cordon, plan):
             for name, setting in SETTINGS.items()
         }
         yield measurement(title, "million instructions", samples, compare(*samples, **target))
-    shutil.rmtree(directory)
 
 
 def kibibytes_in(directory):

@@ -14,6 +14,7 @@ from pathlib import Path
 import branches
 import disks
 import growth
+import history
 import peers
 import project
 import restores
@@ -51,6 +52,8 @@ def install(binary, root, plan):
         peers.install(root, plan)
     if "growth" in plan.sections:
         growth.install(root, plan)
+    if "history" in plan.sections:
+        history.install(root, plan)
     if "branches" in plan.sections:
         branches.install(root, plan)
     if "disk" in plan.sections:

@@ -1,6 +1,8 @@
 """Kills and full disks at each step of an operation. With `-s`, every step is printed."""
 
 import contextlib
+import json
+import os
 import re
 import uuid
 
@@ -166,3 +168,25 @@ def test_a_pause_outranks_the_record_of_an_earlier_fork(machine, tmp_path):
         record.write_bytes(of_the_fork)
         after_restart(cordon, tmp_path)("resume", sandbox)
         assert sandbox.shell("cat /dev/shm/word") == "paused\n"
+
+
+def test_checkpoints_outlast_a_restart_and_give_way_to_a_full_disk(machine, tmp_path):
+    with machine.cordon.with_history().tidying() as cordon:
+        sandbox = cordon.create(*TINY, "--no-workspace")
+        for word in ("first", "second"):
+            sandbox.shell(f"echo {word} >/dev/shm/word")
+        assert not settled(lambda: orphan_processes(cordon))
+        sandbox.kill_monitor()
+        after_restart(cordon, tmp_path)("resume", "--last-saved", sandbox)
+
+        space = os.statvfs(machine.view)
+        assert machine.resize(f"size={(space.f_blocks - space.f_bfree + 64) * space.f_frsize}")
+        assert sandbox.shell("cat /dev/shm/word") == "second\n"
+        assert not settled(lambda: orphan_processes(cordon))
+        listing = cordon("history", sandbox, "--json")
+        machine.make_room()
+        assert "the disk is nearly full" in listing.err
+        left = [each["checkpoint"] for each in json.loads(listing.out)]
+        assert "@2" in left and "@3" not in left
+        sandbox.shell("true")
+        assert cordon.json("history", sandbox)[-1]["checkpoint"] == "@4"

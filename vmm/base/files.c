@@ -37,6 +37,14 @@ bool files_make_directories(const char *path, struct error *error)
     return failure_errno(error, "cannot create %s", path);
 }
 
+bool files_are_one(int directory, int other, const char *name)
+{
+    struct stat first, second;
+    return fstatat(directory, name, &first, AT_SYMLINK_NOFOLLOW) == 0 &&
+           fstatat(other, name, &second, AT_SYMLINK_NOFOLLOW) == 0 &&
+           first.st_ino == second.st_ino && first.st_dev == second.st_dev;
+}
+
 DIR *files_listing_of(int fd)
 {
     DIR *directory = fd < 0 ? NULL : fdopendir(fd);

@@ -9,6 +9,9 @@
 
 bool files_exist(const char *path);
 
+/* Whether `name` is the same file in both of these open directories. */
+bool files_are_one(int directory, int other, const char *name);
+
 /* Creates `path` and any missing parents. */
 bool files_make_directories(const char *path, struct error *error);
 

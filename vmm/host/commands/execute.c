@@ -158,7 +158,7 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     scoped_fd int stillness = following_hold_still(sandbox);
     scoped_fd int stream = sandbox_connect(sandbox, error);
     scoped(recording_cleanup) struct recording *recording =
-        checkpoint && stream >= 0 ? recording_begin(sandbox, command) : NULL;
+        checkpoint && stream >= 0 ? recording_begin(sandbox, command, RECORDING_BY_PROCESS) : NULL;
     complete.reports_writes = recording != NULL;
     sandbox_unlock(sandbox);
     if (stream < 0)
@@ -175,7 +175,7 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     close_fd(&stream);
     close_fd(&stillness);
     if (recording)
-        *checkpoint = recording_finish(take_pointer(&recording), result, RECORDING_BY_PROCESS);
+        *checkpoint = recording_finish(recording, result);
     return true;
 }
 
@@ -200,7 +200,7 @@ bool sandbox_job_start(struct sandbox *sandbox, const struct guest_job *job,
     struct guest_job complete = *job;
     complete.defaults = defaults;
     complete.command.user = job->command.user ?: sandbox->specification.user;
-    followed->recording = recording_begin(sandbox, &job->command);
+    followed->recording = recording_begin(sandbox, &job->command, RECORDING_BY_THREAD);
     complete.command.reports_writes = followed->recording != NULL;
     followed->audit_name = audit_start(sandbox, &complete.command);
     if (guest_job_start(followed->stream, &complete, &followed->process, error))
@@ -225,8 +225,9 @@ bool sandbox_job_next(const struct sandbox *sandbox, struct sandbox_job *followe
     if (event->kind == GUEST_JOB_ENDED && followed->audit_name) {
         network_note_lookups(sandbox, &event->result);
         audit_exit(sandbox, followed->audit_name, &event->result);
-        free(recording_finish(take_pointer(&followed->recording), &event->result,
-                              RECORDING_BY_THREAD));
+        scoped(recording_cleanup) struct recording *recording = take_pointer(&followed->recording);
+        if (recording)
+            free(recording_finish(recording, &event->result));
     }
     return true;
 }

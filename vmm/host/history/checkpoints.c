@@ -14,7 +14,9 @@
 #include "vmm/host/launch/unflushed.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/store/file_names.h"
+#include "vmm/host/store/live.h"
 #include "vmm/shared/control/control.h"
+#include "vmm/shared/layers/generation.h"
 
 /* In a history. It is all holes, and its size counts the commands, so a full disk stops nothing. */
 #define FILE_COMMANDS "commands"
@@ -218,6 +220,28 @@ bool checkpoint_write_head(const struct sandbox *sandbox, const char *name, stru
     scoped_free char *path = entry_file(&sandbox->entry, FILE_HEAD);
     scoped_free char *contents = text_format("%s%s", sandbox->identifier, name);
     return files_replace(path, contents, strlen(contents), DURABILITY_PROCESS, error);
+}
+
+void checkpoint_vouch_for_last_save(const struct sandbox *sandbox)
+{
+    scoped_free char *head = checkpoint_read_head(sandbox);
+    scoped_snapshot struct snapshot checkpoint = SNAPSHOT_CLOSED;
+    scoped_text_list struct text_list names = {0};
+    struct error in_doubt;
+    uint32_t saved, generation;
+    if (!head || !checkpoint_open(&checkpoint, sandbox, head, &in_doubt) ||
+        !checkpoint_is_flushed(checkpoint.entry.path) ||
+        !live_adopt_remains(&sandbox->entry, &in_doubt) ||
+        !files_list(sandbox->entry.path, &names, &in_doubt) ||
+        !generation_newest(&names, KIND_MACHINE, &saved))
+        return;
+    for (size_t index = 0; index < names.count; index++) {
+        const char *name = names.items[index];
+        if (generation_parse(name, NULL, &generation) && generation <= saved &&
+            !files_are_one(sandbox->entry.lock, checkpoint.entry.lock, name))
+            return;
+    }
+    unflushed_forget(&sandbox->entry, &in_doubt);
 }
 
 /* Without its record it does not count, so a kill leaves only rubbish, which thinning deletes. */

@@ -74,6 +74,12 @@ bool checkpoint_make_snapshot(struct snapshot *snapshot, struct sandbox *sandbox
 char *checkpoint_read_head(const struct sandbox *sandbox);
 bool checkpoint_write_head(const struct sandbox *sandbox, const char *name, struct error *error);
 
+/*
+ * For a stopped sandbox, with SANDBOX_CHANGE. If its last save is a checkpoint that has reached the
+ * device, ends the doubt (unflushed.h) that would refuse that save once the host has restarted.
+ */
+void checkpoint_vouch_for_last_save(const struct sandbox *sandbox);
+
 /* Deletes one unless it is in use. It needs no room on the disk. */
 bool checkpoint_erase(const char *directory);
 /* Deletes all of a sandbox's, and returns how many there were. Its commands keep their numbers. */

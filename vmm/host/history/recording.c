@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/param.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "vmm/base/clock.h"
@@ -25,10 +26,9 @@ enum {
 };
 
 struct recording {
-    struct sandbox sandbox; /* its own handle, for the watcher and then for the worker */
-    struct checkpoint_name name;
-    struct text_list arguments;
-    struct guest_result result;
+    struct sandbox sandbox; /* a handle of its own */
+    struct occasion occasion;
+    enum recording_worker worker;
     pthread_t watcher;
     int stop; /* an eventfd, while there is a watcher */
 };
@@ -40,7 +40,32 @@ bool recording_is_wanted(const struct sandbox *sandbox)
            budget_exists(sandbox->runtime);
 }
 
-/* Its record is read again, as it may have been rolled back, or its name taken. */
+static struct recording *create(const struct sandbox *sandbox, struct occasion occasion)
+{
+    struct recording *recording = allocate(1, sizeof *recording);
+    *recording = (struct recording){SANDBOX_CLOSED, occasion, .stop = -1};
+    recording->sandbox.entry.path = text_copy(sandbox->entry.path);
+    record_copy(&recording->sandbox, sandbox);
+    recording->occasion.arguments = (struct text_list){0};
+    text_list_extend(&recording->occasion.arguments, &occasion.arguments);
+    return recording;
+}
+
+static void stop_watching(struct recording *recording)
+{
+    if (recording->stop >= 0 && eventfd_write(recording->stop, 1) == 0)
+        pthread_join(recording->watcher, NULL);
+    close_fd(&recording->stop);
+}
+
+void recording_destroy(struct recording *recording)
+{
+    stop_watching(recording);
+    sandbox_close(&recording->sandbox);
+    text_list_clear(&recording->occasion.arguments);
+    free(recording);
+}
+
 static bool try_lock(struct sandbox *sandbox, int milliseconds)
 {
     scoped_entry struct entry entry = ENTRY_EMPTY;
@@ -57,18 +82,46 @@ static bool try_lock(struct sandbox *sandbox, int milliseconds)
     return true;
 }
 
-/* With the lock, or having failed to get it at once. */
-static void take(struct sandbox *sandbox, const struct occasion *occasion)
+/* The record is read again, as the sandbox may have been removed, and its name taken. */
+static void take(struct recording *recording)
 {
+    struct sandbox *sandbox = &recording->sandbox;
     scoped_free char *identifier = text_copy(sandbox->identifier);
     struct error error;
     bool opened = sandbox->entry.lock >= 0 ? record_read(sandbox, &error)
                                            : sandbox_relock(sandbox, SANDBOX_CHANGE, &error);
     if (opened && text_equal(sandbox->identifier, identifier) &&
         sandbox_state(sandbox) == SANDBOX_RUNNING && !sandbox_has_expired(sandbox))
-        taking_run(sandbox, occasion, &error);
+        taking_run(sandbox, &recording->occasion, &error);
+}
+
+static void *take_copy(void *context)
+{
+    scoped(recording_cleanup) struct recording *copy = context;
+    take(copy);
+    return NULL;
+}
+
+/* Gives a worker the occasion and any lock. Returns its process, 0 for a thread, or -1. */
+static pid_t start_worker(struct recording *recording)
+{
+    struct sandbox *sandbox = &recording->sandbox;
+    if (recording->worker == RECORDING_BY_THREAD) {
+        struct recording *copy = create(sandbox, recording->occasion);
+        copy->sandbox.entry.lock = take_fd(&sandbox->entry.lock);
+        if (threads_start(NULL, 0, take_copy, copy))
+            return 0;
+        recording_destroy(copy);
+        return -1;
+    }
+    pid_t process = fork();
+    if (process == 0) {
+        process_withdraw(&sandbox->entry.lock, 1, false);
+        take(recording);
+        _exit(0);
+    }
     sandbox_unlock(sandbox);
-    text_replace(&sandbox->identifier, identifier);
+    return process;
 }
 
 static bool is_quiet_after_change(struct sandbox *sandbox, uint64_t *events)
@@ -87,83 +140,54 @@ static void *watch(void *context)
 {
     struct recording *recording = context;
     struct sandbox *sandbox = &recording->sandbox;
-    struct occasion occasion = {recording->name, &recording->arguments, NULL};
+    pid_t worker = 0;
     for (uint64_t events = 0; !io_wait(recording->stop, POLLIN, INTERVAL_MILLISECONDS);) {
+        /* While the disk is busy with the last checkpoint, it is not given another. */
+        if (worker > 0 && waitpid(worker, NULL, WNOHANG) == 0)
+            continue;
+        worker = 0;
         /* The command may be filling the disk. */
         budget_charge(sandbox->runtime, 0, 0);
-        if (!is_quiet_after_change(sandbox, &events) || !try_lock(sandbox, 0))
+        if (!is_quiet_after_change(sandbox, &events) || !budget_has_room(sandbox) ||
+            !try_lock(sandbox, 0))
             continue;
-        occasion.name.part++;
+        recording->occasion.name.part++;
         events = 0;
-        take(sandbox, &occasion);
+        worker = start_worker(recording);
     }
     return NULL;
 }
 
-static void stop_watching(struct recording *recording)
-{
-    if (recording->stop >= 0 && eventfd_write(recording->stop, 1) == 0)
-        pthread_join(recording->watcher, NULL);
-    close_fd(&recording->stop);
-}
-
 struct recording *recording_begin(const struct sandbox *sandbox,
-                                  const struct guest_command *command)
+                                  const struct guest_command *command, enum recording_worker worker)
 {
     struct error error;
     uint32_t number = recording_is_wanted(sandbox) ? checkpoints_count_command(sandbox, &error) : 0;
     if (number == 0)
         return NULL;
-    struct recording *recording = allocate(1, sizeof *recording);
-    recording->sandbox = SANDBOX_CLOSED;
-    recording->sandbox.entry.path = text_copy(sandbox->entry.path);
-    record_copy(&recording->sandbox, sandbox);
-    recording->name.command = number;
-    for (size_t index = command->wrapping; index < command->arguments.count; index++)
-        text_list_add(&recording->arguments, command->arguments.items[index]);
+    const struct text_list shown = {command->arguments.items + command->wrapping,
+                                    command->arguments.count - command->wrapping};
+    struct recording *recording =
+        create(sandbox, (struct occasion){.name.command = number, .arguments = shown});
+    recording->worker = worker;
     recording->stop = command->detach ? -1 : eventfd(0, EFD_CLOEXEC);
     if (recording->stop >= 0 && !threads_start(&recording->watcher, 0, watch, recording))
         close_fd(&recording->stop);
     return recording;
 }
 
-void recording_destroy(struct recording *recording)
+char *recording_finish(struct recording *recording, const struct guest_result *result)
 {
+    struct occasion *occasion = &recording->occasion;
     stop_watching(recording);
-    sandbox_close(&recording->sandbox);
-    text_list_clear(&recording->arguments);
-    free(recording);
-}
-
-static void *work(void *context)
-{
-    scoped(recording_cleanup) struct recording *recording = context;
-    take(&recording->sandbox,
-         &(struct occasion){recording->name, &recording->arguments, &recording->result});
-    return NULL;
-}
-
-char *recording_finish(struct recording *recording, const struct guest_result *result,
-                       enum recording_worker worker)
-{
-    if (!recording)
-        return NULL;
-    struct sandbox *sandbox = &recording->sandbox;
-    stop_watching(recording);
-    recording->result = *result;
-    char *name =
-        budget_has_room(sandbox) ? text_copy(checkpoint_name_format(recording->name).text) : NULL;
-    try_lock(sandbox, LOCK_MILLISECONDS);
-    if (worker == RECORDING_BY_THREAD && threads_start(NULL, 0, work, recording))
-        return name;
-    pid_t process = worker == RECORDING_BY_PROCESS ? fork() : -1;
-    if (process == 0) {
-        process_withdraw(&sandbox->entry.lock, 1, false);
-        work(recording);
-        _exit(0);
-    }
-    recording_destroy(recording);
-    if (process < 0)
-        free_pointer(&name);
-    return name;
+    occasion->name.part = 0;
+    occasion->has_ended = true;
+    occasion->status = result->status;
+    occasion->milliseconds = result->duration_milliseconds;
+    /* Without room the worker only thins. */
+    bool has_room = budget_has_room(&recording->sandbox);
+    try_lock(&recording->sandbox, LOCK_MILLISECONDS);
+    return start_worker(recording) >= 0 && has_room
+               ? text_copy(checkpoint_name_format(occasion->name).text)
+               : NULL;
 }

@@ -11,26 +11,26 @@ struct recording;
 /* Whether its policy and the budget give it checkpoints. */
 bool recording_is_wanted(const struct sandbox *sandbox);
 
-/*
- * Just before the command starts. Returns NULL if there is to be none. The
- * command must then have `reports_writes`.
- */
-struct recording *recording_begin(const struct sandbox *sandbox,
-                                  const struct guest_command *command);
-
-/* For a command that has come to no result. */
-void recording_destroy(struct recording *recording);
-DEFINE_CLEANUP(recording)
-
+/* What takes a checkpoint, so that the command's caller need not wait for it. */
 enum recording_worker {
     RECORDING_BY_PROCESS, /* for a program that may be about to exit */
     RECORDING_BY_THREAD,
 };
 
 /*
- * Takes `recording` over, and returns the name that the checkpoint will have, allocated, or NULL.
- * It only waits for the sandbox's lock, which it hands to a worker. So whatever comes next, be it a
- * command or a rollback, waits for the checkpoint. Hold no lock of the sandbox.
+ * Just before the command starts. Returns NULL if there is to be none. Otherwise the command must
+ * have `reports_writes`.
  */
-char *recording_finish(struct recording *recording, const struct guest_result *result,
-                       enum recording_worker worker);
+struct recording *recording_begin(const struct sandbox *sandbox,
+                                  const struct guest_command *command,
+                                  enum recording_worker worker);
+
+void recording_destroy(struct recording *recording);
+DEFINE_CLEANUP(recording)
+
+/*
+ * Once the command has a result. Returns the name that its checkpoint will have, allocated, or
+ * NULL. It only waits for the sandbox's lock, which it hands to a worker. So whatever comes next,
+ * be it a command or a rollback, waits for the checkpoint. Hold no lock of the sandbox.
+ */
+char *recording_finish(struct recording *recording, const struct guest_result *result);

@@ -37,7 +37,7 @@ static json_t *describe_arguments(const struct text_list *arguments)
 {
     json_t *array = json_array();
     size_t room = ARGUMENT_BYTES_LIMIT;
-    for (size_t index = 0; arguments && index < arguments->count; index++) {
+    for (size_t index = 0; index < arguments->count; index++) {
         const char *argument = arguments->items[index];
         size_t length = strnlen(argument, room);
         json_array_append_new(array, document_escaped(argument, length));
@@ -53,7 +53,6 @@ static json_t *describe_arguments(const struct text_list *arguments)
 static json_t *describe(const struct occasion *occasion, const char *parent,
                         struct guest_news *news)
 {
-    const struct guest_result *result = occasion->result;
     scoped_free char *boot = process_describe_boot();
     json_t *files = json_array();
     text_list_sort(&news->paths);
@@ -61,13 +60,13 @@ static json_t *describe(const struct occasion *occasion, const char *parent,
         json_array_append_new(files,
                               document_escaped(news->paths.items[index],
                                                strnlen(news->paths.items[index], PATH_LIMIT)));
-    return json_pack("{si ss? ss? sI so so so so sb}", "format", CHECKPOINT_FORMAT, "boot", boot,
-                     "parent", parent, "created_ms", (json_int_t)clock_epoch_milliseconds(),
-                     "command", describe_arguments(occasion->arguments), "status",
-                     result ? json_integer(result->status) : json_null(), "duration_ms",
-                     result ? json_integer((json_int_t)result->duration_milliseconds) : json_null(),
-                     "files", files, "more_files",
-                     news->has_more || news->paths.count > FILE_LIMIT);
+    return json_pack(
+        "{si ss? ss? sI so so so so sb}", "format", CHECKPOINT_FORMAT, "boot", boot, "parent",
+        parent, "created_ms", (json_int_t)clock_epoch_milliseconds(), "command",
+        describe_arguments(&occasion->arguments), "status",
+        occasion->has_ended ? json_integer(occasion->status) : json_null(), "duration_ms",
+        occasion->has_ended ? json_integer((json_int_t)occasion->milliseconds) : json_null(),
+        "files", files, "more_files", news->has_more || news->paths.count > FILE_LIMIT);
 }
 
 /* Gives a staged machine its records and its name, and leaves it locked against thinning. */
@@ -106,13 +105,6 @@ static bool keep_start(struct entry *entry, const struct sandbox *sandbox, struc
                    error);
 }
 
-static bool is_shared(const struct stat *status, int parent, const char *name)
-{
-    struct stat other;
-    return fstatat(parent, name, &other, AT_SYMLINK_NOFOLLOW) == 0 &&
-           other.st_ino == status->st_ino;
-}
-
 /* Puts it on the device, but for what its parent has put there. Adds the rest to `added`. */
 static bool flush(const struct entry *entry, const struct sandbox *sandbox, const char *parent_name,
                   uint64_t *added, struct error *error)
@@ -128,7 +120,7 @@ static bool flush(const struct entry *entry, const struct sandbox *sandbox, cons
         struct stat status;
         if (fstatat(entry->lock, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || status.st_size == 0)
             continue;
-        bool shared = is_shared(&status, parent, name);
+        bool shared = files_are_one(entry->lock, parent, name);
         if (!shared && parent_name)
             *added += (uint64_t)status.st_blocks * S_BLKSIZE;
         scoped_free char *file = entry_file(entry, name);

@@ -5,8 +5,10 @@
 
 struct occasion {
     struct checkpoint_name name;
-    const struct text_list *arguments; /* of the command */
-    const struct guest_result *result; /* NULL while it runs */
+    struct text_list arguments; /* of the command */
+    bool has_ended;             /* with the next two */
+    int status;
+    uint64_t milliseconds;
 };
 
 /* Asks a running guest what it has written. It gives a guest that hangs only a few seconds. */

@@ -6,7 +6,7 @@
 #include "vmm/base/document.h"
 #include "vmm/base/process.h"
 #include "vmm/host/branch/branch.h"
-#include "vmm/host/interface/snapshots.h"
+#include "vmm/host/history/checkpoints.h"
 #include "vmm/host/life/create.h"
 #include "vmm/host/life/kept.h"
 #include "vmm/host/life/lifetime.h"
@@ -53,6 +53,8 @@ bool cordon_resume(struct runtime *runtime, const char *name, const struct resum
     if (runs && resumption->cold)
         return failure(error, "%s is running; to boot it afresh, first run `cordon pause %s`",
                        sandbox.name, sandbox.name);
+    if (resumption->last_saved && sandbox_state(&sandbox) == SANDBOX_STOPPED)
+        checkpoint_vouch_for_last_save(&sandbox);
     return (!lifetime || sandbox_set_lifetime(&sandbox, lifetime, error)) &&
            (runs || sandbox_resume(&sandbox, way, error));
 }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
@@ -59,13 +58,6 @@ bool compacting_prepare(struct compacting *compacting, const struct runtime *run
     return compacted;
 }
 
-/* 0 if there is no such file. */
-static ino_t inode_of(const struct entry *entry, const char *name)
-{
-    struct stat status;
-    return fstatat(entry->lock, name, &status, AT_SYMLINK_NOFOLLOW) == 0 ? status.st_ino : 0;
-}
-
 /* As in chain_compact, the merged layer takes the newest one's name, and so hides the others. */
 static void replace_chain(const struct compacting *compacting, const struct entry *entry,
                           const char *kind)
@@ -73,8 +65,7 @@ static void replace_chain(const struct compacting *compacting, const struct entr
     scoped_text_list struct text_list chain = {0};
     list_chain(&compacting->before, kind, &chain);
     for (size_t index = 0; index < chain.count; index++) {
-        if (inode_of(entry, chain.items[index]) !=
-            inode_of(&compacting->before, chain.items[index]))
+        if (!files_are_one(entry->lock, compacting->before.lock, chain.items[index]))
             return;
     }
     if (chain.count == 0)
@@ -85,7 +76,7 @@ static void replace_chain(const struct compacting *compacting, const struct entr
         renameat(entry->lock, FILE_MERGING, entry->lock, newest) < 0 || fsync(entry->lock) < 0)
         return;
     for (size_t index = 0; index + 1 < chain.count; index++) {
-        if (!inode_of(&compacting->after, chain.items[index]))
+        if (!files_are_one(entry->lock, compacting->after.lock, chain.items[index]))
             unlinkat(entry->lock, chain.items[index], 0);
     }
 }

@@ -15,7 +15,7 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum du
 
 /*
  * Likewise for a checkpoint of a running one. It leaves flushing and compacting to the caller, and
- * sums nothing, so once the host has restarted `resume --last-saved` refuses this save.
+ * sums nothing, so once the host has restarted this save is in doubt (unflushed.h).
  */
 bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
                             struct error *error);
