@@ -78,6 +78,20 @@ def test_the_smallest_change_that_passes_is_named_and_applies(cordon, parent, pr
     assert cordon.sandboxes().keys() & set(names) == {names[2]}
 
 
+def test_attempts_start_from_a_checkpoint(cordon, workspace):
+    cordon = cordon.with_history()
+    parent = cordon.create(*TINY, "--workspace", workspace)
+    parent.shell("touch later")
+    (workspace / "from-host").touch()
+    check = "test ! -e later && test ! -e from-host"
+    flags = ("try", f"{parent}@0", "--json", "--check", check)
+    report = json.loads(cordon(*flags, "--", "touch", "new").data)
+    assert (statuses(report), report["inherited_files"]) == (["passed"], 0)
+    history = cordon("history", report["winner"]).out
+    assert "touch new" in history and check in history and "sh -c" not in history
+    assert "@99" in cordon.refusal("try", f"{parent}@99", "--", "true", status=125)
+
+
 def test_no_attempt_passes_in_forks_of_a_paused_sandbox(cordon):
     parent = cordon.create(*TINY, "--no-workspace")
     cordon("pause", parent)
@@ -97,6 +111,7 @@ def test_no_attempt_passes_in_forks_of_a_paused_sandbox(cordon):
 
 
 def test_an_interruption_ends_what_runs_and_keeps_the_rest(cordon, parent):
+    cordon = cordon.with_history()
     wait = "echo half >work; echo waiting; sleep 999"
     flags = ("try", parent, "-n", 4, "--name", "cut", "--json")
     with cordon.start(*flags, *by_number("echo whole >work", wait, wait, wait)) as process:
@@ -184,6 +199,7 @@ def test_an_agent_tries_within_its_session(cordon, workspace):
         assert "9999\nend\\x1b\n" in text(result) and len(text(result)) < 10000
         assert "+2" in text(ask(server, call("diff", sandbox=report["winner"])))
         assert "may have 4 sandboxes, and has 3" in text(ask(server, attempt("true", 2)))
+        assert "@99" in text(ask(server, attempt("true", 1, checkpoint="@99")))
 
         before = cordon.sandboxes().keys()
         send(server, attempt("echo waiting; sleep 999", 1))

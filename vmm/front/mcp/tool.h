@@ -64,7 +64,7 @@ struct tool {
     unsigned states;
     bool read_only;
     bool destructive;
-    struct parameter parameters[7]; /* ends with one that has no name */
+    struct parameter parameters[8]; /* ends with one that has no name */
     /* On failure the answer is still sent, with the error as its last note. */
     bool (*run)(struct use *use, struct error *error);
 };

@@ -91,11 +91,14 @@ static bool try_in_forks(struct use *use, struct error *error)
     const struct text_list checking = TOOL_SHELL_ARGUMENTS(check);
     int64_t seconds = use_integer(use, "timeout_seconds", TOOL_TIMEOUT_SECONDS / (check ? 2 : 1));
     const struct try_request request = {
-        .forks = {.count = use_integer(use, "count", 1), .offline = use_boolean(use, "no_network")},
+        .forks = {.count = use_integer(use, "count", 1),
+                  .offline = use_boolean(use, "no_network"),
+                  .checkpoint = use_text(use, "checkpoint")},
         .command = {.arguments = TOOL_SHELL_ARGUMENTS(use_text(use, "command")),
                     .timeout_milliseconds = seconds * 1000,
                     .wrapping = TOOL_SHELL_WRAPPING},
         .check = check ? checking : (struct text_list){0},
+        .check_wrapping = TOOL_SHELL_WRAPPING,
         .forked = allow_cancelling};
     scoped_json json_t *report =
         session_try(use->session, use_text(use, "sandbox"), &request, error);
@@ -123,6 +126,7 @@ const struct tool tool_try = {
          "For the command, and again for the check; by default, 50, or 25 with a check.",
          .least = 1, .most = TOOL_TIMEOUT_LIMIT_SECONDS},
         {"no_network", PARAMETER_BOOLEAN, .description = "Give the forks no network and no secrets."},
+        PARAMETER_CHECKPOINT,
         PARAMETER_SANDBOX,
     },
     .run = try_in_forks,

@@ -10,10 +10,16 @@
 
 static const int interrupting[] = {SIGINT, SIGTERM, SIGHUP};
 static int interruption = -1;
+static pid_t interruptible;
 static volatile sig_atomic_t interrupted_by;
 
 static void interrupt(int number)
 {
+    /* A checkpoint's worker inherits this handler, and may have another file at that number. */
+    if (getpid() != interruptible) {
+        raise(number);
+        return;
+    }
     int saved = errno;
     interrupted_by = number;
     eventfd_write(interruption, 1);
@@ -23,6 +29,7 @@ static void interrupt(int number)
 /* The first such signal ends the attempts, and still gets its table. A second ends us. */
 static bool catch_interruptions(struct error *error)
 {
+    interruptible = getpid();
     interruption = eventfd(0, EFD_CLOEXEC);
     if (interruption < 0)
         return failure_errno(error, "cannot watch for signals");
@@ -141,6 +148,7 @@ int command_try(struct invocation *invocation, struct error *error)
                                   .interruption = &interruption,
                                   .forked = announce_forks,
                                   .ended = announce_end};
+    request.check_wrapping = check.count - 1;
     request.command.user = take_pointer(&request.forks.user);
     if (!catch_interruptions(error))
         return -1;

@@ -247,7 +247,7 @@ static const struct command commands[] = {
      OPTIONS_MOVED | OPTIONS_JSON, 1, 1, false, .run = command_sync},
     {"undo", "[SANDBOX]", "Take back the last apply, sync, rollback, discard or rm: a sandbox's, or this project's",
      OPTIONS_UNDO | OPTIONS_JSON, 0, 1, false, .run = command_undo},
-    {"try", "SANDBOX -- COMMAND...", "Run a command in several forks at once, with $CORDON_TRY from 1, and name the best result",
+    {"try", "SANDBOX[@K] -- COMMAND...", "Run a command in several forks at once, with $CORDON_TRY from 1, and name the best result",
      OPTIONS_IDENTITY | OPTIONS_COUNT | OPTIONS_CLONING | OPTIONS_TIGHTENING | OPTIONS_ENVIRONMENT |
      OPTIONS_USER | OPTIONS_TRY | OPTIONS_JSON, 1, 1, true, .run = command_try},
     {"follow", "SANDBOX", "Sync with what was last pinned if that is safe, or print why not",

@@ -54,16 +54,15 @@ static void note_error(struct attempt *attempt, const struct runtime *runtime, s
     attempt->error = attempt->error ?: text_copy(error->message);
 }
 
-static bool execute(const struct attempt *attempt, struct sandbox *fork, struct text_list arguments,
-                    struct transcript *transcript, struct outcome *outcome, struct error *error)
+static bool execute(const struct attempt *attempt, struct sandbox *fork,
+                    struct guest_command command, struct transcript *transcript,
+                    struct outcome *outcome, struct error *error)
 {
     const struct try_request *request = attempt->contest->request;
     scoped_text_list struct text_list environment = {0};
     text_list_extend(&environment, &request->command.environment);
     text_list_take(&environment, text_format("CORDON_TRY=%" PRIu32, attempt->number));
     text_list_take(&environment, text_format("CORDON_TRY_COUNT=%" PRIu32, attempt->contest->count));
-    struct guest_command command = request->command;
-    command.arguments = arguments;
     command.environment = environment;
 
     scoped_drain struct drain drain = {transcript_add, .context = transcript};
@@ -88,7 +87,7 @@ static char *explain_end(const struct stage *stage, const struct guest_result *r
 
 /* Sets `*ending` if it came to an end of its own. */
 static enum attempt_status run_stage(struct attempt *attempt, struct sandbox *fork,
-                                     const struct stage *stage, struct text_list arguments,
+                                     const struct stage *stage, struct guest_command command,
                                      struct transcript *transcript, json_t **ending)
 {
     if (contest_is_interrupted(attempt->contest))
@@ -96,8 +95,10 @@ static enum attempt_status run_stage(struct attempt *attempt, struct sandbox *fo
     scoped_outcome struct outcome outcome = {0};
     const struct guest_result *result = &outcome.result;
     struct error error;
+    /* The wait for the last command's checkpoint is not the attempt's time. */
+    bool ran = sandbox_relock(fork, SANDBOX_USE, &error);
     int64_t started = clock_milliseconds();
-    bool ran = execute(attempt, fork, arguments, transcript, &outcome, &error);
+    ran = ran && execute(attempt, fork, command, transcript, &outcome, &error);
     int64_t milliseconds = clock_milliseconds() - started;
     attempt->milliseconds += milliseconds;
 
@@ -156,11 +157,14 @@ void attempt_run(struct attempt *attempt)
     transcript_open(&transcript, &fork);
     sandbox_unlock(&fork);
 
-    attempt->status = run_stage(attempt, &fork, &command_stage, request->command.arguments,
-                                &transcript, &attempt->command);
+    attempt->status =
+        run_stage(attempt, &fork, &command_stage, request->command, &transcript, &attempt->command);
+    struct guest_command check = request->command;
+    check.arguments = request->check;
+    check.wrapping = request->check_wrapping;
     if (attempt->status == ATTEMPT_PASSED && request->check.count > 0)
         attempt->status =
-            run_stage(attempt, &fork, &check_stage, request->check, &transcript, &attempt->check);
+            run_stage(attempt, &fork, &check_stage, check, &transcript, &attempt->check);
     if (attempt->contest->start && attempt->status != ATTEMPT_ERROR &&
         !contest_is_interrupted(attempt->contest))
         count_changes(attempt, &runtime);

@@ -38,10 +38,11 @@ static char *choose_name(const struct try_request *request)
 }
 
 /* Forks never follow the host, so their parent does it for them, as it would before a command. */
-static void catch_up(struct sandbox *parent)
+static void catch_up(struct sandbox *parent, const struct try_request *request)
 {
     struct error left_to_fork;
-    if (parent->following == FOLLOWING_NEVER || sandbox_state(parent) != SANDBOX_RUNNING)
+    if (request->forks.checkpoint || parent->following == FOLLOWING_NEVER ||
+        sandbox_state(parent) != SANDBOX_RUNNING)
         return;
     int stream = sandbox_reach_place(parent, &(struct guest_place){0}, NULL, &left_to_fork);
     close_fd(&stream);
@@ -145,8 +146,8 @@ json_t *cordon_try(struct runtime *runtime, const char *name, const struct try_r
 {
     scoped_sandbox struct sandbox parent = SANDBOX_CLOSED;
     /* The fork says what is wrong with a name that does not open. */
-    if (sandbox_open(&parent, runtime, name, SANDBOX_PEEK, error))
-        catch_up(&parent);
+    if (!strchr(name, '@') && sandbox_open(&parent, runtime, name, SANDBOX_PEEK, error))
+        catch_up(&parent, request);
     sandbox_close(&parent);
 
     scoped(field_clear) struct field field = {0};
@@ -166,7 +167,7 @@ json_t *session_try(struct session *session, const char *name, const struct try_
     scoped_handle struct sandbox *parent = session_find(session, name, error);
     if (!parent)
         return NULL;
-    catch_up(parent);
+    catch_up(parent, request);
 
     scoped(field_clear) struct field field = {0};
     scoped_text_list struct text_list names = {0};

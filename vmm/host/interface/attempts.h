@@ -10,6 +10,7 @@ struct try_request {
     /* Its user, directory, variables and time-out are those of the check too. */
     struct guest_command command;
     struct text_list check; /* arguments; run only after a command that succeeds. May be empty */
+    size_t check_wrapping;  /* as a guest_command's */
 
     /* Optional. Once it is readable, all that runs is killed, and the report is made as it is. */
     const int *interruption;
@@ -21,7 +22,7 @@ struct try_request {
 
 /*
  * Returns what `try --json` prints: docs/trying.md lists the members. It fails only if no fork
- * started. The forks stay, and cordon_read_log has their output.
+ * started. The forks stay, and cordon_read_log has their output. `name` may be NAME@K.
  */
 json_t *cordon_try(struct runtime *runtime, const char *name, const struct try_request *request,
                    struct error *error);
