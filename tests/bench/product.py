@@ -21,6 +21,10 @@ class Failure(Exception):
     """A contender failed, or did not do the work that it was timed for."""
 
 
+class Hang(Failure):
+    """A process did not end in time."""
+
+
 def say(text):
     print(text, file=sys.stderr, flush=True)
 
@@ -62,12 +66,13 @@ def running(process):
             process.kill()
 
 
-def await_exit(process):
+def await_exit(process, patience=PATIENCE):
     """Popen.wait() with a time limit polls, which would round a time up."""
     exit_notice = os.pidfd_open(process.pid)
-    ended, _, _ = select.select([exit_notice], [], [], PATIENCE)
+    ended, _, _ = select.select([exit_notice], [], [], patience)
     os.close(exit_notice)
-    require(ended, f"gave up waiting for {' '.join(process.args[:2])}")
+    if not ended:
+        raise Hang(f"gave up waiting for {' '.join(process.args[:2])}")
     return process.wait()
 
 
@@ -102,7 +107,7 @@ class Cordon:
     def start(self, *arguments, **options):
         return self.spawn([self.binary, *arguments], **options)
 
-    def time_program(self, command, meanwhile=None, **options):
+    def time_program(self, command, meanwhile=None, patience=PATIENCE, **options):
         """Returns the milliseconds from its start to its exit status, and its stdout as bytes."""
         with (
             tempfile.TemporaryFile(dir=self.stage) as output,
@@ -112,7 +117,7 @@ class Cordon:
             with running(self.spawn(command, stdout=output, stderr=errors, **options)) as process:
                 if meanwhile:
                     meanwhile(process)
-                status = await_exit(process)
+                status = await_exit(process, patience)
                 elapsed = milliseconds_since(started)
             output.seek(0)
             errors.seek(0)
