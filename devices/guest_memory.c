@@ -84,6 +84,14 @@ void guest_memory_mark_dirty(struct guest_memory *memory, const void *host, size
     change_bits(memory, memory->dirty, host, size, true);
 }
 
+uint64_t guest_memory_count_dirty(const struct guest_memory *memory)
+{
+    uint64_t count = 0;
+    for (size_t word = 0; word < bitmap_size(memory) / sizeof(uint64_t); word++)
+        count += memory->dirty[word] ? __builtin_popcountll(memory->dirty[word]) : 0;
+    return count;
+}
+
 void guest_memory_mark_freed(struct guest_memory *memory, const void *host, size_t size)
 {
     change_bits(memory, memory->dirty, host, size, false);

@@ -42,6 +42,8 @@ void *guest_memory_at(const struct guest_memory *memory, uint64_t address, uint6
 /* Records a write by the host, which KVM's log misses. `host` came from guest_memory_at. */
 void guest_memory_mark_dirty(struct guest_memory *memory, const void *host, size_t size);
 
+uint64_t guest_memory_count_dirty(const struct guest_memory *memory);
+
 /* Records that the guest has no use for these whole pages. */
 void guest_memory_mark_freed(struct guest_memory *memory, const void *host, size_t size);
 

@@ -7,7 +7,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
-#include "vmm/monitor/saving/memory_layers.h"
+#include "vmm/monitor/machine/dirty_log.h"
 #include "vmm/monitor/saving/state_file.h"
 #include "vmm/shared/layers/generation.h"
 #include "vmm/shared/protocol/protocol.h"
@@ -53,26 +53,50 @@ static bool collect_state(struct monitor *monitor, struct wire_writer *state, st
     return true;
 }
 
+static bool begin_draft(struct monitor *monitor, struct error *error)
+{
+    scoped_free char *path = generation_path(DIRECTORY_LIVE, KIND_MEMORY, monitor->generation);
+    return monitor->draft || (monitor->draft = memory_draft_create(&monitor->memory, path, error));
+}
+
+/* Whatever fails here fails again in the save, which reports it. */
+bool monitor_take_pages(struct monitor *monitor, uint64_t *limit)
+{
+    enum {
+        /* Writing this many takes about as long as another pause. */
+        FEW_PAGES = 128
+    };
+    struct error ignored;
+    if (!dirty_log_collect(monitor->machine, &ignored))
+        return false;
+    uint64_t count = guest_memory_count_dirty(&monitor->memory);
+    if (count <= FEW_PAGES || count > *limit || !begin_draft(monitor, &ignored))
+        return false;
+    *limit = count / 2;
+    memory_draft_take(monitor->draft);
+    return true;
+}
+
 /*
  * Each step leaves a valid chain, so there is nothing to undo: a layer without its machine file
  * is simply part of the next save. The machine file comes last, and makes the generation whole.
  */
 bool monitor_save(struct monitor *monitor, uint32_t *generation, struct error *error)
 {
+    bool begun = begin_draft(monitor, error);
+    scoped(memory_draft_cleanup) struct memory_draft *draft = take_pointer(&monitor->draft);
     if (__atomic_load_n(&monitor->stop_reason, __ATOMIC_SEQ_CST))
         return failure(error, "%s", monitor->stop_reason);
     *generation = monitor->generation++;
     scoped_writer struct wire_writer state = {0};
-    if (!collect_state(monitor, &state, error))
+    if (!begun || !collect_state(monitor, &state, error))
         return false;
     for (size_t index = 0; index < MONITOR_DISK_COUNT; index++) {
         if (!disk_freeze(monitor->disks[index], monitor->generation, error))
             return false;
     }
-    scoped_free char *memory_path = generation_path(DIRECTORY_LIVE, KIND_MEMORY, *generation);
     scoped_free char *state_path = generation_path(DIRECTORY_LIVE, KIND_MACHINE, *generation);
-    return memory_layers_save(&monitor->memory, memory_path, error) &&
-           state_file_write(state_path, &state, error);
+    return memory_draft_finish(draft, error) && state_file_write(state_path, &state, error);
 }
 
 static bool sync_generations(const char *directory, struct error *error)

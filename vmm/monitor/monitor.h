@@ -5,6 +5,7 @@
 #include "vmm/jail/jail.h"
 #include "vmm/monitor/log.h"
 #include "vmm/monitor/machine/machine.h"
+#include "vmm/monitor/saving/memory_draft.h"
 #include "vmm/shared/control/control.h"
 #include "vmm/shared/control/denials.h"
 #include "vmm/shared/layers/disk.h"
@@ -26,7 +27,8 @@ struct monitor {
     size_t device_count;
     struct log log;
     struct denial_file denials, repositories;
-    uint32_t generation; /* the one being written */
+    uint32_t generation;        /* the one being written */
+    struct memory_draft *draft; /* of its memory, during a save */
 
     /* Becomes readable once `stop_reason` is set, by whichever thread found the guest dead. */
     int stop_fd;
@@ -42,6 +44,13 @@ void monitor_stop(struct monitor *monitor, const char *reason);
 
 void monitor_pause(struct monitor *monitor);
 bool monitor_resume(struct monitor *monitor, struct error *error);
+
+/*
+ * While paused, before monitor_save: true if the guest should first run on, while
+ * memory_draft_write puts its dirty pages in `draft`. `limit` is the most pages for which that is
+ * worthwhile. It falls each time, so that a guest cannot put a save off.
+ */
+bool monitor_take_pages(struct monitor *monitor, uint64_t *limit);
 
 /* While paused: ends the generation. After a failure the guest can carry on, and loses nothing. */
 bool monitor_save(struct monitor *monitor, uint32_t *generation, struct error *error);

@@ -60,10 +60,20 @@ static void resume_guest(struct server *server)
 static bool save(struct client *client, bool hold, struct wire_writer *reply, struct error *error)
 {
     struct server *server = client->server;
+    struct monitor *monitor = server->monitor;
     int64_t start = clock_nanoseconds(CLOCK_MONOTONIC);
+    monitor_pause(monitor);
+    /* A guest that is to be held has just flushed its disks, and should write no more. */
+    for (uint64_t limit = UINT64_MAX; !hold && monitor_take_pages(monitor, &limit);) {
+        resume_guest(server);
+        int64_t resumed = clock_nanoseconds(CLOCK_MONOTONIC);
+        struct error met_again;
+        memory_draft_write(monitor->draft, &met_again);
+        start += clock_nanoseconds(CLOCK_MONOTONIC) - resumed;
+        monitor_pause(monitor);
+    }
     uint32_t generation = 0;
-    monitor_pause(server->monitor);
-    bool saved = monitor_save(server->monitor, &generation, error);
+    bool saved = monitor_save(monitor, &generation, error);
     wire_put_u32(reply, generation);
     wire_put_u64(reply, clock_nanoseconds(CLOCK_MONOTONIC) - start);
     if (saved && hold)

@@ -24,6 +24,7 @@
 #include "vmm/base/files.h"
 #include "vmm/monitor/machine/machine.h"
 #include "vmm/monitor/machine/x86_64/layout.h"
+#include "vmm/monitor/saving/memory_draft.h"
 #include "vmm/monitor/saving/memory_layers.h"
 #include "vmm/monitor/saving/state_file.h"
 #include "vmm/shared/layers/generation.h"
@@ -181,7 +182,9 @@ static bool save_layer(struct guest_memory *memory, const char *directory, uint3
         guest_memory_mark_dirty(memory, page, 1);
     }
     scoped_free char *path = generation_path(directory, KIND_MEMORY, generation);
-    return memory_layers_save(memory, path, error);
+    scoped(memory_draft_cleanup) struct memory_draft *draft =
+        memory_draft_create(memory, path, error);
+    return draft && memory_draft_finish(draft, error);
 }
 
 static bool save(struct guest *guest, uint64_t size, const char *directory, uint32_t layers,

@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
@@ -10,86 +9,11 @@
 _Static_assert((int)GUEST_PAGE_SIZE == (int)LAYER_BLOCK_SIZE, "a page is a block");
 
 enum {
-    /* Storing up to this many clean pages between two dirty ones spares each clone a mapping. */
-    SAVED_GAP = 2,
     /* Unused pages between two extents of one layer are holes in it, and cost nothing to map. */
     MAPPED_GAP = 512,
     /* Well below the kernel's default of 65,530, which each mapping can use two of. */
     MAPPING_LIMIT = 8192,
 };
-
-static void add_page(struct layer *layer, uint64_t page, enum block_state state)
-{
-    struct extent_list *list = &layer->extents;
-    struct extent *last = list->count ? &list->items[list->count - 1] : NULL;
-    if (last && last->state == BLOCK_DATA && state == BLOCK_DATA &&
-        page - (last->first + last->count) <= SAVED_GAP)
-        last->count = page + 1 - last->first;
-    else
-        extent_list_add(list, (struct extent){page, 1, state, layer->fd});
-}
-
-/* Devices mark guest pages, but a clone can share only whole pages of the host's. */
-static uint64_t widen_to_host_pages(const struct guest_memory *memory, uint64_t marks)
-{
-    uint64_t count = memory->host_page_size / GUEST_PAGE_SIZE;
-    if (count == 1 || marks == 0)
-        return marks;
-    for (uint64_t page = (UINT64_C(1) << count) - 1; page; page <<= count) {
-        if (marks & page)
-            marks |= page;
-    }
-    return marks;
-}
-
-static void index_changes(const struct guest_memory *memory, struct layer *layer)
-{
-    for (uint64_t word = 0; word < layer->block_count / 64; word++) {
-        uint64_t dirty = widen_to_host_pages(memory, memory->dirty[word]);
-        uint64_t changed = dirty | memory->freed[word];
-        if (dirty == 0 && changed == UINT64_MAX) {
-            extent_list_add(&layer->extents, (struct extent){word * 64, 64, BLOCK_ZERO, layer->fd});
-            continue;
-        }
-        for (; changed; changed &= changed - 1) {
-            int bit = __builtin_ctzll(changed);
-            add_page(layer, word * 64 + bit, dirty >> bit & 1 ? BLOCK_DATA : BLOCK_ZERO);
-        }
-    }
-}
-
-static bool write_changes(const struct guest_memory *memory, struct layer *layer,
-                          struct error *error)
-{
-    for (size_t index = 0; index < layer->extents.count; index++) {
-        const struct extent *extent = &layer->extents.items[index];
-        if (extent->state == BLOCK_DATA &&
-            !io_write_at(layer->fd, memory->host + extent->first * GUEST_PAGE_SIZE,
-                         extent->count * GUEST_PAGE_SIZE, layer_block_offset(extent->first), error))
-            return false;
-    }
-    return layer_seal(layer, error);
-}
-
-bool memory_layers_save(struct guest_memory *memory, const char *path, struct error *error)
-{
-    scoped_layer struct layer layer = LAYER_CLOSED;
-    if (!layer_create(&layer, path, memory->size / GUEST_PAGE_SIZE, error))
-        return false;
-    index_changes(memory, &layer);
-    if (!write_changes(memory, &layer, error)) {
-        unlink(path);
-        return failure_within(error, "%s", path);
-    }
-    /* Reading a word that was never written costs no memory; storing a zero in it would. */
-    for (uint64_t word = 0; word < layer.block_count / 64; word++) {
-        if (memory->dirty[word])
-            memory->dirty[word] = 0;
-        if (memory->freed[word])
-            memory->freed[word] = 0;
-    }
-    return true;
-}
 
 /* The guest has no use for freed pages, so they may be mapped from anywhere or not at all. */
 static void plan_mappings(const struct chain *chain, struct extent_list *plan)

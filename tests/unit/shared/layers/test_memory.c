@@ -1,13 +1,16 @@
 #include "tests/unit/shared/layers/samples.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/monitor/saving/memory_draft.h"
 #include "vmm/monitor/saving/memory_layers.h"
 #include "vmm/shared/layers/generation.h"
 
 #define scoped_memory scoped(guest_memory_destroy)
+#define scoped_draft scoped(memory_draft_cleanup)
 
 static void create(struct guest_memory *memory, uint64_t pages)
 {
@@ -26,11 +29,20 @@ static void put(struct guest_memory *memory, uint64_t page, uint8_t value)
     assert_true(guest_memory_write(memory, page * BLOCK, &value, 1));
 }
 
-static void save(struct guest_memory *memory, uint32_t generation)
+static struct memory_draft *begin(struct guest_memory *memory, uint32_t generation)
 {
     struct error error;
     scoped_free char *path = generation_path(".", KIND_MEMORY, generation);
-    assert_succeeds(memory_layers_save(memory, path, &error));
+    struct memory_draft *draft = memory_draft_create(memory, path, &error);
+    assert_succeeds(draft != NULL);
+    return draft;
+}
+
+static void save(struct guest_memory *memory, uint32_t generation)
+{
+    struct error error;
+    scoped_draft struct memory_draft *draft = begin(memory, generation);
+    assert_succeeds(memory_draft_finish(draft, &error));
 }
 
 static bool open_chain(struct chain *chain, struct error *error)
@@ -101,13 +113,45 @@ static void a_failed_save_keeps_the_marks(unused_state)
     scoped_chain struct chain chain = {0};
     create(&memory, 256);
     put(&memory, 7, 1);
-    assert_false(memory_layers_save(&memory, "missing/memory", &error));
+    struct memory_draft *abandoned = begin(&memory, 1);
+    memory_draft_take(abandoned);
+    assert_succeeds(memory_draft_write(abandoned, &error));
+    assert_int_equal(guest_memory_count_dirty(&memory), 0);
+    memory_draft_destroy(abandoned);
     save(&memory, 1);
     restore(&clone, 256);
     assert_int_equal(clone.host[7 * BLOCK], 1);
     create(&larger, 512);
     assert_succeeds(open_chain(&chain, &error));
     assert_refused(memory_layers_map(&larger, &chain, &error), "not the size");
+}
+
+static void scribble(struct guest_memory *memory, unsigned *seed)
+{
+    for (int count = rand_r(seed) % 300; count > 0; count--)
+        put(memory, rand_r(seed) % (memory->size / BLOCK), rand_r(seed));
+}
+
+static void pages_that_change_during_a_save_are_saved_as_they_end(unused_state)
+{
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    unsigned seed = 1;
+    create(&memory, 1024);
+    for (uint32_t generation = 1; generation <= 30; generation++) {
+        scoped_draft struct memory_draft *draft = begin(&memory, generation);
+        for (uint32_t round = 0; round < generation % 4; round++) {
+            scribble(&memory, &seed);
+            memory_draft_take(draft);
+            scribble(&memory, &seed);
+            assert_succeeds(memory_draft_write(draft, &error));
+        }
+        scribble(&memory, &seed);
+        assert_succeeds(memory_draft_finish(draft, &error));
+        scoped_memory struct guest_memory clone = {0};
+        restore(&clone, 1024);
+        assert_int_equal(memcmp(clone.host, memory.host, memory.size), 0);
+    }
 }
 
 static size_t count_mappings(void)
@@ -191,6 +235,7 @@ int main(void)
         scratch_test(clones_see_every_generation_but_not_each_other),
         scratch_test(a_generation_stores_what_changed_and_nothing_freed),
         scratch_test(a_failed_save_keeps_the_marks),
+        scratch_test(pages_that_change_during_a_save_are_saved_as_they_end),
         scratch_test(scattered_pages_are_copied_to_stay_within_the_mapping_limit),
         scratch_test(large_host_pages_are_saved_whole),
         scratch_test(a_chain_from_hosts_of_every_page_size_restores_on_each),
