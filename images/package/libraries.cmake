@@ -12,12 +12,23 @@ cordon_find_static(CORDON_GIT2 git2)
 # GnuTLS, which the service loads, must go on using the Nettle that it was built with.
 add_link_options(LINKER:--exclude-libs,libnettle.a)
 
-# Cordon never calls libgit2's transports, but they come with it. What they need depends on how the
-# distribution configured it, and the linker leaves out the rest.
+# Cordon never calls libgit2's transports, but they come with it. Those for SSH and Kerberos get
+# stand-ins that do nothing, since loading the real ones would take longer than most readings. What
+# else they need depends on how the distribution configured it, and the linker leaves out the rest.
 set(git2_libraries ${CORDON_GIT2})
 if(CORDON_GIT2 MATCHES "\\.a$")
-    foreach(file libmbedtls.a libmbedx509.a libmbedcrypto.a libssh2.a libpcre2-8.a libllhttp.a
-            libgssapi_krb5.so.2)
+    execute_process(COMMAND ${CMAKE_NM} --undefined-only ${CORDON_GIT2}
+        OUTPUT_VARIABLE symbols ERROR_QUIET COMMAND_ERROR_IS_FATAL ANY)
+    string(REGEX MATCHALL " (libssh2|gss|GSS)_[A-Za-z0-9_]+" symbols "${symbols}")
+    list(REMOVE_DUPLICATES symbols)
+    list(TRANSFORM symbols REPLACE ".+" "STAND_IN(\\0)\n")
+    string(JOIN "" symbols ${symbols})
+    file(CONFIGURE OUTPUT git2/transports.c
+        CONTENT "#define STAND_IN(name) int name(void) { return 0; }\n${symbols}")
+    add_library(git2_transports STATIC ${PROJECT_BINARY_DIR}/git2/transports.c)
+    target_compile_options(git2_transports PRIVATE -w)
+    list(APPEND git2_libraries git2_transports)
+    foreach(file libmbedtls.a libmbedx509.a libmbedcrypto.a libpcre2-8.a libllhttp.a)
         find_library(CORDON_GIT2_${file} ${file})
         if(CORDON_GIT2_${file})
             list(APPEND git2_libraries ${CORDON_GIT2_${file}})
