@@ -1,7 +1,9 @@
 #include "vmm/base/locations.h"
 
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
@@ -19,8 +21,8 @@ const char *locations_user_home(void)
 
 bool locations_find_resources(struct locations *locations, struct error *error)
 {
-    scoped_free char *executable = realpath("/proc/self/exe", NULL);
-    if (!executable)
+    char executable[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", executable, sizeof executable - 1) < 0)
         return failure_errno(error, "cannot find this program through /proc/self/exe");
     const char *folder = dirname(executable);
     scoped_free char *built = text_format("%s/lib/cordon", folder);

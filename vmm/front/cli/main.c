@@ -1,4 +1,5 @@
 /* cordon: finds the command, parses its arguments, runs it. */
+#include <malloc.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -144,6 +145,8 @@ static void recover(void)
 int main(int count, char **arguments)
 {
     invocation_prepare_process();
+    /* Its threads allocate little, and making an arena for each would slow every command. */
+    mallopt(M_ARENA_MAX, 1);
     count = turn_help_around(count, arguments);
     int used = 0;
     const struct command *command =

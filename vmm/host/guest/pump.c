@@ -18,7 +18,7 @@
 struct pump {
     int fd; /* a duplicate, as a blocked pump may outlive the caller's */
     int socket;
-    char buffer[64 << 10];
+    char buffer[64 << 10]; /* not cleared, so that a quiet stream never touches it */
 };
 
 static void pump_destroy(struct pump *pump)
@@ -95,7 +95,7 @@ static void *run_output(void *context)
 
 static int start(int fd, void *(*run)(void *), struct error *error)
 {
-    struct pump *pump = allocate(1, sizeof *pump);
+    struct pump *pump = reallocate(NULL, 1, sizeof *pump);
     int ends[2] = {-1, -1};
     pump->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     bool opened = pump->fd >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0;

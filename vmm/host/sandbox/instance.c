@@ -58,7 +58,7 @@ int instance_connect_port(struct sandbox *sandbox, uint32_t port, struct error *
 bool instance_await_exit(const struct entry *entry, int milliseconds)
 {
     int64_t deadline = clock_milliseconds() + milliseconds;
-    for (useconds_t delay = 250; instance_is_alive(entry); delay = MIN(2 * delay, 10000)) {
+    for (useconds_t delay = 250; instance_is_alive(entry); delay = MIN(delay + delay / 4, 10000)) {
         if (clock_milliseconds() >= deadline)
             return false;
         usleep(delay);
