@@ -5,6 +5,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+enum {
+    HUGE_PAGE_SIZE = 2 << 20
+};
+
 static size_t bitmap_size(const struct guest_memory *memory)
 {
     return memory->size / GUEST_PAGE_SIZE / 8;
@@ -17,12 +21,25 @@ static void *map_zeros(size_t size)
     return mapping == MAP_FAILED ? NULL : mapping;
 }
 
+/* KVM can map a huge page whole only if the host's address is as aligned as the guest's. */
+static void *map_aligned_zeros(size_t size)
+{
+    uint8_t *mapping = map_zeros(size + HUGE_PAGE_SIZE);
+    if (!mapping)
+        return NULL;
+    size_t excess = -(uintptr_t)mapping % HUGE_PAGE_SIZE;
+    if (excess > 0)
+        munmap(mapping, excess);
+    munmap(mapping + excess + size, HUGE_PAGE_SIZE - excess);
+    return mapping + excess;
+}
+
 bool guest_memory_create(struct guest_memory *memory, uint64_t size, uint64_t base,
                          uint64_t low_limit, uint64_t high_base, struct error *error)
 {
     uint64_t low = MIN(size, low_limit);
     *memory = (struct guest_memory){
-        .host = map_zeros(size),
+        .host = map_aligned_zeros(size),
         .size = size,
         .host_page_size = sysconf(_SC_PAGESIZE),
         .regions = {{base, 0, low}, {high_base, low, size - low}},
@@ -35,9 +52,15 @@ bool guest_memory_create(struct guest_memory *memory, uint64_t size, uint64_t ba
         guest_memory_destroy(memory);
         return false;
     }
-    /* Dirty logging maps a page at a time anyway, and a huge page would swell every clone. */
-    madvise(memory->host, size, MADV_NOHUGEPAGE);
+    guest_memory_use_huge_pages(memory, false);
     return true;
+}
+
+/* Above larger pages, the huge ones are 32 or 512 MiB. */
+void guest_memory_use_huge_pages(struct guest_memory *memory, bool wanted)
+{
+    bool suits = wanted && memory->host_page_size == GUEST_PAGE_SIZE;
+    madvise(memory->host, memory->size, suits ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 void guest_memory_destroy(struct guest_memory *memory)

@@ -36,6 +36,9 @@ bool guest_memory_create(struct guest_memory *memory, uint64_t size, uint64_t ba
                          uint64_t low_limit, uint64_t high_base, struct error *error);
 void guest_memory_destroy(struct guest_memory *memory);
 
+/* For pages that are yet to be touched. Not at first, as a huge page would swell every clone. */
+void guest_memory_use_huge_pages(struct guest_memory *memory, bool wanted);
+
 /* NULL unless all `size` bytes at the guest-physical `address` lie in one region. */
 void *guest_memory_at(const struct guest_memory *memory, uint64_t address, uint64_t size);
 

@@ -50,6 +50,7 @@ def operations(cordon):
     def roll_back():
         with cordon.leaving_nothing():
             cordon.shell(parent, "echo edited >mark")
+            time.sleep(1)
             yield [("rollback", parent, snapshot), ("exec", parent, "--", "true")]
             require(cordon.shell(parent, "cat mark") == "inherited", "the edit is still there")
 
@@ -85,7 +86,11 @@ def measure_commands(cordon, rounds):
 
 
 def measure_first_touch(cordon):
-    def in_guest(command):
+    def in_run(command):
+        with cordon.leaving_nothing():
+            return cordon.time("run", *SHAPE, "--", *command)
+
+    def in_long_lived(command):
         """A fresh one, since the host has already backed the pages that a used guest hands out."""
         with cordon.leaving_nothing():
             sandbox = cordon("create", *SHAPE)
@@ -103,11 +108,16 @@ def measure_first_touch(cordon):
         )
         return once - start - (twice - once)
 
-    places = {"in a guest": in_guest, "on its host": cordon.time_program}
-    # Each sample takes minutes, and they hardly differ.
+    places = {
+        "in a `run`": in_run,
+        "in an `exec`": in_long_lived,
+        "on the host": cordon.time_program,
+    }
+    # Samples are slow to take, and hardly differ.
     samples = {name: [first_touch(run)] for name, run in places.items()}
     title = f"First touch of {TOUCHED_MEBIBYTES} MiB"
-    yield measurement(title, "million instructions", samples, compare(*samples, at_most=3))
+    targets = [compare(name, "on the host", at_most=3) for name in list(places)[:2]]
+    yield measurement(title, "million instructions", samples, *targets)
 
 
 def measure(cordon, plan):

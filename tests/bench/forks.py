@@ -22,10 +22,14 @@ def newest_layer_mebibytes(cordon, sandbox):
 
 def dirty_and_fork(cordon, parent, stamp):
     """Returns the pause in milliseconds, and the mebibytes that were saved in it."""
-    cordon.shell(
-        parent,
+    script = (
         f"dd if=/dev/zero of=/dev/shm/dirty bs=1M count={DIRTY_MEBIBYTES} conv=notrunc status=none;"
-        f"echo {stamp} | dd of=/dev/shm/dirty bs=1M seek={DIRTY_MEBIBYTES} status=none",
+        f"echo {stamp} | dd of=/dev/shm/dirty bs=1M seek={DIRTY_MEBIBYTES} status=none"
+    )
+    # A checkpoint would leave the fork nothing to save.
+    cordon.time_program(
+        [cordon.binary, "exec", parent, "--", "sh", "-ec", script],
+        env=cordon.environment | {"CORDON_HISTORY_LIMIT": "0"},
     )
     with cordon.leaving_nothing():
         pause = json.loads(cordon("fork", parent, "--name", "clone", "--json"))["pause_ms"]

@@ -98,6 +98,33 @@ def test_attached_command_stays_with_the_parent(cordon):
         assert Result.of(process).out == f"{parent}\n"
 
 
+def test_sandbox_of_a_run_forks_whole_before_and_after_its_log_begins(cordon):
+    script = "echo; until [ -e /tmp/go ]; do sleep 0.1; done"
+    with cordon.start("run", *BARE, "--name", "busy", "--", "sh", "-c", script) as process:
+        read_until(process.stdout)
+        parent = Sandbox(cordon, "busy")
+        for _ in range(2):
+            written = parent.shell("cd /dev/shm; seq $$ 300000 >$$; md5sum *")
+            [clone] = parent.fork()
+            assert clone.shell("cd /dev/shm; md5sum *") == written
+        parent.exec("touch", "/tmp/go", status=None)
+        assert Result.of(process).status == 0
+
+
+def test_memory_that_changes_during_a_save_is_forked_as_of_one_instant(cordon):
+    parent = cordon.create(*BARE)
+    churn = """
+        cd /dev/shm; seq 400000 >0
+        until [ -e stop ]; do cp 0 1; cmp 0 1 && mv 1 0 || touch torn; done; touch stopped
+    """
+    parent.shell(churn, "--detach")
+    expected = parent.shell("seq 400000 | md5sum")
+    check = "cd /dev/shm; touch stop; until [ -e stopped ]; do sleep 0.1; done; ls; md5sum <0"
+    for _ in range(3):
+        [clone] = parent.fork()
+        assert clone.shell(check) == f"0\nstop\nstopped\n{expected}"
+
+
 def test_rollback_ends_a_command_that_the_snapshot_never_knew(cordon):
     sandbox = cordon.create(*BARE)
     snapshot = sandbox.snapshot()

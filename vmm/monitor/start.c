@@ -94,11 +94,15 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
     bool boots = launch->initramfs[0] != '\0';
     scoped_free char *record = text_format("%s/" FILE_WORKING_SET, launch->directory);
     scoped(working_set_clear) struct working_set working_set = working_set_read(record);
-    if (!machine_create_memory(&monitor->memory, launch->memory_size, error) ||
-        (!boots && !map_saved_memory(monitor, launch, &names, &working_set, error)))
+    if (!machine_create_memory(&monitor->memory, launch->memory_size, error))
         return false;
-    const struct machine_config config = {&monitor->memory, launch->vcpu_count, machine_stopped,
-                                          monitor, launch->cpu_baseline};
+    if (launch->is_rarely_saved)
+        guest_memory_use_huge_pages(&monitor->memory, true);
+    if (!boots && !map_saved_memory(monitor, launch, &names, &working_set, error))
+        return false;
+    const struct machine_config config = {&monitor->memory,     launch->vcpu_count,
+                                          machine_stopped,      monitor,
+                                          launch->cpu_baseline, launch->is_rarely_saved};
     monitor->machine = machine_create(&config, error);
     if (!monitor->machine || !board_add_devices(monitor, launch, &names, error))
         return false;

@@ -112,6 +112,8 @@ static bool make_plan(struct planner *planner, struct launch *launch, struct err
     grant(planner, "/dev/kvm", "/dev/kvm", JAIL_DEVICE, true);
     /* The rest of /proc/self would lead out, by way of exe. */
     grant(planner, "/proc/self/fd", "/proc/self/fd", JAIL_READ, true);
+    if (launch->is_rarely_saved)
+        grant(planner, MACHINE_PAGE_MAP, MACHINE_PAGE_MAP, JAIL_READ, true);
     if (launch->initramfs[0])
         grant(planner, launch->initramfs, PLACE_INITRAMFS, JAIL_READ, true);
     return grant_shares(planner, &launch->live_files, error) &&

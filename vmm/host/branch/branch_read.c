@@ -81,7 +81,7 @@ static bool equip_helper(const struct sandbox *sandbox, const struct entry *help
 void branch_model_helper(struct sandbox *helper, const struct sandbox *sandbox)
 {
     record_copy(helper, sandbox);
-    helper->transient = true;
+    helper->transient = helper->is_for_one_command = true;
     helper->deadline = 0;
     specification_drop_mounts(&helper->specification);
     network_rules_clear(&helper->specification.network);

@@ -39,6 +39,7 @@ static bool launch(struct sandbox *sandbox, enum launching_way start, const stru
         .live_files = shares->live,
         .base_files = shares->base,
         .copies = copies,
+        .is_rarely_saved = sandbox->is_for_one_command,
     };
     request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
     scoped_writer struct wire_writer payload = {0};

@@ -167,7 +167,7 @@ bool plan_resolve(struct plan *plan, struct runtime *runtime, const struct sandb
         return false;
     if (plan->model.specification.mode == WORKSPACE_BRANCH && !request->for_one_command)
         plan->model.following = FOLLOWING_NOW;
-    plan->model.pins_lazily = request->for_one_command && request->transient;
+    plan->model.is_for_one_command = request->for_one_command && request->transient;
     return true;
 }
 

@@ -47,7 +47,7 @@ struct sandbox {
     /* Only in the process that started it. */
     struct first_pin *first_pin; /* of a `run`, which does not wait for it */
     void (*end_first_pin)(struct first_pin *pin);
-    bool pins_lazily;                  /* asks for that */
+    bool is_for_one_command;           /* asks for that, and for huge pages */
     bool denies_more;                  /* than what it is being restored from */
     int lifeline;                      /* closing this stops the monitor */
     int guest_stream;                  /* left over from configuring, for the first request */

@@ -33,7 +33,7 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
     sandbox->name = text_copy(name);
     sandbox->identifier = store_invent_identifier();
     sandbox->narrowing = model->narrowing;
-    sandbox->pins_lazily = model->pins_lazily;
+    sandbox->is_for_one_command = model->is_for_one_command;
     sandbox->denies_more = model->denies_more;
     sandbox->created = time(NULL);
     return entry_stage(&sandbox->entry, sandbox->runtime, error);
@@ -55,7 +55,7 @@ static bool complete_base(struct sandbox *sandbox, struct error *error)
 {
     if (!sandbox->first_pin)
         return branch_catch_up(sandbox, error);
-    if (sandbox->pins_lazily)
+    if (sandbox->is_for_one_command)
         return true;
     scoped(first_pin_cleanup) struct first_pin *pin = take_pointer(&sandbox->first_pin);
     return first_pin_await(pin, error) && base_mark_saved(&sandbox->entry, error);

@@ -18,6 +18,7 @@ struct machine {
     struct machine_config config;
     int kvm_fd;
     int vm_fd;
+    bool logs_writes; /* changes only while nothing is running */
     struct vcpu vcpus[MACHINE_VCPU_LIMIT];
     int controller_fd; /* of the interrupt controller, where it has a descriptor of its own */
     void *controller;  /* or its state, where KVM does not keep that */

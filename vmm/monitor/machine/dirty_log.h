@@ -5,8 +5,11 @@
 
 bool dirty_log_attach_memory(struct machine *machine, struct error *error);
 
-/* Moves KVM's log into the marks of guest memory. The vCPUs must be paused. */
+/* Moves KVM's log into the marks of guest memory, or begins that log. Nothing may be running. */
 bool dirty_log_collect(struct machine *machine, struct error *error);
+
+/* Without a log: marks at least every page that was written since the memory was mapped. */
+bool dirty_log_mark_private_pages(struct guest_memory *memory, struct error *error);
 
 /* In host pages, from the start of a slot. */
 struct page_window {

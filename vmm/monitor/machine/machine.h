@@ -20,7 +20,14 @@ struct machine_config {
     void (*stopped)(void *context, const char *reason);
     void *context;
     enum cpu_baseline cpu_baseline; /* to boot with, or that it was booted with */
+    /*
+     * Whether KVM's log of written pages waits for the first save. Until then KVM may map huge
+     * pages, and that save needs MACHINE_PAGE_MAP.
+     */
+    bool logs_late;
 };
+
+#define MACHINE_PAGE_MAP "/proc/self/pagemap"
 
 /* Apart from the machine, because mapping saved pages is cheaper before KVM watches them. */
 bool machine_create_memory(struct guest_memory *memory, uint64_t size, struct error *error);

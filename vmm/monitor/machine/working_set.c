@@ -43,7 +43,7 @@ void working_set_list_dirty(const struct guest_memory *memory, struct wire_write
             wire_put_u32(list, (uint32_t)count);
         }
         budget -= count;
-        page += count + 1;
+        page += count == 0 && memory->dirty[page / 64] == 0 ? 64 - page % 64 : count + 1;
     }
 }
 

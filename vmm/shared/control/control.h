@@ -97,6 +97,7 @@ struct launch {
     struct fs_server_config live_files;
     struct fs_server_config base_files;
     enum launch_copies copies;
+    bool is_rarely_saved; /* its memory is then faster, and its first save larger */
 };
 
 void control_encode_launch(const struct launch *launch, struct wire_writer *payload);

@@ -1,5 +1,8 @@
-/* Which of the host's pages go back to it when the guest frees a range, for each size of page. */
+/* Which of the host's pages a guest has freed or written. */
 #include "tests/unit/unit.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "vmm/base/units.h"
 #include "vmm/monitor/machine/dirty_log.h"
@@ -40,10 +43,35 @@ static void only_whole_host_pages_are_released(unused_state)
     }
 }
 
+static void without_a_log_the_written_pages_are_the_private_ones(unused_state)
+{
+    scoped(guest_memory_destroy) struct guest_memory memory = {0};
+    struct error error;
+    assert_succeeds(guest_memory_create(&memory, 10 * MEBIBYTE, 0, UINT64_MAX, 0, &error));
+    uint64_t page_size = memory.host_page_size;
+    scoped_fd int layer = memfd_create("layer", MFD_CLOEXEC);
+    assert_int_equal(ftruncate(layer, MEBIBYTE), 0);
+    volatile uint8_t *bytes =
+        mmap(memory.host, MEBIBYTE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, layer, 0);
+    assert_int_equal(bytes[0], 0);
+    const uint64_t written[] = {3 * page_size, 5 * MEBIBYTE, memory.size - 1};
+    for (size_t index = 0; index < ARRAY_LENGTH(written); index++)
+        bytes[written[index]] = 0;
+
+    assert_succeeds(dirty_log_mark_private_pages(&memory, &error));
+    assert_int_equal(guest_memory_count_dirty(&memory),
+                     ARRAY_LENGTH(written) * page_size / GUEST_PAGE_SIZE);
+    for (size_t index = 0; index < ARRAY_LENGTH(written); index++) {
+        uint64_t page = written[index] / GUEST_PAGE_SIZE;
+        assert_true(memory.dirty[page / 64] >> page % 64 & 1);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_whole_host_pages_are_released),
+        cmocka_unit_test(without_a_log_the_written_pages_are_the_private_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
