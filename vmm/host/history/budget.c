@@ -1,4 +1,5 @@
 #include "vmm/host/history/budget.h"
+#include "vmm/base/files.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
