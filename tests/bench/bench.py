@@ -10,6 +10,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,8 @@ BINARY = Path(os.environ.get("CORDON_BINARY") or BUILD / "cordon").resolve()
 NATIVE_SECTION = "restore"
 # Those that need emulation even where there is KVM.
 COUNTING_SECTIONS = ("count", "profile", "history", "walks")
+# The one that starts an emulated host for itself.
+OUTSIDE_SECTION = "emulated"
 
 
 def parse_arguments():
@@ -43,6 +46,9 @@ def parse_arguments():
         "--files", type=int, action="append", metavar="N", help="a project's size, for `branches`"
     )
     parser.add_argument("--no-peers", action="store_true", help="measure Cordon alone")
+    parser.add_argument(
+        "--count-peers", action="store_true", help="count instructions in `start` and `fork` too"
+    )
     parser.add_argument("--json", type=Path, default=BUILD / "bench.json", metavar="FILE")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(measure.SECTIONS):
@@ -51,6 +57,8 @@ def parse_arguments():
         parser.error("--rounds must be at least 1")
     if arguments.files and min(arguments.files) < 1:
         parser.error("--files must be at least 1")
+    if arguments.count_peers and platform.machine() != "x86_64":
+        parser.error("--count-peers needs an x86-64 machine")
     if not BINARY.is_file():
         parser.error(f"{BINARY} is missing; run make")
     arguments.sections = list(dict.fromkeys(arguments.sections or measure.SECTIONS))
@@ -86,9 +94,8 @@ class Report:
         self.path.write_text(json.dumps(self.content, indent=2) + "\n")
 
 
-def collect(command, plan, report, environment=None):
+def collect(command, plan, report, host, environment=None):
     """Runs measure.py once, and returns the sections that it did not reach."""
-    host = "emulated" if plan.emulated else "native"
     with subprocess.Popen(
         [*command, json.dumps(dataclasses.asdict(plan))],
         stdin=subprocess.DEVNULL,
@@ -108,9 +115,9 @@ def collect(command, plan, report, environment=None):
     return missing[1:]
 
 
-def measure_natively(root, plan, report):
+def measure_natively(root, plan, report, host="native"):
     while plan.sections:
-        plan.sections = collect([sys.executable, measure.__file__, root], plan, report)
+        plan.sections = collect([sys.executable, measure.__file__, root], plan, report, host)
 
 
 def measure_emulated(root, plan, report):
@@ -119,26 +126,41 @@ def measure_emulated(root, plan, report):
     command = [BINARY, "emulate", "--", *entry, stage.PYTHON, "/bench/measure.py", "/"]
     while plan.sections:
         try:
-            plan.sections = collect(command, plan, report, environment)
+            plan.sections = collect(command, plan, report, "emulated", environment)
         finally:
             stop = [BINARY, "emulate", "--stop", "--force"]
             subprocess.run(stop, env=environment, timeout=120, check=False)
 
 
-def measure_all(plan, report):
+def take(plan, names, **changes):
+    """Moves those of the sections that it has to a plan of their own."""
+    taken = [name for name in plan.sections if name in names]
+    plan.sections = [name for name in plan.sections if name not in taken]
+    return dataclasses.replace(plan, sections=taken, **changes)
+
+
+def measure_on_test_host(root, plan, report, counts):
+    if plan.sections:
+        for section in counting_host.measure(root, plan, BINARY.parent, counts):
+            report.add(section, "counting" if counts else "emulated")
+
+
+def measure_all(plan, report, counts_peers):
     # Not /tmp, which is often in memory and so unlike the disk that holds a user's projects.
     with tempfile.TemporaryDirectory(prefix="cordon-bench-", dir="/var/tmp") as directory:
         root = Path(directory, "stage")
         stage.install(BINARY, root, plan)
-        if NATIVE_SECTION in plan.sections:
-            plan.sections.remove(NATIVE_SECTION)
-            native = dataclasses.replace(plan, sections=[NATIVE_SECTION], emulated=False)
-            measure_natively(root, native, report)
-        if counted := [name for name in plan.sections if name in COUNTING_SECTIONS]:
-            plan.sections = [name for name in plan.sections if name not in counted]
-            counting = dataclasses.replace(plan, sections=counted, peers={})
-            for section in counting_host.measure(root, counting, BINARY.parent):
-                report.add(section, "counting")
+        measure_natively(root, take(plan, [NATIVE_SECTION], emulated=False), report)
+        measure_on_test_host(root, take(plan, COUNTING_SECTIONS, peers={}), report, counts=True)
+        # microsandbox restores nothing on a CPU without XSAVE, which the usual emulated host lacks.
+        if counts_peers or (plan.emulated and "microsandbox" in plan.peers):
+            compared = take(plan, peers.SECTIONS, emulated=True)
+            measure_on_test_host(root, compared, report, counts_peers)
+        if OUTSIDE_SECTION in plan.sections:
+            # Its template and its emulated host's log must not go along with the stage.
+            outside = take(plan, [OUTSIDE_SECTION], emulated=True)
+            measure_natively(root, outside, report, "outside")
+            shutil.rmtree(root / "state", ignore_errors=True)
         if plan.sections:
             (measure_emulated if plan.emulated else measure_natively)(root, plan, report)
 
@@ -166,7 +188,7 @@ def main():
         arguments.json, machine=describe_machine(), quick=plan.quick, peers=versions, absent=absent
     )
     try:
-        measure_all(plan, report)
+        measure_all(plan, report, arguments.count_peers)
     except KeyboardInterrupt:
         return f"bench: interrupted; the sections that were finished are in {arguments.json}"
     finally:

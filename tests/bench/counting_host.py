@@ -20,12 +20,16 @@ from product import running, say
 TESTS = Path(__file__).resolve().parents[1]
 # In seconds. It only turns a hang into a failure.
 PATIENCE = 3600
+# The stage is in memory, with its images, its checkpoints and the peers' saved guests.
+MEBIBYTES = 4096
 PREPARE = """
 dmesg -n 1
 mount -t tracefs tracing /sys/kernel/tracing
-mkdir /stage
+mkdir -p /stage /tmp
+mount -t tmpfs tmp /tmp
 mount -t tmpfs -o size=80% stage /stage
 cp -a /cordon /home /workspace /stage
+for peer in /tiny /microsandbox; do [ ! -e $peer ] || cp -a $peer /stage; done
 mount -o remount,ro /
 """
 
@@ -44,24 +48,28 @@ def fetch(booted, name):
     return booted.folder / name
 
 
-def measure(root, plan, build):
-    """Returns each section's result. `root` is a stage, which is left as it is."""
+def measure(root, plan, build, counts=True):
+    """Returns each section's result. `root` is a stage, which is left as it is.
+
+    Unless it `counts`, the same host has an ordinary clock.
+    """
     sys.path += [str(TESTS / "hosts"), str(TESTS / "system")]
     import emulators
     import host
     import roots
 
     folder = root.with_name("counting")
+    shutil.rmtree(folder, ignore_errors=True)
     tree = folder / "tree"
     shutil.copytree(root, tree, symlinks=True)
     stage.add_system(tree, plan)
     description = host.Description(
-        emulator=emulators.Qemu(counts_instructions=True),
+        emulator=emulators.Qemu(counts_instructions=counts, mebibytes=MEBIBYTES),
         root=functools.partial(roots.write_disk, tree=tree),
         prepare=in_busybox(PREPARE),
     )
     command = [stage.PYTHON, "/bench/measure.py", "/stage", json.dumps(dataclasses.asdict(plan))]
-    say("bench: starting the host that counts instructions")
+    say(f"bench: starting {'the host that counts instructions' if counts else 'a test host'}")
     with host.boot(description, folder) as booted:
         follow = ["tail", "--follow", "--lines=0", folder / "console"]
         with running(subprocess.Popen(follow, stdout=sys.stderr)):

@@ -37,6 +37,8 @@ SECTIONS = {
     "history": history.measure,
     "walks": walks.measure,
     "start": starts.measure,
+    "fork": starts.measure_fork,
+    "emulated": starts.measure_from_outside,
     "growth": growth.measure,
     "branches": branches.measure,
     "diff": branches.measure_large_file,

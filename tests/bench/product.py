@@ -156,15 +156,18 @@ class Cordon:
     def await_teardown(self, remaining=0, folder="cordon"):
         subject = f"{folder}'s processes to end"
         wait_until(lambda: len(self.processes(folder, but=WATCHER)) <= remaining, subject)
-        # The kernel goes on dismantling a VM after its process has lost its executable.
+        self.let_settle()
+
+    def let_settle(self):
+        """The kernel goes on dismantling a VM after its process has lost its executable."""
         time.sleep(0.5)
 
     @contextlib.contextmanager
-    def leaving_nothing(self):
+    def leaving_nothing(self, folder="cordon"):
         """Afterwards, waits for what has been started meanwhile to end."""
-        before = len(self.processes(but=WATCHER))
+        before = len(self.processes(folder, but=WATCHER))
         yield
-        self.await_teardown(before)
+        self.await_teardown(before, folder)
 
     def remove_sandboxes(self):
         if names := [sandbox["name"] for sandbox in self.sandboxes()]:

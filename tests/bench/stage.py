@@ -40,7 +40,7 @@ exec "$@"
 def install(binary, root, plan):
     """Copies Cordon, makes a workspace, and adds what the plan's sections need."""
     resources = "lib/cordon"
-    unused = shutil.ignore_patterns("emulator")
+    unused = None if "emulated" in plan.sections else shutil.ignore_patterns("emulator")
     shutil.copytree(binary.parent / resources, root / "cordon" / resources, ignore=unused)
     shutil.copy2(binary, root / "cordon/cordon")
     (root / "home").mkdir()
@@ -48,7 +48,7 @@ def install(binary, root, plan):
     (root / "workspace/README").write_text("The benchmark's workspace.\n")
     if "restore" in plan.sections:
         shutil.copy2(restores.built_timer(binary), root)
-    if "start" in plan.sections:
+    if set(peers.SECTIONS) & set(plan.sections):
         peers.install(root, plan)
     if "growth" in plan.sections:
         growth.install(root, plan)

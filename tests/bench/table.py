@@ -5,6 +5,7 @@ HOSTS = {
     "native": "Native KVM",
     "counting": "Counted on an emulated host, whatever else the machine is doing",
     "emulated": "Emulated host: these are not hardware times",
+    "outside": "From outside the emulated host, as a user without KVM gets it",
 }
 
 

@@ -38,6 +38,7 @@ class Qemu:
     # The "fast" string instructions are emulated a byte at a time.
     cpu: str = "max,erms=off,fsrm=off"
     cpus: int = 1
+    mebibytes: int = MEBIBYTES
     # Whether the clock advances 1 ns for each instruction, and skips idle time.
     counts_instructions: bool = False
 
@@ -52,13 +53,11 @@ class Qemu:
 
     def start(self, folder, port, kernel_options):
         shared = self.programs().root / "usr/share"
-        # A host that counts keeps its images and checkpoints in memory.
-        mebibytes = MEBIBYTES * (2 if self.counts_instructions else 1)
         command = [
             *self.programs().command("qemu-system-x86_64"),
             *("-L", shared / "qemu", "-L", shared / "seabios"),
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
-            *("-machine", "q35,sata=off,smbus=off,i8042=off", "-m", mebibytes),
+            *("-machine", "q35,sata=off,smbus=off,i8042=off", "-m", self.mebibytes),
             *(COUNTING if self.counts_instructions else ("-accel", "tcg,thread=multi")),
             *("-cpu", self.cpu, "-smp", self.cpus),
             *("-kernel", "vmlinuz", "-initrd", "initramfs"),
