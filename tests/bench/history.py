@@ -7,13 +7,14 @@ import random
 import time
 
 import project
-from product import require, say, wait_until
+from product import require, wait_until
 from results import compare, measurement
 
 PROJECT = "home/history"
 TRACKED_FILES = 2000
 COMMANDS = 100
 STEPS = 400
+THINKING_SECONDS = 1
 EDITED = project.tracked_path(0)
 # What an agent does between two answers: it looks, searches, edits, checks and commits.
 ORDINARY = [
@@ -46,34 +47,33 @@ def await_workers(cordon):
     wait_until(lambda: cordon.processes(but="cordon") == cordon.processes(), "the workers")
 
 
-def time_session(cordon, directory, setting, scripts):
-    """Commands back to back, so all of a checkpoint's work counts, even that in the background."""
+def time_session(cordon, setting, scripts, thinks):
+    """With one CPU, a command pays for all the background work unless its caller `thinks` first."""
     policy = cordon.stage / "history.yaml"
     policy.write_text(setting)
     with cordon.leaving_nothing():
-        sandbox = cordon("create", "--workspace", directory, "--policy", policy)
-        started = time.perf_counter()
+        sandbox = cordon("create", "--workspace", cordon.stage / PROJECT, "--policy", policy)
+        elapsed = 0
         for script in scripts:
-            cordon.shell(sandbox, script)
+            elapsed += cordon.time("exec", sandbox, "--", "sh", "-ec", script)[0]
+            time.sleep(THINKING_SECONDS * thinks)
         taken = json.loads(cordon("history", sandbox, "--json"))
-        elapsed = (time.perf_counter() - started) * 1000
         expected = len(scripts) + 1 if "true" in setting else 0
         require(len(taken) >= expected, f"{len(taken)} checkpoints, and not {expected}")
         cordon("rm", "--purge", sandbox)
-    say(f"bench: {len(scripts)} commands, {setting}: {elapsed:.0f}")
     return elapsed
 
 
 def measure_sessions(cordon, plan):
-    directory = cordon.stage / PROJECT
     count = plan.size(COMMANDS)
     ordinary = list(itertools.islice(itertools.cycle(ORDINARY), count))
-    for title, scripts, target in (
-        (f"{count} ordinary commands", ordinary, {"at_most": 1.1}),
-        (f"{count} times `true`", ["true"] * count, {}),
+    for title, scripts, thinks, target in (
+        (f"{count} ordinary commands, a second apart", ordinary, True, {"at_most": 1.1}),
+        (f"{count} ordinary commands, back to back", ordinary, False, {"at_most": 1.1}),
+        (f"{count} times `true`, back to back", ["true"] * count, False, {}),
     ):
         samples = {
-            name: [time_session(cordon, directory, setting, scripts)]
+            name: [time_session(cordon, setting, scripts, thinks)]
             for name, setting in SETTINGS.items()
         }
         yield measurement(title, "million instructions", samples, compare(*samples, **target))

@@ -18,6 +18,9 @@
 #include "vmm/host/saves/compacting.h"
 #include "vmm/host/saves/saving.h"
 
+/* In a history. */
+#define FILE_COMPACTING "compacting.lock"
+
 enum {
     /* A listing reads every record, and the audit log has the whole command. */
     ARGUMENT_BYTES_LIMIT = 2048,
@@ -142,8 +145,11 @@ static bool flush(const struct entry *entry, const struct sandbox *sandbox, cons
 static void compact(struct sandbox *sandbox, const struct entry *checkpoint)
 {
     scoped(compacting_clear) struct compacting compacting = COMPACTING_EMPTY;
-    struct error removed;
-    bool compacts = compacting_prepare(&compacting, sandbox->runtime, checkpoint);
+    scoped_free char *path = checkpoints_path(sandbox->runtime, sandbox->identifier, FILE_COMPACTING);
+    struct error busy, removed;
+    /* Otherwise each of the quick commands that follow would merge the same layers again. */
+    scoped_fd int turn = files_lock(path, O_RDONLY | O_CREAT, LOCK_EX | LOCK_NB, &busy);
+    bool compacts = turn >= 0 && compacting_prepare(&compacting, sandbox->runtime, checkpoint);
     if (compacts && flock(checkpoint->lock, LOCK_EX) == 0)
         compacting_apply(&compacting, checkpoint);
     flock(checkpoint->lock, LOCK_UN);
