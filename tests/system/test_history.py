@@ -6,6 +6,7 @@ import random
 
 import pytest
 from harness import TINY, Sandbox, read_until, wait_until
+from released import released
 from service_harness import Service, addition
 
 # A process, a file in memory, one on the root disk and one in the workspace.
@@ -195,6 +196,38 @@ def test_a_pool_has_a_history_if_its_policy_says_so(cordon, workspace, tmp_path)
             assert service.shell(box, "ls; rm 1") == "1\n"
 
 
+@pytest.mark.soak
+def test_a_guest_of_the_last_release_gets_checkpoints_without_names(cordon, workspace):
+    old = released(cordon).create(*TINY, "--workspace", workspace)
+    box = cordon.create("--from", old.snapshot())
+    for name in ("1", "2"):
+        box.shell(f"touch {name}")
+    assert (history(box)["@1"]["files"], history(box)["@1"]["more_files"]) == ([], True)
+    assert changed(cordon, f"{box}@1") == ["1"]
+    cordon("rollback", box, "@1")
+    assert box.shell("ls") == "1\n"
+
+
+@pytest.mark.soak
+def test_a_checkpoint_is_under_todays_rules_and_outlasts_its_machine(cordon, workspace):
+    (workspace / "secret").write_text("key\n")
+    box = cordon.create(*TINY, cwd=workspace)
+    box.shell("cat secret; echo abandoned >f")
+    (workspace / "cordon.yaml").write_text("paths: {deny: [secret]}\n")
+    cordon("rollback", box, "@0")
+    [fork] = (Sandbox(cordon, name) for name in cordon("fork", f"{box}@1").out.split())
+    assert fork.shell("cat f; cat secret || echo denied") == "abandoned\ndenied\n"
+
+    for script in ("true", "echo kept >g"):
+        box.shell(script)
+    await_flush(box, "@3")
+    cordon("resume", box, "--ttl", "1s")
+    wait_until(lambda: box.state() == "paused")
+    assert box.name in cordon.json("gc")["kept"]
+    assert list(history(box)) == ["@1", "@3"]
+    assert "+abandoned" in cordon("diff", f"{box}@1").out
+
+
 def used_bytes(directory):
     files = (os.lstat(f"{top}/{name}") for top, _, names in os.walk(directory) for name in names)
     return sum({status.st_ino: status.st_blocks * 512 for status in files}.values())
@@ -238,6 +271,7 @@ def test_a_long_line_is_compacted_and_every_state_stays(cordon, workspace):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(3 * 3600)
 def test_a_tree_search_of_a_thousand_steps(cordon, workspace):
     steps = int(os.environ.get("CORDON_SEARCH_STEPS", "1000"))
     box, paths, sizes = search(cordon, workspace, steps, 0.5)
