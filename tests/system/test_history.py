@@ -5,6 +5,7 @@ import os
 import random
 
 import pytest
+import zstandard
 from harness import TINY, Sandbox, read_until, wait_until
 from released import released
 from service_harness import Service, addition
@@ -113,6 +114,26 @@ def test_a_checkpoint_keeps_its_base(cordon, workspace):
     assert box.shell("cat host guest") == "first\nedit\n"
 
 
+def test_an_export_has_nothing_that_only_checkpoints_had(cordon, tmp_path):
+    def exported(source):
+        archive = tmp_path / source
+        cordon("snapshot", "export", cordon("snapshot", "create", source).out.strip(), archive)
+        return zstandard.ZstdDecompressor().decompressobj().decompress(archive.read_bytes())
+
+    # Made in place, a byte at a time, so that no buffer holds it whole.
+    spell = "for part in {}; do printf $part; done | dd bs=1 of=/dev/shm/t conv=notrunc status=none"
+    token = b"TOKEN-" * 8
+    box = cordon.create(*TINY, "--no-workspace")
+    box.shell(spell.format("T O K E N - " * 8))
+    box.shell(spell.format("x " * len(token)) + "; head -c 4M /dev/zero | md5sum")
+    [fork] = box.fork()
+    assert token in exported(f"{box}@1")
+    for sandbox in (box, fork):
+        assert token not in exported(sandbox.name)
+    [clone] = box.fork()
+    assert clone.shell("cat /dev/shm/t") == "x" * len(token)
+
+
 def test_thinning_keeps_numbers_and_abandoned_edits(cordon, workspace):
     box = cordon.create(*TINY, cwd=workspace)
     for script in ("true", "echo first >f", "echo abandoned >f"):
@@ -128,8 +149,13 @@ def test_thinning_keeps_numbers_and_abandoned_edits(cordon, workspace):
     assert "+abandoned" in cordon("diff", f"{box}@3").out
     assert "only its edits are left" in cordon.refusal("rollback", box, "@3")
 
+    left_behind = history_directory(box) / "edits"
+    assert left_behind.stat().st_size > 0
+    os.truncate(left_behind, 11 << 20)
+    assert "have left over 10G of edits" in cordon.refusal("rollback", box, "@4")
+
     cordon("discard", "--purge", box)
-    assert history(box) == {}
+    assert history(box) == {} and not left_behind.exists()
     box.shell("true")
     assert list(history(box)) == ["@5"]
 

@@ -1,13 +1,16 @@
 #include "vmm/host/history/budget.h"
-#include "vmm/base/files.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/base/units.h"
+#include "vmm/host/history/checkpoints.h"
 #include "vmm/host/history/thinning.h"
 #include "vmm/host/store/file_names.h"
 #include "vmm/host/store/footprint.h"
@@ -68,15 +71,17 @@ static struct account update_account(const struct runtime *runtime, struct accou
     return account;
 }
 
-static size_t thin(struct runtime *runtime, bool all, int operation)
+size_t budget_collect(struct runtime *runtime, enum budget_effort effort)
 {
     scoped_free char *shelf = store_path(runtime, SHELF_HISTORY, NULL);
     struct error busy_or_absent;
+    int operation = LOCK_EX | (effort < BUDGET_WAITING ? LOCK_NB : 0);
     scoped_fd int lock = files_lock(shelf, O_RDONLY | O_DIRECTORY, operation, &busy_or_absent);
     if (lock < 0)
         return 0;
-    scoped(thinning_clear) struct thinning thinning = {.runtime = runtime};
-    thinning_survey(&thinning, all);
+    scoped(thinning_clear) struct thinning thinning = {.runtime = runtime,
+                                                       .asks_guests = effort > BUDGET_QUICK};
+    thinning_survey(&thinning, effort == BUDGET_PURGING);
     uint64_t limit = find_limit(runtime, thinning.bytes);
     thinning_run(&thinning, limit - limit / SLACK, COUNT_LIMIT - COUNT_LIMIT / SLACK);
     /* What could not go must not set off another thinning after every command. */
@@ -85,17 +90,33 @@ static size_t thin(struct runtime *runtime, bool all, int operation)
     return thinning.erased;
 }
 
-void budget_charge(struct runtime *runtime, uint32_t count, uint64_t bytes)
+static void charge(struct runtime *runtime, uint32_t count, uint64_t bytes,
+                   enum budget_effort effort)
 {
     struct account account = update_account(runtime, (struct account){0, bytes, count}, false);
     uint64_t used = account.measured + account.added_bytes;
     uint64_t limit = find_limit(runtime, used);
     if (used > limit || account.added_bytes > limit / SLACK ||
         account.added_count >= COUNT_LIMIT / SLACK)
-        thin(runtime, false, LOCK_EX | LOCK_NB);
+        budget_collect(runtime, effort);
 }
 
-size_t budget_collect(struct runtime *runtime, bool all)
+void budget_charge(struct runtime *runtime, uint32_t count, uint64_t bytes)
 {
-    return thin(runtime, all, LOCK_EX);
+    charge(runtime, count, bytes, BUDGET_UNLESS_BUSY);
+}
+
+void budget_check_quickly(struct runtime *runtime)
+{
+    charge(runtime, 0, 0, BUDGET_QUICK);
+}
+
+bool budget_allows_rollback(const struct sandbox *sandbox, struct error *error)
+{
+    uint64_t limit = MAX(footprint_read_limit(sandbox->runtime, LIMIT_VARIABLE, 0), DEFAULT_LIMIT);
+    return checkpoints_measure_edits(sandbox) <= limit ||
+           refusal(error, EDQUOT,
+                   "cannot roll %s back: its earlier rollbacks have left over %s of edits; fork it "
+                   "and go on in the fork, then remove it, or run `cordon gc --purge`",
+                   sandbox->name, units_format_size(limit).text);
 }

@@ -15,8 +15,21 @@ bool budget_has_room(const struct sandbox *sandbox);
  */
 void budget_charge(struct runtime *runtime, uint32_t count, uint64_t bytes);
 
+/* The same for nothing new, with BUDGET_QUICK. */
+void budget_check_quickly(struct runtime *runtime);
+
+enum budget_effort {
+    BUDGET_QUICK,       /* like the next, but restores no guest, since one could take minutes */
+    BUDGET_UNLESS_BUSY, /* does nothing if another process is thinning */
+    BUDGET_WAITING,
+    BUDGET_PURGING, /* deletes every checkpoint */
+};
+
 /*
- * Measures and thins now, and deletes the histories of sandboxes that cannot come back. With `all`,
- * it deletes every checkpoint. Returns how many went.
+ * Measures and thins now, and deletes the histories of sandboxes that cannot come back. Returns how
+ * many checkpoints went.
  */
-size_t budget_collect(struct runtime *runtime, bool all);
+size_t budget_collect(struct runtime *runtime, enum budget_effort effort);
+
+/* The edits that rollbacks leave are never thinned, so an agent's loop could fill the disk. */
+bool budget_allows_rollback(const struct sandbox *sandbox, struct error *error);

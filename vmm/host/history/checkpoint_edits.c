@@ -10,6 +10,7 @@
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/store/file_names.h"
+#include "vmm/host/store/footprint.h"
 
 static bool belongs_to_edits(const char *name)
 {
@@ -97,5 +98,8 @@ bool checkpoint_edits_keep_only(const struct sandbox *sandbox, const char *name,
         if (!belongs_to_record(names.items[index]))
             unlinkat(entry->lock, names.items[index], 0);
     }
+    struct footprint footprint = {0};
+    footprint_add(&footprint, edits.path, 0, 0);
+    checkpoints_count_edits(sandbox, footprint_finish(&footprint, NULL));
     return true;
 }

@@ -20,6 +20,8 @@
 
 /* In a history. It is all holes, and its size counts the commands, so a full disk stops nothing. */
 #define FILE_COMMANDS "commands"
+/* Likewise. Its size is the KiB in the edits of the checkpoints that have nothing else left. */
+#define FILE_EDITS "edits"
 /* In a sandbox's directory: its identifier, and the name of a checkpoint. */
 #define FILE_HEAD "checkpoint"
 
@@ -85,20 +87,40 @@ struct checkpoint_name *checkpoints_list(const struct runtime *runtime, const ch
     return names;
 }
 
-uint32_t checkpoints_count_command(const struct sandbox *sandbox, struct error *error)
+/* Returns the new count, or 0. */
+static uint64_t add_to_count(const struct sandbox *sandbox, const char *name, uint64_t more,
+                             struct error *error)
 {
     scoped_free char *directory = checkpoints_path(sandbox->runtime, sandbox->identifier, NULL);
-    scoped_free char *path = path_join(directory, FILE_COMMANDS);
+    scoped_free char *path = path_join(directory, name);
     scoped_fd int counter = files_lock(path, O_RDWR, LOCK_EX, error);
     if (counter < 0 && files_make_directories(directory, error))
         counter = files_lock(path, O_RDWR | O_CREAT, LOCK_EX, error);
     struct stat status;
     if (counter < 0)
         return 0;
-    if (fstat(counter, &status) == 0 && ftruncate(counter, status.st_size + 1) == 0)
-        return (uint32_t)status.st_size + 1;
+    if (fstat(counter, &status) == 0 && ftruncate(counter, status.st_size + (off_t)more) == 0)
+        return status.st_size + more;
     error_set_errno(error, "cannot write %s", path);
     return 0;
+}
+
+uint32_t checkpoints_count_command(const struct sandbox *sandbox, struct error *error)
+{
+    return (uint32_t)add_to_count(sandbox, FILE_COMMANDS, 1, error);
+}
+
+void checkpoints_count_edits(const struct sandbox *sandbox, uint64_t bytes)
+{
+    struct error uncounted;
+    add_to_count(sandbox, FILE_EDITS, bytes / 1024, &uncounted);
+}
+
+uint64_t checkpoints_measure_edits(const struct sandbox *sandbox)
+{
+    scoped_free char *path = checkpoints_path(sandbox->runtime, sandbox->identifier, FILE_EDITS);
+    struct stat status;
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size * 1024 : 0;
 }
 
 bool checkpoints_flush_count(const struct runtime *runtime, const char *identifier,
@@ -271,5 +293,7 @@ size_t checkpoints_purge(const struct runtime *runtime, const char *identifier)
             checkpoints_path(runtime, identifier, checkpoint_name_format(names[index]).text);
         erased += erase(path, LOCK_EX);
     }
+    scoped_free char *edits = checkpoints_path(runtime, identifier, FILE_EDITS);
+    unlink(edits);
     return erased;
 }

@@ -47,6 +47,10 @@ uint32_t checkpoints_count_command(const struct sandbox *sandbox, struct error *
 bool checkpoints_flush_count(const struct runtime *runtime, const char *identifier,
                              struct error *error);
 
+/* The bytes that thinning has left as edits. */
+void checkpoints_count_edits(const struct sandbox *sandbox, uint64_t bytes);
+uint64_t checkpoints_measure_edits(const struct sandbox *sandbox);
+
 /* Whether the directory holds a checkpoint that has reached the device. */
 bool checkpoint_is_flushed(const char *directory);
 /* Its record. NULL if it is gone, or if the host went down before it had reached the device. */

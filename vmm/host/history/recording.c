@@ -21,8 +21,8 @@
 enum {
     /* A workspace that has changed in one such interval, and not in the next, has gone quiet. */
     INTERVAL_MILLISECONDS = 2000,
-    /* After this the caller gets its result, and the worker goes on waiting. */
-    LOCK_MILLISECONDS = 2000,
+    /* After this there is no checkpoint. A later one could hold what the next command has done. */
+    LOCK_MILLISECONDS = 10000,
 };
 
 struct recording {
@@ -88,9 +88,7 @@ static void take(struct recording *recording)
     struct sandbox *sandbox = &recording->sandbox;
     scoped_free char *identifier = text_copy(sandbox->identifier);
     struct error error;
-    bool opened = sandbox->entry.lock >= 0 ? record_read(sandbox, &error)
-                                           : sandbox_relock(sandbox, SANDBOX_CHANGE, &error);
-    if (opened && text_equal(sandbox->identifier, identifier) &&
+    if (record_read(sandbox, &error) && text_equal(sandbox->identifier, identifier) &&
         sandbox_state(sandbox) == SANDBOX_RUNNING && !sandbox_has_expired(sandbox))
         taking_run(sandbox, &recording->occasion, &error);
 }
@@ -102,7 +100,7 @@ static void *take_copy(void *context)
     return NULL;
 }
 
-/* Gives a worker the occasion and any lock. Returns its process, 0 for a thread, or -1. */
+/* Gives a worker the occasion and the lock. Returns its process, 0 for a thread, or -1. */
 static pid_t start_worker(struct recording *recording)
 {
     struct sandbox *sandbox = &recording->sandbox;
@@ -147,7 +145,7 @@ static void *watch(void *context)
             continue;
         worker = 0;
         /* The command may be filling the disk. */
-        budget_charge(sandbox->runtime, 0, 0);
+        budget_check_quickly(sandbox->runtime);
         if (!is_quiet_after_change(sandbox, &events) || !budget_has_room(sandbox) ||
             !try_lock(sandbox, 0))
             continue;
@@ -170,6 +168,7 @@ struct recording *recording_begin(const struct sandbox *sandbox,
     struct recording *recording =
         create(sandbox, (struct occasion){.name.command = number, .arguments = shown});
     recording->worker = worker;
+    recording->occasion.first_save = number == 1 ? taking_find_last_save(sandbox) : 0;
     recording->stop = command->detach ? -1 : eventfd(0, EFD_CLOEXEC);
     if (recording->stop >= 0 && !threads_start(&recording->watcher, 0, watch, recording))
         close_fd(&recording->stop);
@@ -186,8 +185,8 @@ char *recording_finish(struct recording *recording, const struct guest_result *r
     occasion->milliseconds = result->duration_milliseconds;
     /* Without room the worker only thins. */
     bool has_room = budget_has_room(&recording->sandbox);
-    try_lock(&recording->sandbox, LOCK_MILLISECONDS);
-    return start_worker(recording) >= 0 && has_room
+    return try_lock(&recording->sandbox, LOCK_MILLISECONDS) && start_worker(recording) >= 0 &&
+                   has_room
                ? text_copy(checkpoint_name_format(occasion->name).text)
                : NULL;
 }

@@ -17,6 +17,7 @@
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/saves/compacting.h"
 #include "vmm/host/saves/saving.h"
+#include "vmm/shared/layers/generation.h"
 
 /* In a history. */
 #define FILE_COMPACTING "compacting.lock"
@@ -34,6 +35,15 @@ bool taking_ask_guest(struct sandbox *sandbox, bool takes, struct guest_news *ne
     scoped_fd int stream = instance_connect_guest(sandbox, error);
     return stream >= 0 &&
            guest_ask_news(stream, takes, instance_flush_milliseconds(sandbox) / 4, news, error);
+}
+
+uint32_t taking_find_last_save(const struct sandbox *sandbox)
+{
+    scoped_text_list struct text_list names = {0};
+    struct error unknown;
+    uint32_t saved;
+    files_list(sandbox->entry.path, &names, &unknown);
+    return generation_newest(&names, KIND_MACHINE, &saved) ? saved : 0;
 }
 
 static json_t *describe_arguments(const struct text_list *arguments)
@@ -145,7 +155,8 @@ static bool flush(const struct entry *entry, const struct sandbox *sandbox, cons
 static void compact(struct sandbox *sandbox, const struct entry *checkpoint)
 {
     scoped(compacting_clear) struct compacting compacting = COMPACTING_EMPTY;
-    scoped_free char *path = checkpoints_path(sandbox->runtime, sandbox->identifier, FILE_COMPACTING);
+    scoped_free char *path =
+        checkpoints_path(sandbox->runtime, sandbox->identifier, FILE_COMPACTING);
     struct error busy, removed;
     /* Otherwise each of the quick commands that follow would merge the same layers again. */
     scoped_fd int turn = files_lock(path, O_RDONLY | O_CREAT, LOCK_EX | LOCK_NB, &busy);
@@ -181,7 +192,8 @@ bool taking_run(struct sandbox *sandbox, const struct occasion *occasion, struct
         budget_charge(runtime, 0, 0);
         return refusal(error, ENOSPC, "the disk is nearly full");
     }
-    if (!parent && occasion->name.command == 1 && keep_start(&start, sandbox, error))
+    if (!parent && occasion->first_save && occasion->first_save == taking_find_last_save(sandbox) &&
+        keep_start(&start, sandbox, error))
         parent = text_copy(checkpoint_name_format((struct checkpoint_name){0}).text);
     else
         entry_release(&start);

@@ -9,7 +9,11 @@ struct occasion {
     bool has_ended;             /* with the next two */
     int status;
     uint64_t milliseconds;
+    uint32_t first_save; /* the last save before the sandbox's first command, if this is that */
 };
+
+/* Its generation, or 0. */
+uint32_t taking_find_last_save(const struct sandbox *sandbox);
 
 /* Asks a running guest what it has written. It gives a guest that hangs only a few seconds. */
 bool taking_ask_guest(struct sandbox *sandbox, bool takes, struct guest_news *news,

@@ -162,7 +162,7 @@ void thinning_survey(struct thinning *thinning, bool all)
         bool is_orphan = !sandbox && knows_all && !can_come_back(runtime, identifier);
         if (all || is_orphan)
             thinning->erased += checkpoints_purge(runtime, identifier);
-        else
+        else if (sandbox || knows_all || undo_steps_exist(runtime, identifier))
             add_history(thinning, identifier, sandbox);
         if (is_orphan)
             sandbox_erase_history(runtime, identifier);
@@ -187,7 +187,7 @@ void thinning_run(struct thinning *thinning, uint64_t most_bytes, size_t most_ch
     size_t left = thinning->count;
     for (size_t index = 0; index < thinning->count; index++) {
         const struct thinning_candidate *candidate = &thinning->candidates[index];
-        if (candidate->rank == RANK_HEAD ||
+        if (candidate->rank >= (thinning->asks_guests ? RANK_HEAD : RANK_TIP) ||
             (thinning->bytes <= most_bytes && left <= most_checkpoints))
             break;
         if (!give_up(candidate))

@@ -6,10 +6,11 @@
 
 #include "vmm/host/sandbox/sandbox.h"
 
-/* Start with only the runtime. One process at a time may thin. */
+/* Start with only the first two. One process at a time may thin. */
 struct thinning {
     struct runtime *runtime;
-    uint64_t bytes; /* that no sandbox, snapshot or template shares */
+    bool asks_guests; /* for their edits, without which the last of a line stays whole */
+    uint64_t bytes;   /* that no sandbox, snapshot or template shares */
     size_t erased;
 
     struct sandbox *sandboxes; /* not locked */

@@ -136,7 +136,9 @@ bool collection_run(struct runtime *runtime, unsigned flags, struct collected *c
             collected->leftovers += leftovers_collect(runtime, names.items[index]);
     }
     collected->steps += undo_budget_collect(runtime, flags & COLLECT_STEPS);
-    collected->checkpoints += budget_collect(runtime, flags & COLLECT_STEPS);
+    collected->checkpoints += budget_collect(runtime, flags & COLLECT_STEPS ? BUDGET_PURGING
+                                                      : routine             ? BUDGET_QUICK
+                                                                            : BUDGET_WAITING);
     if (flags & COLLECT_STEPS)
         text_list_clear(&collected->undoable);
     return (!templates || sweep(runtime, SHELF_TEMPLATES, &collected->templates, error)) &&

@@ -9,6 +9,7 @@
 #include "vmm/host/branch/dropped.h"
 #include "vmm/host/branch/migration.h"
 #include "vmm/host/grants/policy.h"
+#include "vmm/host/history/budget.h"
 #include "vmm/host/history/checkpoints.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/life/removal.h"
@@ -93,7 +94,7 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     scoped_free char *action = text_format("roll %s back", sandbox->name);
     bool to_checkpoint = snapshot_name[0] == '@';
     enum accelerator accelerator;
-    if (!sandbox_require_machine(sandbox, error) ||
+    if (!sandbox_require_machine(sandbox, error) || !budget_allows_rollback(sandbox, error) ||
         !(to_checkpoint ? checkpoint_open(&snapshot, sandbox, snapshot_name, error)
                         : snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error)) ||
         !saving_check_shareable(&sandbox->specification, share_workspace, action, error) ||

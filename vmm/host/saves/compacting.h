@@ -17,5 +17,18 @@ void compacting_clear(struct compacting *compacting);
 bool compacting_prepare(struct compacting *compacting, const struct runtime *runtime,
                         const struct entry *machine);
 
-/* For a machine that is ours alone. A monitor lets go of the old layers at its next save. */
-void compacting_apply(const struct compacting *compacting, const struct entry *machine);
+/*
+ * For a machine that is ours alone. False if it keeps any of the old layers. A monitor lets go of
+ * them at its next save.
+ */
+bool compacting_apply(const struct compacting *compacting, const struct entry *machine);
+
+/*
+ * A checkpoint's layers keep what the guest has since overwritten, which must not leave in a
+ * snapshot. So before each checkpoint, the first notes that a passing state is about to be saved.
+ * The second merges all layers from the first such state on. `sandbox` is the machine that
+ * `snapshot` was just captured from, or NULL; it takes the same layers, for later ones to share.
+ */
+bool compacting_note_passing(const struct entry *machine, struct error *error);
+bool compacting_drop_passing(const struct runtime *runtime, const struct entry *snapshot,
+                             const struct entry *sandbox, struct error *error);

@@ -16,6 +16,7 @@
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/saves/compacting.h"
 #include "vmm/host/store/file_names.h"
 #include "vmm/host/store/live.h"
 #include "vmm/shared/layers/chain.h"
@@ -316,6 +317,7 @@ bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
     uint64_t pause;
     return control >= 0 &&
            (monitor_answers(sandbox, control) || failure(error, "its monitor does not answer")) &&
+           compacting_note_passing(&sandbox->entry, error) &&
            save_running(sandbox, control, is_overgrown(&sandbox->entry), &pause, error) &&
            entry_link_machine(target, sandbox->entry.path, error);
 }

@@ -9,6 +9,7 @@
 #include "vmm/base/document.h"
 #include "vmm/host/launch/unflushed.h"
 #include "vmm/host/sandbox/record.h"
+#include "vmm/host/saves/compacting.h"
 #include "vmm/host/saves/manifest.h"
 #include "vmm/host/saves/saving.h"
 #include "vmm/host/store/image_name.h"
@@ -114,6 +115,8 @@ bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox,
               ? entry_link_machine(&snapshot->entry, checkpoint->entry.path, error) &&
                     unflushed_forget(&snapshot->entry, error)
               : saving_capture(sandbox, &snapshot->entry, DURABILITY_POWER, &pause, error)) ||
+        !compacting_drop_passing(runtime, &snapshot->entry, checkpoint ? NULL : &sandbox->entry,
+                                 error) ||
         !manifest_survey(snapshot, previous.files, error) ||
         !manifest_publish(snapshot, runtime, error))
         return false;

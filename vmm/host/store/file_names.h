@@ -17,6 +17,8 @@
 #define FILE_TRANSCRIPT "transcript"
 
 #define FILE_UNFLUSHED "unflushed.json"
+/* The first generation that a checkpoint saved since the last snapshot. See compacting.h. */
+#define FILE_PASSING "passing"
 /* Left by saving_put_away: the guest has not run since its last save. */
 #define FILE_PUT_AWAY "put-away"
 

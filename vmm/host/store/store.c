@@ -193,7 +193,8 @@ static bool belongs_to_machine(const char *name, uint32_t saved)
     if (!generation_parse(name, NULL, &generation))
         return text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE) ||
                text_equal(name, FILE_FROZEN) || text_equal(name, FILE_WORKING_SET) ||
-               text_equal(name, FILE_UNFLUSHED) || roots_own_file(name);
+               text_equal(name, FILE_UNFLUSHED) || text_equal(name, FILE_PASSING) ||
+               roots_own_file(name);
     return generation_is_layer(name) ? generation <= saved : generation == saved;
 }
 

@@ -4,10 +4,10 @@
 #include "vmm/base/text.h"
 #include "vmm/shared/layers/layer.h"
 
-/* Zeroed, it is empty. */
 /* What a compaction is writing, beside the layers. */
 #define FILE_MERGING "merging"
 
+/* Zeroed, it is empty. */
 struct chain {
     uint64_t block_count;
     struct extent_list extents;
@@ -37,3 +37,6 @@ enum {
  * Safe against a crash at any point, and invisible to other holders of the same files.
  */
 bool chain_compact(const char *directory, const char *kind, bool *compacted, struct error *error);
+
+/* The same for all of them, however few. They must be sealed. */
+bool chain_merge_all(const char *directory, const char *kind, struct error *error);

@@ -98,15 +98,33 @@ static bool merge(const char *directory, const char *kind, const struct candidat
     return true;
 }
 
-bool chain_compact(const char *directory, const char *kind, bool *compacted, struct error *error)
+/* Allocated, or NULL. */
+static struct candidate *list_layers(const char *directory, const char *kind, size_t *count,
+                                     struct error *error)
 {
     scoped_text_list struct text_list names = {0};
     if (!files_list(directory, &names, error))
-        return false;
-    scoped_free struct candidate *layers = allocate(names.count, sizeof *layers);
-    size_t count = 0;
+        return NULL;
+    struct candidate *layers = allocate(names.count + 1, sizeof *layers);
+    *count = 0;
     for (size_t index = 0; index < names.count; index++)
-        count += generation_parse(names.items[index], kind, &layers[count].generation);
+        *count += generation_parse(names.items[index], kind, &layers[*count].generation);
+    return layers;
+}
+
+bool chain_merge_all(const char *directory, const char *kind, struct error *error)
+{
+    size_t count;
+    scoped_free struct candidate *layers = list_layers(directory, kind, &count, error);
+    return layers && (count < 2 || merge(directory, kind, layers, count, error));
+}
+
+bool chain_compact(const char *directory, const char *kind, bool *compacted, struct error *error)
+{
+    size_t count;
+    scoped_free struct candidate *layers = list_layers(directory, kind, &count, error);
+    if (!layers)
+        return false;
     if (count <= CHAIN_LENGTH_LIMIT)
         return true;
 
