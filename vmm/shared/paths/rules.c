@@ -23,6 +23,7 @@ struct pattern {
     struct text_list folded; /* the same, after spelling_fold */
     bool is_folded;          /* which changes none of them */
     uint64_t spanning;       /* the positions that hold `**` */
+    uint64_t plain;          /* those with no wildcard or escape, which need no fnmatch */
 };
 
 struct pattern_list {
@@ -35,6 +36,7 @@ struct path_rules {
     int root; /* or -1 */
 };
 
+static const char wildcards[] = "*?[\\";
 static const char short_name_rule[] = "(a short name that stands for another)";
 
 void path_rule_lists_clear(struct path_rule_lists *lists)
@@ -55,8 +57,11 @@ static void add_name(struct pattern *pattern, const char *name)
         pattern->spanning |= position(pattern->names.count);
     text_list_add(&pattern->names, name);
     text_list_add(&pattern->folded, name);
-    spelling_fold(pattern->folded.items[pattern->folded.count - 1]);
-    pattern->is_folded &= text_equal(pattern->folded.items[pattern->folded.count - 1], name);
+    char *folded = pattern->folded.items[pattern->folded.count - 1];
+    spelling_fold(folded);
+    pattern->is_folded &= text_equal(folded, name);
+    if (!strpbrk(name, wildcards) && !strpbrk(folded, wildcards))
+        pattern->plain |= position(pattern->names.count - 1);
 }
 
 /* fnmatch would let these two match nothing, or something else than was meant. */
@@ -161,7 +166,8 @@ static uint64_t advance(const struct pattern *pattern, const struct text_list *n
     uint64_t next = positions & (pattern->spanning | position(pattern->names.count));
     for (size_t i = 0; i < pattern->names.count; i++) {
         if ((positions & ~pattern->spanning & position(i)) &&
-            fnmatch(names->items[i], name, 0) == 0)
+            (pattern->plain & position(i) ? strcmp(names->items[i], name)
+                                          : fnmatch(names->items[i], name, 0)) == 0)
             next |= position(i + 1);
     }
     return skip_spans(pattern, next);

@@ -1,5 +1,6 @@
 #include "vmm/host/review/files/hazard.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -38,12 +39,24 @@ static const struct {
       "*/.cargo/config*", "*/.npmrc"}},
 };
 
+/* Every pattern starts with a star, a slash and a plain character. fnmatch is slow to find those.
+ */
+static bool matches(const char *pattern, const char *rooted)
+{
+    for (const char *slash = rooted; slash; slash = strchr(slash + 1, '/')) {
+        if (tolower((unsigned char)slash[1]) == tolower((unsigned char)pattern[2]) &&
+            fnmatch(pattern + 1, slash, FNM_CASEFOLD) == 0)
+            return true;
+    }
+    return false;
+}
+
 static const char *hazard_of_place(const char *path)
 {
     scoped_free char *rooted = text_format("/%s", path);
     for (size_t place = 0; place < ARRAY_LENGTH(places); place++) {
         for (const char *const *pattern = places[place].patterns; *pattern; pattern++) {
-            if (fnmatch(*pattern, rooted, FNM_CASEFOLD) == 0)
+            if (matches(*pattern, rooted))
                 return places[place].hazard;
         }
     }
