@@ -18,6 +18,7 @@ import forks
 import growth
 import history
 import idle
+import operations
 import pools
 import profiles
 import restores
@@ -36,6 +37,7 @@ SECTIONS = {
     "profile": profiles.record,
     "history": history.measure,
     "walks": walks.measure,
+    "operations": operations.measure,
     "start": starts.measure,
     "fork": starts.measure_fork,
     "emulated": starts.measure_from_outside,

@@ -1,10 +1,12 @@
 """The staged copy of Cordon, and ways to run and time processes."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +15,9 @@ from pathlib import Path
 
 # In seconds, for any one step. It only turns a hang into a failure.
 PATIENCE = 300
+# On the clock that counts instructions, where a hung guest takes minutes to use even this up.
+COUNTED_PATIENCE = 10
+ATTEMPTS = 5
 # Any command may start one for its sandbox, and it stays while the project is quiet.
 WATCHER = "cordon-watch"
 
@@ -90,6 +95,7 @@ def libraries_of(programs):
 class Cordon:
     def __init__(self, stage):
         self.stage = stage
+        self.patience = PATIENCE
         self.binary = stage / "cordon/cordon"
         self.home = stage / "state"
         self.workspace = stage / "workspace"
@@ -107,7 +113,7 @@ class Cordon:
     def start(self, *arguments, **options):
         return self.spawn([self.binary, *arguments], **options)
 
-    def time_program(self, command, meanwhile=None, patience=PATIENCE, **options):
+    def time_program(self, command, meanwhile=None, patience=None, **options):
         """Returns the milliseconds from its start to its exit status, and its stdout as bytes."""
         with (
             tempfile.TemporaryFile(dir=self.stage) as output,
@@ -117,7 +123,7 @@ class Cordon:
             with running(self.spawn(command, stdout=output, stderr=errors, **options)) as process:
                 if meanwhile:
                     meanwhile(process)
-                status = await_exit(process, patience)
+                status = await_exit(process, patience or self.patience)
                 elapsed = milliseconds_since(started)
             output.seek(0)
             errors.seek(0)
@@ -168,6 +174,27 @@ class Cordon:
         before = len(self.processes(folder, but=WATCHER))
         yield
         self.await_teardown(before, folder)
+
+    def despite_hangs(self, function, *arguments):
+        """Returns function(self, *arguments), and removes the sandboxes that it leaves.
+
+        When a timer of the counting host expires, QEMU can give a guest its last interrupt again,
+        even with interrupts off. That now and then deadlocks the guest's kernel.
+        """
+        for attempt in itertools.count(1):
+            self.patience = COUNTED_PATIENCE
+            try:
+                return function(self, *arguments)
+            except Hang:
+                if attempt == ATTEMPTS:
+                    raise
+                say("bench: the guest hangs; starting over")
+                for process in self.processes():
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(int(process.name), signal.SIGKILL)
+            finally:
+                self.patience = PATIENCE
+                self.remove_sandboxes()
 
     def remove_sandboxes(self):
         if names := [sandbox["name"] for sandbox in self.sandboxes()]:

@@ -5,26 +5,21 @@
 
 import bisect
 import collections
-import contextlib
 import functools
-import itertools
 import json
-import os
 import re
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
 import counts
 import sampling
-from product import Hang, say
+from product import say
 from results import judge, measurement
 
 FOLDER = "profiles"
 # For one command, in seconds of the counting clock.
 PATIENCE = 0.3
-ATTEMPTS = 5
 # In million instructions. Less than this is only a few samples.
 SMALLEST = 0.03
 # The kernel's ways in. A sample counts towards the innermost one.
@@ -56,24 +51,6 @@ def record_operation(cordon, name, rounds, path):
     return code
 
 
-def record_despite_hangs(cordon, *arguments):
-    """When a timer of its host expires, QEMU can give a guest its last interrupt again, even with
-    interrupts off. Among thousands of samples, that now and then deadlocks the guest's kernel.
-    """
-    for attempt in itertools.count(1):
-        try:
-            return record_operation(cordon, *arguments)
-        except Hang:
-            if attempt == ATTEMPTS:
-                raise
-            say("bench: the guest hangs; starting over")
-            for process in cordon.processes():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(int(process.name), signal.SIGKILL)
-        finally:
-            cordon.remove_sandboxes()
-
-
 def record(cordon, plan):
     folder = cordon.stage / FOLDER
     folder.mkdir()
@@ -83,7 +60,7 @@ def record(cordon, plan):
     for name, target in counts.TARGETS.items():
         say(f"bench: sampling {name}")
         path, rounds = folder / str(len(recordings)), plan.fixed_rounds or 1 + 40 // target
-        code = record_despite_hangs(cordon, name, rounds, path)
+        code = cordon.despite_hangs(record_operation, name, rounds, path)
         recordings.append({"name": name, "file": path.name, "rounds": rounds, "code": code})
     (folder / "index.json").write_text(json.dumps(recordings))
     shutil.copyfile("/proc/kallsyms", folder / "kallsyms")

@@ -15,6 +15,7 @@ import branches
 import disks
 import growth
 import history
+import operations
 import peers
 import project
 import restores
@@ -71,7 +72,11 @@ def add_system(root, plan):
     (root / "var").mkdir()
     (root / "var/run").symlink_to("../run")
     ours = [root / "cordon/cordon", *(root / "cordon/lib/cordon").glob("cordon-*")]
-    theirs = [*peers.system_files(plan), *branches.system_files(plan)]
+    theirs = [
+        *peers.system_files(plan),
+        *branches.system_files(plan),
+        *operations.system_files(plan),
+    ]
     libraries = libraries_of([*PROGRAMS, *MODULES, *ours, *theirs, *root.glob("microsandbox/msb")])
     for path in [*PROGRAMS, *DATA, *theirs, *libraries]:
         copy = root / path.lstrip("/")

@@ -35,22 +35,18 @@ class Walker:
         require(" ".join(words) == self.expected, f"git status said {words}")
         return int(microseconds) / 1000
 
-    def remove(self):
-        self.cordon("rm", "--purge", self.name)
 
-
-def walk_own_disk(walker, rounds):
+def walk_own_disk(cordon, expected, rounds):
     """Returns the samples with cold caches, and those with warm ones."""
-    walker.cordon("exec", walker.name, "--", "cp", "-a", "/workspace", OWN_COPY)
+    walker = Walker(cordon, "branch", expected)
+    cordon("exec", walker.name, "--", "cp", "-a", "/workspace", OWN_COPY)
     pairs = [(walker.walk(OWN_COPY, "cold"), walker.walk(OWN_COPY)) for _ in range(rounds)]
     return zip(*pairs, strict=True)
 
 
 def walk_fresh_branch(cordon, expected):
     walker = Walker(cordon, "branch", expected)
-    pair = walker.walk(), walker.walk()
-    walker.remove()
-    return pair
+    return walker.walk(), walker.walk()
 
 
 def walk_after_edit(walker):
@@ -59,28 +55,33 @@ def walk_after_edit(walker):
     contents = path.read_text()
     path.write_text("edited on the host\n")
     walker.expected = f"M {project.tracked_path(1)} {usual}"
-    sample = walker.walk()
-    project.write(path, contents)
-    walker.expected = usual
-    return sample
+    try:
+        return walker.walk()
+    finally:
+        project.write(path, contents)
+        walker.expected = usual
+
+
+def walk_live_share(cordon, expected, rounds):
+    walker = Walker(cordon, "rw", expected)
+    return {
+        "rw mode, the first": [walker.walk()],
+        "rw mode": [walker.walk() for _ in range(rounds)],
+        "rw mode, after a host edit": [walk_after_edit(walker) for _ in range(rounds)],
+    }
 
 
 def measure(cordon, plan):
     rounds, expected = plan.rounds(3, 3), (cordon.stage / "home/status").read_text()
     title, unit = f"`git status`, {plan.size(FILES):,} files", "million instructions"
 
-    fresh = [walk_fresh_branch(cordon, expected) for _ in range(rounds)]
+    fresh = [cordon.despite_hangs(walk_fresh_branch, expected) for _ in range(rounds)]
     first, second = zip(*fresh, strict=True)
-    walker = Walker(cordon, "branch", expected)
-    cold, warm = walk_own_disk(walker, rounds)
-    walker.remove()
+    cold, warm = cordon.despite_hangs(walk_own_disk, expected, rounds)
     samples = {"a fresh branch": first, "own disk, cold": cold}
     yield measurement(f"The first {title}", unit, samples, compare(*samples, at_most=2))
 
-    walker = Walker(cordon, "rw", expected)
-    samples = {"rw mode, the first": [walker.walk()]}
-    samples["rw mode"] = [walker.walk() for _ in range(rounds)]
-    samples["rw mode, after a host edit"] = [walk_after_edit(walker) for _ in range(rounds)]
+    samples = cordon.despite_hangs(walk_live_share, expected, rounds)
+    targets = [compare(name, "own disk", at_most=3) for name in samples][1:]
     samples |= {"branch": second, "own disk": warm}
-    targets = [compare(name, "own disk", at_most=3) for name in samples if "rw" in name][1:]
     yield measurement(f"A later {title}", unit, samples, *targets, compare("branch", "own disk"))
