@@ -59,7 +59,9 @@ def test_every_command_is_a_checkpoint(cordon, workspace, tmp_path):
     assert changed(cordon, f"{box}@1") == ["d/a"]
     assert changed(cordon, f"{box}@1", f"{box}@2") == ["b\033", "old"]
     assert changed(cordon, f"{box}@2", box) == []
-    assert "not a valid name" in cordon.refusal("apply", f"{box}@1")
+    assert "fork it or roll back" in cordon.refusal("apply", f"{box}@1")
+    assert "SANDBOX@1" in cordon.refusal("diff", box, "@1", status=2)
+    assert "name one snapshot" in cordon.refusal("rollback", box, status=2)
 
     look = "cat /dev/shm/state; pidof sleep >/dev/null && echo alive; ls"
     [fork] = (Sandbox(cordon, name) for name in cordon("fork", f"{box}@1").out.split())
@@ -124,6 +126,7 @@ def test_an_export_has_nothing_that_only_checkpoints_had(cordon, tmp_path):
     spell = "for part in {}; do printf $part; done | dd bs=1 of=/dev/shm/t conv=notrunc status=none"
     token = b"TOKEN-" * 8
     box = cordon.create(*TINY, "--no-workspace")
+    assert "its first command" in cordon.refusal("rollback", box, f"{box}@0")
     box.shell(spell.format("T O K E N - " * 8))
     box.shell(spell.format("x " * len(token)) + "; head -c 4M /dev/zero | md5sum")
     [fork] = box.fork()
@@ -138,7 +141,7 @@ def test_thinning_keeps_numbers_and_abandoned_edits(cordon, workspace):
     box = cordon.create(*TINY, cwd=workspace)
     for script in ("true", "echo first >f", "echo abandoned >f"):
         box.shell(script)
-    cordon("rollback", box, "@1")
+    cordon("rollback", f"{box}@1")
     box.shell("true")
     for name in list(history(box)):
         await_flush(box, name)

@@ -54,7 +54,7 @@ void checkpoint_summarize(json_t *checkpoint)
                                                                                 : " (edits only)");
     json_t *ending = json_is_integer(status)
                          ? json_sprintf("%d", (int)json_integer_value(status))
-                         : json_string(json_array_size(command) ? "running" : "-");
+                         : json_string(json_array_size(command) ? "not ended" : "-");
     json_t *names = name_files(json_object_get(checkpoint, "files"),
                                document_get_flag(checkpoint, "more_files"));
     json_object_update_new(checkpoint,

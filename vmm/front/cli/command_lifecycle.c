@@ -1,5 +1,7 @@
 /* The commands that make, change and remove long-lived sandboxes. */
 
+#include <string.h>
+
 #include "vmm/base/document.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/cli/commands.h"
@@ -67,9 +69,16 @@ int command_resume(struct invocation *invocation, struct error *error)
 int command_rollback(struct invocation *invocation, struct error *error)
 {
     char *const *operands = invocation->operands.items;
+    const char *checkpoint;
+    scoped_free char *name = checkpoint_split(operands[0], &checkpoint);
+    if ((invocation->operands.count == 2) == (checkpoint != NULL))
+        return output_misuse("name one snapshot or checkpoint, as in `cordon rollback SANDBOX @3`");
+    const char *target = checkpoint ?: operands[1];
+    if (text_starts_with(target, name) && target[strlen(name)] == '@')
+        target += strlen(name);
     bool done =
-        cordon_rollback(&invocation->runtime, operands[0], operands[1],
-                        invocation->request.share_workspace, invocation->request.cold, error);
+        cordon_rollback(&invocation->runtime, name, target, invocation->request.share_workspace,
+                        invocation->request.cold, error);
     return done ? 0 : -1;
 }
 

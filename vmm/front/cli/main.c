@@ -57,7 +57,7 @@ static const struct command commands[] = {
     {"history", "SANDBOX", "List a sandbox's checkpoints, with their commands and changed files",
      OPTIONS_JSON, 1, 1, false, .run = command_history},
     {"rollback", "SANDBOX SNAPSHOT|@K", "Return a sandbox to a snapshot, or to a checkpoint",
-     OPTIONS_CLONING | OPTIONS_BOOTING, 2, 2, false, .run = command_rollback},
+     OPTIONS_CLONING | OPTIONS_BOOTING, 1, 2, false, .run = command_rollback},
     {"snapshot create", "SANDBOX[@K] [SNAPSHOT]", "Save a sandbox's state, and print the snapshot's name",
      0, 1, 2, false, .run = command_snapshot_create},
     {"snapshot ls", "", "List snapshots, as a tree",

@@ -84,6 +84,9 @@ static int command_diff(struct invocation *invocation, struct error *error)
         (struct text_list){invocation->operands.items + names, invocation->operands.count - names};
     const char *checkpoint;
     scoped_free char *other_sandbox = other ? checkpoint_split(other, &checkpoint) : NULL;
+    if (other && other[0] == '@')
+        return output_misuse(
+            "write each checkpoint with its sandbox, as in `cordon diff SANDBOX@1 SANDBOX@2`");
     if (names > 2 || (other && !store_check_name(other_sandbox, error)))
         return output_misuse("paths come after `--`, as in `cordon diff SANDBOX -- PATH...`");
     scoped(review_cleanup) struct review *review = review_create();

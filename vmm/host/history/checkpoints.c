@@ -166,6 +166,13 @@ json_t *checkpoint_read(const char *directory)
 
 static bool refuse_missing(const struct sandbox *sandbox, const char *name, struct error *error)
 {
+    scoped_free char *counter =
+        checkpoints_path(sandbox->runtime, sandbox->identifier, FILE_COMMANDS);
+    if (!files_exist(counter))
+        return refusal(error, ENOENT,
+                       "%s has no checkpoint %s: its history is off, or has yet to begin with its "
+                       "first command; leave out the %s to use it as it is",
+                       sandbox->name, name, name);
     return refusal(error, ENOENT,
                    "%s has no checkpoint %s: it was never taken, or has been thinned out; `cordon "
                    "history %s` lists those that it has",

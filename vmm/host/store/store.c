@@ -49,6 +49,11 @@ bool store_check_name(const char *name, struct error *error)
     if (isalnum((unsigned char)name[0]) && name[length] == '\0' && length <= 63)
         return true;
     scoped_free char *printable = text_printable(name, strlen(name), false);
+    if (length > 0 && name[length] == '@' && isdigit((unsigned char)name[length + 1]))
+        return failure(error,
+                       "'%.80s' is not a valid name here; to use that checkpoint, fork it or roll "
+                       "back to it first",
+                       printable);
     return failure(error,
                    "'%.80s' is not a valid name; use up to 63 letters, digits, '.', '-' and '_', "
                    "starting with a letter or digit",
