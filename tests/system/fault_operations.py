@@ -255,13 +255,19 @@ class Checkpoint(OnSandbox):
     def check(self, result, fault):
         assert final_state(self.sandbox) == "running"
         assert result.status == 0 or not fault.fills
-        latest = self.cordon.json("history", self.sandbox)[-1]["checkpoint"]
+        *earlier, latest = (
+            each["checkpoint"] for each in self.cordon.json("history", self.sandbox)
+        )
         assert fault or latest != self.before
         if latest != self.before:
             self.cordon("rollback", self.sandbox, latest)
         if result.status == 0:
             assert read_words(self.sandbox) == [1, self.word, self.word]
-        self.cordon("rollback", self.sandbox, self.before)
+        if fault and fault.fills and self.before not in (*earlier, latest):
+            # It was thinned out to make room.
+            self.sandbox.shell(write_word(self.word))
+        else:
+            self.cordon("rollback", self.sandbox, self.before)
 
 
 class CompactingCheckpoint(Checkpoint):
