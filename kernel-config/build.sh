@@ -122,7 +122,7 @@ result=$cache/kernel-$({ echo "$identity" && requested_options; } | sha256sum | 
 mkdir -p "$cache" "$(dirname "$output")"
 exec 9>"$cache/kernel-$architecture.lock"
 flock 9
-[ -f "$result" ] && [ -f "$result${symbols:+.map}" ] || build
+[[ -f $result && -f $result${symbols:+.map} ]] || build
 [ -z "$symbols" ] || cp "$result.map" "$symbols"
 if ! cmp -s "$result" "$output"; then
     cp "$result" "$output.new"

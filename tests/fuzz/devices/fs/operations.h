@@ -28,7 +28,7 @@ enum {
               */
     FORGE,   /* how many nodes of state to invent; for each: parent, name, file, flags, opens */
     FORGE_RECORD, /* in the baseline: a name, a file, bytes off its end */
-    RUN_ERRAND, /* 0 if it fails */
+    RUN_ERRAND,   /* 0 if it fails */
     OPERATION_COUNT,
 };
 

@@ -252,7 +252,11 @@ static bool run_command(struct guest *guest, struct wire_reader connections, str
     const struct wire_reader typed = wire_reader_of("typed", strlen("typed"));
     scoped_fd int input = guest->variant & 8 ? tools_file_of(typed) : -1;
     scoped_fd int output = guest->variant & 16 ? tools_file_of((struct wire_reader){0}) : -1;
-    const struct guest_streams streams = {input, output, -1, false, connect_again, guest};
+    const struct guest_streams streams = {.input = input,
+                                          .output = output,
+                                          .errors = -1,
+                                          .reconnect = connect_again,
+                                          .context = guest};
     struct guest_result result;
     if (!guest_run(guest->stream, &command, &streams, &result, error))
         return false;

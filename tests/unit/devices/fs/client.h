@@ -42,7 +42,8 @@ bool client_load(struct client *client, const struct fs_server_config *config,
                  const struct wire_writer *state);
 void client_save_and_load(struct client *client, const struct fs_server_config *config);
 
-/* Those that return int give the reply's errno, 0, or EINPROGRESS for a request that is put off. Either text may be NULL. */
+/* Those that return int give the reply's errno, 0, or EINPROGRESS for a request that is put off.
+ * Either text may be NULL. */
 int client_call(struct client *client, uint32_t opcode, uint64_t node, const void *fixed,
                 size_t fixed_size, const char *first_text, const char *second_text);
 #define client_send(client, opcode, node, type, ...)                                               \
