@@ -6,12 +6,14 @@ import time
 from pathlib import Path
 
 from forks import DIRTY_MEBIBYTES, SETTLING_SECONDS, dirty_and_fork
-from product import require
+from product import require, say
 from results import compare, measurement
 from sampling import counting_exits
 
 SHAPE = ("--image", "tiny", "--memory", "256M")
 TOUCHED_MEBIBYTES = 64
+# For one command, in seconds of the counting clock.
+PATIENCE = 0.3
 TARGETS = {
     "`run`": 12,
     "`run --cold`": 80,
@@ -58,26 +60,41 @@ def operations(cordon):
     return dict(zip(TARGETS, map(contextlib.contextmanager, each), strict=True))
 
 
+def run_command(cordon, command):
+    return cordon.time_program([cordon.binary, *command], patience=PATIENCE)[0]
+
+
 def count_instructions(cordon, operation):
     with operation() as commands:
-        return sum(cordon.time(*command)[0] for command in commands)
+        return sum(run_command(cordon, command) for command in commands)
 
 
 def count_events(cordon, operation, exits):
     with operation() as commands:
         before = exits(), page_faults()
         for command in commands:
-            cordon(*command)
+            run_command(cordon, command)
         return exits() - before[0], page_faults() - before[1]
+
+
+def count_operation(cordon, name, rounds):
+    operation = operations(cordon)[name]
+    # The first one fills the host's caches.
+    _, *instructions = (count_instructions(cordon, operation) for _ in range(rounds + 1))
+    with counting_exits() as exits:
+        return instructions, [count_events(cordon, operation, exits) for _ in range(rounds)]
+
+
+def count_pauses(cordon, rounds):
+    parent = cordon("create", *SHAPE)
+    return [dirty_and_fork(cordon, parent, stamp)[0] for stamp in range(rounds + 1)][1:]
 
 
 def measure_commands(cordon, rounds):
     instructions, events = {}, {}
-    for name, operation in operations(cordon).items():
-        # The first one makes the template, and fills the host's caches.
-        _, *instructions[name] = (count_instructions(cordon, operation) for _ in range(rounds + 1))
-        with counting_exits() as exits:
-            events[name] = [count_events(cordon, operation, exits) for _ in range(rounds)]
+    for name in TARGETS:
+        say(f"bench: counting {name}")
+        instructions[name], events[name] = cordon.despite_hangs(count_operation, name, rounds)
     targets = [compare(name, at_most=bound) for name, bound in TARGETS.items()]
     yield measurement("Run `true`", "million instructions", instructions, *targets)
     for index, unit in enumerate(("VM exits", "page faults on the host")):
@@ -124,8 +141,7 @@ def measure(cordon, plan):
     rounds = plan.rounds(5, 5)
     yield from measure_commands(cordon, rounds)
 
-    parent = cordon("create", *SHAPE)
-    _, *pauses = (dirty_and_fork(cordon, parent, stamp)[0] for stamp in range(rounds + 1))
+    pauses = cordon.despite_hangs(count_pauses, rounds)
     name = f"{DIRTY_MEBIBYTES} MiB dirty"
     title = "The parent's pause in a fork"
     yield measurement(title, "million instructions", {name: pauses}, compare(name, at_most=5))

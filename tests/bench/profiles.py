@@ -18,8 +18,6 @@ from product import say
 from results import judge, measurement
 
 FOLDER = "profiles"
-# For one command, in seconds of the counting clock.
-PATIENCE = 0.3
 # In million instructions. Less than this is only a few samples.
 SMALLEST = 0.03
 # The kernel's ways in. A sample counts towards the innermost one.
@@ -47,7 +45,7 @@ def record_operation(cordon, name, rounds, path):
                 code |= code_of_processes(cordon)
                 with sampled():
                     for command in commands:
-                        cordon.time_program([cordon.binary, *command], patience=PATIENCE)
+                        counts.run_command(cordon, command)
     return code
 
 
