@@ -14,7 +14,7 @@ from harness import PATIENCE
 GENERATION = r"(memory|disk|branch|machine)\.\d{9}"
 PACK = r"pack\.[0-9a-f]{16}"
 KNOWN = re.compile(
-    rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|(sandbox|snapshot|unflushed)\.json"
+    rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|passing|(sandbox|snapshot|unflushed)\.json"
     r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|working-set|registry\.json"
     r"|checkpoint|policy\.checked|live/running"
     rf"|watch\.(sock|lock)|commands\.lock|base(\.saved|\.readers)?|{PACK}"
