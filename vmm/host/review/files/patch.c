@@ -77,17 +77,6 @@ static void put_hash(struct wire_writer *text, const struct side *side)
     wire_put_raw(text, name, strlen(name));
 }
 
-static void put_index(struct wire_writer *text, const struct side *old, const struct side *new)
-{
-    put(text, "index ");
-    put_hash(text, old);
-    put(text, "..");
-    put_hash(text, new);
-    if (old->mode == new->mode)
-        put(text, " %06o", old->mode);
-    put(text, "\n");
-}
-
 static void put_modes(struct wire_writer *text, const struct side *old, const struct side *new)
 {
     put(text, "diff --git %s %s\n", old->name, new->name);
@@ -235,38 +224,6 @@ static bool is_binary(const struct side *side)
     return memchr(side->contents->data, 0, MIN(side->contents->size, VERSION_SNIFFED_SIZE));
 }
 
-static uint64_t count_newlines(const struct wire_writer *contents)
-{
-    uint64_t count = 0;
-    const uint8_t *end = contents->data + contents->size;
-    for (const uint8_t *at = contents->data; at < end && (at = memchr(at, '\n', end - at)); at++)
-        count++;
-    return count;
-}
-
-static size_t count_lines(const struct wire_writer *contents)
-{
-    return count_newlines(contents) +
-           (contents->size > 0 && contents->data[contents->size - 1] != '\n');
-}
-
-/* Against an empty side there is nothing to compare: this is what the reader would answer. */
-static bool put_whole(struct patch *patch, struct side *old, struct side *new)
-{
-    size_t removed = count_lines(old->contents), added = count_lines(new->contents);
-    if (patch->only_counts) {
-        patch->removed += removed;
-        patch->added += added;
-        return true;
-    }
-    scoped_writer struct wire_writer answer = {0};
-    wire_put_u32(&answer, 0);
-    wire_put_bytes(&answer, "", 0);
-    wire_put_u32(&answer, removed + added);
-    memset(wire_extend(&answer, removed + added), added ? '+' : '-', removed + added);
-    return put_hunks(patch, old, new, wire_reader_of(answer.data, answer.size));
-}
-
 static bool put_body(struct patch *patch, struct side *old, struct side *new, bool binary_data,
                      struct error *error)
 {
@@ -275,8 +232,6 @@ static bool put_body(struct patch *patch, struct side *old, struct side *new, bo
         put_differs(patch, old, new);
         return true;
     }
-    if (!binary && (old->contents->size == 0 || new->contents->size == 0))
-        return put_whole(patch, old, new);
     scoped_writer struct wire_writer question = {0};
     wire_put_bytes(&question, old->contents->data, old->contents->size);
     wire_put_bytes(&question, new->contents->data, new->contents->size);
@@ -290,7 +245,10 @@ static bool put_body(struct patch *patch, struct side *old, struct side *new, bo
 
 static uint64_t cost_of(const struct wire_writer *contents)
 {
-    return COST_OF_A_LINE * count_newlines(contents) + COST_OF_A_BYTE * contents->size;
+    uint64_t lines = 0;
+    for (size_t index = 0; index < contents->size; index++)
+        lines += contents->data[index] == '\n';
+    return COST_OF_A_LINE * lines + COST_OF_A_BYTE * contents->size;
 }
 
 /* Asking all the same would end the reader, and with it an apply that only wants to count lines. */
@@ -333,8 +291,13 @@ static bool put_file(struct patch *patch, const struct version *before, const st
         return true;
     if (has_too_many_lines(&old, &new))
         return abridge(patch, &old, &new);
-    if (!patch->only_counts)
-        put_index(&patch->text, &old, &new);
+    put(&patch->text, "index ");
+    put_hash(&patch->text, &old);
+    put(&patch->text, "..");
+    put_hash(&patch->text, &new);
+    if (old.mode == new.mode)
+        put(&patch->text, " %06o", old.mode);
+    put(&patch->text, "\n");
     if (alike || put_body(patch, &old, &new, binary_data, error))
         return true;
     scoped_free char *path = path_printable(after->path);
@@ -366,7 +329,7 @@ void patch_clear(struct patch *patch)
 
 bool patch_measure(struct comparison *comparison, struct error *error)
 {
-    scoped(patch_clear) struct patch patch = {.packs = comparison->packs, .only_counts = true};
+    scoped(patch_clear) struct patch patch = {.packs = comparison->packs};
     for (size_t index = 0; index < comparison->count; index++) {
         struct change *change = &comparison->changes[index];
         if (!change->selected)

@@ -24,7 +24,6 @@ struct patch {
     struct patch_hunk *hunks;
     size_t hunk_count;
     size_t added, removed; /* lines */
-    bool only_counts;      /* set by the caller: the text and the hunks may be left incomplete */
     bool binary;
     bool abridged;  /* over a limit: the text only says that the file differs */
     uint64_t total; /* bytes compared so far */
