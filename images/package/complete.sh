@@ -55,7 +55,7 @@ names() {
 # values PLACEHOLDER [OPTION]
 values() {
     case $1${2:-} in
-    SANDBOX | SANDBOX@K | OTHER*) names ls ;;
+    SANDBOX | OTHER) names ls ;;
     SNAPSHOT*) names snapshot ls ;;
     IMAGE* | *--image) names image ls ;;
     MODE*) printf '%s\n' branch copy rw ro ;;

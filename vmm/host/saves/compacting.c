@@ -20,17 +20,29 @@ void compacting_clear(struct compacting *compacting)
     entry_release(&compacting->after);
 }
 
-static void list_chain(const struct entry *entry, const char *kind, uint32_t first,
+/* False with errno. */
+static bool list_chain(const struct entry *entry, const char *kind, uint32_t first,
                        struct text_list *chain)
 {
     scoped_text_list struct text_list names = {0};
-    struct error empty;
+    struct error error;
     uint32_t generation;
-    files_list(entry->path, &names, &empty);
+    if (!files_list(entry->path, &names, &error)) {
+        errno = error.code;
+        return false;
+    }
     for (size_t index = 0; index < names.count; index++) {
         if (generation_parse(names.items[index], kind, &generation) && generation >= first)
             text_list_add(chain, names.items[index]);
     }
+    return true;
+}
+
+bool compacting_is_overdue(const struct entry *machine)
+{
+    scoped_text_list struct text_list chain = {0};
+    return list_chain(machine, KIND_MEMORY, 0, &chain) &&
+           chain.count >= (size_t)2 * CHAIN_LENGTH_LIMIT;
 }
 
 static bool link_all(const struct entry *from, const struct entry *to,
@@ -68,7 +80,8 @@ static bool replace_chain(const struct compacting *compacting, const struct entr
                           const char *kind)
 {
     scoped_text_list struct text_list chain = {0};
-    list_chain(&compacting->before, kind, 0, &chain);
+    if (!list_chain(&compacting->before, kind, 0, &chain))
+        return false;
     for (size_t index = 0; index < chain.count; index++) {
         if (!files_are_one(entry->lock, compacting->before.lock, chain.items[index]))
             return false;
@@ -130,8 +143,8 @@ bool compacting_drop_passing(const struct runtime *runtime, const struct entry *
         return false;
     for (size_t kind = 0; kind < ARRAY_LENGTH(kinds); kind++) {
         scoped_text_list struct text_list chain = {0};
-        list_chain(snapshot, kinds[kind], first, &chain);
-        if (!link_all(snapshot, &compacting.before, &chain) ||
+        if (!list_chain(snapshot, kinds[kind], first, &chain) ||
+            !link_all(snapshot, &compacting.before, &chain) ||
             !link_all(snapshot, &compacting.after, &chain))
             return failure_errno(error, "cannot link the layers in %s", snapshot->path);
         if (!chain_merge_all(compacting.after.path, kinds[kind], error))

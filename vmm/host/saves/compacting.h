@@ -13,6 +13,9 @@ struct compacting {
 #define COMPACTING_EMPTY ((struct compacting){ENTRY_EMPTY, ENTRY_EMPTY})
 void compacting_clear(struct compacting *compacting);
 
+/* As when every checkpoint is rolled back to before its compaction has ended. */
+bool compacting_is_overdue(const struct entry *machine);
+
 /* For a locked machine whose layers are all sealed. False if it needs none, or there is no room. */
 bool compacting_prepare(struct compacting *compacting, const struct runtime *runtime,
                         const struct entry *machine);

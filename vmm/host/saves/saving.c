@@ -19,7 +19,6 @@
 #include "vmm/host/saves/compacting.h"
 #include "vmm/host/store/file_names.h"
 #include "vmm/host/store/live.h"
-#include "vmm/shared/layers/chain.h"
 #include "vmm/shared/layers/generation.h"
 
 static bool save_failed(const struct sandbox *sandbox, struct error *error)
@@ -297,19 +296,6 @@ static bool monitor_answers(const struct sandbox *sandbox, int control)
            frame_receive(control, instance_flush_milliseconds(sandbox), &buffer, &answer, &silent);
 }
 
-/* As when every checkpoint is rolled back to before its compaction has ended. */
-static bool is_overgrown(const struct entry *entry)
-{
-    scoped_text_list struct text_list names = {0};
-    struct error unknown;
-    size_t count = 0;
-    uint32_t generation;
-    files_list(entry->path, &names, &unknown);
-    for (size_t index = 0; index < names.count; index++)
-        count += generation_parse(names.items[index], KIND_MEMORY, &generation);
-    return count >= (size_t)2 * CHAIN_LENGTH_LIMIT;
-}
-
 bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
                             struct error *error)
 {
@@ -318,7 +304,7 @@ bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
     return control >= 0 &&
            (monitor_answers(sandbox, control) || failure(error, "its monitor does not answer")) &&
            compacting_note_passing(&sandbox->entry, error) &&
-           save_running(sandbox, control, is_overgrown(&sandbox->entry), &pause, error) &&
+           save_running(sandbox, control, compacting_is_overdue(&sandbox->entry), &pause, error) &&
            entry_link_machine(target, sandbox->entry.path, error);
 }
 
