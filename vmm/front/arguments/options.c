@@ -180,7 +180,7 @@ const struct option_definition *options_all(void)
         {"purge", 0, OPTIONS_COLLECTION, NULL, "erase all that `cordon undo` could bring back", MEMBER(purge)},
         {"list", 0, OPTIONS_UNDO, NULL, "undo nothing, but list what can be, newest first", MEMBER(list)},
         {"last-saved", 0, OPTIONS_RESUME, NULL,
-         "if it has stopped, go back to its last pause, fork or snapshot", MEMBER(last_saved)},
+         "if it has stopped, go back to its last pause, fork, snapshot or checkpoint", MEMBER(last_saved)},
         {"templates", 0, OPTIONS_COLLECTION, NULL, "remove the templates and set-ups too", MEMBER(templates)},
         {"stat", 0, OPTIONS_DIFF, NULL, "list the files, with the size of each change", MEMBER(stat)},
         {"color", 0, OPTIONS_DIFF, "WHEN", "auto (default), always or never", set_color, 0},
