@@ -16,6 +16,9 @@ struct device_wiring {
     /* The guest broke the device beyond repair, and would otherwise hang. Any thread. */
     void (*fault)(void *context, const char *message);
     void *context;
+    /* A disk began to wait for room on the host's, for that errno; with 0, it ceased to. Optional.
+     */
+    void (*await_room)(void *context, int cause);
 };
 
 struct device;

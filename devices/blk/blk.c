@@ -1,8 +1,11 @@
 #include "devices/blk/blk.h"
 
+#include <errno.h>
 #include <linux/virtio_blk.h>
 #include <linux/virtio_ids.h>
 #include <string.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "devices/virtio/virtio.h"
 
@@ -11,13 +14,45 @@ enum {
     SECTORS_PER_BLOCK = LAYER_BLOCK_SIZE / 512,
     DISCARD_SECTOR_LIMIT = 1 << 21,
     NOTE_LIMIT = 8,
+    RETRY_NANOSECONDS = 250 * 1000 * 1000,
+    STATUS_HELD = UINT8_MAX, /* never shown to the guest */
 };
 
 struct blk {
     struct virtio virtio;
     struct disk *disk;
     unsigned notes;
+    int shortage;            /* the errno for which the next request is held, or 0 */
+    struct loop_watch retry; /* a timer, opened at the first shortage */
 };
+
+static void note(struct blk *blk, const char *message)
+{
+    if (blk->notes < NOTE_LIMIT) {
+        blk->notes++;
+        blk->virtio.wiring.note(blk->virtio.wiring.context, message);
+    }
+}
+
+/* `serve` follows every event. */
+static void retry_is_due(void *context, uint32_t events)
+{
+    (void)events;
+    uint64_t expirations;
+    TEMP_FAILURE_RETRY(read(((struct blk *)context)->retry.fd, &expirations, sizeof expirations));
+}
+
+/* Nothing announces that a filesystem has room again. */
+static bool plan_retry(struct blk *blk)
+{
+    if (blk->retry.fd < 0)
+        blk->retry.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    const struct itimerspec soon = {.it_value.tv_nsec = RETRY_NANOSECONDS};
+    if (timerfd_settime(blk->retry.fd, 0, &soon, NULL) < 0)
+        return false;
+    loop_watch(&blk->virtio.loop, &blk->retry, EPOLLIN);
+    return true;
+}
 
 static bool whole_blocks(uint64_t sectors, struct error *error)
 {
@@ -62,11 +97,14 @@ static uint8_t execute(struct blk *blk, struct virtqueue_chain *chain)
     default:
         return VIRTIO_BLK_S_UNSUPP;
     }
-    if (!done && blk->notes < NOTE_LIMIT) {
-        blk->notes++;
-        blk->virtio.wiring.note(blk->virtio.wiring.context, error.message);
+    if (done)
+        return VIRTIO_BLK_S_OK;
+    if ((error.code == ENOSPC || error.code == EDQUOT) && plan_retry(blk)) {
+        blk->shortage = error.code;
+        return STATUS_HELD;
     }
-    return done ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR;
+    note(blk, error.message);
+    return VIRTIO_BLK_S_IOERR;
 }
 
 static uint32_t answer(struct virtio *virtio, struct virtqueue_chain *chain)
@@ -80,13 +118,31 @@ static uint32_t answer(struct virtio *virtio, struct virtqueue_chain *chain)
     uint8_t *status = (uint8_t *)last->iov_base + --last->iov_len;
     reply->size--;
     reply->count -= last->iov_len == 0;
-    *status = execute((struct blk *)virtio, chain);
+    uint8_t outcome = execute((struct blk *)virtio, chain);
+    if (outcome == STATUS_HELD)
+        return VIRTIO_ANSWER_NOT_YET;
+    *status = outcome;
     return written;
 }
 
 static void serve(struct virtio *virtio)
 {
+    struct blk *blk = (struct blk *)virtio;
+    bool was_waiting = blk->shortage != 0;
+    blk->shortage = 0;
     virtio_serve_queue(virtio, 0, answer);
+    if (was_waiting == (blk->shortage != 0))
+        return;
+    /* Only now is there room for a line in the log. */
+    if (was_waiting)
+        note(blk, "the host's disk was full, so the sandbox's writes had to wait");
+    if (virtio->wiring.await_room)
+        virtio->wiring.await_room(virtio->wiring.context, blk->shortage);
+}
+
+static void release(struct virtio *virtio)
+{
+    loop_close_watch(&virtio->loop, &((struct blk *)virtio)->retry);
 }
 
 struct device *blk_create(const struct device_wiring *wiring, struct disk *disk,
@@ -99,6 +155,7 @@ struct device *blk_create(const struct device_wiring *wiring, struct disk *disk,
         .queue_count = 1,
         .queue_size = QUEUE_SIZE,
         .serve = serve,
+        .release = release,
     };
     uint64_t features = 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_BLK_SIZE;
     if (disk_is_read_only(disk))
@@ -110,6 +167,7 @@ struct device *blk_create(const struct device_wiring *wiring, struct disk *disk,
     if (!blk)
         return NULL;
     blk->disk = disk;
+    blk->retry = (struct loop_watch){.fd = -1, .ready = retry_is_due, .context = blk};
 
     const struct virtio_blk_config config = {
         .capacity = disk_block_count(disk) * SECTORS_PER_BLOCK,

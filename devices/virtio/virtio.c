@@ -25,6 +25,10 @@ void virtio_serve_queue(struct virtio *virtio, uint32_t queue,
         if (!virtio_pop(virtio, queue))
             return;
         uint32_t written = answer(virtio, &virtio->chain);
+        if (written == VIRTIO_ANSWER_NOT_YET) {
+            virtqueue_unpop(&virtio->queues[queue]);
+            return;
+        }
         if (written != VIRTIO_ANSWER_LATER)
             virtqueue_push(&virtio->queues[queue], virtio->chain.head, written);
         if (__atomic_load_n(&virtio->waiting, __ATOMIC_RELAXED) > 0)

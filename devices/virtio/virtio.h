@@ -84,8 +84,10 @@ bool virtio_pop(struct virtio *virtio, uint32_t queue);
 /*
  * Answers requests within the budget. `answer` returns the number of bytes that it wrote, or
  * VIRTIO_ANSWER_LATER if it has kept the chain's head, which is then part of the device's state.
+ * VIRTIO_ANSWER_NOT_YET leaves the request in the ring, ahead of the rest, until the next `serve`.
  */
 #define VIRTIO_ANSWER_LATER UINT32_MAX
+#define VIRTIO_ANSWER_NOT_YET (UINT32_MAX - 1)
 void virtio_serve_queue(struct virtio *virtio, uint32_t queue,
                         uint32_t (*answer)(struct virtio *, struct virtqueue_chain *));
 

@@ -11,6 +11,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -51,6 +52,12 @@ static void arrival_clear(struct arrival *arrival)
     scoped_free char *path = text_format("/proc/self/fd/%d/" STAGING, arrival->layers->work);
     struct error ignored;
     files_remove_tree(path, &ignored);
+}
+
+void arrivals_await(const struct branch_layers *layers)
+{
+    flock(layers->work, LOCK_SH);
+    flock(layers->work, LOCK_UN);
 }
 
 uint64_t arrivals_last(const struct branch_layers *layers)
@@ -255,6 +262,8 @@ bool arrivals_serve(int socket, const struct branch_request *request,
     arrival.options.identifier = wire_get_u64(&payload);
     arrival.options.only_if_idle = wire_get_u8(&payload);
     umask(0);
+    /* Until this process ends, which can be long after the host has given up on it. */
+    flock(layers->work, LOCK_EX);
     if (replies_check_decoded(&payload, error) && check_idle(&arrival, error) &&
         stage(socket, &arrival, error) && commit(&arrival, error) && record(&arrival, error))
         return send_stamps(socket, &arrival.steps, error);

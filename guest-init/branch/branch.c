@@ -232,6 +232,7 @@ static bool list(int socket, struct wire_reader payload, const struct branch_lay
     bool selective = wire_get_u8(&payload);
     if (!replies_check_decoded(&payload, error))
         return false;
+    arrivals_await(layers);
     /* This gives the files of a renamed directory stamps. On a full disk they do without. */
     changes_settle(layers->upper, layers->merged, error);
     scoped_flush_record struct flush_record record = {0};

@@ -5,15 +5,13 @@ import re
 import shutil
 import subprocess
 
-from fault_operations import NUMBERS, Create, InWorkspace, final_state, met_full_disk
+from fault_operations import NUMBERS, Create, InWorkspace, final_state
 from harness import PATIENCE
 from projects import IDENTITY, commit_all, edit_line, git, numbered
 from test_crashes import await_flush
 
 # Each side has one end of `file`, and a directory that it replaces in every round.
 LOOK = "sed -n '1p;$p' file; cat */word"
-# To a guest, a full disk on the host is one that fails.
-GUEST_COMPLAINT = "; check that the host has room"
 
 
 def view(guest, host):
@@ -98,28 +96,14 @@ class Merging(InRepository):
         self.sandbox.shell(f"sed -i '1c guest {word}' file; {directory}; sync")
 
     def prepare(self):
-        if met_full_disk(self.sandbox):
-            self.cordon("rm", "--purge", self.sandbox)
-            self.create()
         self.edit_in_guest()
         await_flush(self.sandbox)
         self.old_host_word = self.host_word
         self.edit_on_host()
         return self.arguments()
 
-    def explains(self, result, fault):
-        return super().explains(result, fault) or (fault.fills and GUEST_COMPLAINT in result.err)
-
-    def has_failed(self, result, fault):
-        """A flush in the background can meet the full disk, when the log has no room either."""
-        if GUEST_COMPLAINT in result.err or met_full_disk(self.sandbox):
-            return True
-        probe = "sh", "-ec", "echo >.flushed; rm .flushed"
-        return fault and fault.fills and self.sandbox.exec(*probe, status=None).status != 0
-
     def check(self, result, fault):
-        if final_state(self.sandbox) == "running" and self.has_failed(result, fault):
-            self.sandbox.kill_monitor()
+        final_state(self.sandbox)
         self.cordon("resume", self.sandbox)
         self.check_work(result)
 

@@ -8,6 +8,7 @@ import re
 import select
 import signal
 import subprocess
+import time
 from pathlib import Path
 from subprocess import PIPE
 
@@ -17,6 +18,8 @@ from orphans import orphan_files, settled
 STEPPER = BINARY.parent / "tests/stepper"
 ROOMY = "size=2G,nr_inodes=100k"
 TRIAL_LIMIT = 400
+# In seconds. Longer than Cordon takes to give up on a guest that waits for room.
+STALL_LIMIT = 8
 
 
 class Machine:
@@ -55,6 +58,10 @@ class Machine:
 
     def make_room(self):
         assert self.resize(ROOMY)
+
+    def holds_a_write(self):
+        with contextlib.suppress(FileNotFoundError):
+            return any(mark.stat().st_size for mark in self.cordon.home.glob("*/*/live/running"))
 
     def wardens(self):
         """Of the monitors that are alive."""
@@ -191,6 +198,17 @@ def strike(machine, fault, stepper):
     stepper.wait(PATIENCE)
 
 
+def await_result(machine, outcome):
+    """A guest's command waits for room for as long as it takes, so in the end it gets some."""
+    free_at = time.monotonic()
+    while not concurrent.futures.wait([outcome], 0.5).done:
+        if not machine.holds_a_write():
+            free_at = time.monotonic()
+        elif time.monotonic() - free_at > STALL_LIMIT:
+            machine.make_room()
+    return outcome.result()
+
+
 def disturb(operation, fault, wanted):
     """Runs it once, with the fault at the first step that is `wanted`. Returns that, or None."""
     machine, struck, counts, latest = operation.machine, None, collections.Counter(), []
@@ -213,7 +231,7 @@ def disturb(operation, fault, wanted):
                 stepper.stdin.write(b"c")
             stepper.terminate()
             stepper.wait(PATIENCE)
-        result = outcome.result()
+        result = await_result(machine, outcome)
     if fault.fills:
         machine.make_room()
     return struck, result

@@ -42,11 +42,6 @@ def final_state(sandbox):
     return sandbox.state()
 
 
-def met_full_disk(sandbox):
-    """A write of the guest's own, in the background, can leave its filesystem read-only."""
-    return "I/O error" in sandbox.cordon("logs", sandbox).out
-
-
 class InWorkspace(Operation):
     def __init__(self, machine):
         super().__init__(machine)
@@ -133,7 +128,7 @@ class OnSandbox(InWorkspace):
         return self.cordon.create(*self.options, "--name", "old")
 
     def is_worn(self):
-        return len(list(self.sandbox.directory.glob("memory.*"))) > 8 or met_full_disk(self.sandbox)
+        return len(list(self.sandbox.directory.glob("memory.*"))) > 8
 
     def prepare(self):
         word = next(NUMBERS)
@@ -322,11 +317,8 @@ class Flush(OnSandbox):
         script = f"for path in /var/tmp/data-{self.word} data-{self.word}; do {write}; done"
         return "exec", self.sandbox, "--", "sh", "-ec", script
 
-    def explains(self, result, fault):
-        """The guest's own complaint is all that there is of a full disk."""
-        return fault.fills or super().explains(result, fault)
-
     def check(self, result, fault):
+        assert result.status == 0 or not fault.fills, result
         if final_state(self.sandbox) == "running":
             self.sandbox.kill_monitor()
         self.cordon("resume", self.sandbox)
@@ -365,10 +357,6 @@ class Apply(InWorkspace):
         assert self.tree() in [self.after] + [self.before] * (result.status != 0)
         if "nothing was applied" in result.err:
             assert self.tree() == self.before
-        if met_full_disk(self.sandbox):
-            self.cordon("rm", "--purge", self.sandbox)
-            self.sandbox = self.cordon.create(*self.options, "--name", "old")
-            self.edit()
         # What it wrote must not pass for the user's own edit, and so conflict with the next.
         if self.tree() == self.after:
             self.edit()

@@ -1,7 +1,7 @@
 """More operations for test_faults.py: those that drop work, and `undo` of each."""
 
 from fault_branches import LOOK, ApplyCommits, Merging, view
-from fault_operations import NUMBERS, final_state, met_full_disk
+from fault_operations import NUMBERS, final_state
 from harness import Sandbox
 from projects import changes, edit_line, git
 from test_crashes import await_flush
@@ -16,7 +16,7 @@ class Reversible(Merging):
         self.base_host_word = self.host_word
 
     def is_worn(self):
-        return len(list(self.sandbox.directory.glob("memory.*"))) > 8 or met_full_disk(self.sandbox)
+        return len(list(self.sandbox.directory.glob("memory.*"))) > 8
 
     def work(self):
         if self.is_worn():

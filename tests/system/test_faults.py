@@ -5,6 +5,7 @@ import json
 import os
 import re
 import uuid
+from subprocess import PIPE
 
 import fault_branches
 import fault_operations
@@ -20,7 +21,7 @@ from fault_harness import (
     sweep,
     trial,
 )
-from harness import TINY
+from harness import TINY, Result, read_until, wait_until
 from orphans import orphan_processes, settled
 
 EVERY_FAULT = (KILL, FULL, KILL_MONITOR, FULL_FOR_MONITOR, KILL_WARDEN)
@@ -117,6 +118,67 @@ def test_sample(machine, name):
 def test_every_step(machine, name, fault):
     with operation(machine, name) as disturbed:
         sweep(disturbed, fault)
+
+
+WAITING = "waiting to write to the host's disk: No space left on device"
+# It writes once it is given a line.
+WRITE = "echo; read word; echo $word | dd of={0} conv=fsync 2>/dev/null; cat {0}"
+
+
+def stall(machine, process):
+    read_until(process.stdout)
+    machine.fill()
+    process.stdin.write(b"word\n")
+    process.stdin.flush()
+    read_until(process.stderr, f"{WAITING}; it carries on by itself once you make room".encode())
+
+
+def test_a_guest_waits_for_room_and_then_carries_on(machine):
+    with machine.cordon.tidying() as cordon:
+        sandbox = cordon.create(*TINY, "--no-workspace")
+        with sandbox.start(WRITE.format("/var/tmp/file"), stdin=PIPE) as writer:
+            stall(machine, writer)
+            assert WAITING in cordon("logs", sandbox).out
+            assert WAITING in cordon.refusal("pause", sandbox)
+            machine.make_room()
+            result = Result.of(writer)
+        assert (result.status, result.out) == (0, "word\n")
+        log = cordon("logs", sandbox).out
+        assert "had to wait" in log and WAITING not in log and "I/O error" not in log
+
+        with sandbox.start(WRITE.format("/var/tmp/other"), stdin=PIPE) as writer:
+            stall(machine, writer)
+            cordon("rm", "--purge", sandbox)
+        machine.make_room()
+
+
+@pytest.mark.soak
+def test_a_run_that_ends_on_a_full_disk_keeps_its_changes(machine):
+    (machine.view / "ran").mkdir()
+    options = *TINY, "--workspace", machine.disk / "ran", "--name", "ran"
+    script = "ls; echo; read word; echo $word >file"
+    with machine.cordon.tidying() as cordon:
+        with cordon.start("run", *options, "--", "sh", "-c", script, stdin=PIPE) as run:
+            stall(machine, run)
+            machine.make_room()
+            assert Result.of(run).status == 0
+        assert "+word" in cordon("diff", "ran").out
+
+
+@pytest.mark.soak
+def test_a_guest_that_waits_for_room_is_stopped_all_the_same(machine):
+    with machine.cordon.tidying() as cordon:
+        sandbox = cordon.create(*TINY, "--no-workspace")
+        sandbox.shell("echo earlier >/var/tmp/kept; sync")
+        with sandbox.start(WRITE.format("/var/tmp/file"), stdin=PIPE) as writer:
+            stall(machine, writer)
+            cordon.on_host(f"kill -TERM {sandbox.monitor()}")
+            wait_until(lambda: sandbox.state() == "stopped")
+        machine.make_room()
+        assert WAITING not in cordon("logs", sandbox).out
+        cordon("resume", sandbox)
+        assert not machine.holds_a_write()
+        assert sandbox.shell("cat /var/tmp/kept") == "earlier\n"
 
 
 def after_restart(cordon, tmp_path):

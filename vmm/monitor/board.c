@@ -8,6 +8,7 @@
 #include "devices/vsock/vsock.h"
 #include "vmm/base/io.h"
 #include "vmm/monitor/file_events.h"
+#include "vmm/monitor/room.h"
 #include "vmm/shared/layers/generation.h"
 #include "vmm/shared/protocol/protocol.h"
 
@@ -19,6 +20,11 @@ static void note(void *context, const char *message)
 static void fault(void *context, const char *message)
 {
     monitor_stop(context, message);
+}
+
+static void await_room(void *context, int cause)
+{
+    room_note_wait(context, cause);
 }
 
 static bool mentions(const char *line, size_t size, const char *words)
@@ -74,6 +80,7 @@ static bool open_slot(struct assembly *assembly, enum machine_slot_kind kind, st
         .doorbell_fd = assembly->slot->doorbell_fd,
         .note = note,
         .fault = fault,
+        .await_room = await_room,
         .context = assembly->monitor,
     };
     return true;

@@ -25,6 +25,7 @@ struct monitor {
     struct disk *disks[MONITOR_DISK_COUNT];
     struct device *devices[MACHINE_VIRTIO_LIMIT + 1];
     size_t device_count;
+    int waiting_disks; /* for room on the host's */
     struct log log;
     struct denial_file denials, repositories;
     uint32_t generation;        /* the one being written */

@@ -51,7 +51,7 @@ static bool claim_directory(struct claim *claim, const char *directory, struct e
     if (claim->warden < 0 || !io_write(claim->warden, identifier, strlen(identifier), error) ||
         !files_make_directories(DIRECTORY_LIVE, error))
         return false;
-    claim->both = files_lock(FILE_RUNNING, O_RDWR | O_CREAT | O_NOFOLLOW, LOCK_EX, error);
+    claim->both = files_lock(FILE_RUNNING, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW, LOCK_EX, error);
     return claim->both >= 0;
 }
 

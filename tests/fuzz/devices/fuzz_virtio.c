@@ -296,8 +296,8 @@ void fuzz_one(const uint8_t *data, size_t size)
         .dirty = &rig.dirty,
         .freed = &rig.freed,
     };
-    rig.driver.wiring = (struct device_wiring){&rig.driver.memory, interrupt_fd, doorbell_fd,
-                                               ignore_note,        count_fault,  &rig};
+    rig.driver.wiring = (struct device_wiring){
+        &rig.driver.memory, interrupt_fd, doorbell_fd, ignore_note, count_fault, &rig, NULL};
     plug(&rig);
     while (script_continues(&script))
         perform(&rig, &script);

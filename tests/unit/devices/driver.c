@@ -28,12 +28,17 @@ static void fault(void *context, const char *message)
     snprintf(driver->fault, sizeof driver->fault, "%s", message);
 }
 
+static void await_room(void *context, int cause)
+{
+    ((struct driver *)context)->shortage = cause;
+}
+
 void driver_open(struct driver *driver)
 {
     struct error error;
     *driver = (struct driver){
         .wiring = {&driver->memory, eventfd(0, EFD_NONBLOCK), eventfd(0, EFD_NONBLOCK), note, fault,
-                   driver},
+                   driver, await_room},
         .next_buffer = FIRST_BUFFER,
     };
     assert_succeeds(

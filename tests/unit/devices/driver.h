@@ -28,6 +28,7 @@ struct driver {
     struct driver_queue queues[VIRTIO_QUEUE_LIMIT];
     uint64_t next_buffer;
     unsigned notes;
+    int shortage; /* as last told to `await_room` */
     unsigned faults;
     char fault[256];
 };

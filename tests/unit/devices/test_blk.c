@@ -1,16 +1,44 @@
 #include "tests/unit/devices/driver.h"
 
+#include <errno.h>
 #include <linux/virtio_blk.h>
+#include <poll.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "devices/blk/blk.h"
 #include "vmm/base/files.h"
+#include "vmm/base/io.h"
 
 enum {
     BLOCK = LAYER_BLOCK_SIZE,
     SECTORS = BLOCK / 512, /* in a block */
     BLOCK_COUNT = 64,
 };
+
+/* What the host's disk answers to writes and to flushes, or 0. */
+static int write_failure, flush_failure;
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved */
+ssize_t pwritev(int fd, const struct iovec *parts, int count, off_t offset)
+{
+    errno = write_failure;
+    return errno ? -1 : syscall(SYS_pwritev, fd, parts, count, offset, 0);
+}
+
+ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset)
+{
+    return pwritev(fd, &(struct iovec){(void *)bytes, size}, 1, offset);
+}
+
+int fdatasync(int fd)
+{
+    (void)fd;
+    errno = flush_failure;
+    return errno ? -1 : 0;
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 static struct disk *open_disk(uint32_t generation)
 {
@@ -21,7 +49,7 @@ static struct disk *open_disk(uint32_t generation)
         assert_succeeds(layer_create(&layer, "disk.000000000", BLOCK_COUNT, &error) &&
                         layer_seal(&layer, &error));
     assert_succeeds(files_list(".", &names, &error));
-    return disk_open(&(struct disk_config){".", NULL, &names, "disk", generation, false}, &error);
+    return disk_open(&(struct disk_config){".", NULL, &names, "disk", generation, true}, &error);
 }
 
 static void start(struct driver *driver, struct disk *disk)
@@ -107,6 +135,102 @@ static void a_flush_makes_writes_survive_a_kill(unused_state)
     scoped_driver struct driver driver;
     start(&driver, disk);
     expect_block(&driver, 0, 7);
+}
+
+/* Returns where its status will be. */
+static uint8_t *offer_on_full_disk(struct driver *driver, int cause, uint32_t type, uint32_t size)
+{
+    const struct buffer buffers[] = {header(driver, type, 0), driver_readable(driver, NULL, size),
+                                     driver_writable(driver, 1)};
+    memset(buffers[1].bytes, 7, size);
+    write_failure = cause;
+    driver_offer(driver, 0, buffers, 3);
+    driver_run(driver);
+    assert_false(driver_take(driver, 0, &(struct vring_used_elem){0}));
+    assert_int_equal(driver->shortage, cause);
+    return buffers[2].bytes;
+}
+
+static void await_retry(struct driver *driver)
+{
+    assert_true(io_wait(((struct virtio *)driver->device)->loop.epoll_fd, POLLIN, 60000));
+    driver_run(driver);
+}
+
+static void expect_answer(struct driver *driver, const uint8_t *status)
+{
+    assert_true(driver_take(driver, 0, &(struct vring_used_elem){0}));
+    assert_int_equal(*status, VIRTIO_BLK_S_OK);
+}
+
+static void requests_wait_for_room_on_the_host(unused_state)
+{
+    /* The first must create the layer, and the last must write its map. */
+    static const struct {
+        int cause;
+        uint32_t type, size;
+    } requests[] = {{ENOSPC, VIRTIO_BLK_T_OUT, BLOCK},
+                    {EDQUOT, VIRTIO_BLK_T_OUT, 2 * BLOCK},
+                    {ENOSPC, VIRTIO_BLK_T_FLUSH, 0}};
+    scoped(disk_cleanup) struct disk *disk = open_disk(1);
+    scoped_driver struct driver driver;
+    start(&driver, disk);
+    for (size_t index = 0; index < ARRAY_LENGTH(requests); index++) {
+        const uint8_t *status = offer_on_full_disk(&driver, requests[index].cause,
+                                                   requests[index].type, requests[index].size);
+        await_retry(&driver);
+        assert_int_equal(driver.shortage, requests[index].cause);
+        write_failure = 0;
+        await_retry(&driver);
+        expect_answer(&driver, status);
+        assert_int_equal(driver.shortage, 0);
+    }
+    expect_block(&driver, 1, 7);
+    /* Idle again, it does not wake. */
+    assert_false(io_wait(((struct virtio *)driver.device)->loop.epoll_fd, POLLIN, 600));
+}
+
+static void a_waiting_request_goes_through_a_save(unused_state)
+{
+    struct error error;
+    scoped_writer struct wire_writer saved = {0};
+    scoped(disk_cleanup) struct disk *disk = open_disk(1);
+    scoped_driver struct driver driver;
+    start(&driver, disk);
+    const uint8_t *status = offer_on_full_disk(&driver, ENOSPC, VIRTIO_BLK_T_OUT, BLOCK);
+    driver_unplug(&driver, &saved);
+    write_failure = 0;
+    driver.device = blk_create(&driver.wiring, disk, &error);
+    assert_succeeds(driver_restore(&driver, saved.data, saved.size, &error));
+    driver_run(&driver);
+    expect_answer(&driver, status);
+    expect_block(&driver, 0, 7);
+}
+
+static void a_reset_ends_the_wait(unused_state)
+{
+    scoped(disk_cleanup) struct disk *disk = open_disk(1);
+    scoped_driver struct driver driver;
+    start(&driver, disk);
+    offer_on_full_disk(&driver, ENOSPC, VIRTIO_BLK_T_OUT, BLOCK);
+    driver_write(&driver, VIRTIO_MMIO_STATUS, 0);
+    await_retry(&driver);
+    write_failure = 0;
+    assert_int_equal(driver.shortage, 0);
+}
+
+static void what_may_be_lost_is_an_error(unused_state)
+{
+    scoped(disk_cleanup) struct disk *disk = open_disk(1);
+    scoped_driver struct driver driver;
+    start(&driver, disk);
+    write_failure = EIO;
+    assert_int_equal(fill(&driver, 0, BLOCK, 7), VIRTIO_BLK_S_IOERR);
+    write_failure = 0;
+    flush_failure = ENOSPC;
+    assert_int_equal(request(&driver, VIRTIO_BLK_T_FLUSH, 0, driver_readable(&driver, NULL, 0)),
+                     VIRTIO_BLK_S_IOERR);
+    flush_failure = 0;
 }
 
 static void buffers_may_be_divided_anywhere(unused_state)
@@ -197,6 +321,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(blocks_are_written_discarded_and_zeroed),
         scratch_test(a_flush_makes_writes_survive_a_kill),
+        scratch_test(requests_wait_for_room_on_the_host),
+        scratch_test(a_waiting_request_goes_through_a_save),
+        scratch_test(a_reset_ends_the_wait),
+        scratch_test(what_may_be_lost_is_an_error),
         scratch_test(buffers_may_be_divided_anywhere),
         scratch_test(bad_requests_fail_and_change_nothing),
         scratch_test(an_image_is_read_only_whatever_was_negotiated),

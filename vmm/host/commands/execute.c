@@ -12,6 +12,7 @@
 #include "vmm/host/grants/policy_drift.h"
 #include "vmm/host/grants/secrets.h"
 #include "vmm/host/guest/files.h"
+#include "vmm/host/guest/stall.h"
 #include "vmm/host/history/recording.h"
 #include "vmm/host/sandbox/audit.h"
 #include "vmm/host/sandbox/instance.h"
@@ -19,7 +20,19 @@
 struct attachment {
     struct sandbox *sandbox;
     int interruption; /* or -1 */
+    bool is_stalled;
 };
+
+static void look_in(void *context)
+{
+    struct attachment *attachment = context;
+    const struct sandbox *sandbox = attachment->sandbox;
+    struct error stall;
+    bool was_stalled = attachment->is_stalled;
+    attachment->is_stalled = !stall_check(sandbox->entry.path, &stall);
+    if (attachment->is_stalled && !was_stalled)
+        runtime_tell(sandbox->runtime, sandbox_describe_stall(sandbox, &stall));
+}
 
 static int reconnect(void *context, struct error *error)
 {
@@ -150,7 +163,9 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     complete.user = user;
     struct guest_streams followed = *streams;
     followed.reconnect = reconnect;
-    struct attachment attachment = {sandbox, streams->interruption ? *streams->interruption : -1};
+    followed.look_in = look_in;
+    struct attachment attachment = {sandbox, streams->interruption ? *streams->interruption : -1,
+                                    false};
     followed.context = &attachment;
 
     if (!catch_up(sandbox, error))

@@ -29,7 +29,8 @@ bool delivery_add(struct delivery *delivery, const struct delivery_step *step,
  * file or link that it made, or 0. Any later write changes it.
  *
  * In a failure of any of these three the code is EAGAIN if a stamp was not as expected, or
- * something that no step removes is in a step's way; EBUSY if the guest was not idle; and ENOSPC if
- * its disk is full. In those cases nothing was written.
+ * something that no step removes is in a step's way; and EBUSY if the guest was not idle. In those
+ * cases nothing was written. It is ENOSPC if the guest's disk is full, or the host's (stall.h);
+ * after the latter the guest may yet carry the steps out.
  */
 bool delivery_finish(struct delivery *delivery, uint64_t *stamps, struct error *error);

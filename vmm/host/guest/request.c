@@ -8,7 +8,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
-#include "vmm/base/io.h"
+#include "vmm/host/guest/stall.h"
 
 enum {
     REFUSAL_LIMIT = 1024
@@ -60,6 +60,8 @@ bool request_receive(int stream, struct wire_writer *buffer, struct frame *frame
 bool request_receive_by(int stream, int64_t deadline, struct wire_writer *buffer,
                         struct frame *frame, struct error *error)
 {
+    if (!stall_wait(stream, POLLIN, deadline, error))
+        return false;
     if (!frame_receive(stream, (int)MAX(deadline - clock_milliseconds(), 0), buffer, frame, error))
         return error->code == EPIPE ? connection_broke(error)
                                     : failure_within(error, "the guest did not answer");
@@ -89,10 +91,8 @@ bool request_flush(int stream, struct wire_writer *frames, struct error *error)
             send(stream, frames->data + sent, frames->size - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (size < 0 && errno != EAGAIN && errno != EINTR)
             return connection_broke(error);
-        if (size < 0 && !io_wait(stream, POLLOUT, REQUEST_PATIENCE_MILLISECONDS)) {
-            errno = ETIMEDOUT;
-            return failure_errno(error, "the guest has stopped reading");
-        }
+        if (size < 0 && !stall_wait(stream, POLLOUT, request_deadline(), error))
+            return false;
         sent += MAX(size, 0);
     }
     frames->size = 0;

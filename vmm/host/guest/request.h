@@ -16,6 +16,7 @@ void request_put_time(struct wire_writer *payload);
 /*
  * Waits for the next answer. INIT_FAILED is a failure, and INIT_REFUSED is one that has
  * the guest's code, if that is one about files or processes. A stream that broke has EPIPE.
+ * A guest that waits for room on the host's disk is not waited for (stall.h).
  */
 bool request_receive(int stream, struct wire_writer *buffer, struct frame *frame,
                      struct error *error);

@@ -16,6 +16,7 @@
 #include "vmm/host/guest/console.h"
 #include "vmm/host/guest/conversation.h"
 #include "vmm/host/guest/pump.h"
+#include "vmm/host/guest/stall.h"
 
 enum {
     /* For guest-init to acknowledge a signal, or to report a time-out. */
@@ -56,6 +57,7 @@ struct run {
     int64_t timeout_deadline;
     int64_t answer_deadline;
     int64_t reader_deadline;
+    int64_t looked_in_at;
     int64_t interrupted_at;
     int interruptions;
     bool abandoned; /* the result is settled, and nothing more is waited for */
@@ -258,11 +260,26 @@ static bool check_deadlines(struct run *run, struct error *error)
            failure(error, "the guest has stopped answering; see the sandbox's log");
 }
 
+/* Returns when it is next due. */
+static int64_t look_in(struct run *run, int64_t now)
+{
+    if (!run->streams->look_in || run->conversation.finished)
+        return never;
+    if (now - MAX(run->looked_in_at, run->started_at) >= STALL_CHECK_MILLISECONDS) {
+        run->streams->look_in(run->streams->context);
+        run->looked_in_at = now;
+    }
+    return MAX(run->looked_in_at, run->started_at) + STALL_CHECK_MILLISECONDS;
+}
+
 static bool take_turn(struct run *run, struct error *error)
 {
     struct pollfd watched[WATCH_COUNT];
     choose_events(run, watched);
-    int64_t wait = next_deadline(run) - clock_milliseconds();
+    int64_t now = clock_milliseconds();
+    int64_t next_look = look_in(run, now);
+    int64_t deadline = next_deadline(run);
+    int64_t wait = MIN(deadline, next_look) - now;
     if (!console_claim_keyboard(&run->console))
         wait = MIN(wait, CONSOLE_FOREGROUND_POLL_MILLISECONDS);
     if (poll(watched, WATCH_COUNT, (int)MAX(MIN(wait, INT_MAX), 0)) < 0)

@@ -36,6 +36,8 @@ struct guest_streams {
      * to normal. May be NULL.
      */
     int (*reconnect)(void *context, struct error *error);
+    /* Called every few seconds until the command ends. May be NULL. */
+    void (*look_in)(void *context);
     void *context;
 };
 

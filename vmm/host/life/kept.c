@@ -5,10 +5,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/path.h"
 #include "vmm/base/process.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/pins.h"
+#include "vmm/host/guest/stall.h"
 #include "vmm/host/launch/saved_files.h"
 #include "vmm/host/life/removal.h"
 #include "vmm/host/sandbox/audit.h"
@@ -168,8 +170,37 @@ bool kept_retire(struct sandbox *sandbox, enum kept_verdict *verdict, struct err
 }
 
 enum {
-    KEPT_SECONDS = 7 * 24 * 3600
+    KEPT_SECONDS = 7 * 24 * 3600,
+    ROOM_MINUTES = 10,
+    ROOM_POLL_MICROSECONDS = 100 * 1000,
 };
+
+/*
+ * The guest's memory has the only copy of what it could not write, so a person gets time to make
+ * room. The lock is given up meanwhile, since `rm --purge` is one of their ways out.
+ */
+static bool settle_once_there_is_room(struct sandbox *sandbox, bool *changed, struct error *error)
+{
+    int64_t deadline = 0;
+    while (!branch_query(sandbox, true, changed, error)) {
+        if (!stall_is_cause(error))
+            return false;
+        if (deadline == 0) {
+            scoped_free char *stall = sandbox_describe_stall(sandbox, error);
+            runtime_notify(sandbox->runtime,
+                           "%s; its latest changes are lost unless you do that within %d minutes",
+                           stall, ROOM_MINUTES);
+            deadline = clock_milliseconds() + ROOM_MINUTES * 60 * 1000;
+        }
+        sandbox_unlock(sandbox);
+        while (clock_milliseconds() < deadline && instance_is_alive(&sandbox->entry) &&
+               !stall_check(sandbox->entry.path, error))
+            usleep(ROOM_POLL_MICROSECONDS);
+        if (!sandbox_relock(sandbox, SANDBOX_CHANGE, error) || clock_milliseconds() >= deadline)
+            return false;
+    }
+    return true;
+}
 
 bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *error)
 {
@@ -184,7 +215,9 @@ bool branch_keep_if_changed(struct sandbox *sandbox, bool *kept, struct error *e
     /* If the guest cannot say, whatever reached its disk is worth keeping. */
     bool changed = true;
     bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
-    if (running && !branch_query(sandbox, true, &changed, error)) {
+    if (running && !settle_once_there_is_room(sandbox, &changed, error)) {
+        if (sandbox->entry.lock < 0)
+            return error->code == ENOENT;
         runtime_notify(sandbox->runtime, "its latest changes may be lost: %s", error->message);
         changed = true;
     }

@@ -9,6 +9,7 @@
 #include "vmm/base/files.h"
 #include "vmm/base/frame.h"
 #include "vmm/base/io.h"
+#include "vmm/host/guest/stall.h"
 #include "vmm/host/sandbox/proxy.h"
 #include "vmm/host/store/live.h"
 #include "vmm/shared/protocol/protocol.h"
@@ -52,6 +53,7 @@ int instance_connect_guest(struct sandbox *sandbox, struct error *error)
 int instance_connect_port(struct sandbox *sandbox, uint32_t port, struct error *error)
 {
     scoped_fd int stream = connect_to(sandbox, FILE_VSOCK_SOCKET, error);
+    stall_mind(stream, sandbox->entry.path);
     return stream >= 0 && io_write(stream, &port, sizeof port, error) ? take_fd(&stream) : -1;
 }
 
@@ -157,8 +159,10 @@ void instance_explain(const struct sandbox *sandbox, struct error *error)
 
 int sandbox_connect(struct sandbox *sandbox, struct error *error)
 {
-    if (sandbox->guest_stream >= 0)
+    if (sandbox->guest_stream >= 0) {
+        stall_mind(sandbox->guest_stream, sandbox->entry.path);
         return take_fd(&sandbox->guest_stream);
+    }
     if (!sandbox_require_machine(sandbox, error))
         return -1;
     enum sandbox_state state = sandbox_state(sandbox);

@@ -121,5 +121,8 @@ void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log);
 /* The log's last lines, printable and indented, each after a newline. Allocated. */
 char *sandbox_log_tail(const struct sandbox *sandbox);
 
+/* What to tell a person when stall_check has failed. Allocated. */
+char *sandbox_describe_stall(const struct sandbox *sandbox, const struct error *stall);
+
 /* Fails, with what can be done instead, if the sandbox is kept work. */
 bool sandbox_require_machine(const struct sandbox *sandbox, struct error *error);

@@ -11,6 +11,7 @@
 
 #include "vmm/base/files.h"
 #include "vmm/base/unix_socket.h"
+#include "vmm/host/guest/stall.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/store/live.h"
 
@@ -103,6 +104,12 @@ bool sandbox_require_machine(const struct sandbox *sandbox, struct error *error)
         sandbox->name, sandbox->name, sandbox->name);
 }
 
+char *sandbox_describe_stall(const struct sandbox *sandbox, const struct error *stall)
+{
+    return text_format("%s; it carries on by itself once you make room in %s", stall->message,
+                       sandbox->runtime->locations.home);
+}
+
 void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log)
 {
     static const char *const names[] = {FILE_OLDER_LOG, FILE_LOG};
@@ -110,6 +117,13 @@ void sandbox_read_log(const struct sandbox *sandbox, struct wire_writer *log)
         scoped_writer struct wire_writer contents = {0};
         if (live_read(&sandbox->entry, names[index], 16 << 20, &contents))
             wire_put_raw(log, contents.data, contents.size);
+    }
+    /* The monitor has no room to write this. */
+    struct error stall;
+    if (!stall_check(sandbox->entry.path, &stall) && instance_is_alive(&sandbox->entry)) {
+        scoped_free char *description = sandbox_describe_stall(sandbox, &stall);
+        scoped_free char *line = text_format("cordon: %s\n", description);
+        wire_put_raw(log, line, strlen(line));
     }
 }
 

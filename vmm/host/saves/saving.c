@@ -10,6 +10,7 @@
 #include "vmm/host/branch/branch_denials.h"
 #include "vmm/host/branch/migration.h"
 #include "vmm/host/grants/policy.h"
+#include "vmm/host/guest/stall.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/launch/saved_files.h"
 #include "vmm/host/launch/unflushed.h"
@@ -58,15 +59,16 @@ static bool request_save(struct sandbox *sandbox, int control, enum control_mess
 
 /*
  * So that the disks are whole without the memory, which another host may be unable to restore. A
- * guest that will not flush is saved all the same. False if its branch is not flushed. That goes
- * last, since it is taken for whole although the guest can write to it until the save.
+ * guest that will not flush is saved all the same, unless it is waiting for room. False then, or if
+ * its branch is not flushed. That goes last, since it is taken for whole although the guest can
+ * write to it until the save.
  */
 static bool flush_disks(struct sandbox *sandbox, int root_milliseconds, struct error *error)
 {
     bool changed;
     scoped_fd int stream = instance_connect_guest(sandbox, error);
-    if (stream >= 0)
-        guest_flush_root(stream, root_milliseconds, error);
+    if (stream >= 0 && !guest_flush_root(stream, root_milliseconds, error) && stall_is_cause(error))
+        return false;
     return !specification_has_branch(&sandbox->specification) ||
            branch_query(sandbox, true, &changed, error);
 }
@@ -110,8 +112,10 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum du
     if (state == SANDBOX_STOPPED)
         return refuse_stopped(sandbox, error);
     if (state == SANDBOX_RUNNING && durability == DURABILITY_POWER) {
-        flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
+        bool flushed = flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
         sandbox->settled = false; /* it runs on */
+        if (!flushed && stall_is_cause(error))
+            return save_failed(sandbox, error);
     }
     scoped_fd int control =
         state == SANDBOX_RUNNING ? instance_connect_control(sandbox, error) : -1;
@@ -136,7 +140,10 @@ bool saving_check_shareable(const struct specification *specification, bool shar
 
 static bool pause_running(struct sandbox *sandbox, struct error *error)
 {
-    if (!flush_disks(sandbox, instance_flush_milliseconds(sandbox), error))
+    bool flushed = flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
+    if (!flushed && stall_is_cause(error))
+        return save_failed(sandbox, error);
+    if (!flushed)
         runtime_notify(sandbox->runtime,
                        "the latest changes of %s may not show until it is resumed: %s",
                        sandbox->name, error->message);

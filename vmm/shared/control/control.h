@@ -31,7 +31,11 @@
 
 /* What it writes, with its new generations. Front ends distrust it all: see sandbox/live.h. */
 #define DIRECTORY_LIVE "live"
-#define FILE_RUNNING "live/running" /* locked until the monitor and its warden are both gone */
+/*
+ * Locked until the monitor and its warden are both gone. While the guest waits for room on the
+ * host's disk, its size is the errno. It is all holes, so that takes no room.
+ */
+#define FILE_RUNNING "live/running"
 #define FILE_LOG "live/log"
 #define FILE_OLDER_LOG "live/log.1"
 #define FILE_STOP_REASON "live/stopped" /* why the guest ended, if it was not asked to */

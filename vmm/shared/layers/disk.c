@@ -248,8 +248,12 @@ bool disk_discard(struct disk *disk, uint64_t block, uint64_t count, struct erro
 
 static bool sync_data(const struct disk *disk, int fd, struct error *error)
 {
-    return !disk->durable || fdatasync(fd) == 0 ||
-           failure_errno(error, "the host's disk failed a flush");
+    if (!disk->durable || fdatasync(fd) == 0)
+        return true;
+    error_set_errno(error, "the host's disk failed a flush");
+    /* Linux may have dropped what it could not write, and would let a second try succeed. */
+    error->code = EIO;
+    return false;
 }
 
 /* Freezing does not wait for the device, so a later flush must cover what it sealed. */

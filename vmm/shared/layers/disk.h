@@ -2,6 +2,8 @@
  * A copy-on-write disk: a chain of sealed layers under one open layer, which is created at the
  * first write. Like a drive with a volatile cache, it may lose what was not flushed if its
  * process dies. Not thread-safe.
+ *
+ * A request that fails with the code ENOSPC or EDQUOT has lost nothing, and can be made again.
  */
 #pragma once
 
