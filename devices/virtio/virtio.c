@@ -83,13 +83,16 @@ static void *run_thread(void *context)
 
 static void quiesce(struct device *device)
 {
-    virtio_lock((struct virtio *)device);
+    struct virtio *virtio = (struct virtio *)device;
+    virtio_lock(virtio);
+    virtio->quiesced = true;
 }
 
 static bool resume(struct device *device, struct error *error)
 {
     struct virtio *virtio = (struct virtio *)device;
     if (virtio->started) {
+        virtio->quiesced = false;
         virtio_unlock(virtio);
         return true;
     }
@@ -120,12 +123,13 @@ static bool restore(struct device *device, struct wire_reader *state, struct err
     return true;
 }
 
-/* The device must be running, or never have been resumed. */
+/* One that is quiesced does no more work. */
 static void destroy(struct device *device)
 {
     struct virtio *virtio = (struct virtio *)device;
     if (virtio->started) {
-        virtio_lock(virtio);
+        if (!virtio->quiesced)
+            virtio_lock(virtio);
         virtio->stopping = true;
         virtio_wake(virtio);
         virtio_unlock(virtio);

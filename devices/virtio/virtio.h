@@ -61,6 +61,7 @@ struct virtio {
     uint32_t waiting;          /* atomic: how many threads want `lock` */
     pthread_t thread;
     bool started;
+    bool quiesced;
     bool stopping;
     struct loop loop;
     struct loop_watch doorbell;

@@ -1,6 +1,7 @@
 """What the common commands cost on a host whose clock counts instructions (counting_host.py)."""
 
 import contextlib
+import functools
 import re
 import time
 from pathlib import Path
@@ -20,6 +21,7 @@ TARGETS = {
     "`exec`": 3,
     "`fork`, then `exec`": 16,
     "`rollback` after an edit, then `exec`": 10,
+    "the same, to a snapshot": 10,
 }
 
 
@@ -49,14 +51,20 @@ def operations(cordon):
             require(cordon.shell("child", "cat mark") == "inherited", "the child is no fork")
             cordon("rm", "--purge", "child")
 
-    def roll_back():
+    def roll_back(target):
         with cordon.leaving_nothing():
             cordon.shell(parent, "echo edited >mark")
             time.sleep(1)
-            yield [("rollback", parent, snapshot), ("exec", parent, "--", "true")]
+            yield [("rollback", parent, target), ("exec", parent, "--", "true")]
             require(cordon.shell(parent, "cat mark") == "inherited", "the edit is still there")
 
-    each = (run, lambda: run("--cold"), execute, fork, roll_back)
+    each = (
+        run,
+        lambda: run("--cold"),
+        execute,
+        fork,
+        *(functools.partial(roll_back, target) for target in ("@1", snapshot)),
+    )
     return dict(zip(TARGETS, map(contextlib.contextmanager, each), strict=True))
 
 

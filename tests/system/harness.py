@@ -165,7 +165,8 @@ class Cordon:
 
     def host_prefix(self):
         """What makes a command run on the machine where the monitors run."""
-        return [*self.command, "emulate", "--"] if accelerator() == "emulated" else []
+        emulated = "emulated" in (accelerator(), self.environment.get("CORDON_ACCEL"))
+        return [*self.command, "emulate", "--"] if emulated else []
 
     def on_host(self, script, **options):
         """Runs a shell script there, and returns its stdout."""

@@ -15,7 +15,7 @@ GENERATION = r"(memory|disk|branch|machine)\.\d{9}"
 PACK = r"pack\.[0-9a-f]{16}"
 KNOWN = re.compile(
     rf"{GENERATION}|kernel|image|baseline|moved|frozen|export|passing|(sandbox|snapshot|unflushed)\.json"
-    r"|(control|vsock)\.sock|monitor\.lock|jail|verdict|audited|working-set|registry\.json"
+    r"|(control|vsock)\.sock|monitor\.lock|jail|reach|verdict|audited|working-set|registry\.json"
     r"|checkpoint|policy\.checked|live/running"
     rf"|watch\.(sock|lock)|commands\.lock|base(\.saved|\.readers)?|{PACK}"
     r"|review(/(shown-paths|recovered))?"

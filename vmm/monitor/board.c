@@ -1,6 +1,7 @@
 #include "vmm/monitor/board.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "devices/balloon/balloon.h"
 #include "devices/blk/blk.h"
@@ -71,7 +72,9 @@ struct assembly {
 
 static bool open_slot(struct assembly *assembly, enum machine_slot_kind kind, struct error *error)
 {
-    assembly->slot = machine_add_slot(assembly->monitor->machine, kind, error);
+    struct monitor *monitor = assembly->monitor;
+    struct machine_slot **slot = &monitor->slots[monitor->device_count];
+    assembly->slot = *slot = *slot ?: machine_add_slot(monitor->machine, kind, error);
     if (!assembly->slot)
         return false;
     assembly->wiring = (struct device_wiring){
@@ -108,7 +111,8 @@ static bool add_disks(struct assembly *assembly, const struct launch *launch,
     static const char *const kinds[MONITOR_DISK_COUNT] = {KIND_ROOT_DISK, KIND_BRANCH_DISK};
     struct monitor *monitor = assembly->monitor;
     scoped_free char *image = text_format("%s/" FILE_IMAGE, launch->directory);
-    if (!add_disk(assembly, disk_open_image(image, error), error))
+    monitor->image = disk_open_image(image, error);
+    if (!add_disk(assembly, monitor->image, error))
         return false;
     for (size_t index = 0; index < MONITOR_DISK_COUNT; index++) {
         const struct disk_config config = {
@@ -140,25 +144,46 @@ static bool add_vsock(struct assembly *assembly, struct error *error)
 }
 
 static bool add_files(struct assembly *assembly, const char *tag,
-                      const struct fs_server_config *files, struct error *error)
+                      const struct fs_server_config *files, struct file_events **events,
+                      struct error *error)
 {
     return open_slot(assembly, MACHINE_SLOT_VIRTIO, error) &&
-           plug(assembly,
-                file_events_create_device(assembly->monitor, &assembly->wiring, tag, files, error));
+           plug(assembly, file_events_create_device(assembly->monitor, &assembly->wiring, tag,
+                                                    files, events, error));
 }
 
 bool board_add_devices(struct monitor *monitor, const struct launch *launch,
                        const struct text_list *names, struct error *error)
 {
     struct assembly assembly = {.monitor = monitor};
+    log_init(&monitor->log);
     denials_init(&monitor->denials, DIRECTORY_LIVE "/" FILE_DENIALS);
     denials_init(&monitor->repositories, DIRECTORY_LIVE "/" FILE_REPOSITORIES);
     return open_slot(&assembly, MACHINE_SLOT_SERIAL, error) &&
            plug(&assembly, serial_create(&assembly.wiring, console_line, monitor)) &&
            add_disks(&assembly, launch, names, error) && add_vsock(&assembly, error) &&
-           add_files(&assembly, INIT_TAG_LIVE, &launch->live_files, error) &&
-           add_files(&assembly, INIT_TAG_BASE, &launch->base_files, error) &&
+           add_files(&assembly, INIT_TAG_LIVE, &launch->live_files, &monitor->live_files, error) &&
+           add_files(&assembly, INIT_TAG_BASE, &launch->base_files, &monitor->base_files, error) &&
            open_slot(&assembly, MACHINE_SLOT_VIRTIO, error) &&
            plug(&assembly,
                 balloon_create(&assembly.wiring, release_memory, monitor->machine, error));
+}
+
+void board_remove_devices(struct monitor *monitor)
+{
+    while (monitor->device_count > 0) {
+        struct device *device = monitor->devices[--monitor->device_count];
+        device->operations->destroy(device);
+    }
+    disk_cleanup(&monitor->image);
+    for (size_t index = 0; index < MONITOR_DISK_COUNT; index++)
+        disk_cleanup(&monitor->disks[index]);
+    file_events_destroy(take_pointer(&monitor->live_files));
+    file_events_destroy(take_pointer(&monitor->base_files));
+    close_fd(&monitor->denials.fd);
+    close_fd(&monitor->repositories.fd);
+    log_close(&monitor->log);
+    /* Streams that still wait were meant for the guest that has gone. */
+    for (int stream; (stream = accept4(monitor->vsock_listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+        close_fd(&stream);
 }

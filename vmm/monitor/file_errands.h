@@ -6,7 +6,7 @@
 #include "vmm/base/loop.h"
 #include "vmm/monitor/monitor.h"
 
-/* The caller sets the first three, and zeroes the rest. */
+/* The caller sets the first three, and zeroes the rest, but for descriptors of -1. */
 struct file_errands {
     struct monitor *monitor;
     struct fs_server *server;

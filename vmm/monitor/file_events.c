@@ -9,6 +9,7 @@
  */
 #include "vmm/monitor/file_events.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -206,10 +207,12 @@ static int change_by_warden(void *context, int fd, const struct fs_change *chang
 
 struct device *file_events_create_device(struct monitor *monitor,
                                          const struct device_wiring *wiring, const char *tag,
-                                         const struct fs_server_config *files, struct error *error)
+                                         const struct fs_server_config *files,
+                                         struct file_events **made, struct error *error)
 {
-    struct file_events *events = allocate(1, sizeof *events);
-    *events = (struct file_events){.monitor = monitor, .wiring = *wiring, .files = files};
+    struct file_events *events = *made = allocate(1, sizeof *events);
+    *events = (struct file_events){
+        .monitor = monitor, .wiring = *wiring, .files = files, .timer.fd = -1, .request.fd = -1};
     struct fs_server_config config = *files;
     config.claims_path = writes_to_host(files) ? DIRECTORY_LIVE "/claims" : NULL;
     config.listener = (struct fs_listener){
@@ -228,9 +231,20 @@ struct device *file_events_create_device(struct monitor *monitor,
     if (!device)
         return NULL;
     events->loop = virtio_fs_loop(device);
-    events->errands =
-        (struct file_errands){.monitor = monitor, .server = events->server, .loop = events->loop};
+    events->errands = (struct file_errands){monitor, events->server, events->loop, .timer.fd = -1,
+                                            .request.fd = -1};
     if (config.listener.errand && !file_errands_open(&events->errands, error))
         return NULL;
     return follow_edits(events, error) ? device : NULL;
+}
+
+void file_events_destroy(struct file_events *events)
+{
+    fs_server_destroy(events->server);
+    close_fd(&events->timer.fd);
+    close_fd(&events->request.fd);
+    close_fd(&events->errands.timer.fd);
+    close_fd(&events->errands.request.fd);
+    text_list_clear(&events->stale);
+    free(events);
 }

@@ -6,4 +6,8 @@
 /* Makes a file server and its device. Both last as long as the process, and so must `files`. */
 struct device *file_events_create_device(struct monitor *monitor,
                                          const struct device_wiring *wiring, const char *tag,
-                                         const struct fs_server_config *files, struct error *error);
+                                         const struct fs_server_config *files,
+                                         struct file_events **made, struct error *error);
+
+/* What was `made`, once its device has been destroyed. */
+void file_events_destroy(struct file_events *events);

@@ -15,6 +15,12 @@ void log_init(struct log *log)
     *log = (struct log){.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .stream.fd = -1};
 }
 
+void log_close(struct log *log)
+{
+    close_fd(&log->fd);
+    close_fd(&log->stream.fd);
+}
+
 static void append(struct log *log, const void *bytes, size_t size)
 {
     pthread_mutex_lock(&log->lock);

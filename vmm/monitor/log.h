@@ -22,6 +22,8 @@ struct log {
 };
 
 void log_init(struct log *log);
+/* Once no other thread is left that may write, nor the loop of its stream. */
+void log_close(struct log *log);
 
 /* Any thread. A log that cannot be written is no reason to stop a guest, so errors are dropped. */
 void log_write_line(struct log *log, const char *prefix, const char *line, size_t size);

@@ -6,6 +6,7 @@
 #include "vmm/monitor/log.h"
 #include "vmm/monitor/machine/machine.h"
 #include "vmm/monitor/saving/memory_draft.h"
+#include "vmm/monitor/saving/memory_layers.h"
 #include "vmm/shared/control/control.h"
 #include "vmm/shared/control/denials.h"
 #include "vmm/shared/layers/disk.h"
@@ -22,7 +23,10 @@ struct monitor {
 
     struct guest_memory memory;
     struct machine *machine;
-    struct disk *disks[MONITOR_DISK_COUNT];
+    struct memory_mappings mappings; /* of layers, in `memory` */
+    struct disk *image, *disks[MONITOR_DISK_COUNT];
+    struct file_events *live_files, *base_files;
+    struct machine_slot *slots[MACHINE_VIRTIO_LIMIT + 1];
     struct device *devices[MACHINE_VIRTIO_LIMIT + 1];
     size_t device_count;
     int waiting_disks; /* for room on the host's */
@@ -39,6 +43,17 @@ struct monitor {
 
 /* start.c: builds the guest, boots or restores it, and lets it run. */
 bool monitor_start(struct monitor *monitor, const struct launch *launch, struct error *error);
+
+/*
+ * start.c: putting another saved machine in the place of one that is paused and has just been
+ * saved. The first takes the devices away, and opens the memory that was saved. The directory's
+ * files may then be exchanged. The second restores them. After either fails, the process can only
+ * exit.
+ */
+bool monitor_vacate(struct monitor *monitor, const struct launch *launch, struct chain *present,
+                    struct error *error);
+bool monitor_refill(struct monitor *monitor, const struct launch *launch,
+                    const struct chain *present, struct error *error);
 
 /* Any thread. Only the first reason is kept. */
 void monitor_stop(struct monitor *monitor, const char *reason);

@@ -28,6 +28,8 @@ struct server {
     struct loop_watch signals;
     int64_t deadline;
     struct client *holder; /* who keeps the guest stopped, if anyone */
+    bool is_vacant;
+    struct chain vacated; /* the memory of the guest that has left */
     bool detached;
     const char *stopping; /* why it is stopping by itself, or NULL */
     struct flush flush;
@@ -120,7 +122,8 @@ static bool set_deadline(struct server *server, struct wire_reader *payload, str
 
 static void begin_stopping(struct server *server, const char *reason)
 {
-    if (server->stopping)
+    server->finished |= server->is_vacant;
+    if (server->stopping || server->is_vacant)
         return;
     server->stopping = reason;
     flush_begin(&server->flush, server->monitor, &server->loop, server->detached,
@@ -133,13 +136,33 @@ static void note_settled(bool settled)
         unlink(FILE_UNSETTLED);
 }
 
+static bool vacate(struct client *client, struct error *error)
+{
+    struct server *server = client->server;
+    client->is_lifeline = server->is_vacant = true;
+    server->detached = false;
+    server->finished = !monitor_vacate(server->monitor, server->launch, &server->vacated, error);
+    return !server->finished;
+}
+
+static bool refill(struct server *server, struct error *error)
+{
+    server->finished = !monitor_refill(server->monitor, server->launch, &server->vacated, error);
+    server->holder = NULL;
+    server->is_vacant = false;
+    chain_close(&server->vacated);
+    return !server->finished;
+}
+
 static bool execute(struct client *client, struct frame *frame, struct wire_writer *reply,
                     struct error *error)
 {
     struct server *server = client->server;
     uint32_t request = frame->type;
-    if (request == CONTROL_PING)
+    if (request == CONTROL_PING) {
+        wire_put_u8(reply, machine_can_forget(server->monitor->machine));
         return true;
+    }
     if (request == CONTROL_DETACH) {
         client->is_lifeline = false;
         server->detached = true;
@@ -150,7 +173,12 @@ static bool execute(struct client *client, struct frame *frame, struct wire_writ
         server->finished = true;
         return true;
     }
-    if (request == CONTROL_PAUSE && server->holder == client) {
+    if (request == CONTROL_REFILL && server->holder == client && server->is_vacant)
+        return refill(server, error);
+    if (request == CONTROL_VACATE && server->holder == client && !server->is_vacant &&
+        !server->stopping)
+        return vacate(client, error);
+    if (request == CONTROL_PAUSE && server->holder == client && !server->is_vacant) {
         note_settled(wire_get_u8(&frame->payload));
         server->finished = files_replace(FILE_PAUSED, "", 0, DURABILITY_POWER, error);
         return server->finished;
@@ -184,7 +212,7 @@ static void serve_client(void *context, uint32_t events)
         server_answer(client->watch.fd, &reply, done ? NULL : &error);
         return;
     }
-    if (server->holder == client)
+    if (server->holder == client && !server->is_vacant)
         resume_guest(server);
     /* A `run` was killed. Whoever else dies before it detaches leaves no work behind. */
     if (client->is_lifeline && !server->launch->durable)

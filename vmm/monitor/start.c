@@ -35,7 +35,7 @@ static bool map_saved_memory(struct monitor *monitor, const struct launch *launc
 {
     scoped_chain struct chain chain = {0};
     if (!chain_open(&chain, launch->directory, names, KIND_MEMORY, error) ||
-        !memory_layers_map(&monitor->memory, &chain, error))
+        !memory_layers_map(&monitor->memory, &chain, &monitor->mappings, error))
         return false;
     if (launch->copies == LAUNCH_COPIES_WORKING_SET)
         working_set_unshare(&monitor->memory, working_set->written);
@@ -79,17 +79,33 @@ static bool mark_unsettled(struct error *error)
     return marker >= 0 || failure_errno(error, "cannot write to the state directory");
 }
 
+static bool begin_generation(struct monitor *monitor, const struct launch *launch,
+                             struct text_list *names, struct error *error)
+{
+    if (!files_list(launch->directory, names, error))
+        return false;
+    generation_newest(names, NULL, &monitor->generation);
+    monitor->generation++;
+    return true;
+}
+
+static bool let_run(struct monitor *monitor, const struct launch *launch, struct error *error)
+{
+    if (launch->base_files.share_count > 0 && !mark_unsettled(error))
+        return false;
+    /* From the guest's first instruction, the saved machine is the past. */
+    unlink(FILE_PAUSED);
+    return monitor_resume(monitor, error);
+}
+
 bool monitor_start(struct monitor *monitor, const struct launch *launch, struct error *error)
 {
-    log_init(&monitor->log);
     monitor->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (monitor->stop_fd < 0)
         return failure_errno(error, "cannot create an eventfd");
     scoped_text_list struct text_list names = {0};
-    if (!files_list(launch->directory, &names, error))
+    if (!begin_generation(monitor, launch, &names, error))
         return false;
-    generation_newest(&names, NULL, &monitor->generation);
-    monitor->generation++;
 
     bool boots = launch->initramfs[0] != '\0';
     scoped_free char *record = text_format("%s/" FILE_WORKING_SET, launch->directory);
@@ -115,9 +131,28 @@ bool monitor_start(struct monitor *monitor, const struct launch *launch, struct 
         working_set_map_for_boot(monitor->machine);
     else
         working_set_map(monitor->machine, working_set.touched);
-    if (launch->base_files.share_count > 0 && !mark_unsettled(error))
-        return false;
-    /* From the guest's first instruction, the saved machine is the past. */
-    unlink(FILE_PAUSED);
-    return monitor_resume(monitor, error);
+    return let_run(monitor, launch, error);
+}
+
+bool monitor_vacate(struct monitor *monitor, const struct launch *launch, struct chain *present,
+                    struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    board_remove_devices(monitor);
+    return files_list(launch->directory, &names, error) &&
+           chain_open(present, launch->directory, &names, KIND_MEMORY, error);
+}
+
+bool monitor_refill(struct monitor *monitor, const struct launch *launch,
+                    const struct chain *present, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    scoped_chain struct chain target = {0};
+    return begin_generation(monitor, launch, &names, error) &&
+           chain_open(&target, launch->directory, &names, KIND_MEMORY, error) &&
+           memory_layers_exchange(&monitor->memory, present, &target, &monitor->mappings, error) &&
+           machine_forget(monitor->machine, error) &&
+           board_add_devices(monitor, launch, &names, error) &&
+           restore_state(monitor, launch->directory, &names, error) &&
+           let_run(monitor, launch, error);
 }

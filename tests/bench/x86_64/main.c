@@ -214,7 +214,7 @@ static bool map_memory(struct guest_memory *memory, const char *directory, struc
     scoped_chain struct chain chain = {0};
     return files_list(directory, &names, error) &&
            chain_open(&chain, directory, &names, KIND_MEMORY, error) &&
-           memory_layers_map(memory, &chain, error);
+           memory_layers_map(memory, &chain, NULL, error);
 }
 
 /* In the order of monitor_start. */

@@ -26,8 +26,7 @@ bool branch_check(const struct sandbox *sandbox, struct error *error)
                    sandbox->name, workspace_mode_name(sandbox->specification.mode));
 }
 
-/* Then even an empty upper layer differs from the base: the guest has deleted what that gained. */
-static bool base_has_moved(const struct sandbox *sandbox)
+bool branch_base_has_moved(const struct sandbox *sandbox)
 {
     struct roots roots;
     struct error unknown;
@@ -43,7 +42,7 @@ bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct er
         guest_query_branch(stream, settle, instance_flush_milliseconds(sandbox), changed, error);
     sandbox->settled = settle && answered;
     if (answered && !*changed)
-        *changed = base_has_moved(sandbox);
+        *changed = branch_base_has_moved(sandbox);
     return answered;
 }
 

@@ -17,6 +17,9 @@ bool branch_check(const struct sandbox *sandbox, struct error *error);
  */
 bool branch_query(struct sandbox *sandbox, bool settle, bool *changed, struct error *error);
 
+/* Then even an empty upper layer differs from the base: the guest has deleted what that gained. */
+bool branch_base_has_moved(const struct sandbox *sandbox);
+
 /* False only if the branch surely holds no changes. Boots nothing. */
 bool branch_may_have_changes(struct sandbox *sandbox);
 

@@ -121,6 +121,13 @@ static void give_back(struct host_watch *watch)
     close_fd(&watch->allowance);
 }
 
+void host_watch_end(const struct sandbox *sandbox)
+{
+    scoped_free char *socket = entry_file(&sandbox->entry, FILE_WATCH_SOCKET);
+    call_keeper(socket, KEEPER_QUIT, &(struct keeper_project){0});
+    unlink(socket);
+}
+
 void host_watch_begin(struct host_watch *watch, const struct sandbox *sandbox)
 {
     *watch = HOST_WATCH_CLOSED;
@@ -128,11 +135,9 @@ void host_watch_begin(struct host_watch *watch, const struct sandbox *sandbox)
     watch->name = text_copy(sandbox->name ?: "");
     watch->directory = open(sandbox->entry.path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     scoped_free char *lock = entry_file(&sandbox->entry, FILE_WATCH_LOCK);
-    scoped_free char *socket = entry_file(&sandbox->entry, FILE_WATCH_SOCKET);
     struct error ignored;
     watch->lock = files_lock(lock, O_RDONLY | O_CREAT, LOCK_EX, &ignored);
-    call_keeper(socket, KEEPER_QUIT, &(struct keeper_project){0});
-    unlink(socket);
+    host_watch_end(sandbox);
 
     scoped_free char *allowance = store_path(sandbox->runtime, FILE_ALLOWANCE, NULL);
     watch->allowance = open(allowance, O_RDWR | O_CREAT | O_CLOEXEC, 0600);

@@ -31,6 +31,9 @@ struct host_watch {
 /* True only if a look was finished, and no directory that it watched has changed since it began. */
 bool host_watch_is_quiet(const struct sandbox *sandbox);
 
+/* It is not quiet from here until the next look is finished. */
+void host_watch_end(const struct sandbox *sandbox);
+
 /*
  * Begins a look, for a sandbox that need not be published yet, and must be running by the time the
  * look is finished. From here until host_watch_finish it is not quiet, even if this process dies.

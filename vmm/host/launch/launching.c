@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
@@ -16,32 +17,83 @@
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/objects.h"
 #include "vmm/host/store/file_names.h"
+#include "vmm/shared/packs/blocks.h"
+
+/* All but what differs between two starts of one sandbox. */
+static struct launch describe_launch(const struct sandbox *sandbox, const struct shares *shares)
+{
+    struct launch request = {
+        .memory_size = sandbox->specification.shape.memory,
+        .vcpu_count = sandbox->specification.shape.cpus,
+        .cpu_baseline = sandbox->specification.shape.cpu_baseline,
+        .durable = !sandbox->transient,
+        .flush_milliseconds = instance_flush_milliseconds(sandbox),
+        .required_layers = sandbox->specification.jail.required,
+        .live_files = shares->live,
+        .base_files = shares->base,
+    };
+    request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
+    return request;
+}
+
+/* A jail holds the very directories that it was given, whatever has their names since. */
+static struct digest digest_reach(const struct sandbox *sandbox, const struct shares *shares)
+{
+    const struct launch request = describe_launch(sandbox, shares);
+    scoped_writer struct wire_writer description = {0};
+    control_encode_launch(&request, &description);
+    wire_put_u8(&description, sandbox->accelerator);
+    for (size_t index = 0; index < shares->mount_count; index++) {
+        struct stat status = {0};
+        stat(shares->served[index].host_path ?: "", &status);
+        wire_put_u64(&description, status.st_dev);
+        wire_put_u64(&description, status.st_ino);
+    }
+    return digest_of_bytes(description.data, description.size);
+}
+
+/* Without this record, a rollback starts another monitor. */
+static void record_reach(const struct sandbox *sandbox, const struct shares *shares)
+{
+    scoped_free char *path = entry_file(&sandbox->entry, FILE_REACH);
+    const struct digest reach = digest_reach(sandbox, shares);
+    struct error unwritten;
+    if (!files_replace(path, &reach, sizeof reach, DURABILITY_PROCESS, &unwritten))
+        unlink(path);
+}
+
+bool launching_has_same_reach(const struct sandbox *running, const struct sandbox *replacement)
+{
+    scoped_free char *path = entry_file(&running->entry, FILE_REACH);
+    scoped_writer struct wire_writer recorded = {0};
+    scoped(shares_clear) struct shares shares = {0};
+    struct error unknown;
+    if (!files_read(path, sizeof(struct digest), &recorded, &unknown) ||
+        !shares_plan(replacement, &shares, &unknown))
+        return false;
+    const struct digest reach = digest_reach(replacement, &shares);
+    return recorded.size == sizeof reach && memcmp(recorded.data, &reach, sizeof reach) == 0;
+}
 
 static bool launch(struct sandbox *sandbox, enum launching_way start, const struct shares *shares,
                    enum launch_copies copies, struct error *error)
 {
+    if (start == LAUNCHING_REFILL)
+        return control_call(sandbox->lifeline, CONTROL_REFILL, NULL, NULL, error);
+    if (!sandbox->transient)
+        record_reach(sandbox, shares);
     static const char *const outdated[] = {FILE_JAIL, FILE_VERDICT, FILE_STOP_REASON, FILE_EXPORT};
     for (size_t index = 0; index < ARRAY_LENGTH(outdated); index++) {
         scoped_free char *path = entry_file(&sandbox->entry, outdated[index]);
         unlink(path);
     }
     scoped_free char *initramfs = objects_initramfs_path(sandbox->runtime);
-    struct launch request = {
-        .directory = sandbox->entry.path,
-        .initramfs = start == LAUNCHING_BOOT ? initramfs : "",
-        .memory_size = sandbox->specification.shape.memory,
-        .vcpu_count = sandbox->specification.shape.cpus,
-        .cpu_baseline = sandbox->specification.shape.cpu_baseline,
-        .durable = !sandbox->transient,
-        .deadline = sandbox->deadline,
-        .flush_milliseconds = instance_flush_milliseconds(sandbox),
-        .required_layers = sandbox->specification.jail.required,
-        .live_files = shares->live,
-        .base_files = shares->base,
-        .copies = copies,
-        .is_rarely_saved = sandbox->is_for_one_command,
-    };
-    request.live_files.write_limit = sandbox->specification.jail.workspace_write_limit;
+    struct launch request = describe_launch(sandbox, shares);
+    request.directory = sandbox->entry.path;
+    request.initramfs = start == LAUNCHING_BOOT ? initramfs : "";
+    request.deadline = sandbox->deadline;
+    request.copies = copies;
+    request.is_rarely_saved = sandbox->is_for_one_command;
     scoped_writer struct wire_writer payload = {0};
     control_encode_launch(&request, &payload);
     close_fd(&sandbox->guest_stream);

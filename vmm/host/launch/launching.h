@@ -9,8 +9,12 @@
 
 enum launching_way {
     LAUNCHING_BOOT,
-    LAUNCHING_RESTORE
+    LAUNCHING_RESTORE,
+    LAUNCHING_REFILL, /* in the vacant monitor at `sandbox->lifeline` */
 };
+
+/* Whether the monitor of `running` has the jail and the shares that `replacement` would get. */
+bool launching_has_same_reach(const struct sandbox *running, const struct sandbox *replacement);
 
 /* Boots with no shares, for a template. Any monitor lives while `sandbox->lifeline` is open. */
 bool launching_boot_bare(struct sandbox *sandbox, struct error *error);

@@ -2,6 +2,7 @@
 #include "vmm/host/life/rollback.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "vmm/base/document.h"
 #include "vmm/host/branch/branch.h"
@@ -11,7 +12,9 @@
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/history/budget.h"
 #include "vmm/host/history/checkpoints.h"
+#include "vmm/host/history/retracing.h"
 #include "vmm/host/launch/launching.h"
+#include "vmm/host/life/borrowing.h"
 #include "vmm/host/life/removal.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"
@@ -20,6 +23,7 @@
 #include "vmm/host/saves/saving.h"
 #include "vmm/host/saves/snapshots.h"
 #include "vmm/host/saves/start.h"
+#include "vmm/host/store/file_names.h"
 #include "vmm/shared/packs/holdings.h"
 
 static bool check_fit(const struct snapshot *snapshot, const struct specification *specification,
@@ -35,10 +39,13 @@ static bool check_fit(const struct snapshot *snapshot, const struct specificatio
                    action, snapshot->name, snapshot->name);
 }
 
-static bool start_replacement(struct sandbox *replacement, const struct sandbox *sandbox,
-                              const struct snapshot *snapshot, bool cold, json_t **changes,
-                              struct error *error)
+/* Gives a closed `replacement` the snapshot's record, under today's policy. */
+static bool describe_replacement(struct sandbox *replacement, const struct sandbox *sandbox,
+                                 const struct snapshot *snapshot, enum accelerator accelerator,
+                                 json_t **changes, struct error *error)
 {
+    record_copy(replacement, sandbox);
+    replacement->accelerator = accelerator;
     snapshot_adopt(snapshot, replacement);
     if (replacement->following == FOLLOWING_NOW)
         replacement->following = FOLLOWING_AFTER_SYNC;
@@ -46,42 +53,117 @@ static bool start_replacement(struct sandbox *replacement, const struct sandbox 
         return false;
     replacement->denies_more =
         specification_denies_more(&snapshot->specification, &replacement->specification);
-    return migration_run(replacement, error) && branch_denials_note(replacement, error) &&
+    return true;
+}
+
+static bool is_checkpoint(const char *name)
+{
+    return name[0] == '@';
+}
+
+/* In its directory, which is staged and empty. */
+static bool start_replacement(struct sandbox *replacement, const struct sandbox *sandbox,
+                              const struct snapshot *snapshot, enum launching_way way,
+                              struct error *error)
+{
+    bool cold = way == LAUNCHING_BOOT;
+    return (!is_checkpoint(snapshot->name) ||
+            checkpoint_write_head(replacement, snapshot->name, error)) &&
+           entry_link_machine(&replacement->entry, snapshot->entry.path, error) &&
+           migration_run(replacement, error) && branch_denials_note(replacement, error) &&
            branch_keep_awaiting_review(sandbox, replacement, error) &&
            base_mark_saved(&replacement->entry, error) &&
            (!cold || start_forget_memory(replacement, error)) &&
            record_write(replacement, DURABILITY_POWER, error) &&
-           launching_start(replacement, cold ? LAUNCHING_BOOT : LAUNCHING_RESTORE,
-                           cold ? INIT_ARRIVES_FRESH : INIT_ARRIVES_CLONED, error) &&
+           launching_start(replacement, way, cold ? INIT_ARRIVES_FRESH : INIT_ARRIVES_CLONED,
+                           error) &&
            branch_catch_up(replacement, error);
 }
 
-static char *describe_loss(struct sandbox *sandbox, struct sandbox *replacement)
+/* In the monitor that it has borrowed, if any, and failing that in a new one. */
+static bool start_somewhere(struct sandbox *replacement, const struct sandbox *sandbox,
+                            const struct snapshot *snapshot, bool cold, struct error *error)
+{
+    if (replacement->entry.path) {
+        if (start_replacement(replacement, sandbox, snapshot, LAUNCHING_REFILL, error))
+            return true;
+        instance_stop(replacement);
+        entry_release(&replacement->entry);
+    }
+    return entry_stage(&replacement->entry, sandbox->runtime, error) &&
+           start_replacement(replacement, sandbox, snapshot,
+                             cold ? LAUNCHING_BOOT : LAUNCHING_RESTORE, error);
+}
+
+/* What the rollback drops. */
+struct loss {
+    bool has_work;
+    char *phrase;      /* as from dropped_describe */
+    struct item guest; /* its tree, if that must still be compared with the replacement's */
+};
+
+static void loss_clear(struct loss *loss)
+{
+    free(loss->phrase);
+}
+
+/* Its history tells at the cost of what has changed, and its branch at the cost of all of that. */
+static void survey_loss(struct loss *loss, struct sandbox *sandbox, const char *snapshot_name)
+{
+    scoped_base struct base base = BASE_CLOSED;
+    if ((is_checkpoint(snapshot_name) &&
+         retracing_describe(sandbox, snapshot_name, &loss->phrase, &loss->has_work)) ||
+        !branch_may_have_changes(sandbox))
+        return;
+    if (dropped_glance(sandbox, &base))
+        loss->guest = base.roots.guest;
+    else
+        *loss = (struct loss){.has_work = true, .phrase = text_copy(DROPPED_UNKNOWN)};
+}
+
+static void conclude_loss(struct loss *loss, struct sandbox *sandbox, struct sandbox *replacement)
 {
     scoped_base struct base old = BASE_CLOSED;
     scoped_base struct base new = BASE_CLOSED;
     struct error unknown;
-    if (!branch_may_have_changes(sandbox))
-        return NULL;
-    return dropped_glance(sandbox, &old) && dropped_glance(replacement, &new) &&
-                   pack_link_all(new.packs, old.packs, &unknown)
-               ? dropped_describe(old.packs, &old.roots.guest, &new.roots.guest)
-               : text_copy(DROPPED_UNKNOWN);
+    if (!loss->guest.mode)
+        return;
+    loss->phrase = base_open(&old, sandbox, &unknown) && dropped_glance(replacement, &new) &&
+                           pack_link_all(new.packs, old.packs, &unknown)
+                       ? dropped_describe(old.packs, &loss->guest, &new.roots.guest)
+                       : text_copy(DROPPED_UNKNOWN);
+    loss->has_work = loss->phrase != NULL;
 }
 
 /* The replacement waits where the step will be, so one exchange both rolls back and keeps the old.
  */
 static bool take_over(struct sandbox *sandbox, struct sandbox *replacement,
-                      const struct undo_step *step, struct error *error)
+                      const struct undo_step *step, bool is_put_away, struct error *error)
 {
     if (!undo_step_write(step, &sandbox->entry, error) ||
         !undo_step_shelve(&replacement->entry, sandbox->runtime, sandbox->identifier, error))
         return false;
     replacement->entry.staged = true;
-    saving_put_away(sandbox);
+    if (!is_put_away)
+        saving_put_away(sandbox);
     if (!entry_exchange(&sandbox->entry, &replacement->entry, error))
         return false;
     replacement->entry.staged = false;
+    return true;
+}
+
+/* For a sandbox that was put away in vain. Booting it would drop its processes. */
+static void carry_on(struct sandbox *sandbox, struct error *error)
+{
+    struct error again;
+    unlinkat(sandbox->entry.lock, FILE_PUT_AWAY, 0);
+    if (!sandbox_resume(sandbox, RESUMING_LAST_SAVED, &again))
+        error_append(error, "; it has stopped, and `cordon resume %s --last-saved` continues it",
+                     sandbox->name);
+}
+
+static bool settle_in(struct sandbox *sandbox, struct sandbox *replacement, struct error *error)
+{
     scoped_free char *shelf = store_path(sandbox->runtime, SHELF_SANDBOXES, NULL);
     return instance_detach(replacement, error) && files_sync(shelf, error) &&
            record_read(sandbox, error);
@@ -92,38 +174,42 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
 {
     scoped_snapshot struct snapshot snapshot = SNAPSHOT_CLOSED;
     scoped_free char *action = text_format("roll %s back", sandbox->name);
-    bool to_checkpoint = snapshot_name[0] == '@';
+    bool to_checkpoint = is_checkpoint(snapshot_name);
     enum accelerator accelerator;
     if (!sandbox_require_machine(sandbox, error) || !budget_allows_rollback(sandbox, error) ||
         !(to_checkpoint ? checkpoint_open(&snapshot, sandbox, snapshot_name, error)
                         : snapshot_open(&snapshot, sandbox->runtime, snapshot_name, error)) ||
         !saving_check_shareable(&sandbox->specification, share_workspace, action, error) ||
         !launching_check(sandbox, &accelerator, error) ||
-        !(to_checkpoint || check_fit(&snapshot, &sandbox->specification, action, error)))
+        !(to_checkpoint || (check_fit(&snapshot, &sandbox->specification, action, error) &&
+                            snapshot_verify(&snapshot, VERIFY_CHANGED, error))))
         return false;
 
-    /* The replacement runs before the original is touched, so a refusal loses nothing. */
     scoped_sandbox struct sandbox replacement = SANDBOX_CLOSED;
-    record_copy(&replacement, sandbox);
-    replacement.accelerator = accelerator;
-    if (!entry_stage(&replacement.entry, sandbox->runtime, error) ||
-        !(to_checkpoint ? checkpoint_write_head(&replacement, snapshot_name, error)
-                        : snapshot_verify(&snapshot, VERIFY_CHANGED, error)) ||
-        !entry_link_machine(&replacement.entry, snapshot.entry.path, error))
-        return false;
     scoped_json json_t *changes = NULL;
-    if (!start_replacement(&replacement, sandbox, &snapshot, cold, &changes, error)) {
-        if (!cold)
-            launching_offer_boot(error, "`cordon rollback %s %s --cold`", sandbox->name,
-                                 snapshot_name);
+    if (!describe_replacement(&replacement, sandbox, &snapshot, accelerator, &changes, error))
         return failure_within(error, "cannot %s to %s", action, snapshot_name);
-    }
-
     scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
-    scoped_free char *dropped = describe_loss(sandbox, &replacement);
+    scoped(loss_clear) struct loss loss = {0};
+    instance_await_expiry(sandbox);
     undo_step_describe(&step, UNDO_ROLLBACK, sandbox);
-    step.has_work = dropped != NULL;
-    if (!take_over(sandbox, &replacement, &step, error))
+    survey_loss(&loss, sandbox, snapshot_name);
+
+    /* Until the exchange the original either runs or is saved, so a refusal loses nothing. */
+    bool is_put_away =
+        !cold && step.was_running && borrowing_take_monitor(&replacement, sandbox, &snapshot.entry);
+    bool started = start_somewhere(&replacement, sandbox, &snapshot, cold, error);
+    if (started)
+        conclude_loss(&loss, sandbox, &replacement);
+    else if (!cold)
+        launching_offer_boot(error, "`cordon rollback %s %s --cold`", sandbox->name, snapshot_name);
+    step.has_work = loss.has_work;
+    bool exchanged = started && take_over(sandbox, &replacement, &step, is_put_away, error);
+    if (!exchanged && is_put_away) {
+        sandbox_close(&replacement);
+        carry_on(sandbox, error);
+    }
+    if (!exchanged || !settle_in(sandbox, &replacement, error))
         return failure_within(error, "cannot %s to %s", action, snapshot_name);
     if (changes)
         audit_record(sandbox, "policy", take_pointer(&changes));
@@ -132,7 +218,7 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
         sandbox->runtime,
         text_format("the rollback dropped all that %s had done since %s%s%s; `cordon undo %s` "
                     "brings it back",
-                    sandbox->name, snapshot_name, dropped ? ", with " : "", dropped ?: "",
+                    sandbox->name, snapshot_name, loss.phrase ? ", with " : "", loss.phrase ?: "",
                     sandbox->name));
     sandbox_unlock(&replacement);
     undo_budget_enforce(sandbox->runtime);

@@ -34,6 +34,11 @@ struct candidate {
     size_t age_order;
 };
 
+static uint64_t read_limit(const struct runtime *runtime)
+{
+    return footprint_read_limit(runtime, "CORDON_UNDO_LIMIT", DEFAULT_LIMIT);
+}
+
 static enum rank rank_of(const struct undo_step *step)
 {
     bool is_machine = step->kind == UNDO_REMOVAL || step->kind == UNDO_ROLLBACK;
@@ -84,7 +89,7 @@ static size_t make_room(struct runtime *runtime, const struct candidate *candida
         footprint_add(&footprint, path, count + index, index);
     }
     uint64_t used = footprint_finish(&footprint, shares);
-    uint64_t limit = footprint_read_limit(runtime, "CORDON_UNDO_LIMIT", DEFAULT_LIMIT);
+    uint64_t limit = read_limit(runtime);
     uint64_t polite_limit = footprint_leave_room(runtime, limit, used);
     for (size_t index = 0; index < count && used > polite_limit; index++) {
         if (shares[index] && drop_memory(runtime, candidates[index].name))
@@ -137,8 +142,11 @@ void undo_budget_enforce(struct runtime *runtime)
 {
     scoped_text_list struct text_list names = {0};
     struct error error;
-    if (undo_steps_list(runtime, &names, &error) &&
-        (names.count <= FEW_STEPS || store_is_due(runtime, "trimmed", INTERVAL_SECONDS)))
+    /* A look at every file of every step costs more than a rollback. */
+    bool is_due = store_is_due(runtime, "trimmed", INTERVAL_SECONDS);
+    bool is_tight = footprint_leave_room(runtime, read_limit(runtime), 0) < GIBIBYTE;
+    if ((is_due || is_tight) && undo_steps_list(runtime, &names, &error) &&
+        (is_due || names.count <= FEW_STEPS))
         trim(runtime, &names, false);
 }
 

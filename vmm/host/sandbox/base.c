@@ -57,6 +57,14 @@ bool base_open_in(struct base *base, const struct sandbox *sandbox, const struct
            failure(error, "the project of %s could not be pinned; create another", sandbox->name);
 }
 
+bool base_has_readers(const struct entry *entry)
+{
+    scoped_free char *path = entry_file(entry, FILE_READERS);
+    struct error error;
+    scoped_fd int readers = files_lock(path, O_RDONLY, LOCK_EX | LOCK_NB, &error);
+    return readers < 0 && error.code != ENOENT;
+}
+
 bool base_read_roots(const struct sandbox *sandbox, struct roots *roots, struct error *error)
 {
     scoped(packs_cleanup) struct packs *packs = packs_open(sandbox->entry.path, error);

@@ -28,6 +28,9 @@ bool base_open_in(struct base *base, const struct sandbox *sandbox, const struct
 void base_close(struct base *base);
 #define scoped_base scoped(base_close)
 
+/* Whether any process has the base in that directory open. */
+bool base_has_readers(const struct entry *entry);
+
 /* Only the roots, as they are recorded. It takes no lock. */
 bool base_read_roots(const struct sandbox *sandbox, struct roots *roots, struct error *error);
 

@@ -294,13 +294,17 @@ bool sandbox_resume(struct sandbox *sandbox, enum resuming_way way, struct error
 }
 
 /* A save may take minutes, so it is not asked of a monitor that hangs. */
-static bool monitor_answers(const struct sandbox *sandbox, int control)
+static bool monitor_answers(const struct sandbox *sandbox, int control, bool *can_be_refilled)
 {
     scoped_writer struct wire_writer buffer = {0};
     struct frame answer;
     struct error silent;
-    return frame_send(control, CONTROL_PING, NULL, &silent) &&
-           frame_receive(control, instance_flush_milliseconds(sandbox), &buffer, &answer, &silent);
+    bool answers =
+        frame_send(control, CONTROL_PING, NULL, &silent) &&
+        frame_receive(control, instance_flush_milliseconds(sandbox), &buffer, &answer, &silent);
+    if (can_be_refilled)
+        *can_be_refilled = answers && answer.type == CONTROL_DONE && wire_get_u8(&answer.payload);
+    return answers;
 }
 
 bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
@@ -309,7 +313,8 @@ bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
     scoped_fd int control = instance_connect_control(sandbox, error);
     uint64_t pause;
     return control >= 0 &&
-           (monitor_answers(sandbox, control) || failure(error, "its monitor does not answer")) &&
+           (monitor_answers(sandbox, control, NULL) ||
+            failure(error, "its monitor does not answer")) &&
            compacting_note_passing(&sandbox->entry, error) &&
            save_running(sandbox, control, compacting_is_overdue(&sandbox->entry), &pause, error) &&
            entry_link_machine(target, sandbox->entry.path, error);
@@ -323,6 +328,18 @@ static bool flush_and_hold(struct sandbox *sandbox, int control, struct error *e
     return request_save(sandbox, control, CONTROL_SAVE_AND_HOLD, &generation, &pause, error);
 }
 
+int saving_hold_for_refill(struct sandbox *sandbox)
+{
+    struct error unfit;
+    bool can_be_refilled;
+    scoped_fd int control = instance_connect_control(sandbox, &unfit);
+    return control >= 0 && monitor_answers(sandbox, control, &can_be_refilled) && can_be_refilled &&
+                   flush_and_hold(sandbox, control, &unfit) &&
+                   live_adopt_remains(&sandbox->entry, &unfit)
+               ? take_fd(&control)
+               : -1;
+}
+
 void saving_put_away(struct sandbox *sandbox)
 {
     scoped_free char *mark = entry_file(&sandbox->entry, FILE_PUT_AWAY);
@@ -333,7 +350,7 @@ void saving_put_away(struct sandbox *sandbox)
     scoped_fd int control = running ? instance_connect_control(sandbox, &error) : -1;
 
     /* Its guest may still flush, though its monitor cannot be asked to save. */
-    bool saved = running && (control < 0 || monitor_answers(sandbox, control)) &&
+    bool saved = running && (control < 0 || monitor_answers(sandbox, control, NULL)) &&
                  flush_and_hold(sandbox, control, &error);
     instance_stop(sandbox);
     if (saved)

@@ -25,6 +25,11 @@ bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
  * is room, but not waited for.
  */
 void saving_put_away(struct sandbox *sandbox);
+/*
+ * Flushes and saves likewise, if its monitor can be refilled. Returns a stream to that, or -1. The
+ * guest runs on if the stream is closed before CONTROL_VACATE.
+ */
+int saving_hold_for_refill(struct sandbox *sandbox);
 /* Starts it again: with its processes, unless those were lost or the host has restarted. */
 bool saving_take_out(struct sandbox *sandbox, struct error *error);
 

@@ -16,6 +16,9 @@
 /* In a fork that `try` made: what its command and its check printed. */
 #define FILE_TRANSCRIPT "transcript"
 
+/* A digest of what the monitor was given at its launch. */
+#define FILE_REACH "reach"
+
 #define FILE_UNFLUSHED "unflushed.json"
 /* The first generation that a checkpoint saved since the last snapshot. See compacting.h. */
 #define FILE_PASSING "passing"

@@ -259,7 +259,7 @@ bool store_copy_file(const char *source, const char *target, struct error *error
     scoped_fd int input = open(source, O_RDONLY | O_CLOEXEC);
     if (input < 0)
         return failure_errno(error, "cannot open %s", source);
-    scoped_fd int output = open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    scoped_fd int output = open(target, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     return (output >= 0 && files_copy_contents(input, output)) ||
            failure_errno(error, "cannot copy %s to %s", source, target);
 }

@@ -83,5 +83,6 @@ bool entry_link_disks(const struct entry *target, const char *source, struct err
 /* True at most once in so many seconds, by the time of an empty file with this name. */
 bool store_is_due(const struct runtime *runtime, const char *name, int seconds);
 
-/* A private copy of a file, made without reading it where the filesystem can. */
+/* A private copy of a file, made without reading it where the filesystem can. A `target` that
+ * exists is overwritten in place. */
 bool store_copy_file(const char *source, const char *target, struct error *error);

@@ -49,8 +49,8 @@ int kvm_create_vm(int kvm, unsigned long type, struct error *error);
 bool vcpu_create(struct machine *machine, uint32_t index, struct error *error);
 
 /*
- * The rest is what each architecture's folder defines, as it does machine_create_memory and
- * machine_load_kernel.
+ * The rest is what each architecture's folder defines, as it does machine_create_memory,
+ * machine_load_kernel and the two for forgetting.
  */
 
 /* The ioctls that the jail must allow it. The list ends with a zero. */

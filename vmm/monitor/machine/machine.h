@@ -63,6 +63,13 @@ bool machine_load_kernel(struct machine *machine, const struct machine_boot *boo
                          struct error *error);
 bool machine_restore(struct machine *machine, struct wire_reader *state, struct error *error);
 
+/*
+ * Whether a machine that has run can be restored again. If so, it must first be paused and made to
+ * forget what it has derived from its memory and its clock.
+ */
+bool machine_can_forget(const struct machine *machine);
+bool machine_forget(struct machine *machine, struct error *error);
+
 bool machine_resume(struct machine *machine, struct error *error);
 
 /* Returns when every vCPU has stopped between two instructions. */

@@ -52,5 +52,6 @@ struct kvm_pre_fault_memory {
     uint64_t flags;
     uint64_t padding[5];
 };
+#define KVM_CAP_PRE_FAULT_MEMORY 236
 #define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
 #endif

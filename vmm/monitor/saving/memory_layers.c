@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
@@ -13,6 +14,8 @@ enum {
     MAPPED_GAP = 512,
     /* Well below the kernel's default of 65,530, which each mapping can use two of. */
     MAPPING_LIMIT = 8192,
+    /* In pages. Copying these 64 MiB takes about as long as starting another monitor. */
+    EXCHANGE_LIMIT = 16384,
 };
 
 /* The guest has no use for freed pages, so they may be mapped from anywhere or not at all. */
@@ -71,15 +74,123 @@ static bool place_extent(struct guest_memory *memory, const struct extent *exten
            copy_pages(memory, extent->fd, whole_end, end, error);
 }
 
-bool memory_layers_map(struct guest_memory *memory, const struct chain *chain, struct error *error)
+/* The inode number of each layer of a chain that fits the memory. Allocated, or NULL. */
+static ino_t *identify_layers(const struct guest_memory *memory, const struct chain *chain,
+                              struct error *error)
 {
-    if (chain->block_count != memory->size / GUEST_PAGE_SIZE)
-        return failure(error, "the saved memory is not the size of the machine's");
+    if (chain->block_count != memory->size / GUEST_PAGE_SIZE) {
+        error_set(error, "the saved memory is not the size of the machine's");
+        return NULL;
+    }
+    scoped_free ino_t *inodes = allocate(chain->fd_count, sizeof *inodes);
+    for (size_t index = 0; index < chain->fd_count; index++) {
+        struct stat status;
+        if (fstat(chain->fds[index], &status) < 0) {
+            error_set_errno(error, "cannot examine the saved memory");
+            return NULL;
+        }
+        inodes[index] = status.st_ino;
+    }
+    return take_pointer(&inodes);
+}
+
+static ino_t layer_of(const struct extent *extent, const struct chain *chain, const ino_t *inodes)
+{
+    for (size_t index = 0; index < chain->fd_count; index++) {
+        if (chain->fds[index] == extent->fd)
+            return inodes[index];
+    }
+    return 0;
+}
+
+bool memory_layers_map(struct guest_memory *memory, const struct chain *chain,
+                       struct memory_mappings *mappings, struct error *error)
+{
+    scoped_free ino_t *inodes = identify_layers(memory, chain, error);
+    if (!inodes)
+        return false;
     scoped(extent_list_clear) struct extent_list plan = {0};
     plan_mappings(chain, &plan);
     uint64_t shortest = shortest_mapping(&plan);
     for (size_t index = 0; index < plan.count; index++) {
-        if (!place_extent(memory, &plan.items[index], shortest, error))
+        const struct extent *extent = &plan.items[index];
+        if (!place_extent(memory, extent, shortest, error))
+            return false;
+        if (mappings && extent->count >= shortest)
+            *array_append(mappings->items, mappings->count) = (struct memory_mapping){
+                extent->first, extent->count, layer_of(extent, chain, inodes)};
+    }
+    return true;
+}
+
+/*
+ * A page that the guest frees goes back to the bytes of the layer under it, so no layer may stay
+ * there that the guest's new past lacks. `blanked` gets the pages that have lost their contents.
+ */
+static bool unmap_strangers(struct guest_memory *memory, struct memory_mappings *mappings,
+                            const ino_t *inodes, size_t inode_count, struct chain *blanked,
+                            struct error *error)
+{
+    size_t kept = 0;
+    for (size_t index = 0; index < mappings->count; index++) {
+        const struct memory_mapping mapping = mappings->items[index];
+        bool stays = false;
+        for (size_t layer = 0; layer < inode_count; layer++)
+            stays |= inodes[layer] == mapping.layer;
+        if (stays) {
+            mappings->items[kept++] = mapping;
+            continue;
+        }
+        if (mmap(memory->host + mapping.first * GUEST_PAGE_SIZE, mapping.count * GUEST_PAGE_SIZE,
+                 PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE,
+                 -1, 0) == MAP_FAILED)
+            return failure_errno(error, "cannot map the guest's memory");
+        extent_list_add(&blanked->extents,
+                        (struct extent){mapping.first, mapping.count, BLOCK_ZERO, -1});
+    }
+    if (kept < mappings->count)
+        guest_memory_use_huge_pages(memory, false);
+    mappings->count = kept;
+    return true;
+}
+
+static bool reset_pages(struct guest_memory *memory, const struct extent *extent,
+                        struct error *error)
+{
+    if (extent->state == BLOCK_DATA)
+        return copy_pages(memory, extent->fd, extent->first, extent->first + extent->count, error);
+    return madvise(memory->host + extent->first * GUEST_PAGE_SIZE, extent->count * GUEST_PAGE_SIZE,
+                   MADV_DONTNEED) == 0 ||
+           failure_errno(error, "cannot release the guest's memory");
+}
+
+bool memory_layers_exchange(struct guest_memory *memory, const struct chain *present,
+                            const struct chain *target, struct memory_mappings *mappings,
+                            struct error *error)
+{
+    scoped_free ino_t *had = identify_layers(memory, present, error);
+    scoped_free ino_t *wanted = had ? identify_layers(memory, target, error) : NULL;
+    scoped_chain struct chain blanked = {.block_count = target->block_count};
+    if (!wanted || !unmap_strangers(memory, mappings, wanted, target->fd_count, &blanked, error))
+        return false;
+
+    scoped(extent_list_clear) struct extent_list resets = {0};
+    uint64_t copied = 0;
+    for (uint64_t page = 0; page < target->block_count;) {
+        const struct extent old = chain_locate(present, page), blank = chain_locate(&blanked, page);
+        struct extent new = chain_locate(target, page);
+        new.count = MIN(new.count, MIN(old.count, blank.count));
+        if (blank.state != BLOCK_ABSENT ||
+            layer_of(&old, present, had) != layer_of(&new, target, wanted)) {
+            extent_list_add(&resets, new);
+            copied += new.state == BLOCK_DATA ? new.count : 0;
+        }
+        page += new.count;
+    }
+    if (copied > EXCHANGE_LIMIT)
+        return failure(error, "too much of the memory differs");
+    for (size_t index = 0; index < resets.count; index++) {
+        if (!reset_pages(memory, &resets.items[index], error))
             return false;
     }
     return true;

@@ -1,11 +1,34 @@
 /* Guest RAM from its layers. memory_draft.h makes them. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "devices/guest_memory.h"
 #include "vmm/shared/layers/chain.h"
 
+/* The pages that are mapped from a layer. The mapping keeps its inode number from being reused. */
+struct memory_mapping {
+    uint64_t first, count;
+    ino_t layer;
+};
+
+struct memory_mappings {
+    struct memory_mapping *items;
+    size_t count;
+};
+
 /*
  * Maps a chain over untouched RAM, copy-on-write, so that clones share each page until one of
- * them writes to it. The chain may be closed afterwards.
+ * them writes to it. The chain may be closed afterwards. `mappings` may be NULL.
  */
-bool memory_layers_map(struct guest_memory *memory, const struct chain *chain, struct error *error);
+bool memory_layers_map(struct guest_memory *memory, const struct chain *chain,
+                       struct memory_mappings *mappings, struct error *error);
+
+/*
+ * Makes RAM that holds `present` hold `target`, by copying the pages that come from another layer
+ * there. KVM keeps its tables for the rest, and nothing is left of the layers that `target` lacks.
+ * It refuses if mapping `target` anew would be quicker. The host's pages must be the guest's size.
+ */
+bool memory_layers_exchange(struct guest_memory *memory, const struct chain *present,
+                            const struct chain *target, struct memory_mappings *mappings,
+                            struct error *error);

@@ -69,7 +69,14 @@ enum control_message {
     CONTROL_LIST_DIRTY_PAGES = 10,
     /* u64 deadline, in place of the launch's. Refused once it has begun to stop. */
     CONTROL_SET_DEADLINE = 11,
-    /* Only to see that it answers. An older monitor answers by refusing. */
+    /*
+     * After CONTROL_SAVE_AND_HOLD, with that generation moved out of DIRECTORY_LIVE: closes the
+     * sandbox's files. The guest never runs again, and the stream is now as a launch's.
+     */
+    CONTROL_VACATE = 12,
+    /* After that: restores the machine that is now in the directory, or else exits. */
+    CONTROL_REFILL = 13,
+    /* The reply has a u8: whether it can be refilled. An older monitor answers by refusing. */
     CONTROL_PING = 15,
     /* Instead of a launch: builds a jail, replies with its report (vmm/shared/control/report.h),
      * exits. */

@@ -98,7 +98,7 @@ static void check_as_memory(const struct model *model, const struct chain *chain
     struct error error;
     fuzz_succeeds(guest_memory_create(&memory, MEBIBYTE, 0, MEBIBYTE, 0, &error));
     memory.host_page_size *= page_size & 1 ? 4 : 1;
-    if (!memory_layers_map(&memory, chain, &error)) {
+    if (!memory_layers_map(&memory, chain, NULL, &error)) {
         fuzz_require(chain->block_count != MEBIBYTE / LAYER_BLOCK_SIZE);
         return;
     }

@@ -1,7 +1,9 @@
 #include "tests/unit/shared/layers/samples.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
@@ -56,7 +58,7 @@ static void restore(struct guest_memory *memory, uint64_t pages)
     struct error error;
     scoped_chain struct chain chain = {0};
     create(memory, pages);
-    assert_succeeds(open_chain(&chain, &error) && memory_layers_map(memory, &chain, &error));
+    assert_succeeds(open_chain(&chain, &error) && memory_layers_map(memory, &chain, NULL, &error));
 }
 
 static void clones_see_every_generation_but_not_each_other(unused_state)
@@ -123,7 +125,7 @@ static void a_failed_save_keeps_the_marks(unused_state)
     assert_int_equal(clone.host[7 * BLOCK], 1);
     create(&larger, 512);
     assert_succeeds(open_chain(&chain, &error));
-    assert_refused(memory_layers_map(&larger, &chain, &error), "not the size");
+    assert_refused(memory_layers_map(&larger, &chain, NULL, &error), "not the size");
 }
 
 static void scribble(struct guest_memory *memory, unsigned *seed)
@@ -223,11 +225,68 @@ static void a_chain_from_hosts_of_every_page_size_restores_on_each(unused_state)
         create(&clone, 1024);
         pretend_page_size(&clone, sizes[index]);
         size_t before = count_mappings();
-        assert_succeeds(memory_layers_map(&clone, &chain, &error));
+        assert_succeeds(memory_layers_map(&clone, &chain, NULL, &error));
         assert_true(count_mappings() > before);
         assert_int_equal(memcmp(clone.host, memory.host, memory.size), 0);
     }
 }
+
+/* Only there are the host's pages always the guest's size. */
+#ifdef __x86_64__
+static void open_in(struct chain *chain, const char *directory)
+{
+    struct error error;
+    scoped_text_list struct text_list names = {0};
+    assert_succeeds(files_list(directory, &names, &error) &&
+                    chain_open(chain, directory, &names, KIND_MEMORY, &error));
+}
+
+static void an_exchange_leaves_only_the_target(unused_state)
+{
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    scoped_memory struct guest_memory running = {0};
+    scoped_memory struct guest_memory expected = {0};
+    scoped_chain struct chain present = {0};
+    scoped_chain struct chain target = {0};
+    struct memory_mappings mappings = {0};
+    create(&memory, 2048);
+    for (uint64_t page = 0; page < 1024; page += 3)
+        put(&memory, page, 1);
+    save(&memory, 1);
+    assert_int_equal(mkdir("other", 0700), 0);
+    scoped_free char *shared = generation_path("other", KIND_MEMORY, 1);
+    assert_int_equal(link(strchr(shared, '/') + 1, shared), 0);
+
+    /* Two lines, each with pages that the other has never touched. */
+    restore(&expected, 2048);
+    for (uint64_t page = 0; page < 1500; page += 5)
+        put(&expected, page, 2);
+    save(&expected, 2);
+    scoped_free char *theirs = generation_path("other", KIND_MEMORY, 2);
+    assert_int_equal(rename(strchr(theirs, '/') + 1, theirs), 0);
+    for (uint64_t page = 500; page < 2000; page += 7)
+        put(&memory, page, 3);
+    save(&memory, 2);
+
+    create(&running, 2048);
+    open_in(&present, ".");
+    assert_succeeds(memory_layers_map(&running, &present, &mappings, &error));
+    put(&running, 2047, 4);
+    put(&running, 3, 4);
+    save(&running, 3);
+    chain_close(&present);
+    open_in(&present, ".");
+    open_in(&target, "other");
+    assert_succeeds(memory_layers_exchange(&running, &present, &target, &mappings, &error));
+    assert_int_equal(memcmp(running.host, expected.host, running.size), 0);
+    assert_int_equal(guest_memory_count_dirty(&running), 0);
+    /* As when the guest frees it all. */
+    assert_int_equal(madvise(running.host, running.size, MADV_DONTNEED), 0);
+    assert_null(memchr(running.host, 3, running.size));
+    free(mappings.items);
+}
+#endif
 
 int main(void)
 {
@@ -237,6 +296,9 @@ int main(void)
         scratch_test(a_failed_save_keeps_the_marks),
         scratch_test(pages_that_change_during_a_save_are_saved_as_they_end),
         scratch_test(scattered_pages_are_copied_to_stay_within_the_mapping_limit),
+#ifdef __x86_64__
+        scratch_test(an_exchange_leaves_only_the_target),
+#endif
         scratch_test(large_host_pages_are_saved_whole),
         scratch_test(a_chain_from_hosts_of_every_page_size_restores_on_each),
     };

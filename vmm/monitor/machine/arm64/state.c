@@ -65,3 +65,16 @@ bool architecture_restore(struct machine *machine, struct wire_reader *state, st
     }
     return gic_restore(machine, state, error);
 }
+
+/* KVM takes the registers of the GIC and of the vCPUs only before the guest has run. */
+bool machine_can_forget(const struct machine *machine)
+{
+    (void)machine;
+    return false;
+}
+
+bool machine_forget(struct machine *machine, struct error *error)
+{
+    (void)machine;
+    return failure(error, "a machine that has run cannot be restored on arm64");
+}

@@ -4,9 +4,12 @@
  */
 #include "vmm/monitor/machine/architecture.h"
 
+#include <asm/processor-flags.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
+#include "vmm/monitor/machine/working_set.h"
 #include "vmm/monitor/machine/x86_64/cpuid.h"
 #include "vmm/monitor/machine/x86_64/interrupts.h"
 #include "vmm/monitor/machine/x86_64/msr.h"
@@ -141,6 +144,13 @@ static bool restore_cpuid(struct machine *machine, struct wire_reader *state, st
         return failure(error, "the saved CPUID is invalid");
     saved->header.nent = entries.size / sizeof saved->entries[0];
     wire_get_raw(&entries, saved->entries, entries.size);
+    /* KVM lets no vCPU that has run become another. */
+    const struct cpuid_table *shown = machine->processor;
+    if (shown)
+        return (shown->header.nent == saved->header.nent &&
+                memcmp(shown->entries, saved->entries,
+                       saved->header.nent * sizeof *saved->entries) == 0) ||
+               failure(error, "it was saved with another CPUID");
     if (!cpuid_for_guest(machine, offered, error))
         return false;
     features_drop_dispensable(saved, offered);
@@ -190,4 +200,30 @@ bool architecture_restore(struct machine *machine, struct wire_reader *state, st
     const struct kvm_clock_data clock = {.clock = wire_get_u64(state)};
     return kvm_call(machine->vm_fd, KVM_SET_CLOCK, &clock, error) &&
            interrupts_restore(machine, state, error);
+}
+
+/*
+ * Without nested paging KVM shadows the guest's page tables, and would miss the host's writes to
+ * them. It offers this capability exactly if it has nested paging, from Linux 6.11.
+ */
+bool machine_can_forget(const struct machine *machine)
+{
+    return ioctl(machine->kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_PRE_FAULT_MEMORY) > 0;
+}
+
+bool machine_forget(struct machine *machine, struct error *error)
+{
+    /* KVM ignores a write to the counter that is within a second of its value. */
+    const struct msr_list far_off = {
+        .header.nmsrs = 1, .entries = {{MSR_TIME_STAMP_COUNTER, .data = UINT64_C(1) << 62}}};
+    /* It flushes a vCPU's TLB only if a control register changes. */
+    for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {
+        struct kvm_sregs registers;
+        if (!kvm_call(machine->vcpus[index].fd, KVM_GET_SREGS, &registers, error))
+            return false;
+        registers.cr4 ^= X86_CR4_PGE;
+        if (!kvm_call(machine->vcpus[index].fd, KVM_SET_SREGS, &registers, error))
+            return false;
+    }
+    return msr_write(&machine->vcpus[0], &far_off, error);
 }
