@@ -197,7 +197,7 @@ cordon_folder(vmm/host/attempts host_operations host_owners)
 
 cordon_folder(vmm/front/arguments host_operations host_owners)
 cordon_folder(vmm/front/cli front_arguments)
-cordon_program(cordon vmm/front/cli ${PROJECT_BINARY_DIR} front_cli)
+cordon_program(cordon vmm/front/cli ${PROJECT_BINARY_DIR} front_cli STATIC)
 
 # The rest are programs of their own, so that cordon never pays for loading libcurl,
 # libarchive or TLS.

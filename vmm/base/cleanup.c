@@ -42,5 +42,8 @@ void *allocate(size_t count, size_t size)
 
 void *reallocate(void *memory, size_t count, size_t size)
 {
-    return require_memory(reallocarray(memory, count ? count : 1, size ? size : 1));
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes))
+        return require_memory(NULL);
+    return require_memory(memory ? realloc(memory, bytes ?: 1) : malloc(bytes ?: 1));
 }

@@ -1,9 +1,10 @@
 #include "vmm/base/document.h"
 
 #include <string.h>
-#include <time.h>
+#include <sys/param.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/json_text.h"
 
 enum {
     SIZE_LIMIT = 16 << 20
@@ -14,7 +15,7 @@ json_t *document_read(const char *path, int format, struct error *error)
     scoped_writer struct wire_writer contents = {0};
     if (!files_read(path, SIZE_LIMIT, &contents, error))
         return NULL;
-    scoped_json json_t *document = json_loadb((char *)contents.data, contents.size, 0, NULL);
+    scoped_json json_t *document = json_text_parse((char *)contents.data, contents.size);
     int64_t found = document_get_integer(document, "format");
     if (found < 1)
         error_set(error, "%s is damaged", path);
@@ -29,9 +30,9 @@ json_t *document_read(const char *path, int format, struct error *error)
 bool document_write(const char *path, json_t *document, enum durability durability,
                     struct error *error)
 {
-    scoped_free char *text = json_dumps(document, JSON_INDENT(2));
-    if (!text)
+    if (!document)
         return failure(error, "cannot encode %s", path);
+    scoped_free char *text = json_text_format(document, JSON_LAYOUT_INDENTED);
     /* It could never be read again. */
     if (strlen(text) > SIZE_LIMIT)
         return failure(error, "%s would be over %d MiB; use fewer rules, labels and variables",
@@ -52,6 +53,12 @@ json_t *document_text(const char *text)
     return value;
 }
 
+void document_put_text(json_t *object, const char *key, const char *text)
+{
+    if (text)
+        json_object_set_new_nocheck(object, key, document_text(text));
+}
+
 json_t *document_escaped(const void *bytes, size_t size)
 {
     json_t *exact = json_stringn(size ? bytes : "", size);
@@ -69,13 +76,33 @@ static char *decode_text(json_t *value)
     return text;
 }
 
+static bool is_leap(int year)
+{
+    return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+}
+
+/* Not by gmtime, which first loads the local time zone. */
 json_t *document_time(int64_t milliseconds)
 {
-    const time_t seconds = milliseconds / 1000;
-    struct tm parts;
-    char text[32];
-    strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &parts));
-    return json_sprintf("%s.%03dZ", text, (int)(milliseconds % 1000));
+    enum {
+        SECONDS_PER_DAY = 24 * 3600,
+        DAYS_PER_400_YEARS = 146097,
+        FEBRUARY = 1
+    };
+    static const int lengths[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
+    milliseconds = MAX(milliseconds, 0);
+    int second = (int)(milliseconds / 1000 % SECONDS_PER_DAY), month = 0;
+    int64_t day = milliseconds / 1000 / SECONDS_PER_DAY;
+    int year = 1970 + (int)(day / DAYS_PER_400_YEARS) * 400;
+    for (day %= DAYS_PER_400_YEARS; day >= 365 + is_leap(year); year++)
+        day -= 365 + is_leap(year);
+    for (int length; day >= (length = lengths[month] + (month == FEBRUARY && is_leap(year)));
+         month++)
+        day -= length;
+    char text[64];
+    snprintf(text, sizeof text, "%d-%02d-%02dT%02d:%02d:%02d.%03dZ", year, month + 1, (int)day + 1,
+             second / 3600, second / 60 % 60, second % 60, (int)(milliseconds % 1000));
+    return json_string_nocheck(text);
 }
 
 json_t *document_text_list(const struct text_list *list)

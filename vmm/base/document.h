@@ -27,6 +27,9 @@ static inline json_t *document_escaped_text(const char *text)
     return document_escaped(text, strlen(text));
 }
 
+/* Sets a member to document_text, unless `text` is NULL. `key` is ASCII. */
+void document_put_text(json_t *object, const char *key, const char *text);
+
 /* Milliseconds since the epoch, as RFC 3339 writes them. */
 json_t *document_time(int64_t milliseconds);
 json_t *document_text_list(const struct text_list *list);

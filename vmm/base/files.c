@@ -15,12 +15,31 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/io.h"
+#include "vmm/base/path.h"
 
 #define UNFINISHED ".new-"
 
 bool files_exist(const char *path)
 {
     return access(path, F_OK) == 0;
+}
+
+static bool is_canonical(const char *path)
+{
+    const struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    errno = EINVAL;
+    scoped_fd int fd = path[0] == '/' && path_is_plain(path + 1)
+                           ? (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how)
+                           : -1;
+    return fd >= 0;
+}
+
+char *files_resolve(const char *path)
+{
+    if (is_canonical(path))
+        return text_copy(path);
+    /* A link on the way to what is missing would have given ELOOP. */
+    return errno == ENOENT ? NULL : realpath(path, NULL);
 }
 
 bool files_make_directories(const char *path, struct error *error)

@@ -9,6 +9,9 @@
 
 bool files_exist(const char *path);
 
+/* As realpath, which takes a system call for each name even where there is no link. Allocated. */
+char *files_resolve(const char *path);
+
 /* Whether `name` is the same file in both of these open directories. */
 bool files_are_one(int directory, int other, const char *name);
 

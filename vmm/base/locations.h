@@ -10,7 +10,7 @@ struct locations {
     char *home;
 };
 
-/* Creates `home` if need be. */
+/* Finds the members that are NULL. Creates `home` if need be. */
 bool locations_find(struct locations *locations, struct error *error);
 /* Only the first member. */
 bool locations_find_resources(struct locations *locations, struct error *error);

@@ -1,12 +1,14 @@
 #include "vmm/front/arguments/invocation.h"
 
 #include <fcntl.h>
+#include <jansson.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/io.h"
 #include "vmm/base/spelling.h"
 #include "vmm/front/arguments/options.h"
 #include "vmm/front/arguments/output.h"
@@ -190,9 +192,10 @@ static void invocation_print_help(const struct command *command, FILE *stream)
     }
 }
 
-int invocation_run(const struct command *command, char *const *arguments)
+int invocation_run(const struct command *command, char *const *arguments, struct locations found)
 {
-    scoped(invocation_clear) struct invocation invocation = {.runtime.notify = output_notice};
+    scoped(invocation_clear) struct invocation invocation = {
+        .runtime = {.locations = found, .notify = output_notice}};
     struct error error;
     if (!invocation_parse(&invocation, command, arguments, &error)) {
         output_notice(error.message);
@@ -244,4 +247,8 @@ void invocation_prepare_process(void)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
+    /* Jansson would open /dev/urandom for it. */
+    uint32_t seed;
+    io_random(&seed, sizeof seed);
+    json_object_seed(seed);
 }

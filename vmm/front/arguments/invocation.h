@@ -104,5 +104,8 @@ int invocation_for_each(const struct invocation *invocation, invocation_action *
 /* Once, at the start of main. */
 void invocation_prepare_process(void);
 
-/* Parses `arguments`, runs the command and reports any error. Returns the exit status. */
-int invocation_run(const struct command *command, char *const *arguments);
+/*
+ * Parses `arguments`, runs the command and reports any error. Returns the exit status. Takes over
+ * the locations that have been `found` so far.
+ */
+int invocation_run(const struct command *command, char *const *arguments, struct locations found);

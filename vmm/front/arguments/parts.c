@@ -28,6 +28,6 @@ int parts_main(const struct command *commands, size_t command_count, int count, 
     const struct command *command =
         count > 1 ? invocation_find(commands, command_count, arguments + 1, &used) : NULL;
     if (command)
-        return invocation_run(command, arguments + 1 + used);
+        return invocation_run(command, arguments + 1 + used, (struct locations){0});
     return output_misuse("this program is a part of `cordon`; see `cordon --help`");
 }

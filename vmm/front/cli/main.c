@@ -133,13 +133,13 @@ static int turn_help_around(int count, char **arguments)
     return used + 2;
 }
 
-static void recover(void)
+static struct locations recover(void)
 {
     struct runtime runtime = {.notify = output_notice};
     struct error reported_later;
     if (locations_find(&runtime.locations, &reported_later))
         cordon_recover(&runtime);
-    locations_clear(&runtime.locations);
+    return runtime.locations;
 }
 
 int main(int count, char **arguments)
@@ -154,11 +154,10 @@ int main(int count, char **arguments)
     if (!command)
         return guidance_answer(commands, ARRAY_LENGTH(commands), arguments + (count > 0));
     /* A self-test leaves the user's state alone. */
-    if (command->run != command_doctor)
-        recover();
-    if (command->part)
-        return parts_execute(command->part, count - 1, arguments + 1);
-    if (command->main)
-        return command->main(count - 1, arguments + 1);
-    return invocation_run(command, arguments + 1 + used);
+    struct locations found = command->run == command_doctor ? (struct locations){0} : recover();
+    if (!command->part && !command->main)
+        return invocation_run(command, arguments + 1 + used, found);
+    locations_clear(&found);
+    return command->part ? parts_execute(command->part, count - 1, arguments + 1)
+                         : command->main(count - 1, arguments + 1);
 }

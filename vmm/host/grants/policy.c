@@ -80,7 +80,7 @@ bool policy_for_new(struct sandbox *model, const struct sandbox_request *request
     }
     /* Kept apart from the workspace, which the project's own rules may take away. */
     if (specification->workspace)
-        specification->project = realpath(specification->workspace, NULL);
+        specification->project = files_resolve(specification->workspace);
     /* A snapshot's own workspace was canonical already, and a link there now is not followed. */
     if (specification->project && (!saved || request->workspace || !saved->workspace)) {
         text_replace(&specification->workspace, specification->project);
@@ -327,7 +327,7 @@ json_t *cordon_trust(struct runtime *runtime, const char *directory, struct erro
 bool policy_distrust(const struct runtime *runtime, const char *directory, struct error *error)
 {
     scoped_free char *store = store_path(runtime, SHELF_TRUST, NULL);
-    scoped_free char *canonical = realpath(directory, NULL);
+    scoped_free char *canonical = files_resolve(directory);
     if (!canonical)
         return failure_errno(error, "cannot find %s", directory);
     scoped_free char *path = text_format("%s/" POLICY_PROJECT_NAME, canonical);

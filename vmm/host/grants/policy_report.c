@@ -1,6 +1,7 @@
 #include "vmm/host/grants/policy_report.h"
 
 #include "vmm/base/document.h"
+#include "vmm/base/json_text.h"
 #include "vmm/host/grants/hidden_files.h"
 #include "vmm/host/grants/policy.h"
 #include "vmm/host/grants/policy_rows.h"
@@ -16,9 +17,8 @@ bool policy_report_to_guest(const struct sandbox *sandbox, struct shares *shares
     scoped_json json_t *report =
         json_pack("{ss so sO}", "sandbox", sandbox->name, "expires",
                   sandbox->deadline ? json_integer(sandbox->deadline) : json_null(), "rules", rows);
-    scoped_free char *text = json_dumps(report, JSON_INDENT(2));
     text_list_add(&shares->guest_files, "policy.json");
-    text_list_take(&shares->guest_files, text_format("%s\n", text));
+    text_list_take(&shares->guest_files, json_text_format(report, JSON_LAYOUT_INDENTED));
     return true;
 }
 

@@ -8,8 +8,12 @@
 json_t *rows_add(json_t *rows, const char *topic, const char *key, const char *value,
                  const char *layer, const char *mechanism)
 {
-    json_t *row = json_pack("{ss ss so ss ss}", "topic", topic, "key", key, "value",
-                            document_text(value), "layer", layer, "mechanism", mechanism);
+    json_t *row = json_object();
+    document_put_text(row, "topic", topic);
+    document_put_text(row, "key", key);
+    json_object_set_new_nocheck(row, "value", document_text(value));
+    document_put_text(row, "layer", layer);
+    document_put_text(row, "mechanism", mechanism);
     json_array_append_new(rows, row);
     return row;
 }

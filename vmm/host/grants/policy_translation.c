@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "vmm/base/files.h"
 #include "vmm/host/policy/flags.h"
 
 static void add_each(struct policy *rules, enum policy_key key, enum policy_layer layer,
@@ -26,7 +27,7 @@ bool translation_from_request(const struct sandbox_request *request, struct poli
             if (flag->key != key)
                 continue;
             /* A later start may be made from another directory. */
-            scoped_free char *canonical = key == POLICY_MOUNT ? realpath(flag->text, NULL) : NULL;
+            scoped_free char *canonical = key == POLICY_MOUNT ? files_resolve(flag->text) : NULL;
             struct policy_rule rule = *flag;
             rule.text = canonical ?: flag->text;
             policy_add(rules, &rule);
@@ -105,7 +106,7 @@ static bool apply_mount(const struct policy_rule *rule, struct specification *sp
     if (specification->mount_count == MOUNT_LIMIT)
         return failure(error, "the policy has more than %d mounts; mount a common parent",
                        MOUNT_LIMIT);
-    char *host_path = realpath(rule->text, NULL) ?: text_copy(rule->text);
+    char *host_path = files_resolve(rule->text) ?: text_copy(rule->text);
     specification->mounts[specification->mount_count++] =
         (struct mount_specification){host_path, text_copy(rule->detail), rule->number};
     return true;

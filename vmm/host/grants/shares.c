@@ -11,16 +11,23 @@
 #include "vmm/base/path.h"
 #include "vmm/host/sandbox/share_rules.h"
 
-/* By device and inode, so that a symbolic link or a bind mount disguises nothing. */
-static bool lies_within(const char *path, const char *directory)
+/*
+ * Whether the canonical `path` is one of `directories` or lies below one. By device and inode, so
+ * that a symbolic link or a bind mount disguises nothing.
+ */
+static bool lies_within(const char *path, const struct text_list *directories)
 {
-    struct stat outer, step;
-    scoped_free char *rest = path ? realpath(path, NULL) : NULL;
-    if (!rest || stat(directory, &outer) < 0)
-        return false;
+    scoped_free struct stat *outer = allocate(directories->count, sizeof *outer);
+    size_t count = 0;
+    for (size_t index = 0; index < directories->count; index++)
+        count += stat(directories->items[index], &outer[count]) == 0;
+    scoped_free char *rest = text_copy(path);
     for (char *at = rest;; at = dirname(at)) {
-        if (stat(at, &step) == 0 && step.st_dev == outer.st_dev && step.st_ino == outer.st_ino)
-            return true;
+        struct stat step;
+        for (size_t index = stat(at, &step) == 0 ? count : 0; index-- > 0;) {
+            if (step.st_dev == outer[index].st_dev && step.st_ino == outer[index].st_ino)
+                return true;
+        }
         if (text_equal(at, "/"))
             return false;
     }
@@ -29,7 +36,7 @@ static bool lies_within(const char *path, const char *directory)
 static bool resolve_directory(const struct runtime *runtime, const char *role, const char *path,
                               struct error *error)
 {
-    scoped_free char *canonical = realpath(path, NULL);
+    scoped_free char *canonical = files_resolve(path);
     struct stat status;
     if (!canonical || stat(canonical, &status) < 0) {
         error_set_errno(error, "cannot use %s as %s", path, role);
@@ -38,18 +45,18 @@ static bool resolve_directory(const struct runtime *runtime, const char *role, c
     }
     if (!S_ISDIR(status.st_mode))
         return failure(error, "cannot use %s as %s: it is a file; name a directory", path, role);
-    if (text_equal(canonical, "/") || lies_within(locations_user_home(), canonical))
+    scoped_free char *home = locations_user_home() ? files_resolve(locations_user_home()) : NULL;
+    if (text_equal(canonical, "/") ||
+        (home && lies_within(home, &(struct text_list){&canonical, 1})))
         return failure(error,
                        "cannot use %s as %s: that would expose your whole home directory, keys "
                        "included; name a project's directory, or pass --no-workspace",
                        canonical, role);
     scoped_text_list struct text_list hidden = {0};
     shares_list_hidden(runtime, &hidden);
-    for (size_t index = 0; index < hidden.count; index++) {
-        if (lies_within(canonical, hidden.items[index]))
-            return failure(error, "cannot use %s as %s: it holds Cordon's own files; name another",
-                           canonical, role);
-    }
+    if (lies_within(canonical, &hidden))
+        return failure(error, "cannot use %s as %s: it holds Cordon's own files; name another",
+                       canonical, role);
     /* It was canonical when it was granted, so the link may be a guest's. */
     return text_equal(canonical, path) ||
            failure(error,
@@ -86,7 +93,7 @@ bool shares_check_workspace(const struct runtime *runtime, const char *path, str
 bool shares_has_workspace(const struct specification *specification)
 {
     scoped_free char *canonical =
-        specification->workspace ? realpath(specification->workspace, NULL) : NULL;
+        specification->workspace ? files_resolve(specification->workspace) : NULL;
     struct stat status;
     return canonical && text_equal(canonical, specification->workspace) &&
            stat(canonical, &status) == 0 && S_ISDIR(status.st_mode);

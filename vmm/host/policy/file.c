@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/files.h"
 #include "vmm/base/io.h"
 #include "vmm/base/locations.h"
 #include "vmm/host/policy/reader.h"
@@ -55,7 +56,7 @@ static bool locate(struct policy_file *file, const char *path, struct error *err
 {
     scoped_free char *for_directory = text_copy(path);
     scoped_free char *for_name = text_copy(path);
-    file->directory = realpath(dirname(for_directory), NULL);
+    file->directory = files_resolve(dirname(for_directory));
     if (!file->directory)
         return failure_errno(error, "cannot find its directory");
     file->path = text_format("%s/%s", text_equal(file->directory, "/") ? "" : file->directory,

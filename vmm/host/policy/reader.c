@@ -1,11 +1,11 @@
 #include "vmm/host/policy/reader.h"
 
-#include <pwd.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/locations.h"
+#include "vmm/host/policy/account.h"
 #include "vmm/host/policy/nodes.h"
 #include "vmm/host/policy/values.h"
 
@@ -46,15 +46,10 @@ static char *absolute_path(const struct reader *reader, const char *path, struct
     if (!text_starts_with(path, "~/"))
         return text_format("%s/%s", reader->file->directory,
                            text_starts_with(path, "./") ? path + 2 : path);
-    const char *home = locations_user_home();
-    struct passwd entry;
-    char strings[4096];
-    if (reader->layer == POLICY_ORGANISATION) {
-        /* No variable may move what the ceiling permits. */
-        struct passwd *account;
-        getpwuid_r(getuid(), &entry, strings, sizeof strings, &account);
-        home = account ? account->pw_dir : NULL;
-    }
+    /* No variable may move what the ceiling permits. */
+    scoped_free char *home = reader->layer == POLICY_ORGANISATION
+                                 ? account_find_home(getuid())
+                                 : text_copy(locations_user_home());
     if (!home)
         error_set(error, "there is no home directory for ~; give an absolute path");
     return home ? text_format("%s%s", home, path + 1) : NULL;

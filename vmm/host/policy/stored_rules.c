@@ -7,12 +7,15 @@
 static json_t *encode_rule(const struct policy_rule *rule)
 {
     const struct secret_rule *secret = &rule->secret;
-    json_t *object = json_pack(
-        "{ss ss so* so* so* sI so*}", "key", policy_key_definition(rule->key)->name, "layer",
-        policy_layer_name(rule->layer), "origin", rule->origin ? document_text(rule->origin) : NULL,
-        "text", rule->text ? document_text(rule->text) : NULL, "detail",
-        rule->detail ? document_text(rule->detail) : NULL, "number", (json_int_t)rule->number,
-        "limits", rule->limits ? json_true() : NULL);
+    json_t *object = json_object();
+    document_put_text(object, "key", policy_key_definition(rule->key)->name);
+    document_put_text(object, "layer", policy_layer_name(rule->layer));
+    document_put_text(object, "origin", rule->origin);
+    document_put_text(object, "text", rule->text);
+    document_put_text(object, "detail", rule->detail);
+    json_object_set_new(object, "number", json_integer((json_int_t)rule->number));
+    if (rule->limits)
+        json_object_set_new(object, "limits", json_true());
     if (secret->variable)
         json_object_update_new(object,
                                json_pack("{ss si so so so}", "host", secret->host, "source",

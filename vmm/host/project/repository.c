@@ -399,7 +399,7 @@ static void note_settings(struct inspection *inspection, const char *git_directo
 
 bool repository_inspect(const char *directory, struct repository_facts *facts, struct error *error)
 {
-    scoped_free char *root = realpath(directory, NULL);
+    scoped_free char *root = files_resolve(directory);
     if (!root)
         return failure_errno(error, "cannot inspect %s", directory);
     struct inspection inspection = {.root = root, .facts = facts, .error = error};

@@ -13,6 +13,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
+#include "vmm/base/json_text.h"
 #include "vmm/host/policy/origins.h"
 #include "vmm/shared/control/control.h"
 #include "vmm/shared/control/denials.h"
@@ -39,8 +40,7 @@ static char *encode(const struct sandbox *sandbox, const char *event, json_t *de
     if (details)
         json_object_update_missing_new(object, details);
     /* ASCII only, so that nothing that a guest chose can drive the reader's terminal. */
-    scoped_free char *text = json_dumps(object, JSON_COMPACT | JSON_ENSURE_ASCII);
-    return text_format("%s\n", text);
+    return json_text_format(object, JSON_LAYOUT_ASCII_LINE);
 }
 
 static bool is_caused_by_guest(const char *line)
@@ -89,17 +89,23 @@ static bool keep_own_entries(const struct runtime *runtime, const char *name, co
     return ftruncate(output, status.st_size) < 0 && failure_errno(error, "cannot repair %s", kept);
 }
 
+static int lock_log(const struct runtime *runtime, const char *path, struct error *error)
+{
+    const int flags = O_WRONLY | O_CREAT | O_APPEND;
+    int fd = files_lock(path, flags, LOCK_EX, error);
+    if (fd >= 0 || error->code != ENOENT)
+        return fd;
+    scoped_free char *shelf = store_path(runtime, SHELF_AUDIT, NULL);
+    return files_make_directories(shelf, error) ? files_lock(path, flags, LOCK_EX, error) : -1;
+}
+
 /* Under the file's lock, so that lines stay whole and only one writer starts the next file. */
 static bool append(const struct runtime *runtime, const char *name, const char *line,
                    struct error *error)
 {
-    scoped_free char *shelf = store_path(runtime, SHELF_AUDIT, NULL);
     scoped_free char *path = log_path(runtime, name, CURRENT);
-    scoped_free char *older = log_path(runtime, name, OLDER);
-    if (!files_make_directories(shelf, error))
-        return false;
     for (;;) {
-        scoped_fd int fd = files_lock(path, O_WRONLY | O_CREAT | O_APPEND, LOCK_EX, error);
+        scoped_fd int fd = lock_log(runtime, path, error);
         struct stat locked, named;
         if (fd < 0)
             return false;
@@ -109,6 +115,7 @@ static bool append(const struct runtime *runtime, const char *name, const char *
             return io_write(fd, line, strlen(line), error);
         if (stat(path, &named) < 0 || named.st_ino != locked.st_ino)
             continue;
+        scoped_free char *older = log_path(runtime, name, OLDER);
         if (!keep_own_entries(runtime, name, older, error))
             return false;
         if (rename(path, older) < 0)

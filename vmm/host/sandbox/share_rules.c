@@ -186,7 +186,7 @@ static void warn_of_outside(const struct runtime *runtime,
 {
     /* Spares an ordinary repository, and a directory with none, a second inspection. */
     scoped_free char *own = paths_join(specification->workspace, ".git");
-    scoped_free char *target = realpath(own, NULL);
+    scoped_free char *target = files_resolve(own);
     scoped_repository_facts struct repository_facts facts = {0};
     struct error error; /* starting the sandbox will report it */
     if (!target || (text_equal(own, target) && repository_is_git_directory(own)) ||
@@ -211,7 +211,7 @@ static void warn_of_outside(const struct runtime *runtime,
 static void explain_subdirectory(const struct runtime *runtime, const char *workspace)
 {
     scoped_free char *top = git_place_enclosing(workspace);
-    scoped_free char *home = realpath(locations_user_home() ?: "/", NULL);
+    scoped_free char *home = files_resolve(locations_user_home() ?: "/");
     if (!top || text_equal(top, workspace) || text_equal(top, home))
         return;
     scoped(ignores_cleanup) struct ignores *ignores = ignores_open(workspace);
