@@ -5,6 +5,8 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 /* Accounts for one call's result. False ends the transfer with `error` set. */
@@ -72,6 +74,20 @@ void io_set_nonblocking(int fd, bool nonblocking)
 {
     int flags = fcntl(fd, F_GETFL);
     fcntl(fd, F_SETFL, nonblocking ? flags | O_NONBLOCK : flags & ~O_NONBLOCK);
+}
+
+bool io_is_null_device(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3);
+}
+
+bool io_is_same_file(int first, int second)
+{
+    struct stat one;
+    struct stat other;
+    return fstat(first, &one) == 0 && fstat(second, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
 }
 
 void io_random(void *buffer, size_t size)

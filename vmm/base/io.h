@@ -21,3 +21,6 @@ void io_set_nonblocking(int fd, bool nonblocking);
 
 /* Fills `buffer` from the kernel's generator, or aborts. */
 void io_random(void *buffer, size_t size);
+
+bool io_is_null_device(int fd);
+bool io_is_same_file(int first, int second);

@@ -199,10 +199,10 @@ static void put_members(struct wire_writer *text, json_t *container, enum json_l
 static void put_value(struct wire_writer *text, json_t *value, enum json_layout layout,
                       size_t depth)
 {
-    const char *word = json_is_null(value)    ? "null"
-                       : json_is_false(value) ? "false"
-                       : json_is_true(value)  ? "true"
-                                              : NULL;
+    const char *word = !value || json_is_null(value) ? "null"
+                       : json_is_false(value)        ? "false"
+                       : json_is_true(value)         ? "true"
+                                                     : NULL;
     if (word)
         wire_put_raw(text, word, strlen(word));
     else if (json_is_string(value))

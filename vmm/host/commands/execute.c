@@ -21,12 +21,15 @@ struct attachment {
     struct sandbox *sandbox;
     int interruption; /* or -1 */
     bool is_stalled;
+    struct recording *unwatched; /* or NULL. Most commands end before there is need to. */
 };
 
 static void look_in(void *context)
 {
     struct attachment *attachment = context;
     const struct sandbox *sandbox = attachment->sandbox;
+    if (attachment->unwatched)
+        recording_watch(take_pointer(&attachment->unwatched), true);
     struct error stall;
     bool was_stalled = attachment->is_stalled;
     attachment->is_stalled = !stall_check(sandbox->entry.path, &stall);
@@ -164,8 +167,8 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     struct guest_streams followed = *streams;
     followed.reconnect = reconnect;
     followed.look_in = look_in;
-    struct attachment attachment = {sandbox, streams->interruption ? *streams->interruption : -1,
-                                    false};
+    struct attachment attachment = {
+        .sandbox = sandbox, .interruption = streams->interruption ? *streams->interruption : -1};
     followed.context = &attachment;
 
     if (!catch_up(sandbox, error))
@@ -175,6 +178,7 @@ bool sandbox_execute(struct sandbox *sandbox, const struct guest_command *comman
     scoped(recording_cleanup) struct recording *recording =
         checkpoint && stream >= 0 ? recording_begin(sandbox, command, RECORDING_BY_PROCESS) : NULL;
     complete.reports_writes = recording != NULL;
+    attachment.unwatched = command->detach ? NULL : recording;
     sandbox_unlock(sandbox);
     if (stream < 0)
         return false;
@@ -216,6 +220,8 @@ bool sandbox_job_start(struct sandbox *sandbox, const struct guest_job *job,
     complete.defaults = defaults;
     complete.command.user = job->command.user ?: sandbox->specification.user;
     followed->recording = recording_begin(sandbox, &job->command, RECORDING_BY_THREAD);
+    if (followed->recording && !job->command.detach)
+        recording_watch(followed->recording, false);
     complete.command.reports_writes = followed->recording != NULL;
     followed->audit_name = audit_start(sandbox, &complete.command);
     if (guest_job_start(followed->stream, &complete, &followed->process, error))

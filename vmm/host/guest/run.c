@@ -9,10 +9,10 @@
 #include <poll.h>
 #include <sys/param.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
+#include "vmm/base/io.h"
 #include "vmm/host/guest/console.h"
 #include "vmm/host/guest/conversation.h"
 #include "vmm/host/guest/pump.h"
@@ -52,6 +52,8 @@ struct run {
     int connections;
     int silent_connections;
     int pumps[PUMP_COUNT];
+    /* The caller's descriptors that have no pump yet. Most never carry a byte, and need none. */
+    int unused[PUMP_COUNT];
     int output_failure; /* an errno */
     int64_t started_at;
     int64_t timeout_deadline;
@@ -143,7 +145,37 @@ static void watch_keys(struct run *run, const uint8_t *keys, size_t count)
 static void close_channel(struct run *run, int channel)
 {
     close_fd(&run->pumps[channel]);
+    run->unused[channel] = -1;
     run->conversation.closed[channel] = true;
+}
+
+static bool start_pump(struct run *run, int channel, struct error *error)
+{
+    int fd = take_fd(&run->unused[channel]);
+    run->pumps[channel] = channel == INIT_CHANNEL_INPUT ? pump_from(fd, error) : pump_to(fd, error);
+    return run->pumps[channel] >= 0;
+}
+
+/* Without POLLIN it is the end of the input, or an output's loss of its reader. */
+static bool use_unused(struct run *run, int channel, short events, struct error *error)
+{
+    if (events & POLLIN)
+        return start_pump(run, channel, error);
+    close_channel(run, channel);
+    return true;
+}
+
+/* After the guest has spoken. */
+static bool settle_unused(struct run *run, struct error *error)
+{
+    for (int channel = 0; channel < PUMP_COUNT; channel++) {
+        if (channel != INIT_CHANNEL_INPUT && run->unused[channel] >= 0 &&
+            flow_size(&run->conversation.flows[channel]) > 0 && !start_pump(run, channel, error))
+            return false;
+        if (run->conversation.finished)
+            run->unused[channel] = -1;
+    }
+    return true;
 }
 
 static void read_input(struct run *run)
@@ -206,7 +238,7 @@ static bool use_stream(struct run *run, short events, struct error *error)
     size_t unparsed = link->inbox.size - link->parsed;
     if (link_receive(link, run->stream) != LINK_OPEN || link->inbox.size == unparsed)
         return reconnect(run, error);
-    return conversation_listen(&run->conversation, error);
+    return conversation_listen(&run->conversation, error) && settle_unused(run, error);
 }
 
 static void choose_events(struct run *run, struct pollfd watched[WATCH_COUNT])
@@ -225,6 +257,11 @@ static void choose_events(struct run *run, struct pollfd watched[WATCH_COUNT])
             shutdown(run->pumps[channel], SHUT_WR);
         watched[channel] = (struct pollfd){.fd = run->pumps[channel],
                                            .events = POLLIN | (flow_size(flow) ? POLLOUT : 0)};
+    }
+    for (int channel = 0; channel < PUMP_COUNT; channel++) {
+        if (run->unused[channel] >= 0)
+            watched[channel] = (struct pollfd){
+                .fd = run->unused[channel], .events = channel == INIT_CHANNEL_INPUT ? POLLIN : 0};
     }
     conversation_speak(conversation);
     watched[WATCH_STREAM] =
@@ -289,39 +326,30 @@ static bool take_turn(struct run *run, struct error *error)
         take_signals(run);
     if (watched[WATCH_INTERRUPTION].revents)
         abandon(run, false);
-    if (watched[INIT_CHANNEL_INPUT].revents)
-        read_input(run);
-    for (int channel = INIT_CHANNEL_OUTPUT; channel < PUMP_COUNT; channel++) {
-        if (watched[channel].revents)
-            write_output(run, channel, watched[channel].revents);
+    for (int channel = 0; channel < PUMP_COUNT; channel++) {
+        short events = watched[channel].revents;
+        if (events && run->unused[channel] >= 0) {
+            if (!use_unused(run, channel, events, error))
+                return false;
+        } else if (events && channel == INIT_CHANNEL_INPUT) {
+            read_input(run);
+        } else if (events) {
+            write_output(run, channel, events);
+        }
     }
     return run->abandoned ||
            (use_stream(run, watched[WATCH_STREAM].revents, error) && check_deadlines(run, error));
 }
 
-static bool start_pumps(struct run *run, struct error *error)
+static void take_streams(struct run *run)
 {
-    const int fds[] = {run->streams->input, run->streams->output, run->streams->errors};
-    if (run->conversation.command->detach)
-        return true;
-    run->conversation.closed[INIT_CHANNEL_INPUT] = fds[INIT_CHANNEL_INPUT] < 0;
-    for (int channel = 0; channel < PUMP_COUNT; channel++) {
-        if (fds[channel] < 0)
-            continue;
-        run->pumps[channel] = channel == INIT_CHANNEL_INPUT ? pump_from(fds[channel], error)
-                                                            : pump_to(fds[channel], error);
-        if (run->pumps[channel] < 0)
-            return false;
-    }
-    return true;
-}
-
-static bool is_same_file(int first, int second)
-{
-    struct stat one;
-    struct stat other;
-    return fstat(first, &one) == 0 && fstat(second, &other) == 0 && one.st_dev == other.st_dev &&
-           one.st_ino == other.st_ino;
+    const struct guest_streams *streams = run->streams;
+    run->unused[INIT_CHANNEL_INPUT] = streams->input;
+    run->unused[INIT_CHANNEL_OUTPUT] = streams->output;
+    run->unused[INIT_CHANNEL_ERRORS] = streams->errors;
+    /* So the guest hears of it with the command. */
+    if (streams->input < 0 || io_is_null_device(streams->input))
+        close_channel(run, INIT_CHANNEL_INPUT);
 }
 
 static bool is_over(const struct run *run)
@@ -337,11 +365,12 @@ bool guest_run(int stream, const struct guest_command *command, const struct gue
         .streams = streams,
         .conversation = {.command = command,
                          .result = result,
-                         .merge_output = is_same_file(streams->output, streams->errors),
+                         .merge_output = io_is_same_file(streams->output, streams->errors),
                          .size = console_size(streams)},
         .stream = stream,
         .own_stream = -1,
         .pumps = {-1, -1, -1},
+        .unused = {-1, -1, -1},
         .started_at = clock_milliseconds(),
         .timeout_deadline = never,
         .answer_deadline = never,
@@ -356,8 +385,8 @@ bool guest_run(int stream, const struct guest_command *command, const struct gue
         return false;
     /* Before the first key is read, so that none is cooked twice. */
     console_claim_keyboard(&run.console);
-    if (!start_pumps(&run, error))
-        return false;
+    if (!command->detach)
+        take_streams(&run);
     while (!is_over(&run)) {
         if (!take_turn(&run, error))
             return false;

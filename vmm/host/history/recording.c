@@ -30,7 +30,8 @@ struct recording {
     struct occasion occasion;
     enum recording_worker worker;
     pthread_t watcher;
-    int stop; /* an eventfd, while there is a watcher */
+    bool is_due; /* its first look */
+    int stop;    /* an eventfd, while there is a watcher */
 };
 
 bool recording_is_wanted(const struct sandbox *sandbox)
@@ -139,7 +140,9 @@ static void *watch(void *context)
     struct recording *recording = context;
     struct sandbox *sandbox = &recording->sandbox;
     pid_t worker = 0;
-    for (uint64_t events = 0; !io_wait(recording->stop, POLLIN, INTERVAL_MILLISECONDS);) {
+    for (uint64_t events = 0;
+         recording->is_due || !io_wait(recording->stop, POLLIN, INTERVAL_MILLISECONDS);) {
+        recording->is_due = false;
         /* While the disk is busy with the last checkpoint, it is not given another. */
         if (worker > 0 && waitpid(worker, NULL, WNOHANG) == 0)
             continue;
@@ -169,10 +172,15 @@ struct recording *recording_begin(const struct sandbox *sandbox,
         create(sandbox, (struct occasion){.name.command = number, .arguments = shown});
     recording->worker = worker;
     recording->occasion.first_save = number == 1 ? taking_find_last_save(sandbox) : 0;
-    recording->stop = command->detach ? -1 : eventfd(0, EFD_CLOEXEC);
+    return recording;
+}
+
+void recording_watch(struct recording *recording, bool is_due)
+{
+    recording->is_due = is_due;
+    recording->stop = eventfd(0, EFD_CLOEXEC);
     if (recording->stop >= 0 && !threads_start(&recording->watcher, 0, watch, recording))
         close_fd(&recording->stop);
-    return recording;
 }
 
 char *recording_finish(struct recording *recording, const struct guest_result *result)

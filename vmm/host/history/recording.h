@@ -25,6 +25,10 @@ struct recording *recording_begin(const struct sandbox *sandbox,
                                   const struct guest_command *command,
                                   enum recording_worker worker);
 
+/* Takes checkpoints while the command runs, from a thread. Call it at most once. If the command has
+ * run for a while, the first look `is_due`. */
+void recording_watch(struct recording *recording, bool is_due);
+
 void recording_destroy(struct recording *recording);
 DEFINE_CLEANUP(recording)
 

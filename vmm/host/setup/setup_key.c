@@ -1,13 +1,12 @@
 #include "vmm/host/setup/setup_key.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "vmm/base/checksum.h"
-#include "vmm/base/files.h"
 #include "vmm/host/sandbox/objects.h"
 
 enum {
@@ -103,36 +102,20 @@ static bool describe_file(const char *path, struct wire_writer *description, boo
     return true;
 }
 
-/* As glob would, which a static program cannot use. Some of the paths may not exist. */
-static void expand(const char *directory, const char *pattern, struct text_list *paths)
-{
-    const char *end = strchrnul(pattern, '/');
-    scoped_free char *wanted = text_format("%.*s", (int)(end - pattern), pattern);
-    scoped_text_list struct text_list names = {0};
-    struct error unreadable;
-    if (strpbrk(wanted, "\\*?["))
-        files_list(directory, &names, &unreadable);
-    else
-        text_list_add(&names, wanted);
-    for (size_t index = 0; index < names.count; index++) {
-        if (fnmatch(wanted, names.items[index], FNM_PERIOD) != 0)
-            continue;
-        scoped_free char *path = text_format("%s/%s", directory, names.items[index]);
-        if (*end)
-            expand(path, end + 1, paths);
-        else
-            text_list_add(paths, path);
-    }
-}
-
 static bool describe_matches(const char *workspace, const char *pattern,
                              struct wire_writer *description, bool *found, struct error *error)
 {
-    scoped_text_list struct text_list paths = {0};
-    expand(workspace, pattern, &paths);
-    text_list_sort(&paths);
-    for (size_t index = 0; index < paths.count; index++) {
-        if (!describe_file(paths.items[index], description, found, error))
+    scoped_writer struct wire_writer escaped = {0};
+    for (const char *at = workspace; *at; at++) {
+        if (strchr("\\*?[", *at))
+            wire_put_u8(&escaped, '\\');
+        wire_put_u8(&escaped, *at);
+    }
+    scoped_free char *whole = text_format("%.*s/%s", (int)escaped.size, escaped.data, pattern);
+    scoped(globfree) glob_t matches = {0};
+    glob(whole, 0, NULL, &matches);
+    for (size_t index = 0; index < matches.gl_pathc; index++) {
+        if (!describe_file(matches.gl_pathv[index], description, found, error))
             return false;
     }
     return true;
