@@ -134,8 +134,13 @@ static int open_unvetted(const struct fs_tree *tree, char *path, struct fs_objec
     return result;
 }
 
-int fs_place_settle(struct fs_place *place)
+int fs_place_settle(struct fs_place *place, const struct item *listed)
 {
+    if (listed && !item_is_through(listed)) {
+        place->pinned = true;
+        place->item = *listed;
+        return 0;
+    }
     struct fs_tree *tree = place->parent->tree;
     int result = fs_pinned_find(tree, place->path, &place->item);
     place->pinned = result > 0;
@@ -159,6 +164,15 @@ int fs_place_settle(struct fs_place *place)
     return 0;
 }
 
+/* This saves a second search from the root. */
+static const struct item *find_listed(const struct fs_place *place)
+{
+    struct listing listing;
+    return fs_pinned_list(place->parent->tree, &place->directory.item, &listing) == 0
+               ? listing_find(&listing, place->name)
+               : NULL;
+}
+
 int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *name)
 {
     if (parent->type != S_IFDIR)
@@ -177,7 +191,7 @@ int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *na
     else
         result = fs_resolve(parent, &place->directory);
     bool in_pinned = parent->tree->pinned && !place->directory.owned;
-    return result == 0 && in_pinned ? fs_place_settle(place) : result;
+    return result == 0 && in_pinned ? fs_place_settle(place, find_listed(place)) : result;
 }
 
 int fs_place_open_to_write(struct fs_place *place, struct fs_node *parent, const char *name)

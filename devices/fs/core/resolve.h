@@ -42,8 +42,11 @@ void fs_place_close(struct fs_place *place);
 #define scoped_place scoped(fs_place_close)
 
 int fs_place_open(struct fs_place *place, struct fs_node *parent, const char *name);
-/* The last step of that, for a place in a pinned directory whose parent, name and path are set. */
-int fs_place_settle(struct fs_place *place);
+/*
+ * The last step of that, for a place in a pinned directory whose parent, name and path are set.
+ * `listed` is its item in that directory's listing, or NULL if that is not at hand.
+ */
+int fs_place_settle(struct fs_place *place, const struct item *listed);
 /* For a name that is to be made, replaced or removed. */
 int fs_place_open_to_write(struct fs_place *place, struct fs_node *parent, const char *name);
 

@@ -145,10 +145,10 @@ static uint64_t dot_inode(const struct reading *reading, const char *name, uint6
 
 /*
  * False for an entry that the guest is not to see. A node ID of 0 gives no more than the name.
- * `status` has what the directory itself says of it.
+ * `status` has what the directory itself says of it, and so has `listed` if that is pinned.
  */
 static bool describe(struct reading *reading, const char *name, struct stat status,
-                     struct fuse_entry_out *entry)
+                     const struct item *listed, struct fuse_entry_out *entry)
 {
     struct fs_place *place = &reading->place;
     struct fs_tree *tree = place->parent->tree;
@@ -161,7 +161,7 @@ static bool describe(struct reading *reading, const char *name, struct stat stat
     place->name = name;
     if (fs_host_join(place->path, reading->path, place->name) < 0 ||
         path_rules_match(tree->rules, PATH_RULE_DENY, place->path) ||
-        (place->directory.item.mode && fs_place_settle(place) < 0))
+        (listed && fs_place_settle(place, listed) < 0))
         return false;
 
     int result = fs_place_status(place, &status);
@@ -199,11 +199,12 @@ static int list_pinned(struct reading *reading)
     int result = fs_pinned_list(request->node->tree, &reading->place.directory.item, &listing);
     for (uint64_t at = request->in.read.offset; result == 0 && at < listing.count + 2; at++) {
         const char *name = at == 0 ? "." : at == 1 ? ".." : listing_name(&listing, at - 2);
-        struct stat status = {.st_mode = at < 2 ? S_IFDIR : listing.children[at - 2].item.mode};
+        const struct item *item = at < 2 ? NULL : &listing.children[at - 2].item;
+        struct stat status = {.st_mode = item ? item->mode : S_IFDIR};
         struct fuse_entry_out entry = {0};
         if (!fs_listing_has_room(request, used, name))
             return used > 0 ? 0 : -EINVAL;
-        if (describe(reading, name, status, &entry))
+        if (describe(reading, name, status, item, &entry))
             used += fs_listing_add(request, name, at + 1, &entry);
     }
     return result;
@@ -225,7 +226,7 @@ static int list_entries(struct reading *reading, struct fs_cursor *cursor)
             .st_ino = host->d_ino,
             .st_mode = DTTOIF(host->d_type),
         };
-        if (describe(reading, host->d_name, status, &entry))
+        if (describe(reading, host->d_name, status, NULL, &entry))
             used += fs_listing_add(request, host->d_name, host->d_off, &entry);
         position += host->d_reclen;
         if ((size_t)position == cursor->size && used == 0)

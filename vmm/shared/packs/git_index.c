@@ -182,7 +182,6 @@ void git_index_hash(const uint8_t *bytes, size_t size, size_t hash_size, uint8_t
     }
 }
 
-/* Also where index.skipHash left zeros, which `git fsck` rejects before 2.40. */
 static void write_checksum(uint8_t *bytes, size_t size, size_t hash_size)
 {
     git_index_hash(bytes, size - hash_size, hash_size, bytes + size - hash_size);
@@ -193,11 +192,18 @@ bool git_index_give_away(uint8_t *bytes, size_t size, uint32_t user, uint32_t gr
     struct git_index_cursor cursor;
     if (!git_index_start(&cursor, bytes, size))
         return false;
+    /* index.skipHash leaves zeros, which `git fsck` rejects before 2.40. */
+    static const uint8_t skipped[SHA256_DIGEST_LENGTH];
+    bool needs_checksum = memcmp(bytes + size - cursor.hash_size, skipped, cursor.hash_size) == 0;
     for (struct git_index_record record; git_index_next(&cursor, &record);) {
-        store_u32(bytes + record.offset + USER_OFFSET, user);
-        store_u32(bytes + record.offset + GROUP_OFFSET, group);
+        uint8_t *entry = bytes + record.offset;
+        needs_checksum |=
+            load_u32(entry + USER_OFFSET) != user || load_u32(entry + GROUP_OFFSET) != group;
+        store_u32(entry + USER_OFFSET, user);
+        store_u32(entry + GROUP_OFFSET, group);
     }
-    write_checksum(bytes, size, cursor.hash_size);
+    if (needs_checksum)
+        write_checksum(bytes, size, cursor.hash_size);
     return true;
 }
 

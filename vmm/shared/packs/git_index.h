@@ -51,7 +51,7 @@ bool git_index_next(struct git_index_cursor *cursor, struct git_index_record *re
 void git_index_hash(const uint8_t *bytes, size_t size, size_t hash_size, uint8_t *hash);
 
 /*
- * Makes `user` and `group` the owner in every entry and writes the checksum, so that git takes
+ * Makes `user` and `group` the owner in every entry and updates the checksum, so that git takes
  * files with that owner for unchanged. If it is no index, returns false and changes nothing.
  */
 bool git_index_give_away(uint8_t *bytes, size_t size, uint32_t user, uint32_t group);

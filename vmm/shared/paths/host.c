@@ -55,8 +55,15 @@ bool fs_host_is_path(const char *path)
 
 int fs_host_join(char path[PATH_MAX], const char *directory, const char *name)
 {
-    int length = snprintf(path, PATH_MAX, "%s%s%s", directory, *directory ? "/" : "", name);
-    return length < PATH_MAX ? 0 : -ENAMETOOLONG;
+    /* Not snprintf, which would be a tenth of all that the file server does in a walk. */
+    size_t directory_length = strlen(directory), name_size = strlen(name) + 1;
+    size_t start = directory_length + (directory_length > 0);
+    path[0] = '\0';
+    if (start + name_size > PATH_MAX)
+        return -ENAMETOOLONG;
+    *(char *)mempcpy(path, directory, directory_length) = '/';
+    memcpy(path + start, name, name_size);
+    return 0;
 }
 
 struct fs_host_link fs_host_link(int fd)

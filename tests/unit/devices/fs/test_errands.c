@@ -278,6 +278,29 @@ static void lookups_in_order_have_the_pinned_directories_ahead_listed(unused_sta
     assert_false(fs_server_take_errand(client.server, &errand));
 }
 
+static void the_search_for_directories_to_list_gives_up(unused_state)
+{
+    for (int number = 0; number < FILES; number++) {
+        scoped_free char *path = text_format("host/b/%03d", number);
+        host_write(path, "");
+    }
+    host_write("host/c/file", "");
+    for (int number = 0; number < 4000; number++) {
+        scoped_free char *path = text_format("host/c-%04d", number);
+        assert_int_equal(mkdir(path, 0755), 0);
+    }
+    host_write("host/d/file", "");
+    host_pin();
+    scoped_client struct client client = {0};
+    client_start(&client, WITH_ERRANDS(.mode = FS_SHARE_BRANCH, .pinned_path = "pinned"));
+    look_up_files(&client, 1);
+    static struct fs_errand errand;
+    assert_true(fs_server_take_errand(client.server, &errand));
+    assert_int_equal(errand.directories.count, 2);
+    assert_string_equal(errand.directories.items[1], "share/c");
+    text_list_clear(&errand.directories);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -292,6 +315,7 @@ int main(void)
         scratch_test(leases_outlive_a_restore_and_meet_its_rules),
         scratch_test(a_rule_reaches_the_files_of_a_directory_that_the_host_moves),
         scratch_test(lookups_in_order_have_the_pinned_directories_ahead_listed),
+        scratch_test(the_search_for_directories_to_list_gives_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
