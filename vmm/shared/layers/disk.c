@@ -80,10 +80,12 @@ static void index_map_page(struct layer *layer, const uint8_t *states, uint64_t 
     uint64_t end = MIN((page + 1) * BLOCKS_PER_MAP_PAGE, layer->block_count);
     for (uint64_t block = page * BLOCKS_PER_MAP_PAGE; block < end; block++) {
         enum block_state state = state_in(states, block);
+        uint64_t word; /* with the states of 32 blocks */
+        memcpy(&word, states + block % BLOCKS_PER_MAP_PAGE / 32 * sizeof word, sizeof word);
         if (state == BLOCK_DATA || state == BLOCK_ZERO)
             extent_list_add(&layer->extents, (struct extent){block, 1, state, layer->fd});
-        else if (states[block % BLOCKS_PER_MAP_PAGE / 4] == 0)
-            block |= 3;
+        else if (word == 0)
+            block |= 31;
     }
 }
 
