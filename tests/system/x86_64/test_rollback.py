@@ -69,13 +69,14 @@ def test_nothing_of_the_dropped_line_stays_in_memory(cordon, workspace):
     box = cordon.create(*TINY, "--memory", "128M", cwd=workspace)
     box.shell("true")
     box.shell("yes $(echo DROPPED-word | tr A-Z a-z) | head -c 400000 >/dev/shm/words")
-    # Now the words are in a layer that is mapped, and not in pages of the monitor's own.
-    box.cycle()
-    monitor = box.monitor()
-    assert count_in_monitor(box, "dropped-word") > 10_000
-    cordon("rollback", box, "@1")
-    assert box.monitor() == monitor
-    assert count_in_monitor(box, "dropped-word") == 0
+    # First the words are in pages of the monitor's own, and then in a layer that it has mapped.
+    for prepare in (lambda: None, lambda: (cordon("rollback", box, "@2"), box.cycle())):
+        prepare()
+        monitor = box.monitor()
+        assert count_in_monitor(box, "dropped-word") > 10_000
+        cordon("rollback", box, "@1")
+        assert box.monitor() == monitor
+        assert count_in_monitor(box, "dropped-word") == 0
     assert box.shell("ls /dev/shm; echo runs") == "runs\n"
 
 

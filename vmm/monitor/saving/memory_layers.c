@@ -178,14 +178,15 @@ bool memory_layers_exchange(struct guest_memory *memory, const struct chain *pre
     uint64_t copied = 0;
     for (uint64_t page = 0; page < target->block_count;) {
         const struct extent old = chain_locate(present, page), blank = chain_locate(&blanked, page);
-        struct extent new = chain_locate(target, page);
-        new.count = MIN(new.count, MIN(old.count, blank.count));
+        struct extent next = chain_locate(target, page);
+        next.count = MIN(next.count, MIN(old.count, blank.count));
         if (blank.state != BLOCK_ABSENT ||
-            layer_of(&old, present, had) != layer_of(&new, target, wanted)) {
-            extent_list_add(&resets, new);
-            copied += new.state == BLOCK_DATA ? new.count : 0;
+            layer_of(&old, present, had) != layer_of(&next, target, wanted)) {
+            next.state = next.state == BLOCK_DATA ? BLOCK_DATA : BLOCK_ZERO;
+            extent_list_add(&resets, next);
+            copied += next.state == BLOCK_DATA ? next.count : 0;
         }
-        page += new.count;
+        page += next.count;
     }
     if (copied > EXCHANGE_LIMIT)
         return failure(error, "too much of the memory differs");

@@ -1,5 +1,6 @@
 #include "tests/unit/shared/layers/samples.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>

@@ -218,7 +218,7 @@ bool machine_forget(struct machine *machine, struct error *error)
         .header.nmsrs = 1, .entries = {{MSR_TIME_STAMP_COUNTER, .data = UINT64_C(1) << 62}}};
     /* It flushes a vCPU's TLB only if a control register changes. */
     for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {
-        struct kvm_sregs registers;
+        struct kvm_sregs registers = {0};
         if (!kvm_call(machine->vcpus[index].fd, KVM_GET_SREGS, &registers, error))
             return false;
         registers.cr4 ^= X86_CR4_PGE;
