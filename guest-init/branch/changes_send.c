@@ -133,6 +133,7 @@ static bool put_entry(struct sender *sender, enum changes_message type, const st
     if (file || type == CHANGES_SYMLINK) {
         wire_put_u64(&sender->payload, entry->stamp);
         wire_put_u8(&sender->payload, entry->settled);
+        wire_put_u64(&sender->payload, changes_nanoseconds(status->st_ctim));
     }
     return put(sender, type, error);
 }

@@ -143,6 +143,7 @@ void identity_set_clock(uint64_t nanoseconds)
 void identity_correct_clock(uint64_t nanoseconds)
 {
     int64_t difference = (int64_t)(nanoseconds - clock_nanoseconds(CLOCK_REALTIME));
-    if (llabs(difference) > NANOSECONDS_PER_SECOND / 2)
+    /* The message took time to come, so a clock that is behind it is surely slow. */
+    if (difference > NANOSECONDS_PER_SECOND / 100 || difference < -NANOSECONDS_PER_SECOND / 2)
         identity_set_clock(nanoseconds);
 }

@@ -31,7 +31,7 @@ bool identity_set_machine_id(const struct identity *identity,
 bool identity_write_files(const struct text_list *files, struct error *error);
 
 void identity_set_clock(uint64_t nanoseconds);
-/* Sets it only if it is off by more than half a second. */
+/* Sets it only if it is 10 ms behind, or half a second ahead. */
 void identity_correct_clock(uint64_t nanoseconds);
 
 /* After identity_open: covers /etc/NAME with a file in memory. */

@@ -268,7 +268,9 @@ class WorkSoak:
             flags = ["--force"] * forced + ["--ignored"] * (self.random.random() < 0.3)
             with self.accounting(self.work_in(box)):
                 pass
-            with self.accounting(box, debt=forced and self.debt("apply", box)):
+            # What a fork had inherited leaves the diffs of its relatives too.
+            changed = list(self.boxes) if self.boxes[box.name]["parent"] else [box]
+            with self.accounting(*changed, debt=forced and self.debt("apply", box)):
                 result = self.cordon("apply", box, *flags, status=None)
                 assert result.status == 0 or "conflict" in result.err, result
             # Even by force, it drops only lines that overlap.

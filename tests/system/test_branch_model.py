@@ -63,6 +63,8 @@ class Model:
     # Whether `apply` would refuse, because the guest has worked since the last `diff`.
     unreviewed: bool = False
     snapshots: list = dataclasses.field(default_factory=list)
+    # The names of those that it was forked from.
+    ancestors: frozenset = frozenset()
 
     @property
     def guest(self):
@@ -284,8 +286,23 @@ class Trial:
             return
         self.cordon("apply", box.handle)
         require_same(self.host, merge.tree, "the host")
+        self.remove_relatives(box, differing(box.base, guest))
         if box.base != guest:
             box.base, box.told, box.held_at = guest, None, None
+
+    def remove_relatives(self, box, applied):
+        """Their bases may take what it had inherited, which goes by times that no model has."""
+        tops = {path.split("/")[0] for path in applied}
+        sources = {
+            other.handle.name
+            for other in self.boxes
+            if other.handle.name in box.ancestors
+            and tops & {path.split("/")[0] for path in differing(other.base, other.guest)}
+        }
+        for other in list(self.boxes):
+            if other is not box and sources & {other.handle.name, *other.ancestors}:
+                print(f"    {other.handle} is related, and so removed")
+                self.remove(other)
 
     def apply_commits(self, box):
         if not self.with_git or (head := git_state(box.clone).head) == git_state(box.given).head:
@@ -316,7 +333,8 @@ class Trial:
     def fork(self, box):
         if len(self.boxes) == SANDBOX_LIMIT:
             return False
-        self.boxes.append(self.copy_of(box, *box.handle.fork("--name", self.new_name())))
+        [fork] = box.handle.fork("--name", self.new_name())
+        self.boxes.append(self.copy_of(box, fork, ancestors=box.ancestors | {box.handle.name}))
         return True
 
     def snapshot(self, box):

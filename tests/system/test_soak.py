@@ -38,6 +38,7 @@ class Model:
     state: str = "running"
     follows: bool = False
     rolled_back: bool = False
+    is_fork: bool = False
 
 
 class Soak:
@@ -105,6 +106,7 @@ class Soak:
     def fork(self):
         if box := self.has_room() and self.choose("running", "paused"):
             self.add(*box.handle.fork(), box.words)
+            self.sandboxes[-1].is_fork = True
             box.saved = box.words
         return box
 
@@ -157,8 +159,14 @@ class Soak:
                 self.verify(box, then="touch word")
         return box
 
+    def may_move_other_bases(self, box):
+        """Whether it does goes by the times of files, which the model lacks."""
+        others = [other.words for other in self.sandboxes if other is not box]
+        return box.is_fork and any(box.words.base == each.base != each.branch for each in others)
+
     def apply(self):
-        if box := self.choose("running"):
+        box = self.choose("running")
+        if box := box and not self.may_move_other_bases(box) and box:
             self.cordon("apply", "--force", box.handle)
             if box.words.branch != box.words.base:
                 self.host_word = box.words.branch

@@ -71,10 +71,11 @@ def test_the_smallest_change_that_passes_is_named_and_applies(cordon, parent, pr
 
     assert (project / "file").read_text() == parent.shell("cat file") == "one\ntwo\n"
     advised = [line.split()[1:] for line in result.out.splitlines() if line.startswith("  cordon ")]
-    assert [words[0] for words in advised] == ["diff", "apply", "sync", "logs", "rm"]
+    assert [words[0] for words in advised] == ["diff", "apply", "logs", "rm"]
     for words in advised:
         cordon(*words)
     assert (project / "file").read_text() == "one\nthree-of-5\n"
+    assert parent.shell("cat file") == "one\nthree-of-5\n" and cordon("diff", parent).out == ""
     assert cordon.sandboxes().keys() & set(names) == {names[2]}
 
 

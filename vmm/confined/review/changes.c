@@ -63,6 +63,8 @@ static const char *decode_entry(struct wire_reader *payload, struct reader_entry
         entry->stamp = wire_get_u64(payload);
         entry->is_racy = !wire_get_u8(payload);
     }
+    if (payload->size > 0)
+        entry->changed = (int64_t)wire_get_u64(payload);
     if (modified.tv_nsec >= NANOSECONDS_PER_SECOND || strlen(name) >= sizeof entry->name)
         return NULL;
     entry->modified = item_time_of(modified);

@@ -107,9 +107,6 @@ static void advise_on_winner(json_t *report, json_t *attempt, const char *parent
     if (inherited > 0)
         printf("That includes changes to %" PRId64 " file%s from %s, which the table leaves out.\n",
                inherited, inherited == 1 ? "" : "s", parent);
-    if (inherited > 0 && can_apply)
-        printf("Afterwards, so that %.*s knows that they were applied:\n  cordon sync %.*s\n",
-               (int)strcspn(parent, "@"), parent, (int)strcspn(parent, "@"), parent);
 }
 
 static void print_report(json_t *report, const char *parent)

@@ -184,6 +184,7 @@ static bool make_item(const struct reader_entry *entry, const struct wire_reader
     *item = (struct item){.size = entry->size,
                           .inode = entry->stamp,
                           .modified = entry->modified,
+                          .changed = entry->changed,
                           .mode = entry->permissions & ACCESSPERMS,
                           .flags = ITEM_GUEST | (entry->is_racy ? ITEM_RACY : 0)};
     switch (entry->type) {

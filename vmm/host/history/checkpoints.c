@@ -206,7 +206,8 @@ bool checkpoint_find(struct snapshot *checkpoint, const struct sandbox *sandbox,
     checkpoint->name = text_copy(name);
     checkpoint->sandbox = text_copy(sandbox->name);
     checkpoint->previous = take_pointer(&then.snapshot);
-    checkpoint->created = document_get_integer(record, "created_ms") / 1000;
+    checkpoint->saved_at = document_get_integer(record, "created_ms");
+    checkpoint->created = checkpoint->saved_at / 1000;
     text_list_extend(&checkpoint->lineage, &then.lineage);
     specification_copy(&checkpoint->specification, &then.specification);
     return true;

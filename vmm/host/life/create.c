@@ -7,6 +7,7 @@
 #include <sys/sysinfo.h>
 #include <time.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/process.h"
 #include "vmm/base/units.h"
 #include "vmm/host/grants/hidden_files.h"
@@ -298,6 +299,7 @@ static bool capture_for_fork(struct sandbox *parent, const char *checkpoint_name
     model->denies_more = specification_denies_more(checkpoint_name ? &checkpoint.specification
                                                                    : &parent->specification,
                                                    &model->specification);
+    model->forked_at = checkpoint_name ? checkpoint.saved_at : clock_epoch_milliseconds();
     if (!checkpoint_name)
         return saving_capture(parent, saved, DURABILITY_PROCESS, pause_nanoseconds, error);
     snapshot_adopt(&checkpoint, model);

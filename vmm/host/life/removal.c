@@ -216,6 +216,7 @@ static bool become_fork(struct sandbox *sandbox, struct error *error)
     free(sandbox->parent);
     sandbox->identifier = store_invent_identifier();
     sandbox->parent = take_pointer(&holder);
+    sandbox->forked_at = 0;
     sandbox->following = FOLLOWING_NEVER;
     return network_inherit(sandbox, NULL, error);
 }

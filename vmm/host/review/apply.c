@@ -10,6 +10,7 @@
 #include "vmm/host/review/files/text_merge.h"
 #include "vmm/host/review/git/git_import.h"
 #include "vmm/host/review/lfs_apply.h"
+#include "vmm/host/review/relatives.h"
 #include "vmm/host/review/shown.h"
 #include "vmm/host/review/undo.h"
 #include "vmm/host/review/writing.h"
@@ -121,13 +122,12 @@ static void tell(const struct visit *visit, const struct merge *merge)
 }
 
 static bool write_changes(struct visit *visit, const struct merge *merge, bool forced,
-                          struct error *error)
+                          struct undo_step *step, struct error *error)
 {
     const struct comparison *comparison = merge->changes;
     struct base *base = visit->branch->base;
     scoped_edits struct edits edits = {0};
     scoped_text_list struct text_list paths = {0};
-    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
     for (size_t index = 0; index < comparison->count; index++) {
         if (comparison->changes[index].selected)
             text_list_add(&paths, comparison->changes[index].path);
@@ -137,11 +137,11 @@ static bool write_changes(struct visit *visit, const struct merge *merge, bool f
         .next_base = base->roots.base,
         .next_shown = uses_up_shown(comparison) ? (struct item){0} : base->roots.shown,
         .paths = paths,
-        .step = paths.count > 0 ? &step : NULL,
+        .step = paths.count > 0 ? step : NULL,
     };
     comparison_list_edits(comparison, &edits);
     if (!edits_apply(&edits, base->packer, &writing.next_base, error) ||
-        (writing.step && !undo_apply_prepare(&step, visit, &writing, error)))
+        (writing.step && !undo_apply_prepare(step, visit, &writing, error)))
         return failure_within(error, "nothing was applied");
     if (!writing_run(visit, &writing, error))
         return false;
@@ -180,8 +180,15 @@ bool review_apply(struct review *review, struct runtime *runtime,
     for (size_t index = 0; index < comparison->count; index++)
         review->applied += comparison->changes[index].selected;
 
-    return (!request->git_directory || hidden_files_distrust(&visit.sandbox, error)) &&
-           write_changes(&visit, &merge, request->force, error);
+    scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
+    if ((request->git_directory && !hidden_files_distrust(&visit.sandbox, error)) ||
+        !write_changes(&visit, &merge, request->force, &step, error))
+        return false;
+    close_fd(&lock);
+    visit_release(&visit);
+    if (step.entry.path)
+        relatives_note_apply(&visit.sandbox, &step);
+    return true;
 }
 
 static bool check_commit_shown(const struct visit *visit, const char *git_branch,

@@ -5,6 +5,7 @@
 #include "vmm/host/branch/pins.h"
 #include "vmm/host/grants/shares.h"
 #include "vmm/host/review/files/text_merge.h"
+#include "vmm/host/review/relatives.h"
 #include "vmm/host/review/tree_merge.h"
 #include "vmm/host/review/undo.h"
 #include "vmm/shared/packs/holdings.h"
@@ -279,6 +280,7 @@ bool undo_apply(const struct undo_step *step, struct runtime *runtime, struct un
                                                        .lock = -1};
     scoped_free char *name = sandbox_find_name(runtime, step->identifier, step->name);
     if (!undo_step_open_roots(step, &own, &after, error) ||
+        !relatives_note_undo(runtime, step, error) ||
         (name && !open_sandbox(&reversal, runtime, name, error)))
         return false;
     if (name && is_fit(&reversal, step)) {

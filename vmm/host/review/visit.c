@@ -20,7 +20,7 @@ enum {
     RECOVERED_SIZE_LIMIT = 1 << 30
 };
 
-void visit_end(struct visit *visit)
+void visit_release(struct visit *visit)
 {
     struct base *base = visit->branch ? visit->branch->base : NULL;
     if (base && base->packer && visit->sandbox.entry.lock >= 0 && packer_has_written(base->packer))
@@ -30,6 +30,12 @@ void visit_end(struct visit *visit)
         runtime_notify(visit->sandbox.runtime, "%s was resumed for this, and is still running: %s",
                        visit->sandbox.name, error.message);
     visit->pauses = false;
+    sandbox_unlock(&visit->sandbox);
+}
+
+void visit_end(struct visit *visit)
+{
+    visit_release(visit);
     free_pointer(&visit->directory);
     text_list_clear(&visit->selection.paths);
     entry_release(&visit->edits);

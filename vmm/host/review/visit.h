@@ -35,6 +35,8 @@ bool visit_begin_looking(struct visit *visit, struct runtime *runtime, const cha
 bool visit_wake(struct visit *visit, struct error *error);
 /* Opens the base and the destination, into the empty `branch`. */
 bool visit_open(struct visit *visit, struct review_branch *branch, struct error *error);
+/* Lets others at the sandbox before the end. Its record can still be read. */
+void visit_release(struct visit *visit);
 void visit_end(struct visit *visit);
 
 void review_branch_clear(struct review_branch *branch);

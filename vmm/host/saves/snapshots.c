@@ -78,6 +78,9 @@ void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
     text_replace(&sandbox->specification.frozen, snapshot->specification.frozen);
     sandbox->specification.pinned = snapshot->specification.pinned;
     sandbox->specification.branch_number = snapshot->specification.branch_number;
+    /* Its own checkpoints all come after its fork, but a snapshot may be anybody's. */
+    if (snapshot->identifier)
+        sandbox->forked_at = 0;
     inherit_history(sandbox, snapshot);
 }
 

@@ -21,6 +21,7 @@ struct snapshot {
     struct text_list lineage;
     char *previous; /* of a checkpoint: the name of the last of those, or NULL */
     int64_t created;
+    int64_t saved_at; /* of a checkpoint: the same, in milliseconds */
     struct specification specification;
     json_t *files; /* by name: "checksum", "bytes" of content, and what stat said */
 };

@@ -87,7 +87,7 @@ struct reader_state {
 
 struct reader_entry {
     uint64_t size, stamp;
-    int64_t modified;
+    int64_t modified, changed;
     uint32_t type; /* enum changes_message */
     uint16_t permissions;
     uint8_t doubt, is_racy;
