@@ -100,6 +100,14 @@ static bool start_branch_worker(struct connection *connection, struct frame *fra
     return worker_start(connection, &request, error);
 }
 
+static bool warm(struct connection *connection, struct wire_reader *payload, struct error *error)
+{
+    const char *share = payload->size > 0 ? wire_get_text(payload) : "";
+    return replies_check_decoded(payload, error) &&
+           warm_template(connection->server->mounts.hidden, share, error) &&
+           replies_done(connection);
+}
+
 /* A later revision may say more, so only the front is read. */
 static bool greet(struct connection *connection, struct wire_reader *payload, struct error *error)
 {
@@ -161,8 +169,7 @@ static bool dispatch(struct connection *connection, struct frame *frame, struct 
         mounts_forget_misses(&connection->server->mounts);
     switch (frame->type) {
     case INIT_PING:
-        return replies_check_decoded(payload, error) &&
-               warm_template(connection->server->mounts.hidden, error) && replies_done(connection);
+        return warm(connection, payload, error);
     case INIT_CONFIGURE:
         return configure(connection, payload, error);
     case INIT_GREET:

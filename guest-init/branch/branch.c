@@ -22,6 +22,9 @@
 #include "vmm/base/frame.h"
 #include "vmm/shared/protocol/changes.h"
 
+/* The share under the overlay that a template has mounted ahead, until a sandbox claims it. */
+static char *prepared_share;
+
 static char *upper_path(uint32_t number)
 {
     return text_format(BRANCH_DISK "/%u.upper", number);
@@ -86,15 +89,29 @@ static void drop_earlier_branches(uint32_t number)
     _exit(0);
 }
 
-/* The overlay's root takes its owner and mode from the upper directory, not from the base. */
+/*
+ * The overlay's root takes its owner and mode from the upper directory, not from the base. What is
+ * cached of the base may be of a template's stand-in.
+ */
+static bool match_base(const char *root, const char *lower)
+{
+    struct statx base;
+    struct stat own;
+    if (statx(AT_FDCWD, lower, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &base) < 0 ||
+        stat(root, &own) < 0)
+        return false;
+    bool has_owner = own.st_uid == base.stx_uid && own.st_gid == base.stx_gid;
+    bool has_mode = (own.st_mode & 0777) == (base.stx_mode & 0777);
+    return (has_owner || chown(root, base.stx_uid, base.stx_gid) == 0) &&
+           (has_mode || chmod(root, base.stx_mode & 0777) == 0);
+}
+
 static bool make_upper(const char *upper, const char *work, const char *lower)
 {
-    struct stat base;
-    if (stat(lower, &base) < 0 || (mkdir(work, 0700) < 0 && errno != EEXIST))
+    if (mkdir(work, 0700) < 0 && errno != EEXIST)
         return false;
     if (mkdir(upper, 0700) == 0)
-        return chown(upper, base.st_uid, base.st_gid) == 0 &&
-               chmod(upper, base.st_mode & 0777) == 0;
+        return match_base(upper, lower);
     if (errno != EEXIST)
         return false;
     arrivals_sweep(work, upper, upper);
@@ -134,12 +151,31 @@ static bool mount_here(const char *lower, uint32_t number, struct error *error)
     return true;
 }
 
+static void drop_prepared(void)
+{
+    if (!prepared_share)
+        return;
+    free_pointer(&prepared_share);
+    umount2(BRANCH_MERGED, 0);
+    remove_branch(0);
+}
+
+static bool claim_prepared(const char *lower, struct error *error)
+{
+    if (!match_base(BRANCH_MERGED, lower))
+        return failure_errno(error, "cannot lay the branch over the workspace");
+    free_pointer(&prepared_share);
+    return true;
+}
+
 bool branch_mount(int hidden, const char *share, uint32_t number, struct error *error)
 {
     if (fchdir(hidden) < 0)
         return failure_errno(error, "cannot enter the initramfs");
     scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", share);
-    bool mounted = mount_here(lower, number, error);
+    if (number != 0 || !text_equal(prepared_share, share))
+        drop_prepared();
+    bool mounted = prepared_share ? claim_prepared(lower, error) : mount_here(lower, number, error);
     return (chdir("/") == 0 || failure_errno(error, "cannot leave the initramfs")) && mounted;
 }
 
@@ -153,6 +189,7 @@ bool branch_mount_setup_only(int hidden, const char *share, struct error *error)
 {
     if (fchdir(hidden) < 0)
         return failure_errno(error, "cannot enter the initramfs");
+    drop_prepared();
     scoped_free char *setup = upper_path(BRANCH_OF_SETUP);
     scoped_free char *options =
         text_format("lowerdir=%s:" INIT_TAG_LIVE "/%s,redirect_dir=follow,xino=on", setup, share);
@@ -168,15 +205,18 @@ void branch_unmount(int hidden)
     umount2(path, MNT_DETACH);
 }
 
-bool branch_rehearse(int hidden, struct error *error)
+bool branch_prepare(int hidden, const char *share, struct error *error)
 {
     if (fchdir(hidden) < 0)
         return failure_errno(error, "cannot enter the initramfs");
-    /* Over the image, and under the first branch's names: ext4 places a directory by its name. */
-    struct error ignored;
-    if (mount_here("image", 0, &ignored))
-        umount2(BRANCH_MERGED, 0);
-    remove_branch(0);
+    drop_prepared();
+    if (share[0]) {
+        scoped_free char *lower = text_format(INIT_TAG_BASE "/%s", share);
+        struct error met_again;
+        prepared_share = text_copy(share);
+        if (!mount_here(lower, 0, &met_again))
+            drop_prepared();
+    }
     return chdir("/") == 0 || failure_errno(error, "cannot leave the initramfs");
 }
 

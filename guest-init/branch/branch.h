@@ -22,8 +22,11 @@ void branch_unmount(int hidden);
 bool branch_has_setup(int hidden);
 bool branch_mount_setup_only(int hidden, const char *share, struct error *error);
 
-/* Mounts and removes a branch, to cache the blocks that this reads. Only for an unused disk. */
-bool branch_rehearse(int hidden, struct error *error);
+/*
+ * Mounts a template's first branch ahead, so that branch_mount has only to claim it. `share` is a
+ * stand-in, of which nothing but the root is looked at. If it is empty, this is undone instead.
+ */
+bool branch_prepare(int hidden, const char *share, struct error *error);
 
 bool branch_has_changes(int hidden, uint32_t number);
 

@@ -51,7 +51,7 @@ static void cache_names(const char *path)
     }
 }
 
-bool warm_template(int hidden, struct error *error)
+bool warm_template(int hidden, const char *share, struct error *error)
 {
     static const char *const files[] = {
         "/etc/passwd", "/etc/group",     "/etc/ld.so.cache",           "/bin/sh",
@@ -65,7 +65,7 @@ bool warm_template(int hidden, struct error *error)
     for (size_t index = 0; index < ARRAY_LENGTH(program_directories); index++)
         cache_names(program_directories[index]);
     host_path_rehearse();
-    if (!branch_rehearse(hidden, error))
+    if (!branch_prepare(hidden, share, error))
         return false;
     /* Otherwise every clone would write the same blocks out for itself. */
     sync();

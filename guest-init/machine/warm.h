@@ -6,5 +6,8 @@
 
 #include "vmm/base/error.h"
 
-/* `hidden` is the initramfs. Runs nothing from the image, and passes over whatever it lacks. */
-bool warm_template(int hidden, struct error *error);
+/*
+ * `hidden` is the initramfs, and `share` is for branch_prepare. Runs nothing from the image, and
+ * passes over whatever it lacks.
+ */
+bool warm_template(int hidden, const char *share, struct error *error);

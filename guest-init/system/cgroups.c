@@ -26,7 +26,14 @@ bool cgroups_open(struct cgroups *cgroups, struct error *error)
     *cgroups = (struct cgroups){.root = open(CGROUPS_ROOT, O_PATH | O_CLOEXEC)};
     if (cgroups->root < 0)
         return failure_errno(error, "cannot open " CGROUPS_ROOT);
-    return system_write(cgroups->root, "cgroup.subtree_control", "+memory", error);
+    if (!system_write(cgroups->root, "cgroup.subtree_control", "+memory", error))
+        return false;
+    /* Linux patches its own code when it gains a first memory cgroup, and loses the last. */
+    mkdirat(cgroups->root, "placeholder", 0755);
+    /* Made here, it is in the template. */
+    scoped_free char *first = path_of(1, "");
+    mkdirat(cgroups->root, first, 0755);
+    return true;
 }
 
 int cgroups_create(struct cgroups *cgroups, uint64_t *number, struct error *error)
@@ -34,7 +41,7 @@ int cgroups_create(struct cgroups *cgroups, uint64_t *number, struct error *erro
     *number = ++cgroups->last_number;
     scoped_free char *path = path_of(*number, "");
     int directory = -1;
-    if (mkdirat(cgroups->root, path, 0755) == 0)
+    if (mkdirat(cgroups->root, path, 0755) == 0 || (errno == EEXIST && *number == 1))
         directory = openat(cgroups->root, path, O_PATH | O_CLOEXEC);
     if (directory < 0) {
         error_set_errno(error, "cannot create a cgroup in the guest");

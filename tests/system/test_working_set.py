@@ -82,3 +82,14 @@ def test_clones_inherit_the_record_and_copy_none_of_it(cordon, record):
     [clone] = parent.fork()
     assert (clone.directory / "working-set").samefile(record)
     assert private_mebibytes(clone) < private_mebibytes(parent) - 6
+
+
+def test_branch_that_a_template_mounted_takes_each_projects_mode_and_owner(cordon, workspace):
+    (workspace / "file").write_text("present\n")
+    script = "stat -c '%a %u' .; cat file; touch new; stat -c %u file"
+    for mode, user in ((0o700, 1234), (0o775, 0)):
+        workspace.chmod(mode)
+        result = cordon(
+            "run", *TINY, "--rm", "--user", user, "--", "sh", "-ec", script, cwd=workspace
+        )
+        assert result.out == f"{mode:o} {user}\npresent\n{user}\n"

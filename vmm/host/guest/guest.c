@@ -10,9 +10,11 @@
 #include "vmm/host/guest/request.h"
 #include "vmm/shared/protocol/changes.h"
 
-bool guest_ping(int stream, struct error *error)
+bool guest_ping(int stream, const char *share, struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();
+    if (share)
+        wire_put_text(&payload, share);
     return request_exchange(stream, INIT_PING, &payload, error);
 }
 

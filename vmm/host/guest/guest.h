@@ -32,8 +32,11 @@ struct guest_configuration {
     struct text_list files; /* names and contents, in turn, for /run/cordon */
 };
 
-/* Returns once the guest answers requests, and changes nothing in it. */
-bool guest_ping(int stream, struct error *error);
+/*
+ * Returns once a guest that is to be saved has warmed its caches and flushed its disks. Unless
+ * `share` is NULL, it also mounts a branch over that one, which its clones will claim.
+ */
+bool guest_ping(int stream, const char *share, struct error *error);
 
 /*
  * Comes before any command, after every boot and restore. Sets the clock and reseeds the

@@ -112,9 +112,9 @@ static bool launch(struct sandbox *sandbox, enum launching_way start, const stru
     return false;
 }
 
-bool launching_boot_bare(struct sandbox *sandbox, struct error *error)
+bool launching_boot_bare(struct sandbox *sandbox, const struct shares *shares, struct error *error)
 {
-    return launch(sandbox, LAUNCHING_BOOT, &(struct shares){0}, LAUNCH_COPIES_NOTHING, error);
+    return launch(sandbox, LAUNCHING_BOOT, shares, LAUNCH_COPIES_NOTHING, error);
 }
 
 static bool configure(struct sandbox *sandbox, enum init_arrival arrival,

@@ -16,8 +16,8 @@ enum launching_way {
 /* Whether the monitor of `running` has the jail and the shares that `replacement` would get. */
 bool launching_has_same_reach(const struct sandbox *running, const struct sandbox *replacement);
 
-/* Boots with no shares, for a template. Any monitor lives while `sandbox->lifeline` is open. */
-bool launching_boot_bare(struct sandbox *sandbox, struct error *error);
+/* Only boots, for a template. Any monitor lives while `sandbox->lifeline` is open. */
+bool launching_boot_bare(struct sandbox *sandbox, const struct shares *shares, struct error *error);
 
 /* Launches, then gives the guest its clock, identity and shares. After a failure it is gone. */
 bool launching_start(struct sandbox *sandbox, enum launching_way start, enum init_arrival arrival,

@@ -21,6 +21,16 @@ struct sandbox rehearsal_machine(struct runtime *runtime, const struct specifica
     return machine;
 }
 
+bool rehearsal_plan_shares(const struct sandbox *machine, struct shares *shares,
+                           struct error *error)
+{
+    scoped_base struct base base = BASE_CLOSED;
+    base.roots.lower.mode = S_IFDIR | 0755;
+    shares_plan_stand_in(shares);
+    return base_attach(&base, &machine->entry, error) &&
+           base_write(&base, DURABILITY_PROCESS, error);
+}
+
 static bool run_nothing(struct sandbox *clone, struct error *error)
 {
     const struct guest_command command = {.arguments = TEXT_LIST("true"),
@@ -36,12 +46,9 @@ static bool rehearse(const struct sandbox *booted, const struct entry *template,
         rehearsal_machine(booted->runtime, &booted->specification);
     if (!entry_stage(&clone.entry, clone.runtime, error))
         return false;
-    scoped_base struct base base = BASE_CLOSED;
-    base.roots.lower.mode = S_IFDIR | 0755;
     scoped(shares_clear) struct shares shares = {0};
-    shares_plan_stand_in(&shares);
     scoped_writer struct wire_writer pages = {0};
-    if (!base_attach(&base, &clone.entry, error) || !base_write(&base, DURABILITY_PROCESS, error) ||
+    if (!rehearsal_plan_shares(&clone, &shares, error) ||
         !entry_link_machine(&clone.entry, template->path, error) ||
         !launching_start_rehearsal(&clone, &shares, copies, error) || !run_nothing(&clone, error) ||
         !control_call(clone.lifeline, CONTROL_LIST_DIRTY_PAGES, NULL, &pages, error))

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "vmm/host/grants/shares.h"
 #include "vmm/host/sandbox/sandbox.h"
 
 /*
@@ -15,3 +16,7 @@ void rehearsal_record(const struct sandbox *booted, const struct entry *template
 
 /* A sandbox with the model's machine and nothing else, for a template's boot or a rehearsal. */
 struct sandbox rehearsal_machine(struct runtime *runtime, const struct specification *model);
+
+/* Gives such a machine, once it is staged, an empty workspace to branch. */
+bool rehearsal_plan_shares(const struct sandbox *machine, struct shares *shares,
+                           struct error *error);

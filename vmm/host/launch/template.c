@@ -14,6 +14,7 @@
 #include "vmm/host/sandbox/objects.h"
 #include "vmm/host/store/live.h"
 #include "vmm/shared/kvm/probe.h"
+#include "vmm/shared/packs/roots.h"
 
 static char *family_name(const struct runtime *runtime, const struct shape *shape)
 {
@@ -79,15 +80,32 @@ bool template_save(struct sandbox *sandbox, struct entry *saved, struct error *e
            entry_link_machine(saved, sandbox->entry.path, error);
 }
 
+/* Each clone brings a base of its own. */
+static bool remove_stand_in(const struct entry *entry, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(entry->path, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        scoped_free char *path = entry_file(entry, names.items[index]);
+        if (roots_own_file(names.items[index]) && unlink(path) < 0)
+            return failure_errno(error, "cannot remove %s", path);
+    }
+    return true;
+}
+
 static bool boot(struct sandbox *booted, const struct entry *setup, struct error *error)
 {
     const struct shape *shape = &booted->specification.shape;
+    scoped(shares_clear) struct shares shares = {0};
     if (!entry_stage(&booted->entry, booted->runtime, error) ||
         !template_provide(booted->runtime, shape, setup, &booted->entry, error) ||
-        !launching_boot_bare(booted, error))
+        !rehearsal_plan_shares(booted, &shares, error) ||
+        !launching_boot_bare(booted, &shares, error))
         return false;
     booted->guest_stream = instance_connect_guest(booted, error);
-    if (booted->guest_stream >= 0 && guest_ping(booted->guest_stream, error))
+    if (booted->guest_stream >= 0 &&
+        guest_ping(booted->guest_stream, shares.mounts[0].share, error))
         return true;
     instance_explain(booted, error);
     return failure_within(error, "the image %s did not boot", shape->image);
@@ -99,7 +117,8 @@ static bool build(struct runtime *runtime, const struct specification *specifica
 {
     scoped_sandbox struct sandbox booted = rehearsal_machine(runtime, specification);
     scoped_entry struct entry saved = ENTRY_EMPTY;
-    if (!boot(&booted, setup, error) || !template_save(&booted, &saved, error))
+    if (!boot(&booted, setup, error) || !template_save(&booted, &saved, error) ||
+        !remove_stand_in(&saved, error))
         return false;
     rehearsal_record(&booted, &saved);
     return entry_sync(&saved, error) && entry_publish_in(&saved, shelf, name, error);

@@ -80,9 +80,9 @@ static bool finish(struct sandbox *sandbox, struct text_list *to_mark, struct er
     if (stream < 0)
         return false;
     if (specification->mode == WORKSPACE_NONE)
-        return guest_ping(stream, error);
+        return guest_ping(stream, NULL, error);
     if (specification->mode == WORKSPACE_READ_WRITE)
-        return guest_ping(stream, error) &&
+        return guest_ping(stream, NULL, error) &&
                list_directories(specification->workspace, to_mark, error);
     return guest_outline_branch(stream, to_mark, error);
 }

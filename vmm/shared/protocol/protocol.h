@@ -58,7 +58,10 @@ enum init_message {
      * INIT_FAILED. Another request may follow the INIT_DONE of the first two.
      */
 
-    /* Nothing more. Only for a template, which warms its caches and then answers INIT_DONE. */
+    /*
+     * Perhaps text, a share to mount the first branch on ahead. Only for a template, which warms
+     * its caches and then answers INIT_DONE.
+     */
     INIT_PING = 1,
     /*
      * Time, raw entropy, raw machine-id, u8 init_arrival, u8 whether the network is open,

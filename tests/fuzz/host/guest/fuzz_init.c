@@ -77,7 +77,7 @@ static bool ask_simply(struct guest *guest, struct error *error)
     const struct guest_mount mount = {"share", "/workspace", INIT_MOUNT_BRANCH, 0};
     const struct guest_configuration configuration = {.mounts = &mount, .mount_count = 1};
     bool changed;
-    return guest_ping(guest->stream, error) &&
+    return guest_ping(guest->stream, NULL, error) &&
            guest_configure(guest->stream, &configuration, &(const char *){NULL}, error) &&
            guest_query_branch(guest->stream, guest->variant & 1, 1000, &changed, error) &&
            guest_outline_branch(guest->stream, &paths, error) &&

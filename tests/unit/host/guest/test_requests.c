@@ -12,7 +12,7 @@ static void ping_states_the_version(unused_state)
     struct error error;
     scoped_script struct script script = {0};
     script_add_empty(&script, INIT_DONE);
-    assert_succeeds(guest_ping(script_play(&script), &error));
+    assert_succeeds(guest_ping(script_play(&script), NULL, &error));
     struct wire_reader request = script_expect(&script, INIT_PING);
     assert_int_equal(wire_get_u32(&request), INIT_VERSION);
     assert_true(wire_finished(&request));
@@ -23,7 +23,7 @@ static void a_refusal_cannot_drive_the_terminal(unused_state)
     struct error error;
     scoped_script struct script script = {0};
     script_add_text(&script, INIT_FAILED, "no\x1b[2J\nway");
-    assert_false(guest_ping(script_play(&script), &error));
+    assert_false(guest_ping(script_play(&script), NULL, &error));
     assert_string_equal(error.message, "no\\x1b[2J\\x0away");
 }
 
@@ -31,11 +31,11 @@ static void silence_and_nonsense_are_failures(unused_state)
 {
     struct error error;
     scoped_script struct script script = {0};
-    assert_false(guest_ping(script_play_and_end(&script), &error));
+    assert_false(guest_ping(script_play_and_end(&script), NULL, &error));
     assert_int_equal(error.code, EPIPE);
     script_clear(&script);
     script_add_empty(&script, INIT_RESULT);
-    assert_false(guest_ping(script_play(&script), &error));
+    assert_false(guest_ping(script_play(&script), NULL, &error));
     assert_mentions(&error, "protocol");
 }
 

@@ -26,7 +26,9 @@ static bool write_command_line(struct machine *machine, const char *options)
      * With nothing to reset through, a triple fault ends the machine. The watchdog would wake an
      * idle guest twice a second, to compare two clocks that both come from the host's counter.
      */
-    scoped_free char *line = text_format("console=ttyS0 reboot=t tsc=nowatchdog %s", options);
+    /* Per-CPU memory would otherwise grow by 2 MiB at a time, with 4 MiB of tables to clear. */
+    scoped_free char *line =
+        text_format("console=ttyS0 reboot=t tsc=nowatchdog percpu_alloc=page %s", options);
     for (uint32_t index = 0; index < machine->virtio_count; index++) {
         struct placement placement = architecture_place(MACHINE_SLOT_VIRTIO, index);
         text_append(&line, " virtio_mmio.device=4K@%#" PRIx64 ":%u", placement.address,
