@@ -6,12 +6,11 @@ import re
 import time
 from pathlib import Path
 
-from forks import DIRTY_MEBIBYTES, SETTLING_SECONDS, dirty_and_fork
+from forks import DIRTY_MEBIBYTES, SETTLING_SECONDS, SHAPE, dirty_and_fork
 from product import require, say
 from results import compare, measurement
 from sampling import counting_exits
 
-SHAPE = ("--image", "tiny", "--memory", "256M")
 TOUCHED_MEBIBYTES = 64
 # For one command, in seconds of the counting clock.
 PATIENCE = 0.3

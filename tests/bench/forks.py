@@ -10,6 +10,7 @@ from memory import read_mebibytes
 from product import interleave, require, wait_until
 from results import compare, measurement
 
+SHAPE = ("--image", "tiny", "--memory", "256M")
 DIRTY_MEBIBYTES = 32
 # A guest reports its free pages in batches, two seconds apart, for a while after it starts.
 SETTLING_SECONDS = 10
@@ -94,6 +95,25 @@ def time_fork(cordon, parent, count, meanwhile=None):
             meanwhile(count)
         remove_clones(cordon, clones)
     return each
+
+
+def count_forks(cordon, many, rounds):
+    parent = cordon("create", *SHAPE)
+    cordon.shell(parent, "echo inherited >/dev/shm/mark")
+    time.sleep(SETTLING_SECONDS)
+    # The first alone saves what starting has dirtied.
+    _, *singles = (time_fork(cordon, parent, 1) for _ in range(rounds + 1))
+    # Last, since it leaves the parent's memory in a form that later forks gain from.
+    return singles, [time_fork(cordon, parent, many)]
+
+
+def measure_many(cordon, plan):
+    many = plan.size(100)
+    counts = cordon.despite_hangs(count_forks, many, plan.rounds(3, 3))
+    single, large = "a single fork", f"fork of {many}"
+    samples = dict(zip((single, large), counts, strict=True))
+    target = compare(large, single, at_most=0.5)
+    yield measurement("Fork, for each child", "million instructions", samples, target)
 
 
 def available_memory():

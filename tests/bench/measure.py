@@ -38,6 +38,7 @@ SECTIONS = {
     "history": history.measure,
     "walks": walks.measure,
     "operations": operations.measure,
+    "many": forks.measure_many,
     "start": starts.measure,
     "fork": starts.measure_fork,
     "emulated": starts.measure_from_outside,

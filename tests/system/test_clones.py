@@ -20,3 +20,17 @@ def test_clones_have_working_timers_and_their_own_randomness(cordon, count):
             seen += lines
         cordon("rm", "--purge", *clones)
     assert len(set(seen)) == len(seen) == 4 * (count + 1)
+
+
+def count_mappings(sandbox):
+    return sandbox.cordon.on_host(f"cat /proc/{sandbox.jailed()}/maps").count("memory.")
+
+
+def test_many_forks_get_the_same_memory_in_fewer_pieces(cordon):
+    parent = cordon.create(*TINY, "--no-workspace")
+    digest = parent.shell("head -c 300000 /dev/urandom | tee /dev/shm/mark | md5sum")
+    [single] = parent.fork()
+    first, *_, last = parent.fork("-n", 10)
+    assert count_mappings(last) < count_mappings(single) / 2
+    for sandbox in (first, last, parent):
+        assert sandbox.shell("md5sum </dev/shm/mark") == digest

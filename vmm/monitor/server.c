@@ -12,6 +12,7 @@
 #include "vmm/monitor/flush.h"
 #include "vmm/monitor/machine/dirty_log.h"
 #include "vmm/monitor/machine/working_set.h"
+#include "vmm/monitor/saving/gathering.h"
 #include "vmm/shared/protocol/protocol.h"
 
 enum {
@@ -104,6 +105,14 @@ static bool list_dirty_pages(struct server *server, struct wire_writer *reply, s
     return collected;
 }
 
+static bool gather(struct server *server, struct error *error)
+{
+    monitor_pause(server->monitor);
+    bool collected = dirty_log_collect(server->monitor->machine, error);
+    resume_guest(server);
+    return collected && gathering_mark(&server->monitor->memory, server->launch->directory, error);
+}
+
 /* One timer does both jobs: it expires at the deadline, and is cancelled when the clock jumps. */
 static bool arm_clock(struct server *server)
 {
@@ -191,6 +200,8 @@ static bool execute(struct client *client, struct frame *frame, struct wire_writ
         return set_deadline(server, &frame->payload, error);
     if (request == CONTROL_RELOAD_DISKS)
         return reload_disks(server, reply, error);
+    if (request == CONTROL_GATHER)
+        return gather(server, error);
     if (request == CONTROL_LIST_DIRTY_PAGES)
         return list_dirty_pages(server, reply, error);
     return failure(error, "its monitor is from an older Cordon; pause and resume it");

@@ -39,6 +39,7 @@ static bool map_saved_memory(struct monitor *monitor, const struct launch *launc
         return false;
     if (launch->copies == LAUNCH_COPIES_WORKING_SET)
         working_set_unshare(&monitor->memory, working_set->written);
+    working_set_unshare(&monitor->memory, launch->copied_pages);
     for (size_t index = 0;
          launch->copies == LAUNCH_COPIES_EVERYTHING && index < chain.extents.count; index++) {
         const struct extent *extent = &chain.extents.items[index];

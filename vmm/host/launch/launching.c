@@ -94,6 +94,8 @@ static bool launch(struct sandbox *sandbox, enum launching_way start, const stru
     request.deadline = sandbox->deadline;
     request.copies = copies;
     request.is_rarely_saved = sandbox->is_for_one_command;
+    request.copied_pages = sandbox->copied_pages;
+    sandbox->copied_pages = (struct wire_reader){0};
     scoped_writer struct wire_writer payload = {0};
     control_encode_launch(&request, &payload);
     close_fd(&sandbox->guest_stream);

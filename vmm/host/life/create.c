@@ -17,6 +17,7 @@
 #include "vmm/host/history/checkpoints.h"
 #include "vmm/host/launch/launching.h"
 #include "vmm/host/policy/flags.h"
+#include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/sandbox/share_rules.h"
 #include "vmm/host/saves/saving.h"
@@ -106,15 +107,34 @@ static void *run_clone_start(void *context)
     return NULL;
 }
 
-/* Starts `count` at once, and hands them over in order, as far as the first that failed. */
+/* It is only a hint, which the monitors that get it bound and check. */
+static void ask_for_written_pages(const struct sandbox *clone, struct wire_writer *written)
+{
+    enum {
+        SIZE_LIMIT = 64 << 10
+    };
+    struct error ignored;
+    if (!control_call(clone->lifeline, CONTROL_LIST_DIRTY_PAGES, NULL, written, &ignored) ||
+        written->size > SIZE_LIMIT)
+        wire_writer_clear(written);
+}
+
+/*
+ * Starts `count` at once, and hands them over in order, as far as the first that failed. Clones of
+ * one machine write the same pages as they arrive, and copying those in bulk spares each an exit.
+ * So the first wave leaves in `written` what the later ones are to copy.
+ */
 static bool start_wave(const struct sandbox *model, const struct sandbox_request *request,
                        const struct entry *source, uint32_t first, uint32_t count,
-                       struct error *error)
+                       struct wire_writer *written, struct error *error)
 {
+    struct sandbox taught = *model;
+    taught.copied_pages = wire_reader_of(written->data, written->size);
+    bool teaches = first == 0 && count < requested_count(request) && !request->cold;
     scoped_free struct clone_start *starts = allocate(count, sizeof *starts);
     for (uint32_t index = 0; index < count; index++) {
         struct clone_start *start = &starts[index];
-        *start = (struct clone_start){.model = model,
+        *start = (struct clone_start){.model = &taught,
                                       .source = source,
                                       .cold = request->cold,
                                       .name = choose_name(request, first + index),
@@ -130,6 +150,8 @@ static bool start_wave(const struct sandbox *model, const struct sandbox_request
             pthread_join(start->thread, NULL);
         if (going && !start->started)
             *error = start->error;
+        if (teaches && start == starts && start->started)
+            ask_for_written_pages(&start->sandbox, written);
         going = going && start->started && hand_over(&start->sandbox, request, error);
         start_abandon(&start->sandbox);
         free(start->name);
@@ -145,8 +167,9 @@ static bool start_clones(const struct sandbox *model, const struct sandbox_reque
     };
     uint32_t count = requested_count(request);
     uint32_t width = MIN(get_nprocs(), WAVE_LIMIT);
+    scoped_writer struct wire_writer written = {0};
     for (uint32_t first = 0; first < count; first += width) {
-        if (!start_wave(model, request, source, first, MIN(width, count - first), error))
+        if (!start_wave(model, request, source, first, MIN(width, count - first), &written, error))
             return false;
     }
     return true;
@@ -306,6 +329,21 @@ static bool capture_for_fork(struct sandbox *parent, const char *checkpoint_name
     return entry_link_machine(saved, checkpoint.entry.path, error);
 }
 
+/* The forks work without it, as they must if the parent is paused or its monitor is older. */
+static void gather_for_many(struct sandbox *parent, const struct sandbox_request *request)
+{
+    enum {
+        /* With fewer, the larger save costs more than their starts gain. */
+        MANY = 10
+    };
+    struct error ignored;
+    if (request->count < MANY || request->checkpoint)
+        return;
+    scoped_fd int control = instance_connect_control(parent, &ignored);
+    if (control >= 0)
+        control_call(control, CONTROL_GATHER, NULL, NULL, &ignored);
+}
+
 bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
                   uint64_t *pause_nanoseconds, struct error *error)
 {
@@ -323,8 +361,10 @@ bool sandbox_fork(struct sandbox *parent, const struct sandbox_request *request,
     scoped_resolution struct policy_resolution resolution = {0};
     if (!policy_for_fork(&model, request, &resolution, error) ||
         !saving_check_shareable(&model.specification, request->share_workspace, action, error) ||
-        !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error) ||
-        !capture_for_fork(parent, request->checkpoint, &model, &saved, pause_nanoseconds, error))
+        !complete_model(&model, request, error) || !entry_stage(&saved, parent->runtime, error))
+        return false;
+    gather_for_many(parent, request);
+    if (!capture_for_fork(parent, request->checkpoint, &model, &saved, pause_nanoseconds, error))
         return false;
     /* Commands may go on in it, but it must stay until its forks have taken its revocations. */
     if (!sandbox_relock(parent, SANDBOX_USE, error))

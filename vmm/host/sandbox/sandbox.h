@@ -51,6 +51,7 @@ struct sandbox {
     bool is_for_one_command;           /* asks for that, and for huge pages */
     bool denies_more;                  /* than what it is being restored from */
     int lifeline;                      /* closing this stops the monitor */
+    struct wire_reader copied_pages; /* for its launch; borrowed */
     int guest_stream;                  /* left over from configuring, for the first request */
     const struct narrowing *narrowing; /* its request's, until it has started */
 };

@@ -35,6 +35,7 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
     sandbox->narrowing = model->narrowing;
     sandbox->is_for_one_command = model->is_for_one_command;
     sandbox->denies_more = model->denies_more;
+    sandbox->copied_pages = model->copied_pages;
     sandbox->created = time(NULL);
     return entry_stage(&sandbox->entry, sandbox->runtime, error);
 }

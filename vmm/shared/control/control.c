@@ -76,6 +76,7 @@ void control_encode_launch(const struct launch *launch, struct wire_writer *payl
     wire_put_u8(payload, launch->cpu_baseline);
     wire_put_u32(payload, launch->flush_milliseconds);
     wire_put_u8(payload, launch->is_rarely_saved);
+    wire_put_bytes(payload, launch->copied_pages.data, launch->copied_pages.size);
 }
 
 bool control_decode_launch(struct wire_reader *payload, struct launch *launch, struct error *error)
@@ -95,6 +96,7 @@ bool control_decode_launch(struct wire_reader *payload, struct launch *launch, s
     launch->cpu_baseline = wire_get_u8(payload);
     launch->flush_milliseconds = wire_get_u32(payload);
     launch->is_rarely_saved = wire_get_u8(payload);
+    launch->copied_pages = wire_get_bytes(payload);
     return (wire_finished(payload) && launch->cpu_baseline < CPU_BASELINE_COUNT) ||
            failure(error, "the launch request is malformed");
 }

@@ -83,6 +83,8 @@ enum control_message {
     CONTROL_SURVEY = 16,
     /* Instead of a launch: checks KVM thoroughly, replies, exits. */
     CONTROL_TRY_KVM = 17,
+    /* Makes the next save larger, and quicker to restore (vmm/monitor/saving/gathering.h). */
+    CONTROL_GATHER = 24,
 };
 
 /* Which of a restored guest's pages are copied before it runs, instead of when it writes to them.
@@ -108,6 +110,7 @@ struct launch {
     struct fs_server_config live_files;
     struct fs_server_config base_files;
     enum launch_copies copies;
+    struct wire_reader copied_pages; /* more to copy: a reply to CONTROL_LIST_DIRTY_PAGES */
     bool is_rarely_saved; /* its memory is then faster, and its first save larger */
 };
 

@@ -1,0 +1,54 @@
+#include "vmm/monitor/saving/gathering.h"
+
+#include "vmm/base/files.h"
+#include "vmm/shared/layers/chain.h"
+#include "vmm/shared/layers/generation.h"
+
+enum {
+    /* In pages. Storing one costs about half as much as one clone's mapping. */
+    SHORT_STRETCH = 32,
+    PAGE_LIMIT = 8192,
+};
+
+static void mark_if_short(struct guest_memory *memory, uint64_t first, uint64_t count,
+                          uint64_t *budget)
+{
+    if (count > SHORT_STRETCH || count > *budget)
+        return;
+    guest_memory_mark_dirty(memory, memory->host + first * GUEST_PAGE_SIZE,
+                            count * GUEST_PAGE_SIZE);
+    *budget -= count;
+}
+
+static void close_gaps(struct guest_memory *memory, uint64_t *budget)
+{
+    uint64_t end = 0;
+    for (uint64_t word = 0; word < memory->size / GUEST_PAGE_SIZE / 64; word++) {
+        uint64_t bits = __atomic_load_n(&memory->dirty[word], __ATOMIC_RELAXED);
+        for (; bits; bits &= bits - 1) {
+            uint64_t page = word * 64 + __builtin_ctzll(bits);
+            if (end > 0 && page > end)
+                mark_if_short(memory, end, page - end, budget);
+            end = page + 1;
+        }
+    }
+}
+
+bool gathering_mark(struct guest_memory *memory, const char *directory, struct error *error)
+{
+    scoped_text_list struct text_list names = {0};
+    scoped_chain struct chain chain = {0};
+    if (!files_list(directory, &names, error) ||
+        !chain_open(&chain, directory, &names, KIND_MEMORY, error))
+        return false;
+    if (chain.block_count != memory->size / GUEST_PAGE_SIZE)
+        return failure(error, "the saved memory is not the size of the machine's");
+    uint64_t budget = PAGE_LIMIT;
+    for (size_t index = 0; index < chain.extents.count; index++) {
+        const struct extent *extent = &chain.extents.items[index];
+        if (extent->state == BLOCK_DATA)
+            mark_if_short(memory, extent->first, extent->count, &budget);
+    }
+    close_gaps(memory, &budget);
+    return true;
+}
