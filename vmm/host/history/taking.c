@@ -17,7 +17,6 @@
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/saves/compacting.h"
 #include "vmm/host/saves/saving.h"
-#include "vmm/shared/layers/generation.h"
 
 /* In a history. */
 #define FILE_COMPACTING "compacting.lock"
@@ -42,8 +41,8 @@ uint32_t taking_find_last_save(const struct sandbox *sandbox)
     scoped_text_list struct text_list names = {0};
     struct error unknown;
     uint32_t saved;
-    files_list(sandbox->entry.path, &names, &unknown);
-    return generation_newest(&names, KIND_MACHINE, &saved) ? saved : 0;
+    store_list_saved(sandbox->entry.path, &names, &saved, &unknown);
+    return saved;
 }
 
 static json_t *describe_arguments(const struct text_list *arguments)
@@ -130,10 +129,11 @@ static bool flush(const struct entry *entry, const struct sandbox *sandbox, cons
         return false;
     for (size_t index = 0; index < names.count; index++) {
         const char *name = names.items[index];
-        struct stat status;
+        struct stat status, parents;
         if (fstatat(entry->lock, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || status.st_size == 0)
             continue;
-        bool shared = files_are_one(entry->lock, parent, name);
+        bool shared = fstatat(parent, name, &parents, AT_SYMLINK_NOFOLLOW) == 0 &&
+                      parents.st_ino == status.st_ino && parents.st_dev == status.st_dev;
         if (!shared && parent_name)
             *added += (uint64_t)status.st_blocks * S_BLKSIZE;
         scoped_free char *file = entry_file(entry, name);
@@ -155,11 +155,14 @@ static bool flush(const struct entry *entry, const struct sandbox *sandbox, cons
 static void compact(struct sandbox *sandbox, const struct entry *checkpoint)
 {
     scoped(compacting_clear) struct compacting compacting = COMPACTING_EMPTY;
+    scoped_text_list struct text_list names = {0};
     scoped_free char *path =
         checkpoints_path(sandbox->runtime, sandbox->identifier, FILE_COMPACTING);
     struct error busy, removed;
+    bool is_due = files_list(checkpoint->path, &names, &removed) && compacting_is_due(&names);
     /* Otherwise each of the quick commands that follow would merge the same layers again. */
-    scoped_fd int turn = files_lock(path, O_RDONLY | O_CREAT, LOCK_EX | LOCK_NB, &busy);
+    scoped_fd int turn =
+        is_due ? files_lock(path, O_RDONLY | O_CREAT, LOCK_EX | LOCK_NB, &busy) : -1;
     bool compacts = turn >= 0 && compacting_prepare(&compacting, sandbox->runtime, checkpoint);
     if (compacts && flock(checkpoint->lock, LOCK_EX) == 0)
         compacting_apply(&compacting, checkpoint);

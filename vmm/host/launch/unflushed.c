@@ -15,15 +15,6 @@ enum {
     SUMMED_DISK_LIMIT = 16 << 20,
 };
 
-static bool find_newest_save(const struct entry *entry, struct text_list *names, uint32_t *saved,
-                             struct error *error)
-{
-    if (!files_list(entry->path, names, error))
-        return false;
-    generation_newest(names, KIND_MACHINE, saved);
-    return true;
-}
-
 bool unflushed_begin(const struct entry *entry, struct error *error)
 {
     scoped_free char *path = entry_file(entry, FILE_UNFLUSHED);
@@ -31,7 +22,7 @@ bool unflushed_begin(const struct entry *entry, struct error *error)
         return true;
     scoped_text_list struct text_list names = {0};
     uint32_t saved;
-    if (!find_newest_save(entry, &names, &saved, error))
+    if (!store_list_saved(entry->path, &names, &saved, error))
         return false;
     scoped_free char *boot = process_describe_boot();
     scoped_json json_t *record =
@@ -59,7 +50,7 @@ static json_t *sum_layers(const struct entry *entry, int64_t flushed, json_t *kn
     scoped_text_list struct text_list names = {0};
     scoped_json json_t *layers = json_object();
     uint32_t saved, generation;
-    if (!find_newest_save(entry, &names, &saved, error))
+    if (!store_list_saved(entry->path, &names, &saved, error))
         return NULL;
     for (size_t index = 0; index < names.count; index++) {
         const char *name = names.items[index];

@@ -20,29 +20,32 @@ void compacting_clear(struct compacting *compacting)
     entry_release(&compacting->after);
 }
 
-/* False with errno. */
-static bool list_chain(const struct entry *entry, const char *kind, uint32_t first,
-                       struct text_list *chain)
+static void select_chain(const struct text_list *names, const char *kind, uint32_t first,
+                         struct text_list *chain)
 {
-    scoped_text_list struct text_list names = {0};
-    struct error error;
     uint32_t generation;
-    if (!files_list(entry->path, &names, &error)) {
-        errno = error.code;
-        return false;
+    for (size_t index = 0; index < names->count; index++) {
+        if (generation_parse(names->items[index], kind, &generation) && generation >= first)
+            text_list_add(chain, names->items[index]);
     }
-    for (size_t index = 0; index < names.count; index++) {
-        if (generation_parse(names.items[index], kind, &generation) && generation >= first)
-            text_list_add(chain, names.items[index]);
-    }
-    return true;
 }
 
-bool compacting_is_overdue(const struct entry *machine)
+bool compacting_is_overdue(const struct text_list *names)
 {
     scoped_text_list struct text_list chain = {0};
-    return list_chain(machine, KIND_MEMORY, 0, &chain) &&
-           chain.count >= (size_t)2 * CHAIN_LENGTH_LIMIT;
+    select_chain(names, KIND_MEMORY, 0, &chain);
+    return chain.count >= (size_t)2 * CHAIN_LENGTH_LIMIT;
+}
+
+bool compacting_is_due(const struct text_list *names)
+{
+    for (size_t kind = 0; kind < ARRAY_LENGTH(kinds); kind++) {
+        scoped_text_list struct text_list chain = {0};
+        select_chain(names, kinds[kind], 0, &chain);
+        if (chain.count > CHAIN_LENGTH_LIMIT)
+            return true;
+    }
+    return false;
 }
 
 static bool link_all(const struct entry *from, const struct entry *to,
@@ -59,11 +62,13 @@ bool compacting_prepare(struct compacting *compacting, const struct runtime *run
                         const struct entry *machine)
 {
     struct entry *before = &compacting->before, *after = &compacting->after;
+    scoped_text_list struct text_list names = {0};
     struct error next_time;
     bool compacted = false;
+    files_list(machine->path, &names, &next_time);
     for (size_t kind = 0; kind < ARRAY_LENGTH(kinds); kind++) {
         scoped_text_list struct text_list chain = {0};
-        list_chain(machine, kinds[kind], 0, &chain);
+        select_chain(&names, kinds[kind], 0, &chain);
         if (chain.count <= CHAIN_LENGTH_LIMIT)
             continue;
         if ((!after->path && !(entry_stage(before, runtime, &next_time) &&
@@ -75,35 +80,45 @@ bool compacting_prepare(struct compacting *compacting, const struct runtime *run
     return compacted;
 }
 
-/* As in chain_compact, the merged layer takes the newest one's name, and so hides the others. */
+/* In the order of chain_compact's own steps, so that the chain reads the same after each. */
 static bool replace_chain(const struct compacting *compacting, const struct entry *entry,
-                          const char *kind)
+                          const struct text_list *before, const struct text_list *after)
 {
-    scoped_text_list struct text_list chain = {0};
-    if (!list_chain(&compacting->before, kind, 0, &chain))
-        return false;
-    for (size_t index = 0; index < chain.count; index++) {
-        if (!files_are_one(entry->lock, compacting->before.lock, chain.items[index]))
+    for (size_t index = 0; index < before->count; index++) {
+        if (!files_are_one(entry->lock, compacting->before.lock, before->items[index]))
             return false;
     }
-    if (chain.count < 2)
+    size_t count = after->count;
+    while (count > 0 && files_are_one(entry->lock, compacting->after.lock, after->items[count - 1]))
+        count--;
+    if (count == 0)
         return true;
-    const char *newest = chain.items[chain.count - 1];
+    const char *merged = after->items[count - 1];
     unlinkat(entry->lock, FILE_MERGING, 0);
-    bool replaced = linkat(compacting->after.lock, newest, entry->lock, FILE_MERGING, 0) == 0 &&
-                    renameat(entry->lock, FILE_MERGING, entry->lock, newest) == 0 &&
+    bool replaced = linkat(compacting->after.lock, merged, entry->lock, FILE_MERGING, 0) == 0 &&
+                    fsync(entry->lock) == 0 &&
+                    renameat(entry->lock, FILE_MERGING, entry->lock, merged) == 0 &&
                     fsync(entry->lock) == 0;
-    for (size_t index = 0; replaced && index + 1 < chain.count; index++)
-        replaced = files_are_one(entry->lock, compacting->after.lock, chain.items[index]) ||
-                   unlinkat(entry->lock, chain.items[index], 0) == 0;
+    for (size_t index = 0; replaced && index < before->count; index++)
+        replaced = text_list_contains(after, before->items[index]) ||
+                   unlinkat(entry->lock, before->items[index], 0) == 0;
     return replaced;
 }
 
 bool compacting_apply(const struct compacting *compacting, const struct entry *machine)
 {
+    scoped_text_list struct text_list old_names = {0}, new_names = {0};
+    struct error kept;
+    if (!files_list(compacting->before.path, &old_names, &kept) ||
+        !files_list(compacting->after.path, &new_names, &kept))
+        return false;
     bool replaced = true;
-    for (size_t kind = 0; kind < ARRAY_LENGTH(kinds); kind++)
-        replaced &= replace_chain(compacting, machine, kinds[kind]);
+    for (size_t kind = 0; kind < ARRAY_LENGTH(kinds); kind++) {
+        scoped_text_list struct text_list before = {0}, after = {0};
+        select_chain(&old_names, kinds[kind], 0, &before);
+        select_chain(&new_names, kinds[kind], 0, &after);
+        replaced &= replace_chain(compacting, machine, &before, &after);
+    }
     return replaced;
 }
 
@@ -118,13 +133,11 @@ static uint32_t read_passing(const struct entry *machine)
     return error.code == ENOENT ? UINT32_MAX : 0;
 }
 
-bool compacting_note_passing(const struct entry *machine, struct error *error)
+bool compacting_note_passing(const struct entry *machine, const struct text_list *names,
+                             struct error *error)
 {
-    scoped_text_list struct text_list names = {0};
     uint32_t newest;
-    if (!files_list(machine->path, &names, error))
-        return false;
-    generation_newest(&names, NULL, &newest);
+    generation_newest(names, NULL, &newest);
     scoped_free char *path = entry_file(machine, FILE_PASSING);
     scoped_free char *note = text_format("%u", newest + 1);
     return read_passing(machine) <= newest + 1 ||
@@ -138,13 +151,15 @@ bool compacting_drop_passing(const struct runtime *runtime, const struct entry *
     uint32_t first = read_passing(snapshot);
     if (first == UINT32_MAX)
         return true;
-    if (!entry_stage(&compacting.before, runtime, error) ||
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(snapshot->path, &names, error) ||
+        !entry_stage(&compacting.before, runtime, error) ||
         !entry_stage(&compacting.after, runtime, error))
         return false;
     for (size_t kind = 0; kind < ARRAY_LENGTH(kinds); kind++) {
         scoped_text_list struct text_list chain = {0};
-        if (!list_chain(snapshot, kinds[kind], first, &chain) ||
-            !link_all(snapshot, &compacting.before, &chain) ||
+        select_chain(&names, kinds[kind], first, &chain);
+        if (!link_all(snapshot, &compacting.before, &chain) ||
             !link_all(snapshot, &compacting.after, &chain))
             return failure_errno(error, "cannot link the layers in %s", snapshot->path);
         if (!chain_merge_all(compacting.after.path, kinds[kind], error))

@@ -13,8 +13,12 @@ struct compacting {
 #define COMPACTING_EMPTY ((struct compacting){ENTRY_EMPTY, ENTRY_EMPTY})
 void compacting_clear(struct compacting *compacting);
 
-/* As when every checkpoint is rolled back to before its compaction has ended. */
-bool compacting_is_overdue(const struct entry *machine);
+/*
+ * By the `names` of a machine's files. It is overdue when, for instance, every checkpoint is rolled
+ * back to before its compaction has ended.
+ */
+bool compacting_is_due(const struct text_list *names);
+bool compacting_is_overdue(const struct text_list *names);
 
 /* For a locked machine whose layers are all sealed. False if it needs none, or there is no room. */
 bool compacting_prepare(struct compacting *compacting, const struct runtime *runtime,
@@ -32,6 +36,7 @@ bool compacting_apply(const struct compacting *compacting, const struct entry *m
  * The second merges all layers from the first such state on. `sandbox` is the machine that
  * `snapshot` was just captured from, or NULL; it takes the same layers, for later ones to share.
  */
-bool compacting_note_passing(const struct entry *machine, struct error *error);
+bool compacting_note_passing(const struct entry *machine, const struct text_list *names,
+                             struct error *error);
 bool compacting_drop_passing(const struct runtime *runtime, const struct entry *snapshot,
                              const struct entry *sandbox, struct error *error);

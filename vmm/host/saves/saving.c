@@ -36,7 +36,11 @@ static bool complete_base(struct sandbox *sandbox, struct error *error)
 {
     scoped_base struct base base = BASE_CLOSED;
     struct overlay_state state;
-    if (sandbox->specification.pinned && !base_open(&base, sandbox, error))
+    struct roots roots;
+    if (!sandbox->specification.pinned ||
+        (base_read_roots(sandbox, &roots, error) && roots.lower.mode && !roots.delivery))
+        return true;
+    if (!base_open(&base, sandbox, error))
         return false;
     if (base.roots.delivery)
         branch_read(sandbox, &base, &(struct text_list){0}, &state, error);
@@ -311,12 +315,14 @@ bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
                             struct error *error)
 {
     scoped_fd int control = instance_connect_control(sandbox, error);
+    scoped_text_list struct text_list names = {0};
     uint64_t pause;
     return control >= 0 &&
            (monitor_answers(sandbox, control, NULL) ||
             failure(error, "its monitor does not answer")) &&
-           compacting_note_passing(&sandbox->entry, error) &&
-           save_running(sandbox, control, compacting_is_overdue(&sandbox->entry), &pause, error) &&
+           files_list(sandbox->entry.path, &names, error) &&
+           compacting_note_passing(&sandbox->entry, &names, error) &&
+           save_running(sandbox, control, compacting_is_overdue(&names), &pause, error) &&
            entry_link_machine(target, sandbox->entry.path, error);
 }
 

@@ -192,6 +192,14 @@ bool entry_exchange(struct entry *first, struct entry *second, struct error *err
     return true;
 }
 
+bool store_list_saved(const char *directory, struct text_list *names, uint32_t *saved,
+                      struct error *error)
+{
+    bool listed = files_list(directory, names, error);
+    generation_newest(names, KIND_MACHINE, saved);
+    return listed;
+}
+
 static bool belongs_to_machine(const char *name, uint32_t saved)
 {
     uint32_t generation;

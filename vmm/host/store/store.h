@@ -80,6 +80,10 @@ bool entry_link_machine(const struct entry *target, const char *source, struct e
 /* Gives `target` the kernel, the image and the sealed disks in `source`, to boot on. */
 bool entry_link_disks(const struct entry *target, const char *source, struct error *error);
 
+/* Lists a machine's files. `saved` gets the generation of its newest save, or 0. */
+bool store_list_saved(const char *directory, struct text_list *names, uint32_t *saved,
+                      struct error *error);
+
 /* True at most once in so many seconds, by the time of an empty file with this name. */
 bool store_is_due(const struct runtime *runtime, const char *name, int seconds);
 

@@ -33,7 +33,7 @@ enum {
 };
 
 /*
- * If the sealed layers of `kind` in `directory` have grown many, merges the newer ones into one.
+ * If the sealed layers of `kind` in `directory` have grown many, merges the smaller ones.
  * Safe against a crash at any point, and invisible to other holders of the same files.
  */
 bool chain_compact(const char *directory, const char *kind, bool *compacted, struct error *error);

@@ -1,7 +1,12 @@
+/*
+ * Merging some of a chain's layers into one. Only the blocks that show from above are copied, and
+ * nothing covers those, so the layers need not be neighbours.
+ */
 #include "vmm/shared/layers/chain.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -14,38 +19,108 @@ enum {
     LENGTH_AFTERWARDS = 8,
     /* The oldest layers are a template's, which every sandbox shares. */
     UNTOUCHED = 2,
+    /* Copying this many costs less than the earlier compaction that one more layer brings on. */
+    FEW_BLOCKS = 128,
+    PIECE = 1 << 20,
 };
 
-struct candidate {
-    uint32_t generation;
-    uint64_t size;
+struct compaction {
+    const char *directory;
+    struct text_list paths; /* of the layers, from the oldest */
+    struct chain chain;     /* of those that are sealed */
+    bool *is_merged;        /* for each path */
 };
 
-/*
- * Leaves alone each layer that outweighs all those above it, so that a block is copied a
- * logarithmic number of times over a long life.
- */
-static size_t choose_first(const struct candidate *layers, size_t count)
+static void compaction_clear(struct compaction *compaction)
 {
-    uint64_t above = 0;
-    for (size_t index = UNTOUCHED; index < count; index++)
-        above += layers[index].size;
-    size_t first = UNTOUCHED;
-    for (; first < LENGTH_AFTERWARDS - 1; first++) {
-        above -= layers[first].size;
-        if (layers[first].size <= above)
-            break;
-    }
-    return first;
+    text_list_clear(&compaction->paths);
+    chain_close(&compaction->chain);
+    free(compaction->is_merged);
 }
 
-static bool copy_extent(const struct extent *extent, int target, struct error *error)
+static bool list_layers(struct compaction *compaction, const char *kind, struct error *error)
 {
-    enum {
-        PIECE = 1 << 20
-    };
+    scoped_text_list struct text_list names = {0};
+    if (!files_list(compaction->directory, &names, error))
+        return false;
+    for (size_t index = 0; index < names.count; index++) {
+        uint32_t generation;
+        if (!generation_parse(names.items[index], kind, &generation))
+            continue;
+        scoped_free char *path = generation_path(compaction->directory, kind, generation);
+        text_list_add(&compaction->paths, path);
+    }
+    compaction->is_merged = allocate(compaction->paths.count + 1, sizeof *compaction->is_merged);
+    return true;
+}
+
+/* With `may_be_growing`, a running monitor may be creating the newest at this moment. */
+static bool open_layers(struct compaction *compaction, bool may_be_growing, struct error *error)
+{
+    for (size_t index = 0; index < compaction->paths.count; index++) {
+        scoped_layer struct layer layer = LAYER_CLOSED;
+        bool opened = layer_open(&layer, compaction->paths.items[index], O_RDONLY, error);
+        if (may_be_growing && (opened ? !layer.sealed : index + 1 == compaction->paths.count))
+            return true;
+        if (!opened || !chain_push(&compaction->chain, &layer, error))
+            return false;
+    }
+    return true;
+}
+
+static size_t position_of(const struct chain *chain, const struct extent *extent)
+{
+    size_t position = chain->fd_count - 1;
+    while (chain->fds[position] != extent->fd)
+        position--;
+    return position;
+}
+
+struct candidate {
+    size_t position;
+    uint64_t blocks; /* that no newer layer covers */
+};
+
+static int smallest_first(const void *first, const void *second)
+{
+    const struct candidate *one = first, *other = second;
+    return (one->blocks > other->blocks) - (one->blocks < other->blocks);
+}
+
+/*
+ * Takes the layers with the least left to show, since a guest soon overwrites most of what it has
+ * written. If that takes one which outweighs the rest, it also takes each that does not outweigh
+ * those before it. So a large layer is copied a logarithmic number of times over a long life.
+ */
+static void choose_layers(struct compaction *compaction)
+{
+    const struct chain *chain = &compaction->chain;
+    scoped_free struct candidate *layers = allocate(chain->fd_count, sizeof *layers);
+    for (size_t position = 0; position < chain->fd_count; position++)
+        layers[position].position = position;
+    for (size_t index = 0; index < chain->extents.count; index++) {
+        const struct extent *extent = &chain->extents.items[index];
+        if (extent->state == BLOCK_DATA)
+            layers[position_of(chain, extent)].blocks += extent->count;
+    }
+    qsort(layers + UNTOUCHED, chain->fd_count - UNTOUCHED, sizeof *layers, smallest_first);
+    size_t needed = UNTOUCHED + chain->fd_count - LENGTH_AFTERWARDS + 1;
+    uint64_t taken = 0;
+    bool has_large = false;
+    for (size_t index = UNTOUCHED; index < chain->fd_count; index++) {
+        uint64_t blocks = layers[index].blocks;
+        if (index < needed)
+            has_large = blocks > MAX(taken, FEW_BLOCKS);
+        else if (blocks > (has_large ? taken : FEW_BLOCKS))
+            break;
+        taken += blocks;
+        compaction->is_merged[layers[index].position] = true;
+    }
+}
+
+static bool copy_extent(const struct extent *extent, int target, void *buffer, struct error *error)
+{
     uint64_t size = extent->count * LAYER_BLOCK_SIZE;
-    scoped_free void *buffer = reallocate(NULL, MIN(size, PIECE), 1);
     for (uint64_t done = 0; done < size; done += PIECE) {
         uint64_t offset = layer_block_offset(extent->first) + done;
         size_t piece = MIN(size - done, PIECE);
@@ -56,14 +131,18 @@ static bool copy_extent(const struct extent *extent, int target, struct error *e
     return true;
 }
 
-static bool write_merged(const struct chain *chain, const char *path, struct error *error)
+static bool write_merged(const struct compaction *compaction, const char *path, struct error *error)
 {
+    const struct chain *chain = &compaction->chain;
     scoped_layer struct layer merged = LAYER_CLOSED;
+    scoped_free void *buffer = reallocate(NULL, PIECE, 1);
     if (!layer_create(&merged, path, chain->block_count, error))
         return false;
     for (size_t index = 0; index < chain->extents.count; index++) {
         struct extent extent = chain->extents.items[index];
-        if (extent.state == BLOCK_DATA && !copy_extent(&extent, merged.fd, error))
+        if (!compaction->is_merged[position_of(chain, &extent)])
+            continue;
+        if (extent.state == BLOCK_DATA && !copy_extent(&extent, merged.fd, buffer, error))
             return false;
         extent.fd = merged.fd;
         extent_list_add(&merged.extents, extent);
@@ -71,77 +150,62 @@ static bool write_merged(const struct chain *chain, const char *path, struct err
     return layer_seal(&merged, error) && files_sync(path, error);
 }
 
-/* The result takes the newest layer's name. It hides the others, so they can go at leisure. */
-static bool merge(const char *directory, const char *kind, const struct candidate *layers,
-                  size_t count, struct error *error)
+/* What they cover is about to go, and it may be all that has reached the device. */
+static bool flush_covering_layers(const struct compaction *compaction, struct error *error)
 {
-    scoped_chain struct chain chain = {0};
-    scoped_text_list struct text_list paths = {0};
-    for (size_t index = 0; index < count; index++) {
-        scoped_free char *path = generation_path(directory, kind, layers[index].generation);
-        scoped_layer struct layer layer = LAYER_CLOSED;
-        if (!layer_open(&layer, path, O_RDONLY, error) || !chain_push(&chain, &layer, error))
-            return false;
-        text_list_add(&paths, path);
+    bool covers = false;
+    for (size_t position = 0; position < compaction->chain.fd_count; position++) {
+        if (compaction->is_merged[position])
+            covers = true;
+        else if (covers && fsync(compaction->chain.fds[position]) < 0)
+            return failure_errno(error, "cannot flush %s", compaction->paths.items[position]);
     }
-    scoped_free char *newest = generation_path(directory, kind, layers[count - 1].generation);
-    scoped_free char *temporary = text_format("%s/" FILE_MERGING, directory);
-    unlink(temporary);
-    bool written =
-        write_merged(&chain, temporary, error) &&
-        (rename(temporary, newest) == 0 || failure_errno(error, "cannot rename %s", temporary));
-    unlink(temporary);
-    if (!written || !files_sync(directory, error))
-        return false;
-    for (size_t index = 0; index + 1 < paths.count; index++)
-        unlink(paths.items[index]);
-    return true;
+    return files_sync(compaction->directory, error);
 }
 
-/* Allocated, or NULL. */
-static struct candidate *list_layers(const char *directory, const char *kind, size_t *count,
-                                     struct error *error)
+/* The result takes the name of the newest of them. The others no longer show, and go at leisure. */
+static bool merge(const struct compaction *compaction, struct error *error)
 {
-    scoped_text_list struct text_list names = {0};
-    if (!files_list(directory, &names, error))
-        return NULL;
-    struct candidate *layers = allocate(names.count + 1, sizeof *layers);
-    *count = 0;
-    for (size_t index = 0; index < names.count; index++)
-        *count += generation_parse(names.items[index], kind, &layers[*count].generation);
-    return layers;
+    char *const *paths = compaction->paths.items;
+    size_t newest = compaction->chain.fd_count - 1;
+    while (!compaction->is_merged[newest])
+        newest--;
+    scoped_free char *temporary = text_format("%s/" FILE_MERGING, compaction->directory);
+    unlink(temporary);
+    bool written = write_merged(compaction, temporary, error) &&
+                   flush_covering_layers(compaction, error) &&
+                   (rename(temporary, paths[newest]) == 0 ||
+                    failure_errno(error, "cannot rename %s", temporary));
+    unlink(temporary);
+    if (!written || !files_sync(compaction->directory, error))
+        return false;
+    for (size_t position = 0; position < newest; position++) {
+        if (compaction->is_merged[position])
+            unlink(paths[position]);
+    }
+    return true;
 }
 
 bool chain_merge_all(const char *directory, const char *kind, struct error *error)
 {
-    size_t count;
-    scoped_free struct candidate *layers = list_layers(directory, kind, &count, error);
-    return layers && (count < 2 || merge(directory, kind, layers, count, error));
+    scoped(compaction_clear) struct compaction compaction = {.directory = directory};
+    if (!list_layers(&compaction, kind, error))
+        return false;
+    for (size_t position = 0; position < compaction.paths.count; position++)
+        compaction.is_merged[position] = true;
+    return compaction.paths.count < 2 ||
+           (open_layers(&compaction, false, error) && merge(&compaction, error));
 }
 
 bool chain_compact(const char *directory, const char *kind, bool *compacted, struct error *error)
 {
-    size_t count;
-    scoped_free struct candidate *layers = list_layers(directory, kind, &count, error);
-    if (!layers)
+    scoped(compaction_clear) struct compaction compaction = {.directory = directory};
+    if (!list_layers(&compaction, kind, error) ||
+        (compaction.paths.count > CHAIN_LENGTH_LIMIT && !open_layers(&compaction, true, error)))
         return false;
-    if (count <= CHAIN_LENGTH_LIMIT)
+    if (compaction.chain.fd_count < CHAIN_LENGTH_LIMIT)
         return true;
-
-    for (size_t index = 0; index < count; index++) {
-        scoped_free char *path = generation_path(directory, kind, layers[index].generation);
-        scoped_layer struct layer layer = LAYER_CLOSED;
-        /* A running monitor may be creating the newest at this moment. */
-        bool opened = layer_open(&layer, path, O_RDONLY, error);
-        if (!opened && index + 1 < count)
-            return false;
-        layers[index].size = layer_data_size(&layer);
-        if (!opened || !layer.sealed)
-            count = index;
-    }
-    if (count < CHAIN_LENGTH_LIMIT)
-        return true;
-    size_t first = choose_first(layers, count);
+    choose_layers(&compaction);
     *compacted = true;
-    return merge(directory, kind, layers + first, count - first, error);
+    return merge(&compaction, error);
 }

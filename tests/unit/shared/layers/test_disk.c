@@ -1,7 +1,9 @@
 /* A disk against a model that holds one number for each block. */
 #include "tests/unit/shared/layers/samples.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "vmm/base/files.h"
@@ -210,6 +212,64 @@ static void compaction_is_safe_to_interrupt_and_spares_other_holders(unused_stat
     expect_contents(&model);
 }
 
+static ino_t inode_of(uint32_t generation)
+{
+    scoped_free char *path = generation_path(".", KIND_ROOT_DISK, generation);
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+static void add_layer(uint32_t generation, uint64_t first, uint64_t count)
+{
+    scoped_free char *path = generation_path(".", KIND_ROOT_DISK, generation);
+    sample_layer(path, 1 << 16, &(struct extent){first, count, BLOCK_DATA, -1}, 1);
+}
+
+static void compaction_passes_over_the_layers_that_still_show_much(unused_state)
+{
+    struct error error;
+    ino_t inodes[CHAIN_LENGTH_LIMIT + 1];
+    /* 3 and 7 are large, and so is 4, but 9 covers it. */
+    for (uint32_t generation = 0; generation < ARRAY_LENGTH(inodes); generation++) {
+        bool is_large = generation == 3 || generation == 4 || generation == 7 || generation == 9;
+        add_layer(generation, UINT64_C(1000) * (generation == 9 ? 4 : generation),
+                  is_large ? 500 : 2);
+        inodes[generation] = inode_of(generation);
+    }
+    assert_succeeds(chain_compact(".", KIND_ROOT_DISK, &(bool){false}, &error));
+    assert_int_equal(count_files(), 6);
+    for (const uint32_t *kept = (uint32_t[]){1, 3, 7, 9, 0}; *kept; kept++)
+        assert_int_equal(inode_of(*kept), inodes[*kept]);
+}
+
+static void a_disk_that_only_grows_is_not_copied_over_and_over(unused_state)
+{
+    enum {
+        SAVES = 300,
+        BLOCKS = 20
+    };
+    struct error error;
+    ino_t inodes[SAVES];
+    uint64_t copied = 0;
+    for (uint32_t newest = 0; newest < SAVES; newest++) {
+        bool compacted = false;
+        add_layer(newest, (uint64_t)newest * BLOCKS, BLOCKS);
+        inodes[newest] = inode_of(newest);
+        assert_succeeds(chain_compact(".", KIND_ROOT_DISK, &compacted, &error));
+        for (uint32_t generation = 0; compacted && generation <= newest; generation++) {
+            ino_t before = inodes[generation];
+            inodes[generation] = before ? inode_of(generation) : 0;
+            if (!inodes[generation] || inodes[generation] == before)
+                continue;
+            scoped_free char *path = generation_path(".", KIND_ROOT_DISK, generation);
+            scoped_layer struct layer layer = LAYER_CLOSED;
+            assert_succeeds(layer_open(&layer, path, O_RDONLY, &error));
+            copied += layer_data_size(&layer) / BLOCK;
+        }
+    }
+    assert_in_range(copied, SAVES * BLOCKS / 2, SAVES * BLOCKS * 5);
+}
+
 static void a_layer_with_no_header_yet_is_passed_over_and_then_dropped(unused_state)
 {
     struct error error;
@@ -249,6 +309,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(a_disk_agrees_with_its_model),
         scratch_test(compaction_is_safe_to_interrupt_and_spares_other_holders),
+        scratch_test(compaction_passes_over_the_layers_that_still_show_much),
+        scratch_test(a_disk_that_only_grows_is_not_copied_over_and_over),
         scratch_test(a_layer_with_no_header_yet_is_passed_over_and_then_dropped),
         scratch_test(flushed_writes_outlive_a_seal_that_lost_its_index),
     };
