@@ -30,7 +30,7 @@ BINARY = Path(os.environ.get("CORDON_BINARY") or BUILD / "cordon").resolve()
 # The one section whose guest is not Linux, and which therefore needs no emulation.
 NATIVE_SECTION = "restore"
 # Those that need emulation even where there is KVM.
-COUNTING_SECTIONS = ("count", "profile", "history", "walks", "operations", "many")
+COUNTING_SECTIONS = ("count", "profile", "history", "search", "walks", "operations", "many")
 # The one that starts an emulated host for itself.
 OUTSIDE_SECTION = "emulated"
 

@@ -19,9 +19,11 @@ from product import running, say
 
 TESTS = Path(__file__).resolve().parents[1]
 # In seconds. It only turns a hang into a failure.
-PATIENCE = 3600
+PATIENCE = 3 * 3600
 # The stage is in memory, with its images, its checkpoints and the peers' saved guests.
 MEBIBYTES = 4096
+# A search stores about 6 GiB, and Cordon thins checkpoints that outweigh the free space.
+MEBIBYTES_FOR_SEARCH = 12288
 PREPARE = """
 dmesg -n 1
 mount -t tracefs tracing /sys/kernel/tracing
@@ -63,8 +65,9 @@ def measure(root, plan, build, counts=True):
     tree = folder / "tree"
     shutil.copytree(root, tree, symlinks=True)
     stage.add_system(tree, plan)
+    mebibytes = MEBIBYTES_FOR_SEARCH if "search" in plan.sections else MEBIBYTES
     description = host.Description(
-        emulator=emulators.Qemu(counts_instructions=counts, mebibytes=MEBIBYTES),
+        emulator=emulators.Qemu(counts_instructions=counts, mebibytes=mebibytes),
         root=functools.partial(roots.write_disk, tree=tree),
         prepare=in_busybox(PREPARE),
     )

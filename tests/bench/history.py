@@ -1,20 +1,18 @@
 """What checkpoints cost, on the host whose clock counts instructions (counting_host.py)."""
 
-import itertools
 import json
-import os
-import random
 import time
 
 import project
-from product import require, wait_until
+from product import require, say
 from results import compare, measurement
 
 PROJECT = "home/history"
 TRACKED_FILES = 2000
 COMMANDS = 100
-STEPS = 400
 THINKING_SECONDS = 1
+# For one command, in seconds of the counting clock. The slowest takes a third of it.
+PATIENCE = 1
 EDITED = project.tracked_path(0)
 # What an agent does between two answers: it looks, searches, edits, checks and commits.
 ORDINARY = [
@@ -43,78 +41,55 @@ def install(root, plan):
     project.create_repository(root / PROJECT, plan.size(TRACKED_FILES))
 
 
-def await_workers(cordon):
-    wait_until(lambda: cordon.processes(but="cordon") == cordon.processes(), "the workers")
+class Session:
+    """Rounds of ORDINARY in one sandbox. After a hang it goes on in another, once that is warm."""
 
+    def __init__(self, cordon, setting, thinks):
+        self.cordon, self.thinks = cordon, thinks
+        self.policy = cordon.stage / "history.yaml"
+        self.policy.write_text(setting)
+        self.sandbox, self.command_count, self.rounds = None, 0, []
 
-def time_session(cordon, setting, scripts, thinks):
-    """With one CPU, a command pays for all the background work unless its caller `thinks` first."""
-    policy = cordon.stage / "history.yaml"
-    policy.write_text(setting)
-    with cordon.leaving_nothing():
-        sandbox = cordon("create", "--workspace", cordon.stage / PROJECT, "--policy", policy)
+    def time_commands(self):
+        """With one CPU, a command pays for all the background work unless its caller thinks."""
         elapsed = 0
-        for script in scripts:
-            elapsed += cordon.time("exec", sandbox, "--", "sh", "-ec", script)[0]
-            time.sleep(THINKING_SECONDS * thinks)
-        taken = json.loads(cordon("history", sandbox, "--json"))
-        expected = len(scripts) + 1 if "true" in setting else 0
-        require(len(taken) >= expected, f"{len(taken)} checkpoints, and not {expected}")
-        cordon("rm", "--purge", sandbox)
-    return elapsed
+        for script in ORDINARY:
+            command = [self.cordon.binary, "exec", self.sandbox, "--", "sh", "-ec", script]
+            elapsed += self.cordon.time_program(command, patience=PATIENCE)[0]
+            self.command_count += 1
+            time.sleep(THINKING_SECONDS * self.thinks)
+        return elapsed
+
+    def add_round(self):
+        if not self.sandbox:
+            options = ("--workspace", self.cordon.stage / PROJECT, "--policy", self.policy)
+            self.sandbox, self.command_count = self.cordon("create", *options), 0
+            if self.rounds:
+                self.time_commands()
+        self.rounds.append(self.time_commands())
+
+    def drop_sandbox(self):
+        self.cordon.remove_sandboxes()
+        self.sandbox = None
 
 
-def measure_sessions(cordon, plan):
-    count = plan.size(COMMANDS)
-    ordinary = list(itertools.islice(itertools.cycle(ORDINARY), count))
-    for title, scripts, thinks, target in (
-        (f"{count} ordinary commands, a second apart", ordinary, True, {"at_most": 1.1}),
-        (f"{count} ordinary commands, back to back", ordinary, False, {"at_most": 1.1}),
-        (f"{count} times `true`, back to back", ["true"] * count, False, {}),
-    ):
-        samples = {
-            name: [time_session(cordon, setting, scripts, thinks)]
-            for name, setting in SETTINGS.items()
-        }
-        yield measurement(title, "million instructions", samples, compare(*samples, **target))
-
-
-def kibibytes_in(directory):
-    files = (os.lstat(f"{top}/{name}") for top, _, names in os.walk(directory) for name in names)
-    return sum({status.st_ino: status.st_blocks / 2 for status in files}.values())
-
-
-def measure_search(cordon, plan):
-    """A step runs a command and checks its state. Every other one first goes back at random."""
-    quarter = plan.size(STEPS) // 4
-    chooser = random.Random(1)
-    sandbox = cordon("create", "--image", "tiny", "--memory", "256M")
-    cordon.shell(sandbox, "touch state")
-    paths, at, times, sizes = {1: []}, 1, [], []
-    for step in range(2, 4 * quarter + 2):
-        started = time.perf_counter()
-        if step % 2:
-            at = chooser.choice(list(paths))
-            cordon("rollback", sandbox, f"@{at}")
-        seen = cordon.shell(sandbox, f"cat state; echo {step} >>state")
-        times.append((time.perf_counter() - started) * 1000)
-        require(seen.split() == paths[at], f"@{at} has the wrong state")
-        paths[step], at = [*paths[at], str(step)], step
-        if len(times) % quarter == 0:
-            await_workers(cordon)
-            sizes.append(kibibytes_in(cordon.home / "history"))
-    names = {1: "second quarter", 3: "last quarter"}
-    flat = compare(names[3], names[1], at_most=1.25)
-    yield measurement(
-        f"A step of a tree search, of {len(times)}",
-        "million instructions",
-        {name: [sum(times[i * quarter :][:quarter]) / quarter] for i, name in names.items()},
-        flat,
-    )
-    growth = {name: [(sizes[i] - sizes[i - 1]) / quarter] for i, name in names.items()}
-    yield measurement("Its checkpoint", "KiB", growth, flat)
+def time_session(cordon, setting, rounds, thinks):
+    session = Session(cordon, setting, thinks)
+    for _ in range(rounds):
+        cordon.retrying(session.add_round, session.drop_sandbox)
+    taken = json.loads(cordon("history", session.sandbox, "--json"))
+    expected = session.command_count + 1 if "true" in setting else 0
+    require(len(taken) >= expected, f"{len(taken)} checkpoints, and not {expected}")
+    say(f"bench: the rounds with `{setting}` took {[round(each) for each in session.rounds]}")
+    return sum(session.rounds)
 
 
 def measure(cordon, plan):
-    yield from measure_sessions(cordon, plan)
-    yield from measure_search(cordon, plan)
+    rounds = plan.fixed_rounds or plan.size(COMMANDS) // len(ORDINARY)
+    for pace, thinks in (("a second apart", True), ("back to back", False)):
+        samples = {
+            name: [cordon.despite_hangs(time_session, setting, rounds, thinks)]
+            for name, setting in SETTINGS.items()
+        }
+        title = f"{rounds * len(ORDINARY)} ordinary commands, {pace}"
+        yield measurement(title, "million instructions", samples, compare(*samples, at_most=1.1))

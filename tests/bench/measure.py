@@ -23,6 +23,7 @@ import pools
 import profiles
 import restores
 import results
+import search
 import starts
 import streams
 import table
@@ -36,6 +37,7 @@ SECTIONS = {
     "count": counts.measure,
     "profile": profiles.record,
     "history": history.measure,
+    "search": search.measure,
     "walks": walks.measure,
     "operations": operations.measure,
     "many": forks.measure_many,

@@ -175,26 +175,32 @@ class Cordon:
         yield
         self.await_teardown(before, folder)
 
-    def despite_hangs(self, function, *arguments):
-        """Returns function(self, *arguments), and removes the sandboxes that it leaves.
+    def retrying(self, attempt, recover):
+        """Returns attempt(). After a hang, kills all Cordon's processes and calls recover() first.
 
         When a timer of the counting host expires, QEMU can give a guest its last interrupt again,
         even with interrupts off. That now and then deadlocks the guest's kernel.
         """
-        for attempt in itertools.count(1):
-            self.patience = COUNTED_PATIENCE
+        for number in itertools.count(1):
             try:
-                return function(self, *arguments)
+                return attempt()
             except Hang:
-                if attempt == ATTEMPTS:
+                if number == ATTEMPTS:
                     raise
-                say("bench: the guest hangs; starting over")
-                for process in self.processes():
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(int(process.name), signal.SIGKILL)
-            finally:
-                self.patience = PATIENCE
-                self.remove_sandboxes()
+            say("bench: the guest hangs; starting over")
+            for process in self.processes():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(process.name), signal.SIGKILL)
+            recover()
+
+    def despite_hangs(self, function, *arguments):
+        """Returns function(self, *arguments), and removes the sandboxes that it leaves."""
+        self.patience = COUNTED_PATIENCE
+        try:
+            return self.retrying(lambda: function(self, *arguments), self.remove_sandboxes)
+        finally:
+            self.patience = PATIENCE
+            self.remove_sandboxes()
 
     def remove_sandboxes(self):
         if names := [sandbox["name"] for sandbox in self.sandboxes()]:
