@@ -150,3 +150,10 @@ def test_interrupted_self_test_leaves_nothing(cordon):
         result = Result.of(process)
     assert result.status == 1 and "it was interrupted" in result.out
     assert_nothing_is_left(cordon)
+
+
+def test_self_test_that_cannot_start_says_so_in_json(cordon, tmp_path):
+    result = cordon("doctor", "--self-test", "--json", env={"TMPDIR": f"{tmp_path}/no"}, status=1)
+    report = json.loads(result.data)
+    assert (report["ok"], report["steps"]) == (False, [])
+    assert "set TMPDIR" in report["error"] and "set TMPDIR" in result.err

@@ -308,3 +308,14 @@ def test_a_tree_search_of_a_thousand_steps(cordon, workspace):
     second_quarter, last_quarter = sizes[1] - sizes[0], sizes[3] - sizes[2]
     print(f"bytes for each step: {4 * second_quarter // steps}, then {4 * last_quarter // steps}")
     assert last_quarter <= 1.25 * second_quarter
+
+
+def test_purging_a_damaged_sandbox_deletes_its_checkpoints(cordon):
+    cordon = cordon.with_history()
+    sandbox = cordon.create(*TINY, "--no-workspace")
+    sandbox.shell("true")
+    history = cordon.home / "history" / cordon.sandboxes()[sandbox.name]["id"]
+    assert cordon.json("history", sandbox) and history.exists()
+    (sandbox.directory / "sandbox.json").write_text("{")
+    cordon("rm", "--purge", sandbox)
+    assert not history.exists()

@@ -125,8 +125,16 @@ static int test_self(struct invocation *invocation, json_t *report, struct error
     bool tried = trial_open(&trial, invocation->runtime.accelerator, error) &&
                  examine_and_try(invocation, &trial, report, error);
     struct error later;
-    if (!trial_close(&trial, &TEXT_LIST(SELF_TEST_SANDBOXES), tried ? error : &later) || !tried)
+    if (!trial_close(&trial, &TEXT_LIST(SELF_TEST_SANDBOXES), tried ? error : &later) || !tried) {
+        scoped_free char *reason = trial_conceal(&trial, error->message);
+        json_object_update_new(
+            report, json_pack("{sb so}", "ok", false, "error", document_escaped_text(reason)));
+        json_object_update_missing_new(report,
+                                       json_pack("{s{} s[] s[]}", "host", "checks", "steps"));
+        if (invocation->json)
+            output_json(report);
         return -1;
+    }
     bool passed = document_get_flag(report, "ok");
     if (invocation->json)
         output_json(report);

@@ -171,8 +171,8 @@ static bool refuse_missing(const struct sandbox *sandbox, const char *name, stru
     if (!files_exist(counter))
         return refusal(error, ENOENT,
                        "%s has no checkpoint %s: its history is off, or has yet to begin with its "
-                       "first command; leave out the %s to use it as it is",
-                       sandbox->name, name, name);
+                       "first command; its only state is the present one",
+                       sandbox->name, name);
     return refusal(error, ENOENT,
                    "%s has no checkpoint %s: it was never taken, or has been thinned out; `cordon "
                    "history %s` lists those that it has",

@@ -6,6 +6,7 @@
 
 #include "vmm/host/branch/dropped.h"
 #include "vmm/host/grants/network.h"
+#include "vmm/host/history/budget.h"
 #include "vmm/host/life/removal_journal.h"
 #include "vmm/host/life/undo_budget.h"
 #include "vmm/host/sandbox/audit.h"
@@ -142,8 +143,13 @@ static bool remove_damaged(struct sandbox *sandbox, const char *name, bool purge
 {
     record_clear(sandbox);
     sandbox->accelerator = sandbox->runtime->accelerator;
-    if (purge)
-        return sandbox_remove(sandbox, error);
+    if (purge) {
+        if (!sandbox_remove(sandbox, error))
+            return false;
+        /* Only the record said which history is its own, but that is now one without an owner. */
+        budget_collect(sandbox->runtime, BUDGET_QUICK);
+        return true;
+    }
     instance_stop(sandbox);
     sandbox->name = text_copy(name);
     sandbox->identifier = store_invent_identifier();
