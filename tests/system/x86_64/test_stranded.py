@@ -96,6 +96,43 @@ def test_a_snapshot_boots_with_all_that_was_written_before_it(cordon, sandbox):
     assert clone.shell(SURVIVORS + "; hostname") == f"{BOOTED}{clone}\n"
     assert cordon.sandboxes()[clone.name]["cpu_baseline"] == "x86-64-v2"
     assert list(changes(cordon, clone)) == ["edited"]
+    assert not cordon.json("diff", clone)["crashed"]
+
+
+def test_a_snapshot_of_a_checkpoint_does_too(cordon, workspace, tmp_path):
+    cordon = cordon.with_history()
+    sandbox = cordon.create(*TINY, "--workspace", workspace)
+    sandbox.shell(f"{WORK}; exec 3>open; echo half >&3; sleep 600 >/dev/null 2>&1 &")
+    assert cordon("snapshot", "create", f"{sandbox}@1", "first").err == ""
+    cordon("snapshot", "export", "first", tmp_path / "archive")
+    cordon("snapshot", "import", tmp_path / "archive", "second")
+
+    cold, warm = (
+        cordon.create("--from", "second", "--workspace", workspace, *flags)
+        for flags in (["--cold"], [])
+    )
+    assert cold.shell(SURVIVORS) == BOOTED
+    report = cordon.json("diff", cold)
+    assert (report["crashed"], report["doubtful"]["paths"]) == (False, ["open"])
+    assert warm.shell(f"{SURVIVORS}; pidof sleep >/dev/null; sync") == BOOTED + "file\n"
+
+    [machine] = cordon.home.glob(f"history/{cordon.sandboxes()[sandbox.name]['id']}/@1/machine.*")
+    machine.unlink()
+    machine.write_text("unfit for this host")
+    assert "may lack its last seconds" in cordon("snapshot", "create", f"{sandbox}@1").err
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("mode", ["branch", "ro", "rw", "none"])
+def test_a_cold_rollback_to_a_checkpoint_has_its_last_writes(cordon, workspace, mode):
+    cordon = cordon.with_history()
+    options = ("--no-workspace",) if mode == "none" else ("--workspace", workspace, "--mode", mode)
+    sandbox = cordon.create(*TINY, *options)
+    for word in ("first", "second"):
+        sandbox.shell(f"echo {word} >/var/tmp/file")
+    result = cordon("rollback", sandbox, "@1", "--cold", "--share-workspace")
+    assert "may lack" not in result.err
+    assert sandbox.shell("cat /var/tmp/file") == "first\n"
 
 
 def test_a_stranded_snapshot_can_be_rolled_back_to(cordon, sandbox):

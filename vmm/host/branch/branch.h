@@ -49,8 +49,11 @@ bool branch_read(struct sandbox *sandbox, struct base *base, const struct text_l
 /* Likewise, with no files but git's, and giving up on a guest that takes long. */
 bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *error);
 
-/* Before it boots on disks that a guest was using: what that had not flushed is then in doubt. */
-bool branch_mark_crashed(struct sandbox *sandbox, struct error *error);
+/*
+ * Before it boots on disks that a guest was using: what that was writing is then in doubt. Unless
+ * it `had_flushed`, that counts as a crash.
+ */
+bool branch_mark_cut_short(struct sandbox *sandbox, bool had_flushed, struct error *error);
 
 /* Before a stopped sandbox boots again, which ends instance_has_crashed. */
 bool branch_note_crash(struct sandbox *sandbox, struct error *error);

@@ -28,7 +28,7 @@ static bool refill(struct sandbox *sandbox, struct base *base, struct error *err
     struct refill refill = {.base = base};
     scoped_edits struct edits steps = {0};
     roots->guest = (struct item){0};
-    roots->flags &= ~ROOTS_CRASHED;
+    roots->flags &= ~ROOTS_CUT_SHORT;
     bool listed = item_same(&roots->lower, &roots->base) ||
                   (branch_read(sandbox, base, &(struct text_list){0}, &state, error) &&
                    packs_walk_differences(base->packs, &roots->lower, &roots->base, add_refill,

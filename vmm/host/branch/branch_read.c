@@ -119,7 +119,7 @@ static bool fetch(struct sandbox *sandbox, struct base *base, bool running,
                                                     .guest = roots->guest,
                                                     .state = state,
                                                     .doubts.after_crash =
-                                                        roots->flags & ROOTS_CRASHED};
+                                                        roots->flags & ROOTS_CUT_SHORT};
     if (!overlay_take_stock(&reading.stock, base->packs, &roots->lower, &roots->guest, error))
         return false;
     reading.wish = (struct changes_wish){reading.stock.stamps, reading.stock.count, wanted != NULL,
@@ -153,7 +153,7 @@ static bool read_by(struct sandbox *sandbox, struct base *base, const struct tex
         return true;
     if (!running && roots->filled != sandbox->specification.branch_number) {
         roots->guest = roots->base;
-        roots->flags &= ~ROOTS_CRASHED;
+        roots->flags &= ~ROOTS_CUT_SHORT;
         return true;
     }
     if (!doubts_accept(base->packer, &roots->base, &roots->guest, error))
@@ -194,14 +194,14 @@ bool branch_glance(struct sandbox *sandbox, struct base *base, struct error *err
                    clock_milliseconds() + GLANCE_MILLISECONDS, &state, error);
 }
 
-bool branch_mark_crashed(struct sandbox *sandbox, struct error *error)
+bool branch_mark_cut_short(struct sandbox *sandbox, bool had_flushed, struct error *error)
 {
     scoped_base struct base base = BASE_CLOSED;
     if (!sandbox->specification.pinned)
         return true;
     if (!base_open(&base, sandbox, error))
         return false;
-    base.roots.flags |= ROOTS_CRASHED;
+    base.roots.flags |= had_flushed ? ROOTS_INTERRUPTED : ROOTS_CRASHED;
     return base_write(&base, DURABILITY_POWER, error);
 }
 
@@ -210,5 +210,5 @@ bool branch_note_crash(struct sandbox *sandbox, struct error *error)
     scoped_free char *marker = entry_file(&sandbox->entry, FILE_EXPORT);
     /* A reading since the crash has noted it. */
     return !instance_has_crashed(sandbox) || files_exist(marker) ||
-           branch_mark_crashed(sandbox, error);
+           branch_mark_cut_short(sandbox, false, error);
 }

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "vmm/host/branch/branch.h"
-#include "vmm/host/launch/launching.h"
 #include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/store/file_names.h"
@@ -30,12 +29,7 @@ static bool read_in_helper(struct sandbox *helper, const struct snapshot *checkp
 {
     scoped_base struct base base = BASE_CLOSED;
     struct overlay_state state;
-    branch_model_helper(helper, sandbox);
-    snapshot_adopt(checkpoint, helper);
-    if (!launching_check(helper, &helper->accelerator, error) ||
-        !entry_stage(&helper->entry, helper->runtime, error) ||
-        !entry_link_machine(&helper->entry, checkpoint->entry.path, error) ||
-        !launching_start(helper, LAUNCHING_RESTORE, INIT_ARRIVES_FROZEN, error) ||
+    if (!snapshot_start_frozen(helper, checkpoint, sandbox, error) ||
         !base_open(&base, helper, error) || !branch_read(helper, &base, NULL, &state, error))
         return false;
     instance_stop(helper);

@@ -73,7 +73,10 @@ static bool start_replacement(struct sandbox *replacement, const struct sandbox 
            migration_run(replacement, error) && branch_denials_note(replacement, error) &&
            branch_keep_awaiting_review(sandbox, replacement, error) &&
            base_mark_saved(&replacement->entry, error) &&
-           (!cold || start_forget_memory(replacement, error)) &&
+           (!cold || !is_checkpoint(snapshot->name) ||
+            snapshot_flush_checkpoint(&replacement->entry, snapshot, sandbox,
+                                      &replacement->is_saved_whole, error)) &&
+           (!cold || start_forget_memory(replacement, &snapshot->entry, error)) &&
            record_write(replacement, DURABILITY_POWER, error) &&
            launching_start(replacement, way, cold ? INIT_ARRIVES_FRESH : INIT_ARRIVES_CLONED,
                            error) &&

@@ -94,7 +94,7 @@ static bool advance_base(struct visit *visit, const struct writing *writing, str
     roots_conclude_apply(&base->roots);
     base->roots.shown = writing->next_shown;
     if (!writing->undoes && !doubts_remain(base->packs, &base->roots.base, &base->roots.guest))
-        base->roots.flags &= ~ROOTS_CRASHED;
+        base->roots.flags &= ~ROOTS_CUT_SHORT;
     return read_through_accept(&visit->sandbox, base, &writing->paths, error) &&
            base_write(base, DURABILITY_POWER, error);
 }

@@ -177,7 +177,7 @@ bool base_withhold_denied(const struct sandbox *sandbox, struct error *error)
     base.roots = (struct roots){
         .lower = old.lower,
         .filled = old.filled,
-        .flags = old.flags & (ROOTS_STALE | ROOTS_IMPORTED | ROOTS_CRASHED | ROOTS_SCREENED)};
+        .flags = old.flags & (ROOTS_STALE | ROOTS_IMPORTED | ROOTS_CUT_SHORT | ROOTS_SCREENED)};
     if (!pack_copy_tree(base.packer, base.packs, is_permitted, &denial, &base.roots.lower, error) ||
         !packs_walk_differences(base.packs, &old.lower, &old.base, copy_difference, &denial, error))
         return false;

@@ -43,7 +43,8 @@ struct sandbox {
 
     enum following following;
 
-    bool settled; /* its guest has just flushed its branch for us */
+    bool settled;        /* its guest has just flushed its branch for us */
+    bool is_saved_whole; /* it had done so for the save that it has just made, or starts from */
 
     /* Only in the process that started it. */
     struct first_pin *first_pin; /* of a `run`, which does not wait for it */
@@ -51,7 +52,7 @@ struct sandbox {
     bool is_for_one_command;           /* asks for that, and for huge pages */
     bool denies_more;                  /* than what it is being restored from */
     int lifeline;                      /* closing this stops the monitor */
-    struct wire_reader copied_pages; /* for its launch; borrowed */
+    struct wire_reader copied_pages;   /* for its launch; borrowed */
     int guest_stream;                  /* left over from configuring, for the first request */
     const struct narrowing *narrowing; /* its request's, until it has started */
 };

@@ -36,6 +36,7 @@ bool manifest_read(struct snapshot *snapshot, struct error *error)
     snapshot->identifier = document_get_text(object, "id");
     snapshot->sandbox = document_get_text(object, "sandbox");
     snapshot->created = document_get_integer(object, "created");
+    snapshot->is_flushed = document_get_flag(object, "flushed");
     snapshot->files = json_incref(json_object_get(object, "files"));
     document_get_text_list(object, "lineage", &snapshot->lineage);
     if (!snapshot->name || !snapshot->identifier || !snapshot->sandbox ||
@@ -58,6 +59,8 @@ json_t *manifest_encode(const struct snapshot *snapshot)
                   (json_int_t)snapshot->created, "lineage", document_text_list(&snapshot->lineage),
                   "files", json_deep_copy(snapshot->files));
     json_object_set_new(object, "architecture", json_string(platform_architecture()));
+    if (snapshot->is_flushed)
+        json_object_set_new(object, "flushed", json_true());
     specification_encode(&snapshot->specification, object);
     return object;
 }

@@ -77,6 +77,11 @@ static bool flush_disks(struct sandbox *sandbox, int root_milliseconds, struct e
            branch_query(sandbox, true, &changed, error);
 }
 
+bool saving_flush_disks(struct sandbox *sandbox, struct error *error)
+{
+    return flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
+}
+
 static bool save_running(struct sandbox *sandbox, int control, bool compacts,
                          uint64_t *pause_nanoseconds, struct error *error)
 {
@@ -116,10 +121,12 @@ bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum du
     if (state == SANDBOX_STOPPED)
         return refuse_stopped(sandbox, error);
     if (state == SANDBOX_RUNNING && durability == DURABILITY_POWER) {
-        bool flushed = flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
+        sandbox->is_saved_whole = saving_flush_disks(sandbox, error);
         sandbox->settled = false; /* it runs on */
-        if (!flushed && stall_is_cause(error))
+        if (!sandbox->is_saved_whole && stall_is_cause(error))
             return save_failed(sandbox, error);
+    } else if (durability == DURABILITY_POWER) {
+        sandbox->is_saved_whole = !instance_has_crashed(sandbox);
     }
     scoped_fd int control =
         state == SANDBOX_RUNNING ? instance_connect_control(sandbox, error) : -1;
@@ -144,7 +151,7 @@ bool saving_check_shareable(const struct specification *specification, bool shar
 
 static bool pause_running(struct sandbox *sandbox, struct error *error)
 {
-    bool flushed = flush_disks(sandbox, instance_flush_milliseconds(sandbox), error);
+    bool flushed = saving_flush_disks(sandbox, error);
     if (!flushed && stall_is_cause(error))
         return save_failed(sandbox, error);
     if (!flushed)

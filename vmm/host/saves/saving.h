@@ -13,9 +13,12 @@
 bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
                     uint64_t *pause_nanoseconds, struct error *error);
 
+/* Has a running guest flush its disks, as a snapshot does. False if its branch is not flushed. */
+bool saving_flush_disks(struct sandbox *sandbox, struct error *error);
+
 /*
- * Likewise for a checkpoint of a running one. It leaves flushing and compacting to the caller, and
- * sums nothing, so once the host has restarted this save is in doubt (unflushed.h).
+ * As saving_capture, for a checkpoint of a running one. It leaves flushing and compacting to the
+ * caller, and sums nothing, so once the host has restarted this save is in doubt (unflushed.h).
  */
 bool saving_capture_lightly(struct sandbox *sandbox, const struct entry *target,
                             struct error *error);

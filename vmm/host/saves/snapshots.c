@@ -7,12 +7,18 @@
 #include <time.h>
 
 #include "vmm/base/document.h"
+#include "vmm/host/branch/branch.h"
+#include "vmm/host/guest/stall.h"
+#include "vmm/host/launch/launching.h"
+#include "vmm/host/launch/saved_files.h"
 #include "vmm/host/launch/unflushed.h"
+#include "vmm/host/sandbox/instance.h"
 #include "vmm/host/sandbox/record.h"
 #include "vmm/host/saves/compacting.h"
 #include "vmm/host/saves/manifest.h"
 #include "vmm/host/saves/saving.h"
 #include "vmm/host/store/image_name.h"
+#include "vmm/shared/layers/generation.h"
 
 enum {
     LINEAGE_LIMIT = 64
@@ -78,10 +84,54 @@ void snapshot_adopt(const struct snapshot *snapshot, struct sandbox *sandbox)
     text_replace(&sandbox->specification.frozen, snapshot->specification.frozen);
     sandbox->specification.pinned = snapshot->specification.pinned;
     sandbox->specification.branch_number = snapshot->specification.branch_number;
+    sandbox->is_saved_whole = snapshot->is_flushed;
     /* Its own checkpoints all come after its fork, but a snapshot may be anybody's. */
     if (snapshot->identifier)
         sandbox->forked_at = 0;
     inherit_history(sandbox, snapshot);
+}
+
+bool snapshot_start_frozen(struct sandbox *helper, const struct snapshot *checkpoint,
+                           const struct sandbox *sandbox, struct error *error)
+{
+    branch_model_helper(helper, sandbox);
+    snapshot_adopt(checkpoint, helper);
+    /* Its commands run for an instant before they are frozen, and must not reach the host. */
+    if (!specification_has_branch(&helper->specification)) {
+        helper->specification.mode = WORKSPACE_NONE;
+        free_pointer(&helper->specification.workspace);
+    }
+    return launching_check(helper, &helper->accelerator, error) &&
+           entry_stage(&helper->entry, helper->runtime, error) &&
+           entry_link_machine(&helper->entry, checkpoint->entry.path, error) &&
+           launching_start(helper, LAUNCHING_RESTORE, INIT_ARRIVES_FROZEN, error);
+}
+
+bool snapshot_flush_checkpoint(const struct entry *target, const struct snapshot *checkpoint,
+                               const struct sandbox *sandbox, bool *is_flushed, struct error *error)
+{
+    scoped_sandbox struct sandbox helper = SANDBOX_CLOSED;
+    scoped_text_list struct text_list names = {0};
+    uint32_t saved = 0;
+    *is_flushed = snapshot_start_frozen(&helper, checkpoint, sandbox, error) &&
+                  saving_flush_disks(&helper, error);
+    if (helper.entry.path)
+        instance_stop(&helper);
+    if (!*is_flushed && stall_is_cause(error))
+        return false;
+    if (!*is_flushed) {
+        runtime_notify(sandbox->runtime,
+                       "a boot from %s%s may lack its last seconds of writes, which could not be "
+                       "flushed: %s",
+                       sandbox->name, checkpoint->name, error->message);
+        return true;
+    }
+    /* The target may have merged the earlier layers. */
+    return files_list(helper.entry.path, &names, error) &&
+           generation_newest(&names, KIND_MACHINE, &saved) &&
+           saved_files_drop(&helper.entry, NULL, 0, saved, error) &&
+           saved_files_recover_disks(&helper, error) &&
+           entry_link_disks(target, helper.entry.path, error);
 }
 
 static char *invent_name(const struct sandbox *sandbox)
@@ -119,7 +169,11 @@ bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox,
                     unflushed_forget(&snapshot->entry, error)
               : saving_capture(sandbox, &snapshot->entry, DURABILITY_POWER, &pause, error)) ||
         !compacting_drop_passing(runtime, &snapshot->entry, checkpoint ? NULL : &sandbox->entry,
-                                 error) ||
+                                 error))
+        return false;
+    snapshot->is_flushed = sandbox->is_saved_whole;
+    if ((checkpoint && !snapshot_flush_checkpoint(&snapshot->entry, checkpoint, sandbox,
+                                                  &snapshot->is_flushed, error)) ||
         !manifest_survey(snapshot, previous.files, error) ||
         !manifest_publish(snapshot, runtime, error))
         return false;

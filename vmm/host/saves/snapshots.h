@@ -22,6 +22,7 @@ struct snapshot {
     char *previous; /* of a checkpoint: the name of the last of those, or NULL */
     int64_t created;
     int64_t saved_at; /* of a checkpoint: the same, in milliseconds */
+    bool is_flushed;  /* its disks are whole without its memory */
     struct specification specification;
     json_t *files; /* by name: "checksum", "bytes" of content, and what stat said */
 };
@@ -40,6 +41,20 @@ bool snapshot_open(struct snapshot *snapshot, const struct runtime *runtime, con
  */
 bool snapshot_create(struct snapshot *snapshot, struct sandbox *sandbox,
                      const struct snapshot *checkpoint, const char *name, struct error *error);
+
+/* Restores the sandbox's checkpoint in a closed `helper`, whose commands never run again. */
+bool snapshot_start_frozen(struct sandbox *helper, const struct snapshot *checkpoint,
+                           const struct sandbox *sandbox, struct error *error);
+
+/*
+ * A checkpoint's last writes are only in its memory. This has a frozen clone flush them, and gives
+ * `target`, which has that machine, the disk layers that result. They are of a later generation
+ * than the memory, so only a boot uses them. If that cannot be done here, the user is told, and
+ * `is_flushed` becomes false.
+ */
+bool snapshot_flush_checkpoint(const struct entry *target, const struct snapshot *checkpoint,
+                               const struct sandbox *sandbox, bool *is_flushed,
+                               struct error *error);
 
 enum verification {
     VERIFY_CHANGED, /* checksum the files whose size or time is not as recorded */

@@ -36,6 +36,7 @@ static bool stage(struct sandbox *sandbox, const struct sandbox *model, const ch
     sandbox->is_for_one_command = model->is_for_one_command;
     sandbox->denies_more = model->denies_more;
     sandbox->copied_pages = model->copied_pages;
+    sandbox->is_saved_whole = model->is_saved_whole;
     sandbox->created = time(NULL);
     return entry_stage(&sandbox->entry, sandbox->runtime, error);
 }
@@ -88,9 +89,12 @@ bool start_clone(struct sandbox *sandbox, const struct sandbox *model, const cha
     return restore(sandbox, model, name, source, INIT_ARRIVES_CLONED, error);
 }
 
-bool start_forget_memory(struct sandbox *sandbox, struct error *error)
+bool start_forget_memory(struct sandbox *sandbox, const struct entry *source, struct error *error)
 {
-    return saved_files_drop_memory(&sandbox->entry, error) && branch_mark_crashed(sandbox, error);
+    /* A snapshot of a checkpoint has disk layers that are newer than its memory. */
+    return entry_link_disks(&sandbox->entry, source->path, error) &&
+           saved_files_drop_memory(&sandbox->entry, error) &&
+           branch_mark_cut_short(sandbox, sandbox->is_saved_whole, error);
 }
 
 bool start_cold_clone(struct sandbox *sandbox, const struct sandbox *model, const char *name,
@@ -98,7 +102,7 @@ bool start_cold_clone(struct sandbox *sandbox, const struct sandbox *model, cons
 {
     if (stage(sandbox, model, name, error) &&
         entry_link_machine(&sandbox->entry, source->path, error) && provide_base(sandbox, error) &&
-        start_forget_memory(sandbox, error) &&
+        start_forget_memory(sandbox, source, error) &&
         launch(sandbox, LAUNCHING_BOOT, INIT_ARRIVES_FRESH, error))
         return true;
     start_abandon(sandbox);

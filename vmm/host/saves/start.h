@@ -24,8 +24,8 @@ bool start_fresh(struct sandbox *sandbox, const struct sandbox *model, const cha
 bool start_cold(struct sandbox *sandbox, const struct sandbox *model, const char *name,
                 const struct entry *setup, struct error *error);
 
-/* Readies a staged sandbox, which has a saved machine and its base, to boot on that one's disks. */
-bool start_forget_memory(struct sandbox *sandbox, struct error *error);
+/* Readies a staged sandbox, which has the machine and base of `source`, to boot on its disks. */
+bool start_forget_memory(struct sandbox *sandbox, const struct entry *source, struct error *error);
 
 /* Gives it its name in the store. Unless it is transient, it then outlives this process. */
 bool start_publish(struct sandbox *sandbox, struct error *error);

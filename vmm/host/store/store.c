@@ -246,7 +246,7 @@ bool entry_link_disks(const struct entry *target, const char *source, struct err
         bool needed = generation_parse(name, KIND_ROOT_DISK, &generation) ||
                       generation_parse(name, KIND_BRANCH_DISK, &generation) ||
                       text_equal(name, FILE_KERNEL) || text_equal(name, FILE_IMAGE);
-        if (needed && link(from, to) < 0)
+        if (needed && link(from, to) < 0 && errno != EEXIST)
             return failure_errno(error, "cannot link %s", from);
     }
     return true;

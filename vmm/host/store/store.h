@@ -77,7 +77,7 @@ bool entry_exchange(struct entry *first, struct entry *second, struct error *err
  * and what its branch stands on. */
 bool entry_link_machine(const struct entry *target, const char *source, struct error *error);
 
-/* Gives `target` the kernel, the image and the sealed disks in `source`, to boot on. */
+/* Gives `target` the kernel, the image and the sealed disks in `source` that it lacks. */
 bool entry_link_disks(const struct entry *target, const char *source, struct error *error);
 
 /* Lists a machine's files. `saved` gets the generation of its newest save, or 0. */

@@ -16,6 +16,9 @@ enum roots_flag {
     ROOTS_DENIES_MORE = 1 << 12, /* the guest may hold files that a newer rule denies */
     /* The guest has stopped without flushing, and no apply has dealt with all that it left. */
     ROOTS_CRASHED = 1 << 16,
+    /* Likewise, but it had flushed, so all that it left is the files that it had open. */
+    ROOTS_INTERRUPTED = 1 << 17,
+    ROOTS_CUT_SHORT = ROOTS_CRASHED | ROOTS_INTERRUPTED,
     ROOTS_SCREENED = 1 << 6, /* `lower` was pinned with all credentials hidden */
 
     /* Those that are about the lower tree or following the host, which kept work has not. */
