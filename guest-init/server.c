@@ -62,7 +62,7 @@ static void children_ready(void *context, uint32_t events)
         flusher_note_exit(&server->flusher, child);
     }
     /* The last process of a cgroup has no parent left in it, so it is we who reap it. */
-    cgroups_collect(&server->commands.cgroups);
+    cgroups_note_exit(&server->commands.cgroups);
 }
 
 static void advance_connection(struct connection *connection)
@@ -117,6 +117,8 @@ void server_serve(struct server *server)
             advance_connection(connection);
         }
         log_advance(&server->commands.log);
+        int64_t tidy_at = cgroups_tidy(&server->commands.cgroups);
+        deadline = MIN(deadline, tidy_at);
         int64_t wait = deadline == COMMAND_NEVER ? -1 : MAX(deadline - clock_milliseconds(), 0);
         loop_run_once(&server->loop, (int)MIN(wait, INT_MAX));
     }

@@ -10,10 +10,13 @@
 
 #include "guest-init/system/system.h"
 #include "vmm/base/cleanup.h"
+#include "vmm/base/clock.h"
 #include "vmm/base/files.h"
 
 enum {
-    NESTING_LIMIT = 16
+    NESTING_LIMIT = 16,
+    /* By then the caller of the last command has its result. */
+    TIDYING_MILLISECONDS = 20,
 };
 
 static char *path_of(uint64_t number, const char *file)
@@ -21,32 +24,48 @@ static char *path_of(uint64_t number, const char *file)
     return text_format(CGROUPS_PREFIX "%" PRIu64 "/%s", number, file);
 }
 
+static bool make_spare(struct cgroups *cgroups)
+{
+    scoped_free char *path = path_of(++cgroups->last_number, "");
+    cgroups->has_spare = mkdirat(cgroups->root, path, 0755) == 0;
+    return cgroups->has_spare;
+}
+
 bool cgroups_open(struct cgroups *cgroups, struct error *error)
 {
-    *cgroups = (struct cgroups){.root = open(CGROUPS_ROOT, O_PATH | O_CLOEXEC)};
+    *cgroups =
+        (struct cgroups){.root = open(CGROUPS_ROOT, O_PATH | O_CLOEXEC), .tidy_at = INT64_MAX};
     if (cgroups->root < 0)
         return failure_errno(error, "cannot open " CGROUPS_ROOT);
     if (!system_write(cgroups->root, "cgroup.subtree_control", "+memory", error))
         return false;
-    /* Linux patches its own code when it gains a first memory cgroup, and loses the last. */
-    mkdirat(cgroups->root, "placeholder", 0755);
     /* Made here, it is in the template. */
-    scoped_free char *first = path_of(1, "");
-    mkdirat(cgroups->root, first, 0755);
+    make_spare(cgroups);
     return true;
+}
+
+static int take_spare(struct cgroups *cgroups)
+{
+    scoped_free char *path = path_of(cgroups->last_number, "");
+    int directory = cgroups->has_spare ? openat(cgroups->root, path, O_PATH | O_CLOEXEC) : -1;
+    if (directory < 0 && cgroups->has_spare) {
+        int code = errno;
+        unlinkat(cgroups->root, path, AT_REMOVEDIR);
+        errno = code;
+    }
+    cgroups->has_spare = false;
+    return directory;
 }
 
 int cgroups_create(struct cgroups *cgroups, uint64_t *number, struct error *error)
 {
-    *number = ++cgroups->last_number;
-    scoped_free char *path = path_of(*number, "");
-    int directory = -1;
-    if (mkdirat(cgroups->root, path, 0755) == 0 || (errno == EEXIST && *number == 1))
-        directory = openat(cgroups->root, path, O_PATH | O_CLOEXEC);
-    if (directory < 0) {
+    /* Root may have removed it. */
+    int directory = take_spare(cgroups);
+    if (directory < 0 && make_spare(cgroups))
+        directory = take_spare(cgroups);
+    if (directory < 0)
         error_set_errno(error, "cannot create a cgroup in the guest");
-        unlinkat(cgroups->root, path, AT_REMOVEDIR);
-    }
+    *number = cgroups->last_number;
     return directory;
 }
 
@@ -76,20 +95,31 @@ static bool try_removing(const struct cgroups *cgroups, uint64_t number)
 
 void cgroups_release(struct cgroups *cgroups, uint64_t number)
 {
-    if (try_removing(cgroups, number))
-        return;
-    *array_append(cgroups->lingering, cgroups->lingering_count) = number;
+    *array_append(cgroups->released, cgroups->released_count) = number;
+    cgroups_note_exit(cgroups);
     scoped_free char *path = path_of(number, "");
     scoped_fd int directory = openat(cgroups->root, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     fsetxattr(directory, CGROUPS_RELEASED, "1", 1, 0);
 }
 
-void cgroups_collect(struct cgroups *cgroups)
+void cgroups_note_exit(struct cgroups *cgroups)
 {
-    for (size_t index = cgroups->lingering_count; index-- > 0;) {
-        if (try_removing(cgroups, cgroups->lingering[index]))
-            cgroups->lingering[index] = cgroups->lingering[--cgroups->lingering_count];
+    if (cgroups->released_count > 0 && cgroups->tidy_at == INT64_MAX)
+        cgroups->tidy_at = clock_milliseconds() + TIDYING_MILLISECONDS;
+}
+
+int64_t cgroups_tidy(struct cgroups *cgroups)
+{
+    if (cgroups->tidy_at > clock_milliseconds())
+        return cgroups->tidy_at;
+    /* First, as Linux patches its own code when it loses its last memory cgroup, and gains one. */
+    if (!cgroups->has_spare)
+        make_spare(cgroups);
+    for (size_t index = cgroups->released_count; index-- > 0;) {
+        if (try_removing(cgroups, cgroups->released[index]))
+            cgroups->released[index] = cgroups->released[--cgroups->released_count];
     }
+    return cgroups->tidy_at = INT64_MAX;
 }
 
 void cgroups_kill(const struct cgroups *cgroups, uint64_t number)

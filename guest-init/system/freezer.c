@@ -22,6 +22,15 @@ enum {
     PROCESS_LIST_LIMIT = 64 << 10,
 };
 
+static bool says(const char *cgroup, const char *file, const char *words)
+{
+    scoped_free char *path = text_format("%s/%s", cgroup, file);
+    char text[256];
+    system_read(AT_FDCWD, path, text, sizeof text);
+    return strstr(text, words) != NULL;
+}
+
+/* An empty one may be the next command's, which has the gate to pass. */
 static void list_cgroups(struct text_list *paths)
 {
     scoped_text_list struct text_list names = {0};
@@ -29,17 +38,10 @@ static void list_cgroups(struct text_list *paths)
     files_list(CGROUPS_ROOT, &names, &ignored);
     for (size_t index = 0; index < names.count; index++) {
         scoped_free char *path = text_format(CGROUPS_ROOT "/%s", names.items[index]);
-        if (text_starts_with(names.items[index], CGROUPS_PREFIX))
+        if (text_starts_with(names.items[index], CGROUPS_PREFIX) &&
+            says(path, "cgroup.events", "populated 1"))
             text_list_add(paths, path);
     }
-}
-
-static bool says(const char *cgroup, const char *file, const char *words)
-{
-    scoped_free char *path = text_format("%s/%s", cgroup, file);
-    char text[256];
-    system_read(AT_FDCWD, path, text, sizeof text);
-    return strstr(text, words) != NULL;
 }
 
 static bool set_frozen(const char *cgroup, const char *value)

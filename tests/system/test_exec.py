@@ -140,6 +140,15 @@ def test_background_process_lives_on_and_is_reaped(sandbox):
     sandbox.shell("! grep -s '^State:.Z' /proc/[0-9]*/status")
 
 
+def test_cgroups_do_not_pile_up_and_root_may_remove_the_next_one(sandbox):
+    empty = "grep -l 'populated 0' /sys/fs/cgroup/command-*/cgroup.events"
+    for _ in range(3):
+        sandbox.exec("true")
+    script = f"until [ $({empty} | wc -l) = 1 ]; do sleep 0.1; done; rmdir $(dirname $({empty}))"
+    sandbox.shell(script, "--user", "root", "--timeout", "2m")
+    assert "/command-" in sandbox.exec("cat", "/proc/self/cgroup").out
+
+
 def test_timeout_ends_the_whole_tree(sandbox, tmp_path):
     script = "trap '' TERM; (setsid sleep 600 &); sleep 600 & wait"
     path = tmp_path / "result.json"

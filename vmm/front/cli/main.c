@@ -147,6 +147,9 @@ int main(int count, char **arguments)
     invocation_prepare_process();
     /* Its threads allocate little, and making an arena for each would slow every command. */
     mallopt(M_ARENA_MAX, 1);
+    /* Nor need the heap grow and shrink for each buffer. Only the pages that are touched cost. */
+    mallopt(M_TOP_PAD, 1 << 20);
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
     count = turn_help_around(count, arguments);
     int used = 0;
     const struct command *command =

@@ -197,8 +197,24 @@ static json_t *difference(json_t *rows, json_t *others)
     return only;
 }
 
+/* The usual case, told without making rows. A secret is not looked into. */
+static bool is_unchanged(const struct policy *before, const struct policy *after)
+{
+    for (size_t index = 0; before->count == after->count && index < before->count; index++) {
+        const struct policy_rule *first = &before->rules[index], *second = &after->rules[index];
+        if (first->key != second->key || first->layer != second->layer ||
+            first->number != second->number || first->limits != second->limits ||
+            !text_equal(first->text, second->text) || !text_equal(first->detail, second->detail) ||
+            policy_key_is_secret(first->key))
+            return false;
+    }
+    return before->count == after->count;
+}
+
 json_t *rows_compare(const struct policy *before, const struct policy *after)
 {
+    if (is_unchanged(before, after))
+        return NULL;
     scoped_json json_t *earlier = effects_of(before);
     scoped_json json_t *later = effects_of(after);
     scoped_json json_t *added = difference(later, earlier);
