@@ -24,7 +24,7 @@ bool files_exist(const char *path)
     return access(path, F_OK) == 0;
 }
 
-static bool is_canonical(const char *path)
+bool files_is_canonical(const char *path)
 {
     const struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
     errno = EINVAL;
@@ -36,9 +36,8 @@ static bool is_canonical(const char *path)
 
 char *files_resolve(const char *path)
 {
-    if (is_canonical(path))
+    if (files_is_canonical(path))
         return text_copy(path);
-    /* A link on the way to what is missing would have given ELOOP. */
     return errno == ENOENT ? NULL : realpath(path, NULL);
 }
 
@@ -72,12 +71,17 @@ DIR *files_listing_of(int fd)
     return directory;
 }
 
+static bool is_dot_entry(const char *name)
+{
+    return name[0] == '.' && (!name[1] || (name[1] == '.' && !name[2]));
+}
+
 const struct dirent *files_next_entry(DIR *directory)
 {
     for (;;) {
         errno = 0;
         const struct dirent *entry = readdir(directory);
-        if (!entry || (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0))
+        if (!entry || !is_dot_entry(entry->d_name))
             return entry;
     }
 }
@@ -110,11 +114,20 @@ bool files_remove_tree(const char *path, struct error *error)
 
 bool files_list(const char *path, struct text_list *names, struct error *error)
 {
-    scoped_directory DIR *directory = opendir(path);
-    if (!directory)
-        return errno == ENOENT || failure_errno(error, "cannot list %s", path);
-    for (const struct dirent *entry; (entry = files_next_entry(directory));)
-        text_list_add(names, entry->d_name);
+    /* Not by opendir, whose buffer and fstat cost more than most listings. */
+    scoped_fd int fd = open(path, O_RDONLY | O_NONBLOCK | O_DIRECTORY | O_CLOEXEC);
+    _Alignas(struct dirent64) char entries[4096];
+    ssize_t size = -1;
+    while (fd >= 0 && (size = getdents64(fd, entries, sizeof entries)) > 0) {
+        for (ssize_t offset = 0; offset < size;) {
+            const struct dirent64 *entry = (const struct dirent64 *)(entries + offset);
+            if (!is_dot_entry(entry->d_name))
+                text_list_add(names, entry->d_name);
+            offset += entry->d_reclen;
+        }
+    }
+    if (size < 0 && errno != ENOENT)
+        return failure_errno(error, "cannot list %s", path);
     text_list_sort(names);
     return true;
 }

@@ -9,6 +9,12 @@
 
 bool files_exist(const char *path);
 
+/*
+ * Whether `path` is there, is absolute, and has no link, dot entry or spare slash. If errno is then
+ * ENOENT, it only fails to be there. It may also say no because the kernel cannot tell in one call.
+ */
+bool files_is_canonical(const char *path);
+
 /* As realpath, which takes a system call for each name even where there is no link. Allocated. */
 char *files_resolve(const char *path);
 

@@ -46,8 +46,14 @@ bool path_is_git_object(const char *path)
 
 bool path_is_plain(const char *path)
 {
-    scoped_free char *framed = text_format("/%s/", path);
-    return !path[0] || !(strstr(framed, "//") || strstr(framed, "/./") || strstr(framed, "/../"));
+    for (const char *name = path, *end; path[0]; name = end + 1) {
+        end = strchrnul(name, '/');
+        if (end == name || (end - name <= 2 && name[0] == '.' && end[-1] == '.'))
+            return false;
+        if (!*end)
+            break;
+    }
+    return true;
 }
 
 int path_depth(const char *path)

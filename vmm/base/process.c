@@ -53,6 +53,13 @@ pid_t process_spawn(const struct process_options *options, struct error *error)
     return child;
 }
 
+static bool leaves_zombies;
+
+void process_expect_short_life(void)
+{
+    leaves_zombies = true;
+}
+
 static void *reap(void *child)
 {
     process_wait((pid_t)(intptr_t)child);
@@ -76,8 +83,9 @@ int process_spawn_peer(const char *const *arguments, const char *const *environm
     if (child < 0)
         return -1;
     /* If there is no thread to be had, the cost is one zombie until this process ends. */
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is only carried */
-    threads_start(NULL, REAPER_STACK_SIZE, reap, (void *)(intptr_t)child);
+    if (!leaves_zombies)
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is only carried */
+        threads_start(NULL, REAPER_STACK_SIZE, reap, (void *)(intptr_t)child);
     return take_fd(&ours);
 }
 

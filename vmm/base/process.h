@@ -26,6 +26,9 @@ pid_t process_spawn(const struct process_options *options, struct error *error);
 int process_spawn_peer(const char *const *arguments, const char *const *environment,
                        bool with_output, struct error *error);
 
+/* For a program that starts few peers and then exits: they get no such thread. */
+void process_expect_short_life(void);
+
 /*
  * In a fork that outlives its parent: leaves the terminal's reach, and closes all that a caller may
  * wait to see closed. Only stderr, if it `speaks`, and the descriptors `kept` stay, under new

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/base/cleanup.h"
+#include "vmm/base/process.h"
 #include "vmm/front/arguments/output.h"
 #include "vmm/front/arguments/parts.h"
 #include "vmm/front/cli/commands.h"
@@ -150,6 +151,7 @@ int main(int count, char **arguments)
     /* Nor need the heap grow and shrink for each buffer. Only the pages that are touched cost. */
     mallopt(M_TOP_PAD, 1 << 20);
     mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    process_expect_short_life();
     count = turn_help_around(count, arguments);
     int used = 0;
     const struct command *command =

@@ -26,24 +26,24 @@ struct fingerprint {
     bool unsettled;
 };
 
-static void add_path(struct fingerprint *fingerprint, const char *path)
+/* Returns whether it may be there. */
+static bool add_path(struct fingerprint *fingerprint, const char *path)
 {
     struct stat status = {0};
-    stat(path, &status);
+    bool is_absent = stat(path, &status) < 0 && errno == ENOENT;
     const uint64_t facts[] = {status.st_ino, status.st_size, status.st_ctim.tv_sec,
                               status.st_ctim.tv_nsec};
     fingerprint->sum = checksum_bytes(facts, sizeof facts, fingerprint->sum);
     fingerprint->unsettled |= status.st_ctime + SETTLING_SECONDS >= time(NULL);
+    return !is_absent;
 }
 
 /* The directory shows a file that has appeared under a wrong name. */
 static void add_place(struct fingerprint *fingerprint, const char *directory, const char *name)
 {
     scoped_free char *path = directory ? text_format("%s/%s", directory, name) : NULL;
-    if (!path)
-        return;
-    add_path(fingerprint, directory);
-    add_path(fingerprint, path);
+    if (path && add_path(fingerprint, directory))
+        add_path(fingerprint, path);
 }
 
 static struct fingerprint take_fingerprint(const struct sandbox *sandbox)

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "vmm/base/files.h"
 #include "vmm/base/wire.h"
 
 #define GLOB_CHARACTERS "*?[\\"
@@ -61,6 +62,8 @@ static char *walk(const char *path, int link_limit, const char *root, struct tex
 
 char *paths_follow(const char *path, const char *root, struct text_list *links)
 {
+    if (files_is_canonical(path) || errno == ENOENT)
+        return text_copy(path);
     return walk(path, LINK_LIMIT, root, links);
 }
 

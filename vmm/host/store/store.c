@@ -219,15 +219,20 @@ bool entry_link_machine(const struct entry *target, const char *source, struct e
         return false;
     if (!generation_newest(&names, KIND_MACHINE, &saved))
         return failure(error, "%s holds no saved machine", source);
+    scoped_fd int origin = open(source, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    scoped_fd int destination = open(target->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (origin < 0 || destination < 0)
+        return failure_errno(error, "cannot link the files of %s", source);
     for (size_t index = 0; index < names.count; index++) {
-        scoped_free char *from = text_format("%s/%s", source, names.items[index]);
-        scoped_free char *to = entry_file(target, names.items[index]);
-        if (belongs_to_machine(names.items[index], saved) && link(from, to) < 0)
-            return failure_errno(error, "cannot link %s", from);
+        const char *name = names.items[index];
+        if (belongs_to_machine(name, saved) && linkat(origin, name, destination, name, 0) < 0)
+            return failure_errno(error, "cannot link %s/%s", source, name);
         /* These go on changing, so each machine needs its own. */
-        bool mutable = text_equal(names.items[index], FILE_BASELINE) ||
-                       text_equal(names.items[index], FILE_MOVED);
-        if (mutable && !store_copy_file(from, to, error))
+        if (!text_equal(name, FILE_BASELINE) && !text_equal(name, FILE_MOVED))
+            continue;
+        scoped_free char *from = text_format("%s/%s", source, name);
+        scoped_free char *to = entry_file(target, name);
+        if (!store_copy_file(from, to, error))
             return false;
     }
     return true;

@@ -1,8 +1,5 @@
 #include "vmm/shared/layers/generation.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "vmm/base/cleanup.h"
 
 enum {
@@ -16,12 +13,21 @@ char *generation_path(const char *directory, const char *kind, uint32_t generati
 
 static bool parse_kind(const char *name, const char *kind, uint32_t *generation)
 {
-    if (!text_starts_with(name, kind) || name[strlen(kind)] != '.')
+    for (; *kind; kind++, name++) {
+        if (*name != *kind)
+            return false;
+    }
+    if (*name++ != '.')
         return false;
-    const char *digits = name + strlen(kind) + 1;
-    if (strspn(digits, "0123456789") != DIGITS || digits[DIGITS] != '\0')
+    uint32_t number = 0;
+    for (int index = 0; index < DIGITS; index++) {
+        if (name[index] < '0' || name[index] > '9')
+            return false;
+        number = number * 10 + (name[index] - '0');
+    }
+    if (name[DIGITS] != '\0')
         return false;
-    *generation = (uint32_t)strtoul(digits, NULL, 10);
+    *generation = number;
     return true;
 }
 
@@ -29,8 +35,10 @@ bool generation_parse(const char *name, const char *kind, uint32_t *generation)
 {
     static const char *const kinds[] = {KIND_MEMORY, KIND_ROOT_DISK, KIND_BRANCH_DISK,
                                         KIND_MACHINE};
+    if (kind)
+        return parse_kind(name, kind, generation);
     for (size_t index = 0; index < ARRAY_LENGTH(kinds); index++) {
-        if ((!kind || text_equal(kind, kinds[index])) && parse_kind(name, kinds[index], generation))
+        if (parse_kind(name, kinds[index], generation))
             return true;
     }
     return false;
