@@ -144,8 +144,10 @@ def test_cgroups_do_not_pile_up_and_root_may_remove_the_next_one(sandbox):
     empty = "grep -l 'populated 0' /sys/fs/cgroup/command-*/cgroup.events"
     for _ in range(3):
         sandbox.exec("true")
-    script = f"until [ $({empty} | wc -l) = 1 ]; do sleep 0.1; done; rmdir $(dirname $({empty}))"
-    sandbox.shell(script, "--user", "root", "--timeout", "2m")
+    remove = f"[ $({empty} | wc -l) = 1 ] && rmdir $(dirname $({empty}))"
+    # In the background, and heard of through the log, since any command would take that cgroup.
+    sandbox.shell(f"(while sleep 0.2; do {remove} && break; done; echo gone) &", "--user", "root")
+    wait_until(lambda: "gone" in sandbox.cordon("logs", sandbox.name).out)
     assert "/command-" in sandbox.exec("cat", "/proc/self/cgroup").out
 
 

@@ -23,6 +23,8 @@ enum {
     INTERVAL_MILLISECONDS = 2000,
     /* After this there is no checkpoint. A later one could hold what the next command has done. */
     LOCK_MILLISECONDS = 10000,
+    /* Less than it takes for one command to exit and the next to start. */
+    HEAD_START_MICROSECONDS = 700,
 };
 
 struct recording {
@@ -116,6 +118,8 @@ static pid_t start_worker(struct recording *recording)
     pid_t process = fork();
     if (process == 0) {
         process_withdraw(&sandbox->entry.lock, 1, false);
+        /* Where they share a CPU, the caller would otherwise wait for its answer after all. */
+        usleep(HEAD_START_MICROSECONDS);
         take(recording);
         _exit(0);
     }
