@@ -198,7 +198,9 @@ static bool set_route(struct upstream *upstream)
     return set(CURLOPT_URL, url) && set(CURLOPT_PROXY, "") &&
            set(CURLOPT_CONNECT_TO, upstream->route) &&
            set(CURLOPT_OPENSOCKETFUNCTION, take_socket) && set(CURLOPT_OPENSOCKETDATA, upstream) &&
-           set(CURLOPT_SOCKOPTFUNCTION, skip_connecting) && set(CURLOPT_CAINFO, NULL) &&
+           set(CURLOPT_SOCKOPTFUNCTION, skip_connecting) &&
+           /* libcurl 7.88 would not look at that socket again until this had passed. */
+           set(CURLOPT_HAPPY_EYEBALLS_TIMEOUT_MS, 0L) && set(CURLOPT_CAINFO, NULL) &&
            set(CURLOPT_CAPATH, NULL) && set(CURLOPT_SSL_CTX_FUNCTION, use_roots) &&
            set(CURLOPT_SSL_CTX_DATA, upstream->roots) &&
            set(CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
