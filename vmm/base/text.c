@@ -128,6 +128,10 @@ char *text_printable(const void *bytes, size_t size, bool keep_layout)
     char *text = allocate(size + 1, 4);
     char *output = text;
     for (size_t index = 0; index < size;) {
+        while (index < size && input[index] >= ' ' && input[index] <= '~')
+            *output++ = (char)input[index++];
+        if (index == size)
+            break;
         bool layout = keep_layout && (input[index] == '\n' || input[index] == '\t');
         size_t length = layout ? 1 : printable_length(input + index, size - index);
         if (length == 0)

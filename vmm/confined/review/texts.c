@@ -59,6 +59,26 @@ static void put_heading(struct wire_writer *answer, const git_diff_hunk *hunk)
     wire_put_bytes(answer, heading, end - heading - (end[-1] == '\n'));
 }
 
+/* Against an empty side every line differs, and libgit2 would index them all to find that. */
+static bool answer_whole_file(struct answering *answering)
+{
+    struct wire_reader question = answering->question;
+    const struct wire_reader old = wire_get_bytes(&question);
+    const struct wire_reader new = wire_get_bytes(&question);
+    if ((old.size == 0) == (new.size == 0))
+        return false;
+    const struct wire_reader text = old.size ? old : new;
+    size_t lines = 1;
+    for (const uint8_t *at = text.data, *last = at + text.size - 1;
+         (at = memchr(at, '\n', last - at)); at++)
+        lines++;
+    wire_put_u32(&answering->answer, 0);
+    wire_put_bytes(&answering->answer, "", 0);
+    wire_put_u32(&answering->answer, lines);
+    memset(wire_extend(&answering->answer, lines), old.size ? '-' : '+', lines);
+    return true;
+}
+
 void answer_hunks(struct answering *answering)
 {
     scoped(release_patch) git_patch *patch = NULL;
@@ -66,7 +86,7 @@ void answer_hunks(struct answering *answering)
     const git_diff_hunk *hunk;
     const git_diff_line *line;
     int passed = 0;
-    if (!compare(answering, GIT_DIFF_FORCE_TEXT, &patch))
+    if (answer_whole_file(answering) || !compare(answering, GIT_DIFF_FORCE_TEXT, &patch))
         return;
     for (size_t index = 0, count = git_patch_num_hunks(patch); index < count; index++) {
         size_t line_count;

@@ -77,6 +77,17 @@ static void put_hash(struct wire_writer *text, const struct side *side)
     wire_put_raw(text, name, strlen(name));
 }
 
+static void put_index(struct wire_writer *text, const struct side *old, const struct side *new)
+{
+    put(text, "index ");
+    put_hash(text, old);
+    put(text, "..");
+    put_hash(text, new);
+    if (old->mode == new->mode)
+        put(text, " %06o", old->mode);
+    put(text, "\n");
+}
+
 static void put_modes(struct wire_writer *text, const struct side *old, const struct side *new)
 {
     put(text, "diff --git %s %s\n", old->name, new->name);
@@ -161,6 +172,8 @@ static bool put_hunk(struct patch *patch, struct side *old, struct side *new,
             return false;
         patch->added += *sign == '+';
         patch->removed += *sign == '-';
+        if (patch->only_counts)
+            continue;
         wire_put_u8(text, *sign);
         wire_put_raw(text, line.data, line.size);
         if (line.data[line.size - 1] != '\n')
@@ -246,8 +259,9 @@ static bool put_body(struct patch *patch, struct side *old, struct side *new, bo
 static uint64_t cost_of(const struct wire_writer *contents)
 {
     uint64_t lines = 0;
-    for (size_t index = 0; index < contents->size; index++)
-        lines += contents->data[index] == '\n';
+    const uint8_t *end = contents->data + contents->size;
+    for (const uint8_t *at = contents->data; (at = memchr(at, '\n', end - at)); at++)
+        lines++;
     return COST_OF_A_LINE * lines + COST_OF_A_BYTE * contents->size;
 }
 
@@ -291,13 +305,8 @@ static bool put_file(struct patch *patch, const struct version *before, const st
         return true;
     if (has_too_many_lines(&old, &new))
         return abridge(patch, &old, &new);
-    put(&patch->text, "index ");
-    put_hash(&patch->text, &old);
-    put(&patch->text, "..");
-    put_hash(&patch->text, &new);
-    if (old.mode == new.mode)
-        put(&patch->text, " %06o", old.mode);
-    put(&patch->text, "\n");
+    if (!patch->only_counts)
+        put_index(&patch->text, &old, &new);
     if (alike || put_body(patch, &old, &new, binary_data, error))
         return true;
     scoped_free char *path = path_printable(after->path);
@@ -329,7 +338,7 @@ void patch_clear(struct patch *patch)
 
 bool patch_measure(struct comparison *comparison, struct error *error)
 {
-    scoped(patch_clear) struct patch patch = {.packs = comparison->packs};
+    scoped(patch_clear) struct patch patch = {.packs = comparison->packs, .only_counts = true};
     for (size_t index = 0; index < comparison->count; index++) {
         struct change *change = &comparison->changes[index];
         if (!change->selected)

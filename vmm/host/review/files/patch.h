@@ -19,6 +19,7 @@ struct patch_hunk {
 /* With only its first member set, it is ready for the first change. */
 struct patch {
     struct packs *packs;              /* the comparison's */
+    bool only_counts;                 /* of lines: the text and the hunks are then of no use */
     struct wire_writer text;          /* empty for a directory, which a patch cannot express */
     struct wire_writer before, after; /* the contents, where there are hunks */
     struct patch_hunk *hunks;
