@@ -15,7 +15,7 @@ json_t *document_read(const char *path, int format, struct error *error)
     scoped_writer struct wire_writer contents = {0};
     if (!files_read(path, SIZE_LIMIT, &contents, error))
         return NULL;
-    scoped_json json_t *document = json_text_parse((char *)contents.data, contents.size);
+    scoped_json json_t *document = json_text_parse((char *)contents.data, contents.size, 0, NULL);
     int64_t found = document_get_integer(document, "format");
     if (found < 1)
         error_set(error, "%s is damaged", path);
@@ -61,7 +61,7 @@ void document_put_text(json_t *object, const char *key, const char *text)
 
 json_t *document_escaped(const void *bytes, size_t size)
 {
-    json_t *exact = json_stringn(size ? bytes : "", size);
+    json_t *exact = json_text_string(bytes, size);
     scoped_free char *printable = exact ? NULL : text_printable(bytes, size, true);
     return exact ?: json_string(printable);
 }

@@ -1,6 +1,7 @@
 #include "vmm/base/json_text.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,13 +12,48 @@ enum {
     INDENT = 2
 };
 
-/* How many characters at the start of `text` stand for themselves in a string. */
-static size_t count_plain(const char *text)
+/* Side by side: characters with an escape of their own, and its letter. */
+static const char escaped[] = "\n\"\\\t\r\b\f";
+static const char letters[] = "n\"\\trbf";
+
+#define IN_EACH_BYTE(byte) (UINT64_MAX / 0xff * (byte))
+
+/* How many of the leading bytes stand for themselves in a string. */
+static size_t count_plain(const char *text, size_t size, bool only_ascii)
 {
-    const unsigned char *end = (const unsigned char *)text;
-    while (*end >= ' ' && *end <= '~' && *end != '"' && *end != '\\')
-        end++;
-    return (const char *)end - text;
+    const uint64_t refused = only_ascii ? UINT64_MAX : 0;
+    size_t count = 0;
+    for (uint64_t word; size - count >= sizeof word; count += sizeof word) {
+        memcpy(&word, text + count, sizeof word);
+        /* An ASCII byte that is not plain borrows, and so gets its top bit set. None before it
+         * does. */
+        uint64_t borrows = (word - IN_EACH_BYTE(' ')) |
+                           ((word ^ IN_EACH_BYTE('"')) - IN_EACH_BYTE(1)) |
+                           ((word ^ IN_EACH_BYTE('\\')) - IN_EACH_BYTE(1));
+        uint64_t marks = ((borrows & ~word) | (word & refused)) & IN_EACH_BYTE(0x80);
+        if (marks)
+            return count + __builtin_ctzll(marks) / CHAR_BIT;
+    }
+    for (; count < size; count++) {
+        uint8_t byte = text[count];
+        if (byte < ' ' || byte == '"' || byte == '\\' || (only_ascii && byte >= 0x80))
+            break;
+    }
+    return count;
+}
+
+json_t *json_text_string(const void *bytes, size_t size)
+{
+    const char *text = size ? bytes : "";
+    uint64_t all = 0;
+    size_t count = 0;
+    for (uint64_t word; size - count >= sizeof word; count += sizeof word) {
+        memcpy(&word, text + count, sizeof word);
+        all |= word;
+    }
+    while (count < size)
+        all |= (uint8_t)text[count++];
+    return all & IN_EACH_BYTE(0x80) ? json_stringn(text, size) : json_stringn_nocheck(text, size);
 }
 
 static void skip_space(const char **at)
@@ -41,17 +77,33 @@ static bool take_word(const char **at, const char *word)
     return is_there;
 }
 
-/* Returns where its characters start, or NULL. */
-static const char *take_string(const char **at, size_t *length)
+/* Returns where the characters start, or NULL. They end at a quote or a backslash. */
+static const char *take_plain(const char **at, size_t *length, bool only_ascii)
 {
-    if (!take_mark(at, '"'))
-        return NULL;
     const char *start = *at;
-    *length = count_plain(start);
-    if (start[*length] != '"')
-        return NULL;
-    *at += *length + 1;
-    return start;
+    *length = strcspn(start, "\"\\");
+    *at += *length;
+    return **at && count_plain(start, *length, only_ascii) == *length ? start : NULL;
+}
+
+/* After the opening quote. */
+static json_t *take_string(const char **at)
+{
+    scoped_writer struct wire_writer decoded = {0};
+    size_t length;
+    for (const char *plain; (plain = take_plain(at, &length, false)); ++*at) {
+        bool ends = *(*at)++ == '"';
+        if (ends && decoded.size == 0)
+            return json_text_string(plain, length);
+        wire_put_raw(&decoded, plain, length);
+        if (ends)
+            return json_text_string(decoded.data, decoded.size);
+        const char *letter = **at ? strchr(letters, **at) : NULL;
+        if (!letter)
+            break;
+        wire_put_u8(&decoded, escaped[letter - letters]);
+    }
+    return NULL;
 }
 
 /* A fraction, an exponent or a digit after a leading zero is left for the caller to trip on. */
@@ -73,8 +125,8 @@ static bool take_member(const char **at, json_t *container, int depth)
     if (json_is_array(container))
         return json_array_append_new(container, take_value(at, depth)) == 0;
     size_t length;
-    const char *key = take_string(at, &length);
-    return key && take_mark(at, ':') &&
+    const char *key = take_mark(at, '"') ? take_plain(at, &length, true) : NULL;
+    return key && take_mark(at, '"') && take_mark(at, ':') &&
            json_object_setn_new_nocheck(container, key, length, take_value(at, depth)) == 0;
 }
 
@@ -96,12 +148,8 @@ static json_t *take_members(const char **at, json_t *container, char closing, in
 /* NULL for anything unusual, be it valid or not. */
 static json_t *take_value(const char **at, int depth)
 {
-    skip_space(at);
-    if (**at == '"') {
-        size_t length;
-        const char *string = take_string(at, &length);
-        return string ? json_stringn_nocheck(string, length) : NULL;
-    }
+    if (take_mark(at, '"'))
+        return take_string(at);
     if (take_mark(at, '{'))
         return take_members(at, json_object(), '}', depth);
     if (take_mark(at, '['))
@@ -114,7 +162,7 @@ static json_t *take_value(const char **at, int depth)
                                     : NULL;
 }
 
-json_t *json_text_parse(const char *text, size_t size)
+json_t *json_text_parse(const char *text, size_t size, size_t flags, json_error_t *fault)
 {
     const char *at = text;
     json_t *value = *at == '{' ? take_value(&at, 0) : NULL;
@@ -122,7 +170,7 @@ json_t *json_text_parse(const char *text, size_t size)
     if (value && at == text + size)
         return value;
     json_decref(value);
-    return json_loadb(text, size, 0, NULL);
+    return json_loadb(text, size, flags, fault);
 }
 
 static void put_unusual(struct wire_writer *text, const json_t *value, enum json_layout layout)
@@ -138,15 +186,25 @@ static void put_unusual(struct wire_writer *text, const json_t *value, enum json
 static void put_string(struct wire_writer *text, const char *string, size_t length,
                        enum json_layout layout)
 {
-    if (count_plain(string) == length) {
-        char *quoted = wire_extend(text, length + 2);
-        quoted[0] = quoted[length + 1] = '"';
-        memcpy(quoted + 1, string, length);
-        return;
+    size_t start = text->size;
+    wire_put_u8(text, '"');
+    for (const char *at = string, *end = string + length; at < end; at++) {
+        size_t plain = count_plain(at, end - at, layout == JSON_LAYOUT_ASCII_LINE);
+        wire_put_raw(text, at, plain);
+        at += plain;
+        if (at == end)
+            break;
+        const char *known = *at ? strchr(escaped, *at) : NULL;
+        if (!known) {
+            json_t *value = json_stringn_nocheck(string, length);
+            text->size = start;
+            put_unusual(text, value, layout);
+            json_decref(value);
+            return;
+        }
+        memcpy(wire_extend(text, 2), (char[]){'\\', letters[known - escaped]}, 2);
     }
-    json_t *value = json_stringn_nocheck(string, length);
-    put_unusual(text, value, layout);
-    json_decref(value);
+    wire_put_u8(text, '"');
 }
 
 static void put_digits(struct wire_writer *text, json_int_t number)
@@ -213,6 +271,11 @@ static void put_value(struct wire_writer *text, json_t *value, enum json_layout 
         put_members(text, value, layout, depth);
     else
         put_unusual(text, value, layout);
+}
+
+void json_text_put(struct wire_writer *text, json_t *value, enum json_layout layout)
+{
+    put_value(text, value, layout, 0);
 }
 
 char *json_text_format(json_t *value, enum json_layout layout)

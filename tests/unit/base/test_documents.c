@@ -20,11 +20,12 @@ static void assert_formats_alike(json_t *value, enum json_layout layout, size_t 
 static void assert_treated_alike(const char *text, size_t size)
 {
     scoped_json json_t *theirs = json_loadb(text, size, 0, NULL);
-    scoped_json json_t *ours = json_text_parse(text, size);
+    scoped_json json_t *ours = json_text_parse(text, size, 0, NULL);
     assert_true(theirs ? json_equal(ours, theirs) : !ours);
     if (!theirs)
         return;
     assert_formats_alike(ours, JSON_LAYOUT_INDENTED, JSON_INDENT(2));
+    assert_formats_alike(ours, JSON_LAYOUT_LINE, JSON_COMPACT);
     assert_formats_alike(ours, JSON_LAYOUT_ASCII_LINE, JSON_COMPACT | JSON_ENSURE_ASCII);
 }
 
@@ -34,6 +35,7 @@ static void json_is_read_and_written_as_jansson_does_whatever_byte_is_damaged(un
         "{\n \"a\": [0, 10, true, false, null, \"\", [], {}], \"\": {\"b\":\"c d\"}, \"a2\":1}\n",
         "{\"most\":9223372036854775807,\"most\":922337203685477580}",
         "{\"caf\xc3\xa9\":\"\\u001b\\\"\x7f\xc3\xa9\",\"n\":[-1,1.5]}",
+        "{\"text\":\"a line of some length\\n\\tand \\\"caf\xc3\xa9\\\" on the next\\r\\n\\\\\"}",
         "{\"deep\":[[[[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]]]]}",
     };
     for (size_t sample = 0; sample < ARRAY_LENGTH(samples); sample++) {
@@ -41,7 +43,7 @@ static void json_is_read_and_written_as_jansson_does_whatever_byte_is_damaged(un
         assert_treated_alike(samples[sample], size);
         for (size_t place = 0; place < size; place++) {
             scoped_free char *text = text_copy(samples[sample]);
-            for (int byte = 0; byte <= 0x80; byte++) {
+            for (int byte = 0; byte <= UINT8_MAX; byte++) {
                 text[place] = (char)byte;
                 assert_treated_alike(text, size);
             }

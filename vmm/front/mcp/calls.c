@@ -39,8 +39,9 @@ static _Noreturn void be_worker(const struct call *call, pid_t server, int outpu
         use.answer.failed = true;
     }
     answer_note_reports(&use.answer, &notices);
-    char *text = json_dumps(answer_encode(&use.answer), JSON_COMPACT);
-    _exit(!text || !io_write(output, text, strlen(text), &error));
+    char *line =
+        call->calls->encode(call->calls->context, call->request, answer_encode(&use.answer));
+    _exit(!io_write(output, line, strlen(line), &error));
 }
 
 static bool start_worker(struct call *call, struct error *error)
@@ -67,8 +68,8 @@ static bool start_worker(struct call *call, struct error *error)
     return true;
 }
 
-/* Takes `result` over, and frees the call. */
-static void conclude(struct call *call, json_t *result)
+/* Frees the call. Without a `complaint`, the answer is the worker's. */
+static void conclude(struct call *call, const char *complaint)
 {
     struct calls *calls = call->calls;
     size_t kept = 0;
@@ -77,12 +78,15 @@ static void conclude(struct call *call, json_t *result)
             calls->items[kept++] = calls->items[index];
     }
     calls->count = kept;
-    if (call->cancelled)
-        json_decref(result);
-    else
-        calls->finished(calls->context, call->request, result);
+    if (!call->cancelled && complaint) {
+        scoped_free char *line =
+            calls->encode(calls->context, call->request, answer_encode_failure(complaint));
+        calls->finished(calls->context, line, strlen(line));
+    } else if (!call->cancelled) {
+        calls->finished(calls->context, (char *)call->line.data, call->line.size);
+    }
     loop_close_watch(calls->loop, &call->watch);
-    wire_writer_clear(&call->result);
+    wire_writer_clear(&call->line);
     json_decref(call->request);
     free(call);
 }
@@ -104,7 +108,7 @@ static void advance(struct calls *calls)
         if (call->cancelled && call->worker == 0)
             conclude(call, NULL);
         else if (may_start(calls, index) && !start_worker(call, &error))
-            conclude(call, answer_encode_failure(error.message));
+            conclude(call, error.message);
         else
             index++;
     }
@@ -117,14 +121,14 @@ static void receive_result(void *context, __attribute__((unused)) uint32_t event
     char bytes[1 << 16];
     ssize_t size = read(call->watch.fd, bytes, sizeof bytes);
     if (size > 0) {
-        wire_put_raw(&call->result, bytes, size);
+        wire_put_raw(&call->line, bytes, size);
         return;
     }
     int status = process_wait(call->worker);
-    json_t *result = json_loadb((char *)call->result.data, call->result.size, JSON_ALLOW_NUL, NULL);
+    bool is_whole = call->line.size > 0 && call->line.data[call->line.size - 1] == '\n';
     scoped_free char *complaint =
         text_format("the tool's process ended with status %d, and left no result", status);
-    conclude(call, result ?: answer_encode_failure(complaint));
+    conclude(call, is_whole ? NULL : complaint);
     advance(calls);
 }
 

@@ -19,8 +19,8 @@ struct call {
     const char *sandbox; /* borrowed */
     bool cancelled;
     pid_t worker;            /* 0 while it waits its turn */
-    struct loop_watch watch; /* on the pipe by which the worker sends the result */
-    struct wire_writer result;
+    struct loop_watch watch; /* on the pipe by which the worker sends the line */
+    struct wire_writer line;
 };
 
 /* The caller sets the first members. */
@@ -28,8 +28,13 @@ struct calls {
     struct runtime *runtime;
     struct session *session;
     struct loop *loop;
-    /* Is lent the request, and takes the result over. Never called for a cancelled call. */
-    void (*finished)(void *context, json_t *request, json_t *result);
+    /*
+     * Makes the line that answers a request, and takes the result over. It is mostly called in the
+     * worker, so that a long result is encoded only once.
+     */
+    char *(*encode)(void *context, json_t *request, json_t *result);
+    /* Is lent such a line. Never called for a cancelled call. */
+    void (*finished)(void *context, const char *line, size_t size);
     void *context;
 
     struct call *items[CALL_LIMIT]; /* oldest first */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "vmm/base/document.h"
+#include "vmm/base/json_text.h"
 #include "vmm/front/mcp/toolbox.h"
 
 #define META_VERSION "io.modelcontextprotocol/protocolVersion"
@@ -176,7 +177,8 @@ static json_t *answer_request(struct calls *calls, const char *method, json_t *r
 json_t *messages_receive(struct calls *calls, const char *line, size_t size)
 {
     json_error_t fault;
-    scoped_json json_t *message = json_loadb(line, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    scoped_json json_t *message =
+        json_text_parse(line, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     if (!message)
         return refuse(NULL, CODE_PARSE_ERROR, fault.text, NULL);
     const char *method = document_get_string(message, "method");

@@ -8,7 +8,7 @@
 
 /* Each returns a message for the client. */
 
-/* NULL if the line needs no reply, or has become a call. */
+/* NULL if the line needs no reply, or has become a call. A NUL must follow the line. */
 json_t *messages_receive(struct calls *calls, const char *line, size_t size);
 
 /* To a line that is too long to be read. */

@@ -8,6 +8,7 @@
 #include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
+#include "vmm/base/json_text.h"
 #include "vmm/front/mcp/messages.h"
 
 enum {
@@ -22,27 +23,33 @@ struct server {
     bool line_too_long;
     bool input_ended;
     bool output_ended;
+    enum json_layout layout;
     int64_t progress;
     int64_t progress_due;
 };
+
+static void send_line(void *context, const char *line, size_t size)
+{
+    struct server *server = context;
+    struct error error;
+    server->output_ended = server->output_ended || !io_write(STDOUT_FILENO, line, size, &error);
+}
 
 /* Takes the message over, which may be NULL. */
 static void send_message(struct server *server, json_t *given)
 {
     scoped_json json_t *message = given;
-    if (!message || server->output_ended)
+    if (!message)
         return;
-    /* A terminal would obey the C1 controls in a guest's output. */
-    size_t escaping = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0;
-    scoped_free char *text = json_dumps(message, JSON_COMPACT | escaping);
-    scoped_free char *line = text_format("%s\n", text);
-    struct error error;
-    server->output_ended = !io_write(STDOUT_FILENO, line, strlen(line), &error);
+    scoped_free char *line = json_text_format(message, server->layout);
+    send_line(server, line, strlen(line));
 }
 
-static void send_result(void *server, json_t *request, json_t *result)
+static char *encode_result(void *context, json_t *request, json_t *result)
 {
-    send_message(server, messages_reply(request, result));
+    const struct server *server = context;
+    scoped_json json_t *reply = messages_reply(request, result);
+    return json_text_format(reply, server->layout);
 }
 
 static void send_progress(struct server *server)
@@ -62,10 +69,11 @@ static void end_line(struct server *server)
 {
     scoped_writer struct wire_writer line = server->line;
     bool blank = line.size == 0 || (line.size == 1 && line.data[0] == '\r');
+    wire_put_u8(&line, 0);
     if (server->line_too_long)
         send_message(server, messages_refuse_line("a message can have at most 16 MiB"));
     else if (!blank)
-        send_message(server, messages_receive(&server->calls, (char *)line.data, line.size));
+        send_message(server, messages_receive(&server->calls, (char *)line.data, line.size - 1));
     server->line = (struct wire_writer){0};
     server->line_too_long = false;
 }
@@ -119,7 +127,11 @@ bool server_run(struct runtime *runtime, struct session *session, struct error *
     struct loop loop;
     if (!loop_open(&loop, error))
         return false;
-    struct server server = {.calls = {runtime, session, &loop, send_result, .context = &server}};
+    struct server server = {
+        .calls = {runtime, session, &loop, encode_result, send_line, .context = &server},
+        /* A terminal would obey the C1 controls in a guest's output. */
+        .layout = isatty(STDOUT_FILENO) ? JSON_LAYOUT_ASCII_LINE : JSON_LAYOUT_LINE,
+    };
     while (!server.input_ended || server.calls.count > 0)
         take_turn(&server);
     wire_writer_clear(&server.line);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "vmm/base/json_text.h"
 #include "vmm/front/mcp/tool.h"
 
 enum {
@@ -16,7 +17,7 @@ enum {
 static json_t *as_text(const uint8_t *bytes, size_t *size, bool cut)
 {
     for (size_t dropped = 0; dropped < (cut ? LONGEST_CHARACTER : 1); dropped++) {
-        json_t *text = json_stringn(*size ? (const char *)bytes : "", *size - dropped);
+        json_t *text = json_text_string(bytes, *size - dropped);
         if (text) {
             *size -= dropped;
             return text;

@@ -10,6 +10,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/document.h"
 #include "vmm/base/io.h"
+#include "vmm/base/json_text.h"
 #include "vmm/base/units.h"
 #include "vmm/front/service/core/http_exchange.h"
 
@@ -148,12 +149,14 @@ void http_reply(struct http_request *request, unsigned status, const char *type,
 
 void http_reply_json(struct http_request *request, unsigned status, json_t *value)
 {
-    scoped_free char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
-    json_decref(value);
-    if (text)
-        http_reply(request, status, "application/json", text, strlen(text));
-    else
+    if (!value) {
         http_reply(request, MHD_HTTP_INTERNAL_SERVER_ERROR, NULL, NULL, 0);
+        return;
+    }
+    scoped_writer struct wire_writer text = {0};
+    json_text_put(&text, value, JSON_LAYOUT_LINE);
+    json_decref(value);
+    http_reply(request, status, "application/json", text.data, text.size);
 }
 
 struct concealment *http_concealment(struct http_request *request)

@@ -12,6 +12,7 @@
 #include "vmm/base/cleanup.h"
 #include "vmm/base/clock.h"
 #include "vmm/base/io.h"
+#include "vmm/base/json_text.h"
 #include "vmm/base/units.h"
 
 enum {
@@ -26,15 +27,10 @@ static const char unary_type[] = "application/json";
 static const char stream_type[] = "application/connect+json";
 static const double longest_milliseconds = 1e13;
 
-static int append(const char *text, size_t size, void *writer)
-{
-    wire_put_raw(writer, text, size);
-    return 0;
-}
-
 static void put_json(struct wire_writer *output, json_t *value)
 {
-    json_dump_callback(value, append, output, JSON_COMPACT);
+    if (value)
+        json_text_put(output, value, JSON_LAYOUT_LINE);
     json_decref(value);
 }
 
