@@ -60,8 +60,9 @@ bool warm_template(int hidden, const char *share, struct error *error)
     static const char *const program_directories[] = {
         "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin",
     };
-    for (size_t index = 0; index < ARRAY_LENGTH(files); index++)
-        cache_matches(files[index]);
+    /* A page's second use moves it to Linux's active list, which each clone would do again. */
+    for (size_t index = 0; index < 3 * ARRAY_LENGTH(files); index++)
+        cache_matches(files[index % ARRAY_LENGTH(files)]);
     for (size_t index = 0; index < ARRAY_LENGTH(program_directories); index++)
         cache_names(program_directories[index]);
     host_path_rehearse();
