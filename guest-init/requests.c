@@ -2,6 +2,7 @@
 
 #include "guest-init/commands/callers.h"
 #include "guest-init/commands/command_requests.h"
+#include "guest-init/machine/huge_pages.h"
 #include "guest-init/machine/warm.h"
 #include "guest-init/network/trust.h"
 #include "guest-init/system/freezer.h"
@@ -62,6 +63,9 @@ static bool configure(struct connection *connection, struct wire_reader *payload
     if (arrival == INIT_ARRIVES_FROZEN)
         freezer_freeze_for_good();
     identity_set_clock(time);
+    bool wants_small_pages = *find_file(&files, INIT_FILE_SMALL_PAGES);
+    if (wants_small_pages || arrival == INIT_ARRIVES_FRESH)
+        huge_pages_allow(!wants_small_pages);
     trust_install(find_file(&files, TRUST_AUTHORITY_FILE));
     callers_note_restore(&server->commands, resumed);
     return identity_reseed(&server->identity, entropy, error) &&

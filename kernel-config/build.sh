@@ -58,7 +58,7 @@ unpack_debian_source() {
 kernel_make() {
     make -C "$source" O="$work/objects" ARCH="$architecture" CROSS_COMPILE="$tool_prefix" \
         KBUILD_BUILD_USER=cordon KBUILD_BUILD_HOST=cordon KBUILD_BUILD_TIMESTAMP=1970-01-01 \
-        KBUILD_BUILD_VERSION=1 "$@"
+        KBUILD_BUILD_VERSION=1 KBUILD_KCONFIG="$work/Kconfig" "$@"
 }
 
 export_vmlinux() {
@@ -106,6 +106,7 @@ build() {
     source=${KERNEL_SOURCE:-$work/$package}
     [ -n "${KERNEL_SOURCE:-}" ] || unpack_debian_source
     requested_options >"$work/requested.config"
+    cat "$source/Kconfig" "$here/Kconfig" >"$work/Kconfig"
     kernel_make -s KCONFIG_ALLCONFIG="$work/requested.config" allnoconfig
     check_options_took
     echo "kernel: compiling about 1100 files (ten minutes on two cores, once)" >&2

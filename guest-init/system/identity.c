@@ -121,6 +121,8 @@ bool identity_set_machine_id(const struct identity *identity,
 bool identity_write_files(const struct text_list *files, struct error *error)
 {
     for (size_t index = 0; index + 1 < files->count; index += 2) {
+        if (text_equal(files->items[index], INIT_FILE_SMALL_PAGES))
+            continue;
         scoped_free char *path = text_format("/run/cordon/%s", files->items[index]);
         const char *contents = files->items[index + 1];
         unlink(path);

@@ -1,4 +1,4 @@
-"""What an x86-64 guest with several vCPUs makes of its processors and interrupt controllers."""
+"""What an x86-64 guest with several vCPUs makes of its processors, interrupts and memory."""
 
 import pytest
 from harness import TINY
@@ -35,3 +35,12 @@ def test_a_clone_keeps_its_interrupt_routing(sandbox):
     first, second = (b - a for a, b in zip(before, after, strict=True))
     assert first == 0 and second > 0
     assert "WARNING" not in clone.shell("dmesg", "--user", "root")
+
+
+def test_only_a_run_has_huge_pages(module_cordon, sandbox):
+    script = "dd if=/dev/zero of=/dev/null bs=4M count=1 status=none; "
+    script += "cat /sys/kernel/mm/transparent_hugepage/hugepages-256kB/stats/anon_fault_alloc"
+    run = ("run", *TINY, "--cpus", 2, "--no-workspace", "--", "sh", "-ec", script)
+    assert int(module_cordon(*run).out) >= 15
+    assert sandbox.shell(script) == sandbox.shell(script)
+    assert "small-pages" not in sandbox.shell("ls /run/cordon")

@@ -154,6 +154,11 @@ bool launching_start(struct sandbox *sandbox, enum launching_way start, enum ini
     enum launch_copies copies =
         arrival == INIT_ARRIVES_FRESH ? LAUNCH_COPIES_WORKING_SET : LAUNCH_COPIES_NOTHING;
     scoped(shares_clear) struct shares shares = {0};
+    /* Every save would hold the whole of each huge page that a program had touched. */
+    if (!sandbox->is_for_one_command) {
+        text_list_add(&shares.guest_files, INIT_FILE_SMALL_PAGES);
+        text_list_add(&shares.guest_files, "yes");
+    }
     if (shares_plan(sandbox, &shares, error) &&
         secrets_list_files(sandbox->runtime, &sandbox->specification.network, &shares.guest_files,
                            error) &&

@@ -28,6 +28,11 @@ enum {
 
 /* Among INIT_CONFIGURE's files: where else the workspace should be, or empty. */
 #define INIT_FILE_HOST_PATH "host-path"
+/*
+ * Likewise: unless empty, programs get no huge pages from now on. A fresh guest without it has
+ * them. Only a guest-init that does not know it, and so has no huge pages, writes it to a file.
+ */
+#define INIT_FILE_SMALL_PAGES "small-pages"
 
 /* In every version, this leads root to the initramfs, and the guest's other users nowhere. */
 #define INIT_HIDDEN_PATH "/proc/1/fd/3"

@@ -25,10 +25,14 @@ static bool write_command_line(struct machine *machine, const char *options)
     /*
      * With nothing to reset through, a triple fault ends the machine. The watchdog would wake an
      * idle guest twice a second, to compare two clocks that both come from the host's counter.
+     * Per-CPU memory would otherwise grow by 2 MiB at a time, with 4 MiB of tables to clear.
+     * /sys/kernel/slab, which is for debugging the kernel, would be two thirds of all in /sys.
+     * Huge pages of 256 KiB save nearly as much as those of 2 MiB, waste less, and need no thread.
      */
-    /* Per-CPU memory would otherwise grow by 2 MiB at a time, with 4 MiB of tables to clear. */
     scoped_free char *line =
-        text_format("console=ttyS0 reboot=t tsc=nowatchdog percpu_alloc=page %s", options);
+        text_format("console=ttyS0 reboot=t tsc=nowatchdog percpu_alloc=page "
+                    "initcall_blacklist=slab_late_init thp_anon=256K:always %s",
+                    options);
     for (uint32_t index = 0; index < machine->virtio_count; index++) {
         struct placement placement = architecture_place(MACHINE_SLOT_VIRTIO, index);
         text_append(&line, " virtio_mmio.device=4K@%#" PRIx64 ":%u", placement.address,
