@@ -13,6 +13,8 @@ COMMANDS = 100
 THINKING_SECONDS = 1
 # For one command, in seconds of the counting clock. The slowest takes a third of it.
 PATIENCE = 1
+# The first also boots a template and pins the project.
+CREATING_PATIENCE = 3
 EDITED = project.tracked_path(0)
 # What an agent does between two answers: it looks, searches, edits, checks and commits.
 ORDINARY = [
@@ -44,43 +46,55 @@ def install(root, plan):
 class Session:
     """Rounds of ORDINARY in one sandbox. After a hang it goes on in another, once that is warm."""
 
-    def __init__(self, cordon, setting, thinks):
-        self.cordon, self.thinks = cordon, thinks
-        self.policy = cordon.stage / "history.yaml"
-        self.policy.write_text(setting)
+    def __init__(self, cordon, setting, round_count, thinks):
+        self.cordon, self.setting = cordon, setting
+        self.round_count, self.thinks = round_count, thinks
         self.sandbox, self.command_count, self.rounds = None, 0, []
 
-    def time_commands(self):
-        """With one CPU, a command pays for all the background work unless its caller thinks."""
-        elapsed = 0
-        for script in ORDINARY:
-            command = [self.cordon.binary, "exec", self.sandbox, "--", "sh", "-ec", script]
-            elapsed += self.cordon.time_program(command, patience=PATIENCE)[0]
-            self.command_count += 1
-            time.sleep(THINKING_SECONDS * self.thinks)
-        return elapsed
+    def time(self, *arguments, patience=PATIENCE):
+        return self.cordon.time_program([self.cordon.binary, *arguments], patience=patience)
 
-    def add_round(self):
-        if not self.sandbox:
-            options = ("--workspace", self.cordon.stage / PROJECT, "--policy", self.policy)
-            self.sandbox, self.command_count = self.cordon("create", *options), 0
-            if self.rounds:
-                self.time_commands()
-        self.rounds.append(self.time_commands())
+    def create_sandbox(self):
+        policy = self.cordon.stage / "history.yaml"
+        policy.write_text(self.setting)
+        options = ("--workspace", self.cordon.stage / PROJECT, "--policy", policy)
+        self.sandbox = self.time("create", *options, patience=CREATING_PATIENCE)[1].decode().strip()
+        self.command_count = 0
 
     def drop_sandbox(self):
         self.cordon.remove_sandboxes()
         self.sandbox = None
 
+    def time_commands(self):
+        """With one CPU, a command pays for all the background work unless its caller thinks."""
+        elapsed = 0
+        for script in ORDINARY:
+            elapsed += self.time("exec", self.sandbox, "--", "sh", "-ec", script)[0]
+            self.command_count += 1
+            time.sleep(THINKING_SECONDS * self.thinks)
+        return elapsed
 
-def time_session(cordon, setting, rounds, thinks):
-    session = Session(cordon, setting, thinks)
-    for _ in range(rounds):
+    def check_history(self):
+        taken = json.loads(self.time("history", self.sandbox, "--json")[1])
+        expected = self.command_count + 1 if "true" in self.setting else 0
+        require(len(taken) >= expected, f"{len(taken)} checkpoints, and not {expected}")
+
+    def add_round(self):
+        if not self.sandbox:
+            self.create_sandbox()
+            if self.rounds:
+                self.time_commands()
+        elapsed = self.time_commands()
+        if len(self.rounds) + 1 == self.round_count:
+            self.check_history()
+        self.rounds.append(elapsed)
+        say(f"bench: with `{self.setting}`, round {len(self.rounds)} took {elapsed:.0f}")
+
+
+def time_session(cordon, setting, round_count, thinks):
+    session = Session(cordon, setting, round_count, thinks)
+    for _ in range(round_count):
         cordon.retrying(session.add_round, session.drop_sandbox)
-    taken = json.loads(cordon("history", session.sandbox, "--json"))
-    expected = session.command_count + 1 if "true" in setting else 0
-    require(len(taken) >= expected, f"{len(taken)} checkpoints, and not {expected}")
-    say(f"bench: the rounds with `{setting}` took {[round(each) for each in session.rounds]}")
     return sum(session.rounds)
 
 

@@ -26,7 +26,7 @@ class Search:
     def __init__(self, cordon):
         self.cordon = cordon
         self.chooser = random.Random(1)
-        self.sandbox = cordon("create", *SHAPE)
+        self.sandbox = self.time("create", *SHAPE)[1].decode().strip()
         self.states, self.restored, self.times = {}, set(), []
         self.at = self.execute(f"touch {' '.join(PLACES)}")[2]
         self.states[self.at] = []
