@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import io
 import json
 import struct
 import subprocess
@@ -68,8 +69,8 @@ class Service:
 
         wait_until(is_full, "the pool to fill", 0.5)
 
-    def claim(self):
-        body = json.dumps({"templateID": "base", "timeout": 3600})
+    def claim(self, **options):
+        body = json.dumps({"templateID": "base", "timeout": 3600} | options)
         return json.loads(self.request("POST", "/v2/sandboxes", body))
 
     def kill(self, sandbox):
@@ -77,23 +78,39 @@ class Service:
 
     def echo(self, sandbox, shell):
         """Has `shell`, a command line, print a word, and checks the word and the status."""
-        process = {"cmd": shell[0], "args": [*shell[1:], "echo done"]}
-        message = json.dumps({"process": process}).encode()
-        headers = {
-            "E2b-Sandbox-Id": sandbox["sandboxID"],
-            "E2b-Sandbox-Port": "49983",
-            "X-Access-Token": sandbox["envdAccessToken"],
-            "Content-Type": "application/connect+json",
-        }
-        body = struct.pack(">BI", 0, len(message)) + message
-        events = list(events_of(self.request("POST", "/process.Process/Start", body, headers)))
-        output = b"".join(b64decode(event.get("data", {}).get("stdout", "")) for event in events)
-        statuses = [event["end"].get("exitCode", 0) for event in events if "end" in event]
-        require((output, statuses) == (b"done\n", [0]), f"a command failed: {events}")
+        output = output_of(self.request(*command_request(sandbox, [*shell, "echo done"])))
+        require(output == b"done\n", f"a command printed {output}")
+
+
+def guest_headers(sandbox, content_type):
+    return {
+        "E2b-Sandbox-Id": sandbox["sandboxID"],
+        "E2b-Sandbox-Port": "49983",
+        "X-Access-Token": sandbox["envdAccessToken"],
+        "Content-Type": content_type,
+    }
+
+
+def command_request(sandbox, command):
+    message = json.dumps({"process": {"cmd": command[0], "args": command[1:]}}).encode()
+    body = struct.pack(">BI", 0, len(message)) + message
+    return (
+        "POST",
+        "/process.Process/Start",
+        body,
+        guest_headers(sandbox, "application/connect+json"),
+    )
+
+
+def output_of(stream):
+    """The stdout of a command, which must have succeeded."""
+    events = list(events_of(stream))
+    statuses = [event["end"].get("exitCode", 0) for event in events if "end" in event]
+    require(statuses == [0], f"a command failed: {events[-3:]}")
+    return b"".join(b64decode(event.get("data", {}).get("stdout", "")) for event in events)
 
 
 def events_of(stream):
-    while stream:
-        _, size = struct.unpack_from(">BI", stream)
-        yield json.loads(stream[5 : 5 + size]).get("event", {})
-        stream = stream[5 + size :]
+    source = io.BytesIO(stream)
+    while head := source.read(5):
+        yield json.loads(source.read(struct.unpack(">BI", head)[1])).get("event", {})

@@ -5,6 +5,7 @@ and caches no names, so even a path under /dev/shm would cost round trips that a
 """
 
 import _ctypes
+import _ssl
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,7 @@ from product import libraries_of
 PYTHON = str(Path(sys.executable).resolve())
 PROGRAMS = [PYTHON, "/usr/sbin/mke2fs", *(f"/usr/bin/{n}" for n in ("sh", "unshare", "git", "dd"))]
 # What they link with is copied, and they come with Python's library.
-MODULES = [_ctypes.__file__] if hasattr(_ctypes, "__file__") else []
+MODULES = [module.__file__ for module in (_ctypes, _ssl) if hasattr(module, "__file__")]
 DATA = ["/etc/mke2fs.conf", "/etc/passwd", "/etc/group", "/etc/ld.so.cache"]
 ENTER = """
 mount -t tmpfs -o size=90% stage /dev/shm
@@ -63,6 +64,8 @@ def install(binary, root, plan):
         plan.evidence = project.create(root / "workspace", plan)
     if "walks" in plan.sections:
         walks.install(root, plan)
+    if "operations" in plan.sections:
+        operations.install(root)
 
 
 def add_system(root, plan):

@@ -15,6 +15,9 @@ STDOUT, UPLOAD, DOWNLOAD = "stdout, 10 copies", "egress up, 7 copies", "egress d
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
+    # Or a short answer would wait for a delayed acknowledgement.
+    disable_nagle_algorithm = True
+
     def do_GET(self):
         self.send_response(200)
         self.send_header("Content-Length", len(self.server.data))
@@ -22,6 +25,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(self.server.data)
 
     def do_PUT(self):
+        self.server.token = self.headers["Authorization"]
         self.server.received.append(self.rfile.read(int(self.headers["Content-Length"])))
         self.send_response(204)
         self.end_headers()
@@ -31,8 +35,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(data):
+def serving(data, tls=None):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.data, server.received = data, []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
