@@ -142,7 +142,10 @@ static void serve(struct virtio *virtio)
 
 static void release(struct virtio *virtio)
 {
-    loop_close_watch(&virtio->loop, &((struct blk *)virtio)->retry);
+    struct blk *blk = (struct blk *)virtio;
+    loop_close_watch(&virtio->loop, &blk->retry);
+    if (blk->shortage && virtio->wiring.await_room)
+        virtio->wiring.await_room(virtio->wiring.context, 0);
 }
 
 struct device *blk_create(const struct device_wiring *wiring, struct disk *disk,

@@ -35,8 +35,10 @@ struct place {
     int merged;
     const char *path;
     int depth;
-    bool renamed; /* a host directory shows through from another path */
-    bool wanted;  /* the host asked for all that is in it */
+    bool renamed;    /* a host directory shows through from another path */
+    bool wanted;     /* the host asked for all that is in it */
+    int64_t changed; /* its time of change */
+    int64_t moved;   /* since when it has surely had this path */
 };
 
 struct entry {
@@ -45,6 +47,7 @@ struct entry {
     struct stat status;
     bool wanted;
     uint64_t stamp;
+    int64_t moved; /* its place's */
     bool settled;
     enum changes_doubt doubt;
 };
@@ -133,7 +136,7 @@ static bool put_entry(struct sender *sender, enum changes_message type, const st
     if (file || type == CHANGES_SYMLINK) {
         wire_put_u64(&sender->payload, entry->stamp);
         wire_put_u8(&sender->payload, entry->settled);
-        wire_put_u64(&sender->payload, changes_nanoseconds(status->st_ctim));
+        wire_put_u64(&sender->payload, MAX(changes_nanoseconds(status->st_ctim), entry->moved));
     }
     return put(sender, type, error);
 }
@@ -226,7 +229,11 @@ static bool send_directory(struct sender *sender, const struct place *parent,
     bool anchored = !opaque && overlay_is_anchored(upper, own_path);
     bool renamed = !opaque && !anchored && (parent->renamed || overlay_is_renamed(upper));
     scoped_fd int merged = overlay_open_directory(parent->merged, name);
-    struct place place = {upper, merged, path, parent->depth + 1, renamed, entry->wanted};
+    /* A move dates the directory and its new parent, but not the files in it. */
+    int64_t changed = changes_nanoseconds(entry->status.st_ctim);
+    int64_t moved = MAX(parent->moved, MIN(changed, parent->changed));
+    struct place place = {upper,   merged,        path,    parent->depth + 1,
+                          renamed, entry->wanted, changed, moved};
     if (renamed && merged < 0)
         return errno == ENOENT || errno == EACCES || cannot_read(parent, name, error);
     uint32_t type = anchored            ? CHANGES_ANCHORED_DIRECTORY
@@ -239,8 +246,10 @@ static bool send_directory(struct sender *sender, const struct place *parent,
 static bool send_entry(struct sender *sender, const struct place *place, const char *name,
                        struct error *error)
 {
-    struct entry entry = {
-        .name = name, .directory = place->upper, .wanted = is_wanted(sender, place, name)};
+    struct entry entry = {.name = name,
+                          .directory = place->upper,
+                          .wanted = is_wanted(sender, place, name),
+                          .moved = place->moved};
     if (fstatat(place->upper, name, &entry.status, AT_SYMLINK_NOFOLLOW) == 0) {
         entry.stamp = changes_stamp(&entry.status);
         if (!S_ISDIR(entry.status.st_mode))
@@ -290,7 +299,9 @@ static void sender_clear(struct sender *sender)
 static bool send_all(struct sender *sender, int upper, int merged, bool wanted, struct error *error)
 {
     scoped_fd int view = overlay_open_view(merged);
+    struct stat status;
     struct place root = {.upper = upper, .merged = view, .path = "", .wanted = wanted};
+    root.changed = fstat(upper, &status) == 0 ? changes_nanoseconds(status.st_ctim) : INT64_MAX;
     bool sent = send_contents(sender, &root, error) && put(sender, CHANGES_END, error) &&
                 flush(sender, error);
     if (!sent && !sender->broken) {

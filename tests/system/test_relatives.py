@@ -67,3 +67,21 @@ def test_a_fork_that_dropped_what_it_inherited_applies_none_of_it(cordon, worksp
         fork.shell(f"echo fork >{path}")
         cordon("apply", fork)
     assert parent.shell("cat first second") == "parent\n" * 2
+
+
+def test_work_that_a_fork_never_had_stays_the_parents(cordon, workspace):
+    parent = cordon.create(*TINY, "--workspace", workspace)
+    parent.shell("mkdir draft; echo parent >draft/moved")
+    clean = parent.snapshot()
+    [early] = parent.fork()
+    parent.shell("mv draft src; echo parent >dropped")
+    early.shell("mkdir src; echo fork >src/moved")
+    cordon("apply", early, "src")
+    assert "+parent" in cordon("diff", parent, "--", "src").out
+
+    cordon("rollback", parent, clean)
+    [late] = parent.fork()
+    cordon("undo", parent)
+    late.shell("echo fork >dropped")
+    cordon("apply", late, "dropped")
+    assert "+parent" in cordon("diff", parent, "--", "dropped").out

@@ -81,6 +81,17 @@ bool guest_connect_port(int stream, uint16_t port, struct error *error)
     return request_exchange(stream, INIT_CONNECT, &payload, error);
 }
 
+/* The guest's own code is dropped, or it could pass for waiting on a full disk (stall.h). */
+static bool receive_flush_answer(int stream, int64_t deadline, struct wire_writer *buffer,
+                                 struct frame *frame, struct error *error)
+{
+    frame->type = 0;
+    bool received = request_receive_by(stream, deadline, buffer, frame, error);
+    if (!received && frame->type == INIT_REFUSED)
+        error->code = 0;
+    return received;
+}
+
 bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed,
                         struct error *error)
 {
@@ -88,7 +99,7 @@ bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed
     int64_t deadline = clock_milliseconds() + milliseconds;
     struct frame frame;
     if (!request_send(stream, settle ? INIT_BRANCH_SETTLE : INIT_BRANCH_QUERY, &payload, error) ||
-        !request_receive_by(stream, deadline, &payload, &frame, error))
+        !receive_flush_answer(stream, deadline, &payload, &frame, error))
         return false;
     *changed = frame.type == INIT_CHANGED;
     return ((*changed || frame.type == INIT_DONE) && wire_finished(&frame.payload)) ||
@@ -123,8 +134,8 @@ bool guest_flush_root(int stream, int milliseconds, struct error *error)
     scoped_writer struct wire_writer payload = request_begin();
     struct frame frame;
     return request_send(stream, INIT_FLUSH_ROOT, &payload, error) &&
-           request_receive_by(stream, clock_milliseconds() + milliseconds, &payload, &frame,
-                              error) &&
+           receive_flush_answer(stream, clock_milliseconds() + milliseconds, &payload, &frame,
+                                error) &&
            (frame.type == INIT_DONE || request_violated(error));
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "vmm/base/clock.h"
 #include "vmm/base/document.h"
 #include "vmm/host/branch/branch.h"
 #include "vmm/host/branch/branch_denials.h"
@@ -46,6 +47,7 @@ static bool describe_replacement(struct sandbox *replacement, const struct sandb
 {
     record_copy(replacement, sandbox);
     replacement->accelerator = accelerator;
+    replacement->rewound_at = clock_epoch_milliseconds();
     snapshot_adopt(snapshot, replacement);
     if (replacement->following == FOLLOWING_NOW)
         replacement->following = FOLLOWING_AFTER_SYNC;
@@ -237,6 +239,7 @@ static bool carry_over(const struct sandbox *present, struct sandbox *earlier, s
     earlier->transient = present->transient;
     earlier->deadline = present->deadline;
     earlier->renewed = present->renewed;
+    earlier->rewound_at = clock_epoch_milliseconds();
     specification->hides_host_path |= present->specification.hides_host_path;
     policy_clear(&specification->asked);
     policy_extend(&specification->asked, &present->specification.asked);

@@ -97,10 +97,15 @@ static bool record_base(struct base *base, const struct item *next, struct error
     return base_write(base, DURABILITY_POWER, error);
 }
 
-/* Any write, rename or link gives a file a new time of change. */
-static bool is_older_than(const struct item *item, const struct sandbox *fork)
+/*
+ * Whether a file of `parent` was already so when `fork` was made. Any write, rename or link gives
+ * it a new time of change, but a rollback can bring in one from a line that the fork never saw.
+ */
+static bool is_older_than(const struct item *item, const struct sandbox *parent,
+                          const struct sandbox *fork)
 {
-    return item->mode && !S_ISDIR(item->mode) && (item->flags & ITEM_GUEST) && item->changed > 0 &&
+    return parent->rewound_at < fork->forked_at && item->mode && !S_ISDIR(item->mode) &&
+           (item->flags & ITEM_GUEST) && item->changed > 0 &&
            item->changed / NANOSECONDS_PER_MILLISECOND < fork->forked_at;
 }
 
@@ -111,7 +116,7 @@ static bool is_alike(const struct item *first, const struct item *second)
 
 struct search {
     const struct base *base; /* the ancestor's, just read */
-    const struct sandbox *fork;
+    const struct sandbox *ancestor, *fork;
     struct edits *inherited;
 };
 
@@ -127,7 +132,7 @@ static bool consider(void *context, const char *path, const struct item *before,
     bool is_known = !((before->flags | after->flags | own.flags) & ITEM_SIGNIFICANT) &&
                     !(own.flags & (ITEM_UNFETCHED | ITEM_UNFINISHED | ITEM_DROPPED));
     if (is_known && !path_is_in_git(path) && item_same(&old, before) && !is_alike(&own, before) &&
-        (is_alike(&own, after) || is_older_than(&own, search->fork)))
+        (is_alike(&own, after) || is_older_than(&own, search->ancestor, search->fork)))
         edits_add(search->inherited, path, &own);
     return true;
 }
@@ -157,7 +162,7 @@ static bool tell_ancestor(struct relative *ancestor, const struct sandbox *fork,
     const struct item *before = &applied->own.roots.base, *after = &applied->after.base;
     scoped_text_list struct text_list paths = {0};
     struct overlay_state state;
-    struct search search = {base, fork, inherited};
+    struct search search = {base, &ancestor->sandbox, fork, inherited};
     if (!packs_list_differences(applied->own.packs, before, after, &paths, error) ||
         !relative_lock(ancestor, error))
         return false;
@@ -196,8 +201,9 @@ static bool tell_sibling(struct relative *sibling, const struct relative *parent
             !packs_find(base->packs, &base->roots.base, edit->path, &old, error) ||
             !packs_find(base->packs, &base->roots.guest, edit->path, &own, error))
             return false;
-        if (item_same(&old, &before) && (is_older_than(&edit->item, &sibling->sandbox) ||
-                                         (base->roots.guest.mode && is_alike(&own, &edit->item))))
+        if (item_same(&old, &before) &&
+            (is_older_than(&edit->item, &parent->sandbox, &sibling->sandbox) ||
+             (base->roots.guest.mode && is_alike(&own, &edit->item))))
             edits_add(&shared, edit->path, &edit->item);
     }
     struct item next;

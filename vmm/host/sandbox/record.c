@@ -35,6 +35,8 @@ bool record_write(const struct sandbox *sandbox, enum durability durability, str
                                              document_text_list(&sandbox->lineage)));
     if (sandbox->forked_at)
         json_object_set_new(object, "forked_ms", json_integer(sandbox->forked_at));
+    if (sandbox->rewound_at)
+        json_object_set_new(object, "rewound_ms", json_integer(sandbox->rewound_at));
     if (sandbox->renewed)
         json_object_set_new(object, "renewed", json_integer(sandbox->renewed));
     json_object_update_new(object, json_pack("{sb sb}", "kept", sandbox->kept, "drops_changes",
@@ -79,6 +81,7 @@ bool record_read(struct sandbox *sandbox, struct error *error)
     sandbox->snapshot = document_get_text(object, "snapshot");
     sandbox->created = document_get_integer(object, "created");
     sandbox->forked_at = document_get_integer(object, "forked_ms");
+    sandbox->rewound_at = document_get_integer(object, "rewound_ms");
     sandbox->renewed = document_get_integer(object, "renewed");
     sandbox->deadline = document_get_integer(object, "expires");
     sandbox->transient = document_get_flag(object, "transient");
@@ -137,6 +140,7 @@ void record_copy(struct sandbox *copy, const struct sandbox *original)
     copy->accelerator = original->accelerator;
     copy->created = original->created;
     copy->forked_at = original->forked_at;
+    copy->rewound_at = original->rewound_at;
     copy->renewed = original->renewed;
     copy->deadline = original->deadline;
     copy->transient = original->transient;

@@ -37,8 +37,9 @@ struct sandbox {
     char *owner;                /* a `run` or `mcp --rm`, from process_describe_self; or NULL */
     char *parent;               /* the name of the sandbox it was forked from, or NULL */
     struct text_list ancestors; /* their identifiers, oldest first */
-    int64_t forked_at; /* in ms since the epoch; 0 if it may have nothing in common with them */
-    char *snapshot;    /* the name of the snapshot it last made or came from, or NULL */
+    int64_t forked_at;  /* in ms since the epoch; 0 if it may have nothing in common with them */
+    int64_t rewound_at; /* likewise: its last rollback, or the undo of one */
+    char *snapshot;     /* the name of the snapshot it last made or came from, or NULL */
     struct text_list lineage; /* the identifiers of that snapshot and those before it */
 
     enum following following;

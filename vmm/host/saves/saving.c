@@ -64,17 +64,19 @@ static bool request_save(struct sandbox *sandbox, int control, enum control_mess
 /*
  * So that the disks are whole without the memory, which another host may be unable to restore. A
  * guest that will not flush is saved all the same, unless it is waiting for room. False then, or if
- * its branch is not flushed. That goes last, since it is taken for whole although the guest can
- * write to it until the save.
+ * either disk is not flushed. The branch goes last, since it is taken for whole although the guest
+ * can write to it until the save.
  */
 static bool flush_disks(struct sandbox *sandbox, int root_milliseconds, struct error *error)
 {
     bool changed;
     scoped_fd int stream = instance_connect_guest(sandbox, error);
-    if (stream >= 0 && !guest_flush_root(stream, root_milliseconds, error) && stall_is_cause(error))
+    bool has_root = stream >= 0 && guest_flush_root(stream, root_milliseconds, error);
+    if (!has_root && stall_is_cause(error))
         return false;
-    return !specification_has_branch(&sandbox->specification) ||
-           branch_query(sandbox, true, &changed, error);
+    return (!specification_has_branch(&sandbox->specification) ||
+            branch_query(sandbox, true, &changed, error)) &&
+           has_root;
 }
 
 bool saving_flush_disks(struct sandbox *sandbox, struct error *error)
@@ -154,7 +156,7 @@ static bool pause_running(struct sandbox *sandbox, struct error *error)
     bool flushed = saving_flush_disks(sandbox, error);
     if (!flushed && stall_is_cause(error))
         return save_failed(sandbox, error);
-    if (!flushed)
+    if (specification_has_branch(&sandbox->specification) && !sandbox->settled)
         runtime_notify(sandbox->runtime,
                        "the latest changes of %s may not show until it is resumed: %s",
                        sandbox->name, error->message);

@@ -127,3 +127,10 @@ bool msr_write(const struct vcpu *vcpu, const struct msr_list *given, struct err
     }
     return true;
 }
+
+bool msr_stop_page_notices(const struct vcpu *vcpu, struct error *error)
+{
+    const struct msr_list off = {.header.nmsrs = 1, .entries = {{.index = MSR_KVM_ASYNC_PF_EN}}};
+    return ioctl(vcpu->fd, KVM_SET_MSRS, &off) == 1 ||
+           failure(error, "KVM refused to turn off asynchronous page faults");
+}

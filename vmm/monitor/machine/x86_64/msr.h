@@ -19,3 +19,9 @@ bool msr_read_state(const struct vcpu *vcpu, struct msr_list *list, struct error
 
 /* Refuses any register that msr_read_state never reads. Both need the machine's `processor`. */
 bool msr_write(const struct vcpu *vcpu, const struct msr_list *given, struct error *error);
+
+/*
+ * Turns off asynchronous page faults, with which KVM writes to an address of the guest's choice. No
+ * guest is shown them, so they are not saved, but one can turn them on all the same.
+ */
+bool msr_stop_page_notices(const struct vcpu *vcpu, struct error *error);

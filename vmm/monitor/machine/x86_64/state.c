@@ -216,8 +216,10 @@ bool machine_forget(struct machine *machine, struct error *error)
     /* KVM ignores a write to the counter that is within a second of its value. */
     const struct msr_list far_off = {
         .header.nmsrs = 1, .entries = {{MSR_TIME_STAMP_COUNTER, .data = UINT64_C(1) << 62}}};
-    /* It flushes a vCPU's TLB only if a control register changes. */
     for (uint32_t index = 0; index < machine->config.vcpu_count; index++) {
+        if (!msr_stop_page_notices(&machine->vcpus[index], error))
+            return false;
+        /* KVM flushes a vCPU's TLB only if a control register changes. */
         struct kvm_sregs registers = {0};
         if (!kvm_call(machine->vcpus[index].fd, KVM_GET_SREGS, &registers, error))
             return false;
