@@ -108,9 +108,10 @@ static bool list_dirty_pages(struct server *server, struct wire_writer *reply, s
 static bool gather(struct server *server, struct error *error)
 {
     monitor_pause(server->monitor);
-    bool collected = dirty_log_collect(server->monitor->machine, error);
+    bool marked = dirty_log_collect(server->monitor->machine, error) &&
+                  gathering_mark(&server->monitor->memory, server->launch->directory, error);
     resume_guest(server);
-    return collected && gathering_mark(&server->monitor->memory, server->launch->directory, error);
+    return marked;
 }
 
 /* One timer does both jobs: it expires at the deadline, and is cancelled when the clock jumps. */

@@ -10,25 +10,34 @@ enum {
     PAGE_LIMIT = 8192,
 };
 
-static void mark_if_short(struct guest_memory *memory, uint64_t first, uint64_t count,
-                          uint64_t *budget)
+/* Where a layer is mapped, a freed page shows its old bytes, which must not be saved again. */
+static bool is_freed(const struct guest_memory *memory, const struct chain *chain, uint64_t page)
+{
+    return (memory->freed[page / 64] >> page % 64 & 1) ||
+           chain_locate(chain, page).state == BLOCK_ZERO;
+}
+
+static void mark_if_short(struct guest_memory *memory, const struct chain *chain, uint64_t first,
+                          uint64_t count, uint64_t *budget)
 {
     if (count > SHORT_STRETCH || count > *budget)
         return;
-    guest_memory_mark_dirty(memory, memory->host + first * GUEST_PAGE_SIZE,
-                            count * GUEST_PAGE_SIZE);
+    for (uint64_t page = first; page < first + count; page++) {
+        if (!is_freed(memory, chain, page))
+            guest_memory_mark_dirty(memory, memory->host + page * GUEST_PAGE_SIZE, GUEST_PAGE_SIZE);
+    }
     *budget -= count;
 }
 
-static void close_gaps(struct guest_memory *memory, uint64_t *budget)
+static void close_gaps(struct guest_memory *memory, const struct chain *chain, uint64_t *budget)
 {
     uint64_t end = 0;
     for (uint64_t word = 0; word < memory->size / GUEST_PAGE_SIZE / 64; word++) {
-        uint64_t bits = __atomic_load_n(&memory->dirty[word], __ATOMIC_RELAXED);
+        uint64_t bits = memory->dirty[word];
         for (; bits; bits &= bits - 1) {
             uint64_t page = word * 64 + __builtin_ctzll(bits);
             if (end > 0 && page > end)
-                mark_if_short(memory, end, page - end, budget);
+                mark_if_short(memory, chain, end, page - end, budget);
             end = page + 1;
         }
     }
@@ -47,8 +56,8 @@ bool gathering_mark(struct guest_memory *memory, const char *directory, struct e
     for (size_t index = 0; index < chain.extents.count; index++) {
         const struct extent *extent = &chain.extents.items[index];
         if (extent->state == BLOCK_DATA)
-            mark_if_short(memory, extent->first, extent->count, &budget);
+            mark_if_short(memory, &chain, extent->first, extent->count, &budget);
     }
-    close_gaps(memory, &budget);
+    close_gaps(memory, &chain, &budget);
     return true;
 }

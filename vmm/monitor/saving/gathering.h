@@ -9,6 +9,7 @@
 
 /*
  * Marks dirty the short extents of the memory that is saved in `directory`, and the short gaps
- * between pages that are marked, up to 32 MiB in all. The guest may be running.
+ * between pages that are marked, up to 32 MiB in all, but no page that the guest has freed. The
+ * guest must be paused.
  */
 bool gathering_mark(struct guest_memory *memory, const char *directory, struct error *error);

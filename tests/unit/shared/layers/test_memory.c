@@ -8,6 +8,7 @@
 
 #include "vmm/base/cleanup.h"
 #include "vmm/base/files.h"
+#include "vmm/monitor/saving/gathering.h"
 #include "vmm/monitor/saving/memory_draft.h"
 #include "vmm/monitor/saving/memory_layers.h"
 #include "vmm/shared/layers/generation.h"
@@ -105,6 +106,23 @@ static void a_generation_stores_what_changed_and_nothing_freed(unused_state)
     restore(&clone, 1024);
     assert_int_equal(clone.host[400 * BLOCK], 3);
     assert_int_equal(clone.host[512 * BLOCK], 1);
+}
+
+static void gathering_joins_short_stretches_but_for_freed_pages(unused_state)
+{
+    struct error error;
+    scoped_memory struct guest_memory memory = {0};
+    create(&memory, 1024);
+    memory.host_page_size = BLOCK;
+    for (uint64_t page = 0; page < 100; page += 10)
+        put(&memory, page, 1);
+    save(&memory, 1);
+    guest_memory_mark_freed(&memory, memory.host + 20 * BLOCK, 4 * BLOCK);
+    save(&memory, 2);
+    guest_memory_mark_freed(&memory, memory.host + 50 * BLOCK, 3 * BLOCK);
+    assert_succeeds(gathering_mark(&memory, ".", &error));
+    assert_int_equal(guest_memory_count_dirty(&memory), 91 - 4 - 3);
+    assert_int_equal(memory.dirty[0] & (UINT64_C(15) << 20 | UINT64_C(7) << 50), 0);
 }
 
 static void a_failed_save_keeps_the_marks(unused_state)
@@ -294,6 +312,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(clones_see_every_generation_but_not_each_other),
         scratch_test(a_generation_stores_what_changed_and_nothing_freed),
+        scratch_test(gathering_joins_short_stretches_but_for_freed_pages),
         scratch_test(a_failed_save_keeps_the_marks),
         scratch_test(pages_that_change_during_a_save_are_saved_as_they_end),
         scratch_test(scattered_pages_are_copied_to_stay_within_the_mapping_limit),
