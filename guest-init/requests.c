@@ -125,10 +125,10 @@ static bool report_news(struct connection *connection, struct wire_reader *paylo
 {
     struct server *server = connection->server;
     scoped_writer struct wire_writer answer = {0};
-    bool takes = wire_get_u8(payload);
+    enum init_news_wish wish = wire_get_u8(payload);
     if (!replies_check_decoded(payload, error))
         return false;
-    news_report(&server->news, server->mounts.hidden, takes, &answer);
+    news_report(&server->news, server->mounts.hidden, wish, &answer);
     link_put(&connection->link, INIT_DONE, &answer);
     return true;
 }

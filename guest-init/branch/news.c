@@ -133,21 +133,27 @@ static void take_events(struct news *news, int upper)
 }
 
 /* The overlay makes a directory for every file that it copies up, so those are left out. */
-static void take_paths(struct news *news, int upper, struct text_list *paths)
+static void list_paths(const struct news *news, int upper, struct text_list *paths)
 {
     for (struct news_item *item = news->items; item && item < news->items + news->count; item++) {
         struct stat status;
         if (fstatat(upper, item->path, &status, AT_SYMLINK_NOFOLLOW) == 0 ? !S_ISDIR(status.st_mode)
                                                                           : !item->was_created)
             text_list_add(paths, item->path);
-        free(item->path);
     }
+}
+
+static void start_again(struct news *news)
+{
+    for (size_t index = 0; index < news->count; index++)
+        free(news->items[index].path);
     news->count = 0;
     news->event_count = 0;
     news->has_more = false;
 }
 
-void news_report(struct news *news, int hidden, bool takes, struct wire_writer *answer)
+void news_report(struct news *news, int hidden, enum init_news_wish wish,
+                 struct wire_writer *answer)
 {
     scoped(branch_close_layers) struct branch_layers layers = BRANCH_LAYERS_CLOSED;
     scoped_text_list struct text_list paths = {0};
@@ -155,9 +161,11 @@ void news_report(struct news *news, int hidden, bool takes, struct wire_writer *
     if (is_open && news->listens)
         take_events(news, layers.upper);
     wire_put_u64(answer, news->event_count);
-    wire_put_u8(answer, !is_open || (takes && changes_exist(layers.upper)));
+    wire_put_u8(answer, !is_open || (wish != INIT_NEWS_COUNT && changes_exist(layers.upper)));
     wire_put_u8(answer, news->has_more || !news->listens);
-    if (takes)
-        take_paths(news, layers.upper, &paths);
+    if (wish != INIT_NEWS_COUNT)
+        list_paths(news, layers.upper, &paths);
+    if (wish == INIT_NEWS_TAKE)
+        start_again(news);
     wire_put_text_list(answer, &paths);
 }

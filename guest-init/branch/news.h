@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "vmm/base/wire.h"
+#include "vmm/shared/protocol/protocol.h"
 
 struct news_item {
     char *path;
@@ -28,5 +29,6 @@ struct news {
 /* Once there is a branch. It goes on for good. */
 void news_listen(struct news *news, int hidden);
 
-/* Writes the answer to INIT_BRANCH_NEWS. If it `takes` the paths, it starts again with none. */
-void news_report(struct news *news, int hidden, bool takes, struct wire_writer *answer);
+/* Writes the answer to INIT_BRANCH_NEWS. */
+void news_report(struct news *news, int hidden, enum init_news_wish wish,
+                 struct wire_writer *answer);

@@ -227,7 +227,7 @@ def test_a_rollback_is_taken_back_with_its_processes(here, sandbox):
     sandbox.shell("echo early >early")
     snapshot = sandbox.snapshot()
     process = sandbox.shell("echo late >b; sleep 1000 >/dev/null 2>&1 & echo $!").strip()
-    assert f"since {snapshot}, with its changes to b; " in here("rollback", sandbox, snapshot).err
+    assert f"{snapshot} lacks, with its changes to b; " in here("rollback", sandbox, snapshot).err
     sandbox.shell("echo after >after")
 
     here("diff", sandbox)

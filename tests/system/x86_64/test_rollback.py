@@ -61,8 +61,17 @@ def test_the_monitor_stays_and_everything_else_goes_back(cordon, workspace):
     assert box.monitor() == monitor
     wait_until(lambda: holdings(box) == held)
 
-    cordon("undo", box)
+    assert cordon.json("undo", box)["aside"] == f"{box}-undone"
     assert box.shell(LOOK).split() == ["two", "two", "two"]
+
+    # An undo also brings back the news of files that no checkpoint has yet.
+    (workspace.parent / "copied").touch()
+    cordon("cp", workspace.parent / "copied", f"{box}:copied")
+    assert "copied" in cordon("rollback", box, "@1").err
+    assert cordon.json("undo", box)["aside"] == f"{box}-undone-2"
+    box.shell("sleep 999", "--detach")
+    last = cordon.json("history", box)[-1]
+    assert (last["files"], last["status"]) == (["copied"], None)
 
 
 def test_nothing_of_the_dropped_line_stays_in_memory(cordon, workspace):

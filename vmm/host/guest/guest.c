@@ -111,12 +111,12 @@ void guest_news_clear(struct guest_news *news)
     text_list_clear(&news->paths);
 }
 
-bool guest_ask_news(int stream, bool takes, int milliseconds, struct guest_news *news,
+bool guest_ask_news(int stream, enum init_news_wish wish, int milliseconds, struct guest_news *news,
                     struct error *error)
 {
     scoped_writer struct wire_writer payload = request_begin();
     struct frame frame;
-    wire_put_u8(&payload, takes);
+    wire_put_u8(&payload, wish);
     if (!request_send(stream, INIT_BRANCH_NEWS, &payload, error) ||
         !request_receive_by(stream, clock_milliseconds() + milliseconds, &payload, &frame, error))
         return false;

@@ -78,7 +78,7 @@ bool guest_query_branch(int stream, bool settle, int milliseconds, bool *changed
 /* What the guest says has happened in its branch since the paths were last taken. */
 struct guest_news {
     uint64_t event_count;
-    bool branch_has_changes; /* since its start; only if the paths were taken */
+    bool branch_has_changes; /* since its start; only with the paths */
     bool has_more;           /* than these paths */
     struct text_list paths;  /* of files that were written or removed, outside .git */
 };
@@ -86,7 +86,7 @@ struct guest_news {
 void guest_news_clear(struct guest_news *news);
 
 /* There are paths only if it `takes` them, and once a command has had `reports_writes`. */
-bool guest_ask_news(int stream, bool takes, int milliseconds, struct guest_news *news,
+bool guest_ask_news(int stream, enum init_news_wish wish, int milliseconds, struct guest_news *news,
                     struct error *error);
 
 bool guest_flush_root(int stream, int milliseconds, struct error *error);

@@ -31,6 +31,7 @@ struct recording {
     struct sandbox sandbox; /* a handle of its own */
     struct occasion occasion;
     enum recording_worker worker;
+    bool is_detached; /* then its result says only whether it started */
     pthread_t watcher;
     bool is_due; /* its first look */
     int stop;    /* an eventfd, while there is a watcher */
@@ -132,7 +133,7 @@ static bool is_quiet_after_change(struct sandbox *sandbox, uint64_t *events)
     scoped(guest_news_clear) struct guest_news news = {0};
     struct error paused_or_busy;
     if (!specification_has_branch(&sandbox->specification) ||
-        !taking_ask_guest(sandbox, false, &news, &paused_or_busy))
+        !taking_ask_guest(sandbox, INIT_NEWS_COUNT, &news, &paused_or_busy))
         return false;
     bool is_quiet = news.event_count > 0 && news.event_count == *events;
     *events = news.event_count;
@@ -175,6 +176,7 @@ struct recording *recording_begin(const struct sandbox *sandbox,
     struct recording *recording =
         create(sandbox, (struct occasion){.name.command = number, .arguments = shown});
     recording->worker = worker;
+    recording->is_detached = command->detach;
     recording->occasion.first_save = number == 1 ? taking_find_last_save(sandbox) : 0;
     return recording;
 }
@@ -192,7 +194,7 @@ char *recording_finish(struct recording *recording, const struct guest_result *r
     struct occasion *occasion = &recording->occasion;
     stop_watching(recording);
     occasion->name.part = 0;
-    occasion->has_ended = true;
+    occasion->has_ended = !recording->is_detached || result->status != 0;
     occasion->status = result->status;
     occasion->milliseconds = result->duration_milliseconds;
     /* Without room the worker only thins. */

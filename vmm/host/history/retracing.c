@@ -35,7 +35,7 @@ bool retracing_describe(struct sandbox *sandbox, const char *target, char **phra
     struct error unknown;
     if (!head || !checkpoint_name_parse(head, &left) || !checkpoint_name_parse(target, &reached) ||
         !specification_has_branch(&sandbox->specification) || !recording_is_wanted(sandbox) ||
-        !taking_ask_guest(sandbox, true, &news, &unknown))
+        !taking_ask_guest(sandbox, INIT_NEWS_PEEK, &news, &unknown))
         return false;
     /* A parent comes before its children, so the later of the two is never where they meet. */
     for (int records = 0, order; (order = checkpoint_name_compare(&left, &reached)) != 0;) {

@@ -28,12 +28,12 @@ enum {
     PATH_LIMIT = 512,
 };
 
-bool taking_ask_guest(struct sandbox *sandbox, bool takes, struct guest_news *news,
+bool taking_ask_guest(struct sandbox *sandbox, enum init_news_wish wish, struct guest_news *news,
                       struct error *error)
 {
     scoped_fd int stream = instance_connect_guest(sandbox, error);
     return stream >= 0 &&
-           guest_ask_news(stream, takes, instance_flush_milliseconds(sandbox) / 4, news, error);
+           guest_ask_news(stream, wish, instance_flush_milliseconds(sandbox) / 4, news, error);
 }
 
 uint32_t taking_find_last_save(const struct sandbox *sandbox)
@@ -177,7 +177,7 @@ static void ask_for_news(struct sandbox *sandbox, struct guest_news *news)
     struct error too_old_or_busy;
     if (!specification_has_branch(&sandbox->specification))
         return;
-    if (!taking_ask_guest(sandbox, true, news, &too_old_or_busy)) {
+    if (!taking_ask_guest(sandbox, INIT_NEWS_TAKE, news, &too_old_or_busy)) {
         guest_news_clear(news);
         news->has_more = news->branch_has_changes = true;
     }

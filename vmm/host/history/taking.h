@@ -16,7 +16,7 @@ struct occasion {
 uint32_t taking_find_last_save(const struct sandbox *sandbox);
 
 /* Asks a running guest what it has written. It gives a guest that hangs only a few seconds. */
-bool taking_ask_guest(struct sandbox *sandbox, bool takes, struct guest_news *news,
+bool taking_ask_guest(struct sandbox *sandbox, enum init_news_wish wish, struct guest_news *news,
                       struct error *error);
 
 /*

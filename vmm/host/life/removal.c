@@ -237,9 +237,7 @@ bool removal_reinstate(struct sandbox *sandbox, const char *name, struct error *
         return false;
     for (unsigned attempt = 0;; attempt++) {
         free(sandbox->name);
-        sandbox->name = attempt == 0   ? text_copy(wanted)
-                        : attempt == 1 ? text_format("%.45s" UNDONE_SUFFIX, wanted)
-                                       : text_format("%.45s" UNDONE_SUFFIX "-%u", wanted, attempt);
+        sandbox->name = attempt ? removal_name_undone(wanted, attempt) : text_copy(wanted);
         scoped_free char *path = store_path(sandbox->runtime, SHELF_SANDBOXES, sandbox->name);
         if (files_exist(path))
             continue;
@@ -262,4 +260,10 @@ bool removal_undo(struct undo_step *step, struct runtime *runtime, struct sandbo
         return false;
     removal_wake(step, restored);
     return true;
+}
+
+char *removal_name_undone(const char *name, unsigned attempt)
+{
+    return attempt == 1 ? text_format("%.45s-undone", name)
+                        : text_format("%.45s-undone-%u", name, attempt);
 }

@@ -3,8 +3,9 @@
 
 #include "vmm/host/sandbox/undo_steps.h"
 
-/* After the name of a sandbox, for another that an undo makes beside it. */
-#define UNDONE_SUFFIX "-undone"
+/* For a sandbox that an undo makes beside the one with that `name`. Attempts count from 1.
+ * Allocated. */
+char *removal_name_undone(const char *name, unsigned attempt);
 
 /* Removes all of these sandboxes or none, as steps of that `group`. Locks for itself. */
 bool removal_run(struct runtime *runtime, const struct text_list *names,

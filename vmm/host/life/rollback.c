@@ -219,12 +219,11 @@ bool sandbox_rollback(struct sandbox *sandbox, const char *snapshot_name, bool s
     if (changes)
         audit_record(sandbox, "policy", take_pointer(&changes));
     audit_record(sandbox, "rollback", json_pack("{ss}", "snapshot", snapshot_name));
-    runtime_tell(
-        sandbox->runtime,
-        text_format("the rollback dropped all that %s had done since %s%s%s; `cordon undo %s` "
-                    "brings it back",
-                    sandbox->name, snapshot_name, loss.phrase ? ", with " : "", loss.phrase ?: "",
-                    sandbox->name));
+    runtime_tell(sandbox->runtime,
+                 text_format("the rollback dropped all of %s that %s lacks%s%s; `cordon undo %s` "
+                             "brings it back",
+                             sandbox->name, snapshot_name, loss.phrase ? ", with " : "",
+                             loss.phrase ?: "", sandbox->name));
     sandbox_unlock(&replacement);
     undo_budget_enforce(sandbox->runtime);
     return true;
@@ -249,6 +248,32 @@ static bool carry_over(const struct sandbox *present, struct sandbox *earlier, s
            record_write(earlier, DURABILITY_POWER, error);
 }
 
+static bool is_name_in_use(struct runtime *runtime, const struct text_list *steps, const char *name)
+{
+    scoped_free char *path = store_path(runtime, SHELF_SANDBOXES, name);
+    bool in_use = files_exist(path);
+    for (size_t index = 0; index < steps->count && !in_use; index++) {
+        scoped_undo_step struct undo_step step = UNDO_STEP_CLOSED;
+        struct error does_not_count;
+        in_use = undo_step_open(&step, runtime, steps->items[index], 0, &does_not_count) &&
+                 text_equal(step.name, name);
+    }
+    return in_use;
+}
+
+/* Each gets a name of its own, or `undo` of that name would hide one behind another. */
+static char *name_displaced(const struct sandbox *present)
+{
+    scoped_text_list struct text_list steps = {0};
+    struct error none;
+    undo_steps_list(present->runtime, &steps, &none);
+    for (unsigned attempt = 1;; attempt++) {
+        scoped_free char *name = removal_name_undone(present->name, attempt);
+        if (!is_name_in_use(present->runtime, &steps, name))
+            return take_pointer(&name);
+    }
+}
+
 bool rollback_undo(struct undo_step *step, struct sandbox *present, char **displaced,
                    struct error *error)
 {
@@ -258,7 +283,7 @@ bool rollback_undo(struct undo_step *step, struct sandbox *present, char **displ
     undo_step_describe(&removal, UNDO_REMOVAL, present);
     free_pointer(&removal.typed_in);
     free(removal.name);
-    removal.name = text_format("%.45s" UNDONE_SUFFIX, present->name);
+    removal.name = name_displaced(present);
     removal.has_work = branch_may_have_changes(present);
     if (!undo_step_open_record(step, runtime, &earlier, error) ||
         !carry_over(present, &earlier, error) || !undo_step_write(&removal, &present->entry, error))

@@ -149,7 +149,7 @@ enum init_message {
      */
     INIT_FLUSH_ROOT = 22,
     /*
-     * u8 whether to take the paths. Answered with INIT_DONE, which holds what has happened in the
+     * u8 init_news_wish. Answered with INIT_DONE, which holds what has happened in the
      * branch since they were last taken (guest-init/branch/news.h): u64 count of events, u8 whether
      * the branch holds changes, u8 whether paths are missing, and a list of paths.
      */
@@ -306,6 +306,12 @@ enum init_obstacle {
     INIT_OBSTACLE_PERMISSION = 3,
     INIT_OBSTACLE_FAILURE = 4,
     INIT_OBSTACLE_COUNT
+};
+
+enum init_news_wish {
+    INIT_NEWS_COUNT = 0, /* with no paths */
+    INIT_NEWS_TAKE = 1,  /* the paths, after which there are none */
+    INIT_NEWS_PEEK = 2,
 };
 
 enum init_mount_mode {
