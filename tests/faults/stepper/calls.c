@@ -96,6 +96,11 @@ static char *describe(const struct call *call, pid_t thread, const uint64_t *arg
     if (text_starts_with(file, "anon_inode:") || text_starts_with(file, "/dev/") ||
         changes_nothing(call, thread, file))
         return NULL;
+    if (call->number == SYS_linkat && file[0] != '/' && (int)arguments[2] != AT_FDCWD) {
+        scoped_free char *directory = name_descriptor(thread, (int)arguments[2]);
+        scoped_free char *name = file;
+        file = text_format("%s/%s", directory, name);
+    }
     scoped_free char *printable = text_printable(file, strlen(file), false);
     /* A header is written last, and so is told apart from the writes before it. */
     bool header = call->offset != NONE && arguments[call->offset] == 0;
