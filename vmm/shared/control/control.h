@@ -111,7 +111,7 @@ struct launch {
     struct fs_server_config base_files;
     enum launch_copies copies;
     struct wire_reader copied_pages; /* more to copy: a reply to CONTROL_LIST_DIRTY_PAGES */
-    bool is_rarely_saved; /* its memory is then faster, and its first save larger */
+    bool is_rarely_saved;            /* its memory is then faster, and its first save larger */
 };
 
 void control_encode_launch(const struct launch *launch, struct wire_writer *payload);
