@@ -37,7 +37,7 @@ def listing(sandbox, known=(), paths=()):
             name, payload = take_text(payload)
             entry = SimpleNamespace(kind=KINDS[kind], data=b"")
             entry.target, rest = take_text(payload[22:])
-            entry.stamp, entry.settled = struct.unpack("<Q?", rest) if rest else (0, False)
+            entry.stamp, entry.settled = struct.unpack_from("<Q?", rest) if rest else (0, False)
             result.entries["/".join([*parents, name])] = entry
             if entry.kind in ("directory", "whole"):
                 parents.append(name)
