@@ -344,7 +344,7 @@ static void tidy(const struct entry *cache, const struct pin_record *record)
     scoped(packs_cleanup) struct packs *packs = packs_open(cache->path, &next_time);
     if (packs)
         prune(packs, &record->root);
-    leftovers_list_unfinished(cache->path, &unfinished);
+    leftovers_list_unfinished(cache, &unfinished);
     for (size_t index = 0; index < unfinished.count; index++)
         unlink(unfinished.items[index]);
 }

@@ -157,7 +157,7 @@ static void sweep(struct runtime *runtime, const char *name)
     struct error error;
     if (undo_step_open(&step, runtime, name, LOCK_EX | LOCK_NB, &error)) {
         scoped_text_list struct text_list unfinished = {0};
-        leftovers_list_unfinished(step.entry.path, &unfinished);
+        leftovers_list_unfinished(&step.entry, &unfinished);
         for (size_t index = 0; index < unfinished.count; index++)
             files_remove_tree(unfinished.items[index], &error);
         return;

@@ -9,7 +9,7 @@
 #include "vmm/host/store/file_names.h"
 #include "vmm/shared/layers/chain.h"
 
-void leftovers_list_unfinished(const char *directory, struct text_list *paths)
+static void list_unfinished(const char *directory, struct text_list *paths)
 {
     scoped_text_list struct text_list names = {0};
     struct error left_alone;
@@ -22,6 +22,16 @@ void leftovers_list_unfinished(const char *directory, struct text_list *paths)
     }
 }
 
+void leftovers_list_unfinished(const struct entry *entry, struct text_list *paths)
+{
+    scoped_free char *review = entry_file(entry, FILE_REVIEW);
+    scoped_free char *live = entry_file(entry, DIRECTORY_LIVE);
+    list_unfinished(entry->path, paths);
+    list_unfinished(review, paths);
+    if (!instance_is_alive(entry))
+        list_unfinished(live, paths);
+}
+
 static void list_leftovers(const struct sandbox *sandbox, struct text_list *paths)
 {
     static const char *const scratch[] = {FILE_MERGING, FILE_STEP, FILE_PUT_AWAY,
@@ -31,14 +41,9 @@ static void list_leftovers(const struct sandbox *sandbox, struct text_list *path
         if (files_exist(path))
             text_list_add(paths, path);
     }
-    scoped_free char *review = entry_file(&sandbox->entry, FILE_REVIEW);
     scoped_free char *network = store_path(sandbox->runtime, SHELF_NETWORK, sandbox->identifier);
-    scoped_free char *live = entry_file(&sandbox->entry, DIRECTORY_LIVE);
-    leftovers_list_unfinished(sandbox->entry.path, paths);
-    leftovers_list_unfinished(review, paths);
-    leftovers_list_unfinished(network, paths);
-    if (!instance_is_alive(&sandbox->entry))
-        leftovers_list_unfinished(live, paths);
+    leftovers_list_unfinished(&sandbox->entry, paths);
+    list_unfinished(network, paths);
 }
 
 size_t leftovers_collect(struct runtime *runtime, const char *name)

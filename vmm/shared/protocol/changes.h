@@ -18,7 +18,7 @@
  * exports that release 0.1.0 stored lack those two, and CHANGES_STATE. A stamp is a digest, never 0
  * or all ones, of the inode number, mode, size and times in the upper layer. It is settled if any
  * later write is sure to change it. What only shows through a renamed directory has the stamp 0.
- * A u64 time of its last change, in nanoseconds, may follow those two.
+ * A u64 time in nanoseconds, since which it has been as it is at this path, may follow those two.
  * A file that is withheld because the host did not ask for it never counts as settled.
  *
  * A file is cut into blocks of CHANGES_BLOCK_SIZE, and those that hold only zeros are left out.
