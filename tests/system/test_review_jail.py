@@ -24,7 +24,7 @@ def test_only_the_reader_holds_libgit2():
 
 
 def test_reader_is_jailed_and_its_limits_lose_nothing(cordon, workspace):
-    populate(workspace, "small")
+    populate(workspace, "small", "lines")
     sandbox = cordon.create(*TINY, "--workspace", workspace)
     sandbox.shell("seq 100000 >long; echo more >>small")
 
@@ -45,13 +45,13 @@ def test_reader_is_jailed_and_its_limits_lose_nothing(cordon, workspace):
     def with_less_memory():
         resource.setrlimit(resource.RLIMIT_AS, (200 * MEBIBYTE, 200 * MEBIBYTE))
 
-    # Each line costs libgit2 tens of bytes.
+    # Each line of a file that has two versions costs libgit2 tens of bytes.
     sandbox.shell("head -c 3000000 /dev/zero | tr '\\0' '\\n' >lines")
     cordon("diff", sandbox, "--", "small")
     for command in ("diff", "apply"):
         refusal = cordon.refusal(command, sandbox, "--", "lines", preexec_fn=with_less_memory)
         assert re.search("lines: the jailed reader needed more than .* nothing is lost", refusal)
-    assert sorted(os.listdir(workspace)) == ["small"]
+    assert (workspace / "lines").read_text() == "lines\n"
     cordon("apply", sandbox, "--", "small", "long", preexec_fn=with_less_memory)
     assert (workspace / "small").read_text() == "small\nmore\n"
     assert sandbox.shell("wc -c <lines") == "3000000\n"
