@@ -126,9 +126,10 @@ def measure_first_touch(cordon):
     def first_touch(run):
         """What dd takes to fill a fresh buffer, less what it takes to start and to refill it."""
         large = f"{TOUCHED_MEBIBYTES}M"
-        start, once, twice = (
+        # The first one waits for the host's disk, from which it loads dd.
+        _, start, once, twice = (
             run(["dd", "if=/dev/zero", "of=/dev/null", f"bs={size}", f"count={count}"])[0]
-            for size, count in (("4k", 1), (large, 1), (large, 2))
+            for size, count in (("4k", 1), ("4k", 1), (large, 1), (large, 2))
         )
         return once - start - (twice - once)
 
