@@ -240,7 +240,11 @@ class Checkpoint(OnSandbox):
             yield process, release_and_wait
 
     def await_worker(self):
-        wait_until(lambda: all(words[0] != "cordon" for words in processes(self.cordon).values()))
+        def is_worker(words):
+            """The stepper of a monitor runs through `cordon emulate`, until this is over."""
+            return words[0] == "cordon" and "emulate" not in words
+
+        wait_until(lambda: not any(map(is_worker, processes(self.cordon).values())))
 
     def arguments(self):
         self.before = self.cordon.json("history", self.sandbox)[-1]["checkpoint"]
