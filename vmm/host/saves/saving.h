@@ -13,7 +13,7 @@
 bool saving_capture(struct sandbox *sandbox, const struct entry *target, enum durability durability,
                     uint64_t *pause_nanoseconds, struct error *error);
 
-/* Has a running guest flush its disks, as a snapshot does. False if its branch is not flushed. */
+/* Has a running guest flush its disks, as a snapshot does. False unless both are flushed. */
 bool saving_flush_disks(struct sandbox *sandbox, struct error *error);
 
 /*
